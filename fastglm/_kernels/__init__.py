@@ -1,0 +1,19 @@
+"""The compiled loops. `kernels` is their build for the widest vectors that this machine runs."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fastglm._kernels import baseline
+
+SUPPORTED = ["baseline"] + [
+    name for name, lanes in (("avx2", 4), ("avx512", 8)) if lanes <= baseline.widest_supported()
+]
+INSTRUCTION_SET = os.environ.get("FASTGLM_ISA") or SUPPORTED[-1]
+if INSTRUCTION_SET not in SUPPORTED:
+    raise ImportError(f"FASTGLM_ISA is {INSTRUCTION_SET!r}, but this machine runs only {SUPPORTED}.")
+
+if TYPE_CHECKING:
+    kernels = baseline
+else:
+    kernels = import_module(f"{__name__}.{INSTRUCTION_SET}")

@@ -1,0 +1,4 @@
+include "vectors.pxi"
+include "storage.pxi"
+include "scans.pxi"
+include "losses.pxi"

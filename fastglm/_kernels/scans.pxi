@@ -1,0 +1,85 @@
+# One-off scans of the input: checks of sparse structure, level codes and class labels.
+
+
+def check_compressed(values, indices, starts, Py_ssize_t n_major, Py_ssize_t n_minor):
+    """Raise ValueError unless the arrays of a CSR or CSC matrix are safe to follow."""
+    cdef Layout index = layout_of(indices), start = layout_of(starts)
+    cdef Py_ssize_t k, count, room = min(index.length, layout_of(values).length)
+    cdef bint broken = start.length != n_major + 1 or index_at(&start.strip, 0) != 0
+    if not broken:
+        for k in range(n_major):
+            broken |= index_at(&start.strip, k) > index_at(&start.strip, k + 1)
+    if broken or index_at(&start.strip, n_major) > room:
+        raise ValueError("X is a broken sparse matrix: indptr must rise from 0 to the count of values.")
+    count = index_at(&start.strip, n_major)
+    with nogil:
+        for k in range(count):
+            broken |= <size_t>index_at(&index.strip, k) >= <size_t>n_minor
+    if broken:
+        raise ValueError(f"X is a broken sparse matrix: it has an index outside 0 to {n_minor - 1}.")
+
+
+def has_duplicates(indices, starts, Py_ssize_t n_minor):
+    """Whether a checked CSR or CSC matrix stores some entry twice."""
+    cdef Layout index = layout_of(indices), start = layout_of(starts)
+    cdef Py_ssize_t i, k, j, first, stop
+    cdef bint unsorted, found = False
+    cdef unsigned char* seen = NULL  # a bit for each column
+    for i in range(start.length - 1):
+        first, stop, unsorted = index_at(&start.strip, i), index_at(&start.strip, i + 1), False
+        for k in range(first + 1, stop):
+            unsorted |= index_at(&index.strip, k - 1) >= index_at(&index.strip, k)
+        if not unsorted:
+            continue
+        if seen == NULL:
+            bits = Scratch(n_minor // 64 + 1)
+            seen = <unsigned char*>bits.data
+        for k in range(first, stop):
+            j = index_at(&index.strip, k)
+            found |= seen[j // 8] >> (j % 8) & 1
+            seen[j // 8] |= 1 << (j % 8)
+        for k in range(first, stop):
+            seen[index_at(&index.strip, k) // 8] = 0
+    return found
+
+
+def compress_codes(list codes, int32_t[::1] indices, int64_t[::1] starts):
+    """Fill the CSR pattern that has, in each row, the column that each array of `codes` names, if not -1."""
+    cdef const int32_t[::1] column
+    cdef Py_ssize_t i, c, count = 0, n_codes = len(codes)
+    cdef Scratch table = Scratch(n_codes)
+    cdef const int32_t** code = <const int32_t**>table.data
+    for c, column in enumerate(codes):
+        code[c] = &column[0]
+    with nogil:
+        starts[0] = 0
+        for i in range(starts.shape[0] - 1):
+            for c in range(n_codes):
+                indices[count] = code[c][i]
+                count += code[c][i] >= 0
+            starts[i + 1] = count
+    return count
+
+
+cdef enum:
+    SMALL_LABELS = 1024
+
+
+def rank_small_integers(const double[::1] labels, double[::1] ranks):
+    """The distinct labels in order, with each row's rank among them; None unless all are in -1 to 1022."""
+    cdef int[SMALL_LABELS] rank
+    cdef Py_ssize_t i, highest = 0
+    memset(rank, 0, sizeof(rank))
+    for i in range(labels.shape[0]):
+        if not -1 <= labels[i] < SMALL_LABELS - 1 or labels[i] != <int>labels[i]:
+            return None
+        rank[<int>labels[i] + 1] = 1
+        highest = max(highest, <int>labels[i] + 1)
+    classes = []
+    for i in range(highest + 1):
+        if rank[i]:
+            rank[i] = len(classes)
+            classes.append(i - 1)
+    for i in range(labels.shape[0]):
+        ranks[i] = rank[<int>labels[i] + 1]
+    return classes

@@ -1,0 +1,143 @@
+/* A vector of doubles, as wide as the instruction set that this unit is compiled for.
+ * GCC and Clang give it + - * /, so Cython can treat it as a plain number. */
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if !(defined(__GNUC__) || defined(__clang__)) || defined(FASTGLM_ONE_LANE)
+#define LANES 1
+#elif defined(__AVX512F__)
+#define LANES 8
+#define EVENS 0, 2, 4, 6, 8, 10, 12, 14
+#define ODDS 1, 3, 5, 7, 9, 11, 13, 15
+#elif defined(__AVX2__)
+#define LANES 4
+#define EVENS 0, 2, 4, 6
+#define ODDS 1, 3, 5, 7
+#else /* SSE2, NEON */
+#define LANES 2
+#define EVENS 0, 2
+#define ODDS 1, 3
+#endif
+
+#if LANES >= 4
+#include <immintrin.h>
+#endif
+
+#if LANES == 1
+typedef double vec;
+typedef uint64_t vec_bits;
+
+static inline vec load_double(const double *p) { return *p; }
+static inline vec load_float(const float *p) { return *p; }
+static inline vec splat(double x) { return x; }
+static inline double total(vec v) { return v; }
+static inline vec if_less(vec a, vec b, vec yes, vec no) { return a < b ? yes : no; }
+static inline vec evens(vec a, vec b) { return a; }
+static inline vec odds(vec a, vec b) { return b; }
+static inline void prefetch(const void *p) {}
+static inline void prefetch_far(const void *p) {}
+#else
+typedef double vec __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
+typedef float vec_float __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef uint64_t vec_bits __attribute__((vector_size(8 * LANES)));
+
+static inline vec load_double(const double *p) { return *(const vec *)p; }
+static inline vec splat(double x) { return x - (vec){0}; }
+static inline void prefetch(const void *p) { __builtin_prefetch(p); }
+static inline void prefetch_far(const void *p) { __builtin_prefetch(p, 0, 2); } /* into L2 */
+
+#if LANES == 8 /* GCC splits the portable conversion into halves */
+static inline vec load_float(const float *p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p)); }
+#elif LANES == 4
+static inline vec load_float(const float *p) { return _mm256_cvtps_pd(_mm_loadu_ps(p)); }
+#else
+static inline vec load_float(const float *p) { return __builtin_convertvector(*(const vec_float *)p, vec); }
+#endif
+
+static inline double total(vec v) {
+#if LANES == 8
+    return _mm512_reduce_add_pd(v);
+#elif LANES == 4
+    return (v[0] + v[2]) + (v[1] + v[3]);
+#else
+    return v[0] + v[1];
+#endif
+}
+
+/* a < b ? yes : no, lane by lane. */
+static inline vec if_less(vec a, vec b, vec yes, vec no) {
+    vec_bits mask = (vec_bits)(a < b);
+    return (vec)((mask & (vec_bits)yes) | (~mask & (vec_bits)no));
+}
+
+/* The even and the odd lanes of a followed by b. */
+#ifdef __clang__
+#define SHUFFLE(a, b, lanes) __builtin_shufflevector(a, b, lanes)
+#else
+#define SHUFFLE(a, b, lanes) __builtin_shuffle(a, b, (vec_bits){lanes})
+#endif
+static inline vec evens(vec a, vec b) { return SHUFFLE(a, b, EVENS); }
+static inline vec odds(vec a, vec b) { return SHUFFLE(a, b, ODDS); }
+#endif
+
+static inline void store(double *p, vec v) { *(vec *)p = v; }
+
+/* The first n lanes only, 0 < n <= LANES. The other lanes load as zero and their memory is not touched. */
+#if LANES == 8
+#define FIRST(n) (__mmask8)((1u << (n)) - 1)
+static inline vec load_first_double(const double *p, ptrdiff_t n) { return _mm512_maskz_loadu_pd(FIRST(n), p); }
+static inline void store_first(double *p, vec v, ptrdiff_t n) { _mm512_mask_storeu_pd(p, FIRST(n), v); }
+static inline vec load_first_float(const float *p, ptrdiff_t n) {
+    return _mm512_cvtps_pd(_mm512_castps512_ps256(_mm512_maskz_loadu_ps(FIRST(n), p)));
+}
+static inline vec square_root(vec v) { return _mm512_sqrt_pd(v); }
+#elif LANES == 4
+#define FIRST(n) _mm256_cmpgt_epi64(_mm256_set1_epi64x(n), _mm256_setr_epi64x(0, 1, 2, 3))
+static inline vec load_first_double(const double *p, ptrdiff_t n) { return _mm256_maskload_pd(p, FIRST(n)); }
+static inline void store_first(double *p, vec v, ptrdiff_t n) {
+    if (n == LANES) store(p, v);
+    else _mm256_maskstore_pd(p, FIRST(n), v);
+}
+static inline vec load_first_float(const float *p, ptrdiff_t n) {
+    return _mm256_cvtps_pd(_mm_maskload_ps(p, _mm_cmpgt_epi32(_mm_set1_epi32(n), _mm_setr_epi32(0, 1, 2, 3))));
+}
+static inline vec square_root(vec v) { return _mm256_sqrt_pd(v); }
+#else
+static inline vec load_first_double(const double *p, ptrdiff_t n) { return n == LANES ? load_double(p) : (vec){*p}; }
+static inline vec load_first_float(const float *p, ptrdiff_t n) { return n == LANES ? load_float(p) : (vec){*p}; }
+static inline void store_first(double *p, vec v, ptrdiff_t n) {
+    if (n == LANES) store(p, v);
+    else memcpy(p, &v, sizeof(double));
+}
+static inline vec square_root(vec v) {
+    for (int i = 0; i < LANES; i++) ((double *)&v)[i] = sqrt(((double *)&v)[i]);
+    return v;
+}
+#endif
+
+static inline vec_bits as_bits(vec v) { vec_bits b; memcpy(&b, &v, sizeof b); return b; }
+static inline vec from_bits(vec_bits b) { vec v; memcpy(&v, &b, sizeof v); return v; }
+
+/* 2**k, where the low bits of `rounded` hold the integer k. */
+static inline vec power_of_two(vec rounded) { return from_bits((as_bits(rounded) + 1023) << 52); }
+
+/* A positive normal number is mantissa * 2**exponent, with the mantissa in [1, 2). */
+static inline vec mantissa(vec v) { return from_bits((as_bits(v) & 0xFFFFFFFFFFFFF) | 0x3FF0000000000000); }
+static inline vec exponent(vec v) { return from_bits(as_bits(v) >> 52 | 0x4330000000000000) - (0x1p52 + 1023); }
+
+/* The lanes of the widest build that both the processor and the operating system support. */
+#if defined(__x86_64__) && LANES > 1
+#include <cpuid.h>
+static inline int supported_lanes(void) {
+    const unsigned needed = bit_FMA | bit_OSXSAVE | bit_AVX, wide = bit_AVX512F | bit_AVX512DQ;
+    unsigned a, b, c, d, saved_registers;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || (c & needed) != needed) return 2;
+    __asm__("xgetbv" : "=a"(saved_registers), "=d"(d) : "c"(0));
+    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2) || (saved_registers & 0x06) != 0x06) return 2;
+    return (b & wide) == wide && (saved_registers & 0xE0) == 0xE0 ? 8 : 4;
+}
+#else
+static inline int supported_lanes(void) { return LANES; }
+#endif

@@ -1,0 +1,187 @@
+# The design matrix as the kernels see it. Only the primitives in this file know how it is stored.
+
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+
+
+cdef struct Strip:  # numbers a fixed count of bytes apart
+    const char* data
+    Py_ssize_t stride
+    bint narrow  # four bytes each (float32, int32), else eight
+
+
+cdef struct Storage:  # dense columns, followed by the columns of a CSR matrix
+    Py_ssize_t n_rows, n_dense, n_sparse
+    const int64_t* picks  # which stored rows are in view; NULL for all
+    Strip rows            # the first number of each dense row; no data unless rows are contiguous
+    Strip* columns        # each dense column otherwise
+    Strip values, indices, starts
+
+
+cdef struct Span:  # where a row's non-zeros lie in `values` and `indices`
+    Py_ssize_t start, stop
+
+
+cdef inline double number_at(const Strip* strip, Py_ssize_t k) noexcept nogil:
+    cdef const char* place = strip.data + k * strip.stride
+    return (<const float*>place)[0] if strip.narrow else (<const double*>place)[0]
+
+
+cdef inline Py_ssize_t index_at(const Strip* strip, Py_ssize_t k) noexcept nogil:
+    return (<const int32_t*>strip.data)[k] if strip.narrow else (<const int64_t*>strip.data)[k]
+
+
+cdef inline Py_ssize_t stored_row(const Storage* X, Py_ssize_t i) noexcept nogil:
+    return X.picks[i] if X.picks else i
+
+
+cdef inline Span nonzeros(const Storage* X, Py_ssize_t i) noexcept nogil:
+    cdef Span span
+    i = stored_row(X, i)
+    span.start, span.stop = index_at(&X.starts, i), index_at(&X.starts, i + 1)
+    return span
+
+
+cdef inline void centre_row(
+    double* out, const floating* x, const double* centre, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t j = 0
+    while j + LANES <= n:
+        store(out + j, load(x + j) - load(centre + j))
+        j += LANES
+    if j < n:
+        store(out + j, load_first(x + j, n - j) - load_first(centre + j, n - j))
+
+
+cdef inline void pack_row(const Storage* X, Py_ssize_t i, const double* centre, double* out) noexcept nogil:
+    """Write the dense part of row i, less `centre`, as padded(n_dense) doubles."""
+    cdef Py_ssize_t j, row = stored_row(X, i)
+    if X.rows.data == NULL:
+        for j in range(padded(X.n_dense)):
+            out[j] = number_at(&X.columns[j], row) - centre[j] if j < X.n_dense else 0
+    elif X.rows.narrow:
+        centre_row(out, <const float*>(X.rows.data + row * X.rows.stride), centre, X.n_dense)
+    else:
+        centre_row(out, <const double*>(X.rows.data + row * X.rows.stride), centre, X.n_dense)
+
+
+cdef inline vec load_column(const Strip* column, Py_ssize_t row) noexcept nogil:
+    """LANES successive numbers of a column."""
+    cdef double[LANES] gathered
+    cdef const char* place = column.data + row * column.stride
+    cdef int lane
+    if column.stride == (4 if column.narrow else 8):
+        prefetch_far(place + 8 * CACHE_LINE)  # the hardware cannot follow a stream for each column
+        return load(<const float*>place) if column.narrow else load(<const double*>place)
+    for lane in range(LANES):
+        gathered[lane] = number_at(column, row + lane)
+    return load(&gathered[0])
+
+
+cdef inline void pack_squares(
+    const Storage* X, Py_ssize_t row, const double* centre, double* out, Py_ssize_t stride
+) noexcept nogil:
+    """Pack LANES successive stored rows of a matrix that lies by columns."""
+    cdef vec[LANES] square
+    cdef Py_ssize_t j = 0, lane
+    while j < X.n_dense:
+        for lane in range(LANES):
+            square[lane] = splat(0)
+            if j + lane < X.n_dense:
+                square[lane] = load_column(&X.columns[j + lane], row) - centre[j + lane]
+        transpose(square)
+        for lane in range(LANES):
+            store(out + lane * stride + j, square[lane])
+        j += LANES
+
+
+cdef inline bint successive(const Storage* X, Py_ssize_t i) noexcept nogil:
+    cdef Py_ssize_t lane
+    for lane in range(1, LANES):
+        if stored_row(X, i + lane) != stored_row(X, i) + lane:
+            return False
+    return True
+
+
+cdef void pack_rows(
+    const Storage* X, Py_ssize_t start, Py_ssize_t count, const double* centre, double* out, Py_ssize_t stride
+) noexcept nogil:
+    """pack_row for `count` rows from `start`, written `stride` doubles apart."""
+    cdef Py_ssize_t i = 0
+    while i < count:
+        if X.rows.data == NULL and i + LANES <= count and successive(X, start + i):
+            pack_squares(X, stored_row(X, start + i), centre, out + i * stride, stride)
+            i += LANES
+        else:
+            pack_row(X, start + i, centre, out + i * stride)
+            i += 1
+
+
+cdef inline void fetch_row(const Storage* X, Py_ssize_t i) noexcept nogil:
+    """Ask for the dense part of row i ahead of its use, if it is contiguous."""
+    if X.rows.data and i < X.n_rows:
+        fetch(X.rows.data + stored_row(X, i) * X.rows.stride, X.n_dense * (4 if X.rows.narrow else 8))
+
+
+cdef struct Layout:
+    Strip strip  # along the first axis
+    Py_ssize_t length, width, width_stride
+
+
+cdef Layout layout_of(array) except *:
+    """Where an array's numbers lie. The caller keeps the array alive."""
+    cdef Py_buffer view
+    cdef Layout layout
+    PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
+    layout.strip = Strip(<const char*>view.buf, view.strides[0], view.itemsize == 4)
+    layout.length = view.shape[0]
+    layout.width = view.shape[1] if view.ndim == 2 else 1
+    layout.width_stride = view.strides[1] if layout.width > 1 else view.itemsize
+    PyBuffer_Release(&view)
+    return layout
+
+
+@cython.final
+cdef class Matrix:
+    """Pointers into a design's arrays, taken once so that each kernel call is cheap.
+
+    `dense` is a 2-D array or a list of columns; `csr` is (values, indices, starts, n_columns), already
+    passed by `check_compressed`; `picks` holds row numbers. Numbers are aligned float32 or float64.
+    """
+
+    cdef Storage storage
+    cdef object arrays
+
+    def __cinit__(self, Py_ssize_t n_rows, dense, csr, picks):
+        cdef Storage* X = &self.storage
+        cdef Layout layout
+        cdef Py_ssize_t j
+        self.arrays = dense, csr, picks
+        X.n_rows = n_rows
+        if picks is not None:
+            X.picks = <const int64_t*>layout_of(picks).strip.data
+        if csr is not None:
+            X.values, X.indices = layout_of(csr[0]).strip, layout_of(csr[1]).strip
+            X.starts, X.n_sparse = layout_of(csr[2]).strip, csr[3]
+        if isinstance(dense, list):
+            self.allocate_columns(len(dense))
+            for j in range(X.n_dense):
+                X.columns[j] = layout_of(dense[j]).strip
+        elif dense is not None:
+            layout = layout_of(dense)
+            if layout.width_stride == (4 if layout.strip.narrow else 8):
+                X.rows, X.n_dense = layout.strip, layout.width
+            else:
+                self.allocate_columns(layout.width)
+                for j in range(X.n_dense):
+                    X.columns[j] = layout.strip
+                    X.columns[j].data += j * layout.width_stride
+
+    cdef int allocate_columns(self, Py_ssize_t count) except -1:
+        self.storage.columns = <Strip*>calloc(count + 1, sizeof(Strip))
+        if self.storage.columns == NULL:
+            raise MemoryError(f"no memory for {count} columns")
+        self.storage.n_dense = count
+        return 0
+
+    def __dealloc__(self):
+        free(self.storage.columns)

@@ -1,0 +1,159 @@
+"""A thread pool for the kernels, which release the GIL.
+
+Rows are cut into parts by the shape of the job alone and sums are added in order, so no result depends on
+the number of threads. The pool is made of daemon threads and a queue, not a `ThreadPoolExecutor`: a trip
+costs half as much, the caller works too, and jobs may nest or run while the interpreter shuts down.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from functools import cache, partial
+from numbers import Integral
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import joblib
+import numpy as np
+
+from fastglm._typing import Array
+
+Result = TypeVar("Result")
+
+# Costs are rough nanoseconds on one core.
+SMALLEST_PART = 60_000  # less is not worth a trip through the pool
+LONGEST_CALL = 50_000_000  # between calls, Python can answer Ctrl-C
+MOST_PARTS = 32
+
+_current = threading.local()  # `failures` of the jobs that this thread is working for
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.offers: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.size = 0
+
+    def offer(self, work: Sequence[Callable[[], None]]) -> None:
+        while self.size < len(work):
+            self.size += 1
+            threading.Thread(target=self._serve, name="fastglm", daemon=True).start()
+        for job in work:
+            self.offers.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self.offers.get()()
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=partial(_Pool.__init__, _pool))  # a child has none of the threads
+
+_usable_cores = cache(joblib.cpu_count)  # respects CPU affinity and cgroup quotas
+
+
+def thread_count(n_jobs: int | None = None) -> int:
+    """The threads to use. `None` is every usable core up to `OMP_NUM_THREADS`; -1 is all, -2 all but one."""
+    if n_jobs is None:
+        limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        return max(1, min(int(limit), _usable_cores())) if limit.isdecimal() else _usable_cores()
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
+    return n_jobs if n_jobs > 0 else max(1, _usable_cores() + 1 + n_jobs)
+
+
+def checkpoint() -> None:
+    """End this task if the job that it belongs to has failed or was interrupted."""
+    if any(getattr(_current, "failures", ())):
+        raise CancelledError
+
+
+def run_all(tasks: Sequence[Callable[[], Result]], n_jobs: int | None = None) -> list[Result]:
+    """The result of each task, in order. The first exception ends the job and is raised here."""
+    checkpoint()
+    n_helpers = min(thread_count(n_jobs), len(tasks)) - 1
+    if n_helpers <= 0:
+        return [task() for task in tasks]
+    pending = deque(enumerate(tasks))
+    results: list[Any] = [None] * len(tasks)
+    failures: list[BaseException] = []
+    watched = (*getattr(_current, "failures", ()), failures)
+
+    def work(busy: threading.Lock) -> None:
+        outer, _current.failures = getattr(_current, "failures", ()), watched
+        with busy:
+            try:
+                while not failures and (item := _take(pending)):
+                    results[item[0]] = item[1]()
+            except BaseException as failure:
+                failures.append(failure)
+            finally:
+                _current.failures = outer
+
+    locks = [threading.Lock() for _ in range(n_helpers)]
+    try:
+        _pool.offer([partial(work, lock) for lock in locks])
+        work(threading.Lock())
+        for lock in locks:
+            with lock:  # a helper that has not started yet will find nothing to do
+                pass
+    except BaseException as interruption:
+        failures.append(interruption)
+    if failures:
+        raise failures[0]
+    return results
+
+
+def _take(pending: deque[Result]) -> Result | None:
+    try:
+        return pending.popleft()
+    except IndexError:
+        return None
+
+
+def _cut(n_rows: int, most: float) -> list[range]:
+    """At most `most` ranges of rows. Their count is a power of two, which most core counts divide."""
+    n_parts = 1 << max(int(min(most, MOST_PARTS, n_rows)).bit_length() - 1, 0)
+    return [range(n_rows * k // n_parts, n_rows * (k + 1) // n_parts) for k in range(n_parts)]
+
+
+def _in_steps(kernel: Callable[..., object], rows: range, row_cost: float, *outputs: Array) -> None:
+    step = int(LONGEST_CALL / row_cost) + 1
+    for start in rows[::step]:
+        checkpoint()
+        kernel(start, min(start + step, rows.stop), *outputs)
+
+
+def for_rows(kernel: Callable[[int, int], object], n_rows: int, row_cost: float, n_jobs: int | None) -> None:
+    """Call `kernel(start, stop)` on ranges that cover the rows."""
+    if n_rows * row_cost < 2 * SMALLEST_PART:
+        kernel(0, n_rows)
+        return
+    parts = _cut(n_rows, n_rows * row_cost / SMALLEST_PART)
+    run_all([partial(_in_steps, kernel, rows, row_cost) for rows in parts], n_jobs)
+
+
+def sum_rows(
+    kernel: Callable[[int, int, Array], object], size: int, n_rows: int, row_cost: float, n_jobs: int | None
+) -> Array:
+    """The `size` sums to which `kernel(start, stop, sums)` adds the share of a range of rows."""
+
+    def part_sums(rows: range) -> Array:
+        sums = np.zeros(size)
+        _in_steps(kernel, rows, row_cost, sums)
+        return sums
+
+    cost = n_rows * row_cost
+    if cost < 2 * SMALLEST_PART:
+        kernel(0, n_rows, sums := np.zeros(size))
+        return sums
+    # Each part has sums of its own to clear, keep and add, so long sums get few parts.
+    affordable = max(min(cost / (200 * size), 2**23 / size), 2 if cost > 2 * size else 1)
+    parts = _cut(n_rows, min(cost / SMALLEST_PART, affordable))
+    sums, *others = run_all([partial(part_sums, rows) for rows in parts], n_jobs)
+    with np.errstate(over="ignore", invalid="ignore"):  # the caller judges sums that are not finite
+        for other in others:
+            sums += other
+    return sums

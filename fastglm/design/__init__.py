@@ -1,0 +1,1 @@
+"""The design matrix: how X is read, named and stored."""

@@ -1,0 +1,209 @@
+"""What a model knows of its input's columns: their names, and the levels of the categorical ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design import frames
+from fastglm.design.matrix import Design
+
+NO_COLUMN, UNSEEN = -1, -2
+
+
+@dataclass(frozen=True)
+class Categories:
+    """How to encode a frame's categorical and string columns.
+
+    Parameters
+    ----------
+    base : mapping from column name to level
+        The level that gets no coefficient. A column not named here drops its first level when the fit has
+        no penalty, and keeps every level when it has one.
+    missing : {"error", "level"}
+        Whether a missing value is refused or forms a level of its own.
+    unseen : {"error", "zero"}
+        Whether a level that training did not have is refused or adds nothing to the prediction.
+    """
+
+    base: Mapping[Any, Any] = field(default_factory=dict)
+    missing: Literal["error", "level"] = "error"
+    unseen: Literal["error", "zero"] = "error"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.base, Mapping):
+            raise ValueError(f"base must map column names to levels, not {self.base!r}.")
+        if self.missing not in ("error", "level"):
+            raise ValueError(f"missing must be 'error' or 'level', not {self.missing!r}.")
+        if self.unseen not in ("error", "zero"):
+            raise ValueError(f"unseen must be 'error' or 'zero', not {self.unseen!r}.")
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One categorical column. `None` among its levels stands for a missing value."""
+
+    position: int
+    levels: list[Any]  # those that have a coefficient
+    base: list[Any]  # the one that has none, if any
+
+    @cached_property
+    def codes(self) -> dict[Any, int]:
+        return dict.fromkeys(self.base, NO_COLUMN) | {level: k for k, level in enumerate(self.levels)}
+
+
+class Sheet:
+    """A frame whose columns are each factorized at most once."""
+
+    def __init__(self, frame: frames.Frame) -> None:
+        self.frame, self.labels = frame, frame.columns
+        self.block = frames.as_block(frame)
+        self._factorized: dict[Any, tuple[list[Any], Array]] = {}
+
+    @property
+    def names(self) -> list[str] | None:
+        return list(self.labels) if all(isinstance(label, str) for label in self.labels) else None
+
+    def factorized(self, label: Any) -> tuple[list[Any], Array]:
+        """The levels, with `None` last so that the code -1 finds it, and the codes."""
+        if label not in self._factorized:
+            levels, codes = frames.factorize(self.frame.get_column(label))
+            self._factorized[label] = [*levels, None], codes
+        return self._factorized[label]
+
+    def levels(self, rows: Array | None = None, *, keep_unused: bool = False) -> dict[int, list[Any]]:
+        """The levels that each categorical column has in `rows`, by the column's position."""
+        found: dict[int, list[Any]] = {}
+        for position, label in enumerate(self.labels if self.block is None else ()):
+            column = self.frame.get_column(label)
+            if frames.holds_numbers(column):
+                continue
+            levels, codes = self.factorized(label)
+            used = np.zeros(len(levels), bool)
+            used[:-1] = keep_unused
+            used[codes if rows is None else codes[rows]] = True
+            named = [level for level, keep in zip(levels[:-1], used, strict=False) if keep]
+            if frames.is_text(column):
+                frames.refuse_spelled_numbers(label, named)
+            found[position] = named if frames.has_declared_levels(column) else sorted(named)
+            found[position] += [None] * int(used[-1])
+        return found
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a model was trained on.
+
+    A design puts the numeric columns first and the levels after them. Users see coefficients in the order
+    of their frame: `to_user` and `to_design` convert.
+    """
+
+    count: int
+    names: list[str] | None = None
+    factors: list[Factor] = field(default_factory=list)
+    categories: Categories = field(default_factory=Categories)
+
+    @classmethod
+    def of(cls, sheet: Sheet, levels: dict[int, list[Any]], categories: Categories, drop_base: bool) -> Self:
+        """The columns of a training frame, given the `levels` found in it."""
+        labels = [sheet.labels[position] for position in levels]
+        if unknown := [label for label in categories.base if label not in labels]:
+            raise ValueError(
+                f"A base level is given for {unknown[0]!r}, which is no categorical column of X."
+            )
+        factors = []
+        for label, (position, found) in zip(labels, levels.items(), strict=True):
+            base = [categories.base[label]] if label in categories.base else found[: int(drop_base)]
+            if base and base[0] not in found:
+                raise ValueError(f"Column {label!r} has no level {base[0]!r} to serve as its base.")
+            factors.append(Factor(position, [level for level in found if level not in base], base))
+        return cls(len(sheet.labels), sheet.names, factors, categories)
+
+    @cached_property
+    def numeric(self) -> list[int]:
+        """The positions of the numeric columns."""
+        categorical = {factor.position for factor in self.factors}
+        return [position for position in range(self.count) if position not in categorical]
+
+    @cached_property
+    def sources(self) -> Array:
+        """For each design column, the position of the input column that it comes from."""
+        if not self.factors:
+            return np.arange(self.count)
+        return np.array(self.numeric + [f.position for f in self.factors for _ in f.levels], np.int64)
+
+    def to_user(self, coef: Array) -> Array:
+        """Reorder the last axis from the design's order to the frame's."""
+        return coef[..., np.argsort(self.sources, kind="stable")] if self.factors else coef
+
+    def to_design(self, coef: Array) -> Array:
+        """Reorder the last axis from the frame's order to the design's."""
+        return coef[..., np.argsort(np.argsort(self.sources, kind="stable"))] if self.factors else coef
+
+    def name(self, position: int) -> str:
+        return self.names[position] if self.names else f"x{position}"
+
+    def design_names(self) -> Array:
+        """A name for each design column: `age`, `region[north]`."""
+        names = [self.name(position) for position in self.numeric]
+        for factor in self.factors:
+            levels = ["missing" if level is None else level for level in factor.levels]
+            names += [f"{self.name(factor.position)}[{level}]" for level in levels]
+        return np.array(names, object)
+
+    def refuse_non_finite(self, design: Design) -> None:
+        """Raise ValueError, naming the column, if the design holds NaN or infinity."""
+        if found := design.find_non_finite():
+            position = int(self.sources[found[0]])
+            column = repr(self.names[position]) if self.names else position
+            cause = "NaN (a missing value)" if np.isnan(found[1]) else "infinity"
+            raise ValueError(f"X contains {cause} in column {column}. Fill it or drop the row.")
+
+    def encode(self, sheet: Sheet, rows: Array | None = None) -> Design:
+        """The design of a frame, whose columns are matched by name. Only `rows` must have known levels."""
+        labels = self.names if self.names and sheet.names else sheet.labels
+        if sheet.block is not None and labels == sheet.labels and not self.factors:
+            return Design(sheet.block)
+        if absent := set(labels) - set(sheet.labels):
+            raise ValueError(f"X lacks columns that the model was trained on: {sorted(absent)}.")
+        dense = [frames.numbers(sheet.frame.get_column(labels[position])) for position in self.numeric]
+        codes, width = [], 0
+        for factor in self.factors:
+            codes.append(self._codes(factor, sheet, labels[factor.position], width, rows))
+            width += len(factor.levels)
+        return Design(dense or None, _indicators(codes, width) if codes else None)
+
+    def _codes(self, factor: Factor, sheet: Sheet, label: Any, first: int, rows: Array | None) -> Array:
+        """Each row's sparse column, counting from `first`, or a negative number where it has none."""
+        levels, own_codes = sheet.factorized(label)
+        table = np.array([factor.codes.get(level, UNSEEN) for level in levels], np.int32)
+        table[table >= 0] += first
+        if self.categories.unseen == "zero":
+            table[table == UNSEEN] = NO_COLUMN
+        if self.categories.missing == "error":
+            table[-1] = UNSEEN
+        codes = table.take(own_codes, mode="wrap")
+        if (codes if rows is None else codes[rows]).min(initial=0) > UNSEEN:
+            return codes
+        level = levels[own_codes[np.argmin(codes) if rows is None else rows[np.argmin(codes[rows])]]]
+        if level is None and self.categories.missing == "error":
+            cause, option = "a missing value", "missing='level'"
+        else:
+            cause, option = f"the level {level!r}, which training did not have", "unseen='zero'"
+        raise ValueError(f"Column {label!r} has {cause}. To allow it, pass categories=Categories({option}).")
+
+
+def _indicators(codes: list[Array], width: int) -> Any:
+    """The CSR matrix with a one at each code. It stores the ones once."""
+    n_rows = len(codes[0])
+    indices, starts = np.empty(n_rows * len(codes), np.int32), np.empty(n_rows + 1, np.int64)
+    count = kernels.compress_codes(codes, indices, starts)
+    matrix = sp.csr_array((n_rows, width))  # its constructor would copy the arrays
+    matrix.data, matrix.indices = np.broadcast_to(1.0, count), indices[:count]
+    matrix.indptr = starts.astype(np.int32) if count < 2**31 else starts
+    return matrix

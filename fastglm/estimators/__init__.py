@@ -1,0 +1,1 @@
+"""The public estimators: they check the input, pick the pieces and keep the result."""

@@ -1,0 +1,1 @@
+"""The algorithms. They see a problem, never a storage format."""

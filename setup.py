@@ -1,0 +1,38 @@
+"""Build the kernels: one source, one extension module for each instruction set."""
+
+import os
+import sysconfig
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNELS = Path("fastglm/_kernels")
+
+instruction_sets: dict[str, list[str]] = {"baseline": []}
+if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+    instruction_sets |= {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mavx512dq", "-mfma"]}
+
+extensions = [
+    Extension(
+        f"fastglm._kernels.{name}",
+        [str(KERNELS / f"{name}.pyx")],
+        include_dirs=[str(KERNELS)],
+        depends=[str(KERNELS / "simd.h")],
+        extra_compile_args=["-O3", "-g0", "-fno-math-errno", "-fno-wrapv", *flags],
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        py_limited_api=True,
+    )
+    for name, flags in instruction_sets.items()
+]
+directives = {
+    "boundscheck": "FASTGLM_BOUNDSCHECK" in os.environ,
+    "wraparound": False,
+    "cdivision": True,
+    "initializedcheck": False,
+    "auto_pickle": False,
+}
+setup(
+    ext_modules=cythonize(extensions, language_level=3, compiler_directives=directives),
+    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": len(extensions)}},
+)
