@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from fastglm._kernels import kernels
+from fastglm._threads import for_rows
 from fastglm._typing import Array
 
 LINKS: dict[str, tuple[int, Callable[[Any], Any]]] = {  # the kernels' code, and mean -> predictor
@@ -178,6 +180,17 @@ FAMILIES: dict[str, Family] = {
 }
 
 
+class Terms(NamedTuple):
+    """Values for each row. Derivatives are in the linear predictor."""
+
+    mean: Array
+    loss: Array
+    slope: Array
+    observed: Array  # the second derivative
+    expected: Array  # its mean over y
+    positive: Array  # the second derivative, raised where a Newton step needs it
+
+
 @dataclass(frozen=True)
 class Loss:
     """A family with its link: the loss of one row, as a function of y and the linear predictor."""
@@ -202,3 +215,30 @@ class Loss:
     def code(self) -> tuple[int, int, float]:
         """What the kernels take."""
         return self.family.code, LINKS[self.link][0], self.family.shape
+
+    @property
+    def n_outputs(self) -> int:
+        return self.family.n_classes if isinstance(self.family, Softmax) else 1
+
+    @property
+    def is_least_squares(self) -> bool:
+        return self.link == "identity" and self.family == FAMILIES["gaussian"]
+
+    @property
+    def has_domain(self) -> bool:
+        """Whether some linear predictors give a mean that the family does not allow."""
+        if self.link in ("identity", "inverse"):
+            return self.link == "inverse" or not (isinstance(self.family, Huber) or self.is_least_squares)
+        return self.link == "log" and isinstance(self.family, Binomial)
+
+    def terms(self, y: Array, z: Array, n_jobs: int | None = None) -> Terms:
+        """Each row's loss and its derivatives, unweighted. Not for softmax."""
+        if len(y) != len(z):
+            raise ValueError(f"There are {len(y)} targets and {len(z)} predictors.")
+        out = np.empty((len(Terms._fields), len(y)))
+        for_rows(partial(kernels.row_terms, self.code, y, z, out), len(y), 5, n_jobs)
+        return Terms(*out)
+
+    def saturated(self, y: Array) -> Array | float:
+        """Each row's loss at a perfect fit, which the deviance leaves out."""
+        return special.entr(y) + special.entr(1 - y) if isinstance(self.family, Binomial) else 0.0

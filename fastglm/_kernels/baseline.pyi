@@ -34,3 +34,64 @@ INVERSE: int
 OBSERVED: int
 EXPECTED: int
 POSITIVE: int
+
+# tiles.pxi
+class Cholesky:
+    rank: int
+    def __init__(self, H: Array, ridge: Array, tolerance: float) -> None: ...
+    def solve(self, right: Array) -> Array: ...
+    def write_upper(self, out: Array) -> None: ...
+
+def all_finite(x: Array) -> bool: ...
+def inner(a: Array, b: Array) -> float: ...
+def add_multiple(out: Array, factor: float, x: Array) -> None: ...
+
+# panels.pxi
+def mirror_gram(gram: Array, size: int, n_dense: int) -> None: ...
+
+# predictions.pxi
+TWO_CLASSES: int
+SOFTMAX_CLASSES: int
+ONE_VS_REST_CLASSES: int
+
+def predict(
+    matrix: Matrix,
+    coef: Array,
+    intercept: Array,
+    offset: Array | None,
+    response: int,
+    out: Array,
+    start: int,
+    stop: int,
+) -> None: ...
+
+# sums.pxi
+GRADIENT: int
+DIAGONAL: int
+SHARED: int
+SEPARATE: int
+COUPLED: int
+
+class Batch:
+    def __init__(
+        self,
+        matrix: Matrix,
+        y: Array,
+        weights: Array | None,
+        offset: Array | None,
+        centre: Array | None,
+        loss: tuple[int, int, float],
+        width: int,
+    ) -> None: ...
+    def add_sums(self, theta: Array, order: int, kind: int, start: int, stop: int, sums: Array) -> None: ...
+
+def gram_count(order: int, n_outputs: int) -> int: ...
+def second_order_size(order: int, size: int, n_outputs: int) -> int: ...
+def solve_centred_diagonal(means: Array, inverse: Array, gradient: Array, out: Array) -> None: ...
+def row_terms(
+    code: tuple[int, int, float], y: Array, z: Array, out: Array, start: int, stop: int
+) -> None: ...
+def write_dense(matrix: Matrix, centre: Array | None, start: int, out: Array) -> None: ...
+def write_ninther(matrix: Matrix, out: Array) -> None: ...
+def add_ridge(sums: Array, ridge: Array, theta: Array) -> float: ...
+def write_extents(matrix: Matrix, out: Array) -> None: ...

@@ -1,6 +1,6 @@
 # The design matrix as the kernels see it. Only the primitives in this file know how it is stored.
 
-from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 
 
 cdef struct Strip:  # numbers a fixed count of bytes apart
@@ -138,6 +138,20 @@ cdef Layout layout_of(array) except *:
     layout.width_stride = view.strides[1] if layout.width > 1 else view.itemsize
     PyBuffer_Release(&view)
     return layout
+
+
+cdef const double* numbers_of(array, Py_ssize_t count) except? NULL:
+    """The start of a contiguous float64 array of `count` numbers, or NULL for None."""
+    cdef Py_buffer view
+    if array is None:
+        return NULL
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
+    cdef const double* start = <const double*>view.buf
+    cdef bint fits = view.itemsize == 8 and view.len == 8 * count
+    PyBuffer_Release(&view)
+    if not fits:
+        raise ValueError(f"expected {count} float64 numbers")
+    return start
 
 
 @cython.final

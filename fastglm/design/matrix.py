@@ -1,12 +1,13 @@
 """The design matrix: a view of dense columns followed by sparse ones."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastglm._kernels import kernels
+from fastglm._threads import for_rows
 from fastglm._typing import Array
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -81,6 +82,69 @@ class Design:
     def nonzeros_a_row(self) -> float:
         """The mean count of values that the sparse part stores."""
         return 0.0 if self.sparse is None else self.sparse.nnz / max(self.sparse.shape[0], 1)
+
+    def row_cost(self, n_outputs: int = 1) -> float:
+        """Rough nanoseconds to multiply a row by the coefficients."""
+        return 2 + n_outputs + (0.15 * self.n_dense + 0.7 * self.nonzeros_a_row) * (1 + n_outputs // 8)
+
+    def predictor(
+        self,
+        coef: Array,
+        intercept: Array,
+        offset: Array | None = None,
+        response: int = kernels.IDENTITY,
+        n_jobs: int | None = None,
+    ) -> Array:
+        """`response(X @ coef + intercept + offset)`, with a column for each output.
+
+        `coef` is C-contiguous with a row for each column of X. `response` is the code of a link or of a
+        kind of class probability. A NaN or infinity in X raises FloatingPointError.
+        """
+        n_outputs = len(intercept)
+        out = np.empty((self.n_rows, 2 if response == kernels.TWO_CLASSES else n_outputs))
+        if self.n_rows <= 8:
+            kernels.predict(self.matrix, coef, intercept, offset, response, out, 0, self.n_rows)
+        else:
+            kernel = partial(kernels.predict, self.matrix, coef, intercept, offset, response, out)
+            for_rows(kernel, self.n_rows, self.row_cost(n_outputs), n_jobs)
+        return out
+
+    def dense_rows(self, start: int, stop: int, centre: Array | None = None) -> Array:
+        """A float64 copy of some rows, less `centre` in the dense columns."""
+        out = np.empty((min(stop, self.n_rows) - start, self.n_columns))
+        kernels.write_dense(self.matrix, centre, start, out)
+        return out
+
+    def extents(self) -> Array:
+        """The lowest, mean and highest value of each column, as three rows."""
+        out = np.zeros((3, self.n_columns))
+        kernels.write_extents(self.matrix, out)
+        return out
+
+    def centre(self) -> Array:
+        """A typical value of each column, which outliers do not move. Subtracting it keeps sums accurate.
+
+        A sparse column gets 0, unless it lies so far from 0 that its variation would be lost.
+        """
+        centre = np.zeros(self.n_columns)
+        kernels.write_ninther(self.matrix, centre)
+        if self.sparse is not None and self.csr.data.strides[0]:
+            rows = np.arange(1, 18, 2) * self.n_rows // 18
+            nine = self.csr[rows if self.picks is None else self.picks[rows]]
+            nine.sum_duplicates()
+            full = np.flatnonzero(np.bincount(nine.indices) == 9)
+            if len(full):
+                low, middle, high = np.sort(nine[:, full].toarray(), axis=0)[[1, 4, 7]]
+                far = (low < high) & (high - low < 1e-3 * abs(middle))
+                centre[self.n_dense + full[far]] = middle[far]
+        return centre
+
+    def with_sparse_centred(self, centre: Array) -> "Design":
+        """The design less `centre` in its sparse part: a copy, in the rare case that this changes it."""
+        if self.sparse is None or not centre[self.n_dense :].any():
+            return self
+        shift = sp.csr_array(np.ones((self.sparse.shape[0], 1))) @ sp.csr_array(centre[None, self.n_dense :])
+        return Design(self.dense, sp.csr_array(self.csr, dtype=np.float64) - shift, self.picks)
 
     def take(self, rows: Array) -> "Design":
         """A view of some rows. Kernels read ascending runs fastest."""

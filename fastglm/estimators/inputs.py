@@ -89,11 +89,12 @@ def read_numbers(values: ArrayLike, name: str, n_rows: int, *, several: bool = F
         array = np.ascontiguousarray(array, np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers and no missing values: {error}") from None
-    if not np.isfinite(array).all():
+    array = array if array.flags.aligned else array.copy()
+    if not kernels.all_finite(array.ravel()):
         raise ValueError(
             f"{name} contains NaN or infinity, first in row {np.nonzero(~np.isfinite(array))[0][0]}."
         )
-    return array if array.flags.aligned else array.copy()
+    return array
 
 
 def _as_array(values: Any, name: str, n_rows: int, several: bool = False) -> Array:

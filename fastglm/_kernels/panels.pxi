@@ -1,0 +1,303 @@
+# The three things that a design matrix does, X W, X'R and X'DX, on a panel of a few rows.
+#
+# The dense part is packed, centred and in float64, so that these loops are the same for every storage.
+# Coefficients and their sums have a row for the intercept, then one for each column, and a column for each
+# output.
+
+cdef enum:
+    PANEL_SIZE = 3072  # doubles; half of the first cache
+    MOST_ROWS = 256
+
+
+@cython.final
+cdef class Panel:
+    cdef const Storage* X
+    cdef Py_ssize_t start, count, capacity, stride
+    cdef Scratch memory
+    cdef double* rows
+    cdef double* products  # of the same shape, for the second-order sums
+    cdef double* centre
+
+    def __cinit__(self, Matrix matrix, const double[::1] centre, Py_ssize_t n_rows, Py_ssize_t least_rows):
+        self.X = &matrix.storage
+        self.stride = row_stride(self.X.n_dense)
+        self.capacity = min(max(PANEL_SIZE // max(self.stride, 1) // 8 * 8, least_rows), <Py_ssize_t>MOST_ROWS)
+        self.capacity = min(self.capacity, padded(n_rows))
+        self.memory = Scratch((2 * self.capacity + 1) * self.stride)
+        self.centre = self.memory.data
+        self.rows = self.centre + self.stride
+        self.products = self.rows + self.capacity * self.stride
+        if centre is not None and self.X.n_dense:
+            memcpy(self.centre, &centre[0], min(self.X.n_dense, centre.shape[0]) * sizeof(double))
+
+    cdef bint advance(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """Pack the next rows between start and stop; say whether there were any."""
+        self.start = max(start, self.start + self.count)
+        self.count = min(self.capacity, stop - self.start)
+        if self.X.n_dense:
+            pack_rows(self.X, self.start, self.count, self.centre, self.rows, self.stride)
+        return self.count > 0
+
+    cdef void add_dots(self, const double* w, double* z) noexcept nogil:
+        """z += the dense rows times one padded vector."""
+        cdef vec[LANES] sums
+        cdef const double* rows
+        cdef Py_ssize_t i, j, lane
+        for i in range(padded(self.count) // LANES):
+            rows = self.rows + i * LANES * self.stride
+            for lane in range(LANES):
+                sums[lane] = splat(0)
+                fetch_row(self.X, self.start + self.capacity + i * LANES + lane)
+            for j in range(padded(self.X.n_dense) // LANES):
+                for lane in range(LANES):
+                    sums[lane] += load(rows + lane * self.stride + j * LANES) * load(w + j * LANES)
+            store(z + i * LANES, load(z + i * LANES) + totals(sums))
+
+    cdef void add_rows(self, const double* rows, const double* r, double* out) noexcept nogil:
+        """out += the sum of `rows`, which has the panel's shape, weighted by r."""
+        cdef vec[4] sums
+        cdef Py_ssize_t i, lane, left, j = 0
+        while j < self.X.n_dense:
+            for lane in range(4):
+                sums[lane] = splat(0)
+            for i in range(self.count // 4):
+                for lane in range(4):
+                    sums[lane] += load(rows + (4 * i + lane) * self.stride + j) * r[4 * i + lane]
+            for i in range(self.count // 4 * 4, self.count):
+                sums[0] += load(rows + i * self.stride + j) * r[i]
+            left = min(<Py_ssize_t>LANES, self.X.n_dense - j)
+            store_first(out + j, load_first(out + j, left) + (sums[0] + sums[1]) + (sums[2] + sums[3]), left)
+            j += LANES
+
+    cdef void scale_rows(self, const double* factors, Py_ssize_t step, Py_ssize_t width) noexcept nogil:
+        """products[i, :width] = factors[i * step] * rows[i, :width]."""
+        cdef Py_ssize_t i, j, place
+        cdef vec factor
+        for i in range(self.count):
+            factor = splat(factors[i * step])
+            for j in range(padded(width) // LANES):
+                place = i * self.stride + j * LANES
+                store(self.products + place, load(self.rows + place) * factor)
+
+    cdef void add_dense_transposed(
+        self, const double* rows, Py_ssize_t n_columns, const double* R, Py_ssize_t width, double* out
+    ) noexcept nogil:
+        multiply(Product(out, width, rows, 1, self.stride, R, spaced(width), n_columns, width, self.count, 1))
+
+    cdef void add_transposed(self, const double* R, Py_ssize_t width, double* out) noexcept nogil:
+        """out += [1 X]'R, for R of `width` columns, `spaced`."""
+        cdef Py_ssize_t i, n_dense = self.X.n_dense
+        if width == 1:
+            out[0] += sum_of(R, self.count)
+            self.add_rows(self.rows, R, out + 1)
+        else:
+            for i in range(self.count):
+                add_scaled(out, 1, R + i * padded(width), width)
+            self.add_dense_transposed(self.rows, n_dense, R, width, out + width)
+        if self.X.n_sparse:
+            scatter_rows(self.X[0], self.start, self.count, R, width, out + (1 + n_dense) * width)
+
+    cdef void add_squares(self, const double* h, double* out) noexcept nogil:
+        """out += the diagonal of [1 X]' diag(h) [1 X]."""
+        cdef Py_ssize_t i
+        for i in range(self.count * self.stride):
+            self.products[i] = self.rows[i] * self.rows[i]
+        out[0] += sum_of(h, self.count)
+        self.add_rows(self.products, h, out + 1)
+        if self.X.n_sparse:
+            scatter_squares(self.X[0], self.start, self.count, h, out + 1 + self.X.n_dense)
+
+    cdef void add_gram(self, const double* H, Py_ssize_t width, double* out) noexcept nogil:
+        """out[j, l, :] += the sum of x[j] x[l] H[i, :] over the rows x of [1 X], as `mirror_gram` expects."""
+        cdef Py_ssize_t i, j, n_dense = self.X.n_dense, stride = (1 + n_dense + self.X.n_sparse) * width
+        cdef double* body = out + stride + width
+        self.add_transposed(H, width, out)
+        if width == 1:
+            self.scale_rows(H, 1, n_dense)
+            multiply(
+                Product(body, stride, self.products, 1, self.stride, self.rows, self.stride, n_dense, n_dense, self.count, 1),
+                lower=True,
+            )
+        else:
+            for j in range(n_dense):
+                self.scale_rows(self.rows + j, self.stride, j + 1)
+                self.add_dense_transposed(self.products, j + 1, H, width, body + j * stride)
+        for i in range(self.count if self.X.n_sparse else 0):
+            scatter_pairs(
+                self.X[0], self.start + i, self.rows + i * self.stride, H + i * spaced(width), width, body + n_dense * stride
+            )
+
+
+cdef inline Py_ssize_t spaced(Py_ssize_t width) noexcept nogil:
+    """The stride of a panel's values: one output lies down the rows, several lie across padded rows."""
+    return 1 if width == 1 else padded(width)
+
+
+cdef inline double sum_of(const double* x, Py_ssize_t n) noexcept nogil:
+    cdef vec sums = splat(0)
+    cdef Py_ssize_t j
+    for j in range(n // LANES):
+        sums += load(x + j * LANES)
+    if n % LANES:
+        sums += load_first(x + n - n % LANES, n % LANES)
+    return total(sums)
+
+
+# The sparse loops take the storage by value, so that the compiler can lift its flags out of them.
+
+cdef void gather_rows(
+    Storage X, Py_ssize_t start, Py_ssize_t count, const double* W, Py_ssize_t width, double* Z
+) noexcept nogil:
+    """Z += the sparse rows times W."""
+    cdef Py_ssize_t i, k, left, first
+    cdef Span span
+    cdef double z
+    cdef vec sums
+    if width == 1:
+        for i in range(count):
+            span, z = nonzeros(&X, start + i), 0
+            for k in range(span.start, span.stop):
+                z += number_at(&X.values, k) * W[index_at(&X.indices, k)]
+            Z[i] += z
+        return
+    for i in range(count):
+        span, first = nonzeros(&X, start + i), 0
+        for k in range(span.start, span.stop):
+            fetch(W + index_at(&X.indices, k) * width, width * sizeof(double))
+        while first < width:
+            left, sums = min(<Py_ssize_t>LANES, width - first), load(Z + first)
+            for k in range(span.start, span.stop):
+                sums += load_first(W + index_at(&X.indices, k) * width + first, left) * number_at(&X.values, k)
+            store(Z + first, sums)
+            first += LANES
+        Z += padded(width)
+
+
+cdef void scatter_rows(
+    Storage X, Py_ssize_t start, Py_ssize_t count, const double* R, Py_ssize_t width, double* out
+) noexcept nogil:
+    """out += the sparse rows, transposed, times R."""
+    cdef Py_ssize_t i, k
+    cdef Span span
+    cdef double r
+    for i in range(count):
+        span = nonzeros(&X, start + i)
+        if width == 1:
+            r = R[i]
+            for k in range(span.start, span.stop):
+                out[index_at(&X.indices, k)] += number_at(&X.values, k) * r
+        else:
+            for k in range(span.start, span.stop):
+                add_scaled(out + index_at(&X.indices, k) * width, number_at(&X.values, k), R + i * padded(width), width)
+
+
+cdef void scatter_squares(
+    Storage X, Py_ssize_t start, Py_ssize_t count, const double* h, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i, k
+    cdef Span span
+    for i in range(count):
+        span = nonzeros(&X, start + i)
+        for k in range(span.start, span.stop):
+            out[index_at(&X.indices, k)] += number_at(&X.values, k) * number_at(&X.values, k) * h[i]
+
+
+cdef inline void scatter_pairs(
+    Storage X, Py_ssize_t i, const double* dense, const double* h, Py_ssize_t width, double* out
+) noexcept nogil:
+    """Add the products of each non-zero of row i with the dense row and with the non-zeros before it.
+
+    A pair lands on either side of the diagonal, and a square is halved: `mirror_gram` adds the two sides.
+    So the indices may be unsorted or repeated.
+    """
+    cdef Py_ssize_t j, k, m, stride = (1 + X.n_dense + X.n_sparse) * width
+    cdef Span span = nonzeros(&X, i)
+    cdef double x, scaled
+    cdef double* row
+    for k in range(span.start, span.stop):
+        j, x = index_at(&X.indices, k), number_at(&X.values, k)
+        row = out + j * stride + X.n_dense * width
+        if width == 1:
+            scaled = x * h[0]
+            add_scaled(row - X.n_dense, scaled, dense, X.n_dense)
+            for m in range(span.start, k):
+                row[index_at(&X.indices, m)] += scaled * number_at(&X.values, m)
+            row[j] += 0.5 * scaled * x
+        else:
+            for m in range(X.n_dense):
+                add_scaled(row + (m - X.n_dense) * width, x * dense[m], h, width)
+            for m in range(span.start, k):
+                add_scaled(row + index_at(&X.indices, m) * width, x * number_at(&X.values, m), h, width)
+            add_scaled(row + j * width, 0.5 * x * x, h, width)
+
+
+def mirror_gram(double[::1] gram, Py_ssize_t size, Py_ssize_t n_dense):
+    """Complete the symmetric matrices that `Panel.add_gram` has summed."""
+    cdef Py_ssize_t j, k, c, band, width = gram.shape[0] // (size * size)
+    cdef double* lower
+    cdef double* upper
+    for band in range((size + 7) // 8):  # eight columns at a time, to use whole cache lines
+        for j in range(8 * band, size):
+            for k in range(8 * band, min(8 * band + 8, j + 1)):
+                lower, upper = &gram[(j * size + k) * width], &gram[(k * size + j) * width]
+                for c in range(width):
+                    if j > n_dense or k == 0 < j:
+                        lower[c] += upper[c]
+                    upper[c] = lower[c]
+
+
+@cython.final
+cdef class Predictor:
+    """The linear predictors of a panel's rows, `spaced`, in `z`."""
+
+    cdef Py_ssize_t width
+    cdef Scratch memory
+    cdef double* z
+    cdef double* intercept
+    cdef double* dense
+    cdef const double* sparse
+    cdef const double* offset
+
+    cdef int prepare(
+        self, Panel panel, const double* intercept, const double* coef, Py_ssize_t width, const double* offset
+    ) except -1:
+        cdef Py_ssize_t j, n_dense = panel.X.n_dense, z_size = panel.capacity * spaced(width)
+        self.memory = Scratch(z_size + padded(width) + padded(n_dense * spaced(width)))
+        self.width, self.offset, self.sparse = width, offset, coef + n_dense * width
+        self.z = self.memory.data
+        self.intercept = self.z + z_size
+        self.dense = self.intercept + padded(width)
+        memcpy(self.intercept, intercept, width * sizeof(double))
+        if spaced(width) == width:
+            memcpy(self.dense, coef, n_dense * width * sizeof(double))
+        else:
+            for j in range(n_dense):
+                memcpy(self.dense + j * spaced(width), coef + j * width, width * sizeof(double))
+        return 0
+
+    cdef double compute(self, Panel panel) noexcept nogil:
+        """Fill `z`. Return NaN if any of it is not finite, as a NaN or infinity in X makes it, and else 0."""
+        cdef Py_ssize_t i, k, width = self.width, stride = spaced(width), size = panel.count * stride
+        cdef vec poison = splat(0)
+        if width == 1:
+            for i in range(padded(panel.count) // LANES):
+                store(self.z + i * LANES, splat(self.intercept[0]))
+            if self.offset:
+                add_scaled(self.z, 1, self.offset + panel.start, panel.count)
+            if panel.X.n_dense:
+                panel.add_dots(self.dense, self.z)
+        else:
+            for i in range(panel.count):
+                fetch_row(panel.X, panel.start + panel.capacity + i)
+                for k in range(stride // LANES):
+                    store(self.z + i * stride + k * LANES, load(self.intercept + k * LANES))
+                if self.offset:
+                    add_scaled(self.z + i * stride, 1, self.offset + (panel.start + i) * width, width)
+            multiply(
+                Product(self.z, stride, panel.rows, panel.stride, 1, self.dense, stride, panel.count, stride, panel.X.n_dense, 1)
+            )
+        if panel.X.n_sparse:
+            gather_rows(panel.X[0], panel.start, panel.count, self.sparse, width, self.z)
+        for i in range(padded(size) // LANES):
+            poison += load(self.z + i * LANES) * 0.0
+        return total(poison)

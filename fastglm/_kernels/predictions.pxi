@@ -1,0 +1,68 @@
+# From rows to linear predictors, means and probabilities.
+
+cpdef enum:  # what a prediction may be besides the mean under a link
+    TWO_CLASSES = 100  # both probabilities of one log-odds
+    SOFTMAX_CLASSES
+    ONE_VS_REST_CLASSES  # each class's own probability, scaled so that they sum to one
+
+
+cdef inline void write_response(int response, double* z, Py_ssize_t count, double* out) noexcept nogil:
+    """The responses of `count` successive predictors."""
+    cdef double[LANES] no, yes
+    cdef Py_ssize_t i = 0, lane, left
+    cdef vec small, likelier
+    while i < count:
+        left = min(<Py_ssize_t>LANES, count - i)
+        if response == TWO_CLASSES:
+            small = vec_exp(-magnitude(load(z + i)))
+            likelier = reciprocal(small + 1.0)
+            store(no, if_less(load(z + i), splat(0), likelier, small * likelier))
+            store(yes, if_less(load(z + i), splat(0), small * likelier, likelier))
+            for lane in range(left):
+                out[2 * (i + lane)], out[2 * (i + lane) + 1] = no[lane], yes[lane]
+        else:
+            store_first(out + i, mean_of(response, load(z + i)).value, left)
+        i += LANES
+
+
+cdef inline void write_row(int response, double* z, Py_ssize_t width, double* out) noexcept nogil:
+    """The responses of one row's several predictors."""
+    cdef Py_ssize_t k
+    cdef double top
+    if response == ONE_VS_REST_CLASSES:  # a softmax of log-probabilities, which cannot all underflow
+        for k in range(padded(width) // LANES):
+            store(z + k * LANES, -logistic_terms(splat(1), load(z + k * LANES)).loss)
+    if response == ONE_VS_REST_CLASSES or response == SOFTMAX_CLASSES:
+        softmax(z, out, width, &top)
+    else:
+        write_response(response, z, width, out)
+
+
+def predict(
+    Matrix matrix,
+    const double[:, ::1] coef,
+    const double[::1] intercept,
+    offset,
+    int response,
+    double[:, ::1] out,
+    Py_ssize_t start,
+    Py_ssize_t stop,
+):
+    """Write response(X coef + intercept + offset). Raise FloatingPointError if a predictor is not finite."""
+    cdef Py_ssize_t i, width = coef.shape[1]
+    if coef.shape[0] != matrix.storage.n_dense + matrix.storage.n_sparse or intercept.shape[0] != width or not width:
+        raise ValueError("The shapes of coef_ and intercept_ do not fit the columns of X.")
+    cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8)
+    cdef Predictor predictor = Predictor.__new__(Predictor)
+    cdef double poison = 0
+    predictor.prepare(panel, &intercept[0], &coef[0, 0], width, numbers_of(offset, panel.X.n_rows * width))
+    with nogil:
+        while panel.advance(start, stop):
+            poison += predictor.compute(panel)
+            if width == 1:
+                write_response(response, predictor.z, panel.count, &out[panel.start, 0])
+            else:
+                for i in range(panel.count):
+                    write_row(response, predictor.z + i * padded(width), width, &out[panel.start + i, 0])
+    if poison != 0:
+        raise FloatingPointError("a linear predictor is not finite")

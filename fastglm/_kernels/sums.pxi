@@ -1,0 +1,290 @@
+# The loss, its gradient and its curvature, summed over rows in one pass.
+
+cpdef enum:  # how much of the curvature to sum, with h the mean curvature of a row's outputs
+    GRADIENT  # none
+    DIAGONAL  # [1 X]'h, and the diagonal of [1 X]' diag(h) [1 X]
+    SHARED    # one Gram matrix weighted by h
+    SEPARATE  # a Gram matrix for each output
+    COUPLED   # a Gram matrix for each pair of outputs, in the order of a lower triangle
+
+
+cpdef Py_ssize_t gram_count(int order, Py_ssize_t n_outputs) noexcept nogil:
+    """How many weights a row has in the second-order sums."""
+    return n_outputs * (n_outputs + 1) // 2 if order == COUPLED else n_outputs if order == SEPARATE else 1
+
+
+cpdef Py_ssize_t second_order_size(int order, Py_ssize_t size, Py_ssize_t n_outputs) noexcept nogil:
+    """How many second-order sums there are, for `size` columns with the intercept."""
+    return 0 if order == GRADIENT else 2 * size if order == DIAGONAL else size * size * gram_count(order, n_outputs)
+
+
+cdef inline vec chosen_curvature(Terms terms, int kind) noexcept nogil:
+    if kind == POSITIVE:
+        return larger(terms.observed, terms.expected * 0.01)
+    return terms.observed if kind == OBSERVED else terms.expected
+
+
+cdef inline vec weighted(vec weight, vec term) noexcept nogil:
+    """A row of weight zero counts for nothing, even outside the family's domain."""
+    return if_less(splat(0), weight, weight * term, splat(0))
+
+
+cdef struct Derivatives:  # of a panel's rows, `spaced`
+    double* slopes  # they replace the predictors
+    double* curvatures
+    int order, kind
+
+
+@cython.final
+cdef class Batch:
+    """Rows with their targets, weights and offsets, a loss, and the point at which X is centred."""
+
+    cdef Matrix matrix
+    cdef Loss loss
+    cdef Py_ssize_t width
+    cdef const double* y
+    cdef const double* weights
+    cdef const double* offset
+    cdef const double[::1] centre
+    cdef object arrays
+
+    def __cinit__(self, Matrix matrix, y, weights, offset, const double[::1] centre, tuple loss, Py_ssize_t width):
+        cdef Py_ssize_t n = matrix.storage.n_rows
+        self.matrix, self.centre, self.loss, self.width = matrix, centre, loss_from(loss), width
+        self.arrays = y, weights, offset
+        self.y = numbers_of(y, n if self.loss.family == SOFTMAX else n * width)
+        self.weights, self.offset = numbers_of(weights, n), numbers_of(offset, n * width)
+
+    cdef double single_terms(self, Panel panel, Derivatives out) noexcept nogil:
+        cdef Py_ssize_t i = 0, left
+        cdef vec weight, loss = splat(0)
+        cdef Terms terms
+        while i < panel.count:
+            left = min(<Py_ssize_t>LANES, panel.count - i)
+            weight = load_first(self.weights + panel.start + i if self.weights else &ONES[0], left)
+            terms = loss_terms(&self.loss, load_first(self.y + panel.start + i, left), load(out.slopes + i))
+            loss += weighted(weight, terms.loss)
+            store(out.slopes + i, weighted(weight, terms.slope))
+            store(out.curvatures + i, weighted(weight, chosen_curvature(terms, out.kind)))
+            i += LANES
+        return total(loss)
+
+    cdef double squares_terms(self, Panel panel, Derivatives out) noexcept nogil:
+        """Least squares on several targets."""
+        cdef Py_ssize_t i, k, width = self.width
+        cdef double weight, loss = 0
+        cdef double* residual
+        for i in range(panel.count):
+            weight, residual = self.weights[panel.start + i] if self.weights else 1, out.slopes + i * padded(width)
+            add_scaled(residual, -1, self.y + (panel.start + i) * width, width)
+            loss += 0.5 * weight * dot(residual, residual, width) if weight else 0
+            for k in range(width):
+                residual[k] *= weight
+            out.curvatures[i] = weight
+        return loss
+
+    cdef double softmax_terms(self, Panel panel, Derivatives out) noexcept nogil:
+        cdef double[MOST_ROWS] normalisers
+        cdef Py_ssize_t i, k, label, width = self.width
+        cdef double weight, top, own, loss = 0
+        cdef double* p
+        cdef vec logs = splat(0)
+        for i in range(panel.count):
+            weight, p = self.weights[panel.start + i] if self.weights else 1, out.slopes + i * padded(width)
+            label = <Py_ssize_t>self.y[panel.start + i]
+            own = p[label]
+            normalisers[i] = softmax(p, p, width, &top)
+            loss += weight * (top - own)
+        for i in range(panel.count):
+            weight, p = self.weights[panel.start + i] if self.weights else 1, out.slopes + i * padded(width)
+            if out.order != GRADIENT:
+                softmax_curvature(p, width, weight, out.order, out.curvatures + i * spaced(gram_count(out.order, width)))
+            for k in range(padded(width) // LANES):
+                store(p + k * LANES, load(p + k * LANES) * weight)
+            p[<Py_ssize_t>self.y[panel.start + i]] -= weight
+        for i in range(padded(panel.count) // LANES):
+            k = min(<Py_ssize_t>LANES, panel.count - i * LANES)
+            logs += weighted(
+                load_first(self.weights + panel.start + i * LANES if self.weights else &ONES[0], k),
+                vec_log(load_first(&normalisers[i * LANES], k)),
+            )
+        return loss + total(logs)
+
+    def add_sums(
+        self, const double[::1] theta, int order, int kind, Py_ssize_t start, Py_ssize_t stop, double[::1] sums
+    ):
+        """Add the loss, the gradient and the curvature of that `order` and `kind`, one after the other."""
+        cdef Py_ssize_t width = self.width, n_grams = gram_count(order, width)
+        cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
+        cdef Py_ssize_t n_second = second_order_size(order, size, width)
+        if theta.shape[0] != size * width or sums.shape[0] != 1 + size * width + n_second:
+            raise ValueError("the coefficients or the sums do not fit the columns")
+        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, panel_depth(size, width, order))
+        cdef Predictor predictor = Predictor.__new__(Predictor)
+        predictor.prepare(panel, &theta[0], &theta[0] + width, width, self.offset)
+        cdef Scratch curvatures = Scratch(panel.capacity * spaced(n_grams) + LANES)
+        cdef Derivatives rows = Derivatives(predictor.z, curvatures.data, order, kind)
+        cdef double* second = &sums[1] + size * width
+        with nogil:
+            while panel.advance(start, stop):
+                sums[0] += predictor.compute(panel)
+                if width == 1:
+                    sums[0] += self.single_terms(panel, rows)
+                elif self.loss.family == SOFTMAX:
+                    sums[0] += self.softmax_terms(panel, rows)
+                else:
+                    sums[0] += self.squares_terms(panel, rows)
+                panel.add_transposed(rows.slopes, width, &sums[1])
+                if order == DIAGONAL:
+                    panel.add_transposed(rows.curvatures, 1, second)
+                    panel.add_squares(rows.curvatures, second + size)
+                elif order != GRADIENT:
+                    panel.add_gram(rows.curvatures, n_grams, second)
+
+
+cdef inline Py_ssize_t panel_depth(Py_ssize_t size, Py_ssize_t width, int order) noexcept nogil:
+    """The fewest rows that repay loading and storing each register tile of the sums."""
+    if order >= SHARED:
+        return 96 if size < 256 else DEEPEST
+    return 8 if width == 1 else 32
+
+
+cdef inline void softmax_curvature(
+    const double* p, Py_ssize_t width, double weight, int order, double* out
+) noexcept nogil:
+    """The entries of weight * (diag(p) - p p') that the order asks for. It may write a vector past them."""
+    cdef Py_ssize_t k, c
+    if order == COUPLED:
+        for k in range(width):
+            for c in range(padded(k) // LANES):
+                store(out + c * LANES, load(p + c * LANES) * (-weight * p[k]))
+            out[k] = weight * p[k] * (1 - p[k])
+            out += k + 1
+    elif order == SEPARATE:
+        for k in range(width):
+            out[k] = weight * p[k] * (1 - p[k])
+    else:
+        out[0] = weight * max(1 - dot(p, p, width), 0.0) / (width - 1)
+
+
+def row_terms(tuple code, const double[::1] y, const double[::1] z, double[:, ::1] out, Py_ssize_t start, Py_ssize_t stop):
+    """Write each row's mean, loss, slope, and observed, expected and positive curvature to the rows of `out`."""
+    cdef Loss loss = loss_from(code)
+    cdef Terms terms
+    cdef Py_ssize_t left
+    with nogil:
+        while start < stop:
+            left = min(<Py_ssize_t>LANES, stop - start)
+            terms = loss_terms(&loss, load_first(&y[start], left), load_first(&z[start], left))
+            store_first(&out[0, start], mean_of(loss.link, load_first(&z[start], left)).value, left)
+            store_first(&out[1, start], terms.loss, left)
+            store_first(&out[2, start], terms.slope, left)
+            store_first(&out[3, start], terms.observed, left)
+            store_first(&out[4, start], terms.expected, left)
+            store_first(&out[5, start], chosen_curvature(terms, POSITIVE), left)
+            start += LANES
+
+
+def write_dense(Matrix matrix, const double[::1] centre, Py_ssize_t start, double[:, ::1] out):
+    """Fill `out` with the rows from `start` as float64, less `centre` in the dense part."""
+    cdef Py_ssize_t i, k, stop = start + out.shape[0], n_dense = matrix.storage.n_dense
+    cdef Panel panel = Panel.__new__(Panel, matrix, centre, out.shape[0], 8)
+    cdef Span span
+    cdef double* row
+    with nogil:
+        while panel.advance(start, stop):
+            for i in range(panel.count):
+                row = &out[panel.start + i - start, 0]
+                memcpy(row, panel.rows + i * panel.stride, n_dense * sizeof(double))
+                if panel.X.n_sparse:
+                    memset(row + n_dense, 0, panel.X.n_sparse * sizeof(double))
+                    span = nonzeros(panel.X, panel.start + i)
+                    for k in range(span.start, span.stop):
+                        row[n_dense + index_at(&panel.X.indices, k)] += number_at(&panel.X.values, k)
+
+
+def write_extents(Matrix matrix, double[:, ::1] out):
+    """Write each column's lowest, mean and highest value to the three zeroed rows of `out`."""
+    cdef Py_ssize_t i, j, k, n_dense = matrix.storage.n_dense, n_rows = matrix.storage.n_rows
+    cdef Panel panel = Panel.__new__(Panel, matrix, None, n_rows, 8)
+    cdef Scratch counts = Scratch(matrix.storage.n_sparse)
+    cdef double* low = &out[0, 0]
+    cdef double* mean = &out[1, 0]
+    cdef double* high = &out[2, 0]
+    cdef double x
+    cdef Span span
+    with nogil:
+        for j in range(out.shape[1]):
+            low[j], high[j] = INFINITY, -INFINITY
+        while panel.advance(0, n_rows):
+            for i in range(panel.count):
+                widen(low, mean, high, panel.rows + i * panel.stride, n_dense)
+        for i in range(n_rows if panel.X.n_sparse else 0):
+            span = nonzeros(panel.X, i)
+            for k in range(span.start, span.stop):
+                j, x = n_dense + index_at(&panel.X.indices, k), number_at(&panel.X.values, k)
+                low[j], mean[j], high[j] = min(low[j], x), mean[j] + x, max(high[j], x)
+                counts.data[j - n_dense] += 1
+        for j in range(out.shape[1]):
+            if j >= n_dense and counts.data[j - n_dense] < n_rows:
+                low[j], high[j] = min(low[j], 0.0), max(high[j], 0.0)
+            mean[j] = min(max(mean[j] / n_rows, low[j]), high[j])  # exact for a constant column
+
+
+cdef inline void widen(double* low, double* sums, double* high, const double* row, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t left, j = 0
+    while j < n:
+        left = min(<Py_ssize_t>LANES, n - j)
+        store_first(low + j, smaller(load_first(low + j, left), load(row + j)), left)
+        store_first(sums + j, load_first(sums + j, left) + load(row + j), left)
+        store_first(high + j, larger(load_first(high + j, left), load(row + j)), left)
+        j += LANES
+
+
+cdef inline vec median(vec a, vec b, vec c) noexcept nogil:
+    return larger(smaller(a, b), smaller(larger(a, b), c))
+
+
+def write_ninther(Matrix matrix, double[::1] out):
+    """For each dense column, write the median of three medians of three evenly spread rows."""
+    cdef const Storage* X = &matrix.storage
+    cdef Py_ssize_t i, j, width = padded(X.n_dense)
+    cdef Scratch memory = Scratch(10 * width)
+    cdef vec[3] medians
+    cdef double* x
+    for i in range(9):
+        pack_row(X, (2 * i + 1) * X.n_rows // 18, memory.data + 9 * width, memory.data + i * width)
+    for j in range(width // LANES):
+        for i in range(3):
+            x = memory.data + i * width + j * LANES
+            medians[i] = median(load(x), load(x + 3 * width), load(x + 6 * width))
+        store_first(&out[j * LANES], median(medians[0], medians[1], medians[2]), min(<Py_ssize_t>LANES, X.n_dense - j * LANES))
+
+
+def add_ridge(double[::1] sums, const double[::1] ridge, const double[::1] theta):
+    """Add ridge * theta to the gradient in `sums`, and return their loss plus sum(ridge * theta**2) / 2."""
+    cdef Py_ssize_t j, k, width = theta.shape[0] // ridge.shape[0]
+    cdef double squares = 0, row
+    for j in range(ridge.shape[0]):
+        row = 0
+        for k in range(j * width, (j + 1) * width):
+            sums[1 + k] += ridge[j] * theta[k]
+            row += ridge[j] * theta[k] * theta[k]
+        squares += row
+    return sums[0] + squares / 2
+
+
+def solve_centred_diagonal(
+    const double[::1] means, const double[::1] inverse, const double[::1] gradient, double[::1] out
+):
+    """out = T diag(inverse) T' gradient, where T moves the intercept from the column means to the origin."""
+    cdef Py_ssize_t j, k, width = gradient.shape[0] // means.shape[0]
+    for k in range(width):
+        out[k] = gradient[k] * inverse[0]
+    for j in range(1, means.shape[0]):
+        for k in range(width):
+            out[j * width + k] = (gradient[j * width + k] - means[j] * gradient[k]) * inverse[j]
+        if width > 1:
+            add_scaled(&out[0], -means[j], &out[j * width], width)
+    if width == 1:
+        out[0] -= dot(&means[0] + 1, &out[0] + 1, means.shape[0] - 1)

@@ -1,0 +1,181 @@
+# Dense linear algebra on register tiles. BLAS would wake its own threads, which then spin beside ours.
+
+from libc.math cimport sqrt
+
+cdef enum:
+    TILE_ROWS = 4 + 4 * (LANES == 8)  # AVX-512 has twice the registers
+    TILE_VECTORS = 3
+    DEEPEST = 192  # so that a strip of B stays in the first cache
+    PIVOT_BLOCK = 48
+
+
+cdef struct Product:  # C (rows x columns) += scale * A (rows x depth) B (depth x columns)
+    double* c
+    Py_ssize_t c_stride
+    const double* a
+    Py_ssize_t a_stride, a_step  # A[i, k] is a[i * a_stride + k * a_step]
+    const double* b              # each row of B is readable up to a whole vector
+    Py_ssize_t b_stride
+    Py_ssize_t rows, columns, depth
+    double scale
+
+
+cdef inline void multiply_tile(
+    const Product* p, Py_ssize_t row, Py_ssize_t column, int n_vectors
+) noexcept nogil:
+    cdef vec[TILE_ROWS][TILE_VECTORS] tile
+    cdef vec[TILE_VECTORS] strip
+    cdef Py_ssize_t[TILE_ROWS] offsets
+    cdef const double* a = p.a
+    cdef const double* b = p.b + column
+    cdef double* c
+    cdef Py_ssize_t i, v, _, left
+    for i in range(TILE_ROWS):
+        offsets[i] = min(row + i, p.rows - 1) * p.a_stride  # rows past the edge repeat the last
+        for v in range(n_vectors):
+            tile[i][v] = splat(0)
+    for _ in range(p.depth):
+        for v in range(n_vectors):
+            strip[v] = load(b + v * LANES)
+        for i in range(TILE_ROWS):
+            for v in range(n_vectors):
+                tile[i][v] += splat(a[offsets[i]]) * strip[v]
+        a += p.a_step
+        b += p.b_stride
+    for i in range(TILE_ROWS):
+        if row + i < p.rows:
+            for v in range(n_vectors):
+                c = p.c + (row + i) * p.c_stride + column + v * LANES
+                left = min(<Py_ssize_t>LANES, p.columns - column - v * LANES)
+                store_first(c, load_first(c, left) + tile[i][v] * p.scale, left)
+
+
+cdef void multiply_wide_tile(const Product* p, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    multiply_tile(p, row, column, 3)
+
+
+cdef void multiply_middle_tile(const Product* p, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    multiply_tile(p, row, column, 2)
+
+
+cdef void multiply_narrow_tile(const Product* p, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    multiply_tile(p, row, column, 1)
+
+
+cdef void multiply(Product p, bint lower=False) noexcept nogil:
+    """Add the product. With `lower`, skip the tiles above the diagonal."""
+    cdef Py_ssize_t row, column, width, depth = p.depth
+    while depth > 0:
+        p.depth, column = min(depth, <Py_ssize_t>DEEPEST), 0
+        while column < p.columns:
+            row = column if lower else 0
+            while row < p.rows:
+                width = (min(p.columns, row + TILE_ROWS) if lower else p.columns) - column
+                if width > 2 * LANES:
+                    multiply_wide_tile(&p, row, column)
+                elif width > LANES:
+                    multiply_middle_tile(&p, row, column)
+                else:
+                    multiply_narrow_tile(&p, row, column)
+                row += TILE_ROWS
+            column += TILE_VECTORS * LANES
+        p.a += p.depth * p.a_step
+        p.b += p.depth * p.b_stride
+        depth -= p.depth
+
+
+cdef inline Py_ssize_t row_stride(Py_ssize_t width) noexcept nogil:
+    """Room for a row. A multiple of 256 bytes would crowd a column into few of the cache's sets."""
+    return padded(width) + (8 if padded(width) % 32 == 0 and width else 0)
+
+
+@cython.final
+cdef class Cholesky:
+    """U'U = H + diag(ridge), leaving out each column that those before it explain.
+
+    A column is left out when its pivot is at most `tolerance` times its diagonal. `solve` gives it zero.
+    """
+
+    cdef Scratch memory
+    cdef double* inverse_pivots
+    cdef Py_ssize_t size, stride
+    cdef readonly Py_ssize_t rank
+
+    def __cinit__(self, const double[:, ::1] H, const double[::1] ridge, double tolerance):
+        cdef Py_ssize_t i, first = 0, last, n = H.shape[0], stride = row_stride(n)
+        if H.shape[1] != n or ridge.shape[0] != n:
+            raise ValueError("H must be square, with a ridge for each column")
+        self.memory, self.size, self.stride = Scratch((n + 1) * stride + LANES), n, stride
+        cdef double* U = self.memory.data
+        cdef double* corner
+        self.inverse_pivots = U + n * stride
+        with nogil:
+            for i in range(n):
+                memcpy(U + i * stride + i, &H[i, i], (n - i) * sizeof(double))
+                U[i * stride + i] += ridge[i]
+            while first < n:
+                last, corner = min(first + PIVOT_BLOCK, n), U + first * stride + first
+                multiply(
+                    Product(corner, stride, U + first, 1, stride, U + first, stride, last - first, n - first, first, -1)
+                )
+                for i in range(first, last):
+                    self.eliminate(first, i, last, tolerance * (H[i, i] + ridge[i]))
+                first = last
+
+    cdef void eliminate(self, Py_ssize_t first, Py_ssize_t i, Py_ssize_t last, double floor) noexcept nogil:
+        """Finish row i of the block of rows from `first` to `last`."""
+        cdef Py_ssize_t j, n = self.size, stride = self.stride, group = i - i % TILE_ROWS
+        cdef double* U = self.memory.data
+        cdef double* row = U + i * stride
+        cdef const double* above = U + first * stride + i
+        if i == group:
+            multiply(
+                Product(row + i, stride, above, 1, stride, above, stride, min(<Py_ssize_t>TILE_ROWS, last - i), n - i, i - first, -1)
+            )
+        for j in range(group, i):
+            add_scaled(row + group, -U[j * stride + i], U + j * stride + group, padded(n - group))
+        if row[i] > floor:
+            self.inverse_pivots[i] = 1 / sqrt(row[i])
+            self.rank += 1
+        for j in range(group, n):
+            row[j] = row[j] * self.inverse_pivots[i] if j >= i else 0
+
+    def solve(self, right):
+        """The x that solves U'U x = right."""
+        solution = right.copy()
+        cdef double[::1] x = solution
+        cdef Py_ssize_t i, n = self.size
+        cdef const double* U = self.memory.data
+        if x.shape[0] != n:
+            raise ValueError("the right-hand side must have a number for each column")
+        for i in range(n):
+            x[i] *= self.inverse_pivots[i]
+            add_scaled(&x[i] + 1, -x[i], U + i * self.stride + i + 1, n - i - 1)
+        for i in range(n - 1, -1, -1):
+            x[i] = (x[i] - dot(U + i * self.stride + i + 1, &x[i] + 1, n - i - 1)) * self.inverse_pivots[i]
+        return solution
+
+    def write_upper(self, double[:, ::1] out):
+        """Copy U into a zeroed square. The rows of the columns that were left out are zero."""
+        cdef Py_ssize_t i
+        for i in range(self.size):
+            memcpy(&out[i, i], self.memory.data + i * self.stride + i, (self.size - i) * sizeof(double))
+
+
+def inner(const double[::1] a, const double[::1] b):
+    """a'b."""
+    return dot(&a[0], &b[0], min(a.shape[0], b.shape[0]))
+
+
+def add_multiple(double[::1] out, double factor, const double[::1] x):
+    """out += factor * x."""
+    add_scaled(&out[0], factor, &x[0], min(out.shape[0], x.shape[0]))
+
+
+def all_finite(const double[::1] x):
+    cdef vec poison = splat(0)
+    cdef Py_ssize_t j = 0
+    while j < x.shape[0]:
+        poison += load_first(&x[j], min(<Py_ssize_t>LANES, x.shape[0] - j)) * 0.0
+        j += LANES
+    return total(poison) == 0

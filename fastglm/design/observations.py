@@ -1,0 +1,154 @@
+"""Training data as the solvers see it: rows over which things can be summed."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._threads import sum_rows
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.families import Loss
+
+Result = TypeVar("Result")
+
+RUN = 8  # successive rows in a sample: one cache line of a matrix that lies by columns
+
+
+@dataclass(slots=True)
+class Summand:
+    """A loss on the predictor `theta[0] + (x - centre) @ theta[1:] + offset`, for each output."""
+
+    loss: Loss
+    centre: Array
+    n_outputs: int
+    n_jobs: int | None = None
+    curvature: int = kernels.POSITIVE
+
+
+class Rows(ABC):
+    """Blocks of observations, wherever they are kept."""
+
+    n_rows: int
+    n_columns: int
+
+    @abstractmethod
+    def fold(
+        self, compute: Callable[["Observations"], Result], combine: Callable[[Any, Any], Any] = operator.add
+    ) -> Result:
+        """`compute` on each block, with the results combined in order. This is one pass."""
+
+    @abstractmethod
+    def sample(self, count: int) -> "Observations":
+        """About `count` well-spread rows of positive weight, weighted to stand for all the rows."""
+
+    @abstractmethod
+    def centre(self) -> Array:
+        """A typical value of each column: see `Design.centre`."""
+
+    @abstractmethod
+    def pass_cost(self, n_outputs: int, order: int) -> float:
+        """Rough nanoseconds of one core's work for a pass that sums to this order."""
+
+    @abstractmethod
+    def total_weight(self) -> float:
+        """The sum of the weights."""
+
+    def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
+        """The function from `theta` and an order to the loss, gradient and curvature, end to end."""
+        return lambda theta, order: self.fold(lambda block: block.summer(summand)(theta, order))
+
+
+class Observations(Rows):
+    """One block in memory. Its vectors are contiguous float64; for softmax, y holds class indices."""
+
+    def __init__(
+        self, design: Design, y: Array, weights: Array | None = None, offset: Array | None = None
+    ) -> None:
+        self.design, self.y, self.weights, self.offset = design, y, weights, offset
+        self.n_rows, self.n_columns = design.n_rows, design.n_columns
+
+    def fold(
+        self, compute: Callable[["Observations"], Result], combine: Callable[[Any, Any], Any] = operator.add
+    ) -> Result:
+        return compute(self)
+
+    def take(self, rows: Array) -> "Observations":
+        """Some of the rows. X is not copied."""
+        weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))
+        return Observations(self.design.take(rows), self.y[rows], weights, offset)
+
+    def total_weight(self) -> float:
+        return self.n_rows if self.weights is None else float(self.weights.sum())
+
+    def weighted_sum(self, values: Array) -> Any:
+        """The sum over the rows of `values`, which has one or a row of them for each."""
+        return np.add.reduce(values) if self.weights is None else np.einsum("i,i...", self.weights, values)
+
+    def _counted(self) -> Array | None:
+        """The rows of positive weight, or `None` for all."""
+        return None if self.weights is None or self.weights.all() else np.flatnonzero(self.weights)
+
+    def sample(self, count: int) -> "Observations":
+        counted = self._counted()
+        rows = spread_rows(self.n_rows if counted is None else len(counted), count)
+        sample = self.take(rows if counted is None else counted[rows])
+        scale = self.total_weight() / sample.total_weight()
+        sample.weights = np.full(sample.n_rows, scale) if sample.weights is None else sample.weights * scale
+        return sample
+
+    def centre(self) -> Array:
+        counted = self._counted()
+        return (self.design if counted is None else self.design.take(counted)).centre()
+
+    def pass_cost(self, n_outputs: int, order: int) -> float:
+        cost = 2 * self.design.row_cost(n_outputs)
+        if order == kernels.DIAGONAL:
+            cost += 2 * self.design.row_cost()
+        elif order != kernels.GRADIENT:
+            dense, sparse = self.design.n_dense, self.design.nonzeros_a_row
+            n_grams = kernels.gram_count(order, n_outputs)
+            vectors = 1 if n_grams == 1 else 2 + n_grams / 8
+            cost += 0.01 * dense**2 * (1 if n_grams == 1 else 8 * vectors)
+            cost += 0.25 * sparse * (sparse + dense) * vectors
+        return self.n_rows * cost
+
+    def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
+        design, n_outputs = self.design.with_sparse_centred(summand.centre), summand.n_outputs
+        batch = kernels.Batch(
+            design.matrix, self.y, self.weights, self.offset, summand.centre, summand.loss.code, n_outputs
+        )
+        size, n_rows = 1 + self.n_columns, self.n_rows
+        first_second = 1 + size * n_outputs
+        row_costs: dict[int, float] = {}
+
+        def sums(theta: Array, order: int) -> Array:
+            if order not in row_costs:
+                row_costs[order] = self.pass_cost(n_outputs, order) / max(n_rows, 1)
+            count = first_second + kernels.second_order_size(order, size, n_outputs)
+            total = sum_rows(
+                lambda start, stop, out: batch.add_sums(theta, order, summand.curvature, start, stop, out),
+                count,
+                n_rows,
+                row_costs[order],
+                summand.n_jobs,
+            )
+            if order >= kernels.SHARED:
+                kernels.mirror_gram(total[first_second:], size, design.n_dense)
+            return total
+
+        return sums
+
+
+def spread_rows(n_rows: int, count: int) -> Array:
+    """About `count` rows: a short run from each stretch, at a place that no period in the data can match."""
+    n_runs = max(count // RUN, 1)
+    if n_runs * RUN >= n_rows:
+        return np.arange(n_rows)
+    runs, stretch = np.arange(n_runs), n_rows / n_runs
+    starts = runs * stretch + (runs * 0.6180339887498949 % 1) * (stretch - RUN)
+    return (starts.astype(np.int64)[:, None] + np.arange(RUN)).ravel()

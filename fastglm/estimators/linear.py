@@ -1,0 +1,127 @@
+"""Prediction and scoring for every model that has `coef_` and `intercept_`."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array, Table
+from fastglm.design.matrix import Design
+from fastglm.estimators.base import TableEstimator
+from fastglm.estimators.inputs import (
+    read_labels,
+    read_numbers,
+    read_offset,
+    read_weights,
+    refuse_zero_weights,
+)
+from fastglm.families import LINKS, Loss
+from fastglm.solvers.deviance import explained_deviance
+
+
+class LinearModel(TableEstimator):
+    """A model of `X @ coef_.T + intercept_`. With several outputs, a `coef_` in Fortran order is not copied."""
+
+    coef_: Array
+    intercept_: Array | float
+
+    def _respond(self, X: Table | Design, offset: ArrayLike | None, response: int) -> Array:
+        """A function of the linear predictors, with a column for each output."""
+        design = X if isinstance(X, Design) else self._design(X)
+        coef = self._columns.to_design(np.asarray(self.coef_, np.float64))
+        coef = np.ascontiguousarray(coef.T) if coef.ndim == 2 else np.ascontiguousarray(coef)[:, None]
+        intercept = np.array(self.intercept_, np.float64, ndmin=1)
+        if len(intercept) != coef.shape[1]:
+            intercept = np.broadcast_to(intercept, coef.shape[1]).copy()
+        if offset is not None:
+            offset = read_offset(offset, design.n_rows, len(intercept))
+        try:
+            return design.predictor(coef, intercept, offset, response, getattr(self, "n_jobs", None))
+        except FloatingPointError:
+            self._columns.refuse_non_finite(design)
+            raise ValueError("The linear predictor overflows: X or the coefficients are too large.") from None
+
+
+class LinearRegressor(RegressorMixin, LinearModel):
+    """A linear model of the mean of y, through a link."""
+
+    def _fitted_loss(self) -> Loss:
+        """The family and link that `predict` and `score` use."""
+        return Loss.named("gaussian")
+
+    def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        """The predicted mean of y for each row, with `offset` added to the linear predictor."""
+        design = self._design(X)
+        mean = self._respond(design, offset, LINKS[self._fitted_loss().link][0])
+        return mean if np.ndim(self.coef_) == 2 else mean[:, 0]
+
+    def score(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> float:
+        """D², the share of the deviance that the model explains: R² for least squares.
+
+        The baseline is the best model that has only an intercept and the offset. Several targets are averaged.
+        """
+        design = self._design(X)
+        z = self._respond(design, offset, kernels.IDENTITY)
+        targets = read_numbers(y, "y", len(z), several=True).reshape(len(z), -1)
+        if targets.shape != z.shape:
+            raise ValueError(f"y has {targets.shape[1]} columns, but the model has {z.shape[1]} targets.")
+        weights = read_weights(sample_weight, len(z))
+        refuse_zero_weights(weights)
+        offsets = read_offset(offset, *z.shape)
+        loss = self._fitted_loss()
+        loss.family.check_targets(targets.ravel())
+        return explained_deviance(loss, targets, z, weights, offsets)
+
+
+class LinearClassifier(ClassifierMixin, LinearModel):
+    """A linear model of log-odds: one for two classes, else one for each class."""
+
+    classes_: Array
+
+    def _is_one_vs_rest(self) -> bool:
+        """Whether each of several classes was fitted against the rest, and not by softmax."""
+        return False
+
+    def decision_function(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        """The log-odds of `classes_[1]`; with more than two classes, a score for each class."""
+        z = self._respond(X, offset, kernels.IDENTITY)
+        return z[:, 0] if z.shape[1] == 1 else z
+
+    def predict_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        """The probability of each class, in the order of `classes_`."""
+        design = self._design(X)
+        if len(self.classes_) == 2:
+            response = kernels.TWO_CLASSES
+        else:
+            response = kernels.ONE_VS_REST_CLASSES if self._is_one_vs_rest() else kernels.SOFTMAX_CLASSES
+        return self._respond(design, offset, response)
+
+    def predict_log_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X, offset))
+
+    def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        """The likeliest class. With a `threshold`, `classes_[1]` wherever its probability is above that."""
+        z = self._respond(X, offset, kernels.IDENTITY)
+        if z.shape[1] > 1:
+            return self.classes_.take(z.argmax(axis=1))
+        return self.classes_.take(z[:, 0] > self._threshold_log_odds())
+
+    def _threshold_log_odds(self) -> float:
+        return 0.0
+
+    def score(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> float:
+        """The share of the rows, by weight, whose class is predicted."""
+        predicted = self.predict(X, offset)
+        labels, codes = read_labels(y, len(predicted))
+        if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
+            raise ValueError(
+                f"y holds labels such as {labels[0]!r}, but the classes are {self.classes_.tolist()}."
+            )
+        weights = read_weights(sample_weight, len(predicted))
+        refuse_zero_weights(weights)
+        return float(np.average(predicted == labels.take(codes.astype(np.intp)), weights=weights))

@@ -1,0 +1,132 @@
+"""A loss summed over rows plus a ridge penalty, as a function of centred coefficients."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, isfinite
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations, Rows, Summand
+from fastglm.families import LINKS, Binomial, Loss, Softmax
+from fastglm.solvers.quasi_newton import Point
+
+
+class NotFiniteError(ValueError):
+    """The sums at the starting point are not finite. The caller may be able to name the column at fault."""
+
+
+@dataclass(slots=True)
+class Fit:
+    """What a solver found."""
+
+    coef: Array  # a row for each column, a column for each output
+    intercept: Array
+    n_iter: int
+    failure: str | None = None  # why it did not converge
+    separating: Array | None = None  # the columns whose coefficients have no finite optimum
+    loss: Loss | None = None  # where the fit estimated a parameter of the family
+    rank: int | None = None
+    singular_values: Array | None = None
+    history: tuple[Array, Array, Array] | None = None  # the loss, coef and intercept after each step
+
+
+class Problem:
+    """sum(weight * loss(y, z)) + sum(ridge * theta**2) / 2, with z = theta[0] + (x - centre) @ theta[1:].
+
+    `theta` is flat, with `n_outputs` numbers for the intercept and then for each column. `ridge` has one
+    number for each of those groups.
+    """
+
+    def __init__(self, rows: Rows, summand: Summand, ridge: Array, fit_intercept: bool) -> None:
+        self.rows, self.summand, self.ridge, self.fit_intercept = rows, summand, ridge, fit_intercept
+        self.loss, self.n_outputs = summand.loss, summand.n_outputs
+        self.size = len(ridge) * self.n_outputs
+        self.sums = rows.summer(summand)
+
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        loss: Loss,
+        ridge: Array | float,
+        fit_intercept: bool,
+        n_jobs: int | None,
+        n_targets: int = 1,
+    ) -> "Problem":
+        centre = rows.centre() if fit_intercept else np.zeros(rows.n_columns)
+        strengths = np.zeros(1 + rows.n_columns)
+        strengths[1:] = ridge
+        return cls(rows, Summand(loss, centre, loss.n_outputs * n_targets, n_jobs), strengths, fit_intercept)
+
+    def on_sample(self, count: int) -> "Problem":
+        """Nearly the same function, from fewer rows."""
+        return Problem(self.rows.sample(count), self.summand, self.ridge, self.fit_intercept)
+
+    def evaluate(self, theta: Array, order: int = kernels.GRADIENT) -> tuple[Point, Array]:
+        """The value and the gradient, and the second-order sums of the loss."""
+        sums = self.sums(theta, order)
+        value = kernels.add_ridge(sums, self.ridge, theta)
+        if not self.fit_intercept:
+            sums[1 : 1 + self.n_outputs] = 0
+        point = Point(theta, value if isfinite(value) else inf, sums[1 : 1 + self.size])
+        return point, sums[1 + self.size :]
+
+    def pack(self, coef: Array, intercept: Array) -> Array:
+        """The `theta` of coefficients on the raw columns."""
+        at_centre = intercept + np.einsum("j,jk", self.summand.centre, coef) if self.fit_intercept else 0
+        return np.concatenate([np.zeros(self.n_outputs) + at_centre, coef.ravel()])
+
+    def unpack(self, theta: Array) -> tuple[Array, Array]:
+        """The coefficients and the intercepts on the raw columns."""
+        coef = theta[self.n_outputs :].reshape(-1, self.n_outputs)
+        return coef, theta[: self.n_outputs] - np.einsum("j,jk", self.summand.centre, coef)
+
+    @cached_property
+    def reach(self) -> Array:
+        """How far the values of each column lie from its centre, at most; 1 for the intercept."""
+        centre = self.summand.centre
+        return np.r_[
+            1, self.rows.fold(lambda block: abs(block.design.extents()[::2] - centre).max(0), np.maximum)
+        ]
+
+    def null_start(self) -> Array:
+        """Zero coefficients, and about the best intercepts for them."""
+        theta = np.zeros(self.size)
+        if self.fit_intercept:
+            theta[: self.n_outputs] = self.null_predictor()
+        return theta
+
+    def null_predictor(self) -> Array | float:
+        loss, n_classes = self.loss, self.n_outputs
+        if isinstance(loss.family, Softmax):
+            counts = self.rows.fold(
+                lambda block: np.bincount(block.y.astype(np.intp), block.weights, n_classes)
+            )
+            logs = np.log(np.maximum(counts, 1e-12 * counts.sum()))
+            return logs - logs.mean()
+        weight, y, shift = self.rows.fold(lambda block: _null_sums(block, loss), _add_each)
+        mean = y / weight
+        if isinstance(loss.family, Binomial) or loss.link in ("logit", "probit", "cloglog"):
+            mean = min(max(mean, 1e-9), 1 - 1e-9)
+        elif loss.link == "log" or (loss.has_domain and not mean):
+            mean = abs(mean) or 1.0
+        if loss.has_domain:  # keep every row inside it
+            sign = -1 if loss.link == "log" else 1
+            shift = sign * self.rows.fold(lambda b: 0.0 if b.offset is None else (sign * b.offset).min(), min)
+        else:
+            shift = np.log(shift / weight) if loss.link == "log" and shift else shift / weight
+        return LINKS[loss.link][1](mean) - shift
+
+
+def _null_sums(block: Observations, loss: Loss) -> tuple[float, Array, Array | float]:
+    """The sums of the weights, of y, and of the offset, which under a log link acts through its exp."""
+    shift = 0.0
+    if block.offset is not None:
+        shift = block.weighted_sum(np.exp(block.offset.clip(max=600)) if loss.link == "log" else block.offset)
+    return block.total_weight(), block.weighted_sum(block.y), shift
+
+
+def _add_each(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(map(np.add, a, b))

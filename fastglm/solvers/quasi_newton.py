@@ -1,0 +1,175 @@
+"""Minimise a smooth function by Newton steps, with L-BFGS between one curvature estimate and the next.
+
+The objective decides how good an estimate to make, and how often. With the Hessian at every step this is
+Newton's method; with only its diagonal, preconditioned L-BFGS.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf, isfinite, log
+from typing import Protocol
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+
+
+@dataclass(slots=True)
+class Curvature:
+    solve: Callable[[Array], Array]  # gradient -> a new array, about H^-1 gradient
+    rough: bool  # whether it leaves out so much that H^-1 may be far larger in some directions
+
+
+@dataclass(slots=True)
+class Point:
+    theta: Array
+    value: float  # infinite outside the domain
+    gradient: Array
+    curvature: Curvature | None = None
+
+
+@dataclass(slots=True)
+class Settings:
+    tol: float = 1e-8
+    max_iter: int = 10_000
+    n_jobs: int | None = None
+    on_step: Callable[[float], object] | None = None  # hears the objective after each iteration
+
+
+@dataclass(slots=True)
+class Solution:
+    point: Point  # the last that was evaluated
+    step: Array  # from there to the estimated optimum
+    n_iter: int
+    rate: float = 0.0  # the last decrement over the one before
+    failure: str | None = None  # why it stopped short
+
+    @property
+    def theta(self) -> Array:
+        return self.point.theta if self.failure else self.point.theta + self.step
+
+
+class Objective(Protocol):
+    polish: float  # the share of the goal that the last, unchecked step is expected to leave
+
+    def at(self, theta: Array, renew: bool) -> Point:
+        """The value and the gradient; with `renew`, a curvature too."""
+
+    def goal(self, value: float, tol: float) -> float:
+        """The Newton decrement, g' H^-1 g, that counts as converged."""
+
+    def should_renew(self, age: int, steps_left: float) -> bool:
+        """Whether to replace a curvature `age` steps old, with which the fit would need `steps_left` more."""
+
+    def decrement_bound(self, point: Point) -> float:
+        """An upper bound on the decrement, from strong convexity, or infinity."""
+
+    def resolution(self, point: Point) -> float:
+        """The decrement that rounding alone can cause."""
+
+
+class Memory:
+    """The inverse Hessian: a curvature estimate, corrected by the latest steps."""
+
+    def __init__(self, curvature: Curvature, size: int) -> None:
+        self.curvature, self.age, self.scale = curvature, 0, 1.0
+        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=min(max(2**22 // size, 4), 20))
+
+    def learn(self, old: Point, new: Point) -> None:
+        self.age += 1
+        if new.curvature:
+            self.curvature, self.age, self.scale = new.curvature, 0, 1.0
+            if not self.curvature.rough:
+                self.pairs.clear()
+                return
+        step, change = new.theta - old.theta, new.gradient - old.gradient
+        if (product := kernels.inner(step, change)) > 0:
+            self.pairs.append((step, change, product))
+            if self.curvature.rough and (size := kernels.inner(change, self.curvature.solve(change))) > 0:
+                self.scale = product / size
+
+    def step(self, gradient: Array) -> Array:
+        """-H^-1 gradient, by the two-loop recursion."""
+        residual, shares = -gradient, []
+        if not self.pairs:
+            return self.curvature.solve(residual)
+        for step, change, product in reversed(self.pairs):
+            shares.append(kernels.inner(step, residual) / product)
+            kernels.add_multiple(residual, -shares[-1], change)
+        result = self.curvature.solve(residual)
+        result *= self.scale
+        for step, change, product in self.pairs:
+            kernels.add_multiple(result, shares.pop() - kernels.inner(change, result) / product, step)
+        return result
+
+
+def minimize(objective: Objective, point: Point, settings: Settings) -> Solution:
+    """Descend from `point`, which has a finite value and a curvature."""
+    assert point.curvature is not None
+    memory, values, previous = Memory(point.curvature, len(point.theta)), [point.value], 0.0
+    for n_iter in range(1, settings.max_iter + 1):
+        step = memory.step(point.gradient)
+        decrement = -kernels.inner(step, point.gradient)
+        rate = min(decrement / previous, 1.0) if previous > 0 else 1.0
+        goal = objective.goal(max(point.value, 0.0) + settings.tol * abs(values[0]), settings.tol)
+        if settings.on_step:
+            settings.on_step(point.value)
+        if decrement > goal:
+            done = False
+        elif memory.curvature.rough:
+            # The decrement may be far too low, so look at the recent fall in value and at the gradient too.
+            settled = values[max(n_iter - 3 - n_iter // 8, 0)] - point.value <= 100 * goal
+            done = decrement <= 1e-4 * goal or objective.decrement_bound(point) <= 2 * goal
+            done = done and (settled or decrement == 0)
+        else:
+            done = decrement * rate ** (1 if memory.age else 2) <= objective.polish * goal
+        flat = n_iter > 1 and values[-2] <= point.value
+        if done or (flat and decrement <= objective.resolution(point)):
+            return Solution(point, step, n_iter, rate)
+
+        if n_iter == 1 or rate == 1:
+            steps_left = inf
+        else:
+            steps_left = log(max(goal / decrement, 1e-300)) / log(rate) if decrement > goal else 0.0
+        renew = objective.should_renew(memory.age, steps_left)
+        new = search_line(objective, point, step, decrement, renew)
+        if new is None:
+            if decrement <= max(goal, objective.resolution(point)):
+                return Solution(point, step, n_iter, rate)
+            if not memory.pairs and not memory.age:
+                return Solution(point, step, n_iter, rate, "no step along its direction lowers the objective")
+            memory.pairs.clear()
+            new = objective.at(point.theta, True)
+        memory.learn(point, new)
+        point, previous = new, decrement
+        values.append(point.value)
+    return Solution(point, step, n_iter, rate, f"it reached max_iter={settings.max_iter}")
+
+
+def search_line(
+    objective: Objective, start: Point, step: Array, decrement: float, renew: bool
+) -> Point | None:
+    """A point along `step` that meets the weak Wolfe conditions, or failing that, one that is lower."""
+    low, high, length, best = 0.0, inf, 1.0, None
+    for trial in range(60 if 0 < decrement < inf else 0):
+        point = objective.at(start.theta + (length * step if trial else step), renew and not trial)
+        slope, rise = kernels.inner(point.gradient, step), point.value - start.value
+        # Near the optimum the fall is lost in rounding, and the slope is the better witness.
+        if rise <= -1e-4 * length * decrement or (rise <= 1e-6 * start.value and abs(slope) <= decrement / 2):
+            low, best = length, point
+            if slope >= -0.9 * decrement or high < 1.1 * low:
+                break
+        else:
+            high = length
+        if high == inf:
+            length *= 4
+        elif low:
+            length = np.sqrt(low * high)
+        else:  # the least of the parabola through the two values, kept within bounds
+            shrink = decrement * length / (2 * (rise + decrement * length)) if isfinite(rise) else 0.0
+            length *= min(max(shrink, 0.1 ** (1 + trial // 4)), 0.5)
+    if best and renew and not best.curvature:
+        return objective.at(best.theta, True)
+    return best
