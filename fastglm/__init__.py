@@ -3,16 +3,26 @@
 from fastglm import reference
 from fastglm._about import __version__, build_info
 from fastglm.design.columns import Categories
+from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
+from fastglm.estimators.least_squares import LinearRegression, Ridge
+from fastglm.estimators.logistic import LogisticRegression
 from fastglm.exceptions import DivergenceError, SeparationWarning
 from fastglm.families import Huber, NegativeBinomial, Tweedie
 
 __all__ = [
+    "GLM",
     "Categories",
     "DivergenceError",
+    "GammaRegressor",
     "Huber",
+    "LinearRegression",
+    "LogisticRegression",
     "NegativeBinomial",
+    "PoissonRegressor",
+    "Ridge",
     "SeparationWarning",
     "Tweedie",
+    "TweedieRegressor",
     "__version__",
     "build_info",
     "reference",

@@ -239,6 +239,6 @@ class Loss:
         for_rows(partial(kernels.row_terms, self.code, y, z, out), len(y), 5, n_jobs)
         return Terms(*out)
 
-    def saturated(self, y: Array) -> Array | float:
+    def saturated(self, y: Array) -> Array:
         """Each row's loss at a perfect fit, which the deviance leaves out."""
-        return special.entr(y) + special.entr(1 - y) if isinstance(self.family, Binomial) else 0.0
+        return special.entr(y) + special.entr(1 - y) if isinstance(self.family, Binomial) else 0 * y

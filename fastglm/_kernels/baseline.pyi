@@ -37,6 +37,7 @@ POSITIVE: int
 
 # tiles.pxi
 class Cholesky:
+    size: int
     rank: int
     def __init__(self, H: Array, ridge: Array, tolerance: float) -> None: ...
     def solve(self, right: Array) -> Array: ...

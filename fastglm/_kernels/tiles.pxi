@@ -98,8 +98,8 @@ cdef class Cholesky:
 
     cdef Scratch memory
     cdef double* inverse_pivots
-    cdef Py_ssize_t size, stride
-    cdef readonly Py_ssize_t rank
+    cdef Py_ssize_t stride
+    cdef readonly Py_ssize_t size, rank
 
     def __cinit__(self, const double[:, ::1] H, const double[::1] ridge, double tolerance):
         cdef Py_ssize_t i, first = 0, last, n = H.shape[0], stride = row_stride(n)

@@ -115,6 +115,23 @@ class Design:
         kernels.write_dense(self.matrix, centre, start, out)
         return out
 
+    def row_products(self, centre: Array) -> Array:
+        """X X', with `centre` taken from the dense columns."""
+        rows = slice(None) if self.picks is None else self.picks
+        products = np.zeros((self.n_rows, self.n_rows))
+        step = max(256, 2**19 // self.n_rows)
+        for first in range(0, self.n_dense, step):
+            assert self.dense is not None
+            some = slice(first, first + step)
+            dense = self.dense[some] if isinstance(self.dense, list) else self.dense[:, some]
+            block = Design(dense, None, self.picks).dense_rows(0, self.n_rows, centre[some])
+            with np.errstate(all="ignore"):  # the caller judges products that are not finite
+                products += block @ block.T
+        if self.sparse is not None:
+            sparse = sp.csr_array(self.csr[rows], dtype=np.float64)
+            products += (sparse @ sparse.T).toarray()
+        return products
+
     def extents(self) -> Array:
         """The lowest, mean and highest value of each column, as three rows."""
         out = np.zeros((3, self.n_columns))

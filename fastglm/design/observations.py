@@ -43,6 +43,10 @@ class Rows(ABC):
         """`compute` on each block, with the results combined in order. This is one pass."""
 
     @abstractmethod
+    def map(self, change: Callable[["Observations"], "Observations"]) -> "Rows":
+        """The same rows, with other targets or offsets."""
+
+    @abstractmethod
     def sample(self, count: int) -> "Observations":
         """About `count` well-spread rows of positive weight, weighted to stand for all the rows."""
 
@@ -76,6 +80,13 @@ class Observations(Rows):
         self, compute: Callable[["Observations"], Result], combine: Callable[[Any, Any], Any] = operator.add
     ) -> Result:
         return compute(self)
+
+    def map(self, change: Callable[["Observations"], "Observations"]) -> "Observations":
+        return change(self)
+
+    def with_targets(self, y: Array, offset: Array | None) -> "Observations":
+        offset = None if offset is None else np.ascontiguousarray(offset)
+        return Observations(self.design, np.ascontiguousarray(y, np.float64), self.weights, offset)
 
     def take(self, rows: Array) -> "Observations":
         """Some of the rows. X is not copied."""

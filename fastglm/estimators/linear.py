@@ -20,7 +20,7 @@ from fastglm.solvers.deviance import explained_deviance
 
 
 class LinearModel(TableEstimator):
-    """A model of `X @ coef_.T + intercept_`. With several outputs, a `coef_` in Fortran order is not copied."""
+    """A model of `X @ coef_.T + intercept_`. A `coef_` in Fortran order is read without a copy."""
 
     coef_: Array
     intercept_: Array | float
@@ -60,7 +60,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
     ) -> float:
         """D², the share of the deviance that the model explains: R² for least squares.
 
-        The baseline is the best model that has only an intercept and the offset. Several targets are averaged.
+        The baseline has only an intercept and the offset. The scores of several targets are averaged.
         """
         design = self._design(X)
         z = self._respond(design, offset, kernels.IDENTITY)

@@ -5,7 +5,7 @@ import numpy as np
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.families import Loss
+from fastglm.families import Binomial, Loss
 from fastglm.solvers.newton import fit_smooth
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.quasi_newton import Settings
@@ -16,10 +16,8 @@ def _without_columns(
 ) -> tuple[Problem, float]:
     """The problem of an intercept alone, and the loss of a perfect fit."""
     rows = Observations(Design(np.empty((len(y), 0))), y, weights, offset)
-    saturated = loss.saturated(y)
-    return Problem.of(rows, loss, 0.0, True, None), rows.weighted_sum(saturated) if np.ndim(
-        saturated
-    ) else 0.0
+    saturated = rows.weighted_sum(loss.saturated(y)) if isinstance(loss.family, Binomial) else 0.0
+    return Problem.of(rows, loss, 0.0, True, None), saturated
 
 
 def deviance(loss: Loss, y: Array, z: Array, weights: Array | None) -> float:

@@ -89,9 +89,7 @@ class Planner:
         problem, order = self.problem, self.estimate.order
         size, ridge, fit_intercept = len(problem.ridge), problem.ridge, problem.fit_intercept
         if not kernels.all_finite(second):
-            raise NotFiniteError(
-                "The sums of squares overflow: some values of X or y are too large. Rescale them."
-            )
+            raise NotFiniteError
         if order == kernels.DIAGONAL:
             return curvature.diagonal(second.reshape(2, size), ridge, fit_intercept)
         if order == kernels.SEPARATE:
@@ -109,7 +107,7 @@ class Planner:
         return Curvature(factor.solve, False)
 
     def goal(self, value: float, tol: float) -> float:
-        # value / n_rows is about half the dispersion, so on many rows this is a fixed share of a standard error.
+        # value / n_rows is about half the dispersion, so on many rows this is a share of a standard error.
         return tol * value * min(1, 1e4 / self.problem.rows.n_rows)
 
     def should_renew(self, age: int, steps_left: float) -> bool:

@@ -1,8 +1,10 @@
 """A loss summed over rows plus a ridge penalty, as a function of centred coefficients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf, isfinite
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from fastglm.solvers.quasi_newton import Point
 class NotFiniteError(ValueError):
     """The sums at the starting point are not finite. The caller may be able to name the column at fault."""
 
+    def __init__(self, cause: str = "The sums of squares overflow: X or y is too large. Rescale it.") -> None:
+        super().__init__(cause)
+
 
 @dataclass(slots=True)
 class Fit:
@@ -28,8 +33,20 @@ class Fit:
     separating: Array | None = None  # the columns whose coefficients have no finite optimum
     loss: Loss | None = None  # where the fit estimated a parameter of the family
     rank: int | None = None
-    singular_values: Array | None = None
-    history: tuple[Array, Array, Array] | None = None  # the loss, coef and intercept after each step
+    spectrum: Callable[[], Array] | None = None  # finds the singular values of the centred X
+    history: tuple[Array, Array] | None = None  # of gradient descent: the objective, and theta
+
+    @classmethod
+    def side_by_side(cls, fits: list["Fit"]) -> "Fit":
+        """Fits of one output each, as one fit."""
+        separating = [fit.separating for fit in fits if fit.separating is not None]
+        return cls(
+            np.hstack([fit.coef for fit in fits]),
+            np.concatenate([fit.intercept for fit in fits]),
+            max(fit.n_iter for fit in fits),
+            next((fit.failure for fit in fits if fit.failure), None),
+            np.unique(np.concatenate(separating)) if separating else None,
+        )
 
 
 class Problem:
@@ -80,8 +97,8 @@ class Problem:
 
     def unpack(self, theta: Array) -> tuple[Array, Array]:
         """The coefficients and the intercepts on the raw columns."""
-        coef = theta[self.n_outputs :].reshape(-1, self.n_outputs)
-        return coef, theta[: self.n_outputs] - np.einsum("j,jk", self.summand.centre, coef)
+        groups = theta.reshape(len(self.ridge), -1)
+        return groups[1:], groups[0] - np.einsum("j,jk", self.summand.centre, groups[1:])
 
     @cached_property
     def reach(self) -> Array:
@@ -120,7 +137,7 @@ class Problem:
         return LINKS[loss.link][1](mean) - shift
 
 
-def _null_sums(block: Observations, loss: Loss) -> tuple[float, Array, Array | float]:
+def _null_sums(block: Observations, loss: Loss) -> tuple[Any, ...]:
     """The sums of the weights, of y, and of the offset, which under a log link acts through its exp."""
     shift = 0.0
     if block.offset is not None:
@@ -128,5 +145,5 @@ def _null_sums(block: Observations, loss: Loss) -> tuple[float, Array, Array | f
     return block.total_weight(), block.weighted_sum(block.y), shift
 
 
-def _add_each(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+def _add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(np.add, a, b))

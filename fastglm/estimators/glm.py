@@ -1,0 +1,179 @@
+"""Generalised linear models of a number."""
+
+from contextlib import suppress
+from dataclasses import KW_ONLY
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fastglm._typing import Array
+from fastglm.estimators.base import parameters
+from fastglm.estimators.batch import SOLVERS, BatchModel, Targets
+from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_numbers
+from fastglm.estimators.linear import LinearRegressor
+from fastglm.families import Family, Loss, NegativeBinomial, Tweedie
+from fastglm.penalties import Penalty
+from fastglm.solvers.problem import Fit
+from fastglm.solvers.solve import Task
+
+
+class FamilyRegressor(LinearRegressor, BatchModel):
+    """Minimises the weighted mean of half the unit deviance, plus a penalty."""
+
+    alpha: float
+    solver: str
+    family_: Family
+    link_: str
+
+    def _loss(self) -> Loss:
+        raise NotImplementedError
+
+    def _fitted_loss(self) -> Loss:
+        return Loss(self.family_, self.link_)
+
+    def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
+        numbers = read_numbers(y, "y", n_rows)
+        self._loss().family.check_targets(numbers)
+        return Targets(numbers, weights)
+
+    def _task(self, targets: Targets, total_weight: float) -> Task:
+        penalty = Penalty(check_number("alpha", self.alpha, 0)).times(total_weight)
+        by_descent = check_choice("solver", self.solver, (*SOLVERS, "gd")) == "gd"
+        return Task(
+            self._loss(), penalty, check_flag("fit_intercept", self.fit_intercept), by_descent=by_descent
+        )
+
+    def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
+        loss = fit.loss or task.loss
+        attributes = {
+            "coef_": coef[0],
+            "intercept_": fit.intercept[0],
+            "n_iter_": fit.n_iter,
+            "family_": loss.family,
+            "link_": loss.link,
+        }
+        if isinstance(loss.family, NegativeBinomial):
+            attributes["theta_"] = loss.family.theta
+        return attributes
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        with suppress(ValueError):  # a bad parameter is for `fit` to report
+            tags.target_tags.positive_only = self._loss().family.bounds[0] == 0
+        return tags
+
+
+@parameters
+class GLM(FamilyRegressor):
+    """A generalised linear model: any family, link and penalty, fitted to its optimum.
+
+    It minimises the weighted mean of half the unit deviance, plus `alpha / 2 * sum(coef_ ** 2)`.
+
+    Parameters
+    ----------
+    family : str, Tweedie, NegativeBinomial or Huber
+        "gaussian", "binomial", "poisson", "gamma" or "inverse_gaussian", or an instance.
+    link : {"identity", "log", "logit", "probit", "cloglog", "inverse"}, optional
+        By default identity for the Gaussian and Huber families, logit for the binomial, and else log.
+    alpha : float
+        The strength of the penalty.
+    solver : {"auto", "gd"}
+        "gd" is batch gradient descent from zero, for teaching. scikit-learn's names mean "auto".
+    learning_rate : float, optional
+        The step of gradient descent. By default, one that is safe for the data.
+    fit_intercept : bool
+    tol : float or None
+        How far the objective may be from its minimum, relatively. With `None`, gradient descent takes
+        `max_iter` steps and gives no warning.
+    max_iter : int, optional
+        The most iterations; 10,000 by default.
+    warm_start : bool
+        Whether to start from the last fit, if that had the same columns.
+    categories : Categories, optional
+        Base levels, and what to do with missing values and unseen levels in a frame.
+    n_jobs : int, optional
+        The threads to use; all usable cores by default. The result does not depend on it.
+    verbose : bool
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_coefficients,)
+        One for each numeric column and each level; `coef_names_` names them.
+    intercept_ : float
+    n_iter_ : int
+    converged_ : bool
+    family_, link_
+        The family and link that were fitted.
+    theta_ : float
+        The negative binomial's theta, given or estimated.
+    loss_history_, coef_history_, intercept_history_ : ndarray
+        For gradient descent, the objective and the coefficients after each step.
+    """
+
+    family: str | Family = "gaussian"
+    link: str | None = None
+    alpha: float = 0.0
+    _: KW_ONLY
+    solver: str = "auto"
+    learning_rate: float | None = None
+
+    def _loss(self) -> Loss:
+        return Loss.named(self.family, self.link)
+
+    def _task(self, targets: Targets, total_weight: float) -> Task:
+        task = super()._task(targets, total_weight)
+        if self.learning_rate is not None:
+            task.learning_rate = check_number("learning_rate", self.learning_rate, 0, above=True)
+        return task
+
+
+@parameters
+class PoissonRegressor(FamilyRegressor):
+    """Poisson regression with the log link, for counts and rates.
+
+    `GLM(family="poisson")` with scikit-learn's default penalty, `alpha=1`. See `GLM` for the rest.
+    """
+
+    alpha: float = 1.0
+    _: KW_ONLY
+    solver: str = "auto"
+
+    def _loss(self) -> Loss:
+        return Loss.named("poisson")
+
+
+@parameters
+class GammaRegressor(FamilyRegressor):
+    """Gamma regression with the log link, for positive amounts.
+
+    `GLM(family="gamma")` with scikit-learn's default penalty, `alpha=1`. See `GLM` for the rest.
+    """
+
+    alpha: float = 1.0
+    _: KW_ONLY
+    solver: str = "auto"
+
+    def _loss(self) -> Loss:
+        return Loss.named("gamma")
+
+
+@parameters
+class TweedieRegressor(FamilyRegressor):
+    """Regression with variance proportional to `mean ** power`.
+
+    `GLM(family=Tweedie(power))` with scikit-learn's defaults: `alpha=1`, and for `link="auto"` the identity
+    where `power <= 0` and else the log. See `GLM` for the rest.
+    """
+
+    power: float = 0.0
+    alpha: float = 1.0
+    _: KW_ONLY
+    link: str = "auto"
+    solver: str = "auto"
+
+    def _loss(self) -> Loss:
+        family = Tweedie(self.power)
+        return Loss.named(
+            family, ("identity" if self.power <= 0 else "log") if self.link == "auto" else self.link
+        )

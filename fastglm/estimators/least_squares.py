@@ -1,0 +1,106 @@
+"""Ordinary and ridge least squares, for one target or several."""
+
+from dataclasses import KW_ONLY, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastglm._typing import Array
+from fastglm.design.observations import Rows
+from fastglm.estimators.base import parameters
+from fastglm.estimators.batch import SOLVERS, BatchModel, Targets
+from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_numbers
+from fastglm.estimators.linear import LinearRegressor
+from fastglm.families import Loss
+from fastglm.penalties import Penalty
+from fastglm.solvers.problem import Fit
+from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.solve import Task, solve_target
+
+
+@parameters
+class LeastSquares(LinearRegressor, BatchModel):
+    """Minimises half the weighted sum of squared errors, plus a penalty."""
+
+    _: KW_ONLY
+    copy_X: bool = True  # X is never changed, so never copied
+
+    def _penalty(self, total_weight: float) -> Penalty:
+        return Penalty(0.0)
+
+    def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
+        return Targets(read_numbers(y, "y", n_rows, several=True), weights)
+
+    def _task(self, targets: Targets, total_weight: float) -> Task:
+        fit_intercept, n_targets = check_flag("fit_intercept", self.fit_intercept), len(targets.y[:1].ravel())
+        return Task(Loss.named("gaussian"), self._penalty(total_weight), fit_intercept, n_targets)
+
+    def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
+        intercept = fit.intercept if targets.y.ndim == 2 else fit.intercept[0]
+        return {"coef_": coef if len(coef) > 1 else coef[0], "intercept_": intercept, "n_iter_": fit.n_iter}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+@parameters
+class LinearRegression(LeastSquares):
+    """Ordinary least squares, as accurate as QR. y may have a column for each of several targets.
+
+    Where columns are collinear or outnumber the rows, the coefficients are those of least norm.
+    See `GLM` for the parameters.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_coefficients,) or (n_targets, n_coefficients)
+    intercept_ : float or ndarray of shape (n_targets,)
+    rank_ : int
+        The rank of the centred X. It and `singular_` are absent for a large sparse X.
+    singular_ : ndarray
+        The singular values of the centred X.
+    """
+
+    def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
+        attributes = super()._attributes(fit, task, targets, coef)
+        if targets.y.ndim == 2:
+            attributes["coef_"] = coef
+        if fit.spectrum:
+            attributes |= {"rank_": fit.rank, "singular_": fit.spectrum()}
+        return attributes
+
+
+@parameters
+class Ridge(LeastSquares):
+    """Least squares with a squared penalty: `sum((y - X @ w - b) ** 2) + alpha * sum(w ** 2)`.
+
+    `alpha` is one number, or one for each column of y. `solver` and `random_state` are accepted for programs
+    written for scikit-learn, and change nothing. See `GLM` for the other parameters.
+    """
+
+    alpha: float | ArrayLike = 1.0
+    _: KW_ONLY
+    solver: str = "auto"
+    random_state: Any = None
+
+    def _alphas(self) -> list[float]:
+        return [check_number("alpha", alpha, 0) for alpha in np.ravel(self.alpha).tolist() or [self.alpha]]
+
+    def _penalty(self, total_weight: float) -> Penalty:
+        check_choice("solver", self.solver, SOLVERS)
+        return Penalty(max(self._alphas()))
+
+    def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
+        alphas = self._alphas()
+        if len(alphas) == 1:
+            return super()._solve(rows, task, settings, start)
+        if len(alphas) != task.n_targets:
+            raise ValueError(f"alpha has {len(alphas)} values, but y has {task.n_targets} targets.")
+        tasks = [replace(task, penalty=replace(task.penalty, alpha=alpha)) for alpha in alphas]
+        return Fit.side_by_side([solve_target(rows, own, settings, start, k) for k, own in enumerate(tasks)])
+
+    def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
+        solver = "cholesky" if fit.spectrum else "lbfgs"
+        return super()._attributes(fit, task, targets, coef) | {"solver_": solver}

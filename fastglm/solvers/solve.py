@@ -1,0 +1,84 @@
+"""Pick the solver for a family, a penalty and a shape of data."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm.design.observations import Observations, Rows
+from fastglm.families import Loss, NegativeBinomial
+from fastglm.penalties import Penalty
+from fastglm.solvers.descent import descend
+from fastglm.solvers.least_squares import fit_least_squares
+from fastglm.solvers.newton import fit_smooth, hessian_fits
+from fastglm.solvers.overdispersion import fit_with_theta
+from fastglm.solvers.problem import Fit, Problem
+from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.wide import fit_among_rows, fit_iteratively
+
+
+@dataclass(slots=True)
+class Task:
+    """Minimise the summed loss plus the penalty."""
+
+    loss: Loss
+    penalty: Penalty
+    fit_intercept: bool = True
+    n_targets: int = 1  # the columns of y, which are fitted apart
+    one_vs_rest: bool = False  # whether y is a class index, and target k is `y == k`
+    by_descent: bool = False
+    learning_rate: float | None = None
+
+
+def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) -> Fit:
+    """The optimum. `start` is a fit of the same shape to begin from."""
+    loss = task.loss
+    if isinstance(loss.family, NegativeBinomial) and loss.family.theta is None:
+        return fit_with_theta(
+            rows, loss.link, lambda at, near: solve(rows, replace(task, loss=at), settings, near)
+        )
+    if loss.is_least_squares and not task.by_descent:
+        fit = _solve_directly(rows, task, settings)
+        if fit and not fit.failure:
+            return fit
+        start = fit or start
+    if task.n_targets > 1:
+        return Fit.side_by_side([solve_target(rows, task, settings, start, k) for k in range(task.n_targets)])
+    problem = Problem.of(rows, loss, task.penalty.ridge, task.fit_intercept, settings.n_jobs)
+    if task.by_descent:
+        return descend(problem, task.learning_rate, settings)
+    return fit_smooth(problem, settings, problem.pack(start.coef, start.intercept) if start else None)
+
+
+def solve_target(rows: Rows, task: Task, settings: Settings, start: Fit | None, k: int) -> Fit:
+    """The fit of target k alone."""
+
+    def target(block: Observations) -> Observations:
+        y = block.y == k if task.one_vs_rest else block.y[:, k]
+        return block.with_targets(y, None if block.offset is None else block.offset[:, k])
+
+    own_start = start and Fit(start.coef[:, [k]], start.intercept[[k]], 0)
+    return solve(rows.map(target), replace(task, n_targets=1, one_vs_rest=False), settings, own_start)
+
+
+def _solve_directly(rows: Rows, task: Task, settings: Settings) -> Fit | None:
+    """Least squares by a factorisation, unless iterating is quicker and reaches the same answer."""
+    problem = Problem.of(
+        rows, task.loss, task.penalty.ridge, task.fit_intercept, settings.n_jobs, task.n_targets
+    )
+    n_rows, size, ridge = rows.n_rows, len(problem.ridge), problem.ridge[1:]
+    pass_cost, is_unique = rows.pass_cost(1, kernels.GRADIENT), ridge.all()
+
+    def is_affordable(side: int) -> bool:
+        quick = side**3 / 200 < 300 * pass_cost * task.n_targets + 1e6
+        return hessian_fits(side**2, pass_cost) and (quick or not is_unique)
+
+    in_memory = isinstance(rows, Observations) and size > 1 and np.ptp(ridge) == 0
+    if is_affordable(size) and not (in_memory and size > max(n_rows, 64)):
+        return fit_least_squares(problem)
+    if isinstance(rows, Observations) and in_memory:
+        if is_affordable(n_rows):
+            return fit_among_rows(problem, rows)
+        if not is_unique:
+            return fit_iteratively(problem, rows)
+    return None

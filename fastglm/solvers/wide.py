@@ -1,0 +1,99 @@
+"""Least squares with too many columns for their Gram matrix: work among the rows instead.
+
+The answer lies in the span of the centred rows, which makes it the one of least norm.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from scipy.sparse.linalg import LinearOperator, lsmr
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.solvers.problem import Fit, NotFiniteError, Problem
+
+
+class Centred:
+    """A = sqrt(W) (X - column means) and b = sqrt(W) (y - offset - its mean), without forming A."""
+
+    def __init__(self, problem: Problem, rows: Observations) -> None:
+        self.problem, self.rows = problem, rows
+        self.weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+        self.root = np.sqrt(self.weights)[:, None]
+        self.shares = self.weights * problem.fit_intercept / self.weights.sum()
+        self.y = (rows.y if rows.offset is None else rows.y - rows.offset).reshape(rows.n_rows, -1)
+        self.b = self.centred(self.y)
+
+    def centred(self, values: Array) -> Array:
+        return self.root * (values - np.einsum("i,ik", self.shares, values))
+
+    def predictor(self, coef: Array) -> Array:
+        return self.rows.design.predictor(coef, np.zeros(coef.shape[1]), n_jobs=self.problem.summand.n_jobs)
+
+    def times(self, coef: Array) -> Array:
+        return self.centred(self.predictor(coef))
+
+    def transposed_times(self, values: Array) -> Array:
+        """A' values, as minus the gradient of unweighted least squares at zero."""
+        scaled = self.root * values
+        targets = Observations(self.rows.design, self.shares[:, None] * scaled.sum(axis=0) - scaled)
+        summand = replace(self.problem.summand, n_outputs=values.shape[1])
+        size = (1 + self.rows.n_columns) * values.shape[1]
+        return targets.summer(summand)(np.zeros(size), kernels.GRADIENT)[1:].reshape(-1, values.shape[1])[1:]
+
+    def row_gram(self) -> Array:
+        """A A'."""
+        centre = self.problem.summand.centre
+        gram = self.rows.design.with_sparse_centred(centre).row_products(centre)
+        if not kernels.all_finite(gram.ravel()):
+            raise NotFiniteError
+        return np.ascontiguousarray(self.centred(self.centred(gram).T))
+
+    def fit(self, coef: Array, **details: Any) -> Fit:
+        coef = np.ascontiguousarray(coef)
+        return Fit(coef, np.einsum("i,ik", self.shares, self.y - self.predictor(coef)), 1, **details)
+
+
+def fit_among_rows(problem: Problem, rows: Observations) -> Fit:
+    """w = A'(A A' + ridge)^-1 b, refined; by the SVD of A if A A' is too ill-conditioned for that."""
+    A, ridge = Centred(problem, rows), problem.ridge[1]
+    gram = A.row_gram()
+    # Centring makes sqrt(weights) a null vector of A A', and b has no part along it. Fill that direction in.
+    null = np.sqrt(A.shares)
+    filled = gram + np.outer(null, null * gram.diagonal().mean())
+    cholesky = kernels.Cholesky(filled, np.full(len(gram), ridge), 1e-11)
+    dual, coef, residual = np.zeros_like(A.b), np.zeros((rows.n_columns, A.b.shape[1])), A.b
+    for _ in range(4):
+        change = np.column_stack([cholesky.solve(column) for column in residual.T])
+        dual += change
+        coef += A.transposed_times(change)
+        residual = A.b - A.times(coef) - ridge * dual
+        if (abs(residual).max(axis=0) <= 1e-12 * abs(A.b).max(axis=0)).all():
+            rank = cholesky.rank - problem.fit_intercept
+            return A.fit(coef, rank=rank, spectrum=lambda: np.sqrt(np.linalg.eigvalsh(gram).clip(0))[::-1])
+    if rows.n_rows * rows.n_columns > max(2**24, rows.pass_cost(1, kernels.GRADIENT) * 4):
+        return fit_iteratively(problem, rows)  # a dense copy would dwarf the sparse matrix
+    U, singular, Vt = scipy.linalg.svd(A.centred(rows.design.dense_rows(0, rows.n_rows)), full_matrices=False)
+    kept = singular > 1e-14 * singular[0]
+    gains = singular[kept] / (singular[kept] ** 2 + ridge)
+    return A.fit(
+        Vt[kept].T @ (gains[:, None] * (U[:, kept].T @ A.b)), rank=int(kept.sum()), spectrum=lambda: singular
+    )
+
+
+def fit_iteratively(problem: Problem, rows: Observations) -> Fit:
+    """By LSMR. It has no preconditioner, which would spoil the least norm, so Newton's method checks it."""
+    A = Centred(problem, rows)
+    operator = LinearOperator(
+        (rows.n_rows, rows.n_columns),
+        lambda v: A.times(np.ascontiguousarray(v.reshape(-1, 1))),
+        lambda u: A.transposed_times(u.reshape(-1, 1)),
+        dtype=float,
+    )
+    damping = problem.ridge[1] ** 0.5
+    solutions = [lsmr(operator, b, damping, 1e-13, 1e-13, 0, 2000)[:2] for b in A.b.T]
+    failure = "LSMR stopped short" if any(reason == 7 for _, reason in solutions) else None
+    return A.fit(np.column_stack([coef for coef, _ in solutions]), failure=failure)
