@@ -1,0 +1,200 @@
+# The entry points of stochastic gradient descent.
+
+include "online_losses.pxi"
+include "online_state.pxi"
+include "online_steps.pxi"
+include "online_sparse.pxi"
+include "online_dense.pxi"
+
+cdef enum:
+    FEW_ROWS = 4  # fewer dense rows do not repay turning the records on their side
+
+
+cdef const double* numbers_of(array, Py_ssize_t count) except? NULL:
+    """The start of `count` float64 numbers; NULL for None."""
+    cdef Py_ssize_t n_bytes
+    if array is None:
+        return NULL
+    cdef const double* start = <const double*>memory_of(array, &n_bytes, 0)
+    if n_bytes < 8 * count:
+        raise ValueError(f"{count} numbers are needed, but there are {n_bytes // 8}.")
+    return start
+
+
+cdef inline Py_ssize_t stored_values(const Storage* X) noexcept nogil:
+    return index_at(&X.starts, X.n_rows) if X.n_sparse else 0
+
+
+cdef void copy_touched(const Run* run, double* saved, bint restore) noexcept nogil:
+    """Save or restore the records that a run over all of X can change. The centred list is the old one."""
+    cdef const Model* model = &run.model
+    cdef Py_ssize_t k, j, n_dense = run.X.n_dense, n_values = stored_values(&run.X), size = model.record_size
+    for k in range(n_dense + n_values + <Py_ssize_t>model.clock.n_centred):
+        if k < n_dense:
+            j = k
+        elif k < n_dense + n_values:
+            j = n_dense + index_at(&run.X.indices, k - n_dense)
+        else:
+            j = model.centred[k - n_dense - n_values]
+        if restore:
+            memcpy(model.records + j * size, saved + k * size, size * sizeof(double))
+        else:
+            memcpy(saved + k * size, model.records + j * size, size * sizeof(double))
+
+
+cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach, bint alone) except -1:
+    """Learn from rows that touch at most `reach` columns. Keep the GIL unless the state is ours `alone`."""
+    cdef Py_ssize_t n_outputs = padded(run.model.n_outputs), width = padded(run.model.n_columns)
+    cdef bint dense = run.X.n_sparse == 0 and stop - start >= FEW_ROWS
+    cdef Scratch scratch = Scratch(n_outputs + (panel_size(&run.model) + 2 * width if dense else 3 * reach))
+    cdef double* rest = scratch.data + n_outputs
+    cdef PyThreadState* thread = PyEval_SaveThread() if alone else NULL
+    run.z = scratch.data
+    if dense:
+        learn_dense(run, start, stop, rest + 2 * width, rest)
+    else:
+        learn_listed(run, start, stop, <Entry*>rest, rest + 2 * reach)
+    if alone:
+        PyEval_RestoreThread(thread)
+    return 0
+
+
+cdef extern from "Python.h":
+    ctypedef struct PyThreadState
+    PyThreadState* PyEval_SaveThread()
+    void PyEval_RestoreThread(PyThreadState*)
+
+
+cdef Run open_run(state, rule, Matrix X, y, weights, offsets) except *:
+    cdef Run run
+    run.model, run.X, run.loss = open_model(state, PyBUF_WRITABLE), X.storage, 0
+    run.model.rule = rule_from(rule)
+    if run.X.n_dense + run.X.n_sparse != run.model.n_columns:
+        raise ValueError(f"X must have {run.model.n_columns} columns.")
+    run.y, run.weights = numbers_of(y, run.X.n_rows), numbers_of(weights, run.X.n_rows)
+    run.offsets = numbers_of(offsets, run.X.n_rows * run.model.n_outputs)
+    return run
+
+
+def learn_rows(state, rule, Matrix X, y, weights, offsets, order, Py_ssize_t start, Py_ssize_t stop):
+    """Learn from rows `order[start:stop]` and return their summed loss. If that is not finite, the state is lost.
+
+    X stores no entry twice.
+    """
+    cdef Run run = open_run(state, rule, X, y, weights, offsets)
+    cdef Layout picks
+    if order is not None:
+        picks = layout_of(order)
+        run.X.picks, run.X.n_rows = <const int64_t*>picks.strip.data, picks.length
+    run_rows(&run, start, stop, run.model.n_columns, True)
+    return run.loss
+
+
+def learn_chunk(state, rule, Matrix X, y, weights, offsets):
+    """learn_rows for all of X, except that a failure leaves the state as it was."""
+    cdef Run run = open_run(state, rule, X, y, weights, offsets)
+    cdef Model* model = &run.model
+    cdef Py_ssize_t n_centred = <Py_ssize_t>model.clock.n_centred
+    cdef Py_ssize_t reach = run.X.n_dense + stored_values(&run.X) + n_centred
+    cdef bint whole = reach >= model.n_columns
+    if not model.rule.adaptive:  # absorbing the shrinkage changes every record
+        whole |= model.clock.now.shrink * pow(1 - model.rule.eta0 * model.rule.l2, run.X.n_rows) < 2 * LEAST_SHRINK
+    reach = model.n_columns if whole else reach
+    cdef Py_ssize_t n_totals = sizeof(Clock) // 8 + 2 * model.n_outputs, n_records = reach * model.record_size
+    cdef Scratch scratch = Scratch(n_totals + n_records + n_centred)
+    cdef double* saved = scratch.data + n_totals
+    memcpy(scratch.data, model.clock, 8 * n_totals)
+    memcpy(saved + n_records, model.centred, 4 * n_centred)
+    if whole:
+        memcpy(saved, model.records, 8 * n_records)
+    else:
+        copy_touched(&run, saved, False)
+    run_rows(&run, 0, run.X.n_rows, reach, False)
+    if not isfinite(run.loss):
+        memcpy(model.clock, scratch.data, 8 * n_totals)
+        memcpy(model.centred, saved + n_records, 4 * n_centred)
+        if whole:
+            memcpy(model.records, saved, 8 * n_records)
+        else:
+            copy_touched(&run, saved, True)
+    return run.loss
+
+
+def predict_rows(state, Matrix X, out):
+    """Write each row's linear predictors, at the cost of its non-zeros. Say whether all are finite."""
+    cdef Model model = open_model(state, 0)
+    cdef Average average = average_of(model.clock)
+    cdef const Storage* rows = &X.storage
+    cdef Py_ssize_t i, j, k, n_outputs = model.n_outputs, size = model.record_size
+    cdef double* z = <double*>numbers_of(out, rows.n_rows * n_outputs)
+    cdef const double* record
+    cdef double product, check = 0
+    cdef Span span = Span(0, 0)
+    if rows.n_dense + rows.n_sparse != model.n_columns:
+        return False
+    show_intercepts(&model, &average, z)
+    for i in range(rows.n_rows - 1, -1, -1):
+        if rows.n_sparse:
+            span = nonzeros(rows, i)
+        for k in range(n_outputs):
+            product = 0
+            for j in range(rows.n_dense):
+                product += shown_weight(&model, &average, model.records + j * size, k) * dense_at(rows, i, j)
+            for j in range(span.start, span.stop):
+                record = model.records + (rows.n_dense + index_at(&rows.indices, j)) * size
+                product += shown_weight(&model, &average, record, k) * number_at(&rows.values, j)
+            z[i * n_outputs + k] = z[k] + product
+            check += 0 * product
+    return check == 0
+
+
+def summed_loss(rule, const double[::1] y, const double[:, ::1] z, const double[::1] weights):
+    """The weighted loss of rows whose linear predictors are z."""
+    cdef Rule own = rule_from(rule)
+    cdef Py_ssize_t i, n_outputs = z.shape[1]
+    cdef Scratch slopes = Scratch(padded(n_outputs))
+    cdef double loss = 0
+    cdef Reply reply
+    for i in range(y.shape[0]):
+        if n_outputs == 1:
+            reply = other_reply(&own.loss, splat(target_of(&own, y[i])), splat(z[i, 0]))
+        else:
+            memcpy(slopes.data, &z[i, 0], n_outputs * sizeof(double))
+            reply = reply_to_classes(&own, slopes.data, n_outputs, <Py_ssize_t>y[i])
+        loss += first_lane(reply.loss) * (1 if weights is None else weights[i])
+    return loss
+
+
+def longest_row(Matrix X, const double[::1] weights):
+    """The largest weighted sum of a row's squares, with 1 for the intercept."""
+    cdef const Storage* rows = &X.storage
+    cdef Py_ssize_t i, j
+    cdef double length, longest = 0
+    cdef Span span = Span(0, 0)
+    for i in range(rows.n_rows):
+        length = 1
+        if rows.n_sparse:
+            span = nonzeros(rows, i)
+        for j in range(rows.n_dense):
+            length += dense_at(rows, i, j) ** 2
+        for j in range(span.start, span.stop):
+            length += number_at(&rows.values, j) ** 2
+        longest = max(longest, length * (1 if weights is None else weights[i]))
+    return longest
+
+
+cdef enum:
+    RUN = 8       # successive rows that a large shuffle keeps near each other, to share their cache lines
+    WINDOW = 32   # runs whose rows take turns, so that sorted data is still well mixed
+
+
+def interleave_runs(const int64_t[::1] runs, int64_t[::1] order):
+    """Fill `order` with the rows of `runs`, which number the runs of RUN rows that cover it."""
+    cdef Py_ssize_t window, turn, r, row, count = 0
+    for window in range(0, runs.shape[0], WINDOW):
+        for turn in range(RUN):
+            for r in range(window, min(window + WINDOW, runs.shape[0])):
+                row = runs[r] * RUN + turn
+                if row < order.shape[0]:
+                    order[count] = row
+                    count += 1

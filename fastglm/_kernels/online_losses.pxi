@@ -1,0 +1,62 @@
+# What a row tells stochastic gradient descent: its loss, the slope, and how far a step may follow it.
+
+cpdef enum:  # losses that have no family, all functions of a gap that is clipped at zero
+    HINGE = 16, SQUARED_HINGE, MODIFIED_HUBER  # the gap is shape - y z
+    INSENSITIVE, SQUARED_INSENSITIVE           # the gap is |z - y| - shape
+
+
+cdef struct Reply:
+    vec loss, slope
+    vec bound  # a curvature high enough that a Newton step with it cannot overshoot this row's target
+
+
+cdef inline Reply gap_reply(const Loss* loss, vec y, vec z) noexcept nogil:
+    cdef vec zero = splat(0), gap = loss.shape - y * z, sign = -y, bound = splat(1)
+    cdef Terms terms
+    if loss.family >= INSENSITIVE:
+        gap, sign = magnitude(z - y) - loss.shape, if_less(z, y, splat(-1), splat(1))
+        bound = reciprocal(larger(magnitude(z - y), splat(1e-300)))
+    if loss.family == HINGE:  # a gap of zero counts, or the perceptron would never start
+        return Reply(larger(gap, zero), if_less(gap, zero, zero, sign), bound)
+    gap = larger(gap, zero)
+    if loss.family == INSENSITIVE:
+        return Reply(gap, if_less(zero, gap, sign, zero), bound)
+    terms = huber_terms(2 if loss.family == MODIFIED_HUBER else 1e300, IDENTITY, zero, gap)
+    return Reply(terms.loss * 2.0, terms.slope * sign * 2.0, splat(2))
+
+
+cdef Reply other_reply(const Loss* loss, vec y, vec z) noexcept nogil:
+    if loss.family >= HINGE:
+        return gap_reply(loss, y, z)
+    cdef Terms terms = loss_terms(loss, y, z)
+    if loss.link == LOG:  # the curvature at the larger of y and the mean, so that z moves by less than 1
+        terms.expected += larger(-terms.slope, splat(0))
+    return Reply(terms.loss, terms.slope, terms.expected)
+
+
+cdef inline Reply reply_to(const Loss* loss, vec y, vec z) noexcept nogil:
+    """The two common losses are inlined, since the next row waits for their slope."""
+    cdef Terms terms
+    if loss.family == BINOMIAL:
+        terms = logistic_terms(y, z)
+        return Reply(terms.loss, terms.slope, splat(0.25))
+    if loss.family == TWEEDIE and loss.shape == 0:
+        terms = tweedie_terms(0, IDENTITY, y, z)
+        return Reply(terms.loss, terms.slope, splat(1))
+    return other_reply(loss, y, z)
+
+
+cdef inline double first_lane(vec v) noexcept nogil:
+    cdef double[LANES] lanes
+    store(lanes, v)
+    return lanes[0]
+
+
+cdef inline bint is_robust(const Loss* loss) noexcept nogil:
+    """Whether the slope has a limit while z has the units of y."""
+    return loss.family == HUBER or loss.family == INSENSITIVE
+
+
+cdef inline bint can_diverge(const Loss* loss) noexcept nogil:
+    """Whether the slope grows without limit."""
+    return loss.family == TWEEDIE or loss.family == SQUARED_HINGE or loss.family == SQUARED_INSENSITIVE
