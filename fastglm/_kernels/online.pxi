@@ -1,5 +1,7 @@
 # The entry points of stochastic gradient descent.
 
+from libc.stdint cimport uint64_t
+
 include "online_losses.pxi"
 include "online_state.pxi"
 include "online_steps.pxi"
@@ -65,10 +67,10 @@ cdef extern from "Python.h":
     void PyEval_RestoreThread(PyThreadState*)
 
 
-cdef Run open_run(state, rule, Matrix X, y, weights, offsets) except *:
+cdef Run open_run(state, Matrix X, y, weights, offsets) except *:
     cdef Run run
     run.model, run.X, run.loss = open_model(state, PyBUF_WRITABLE), X.storage, 0
-    run.model.rule = rule_from(rule)
+    run.model.rule = rule_from(state.rule)
     if run.X.n_dense + run.X.n_sparse != run.model.n_columns:
         raise ValueError(f"X must have {run.model.n_columns} columns.")
     run.y, run.weights = numbers_of(y, run.X.n_rows), numbers_of(weights, run.X.n_rows)
@@ -76,12 +78,12 @@ cdef Run open_run(state, rule, Matrix X, y, weights, offsets) except *:
     return run
 
 
-def learn_rows(state, rule, Matrix X, y, weights, offsets, order, Py_ssize_t start, Py_ssize_t stop):
+def learn_rows(state, Matrix X, y, weights, offsets, order, Py_ssize_t start, Py_ssize_t stop):
     """Learn from rows `order[start:stop]` and return their summed loss. If that is not finite, the state is lost.
 
     X stores no entry twice.
     """
-    cdef Run run = open_run(state, rule, X, y, weights, offsets)
+    cdef Run run = open_run(state, X, y, weights, offsets)
     cdef Layout picks
     if order is not None:
         picks = layout_of(order)
@@ -90,9 +92,9 @@ def learn_rows(state, rule, Matrix X, y, weights, offsets, order, Py_ssize_t sta
     return run.loss
 
 
-def learn_chunk(state, rule, Matrix X, y, weights, offsets):
+def learn_chunk(state, Matrix X, y, weights, offsets):
     """learn_rows for all of X, except that a failure leaves the state as it was."""
-    cdef Run run = open_run(state, rule, X, y, weights, offsets)
+    cdef Run run = open_run(state, X, y, weights, offsets)
     cdef Model* model = &run.model
     cdef Py_ssize_t n_centred = <Py_ssize_t>model.clock.n_centred
     cdef Py_ssize_t reach = run.X.n_dense + stored_values(&run.X) + n_centred
@@ -179,22 +181,45 @@ def longest_row(Matrix X, const double[::1] weights):
             length += dense_at(rows, i, j) ** 2
         for j in range(span.start, span.stop):
             length += number_at(&rows.values, j) ** 2
+        if not isfinite(length):
+            return length
         longest = max(longest, length * (1 if weights is None else weights[i]))
     return longest
 
 
 cdef enum:
-    RUN = 8       # successive rows that a large shuffle keeps near each other, to share their cache lines
-    WINDOW = 32   # runs whose rows take turns, so that sorted data is still well mixed
+    RUN = 8            # successive rows that a large shuffle keeps near each other, to share their cache lines
+    WINDOW = 32        # runs whose rows take turns, so that sorted data is still well mixed
+    MANY_ROWS = 16384  # fewer rows are shuffled one by one
 
 
-def interleave_runs(const int64_t[::1] runs, int64_t[::1] order):
-    """Fill `order` with the rows of `runs`, which number the runs of RUN rows that cover it."""
-    cdef Py_ssize_t window, turn, r, row, count = 0
-    for window in range(0, runs.shape[0], WINDOW):
-        for turn in range(RUN):
-            for r in range(window, min(window + WINDOW, runs.shape[0])):
-                row = runs[r] * RUN + turn
-                if row < order.shape[0]:
-                    order[count] = row
-                    count += 1
+cdef void permute(int64_t* items, Py_ssize_t count, uint64_t seed) noexcept nogil:
+    """Fisher and Yates's shuffle of 0 to count - 1, on Steele, Lea and Flood's SplitMix64."""
+    cdef Py_ssize_t i, j
+    cdef uint64_t bits
+    for i in range(count):
+        seed += 0x9E3779B97F4A7C15ULL
+        bits = (seed ^ (seed >> 30)) * 0xBF58476D1CE4E5B9ULL
+        bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
+        j = <Py_ssize_t>(<int64_t>(bits >> 12) * 2.220446049250313e-16 * (i + 1))
+        items[i] = items[j]
+        items[j] = i
+
+
+def shuffle_rows(int64_t[::1] order, uint64_t seed):
+    """Fill `order` with a random order of its indices."""
+    cdef Py_ssize_t window, turn, r, row, count = 0, n_rows = order.shape[0], n_runs = (n_rows + RUN - 1) // RUN
+    if n_rows < MANY_ROWS:
+        permute(&order[0], n_rows, seed)
+        return
+    cdef Scratch scratch = Scratch(n_runs)
+    cdef int64_t* runs = <int64_t*>scratch.data
+    with nogil:
+        permute(runs, n_runs, seed)
+        for window in range((n_runs + WINDOW - 1) // WINDOW):
+            for turn in range(RUN):
+                for r in range(window * WINDOW, min((window + 1) * WINDOW, n_runs)):
+                    row = runs[r] * RUN + turn
+                    if row < n_rows:
+                        order[count] = row
+                        count += 1

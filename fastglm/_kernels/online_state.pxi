@@ -170,10 +170,10 @@ def read_coefficients(state, double[:, ::1] out):
             out[k, j] = shown_weight(&model, &average, model.records + j * model.record_size, k)
 
 
-def start_clock(state, bint adaptive, double rows):
-    """Prepare a state of zeros, as if it had seen `rows` rows."""
+def start_clock(state):
+    """Prepare a state of zeros."""
     cdef Clock* clock = open_model(state, PyBUF_WRITABLE).clock
-    clock.rows, clock.intercept_rate, clock.now = rows, 1, Pressure(1, 0, 1e-300 if adaptive else 1)
+    clock.intercept_rate, clock.now = 1, Pressure(1, 0, 1e-300 if state.rule.adaptive else 1)
 
 
 def write_weights(state, const double[:, ::1] coef, const double[::1] intercepts):
