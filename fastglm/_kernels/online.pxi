@@ -1,6 +1,9 @@
 # The entry points of stochastic gradient descent.
 
+from cpython.buffer cimport PyBUF_RECORDS_RO
 from libc.stdint cimport uint64_t
+
+from numpy import empty
 
 include "online_losses.pxi"
 include "online_state.pxi"
@@ -10,17 +13,6 @@ include "online_dense.pxi"
 
 cdef enum:
     FEW_ROWS = 4  # fewer dense rows do not repay turning the records on their side
-
-
-cdef const double* numbers_of(array, Py_ssize_t count) except? NULL:
-    """The start of `count` float64 numbers; NULL for None."""
-    cdef Py_ssize_t n_bytes
-    if array is None:
-        return NULL
-    cdef const double* start = <const double*>memory_of(array, &n_bytes, 0)
-    if n_bytes < 8 * count:
-        raise ValueError(f"{count} numbers are needed, but there are {n_bytes // 8}.")
-    return start
 
 
 cdef inline Py_ssize_t stored_values(const Storage* X) noexcept nogil:
@@ -48,7 +40,7 @@ cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach,
     """Learn from rows that touch at most `reach` columns. Keep the GIL unless the state is ours `alone`."""
     cdef Py_ssize_t n_outputs = padded(run.model.n_outputs), width = padded(run.model.n_columns)
     cdef bint dense = run.X.n_sparse == 0 and stop - start >= FEW_ROWS
-    cdef Scratch scratch = Scratch(n_outputs + (panel_size(&run.model) + 2 * width if dense else 3 * reach))
+    cdef Scratch scratch = Scratch(n_outputs + (lines_size(&run.model) + 2 * width if dense else 3 * reach))
     cdef double* rest = scratch.data + n_outputs
     cdef PyThreadState* thread = PyEval_SaveThread() if alone else NULL
     run.z = scratch.data
@@ -67,23 +59,29 @@ cdef extern from "Python.h":
     void PyEval_RestoreThread(PyThreadState*)
 
 
-cdef Run open_run(state, Matrix X, y, weights, offsets) except *:
+cdef Run open_run(state, const Storage* X) except *:
     cdef Run run
-    run.model, run.X, run.loss = open_model(state, PyBUF_WRITABLE), X.storage, 0
+    memset(&run, 0, sizeof(Run))
+    run.model, run.X = open_model(state, PyBUF_WRITABLE), X[0]
     run.model.rule = rule_from(state.rule)
-    if run.X.n_dense + run.X.n_sparse != run.model.n_columns:
+    if X.n_dense + X.n_sparse != run.model.n_columns:
         raise ValueError(f"X must have {run.model.n_columns} columns.")
-    run.y, run.weights = numbers_of(y, run.X.n_rows), numbers_of(weights, run.X.n_rows)
-    run.offsets = numbers_of(offsets, run.X.n_rows * run.model.n_outputs)
     return run
 
 
-def learn_rows(state, Matrix X, y, weights, offsets, order, Py_ssize_t start, Py_ssize_t stop):
-    """Learn from rows `order[start:stop]` and return their summed loss. If that is not finite, the state is lost.
+cdef Run open_rows(state, rows) except *:
+    cdef Run run = open_run(state, &(<Matrix?>rows.design.matrix).storage)
+    run.y, run.weights = numbers_of(rows.y, run.X.n_rows), numbers_of(rows.weights, run.X.n_rows)
+    run.offsets = numbers_of(rows.offsets, run.X.n_rows * run.model.n_outputs)
+    return run
 
-    X stores no entry twice.
+
+def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop):
+    """Learn from the rows `order[start:stop]`, which store no entry twice, and return their summed loss.
+
+    If that is not finite, the state is lost.
     """
-    cdef Run run = open_run(state, X, y, weights, offsets)
+    cdef Run run = open_rows(state, rows)
     cdef Layout picks
     if order is not None:
         picks = layout_of(order)
@@ -92,9 +90,39 @@ def learn_rows(state, Matrix X, y, weights, offsets, order, Py_ssize_t start, Py
     return run.loss
 
 
-def learn_chunk(state, Matrix X, y, weights, offsets):
-    """learn_rows for all of X, except that a failure leaves the state as it was."""
-    cdef Run run = open_run(state, X, y, weights, offsets)
+def learn_chunk(state, rows):
+    """learn_rows for all the rows in their order, except that a failure leaves the state as it was."""
+    cdef Run run = open_rows(state, rows)
+    return learn_or_undo(&run)
+
+
+cdef bint view_event(X, Py_ssize_t n_columns, Storage* row) except -1:
+    """Whether the array X is one contiguous, aligned row of `n_columns` floats. If so, set `row` to it."""
+    cdef Py_buffer view
+    if X.dtype.kind != "f":
+        return False
+    PyObject_GetBuffer(X, &view, PyBUF_RECORDS_RO)
+    cdef bint plain = (
+        view.ndim == 2 and view.shape[0] == 1 and view.shape[1] == n_columns
+        and view.format[0] in b"fd" and view.strides[1] == view.itemsize
+    )
+    memset(row, 0, sizeof(Storage))
+    row.n_rows, row.n_dense, row.rows = 1, n_columns, Strip(<const char*>view.buf, 0, view.itemsize == 4)
+    PyBuffer_Release(&view)
+    return plain
+
+
+def learn_event(state, X, double y):
+    """learn_chunk for an array of one row. None means that nothing changed: take the long way to learn why."""
+    cdef Storage row
+    if not (view_event(X, len(state.centred), &row) and isfinite(y) and state.records.flags.writeable):
+        return None
+    cdef Run run = open_run(state, &row)
+    run.y = &y
+    return run.loss if isfinite(learn_or_undo(&run)) else None
+
+
+cdef double learn_or_undo(Run* run) except? -1:
     cdef Model* model = &run.model
     cdef Py_ssize_t n_centred = <Py_ssize_t>model.clock.n_centred
     cdef Py_ssize_t reach = run.X.n_dense + stored_values(&run.X) + n_centred
@@ -110,44 +138,61 @@ def learn_chunk(state, Matrix X, y, weights, offsets):
     if whole:
         memcpy(saved, model.records, 8 * n_records)
     else:
-        copy_touched(&run, saved, False)
-    run_rows(&run, 0, run.X.n_rows, reach, False)
+        copy_touched(run, saved, False)
+    run_rows(run, 0, run.X.n_rows, reach, False)
     if not isfinite(run.loss):
         memcpy(model.clock, scratch.data, 8 * n_totals)
         memcpy(model.centred, saved + n_records, 4 * n_centred)
         if whole:
             memcpy(model.records, saved, 8 * n_records)
         else:
-            copy_touched(&run, saved, True)
+            copy_touched(run, saved, True)
     return run.loss
 
 
-def predict_rows(state, Matrix X, out):
-    """Write each row's linear predictors, at the cost of its non-zeros. Say whether all are finite."""
+def predict_few(state, Matrix X, offsets, int response):
+    """`predict`, at the cost of the rows' non-zeros however many columns there are. None if it fails."""
     cdef Model model = open_model(state, 0)
+    return respond(&model, &X.storage, numbers_of(offsets, X.storage.n_rows * model.n_outputs), response)
+
+
+def predict_event(state, X, int response):
+    """predict_few for an array of one row. None for any other array."""
+    cdef Model model = open_model(state, 0)
+    cdef Storage row
+    return respond(&model, &row, NULL, response) if view_event(X, model.n_columns, &row) else None
+
+
+cdef object respond(const Model* model, const Storage* rows, const double* offset, int response):
     cdef Average average = average_of(model.clock)
-    cdef const Storage* rows = &X.storage
     cdef Py_ssize_t i, j, k, n_outputs = model.n_outputs, size = model.record_size
-    cdef double* z = <double*>numbers_of(out, rows.n_rows * n_outputs)
+    cdef Py_ssize_t n_responses = 2 if response == TWO_CLASSES else n_outputs
+    out = empty((rows.n_rows, n_responses))
+    cdef double* responses = <double*>numbers_of(out, rows.n_rows * n_responses)
+    cdef Scratch scratch = Scratch(2 * padded(n_outputs))
+    cdef double* z = scratch.data
+    cdef double* intercepts = z + padded(n_outputs)
     cdef const double* record
-    cdef double product, check = 0
+    cdef double product
     cdef Span span = Span(0, 0)
-    if rows.n_dense + rows.n_sparse != model.n_columns:
-        return False
-    show_intercepts(&model, &average, z)
-    for i in range(rows.n_rows - 1, -1, -1):
+    if rows.n_dense + rows.n_sparse != model.n_columns or (response == TWO_CLASSES and n_outputs > 1):
+        return None
+    show_intercepts(model, &average, intercepts)
+    for i in range(rows.n_rows):
         if rows.n_sparse:
             span = nonzeros(rows, i)
         for k in range(n_outputs):
-            product = 0
+            product = offset[i * n_outputs + k] if offset else 0
             for j in range(rows.n_dense):
-                product += shown_weight(&model, &average, model.records + j * size, k) * dense_at(rows, i, j)
+                product += shown_weight(model, &average, model.records + j * size, k) * dense_at(rows, i, j)
             for j in range(span.start, span.stop):
                 record = model.records + (rows.n_dense + index_at(&rows.indices, j)) * size
-                product += shown_weight(&model, &average, record, k) * number_at(&rows.values, j)
-            z[i * n_outputs + k] = z[k] + product
-            check += 0 * product
-    return check == 0
+                product += shown_weight(model, &average, record, k) * number_at(&rows.values, j)
+            z[k] = product + intercepts[k]
+            if not isfinite(z[k]):
+                return None
+        write_row(response, z, n_outputs, responses + i * n_responses)
+    return out
 
 
 def summed_loss(rule, const double[::1] y, const double[:, ::1] z, const double[::1] weights):

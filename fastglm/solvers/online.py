@@ -128,7 +128,7 @@ def learn_chunk(state: State, rows: Rows) -> tuple[State, float]:
     if not (short and state.records.flags.writeable):
         state = state.copy()
         return state, _learn_in_steps(state, rows, None)
-    loss = kernels.learn_chunk(state, design.matrix, rows.y, rows.weights, rows.offsets)
+    loss = kernels.learn_chunk(state, rows)
     if not isfinite(loss):
         _explain_failure(state.rule, rows)
     return state, loss
@@ -138,10 +138,9 @@ def _learn_in_steps(state: State, rows: Rows, order: Array | None) -> float:
     """One pass, in calls short enough for Ctrl-C to be answered."""
     n_rows = rows.design.n_rows if order is None else len(order)
     step, loss = int(4 * LONGEST_CALL / _row_cost(rows.design, state.n_outputs)) + 1, 0.0
-    data = rows.design.matrix, rows.y, rows.weights, rows.offsets
     for start in range(0, n_rows, step):
         checkpoint()
-        loss += kernels.learn_rows(state, *data, order, start, min(start + step, n_rows))
+        loss += kernels.learn_rows(state, rows, order, start, min(start + step, n_rows))
         if not isfinite(loss):
             _explain_failure(state.rule, rows)
     return loss
@@ -170,8 +169,9 @@ class Schedule:
     tol: float | None
     patience: int  # epochs without progress before stopping
     slows_down: bool  # first divide the step by 5 each time, until it is tiny
-    shuffler: np.random.Generator | None
+    shuffle: bool
     verbose: bool
+    random: np.random.Generator
 
 
 @dataclass
@@ -192,8 +192,8 @@ def run_epochs(
     epochs = tqdm(range(schedule.max_iter), unit="epoch") if schedule.verbose else range(schedule.max_iter)
     for _ in epochs:
         order = picks
-        if schedule.shuffler is not None:
-            kernels.shuffle_rows(shuffled, schedule.shuffler.bit_generator.random_raw())
+        if schedule.shuffle:
+            kernels.shuffle_rows(shuffled, schedule.random.bit_generator.random_raw())
             order = shuffled if picks is None else picks[shuffled]
         history.losses.append(_learn_in_steps(state, rows, order) / total_weight)
         if validate:
@@ -211,3 +211,28 @@ def run_epochs(
             state.rule, stalled = replace(state.rule, eta0=state.rule.eta0 / 5), 0
     state.rule = first_rule
     return history
+
+
+def hold_out(
+    rows: Rows, picks: Array | None, share: float, by_class: bool, random: np.random.Generator
+) -> tuple[Array, Rows]:
+    """Split `picks` at random, class by class if asked. Return the rows to train on, and the others' data."""
+    picks = random.permutation(rows.design.n_rows if picks is None else picks)
+    if by_class:
+        picks = picks[np.argsort(rows.y[picks].astype(np.int16 if rows.y.max() < 2**15 else int), kind="stable")]
+    chosen = np.diff(np.floor(np.arange(len(picks) + 1) * share + 0.5)) > 0  # evenly spaced
+    if chosen.all() or not chosen.any():
+        raise ValueError(f"validation_fraction={share:g} of {len(picks)} samples leaves one side empty.")
+    held = np.sort(picks[chosen])
+    weights, offsets = (None if part is None else part[held] for part in (rows.weights, rows.offsets))
+    return np.sort(picks[~chosen]), Rows(rows.design.take(held), rows.y[held], weights, offsets)
+
+
+def mean_loss(state: State, rows: Rows, n_jobs: int | None) -> float:
+    """The model's loss on rows that it does not learn from."""
+    coef = np.ascontiguousarray(state.coef().T)
+    try:
+        z = rows.design.predictor(coef, state.intercepts(), rows.offsets, n_jobs=n_jobs)
+    except FloatingPointError:
+        _explain_failure(state.rule, rows)
+    return kernels.summed_loss(state.rule, rows.y, z, rows.weights) / rows.total_weight()
