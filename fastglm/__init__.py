@@ -6,6 +6,7 @@ from fastglm.design.columns import Categories
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastglm.estimators.least_squares import LinearRegression, Ridge
 from fastglm.estimators.logistic import LogisticRegression
+from fastglm.estimators.sgd import SGDClassifier, SGDRegressor
 from fastglm.exceptions import DivergenceError, SeparationWarning
 from fastglm.families import Huber, NegativeBinomial, Tweedie
 
@@ -20,6 +21,8 @@ __all__ = [
     "NegativeBinomial",
     "PoissonRegressor",
     "Ridge",
+    "SGDClassifier",
+    "SGDRegressor",
     "SeparationWarning",
     "Tweedie",
     "TweedieRegressor",
