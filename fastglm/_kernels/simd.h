@@ -45,8 +45,9 @@ typedef uint64_t vec_bits __attribute__((vector_size(8 * LANES)));
 
 static inline vec load_double(const double *p) { return *(const vec *)p; }
 static inline vec splat(double x) { return x - (vec){0}; }
-static inline void prefetch(const void *p) { __builtin_prefetch(p); }
-static inline void prefetch_far(const void *p) { __builtin_prefetch(p, 0, 2); } /* into L2 */
+/* Without the empty asm, GCC drops calls to any function that does nothing but prefetch. */
+static inline void prefetch(const void *p) { __builtin_prefetch(p); __asm__ volatile(""); }
+static inline void prefetch_far(const void *p) { __builtin_prefetch(p, 0, 2); __asm__ volatile(""); } /* into L2 */
 
 #if LANES == 8 /* GCC splits the portable conversion into halves */
 static inline vec load_float(const float *p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p)); }
