@@ -203,12 +203,7 @@ cdef inline double breadth(const Clock* clock) noexcept nogil:
 
 cdef inline double stiffening(const Clock* clock, double count) noexcept nogil:
     """Steps are steady for some sweeps' worth of rows, and then fall as 1 / sqrt(count)."""
-    return sqrt(1 + count / (TUNE[0] * breadth(clock)))
-
-
-cdef double[8] TUNE = [10, 1, 1, 0.01, 1, 1, 1, 1]
-def tune(int i, double v):
-    TUNE[i] = v
+    return sqrt(1 + count / (10 * breadth(clock)))
 
 
 cdef void reweigh(

@@ -34,7 +34,9 @@ cdef double typical_curvature(const Model* model) noexcept nogil:
     cdef double mean = clock.bend / clock.bend_rows
     if is_robust(loss):
         return exp(mean)
-    return max(mean, TUNE[3]) * TUNE[2] if model.rule.has_classes else mean
+    if model.rule.has_classes:  # the classes share the curvature, though unevenly
+        return max(mean, 0.01) / sqrt(model.n_outputs)
+    return mean
 
 
 cdef void tick(Model* model, double weight) noexcept nogil:
@@ -42,8 +44,8 @@ cdef void tick(Model* model, double weight) noexcept nogil:
     cdef Clock* clock = model.clock
     cdef double length = min(<double>TICK, <double><int64_t>(clock.rows / 4) + 1)
     cdef double mean_weight = (clock.weight + weight) / clock.rows
-    cdef double fading = pow(clock.rows / (clock.rows + length), 3) if length < TICK else 1 - 3 * TICK / (clock.rows + 2 * TICK)
-    clock.step = TUNE[1] / (typical_curvature(model) * mean_weight * breadth(clock))
+    cdef double fading = clock.rows / (clock.rows + 3 * length)  # so that row t counts about t**3 times
+    clock.step = 1 / (typical_curvature(model) * mean_weight * breadth(clock))
     clock.intercept_rate = 1 / stiffening(clock, clock.rows)
     clock.bend *= fading
     clock.bend_rows *= fading

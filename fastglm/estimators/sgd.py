@@ -140,7 +140,11 @@ class SGDClassifier(SGDModel, LinearClassifier):
         loss = check_choice("loss", self.loss, ("log_loss", *MARGINS, *DISTANCES))
         scheme = check_choice("multi_class", self.multi_class, ("auto", "multinomial", "ovr"))
         if loss == "log_loss":
-            return kernels.SOFTMAX if n_outputs > 1 and scheme != "ovr" else kernels.BINOMIAL, kernels.LOGIT, 0.0
+            return (
+                kernels.SOFTMAX if n_outputs > 1 and scheme != "ovr" else kernels.BINOMIAL,
+                kernels.LOGIT,
+                0.0,
+            )
         if scheme == "multinomial":
             raise ValueError(f"multi_class='multinomial' needs loss='log_loss', not {loss!r}.")
         return _plain_loss(loss, self.epsilon)
@@ -185,10 +189,16 @@ class SGDClassifier(SGDModel, LinearClassifier):
         labels = known.tolist()
         if sample_weight is None and offset is None and self.class_weight is None and "_state" in vars(self):
             label = _single(y)
-            if type(label) in (int, float, str, bool) and label in labels and self._learn_event(X, labels.index(label)):
+            if (
+                type(label) in (int, float, str, bool)
+                and label in labels
+                and self._learn_event(X, labels.index(label))
+            ):
                 return self
         if self.class_weight == "balanced":
-            raise ValueError("class_weight='balanced' needs all of y, so partial_fit needs a dict of weights.")
+            raise ValueError(
+                "class_weight='balanced' needs all of y, so partial_fit needs a dict of weights."
+            )
         design, columns = self._open_stream(X)
         present, codes = inputs.read_labels(y, design.n_rows)
         place = {label: float(k) for k, label in enumerate(labels)}
@@ -313,9 +323,9 @@ class SGDRegressor(SGDModel, LinearRegressor):
         """Learn from each row once, in order."""
         if sample_weight is None and offset is None and "_state" in vars(self):
             target = _single(y)
-            if isinstance(target, float | int) and (target > 0 or self.loss in DISTANCES):
-                if self._learn_event(X, target):
-                    return self
+            allowed = isinstance(target, (float, int)) and (target > 0 or self.loss in DISTANCES)
+            if allowed and self._learn_event(X, target):
+                return self
         design, columns = self._open_stream(X)
         rows = self._rows(design, y, inputs.read_weights(sample_weight, design.n_rows), offset)
         return self._partial_fit(rows, columns, 1)

@@ -29,7 +29,7 @@ LONGEST_HISTORY = 100_000  # so that an endless stream does not fill memory
 
 
 @cache
-def _parameter_reader(estimator: type) -> Callable[[Any], tuple[Any, ...]]:
+def _parameter_reader(estimator: Any) -> Callable[[Any], tuple[Any, ...]]:
     return attrgetter(*(field.name for field in fields(estimator)))
 
 
@@ -87,7 +87,8 @@ class SGDModel(LinearModel):
             adaptive=adaptive,
             eta0=eta0,
             power_t=check_number("power_t", self.power_t, 0) * (self.learning_rate == "invscaling"),
-            average_from=check_count("average", int(average) if average is np.True_ else average or 0, 0) or inf,
+            average_from=check_count("average", int(average) if average is np.True_ else average or 0, 0)
+            or inf,
         )
 
     def _schedule(self) -> online.Schedule:
@@ -119,19 +120,27 @@ class SGDModel(LinearModel):
             columns.refuse_non_finite(rows.design)
             raise
         if schedule.tol is not None and not history.converged:
-            message = f"The loss was still falling after max_iter={self.max_iter} epochs. Raise max_iter or tol."
+            message = (
+                f"The loss was still falling after max_iter={self.max_iter} epochs. Raise max_iter or tol."
+            )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         self.validation_loss_history_, self.n_iter_ = history.held_out_losses, len(history.losses)
         self._adopt(state, columns, loss_history_=history.losses, **fitted)
         return self
 
     def _adopt(self, state: State, columns: Columns, **fitted: Any) -> None:
-        settings = list(_parameter_reader(type(self))(self))
-        vars(self).update(fitted, _state=state, _columns=columns, _settings=settings)
+        settings = list(_parameter_reader(self.__class__)(self))
+        self.__dict__.update(fitted, _state=state, _columns=columns, _settings=settings)
 
-    def _warm_weights(self, columns: Columns, coef: Any, intercept: Any, same_classes: bool) -> tuple[Any, Any]:
+    def _warm_weights(
+        self, columns: Columns, coef: Any, intercept: Any, same_classes: bool
+    ) -> tuple[Any, Any]:
         """The weights that `fit` starts from: those given, else the last fit's if it had the same layout."""
-        if check_flag("warm_start", self.warm_start) and same_classes and vars(self).get("_columns") == columns:
+        if (
+            check_flag("warm_start", self.warm_start)
+            and same_classes
+            and vars(self).get("_columns") == columns
+        ):
             coef = self.coef_ if coef is None else coef
             intercept = self.intercept_ * bool(self.fit_intercept) if intercept is None else intercept
         return coef, intercept
@@ -150,12 +159,14 @@ class SGDModel(LinearModel):
         weights = inputs.read_weights(sample_weight, inputs.count_rows(table))
         inputs.refuse_zero_weights(weights)
         penalised = self._rule(1).l1 + self._rule(1).l2 > 0
-        design, columns = inputs.learn_columns(table, self.categories, drop_base=not penalised, weights=weights)
+        design, columns = inputs.learn_columns(
+            table, self.categories, drop_base=not penalised, weights=weights
+        )
         return design.without_duplicates(), columns, weights
 
     def _is_unchanged(self) -> bool:
         """Whether the model is fitted, and its parameters are still those that it checked."""
-        return "_state" in vars(self) and list(_parameter_reader(type(self))(self)) == self._settings
+        return "_state" in vars(self) and list(_parameter_reader(self.__class__)(self)) == self._settings
 
     def _partial_fit(self, rows: Rows, columns: Columns, n_outputs: int, **fitted: Any) -> Self:
         unchanged = self._is_unchanged()
@@ -197,11 +208,14 @@ class SGDModel(LinearModel):
     def _respond(self, X: Table | Design, offset: ArrayLike | None, response: int) -> Array:
         columns = self._fitted_columns()
         state = self._state
-        if type(X) is np.ndarray and offset is None and not columns.factors:
-            if (out := kernels.predict_event(state, X, response)) is not None:
-                return out
+        plain = type(X) is np.ndarray and offset is None and not columns.factors
+        if plain and (out := kernels.predict_event(state, X, response)) is not None:
+            return out
         design = X if isinstance(X, Design) else self._design(X)
-        if design.n_rows <= FEW_ROWS or design.n_rows * (design.n_dense + design.nonzeros_a_row) < design.n_columns / 4:
+        if (
+            design.n_rows <= FEW_ROWS
+            or design.n_rows * (design.n_dense + design.nonzeros_a_row) < design.n_columns / 4
+        ):
             offsets = inputs.read_offset(offset, design.n_rows, state.n_outputs)
             if (out := kernels.predict_few(state, design.matrix, offsets, response)) is not None:
                 return out

@@ -43,7 +43,7 @@ class Rule:
 
 @dataclass(slots=True)
 class Rows:
-    """Training data. `y`, `weights` and `offsets` are contiguous float64; rows of weight 0 are passed over."""
+    """Training data, with contiguous float64 arrays. Rows of weight 0 are passed over."""
 
     design: Design
     y: Array
@@ -75,7 +75,9 @@ class State:
     @classmethod
     def fresh(cls, rule: Rule, n_columns: int, n_outputs: int) -> Self:
         records = _aligned_zeros(n_columns, kernels.PULLS + 2 * n_outputs)
-        state = cls(rule, records, np.zeros(n_columns, np.int32), np.zeros(kernels.CLOCK_SIZE + 2 * n_outputs))
+        state = cls(
+            rule, records, np.zeros(n_columns, np.int32), np.zeros(kernels.CLOCK_SIZE + 2 * n_outputs)
+        )
         kernels.start_clock(state)
         return state
 
@@ -149,7 +151,9 @@ def _learn_in_steps(state: State, rows: Rows, order: Array | None) -> float:
 def _explain_failure(rule: Rule, rows: Rows) -> NoReturn:
     longest = kernels.longest_row(rows.design.matrix, rows.weights)
     if rule.adaptive or not isfinite(longest):
-        raise NotFiniteError("X, y, the weights or the offsets hold numbers so large that the loss overflows.")
+        raise NotFiniteError(
+            "X, y, the weights or the offsets hold numbers so large that the loss overflows."
+        )
     family, link, power = rule.loss
     curvature = 1.0 if family == kernels.TWEEDIE else 2.0
     if link == kernels.LOG:  # at the start, where the mean is 1, and at the largest target
@@ -219,7 +223,9 @@ def hold_out(
     """Split `picks` at random, class by class if asked. Return the rows to train on, and the others' data."""
     picks = random.permutation(rows.design.n_rows if picks is None else picks)
     if by_class:
-        picks = picks[np.argsort(rows.y[picks].astype(np.int16 if rows.y.max() < 2**15 else int), kind="stable")]
+        picks = picks[
+            np.argsort(rows.y[picks].astype(np.int16 if rows.y.max() < 2**15 else int), kind="stable")
+        ]
     chosen = np.diff(np.floor(np.arange(len(picks) + 1) * share + 0.5)) > 0  # evenly spaced
     if chosen.all() or not chosen.any():
         raise ValueError(f"validation_fraction={share:g} of {len(picks)} samples leaves one side empty.")
