@@ -3,6 +3,7 @@
 from fastglm import reference
 from fastglm._about import __version__, build_info
 from fastglm.design.columns import Categories
+from fastglm.estimators.filters import LMS, NLMS, RLS
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastglm.estimators.least_squares import LinearRegression, Ridge
 from fastglm.estimators.logistic import LogisticRegression
@@ -12,6 +13,9 @@ from fastglm.families import Huber, NegativeBinomial, Tweedie
 
 __all__ = [
     "GLM",
+    "LMS",
+    "NLMS",
+    "RLS",
     "Categories",
     "DivergenceError",
     "GammaRegressor",

@@ -118,3 +118,25 @@ def predict_event(state: Any, X: Array, response: int) -> Array | None: ...
 def summed_loss(rule: Any, y: Array, z: Array, weights: Array | None) -> float: ...
 def longest_row(X: Matrix, weights: Array | None) -> float: ...
 def shuffle_rows(order: Array, seed: int) -> None: ...
+# filters.pxi
+def apply_filter(samples: Array, signal: bool, weights: Array, output: Array) -> bool: ...
+def adapt_lms(
+    samples: Array,
+    signal: bool,
+    targets: Array,
+    outputs: Array,
+    errors: Array,
+    weights: Array,
+    record: Array,
+    rule: tuple[float, float, bool, float, float],
+) -> bool: ...
+def adapt_rls(
+    samples: Array,
+    signal: bool,
+    targets: Array,
+    outputs: Array,
+    errors: Array,
+    weights: Array,
+    record: Array,
+    forgetting: float,
+) -> bool: ...

@@ -118,6 +118,21 @@ static inline vec square_root(vec v) {
 }
 #endif
 
+/* Lane i of v, in every lane. */
+#if LANES == 8
+static inline vec splat_lane(vec v, ptrdiff_t i) { return _mm512_permutexvar_pd(_mm512_set1_epi64(i), v); }
+#else
+static inline vec splat_lane(vec v, ptrdiff_t i) { return splat(((double *)&v)[i]); }
+#endif
+
+/* v, loaded once: GCC would otherwise load it again for each product that uses it. */
+static inline vec in_register(vec v) {
+#if LANES >= 4
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 static inline vec_bits as_bits(vec v) { vec_bits b; memcpy(&b, &v, sizeof b); return b; }
 static inline vec from_bits(vec_bits b) { vec v; memcpy(&v, &b, sizeof v); return v; }
 

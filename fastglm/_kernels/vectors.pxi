@@ -17,6 +17,8 @@ cdef extern from "simd.h" nogil:
     void store(double*, vec)
     void store_first(double*, vec, Py_ssize_t)
     vec splat(double)
+    vec splat_lane(vec, Py_ssize_t)
+    vec in_register(vec)
     double total(vec)
     vec if_less(vec, vec, vec, vec)
     vec evens(vec, vec)
@@ -148,11 +150,11 @@ cdef inline void transpose(vec* square) noexcept nogil:
 
 cdef inline vec totals(vec* sums) noexcept nogil:
     """The vector of the totals of LANES vectors, which it overwrites."""
-    cdef int i, left = LANES // 2
-    while left:
-        for i in range(left):
-            sums[i] = evens(sums[2 * i], sums[2 * i + 1]) + odds(sums[2 * i], sums[2 * i + 1])
-        left //= 2
+    cdef int i, level
+    for level in range(HALVINGS):
+        for i in range(LANES // 2):  # a constant count, so that the compiler unrolls it
+            if i < LANES >> (level + 1):
+                sums[i] = evens(sums[2 * i], sums[2 * i + 1]) + odds(sums[2 * i], sums[2 * i + 1])
     return sums[0]
 
 
