@@ -17,6 +17,7 @@ cdef class Panel:
     cdef double* rows
     cdef double* products  # of the same shape, for the second-order sums
     cdef double* centre
+    cdef Lookahead ahead
 
     def __cinit__(self, Matrix matrix, const double[::1] centre, Py_ssize_t n_rows, Py_ssize_t least_rows):
         self.X = &matrix.storage
@@ -36,53 +37,62 @@ cdef class Panel:
         self.count = min(self.capacity, stop - self.start)
         if self.X.n_dense:
             pack_rows(self.X, self.start, self.count, self.centre, self.rows, self.stride)
+        start = self.start + self.count
+        self.ahead = memory_of_rows(self.X, start, min(start + self.capacity, stop))
         return self.count > 0
 
     cdef void add_dots(self, const double* w, double* z) noexcept nogil:
         """z += the dense rows times one padded vector."""
         cdef vec[LANES] sums
-        cdef const double* rows
-        cdef Py_ssize_t i, j, lane
+        cdef const double* rows = self.rows
+        cdef Lookahead ahead = self.ahead
+        cdef Py_ssize_t i, j, lane, stride = self.stride, n_vectors = padded(self.X.n_dense) // LANES
         for i in range(padded(self.count) // LANES):
-            rows = self.rows + i * LANES * self.stride
             for lane in range(LANES):
                 sums[lane] = splat(0)
-                fetch_row(self.X, self.start + self.capacity + i * LANES + lane)
-            for j in range(padded(self.X.n_dense) // LANES):
+            for j in range(n_vectors):
+                nudge(&ahead, (LANES * LANES + 15) // 16)  # half of what is read here
                 for lane in range(LANES):
-                    sums[lane] += load(rows + lane * self.stride + j * LANES) * load(w + j * LANES)
+                    sums[lane] += load(rows + lane * stride + j * LANES) * load(w + j * LANES)
             store(z + i * LANES, load(z + i * LANES) + totals(sums))
+            rows += LANES * stride
+        self.ahead = ahead
 
     cdef void add_rows(self, const double* rows, const double* r, double* out) noexcept nogil:
         """out += the sum of `rows`, which has the panel's shape, weighted by r."""
         cdef vec[4] sums
-        cdef Py_ssize_t i, lane, left, j = 0
+        cdef Lookahead ahead = self.ahead
+        cdef Py_ssize_t i, k, left, j = 0, stride = self.stride, count = self.count
         while j < self.X.n_dense:
-            for lane in range(4):
-                sums[lane] = splat(0)
-            for i in range(self.count // 4):
-                for lane in range(4):
-                    sums[lane] += load(rows + (4 * i + lane) * self.stride + j) * r[4 * i + lane]
-            for i in range(self.count // 4 * 4, self.count):
-                sums[0] += load(rows + i * self.stride + j) * r[i]
+            for k in range(4):
+                sums[k] = splat(0)
+            for i in range(count // 4):
+                nudge(&ahead, (LANES + 3) // 4)
+                for k in range(4):
+                    sums[k] += load(rows + (4 * i + k) * stride + j) * r[4 * i + k]
+            for i in range(count // 4 * 4, count):
+                sums[0] += load(rows + i * stride + j) * r[i]
             left = min(<Py_ssize_t>LANES, self.X.n_dense - j)
             store_first(out + j, load_first(out + j, left) + (sums[0] + sums[1]) + (sums[2] + sums[3]), left)
             j += LANES
+        self.ahead = ahead
 
     cdef void scale_rows(self, const double* factors, Py_ssize_t step, Py_ssize_t width) noexcept nogil:
         """products[i, :width] = factors[i * step] * rows[i, :width]."""
-        cdef Py_ssize_t i, j, place
+        cdef Py_ssize_t i, j, stride = self.stride
+        cdef const double* rows = self.rows
+        cdef double* products = self.products
         cdef vec factor
         for i in range(self.count):
             factor = splat(factors[i * step])
             for j in range(padded(width) // LANES):
-                place = i * self.stride + j * LANES
-                store(self.products + place, load(self.rows + place) * factor)
+                store(products + i * stride + j * LANES, load(rows + i * stride + j * LANES) * factor)
 
     cdef void add_dense_transposed(
         self, const double* rows, Py_ssize_t n_columns, const double* R, Py_ssize_t width, double* out
     ) noexcept nogil:
-        multiply(Product(out, width, rows, 1, self.stride, R, spaced(width), n_columns, width, self.count, 1))
+        cdef Product p = Product(out, width, rows, 1, self.stride, R, padded(width), n_columns, width, self.count, 1)
+        multiply(p, False, &self.ahead)
 
     cdef void add_transposed(self, const double* R, Py_ssize_t width, double* out) noexcept nogil:
         """out += [1 X]'R, for R of `width` columns, `spaced`."""
@@ -109,23 +119,22 @@ cdef class Panel:
 
     cdef void add_gram(self, const double* H, Py_ssize_t width, double* out) noexcept nogil:
         """out[j, l, :] += the sum of x[j] x[l] H[i, :] over the rows x of [1 X], as `mirror_gram` expects."""
-        cdef Py_ssize_t i, j, n_dense = self.X.n_dense, stride = (1 + n_dense + self.X.n_sparse) * width
+        cdef Py_ssize_t j, n_dense = self.X.n_dense, stride = (1 + n_dense + self.X.n_sparse) * width
         cdef double* body = out + stride + width
-        self.add_transposed(H, width, out)
         if width == 1:
             self.scale_rows(H, 1, n_dense)
             multiply(
                 Product(body, stride, self.products, 1, self.stride, self.rows, self.stride, n_dense, n_dense, self.count, 1),
-                lower=True,
+                True,
+                &self.ahead,
             )
         else:
             for j in range(n_dense):
                 self.scale_rows(self.rows + j, self.stride, j + 1)
                 self.add_dense_transposed(self.products, j + 1, H, width, body + j * stride)
-        for i in range(self.count if self.X.n_sparse else 0):
-            scatter_pairs(
-                self.X[0], self.start + i, self.rows + i * self.stride, H + i * spaced(width), width, body + n_dense * stride
-            )
+        self.add_transposed(H, width, out)
+        if self.X.n_sparse:
+            scatter_pairs(self.X[0], self.start, self.count, self.rows, H, width, body + n_dense * stride)
 
 
 cdef inline Py_ssize_t spaced(Py_ssize_t width) noexcept nogil:
@@ -188,6 +197,7 @@ cdef void scatter_rows(
                 out[index_at(&X.indices, k)] += number_at(&X.values, k) * r
         else:
             for k in range(span.start, span.stop):
+                fetch(out + index_at(&X.indices, min(k + 8, span.stop - 1)) * width, width * sizeof(double))
                 add_scaled(out + index_at(&X.indices, k) * width, number_at(&X.values, k), R + i * padded(width), width)
 
 
@@ -202,33 +212,46 @@ cdef void scatter_squares(
             out[index_at(&X.indices, k)] += number_at(&X.values, k) * number_at(&X.values, k) * h[i]
 
 
-cdef inline void scatter_pairs(
-    Storage X, Py_ssize_t i, const double* dense, const double* h, Py_ssize_t width, double* out
+cdef void scatter_pairs(
+    Storage X, Py_ssize_t start, Py_ssize_t count, const double* dense, const double* h, Py_ssize_t width, double* out
 ) noexcept nogil:
-    """Add the products of each non-zero of row i with the dense row and with the non-zeros before it.
+    """Add the products of each non-zero with its row's dense part and with the non-zeros before it.
 
     A pair lands on either side of the diagonal, and a square is halved: `mirror_gram` adds the two sides.
     So the indices may be unsorted or repeated.
     """
-    cdef Py_ssize_t j, k, m, stride = (1 + X.n_dense + X.n_sparse) * width
-    cdef Span span = nonzeros(&X, i)
-    cdef double x, scaled
+    cdef Py_ssize_t i, j, k, m, stride = (1 + X.n_dense + X.n_sparse) * width
+    cdef Span span
+    cdef double x
     cdef double* row
-    for k in range(span.start, span.stop):
-        j, x = index_at(&X.indices, k), number_at(&X.values, k)
-        row = out + j * stride + X.n_dense * width
-        if width == 1:
-            scaled = x * h[0]
-            add_scaled(row - X.n_dense, scaled, dense, X.n_dense)
-            for m in range(span.start, k):
-                row[index_at(&X.indices, m)] += scaled * number_at(&X.values, m)
-            row[j] += 0.5 * scaled * x
-        else:
+    for i in range(start, start + count):
+        span = nonzeros(&X, i)
+        for k in range(span.start, span.stop):
+            j, x = index_at(&X.indices, k), number_at(&X.values, k)
+            row = out + j * stride + X.n_dense * width
+            if width == 1:
+                add_pairs(&X, span.start, k, x * h[0], dense, row)
+                row[j] += 0.5 * x * x * h[0]
+                continue
             for m in range(X.n_dense):
                 add_scaled(row + (m - X.n_dense) * width, x * dense[m], h, width)
             for m in range(span.start, k):
                 add_scaled(row + index_at(&X.indices, m) * width, x * number_at(&X.values, m), h, width)
             add_scaled(row + j * width, 0.5 * x * x, h, width)
+        dense += row_stride(X.n_dense)
+        h += spaced(width)
+
+
+cdef inline void add_pairs(
+    const Storage* X, Py_ssize_t first, Py_ssize_t stop, double factor, const double* dense, double* row
+) noexcept nogil:
+    cdef Py_ssize_t m, whole = X.n_dense // LANES * LANES
+    add_scaled(row - X.n_dense, factor, dense, whole)
+    for m in range(LANES - 1):  # not a masked store: the next row often reads it back at once, and would stall
+        if whole + m < X.n_dense:
+            row[whole + m - X.n_dense] += factor * dense[whole + m]
+    for m in range(first, stop):
+        row[index_at(&X.indices, m)] += factor * number_at(&X.values, m)
 
 
 def mirror_gram(double[::1] gram, Py_ssize_t size, Py_ssize_t n_dense):
@@ -288,13 +311,14 @@ cdef class Predictor:
                 panel.add_dots(self.dense, self.z)
         else:
             for i in range(panel.count):
-                fetch_row(panel.X, panel.start + panel.capacity + i)
                 for k in range(stride // LANES):
                     store(self.z + i * stride + k * LANES, load(self.intercept + k * LANES))
                 if self.offset:
                     add_scaled(self.z + i * stride, 1, self.offset + (panel.start + i) * width, width)
             multiply(
-                Product(self.z, stride, panel.rows, panel.stride, 1, self.dense, stride, panel.count, stride, panel.X.n_dense, 1)
+                Product(self.z, stride, panel.rows, panel.stride, 1, self.dense, stride, panel.count, stride, panel.X.n_dense, 1),
+                False,
+                &panel.ahead,
             )
         if panel.X.n_sparse:
             gather_rows(panel.X[0], panel.start, panel.count, self.sparse, width, self.z)

@@ -43,22 +43,46 @@ def has_duplicates(indices, starts, Py_ssize_t n_minor):
     return found
 
 
-def compress_codes(list codes, int32_t[::1] indices, int64_t[::1] starts):
-    """Fill the CSR pattern that has, in each row, the column that each array of `codes` names, if not -1."""
-    cdef const int32_t[::1] column
-    cdef Py_ssize_t i, c, count = 0, n_codes = len(codes)
-    cdef Scratch table = Scratch(n_codes)
-    cdef const int32_t** code = <const int32_t**>table.data
-    for c, column in enumerate(codes):
-        code[c] = &column[0]
-    with nogil:
-        starts[0] = 0
-        for i in range(starts.shape[0] - 1):
-            for c in range(n_codes):
-                indices[count] = code[c][i]
-                count += code[c][i] >= 0
-            starts[i + 1] = count
-    return count
+cdef inline Py_ssize_t code_at(const Strip* codes, Py_ssize_t i, Py_ssize_t last) noexcept nogil:
+    """Entry i of contiguous signed integers of any size, where -1 means `last`."""
+    cdef Py_ssize_t code
+    if codes.stride == 1:
+        code = (<const signed char*>codes.data)[i]
+    elif codes.stride == 2:
+        code = (<const short*>codes.data)[i]
+    else:
+        code = index_at(codes, i)
+    return min(<size_t>code, <size_t>last)
+
+
+def mark_levels(codes, unsigned char[::1] used):
+    """used[codes] = 1."""
+    cdef Layout layout = layout_of(codes)
+    cdef Py_ssize_t i, last = used.shape[0] - 1
+    cdef unsigned char* marks = &used[0]
+    for i in range(layout.length):
+        marks[code_at(&layout.strip, i, last)] = 1
+
+
+def write_indicators(
+    list codes, list columns, int32_t[:, ::1] indices, float[:, ::1] values, Py_ssize_t start, Py_ssize_t stop
+):
+    """For row i and factor c, write the column `columns[c][codes[c][i]]` and a one.
+
+    A negative column, ~j, means a level without a coefficient: write j and a zero. Rows then all have one
+    length, so the loops over them are never mispredicted.
+    """
+    cdef const int32_t[::1] table
+    cdef Strip strip
+    cdef Py_ssize_t i, c, first
+    cdef int32_t column
+    for first in range(start, stop, 8192):  # so that the rows stay in the cache from factor to factor
+        for c, table in enumerate(columns):
+            strip = layout_of(codes[c]).strip
+            with nogil:
+                for i in range(first, min(first + 8192, stop)):
+                    column = table[code_at(&strip, i, table.shape[0] - 1)]
+                    indices[i, c], values[i, c] = max(column, ~column), column >= 0
 
 
 cdef enum:

@@ -106,14 +106,28 @@ cdef void pack_rows(
     const Storage* X, Py_ssize_t start, Py_ssize_t count, const double* centre, double* out, Py_ssize_t stride
 ) noexcept nogil:
     """pack_row for `count` rows from `start`, written `stride` doubles apart."""
+    cdef Storage own = X[0]  # no store can change a local copy, so its fields stay in registers
     cdef Py_ssize_t i = 0
+    if own.rows.data:
+        for i in range(count):
+            if own.picks:
+                fetch_row(&own, start + i + 8)
+            pack_row(&own, start + i, centre, out + i * stride)
+        return
     while i < count:
-        if X.rows.data == NULL and i + LANES <= count and successive(X, start + i):
+        if i + LANES <= count and successive(X, start + i):
             pack_squares(X, stored_row(X, start + i), centre, out + i * stride, stride)
             i += LANES
         else:
             pack_row(X, start + i, centre, out + i * stride)
             i += 1
+
+
+cdef inline Lookahead memory_of_rows(const Storage* X, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Where the dense part of some rows lies, if that is one stretch with few gaps."""
+    if X.rows.data == NULL or X.picks or not 0 < X.rows.stride <= 16 * X.n_dense or stop <= start:
+        return Lookahead(NULL, NULL)
+    return Lookahead(X.rows.data + start * X.rows.stride, X.rows.data + stop * X.rows.stride)
 
 
 cdef inline void fetch_row(const Storage* X, Py_ssize_t i) noexcept nogil:

@@ -21,7 +21,7 @@ cdef struct Product:  # C (rows x columns) += scale * A (rows x depth) B (depth 
 
 
 cdef inline void multiply_tile(
-    const Product* p, Py_ssize_t row, Py_ssize_t column, int n_vectors
+    const Product* p, Py_ssize_t row, Py_ssize_t column, int n_vectors, Lookahead* wanted
 ) noexcept nogil:
     cdef vec[TILE_ROWS][TILE_VECTORS] tile
     cdef vec[TILE_VECTORS] strip
@@ -29,6 +29,7 @@ cdef inline void multiply_tile(
     cdef const double* a = p.a
     cdef const double* b = p.b + column
     cdef double* c
+    cdef Lookahead ahead = wanted[0]
     cdef Py_ssize_t i, v, _, left
     for i in range(TILE_ROWS):
         offsets[i] = min(row + i, p.rows - 1) * p.a_stride  # rows past the edge repeat the last
@@ -42,6 +43,8 @@ cdef inline void multiply_tile(
                 tile[i][v] += splat(a[offsets[i]]) * strip[v]
         a += p.a_step
         b += p.b_stride
+        nudge(&ahead, 1)
+    wanted[0] = ahead
     for i in range(TILE_ROWS):
         if row + i < p.rows:
             for v in range(n_vectors):
@@ -50,21 +53,11 @@ cdef inline void multiply_tile(
                 store_first(c, load_first(c, left) + tile[i][v] * p.scale, left)
 
 
-cdef void multiply_wide_tile(const Product* p, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
-    multiply_tile(p, row, column, 3)
-
-
-cdef void multiply_middle_tile(const Product* p, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
-    multiply_tile(p, row, column, 2)
-
-
-cdef void multiply_narrow_tile(const Product* p, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
-    multiply_tile(p, row, column, 1)
-
-
-cdef void multiply(Product p, bint lower=False) noexcept nogil:
+cdef void multiply(Product p, bint lower=False, Lookahead* ahead=NULL) noexcept nogil:
     """Add the product. With `lower`, skip the tiles above the diagonal."""
+    cdef Lookahead idle = Lookahead(NULL, NULL)
     cdef Py_ssize_t row, column, width, depth = p.depth
+    ahead = ahead if ahead else &idle
     while depth > 0:
         p.depth, column = min(depth, <Py_ssize_t>DEEPEST), 0
         while column < p.columns:
@@ -72,11 +65,11 @@ cdef void multiply(Product p, bint lower=False) noexcept nogil:
             while row < p.rows:
                 width = (min(p.columns, row + TILE_ROWS) if lower else p.columns) - column
                 if width > 2 * LANES:
-                    multiply_wide_tile(&p, row, column)
+                    multiply_tile(&p, row, column, 3, ahead)
                 elif width > LANES:
-                    multiply_middle_tile(&p, row, column)
+                    multiply_tile(&p, row, column, 2, ahead)
                 else:
-                    multiply_narrow_tile(&p, row, column)
+                    multiply_tile(&p, row, column, 1, ahead)
                 row += TILE_ROWS
             column += TILE_VECTORS * LANES
         p.a += p.depth * p.a_step

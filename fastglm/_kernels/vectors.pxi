@@ -165,6 +165,19 @@ cdef inline void fetch(const void* start, Py_ssize_t n_bytes) noexcept nogil:
         prefetch(<const char*>start + CACHE_LINE * line)
 
 
+cdef struct Lookahead:  # memory that will be wanted next, asked for a little at a time during arithmetic
+    const char* next
+    const char* end
+
+
+cdef inline void nudge(Lookahead* ahead, int n_lines) noexcept nogil:
+    cdef int line
+    if ahead.next < ahead.end:
+        for line in range(n_lines):
+            prefetch_far(ahead.next + line * CACHE_LINE)
+        ahead.next += n_lines * CACHE_LINE
+
+
 cdef inline double dot(const floating* x, const double* w, Py_ssize_t n) noexcept nogil:
     cdef vec even = splat(0), odd = splat(0)
     cdef Py_ssize_t j = 0

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastglm._kernels import kernels
+from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design import frames
 from fastglm.design.matrix import Design
@@ -73,8 +74,15 @@ class Sheet:
         """The levels, with `None` last so that the code -1 finds it, and the codes."""
         if label not in self._factorized:
             levels, codes = frames.factorize(self.frame.get_column(label))
-            self._factorized[label] = [*levels, None], codes
+            self._factorized[label] = [*levels, None], np.ascontiguousarray(codes)
         return self._factorized[label]
+
+    def used(self, label: Any, rows: Array | None) -> Array:
+        """Which of a column's levels occur in `rows`."""
+        levels, codes = self.factorized(label)
+        used = np.zeros(len(levels), np.uint8)
+        kernels.mark_levels(codes if rows is None else codes[rows], used)
+        return used.view(bool)
 
     def levels(self, rows: Array | None = None, *, keep_unused: bool = False) -> dict[int, list[Any]]:
         """The levels that each categorical column has in `rows`, by the column's position."""
@@ -83,10 +91,8 @@ class Sheet:
             column = self.frame.get_column(label)
             if frames.holds_numbers(column):
                 continue
-            levels, codes = self.factorized(label)
-            used = np.zeros(len(levels), bool)
-            used[:-1] = keep_unused
-            used[codes if rows is None else codes[rows]] = True
+            levels, used = self.factorized(label)[0], self.used(label, rows)
+            used[:-1] |= keep_unused
             named = [level for level, keep in zip(levels[:-1], used, strict=False) if keep]
             if frames.is_text(column):
                 frames.refuse_spelled_numbers(label, named)
@@ -172,38 +178,35 @@ class Columns:
         if absent := set(labels) - set(sheet.labels):
             raise ValueError(f"X lacks columns that the model was trained on: {sorted(absent)}.")
         dense = [frames.numbers(sheet.frame.get_column(labels[position])) for position in self.numeric]
-        codes, width = [], 0
+        codes, tables, width = [], [], 0
         for factor in self.factors:
-            codes.append(self._codes(factor, sheet, labels[factor.position], width, rows))
-            width += len(factor.levels)
-        return Design(dense or None, _indicators(codes, width) if codes else None)
+            label = labels[factor.position]
+            table = self._level_columns(factor, sheet, label, rows)
+            if factor.levels:
+                codes.append(sheet.factorized(label)[1])
+                tables.append(np.where(table < 0, ~width, table + width).astype(np.int32))
+                width += len(factor.levels)
+        return Design(dense or np.empty((len(sheet.frame), 0)), _indicators(codes, tables, width) if codes else None)
 
-    def _codes(self, factor: Factor, sheet: Sheet, label: Any, first: int, rows: Array | None) -> Array:
-        """Each row's sparse column, counting from `first`, or a negative number where it has none."""
-        levels, own_codes = sheet.factorized(label)
-        table = np.array([factor.codes.get(level, UNSEEN) for level in levels], np.int32)
-        table[table >= 0] += first
-        if self.categories.unseen == "zero":
-            table[table == UNSEEN] = NO_COLUMN
-        if self.categories.missing == "error":
-            table[-1] = UNSEEN
-        codes = table.take(own_codes, mode="wrap")
-        if (codes if rows is None else codes[rows]).min(initial=0) > UNSEEN:
-            return codes
-        level = levels[own_codes[np.argmin(codes) if rows is None else rows[np.argmin(codes[rows])]]]
-        if level is None and self.categories.missing == "error":
+    def _level_columns(self, factor: Factor, sheet: Sheet, label: Any, rows: Array | None) -> Array:
+        """For each of the sheet's levels, its column among the factor's, or a negative number for none."""
+        levels = sheet.factorized(label)[0]
+        table = np.array([factor.codes.get(level, UNSEEN) for level in levels])
+        refused = (table == UNSEEN) & (self.categories.unseen == "error")
+        refused[-1] |= self.categories.missing == "error"
+        if not (refused.any() and (found := np.flatnonzero(refused & sheet.used(label, rows))).size):
+            return table
+        if (level := levels[found[0]]) is None and self.categories.missing == "error":
             cause, option = "a missing value", "missing='level'"
         else:
             cause, option = f"the level {level!r}, which training did not have", "unseen='zero'"
         raise ValueError(f"Column {label!r} has {cause}. To allow it, pass categories=Categories({option}).")
 
 
-def _indicators(codes: list[Array], width: int) -> Any:
-    """The CSR matrix with a one at each code. It stores the ones once."""
-    n_rows = len(codes[0])
-    indices, starts = np.empty(n_rows * len(codes), np.int32), np.empty(n_rows + 1, np.int64)
-    count = kernels.compress_codes(codes, indices, starts)
-    matrix = sp.csr_array((n_rows, width))  # its constructor would copy the arrays
-    matrix.data, matrix.indices = np.broadcast_to(1.0, count), indices[:count]
-    matrix.indptr = starts.astype(np.int32) if count < 2**31 else starts
-    return matrix
+def _indicators(codes: list[Array], tables: list[Array], width: int) -> Any:
+    """The CSR matrix with one entry a row for each factor."""
+    shape = len(codes[0]), len(codes)
+    indices, values = np.empty(shape, np.int32), np.empty(shape, np.float32)
+    for_rows(partial(kernels.write_indicators, codes, tables, indices, values), shape[0], shape[1], None)
+    starts = np.arange(0, indices.size + 1, len(codes), np.int32 if indices.size < 2**31 else np.int64)
+    return sp.csr_array((values.ravel(), indices.ravel(), starts), shape=(shape[0], width))

@@ -145,15 +145,14 @@ class Design:
         """
         centre = np.zeros(self.n_columns)
         kernels.write_ninther(self.matrix, centre)
-        if self.sparse is not None and self.csr.data.strides[0]:
-            rows = np.arange(1, 18, 2) * self.n_rows // 18
-            nine = self.csr[rows if self.picks is None else self.picks[rows]]
-            nine.sum_duplicates()
-            full = np.flatnonzero(np.bincount(nine.indices) == 9)
-            if len(full):
-                low, middle, high = np.sort(nine[:, full].toarray(), axis=0)[[1, 4, 7]]
+        if self.sparse is not None:
+            X, rows = self.csr, np.arange(1, 18, 2) * self.n_rows // 18
+            rows = rows if self.picks is None else self.picks[rows]
+            span = slice(X.indptr[rows[4]], X.indptr[rows[4] + 1])  # such a column is in every row
+            if len(columns := np.unique(X.indices[span][~np.isin(X.data[span], (0, 1))])):
+                low, middle, high = np.sort(X[rows][:, columns].toarray(), axis=0)[[1, 4, 7]]
                 far = (low < high) & (high - low < 1e-3 * abs(middle))
-                centre[self.n_dense + full[far]] = middle[far]
+                centre[self.n_dense + columns[far]] = middle[far]
         return centre
 
     def with_sparse_centred(self, centre: Array) -> "Design":

@@ -58,7 +58,7 @@ class Planner:
         if n_outputs > 1 and hessian_fits(size * problem.size, self.pass_cost):
             found.append(estimate(kernels.SEPARATE, min(rows.n_rows, 20 * size), n_outputs, size))
         if hessian_fits(problem.size**2, self.pass_cost):
-            if 2 * (count := ROWS_A_COEFFICIENT * size) < rows.n_rows:
+            if 2 * (count := ROWS_A_COEFFICIENT * problem.size) < rows.n_rows:
                 found.append(estimate(exact, count, 1, problem.size))
             found.append(whole)
         affordable = [
@@ -118,6 +118,8 @@ class Planner:
         for estimate in reversed(self.estimates):
             if estimate == self.estimate and rough:
                 return 2 * (age + 1) > self.n_steps and age + 1 >= estimate.cost
+            if estimate == self.estimate and self.is_near and estimate != self.estimates[-1]:
+                break  # the same sample would say the same again
             if estimate.cost < steps_left + 1 and estimate.cost < (age + 1) * (1 if rough else 3):
                 self.estimate = estimate
                 return True
