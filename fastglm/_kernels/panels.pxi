@@ -117,8 +117,11 @@ cdef class Panel:
         if self.X.n_sparse:
             scatter_squares(self.X[0], self.start, self.count, h, out + 1 + self.X.n_dense)
 
-    cdef void add_gram(self, const double* H, Py_ssize_t width, double* out) noexcept nogil:
-        """out[j, l, :] += the sum of x[j] x[l] H[i, :] over the rows x of [1 X], as `mirror_gram` expects."""
+    cdef void add_gram(self, const double* H, Py_ssize_t width, double* out, double* cross) noexcept nogil:
+        """out[j, l, :] += the sum of x[j] x[l] H[i, :] over the rows x of [1 X], as `mirror_gram` expects.
+
+        For one weight a row, the sparse-by-dense block gathers in `cross`, whose rows are whole vectors.
+        """
         cdef Py_ssize_t j, n_dense = self.X.n_dense, stride = (1 + n_dense + self.X.n_sparse) * width
         cdef double* body = out + stride + width
         if width == 1:
@@ -133,8 +136,20 @@ cdef class Panel:
                 self.scale_rows(self.rows + j, self.stride, j + 1)
                 self.add_dense_transposed(self.products, j + 1, H, width, body + j * stride)
         self.add_transposed(H, width, out)
-        if self.X.n_sparse:
-            scatter_pairs(self.X[0], self.start, self.count, self.rows, H, width, body + n_dense * stride)
+        if self.X.n_sparse and width == 1:
+            scatter_dense(self.X[0], self.start, self.count, self.products, self.stride, cross)
+            scatter_pairs(self.X[0], self.start, self.count, H, body + n_dense * (stride + 1), stride)
+        elif self.X.n_sparse:
+            for j in range(self.count):
+                scatter_wide_pairs(
+                    self.X[0], self.start + j, self.rows + j * self.stride, H + j * padded(width), width, body + n_dense * stride
+                )
+
+    cdef void add_cross(self, const double* cross, double* out) noexcept nogil:
+        """Move the sparse-by-dense sums of `add_gram` into the Gram matrix."""
+        cdef Py_ssize_t j, n_dense = self.X.n_dense, size = 1 + n_dense + self.X.n_sparse
+        for j in range(self.X.n_sparse):
+            add_scaled(out + (1 + n_dense + j) * size + 1, 1, cross + j * self.stride, n_dense)
 
 
 cdef inline Py_ssize_t spaced(Py_ssize_t width) noexcept nogil:
@@ -212,46 +227,71 @@ cdef void scatter_squares(
             out[index_at(&X.indices, k)] += number_at(&X.values, k) * number_at(&X.values, k) * h[i]
 
 
-cdef void scatter_pairs(
-    Storage X, Py_ssize_t start, Py_ssize_t count, const double* dense, const double* h, Py_ssize_t width, double* out
-) noexcept nogil:
-    """Add the products of each non-zero with its row's dense part and with the non-zeros before it.
+# A pair of non-zeros lands on either side of the diagonal, and a square is halved: `mirror_gram` adds the two
+# sides. So a row's indices may be unsorted or repeated.
 
-    A pair lands on either side of the diagonal, and a square is halved: `mirror_gram` adds the two sides.
-    So the indices may be unsorted or repeated.
-    """
-    cdef Py_ssize_t i, j, k, m, stride = (1 + X.n_dense + X.n_sparse) * width
+cdef void scatter_pairs(
+    Storage X, Py_ssize_t start, Py_ssize_t count, const double* h, double* out, Py_ssize_t stride
+) noexcept nogil:
+    """Add h[i] times the products of row i's non-zeros with one another, for two rows of `out` at a time."""
+    cdef Py_ssize_t i, j, k, m
     cdef Span span
+    cdef double x, a, b
+    cdef double* upper
+    cdef double* lower
+    for i in range(count):
+        span = nonzeros(&X, start + i)
+        k = span.start
+        if (span.stop - k) % 2:
+            j, x = index_at(&X.indices, k), number_at(&X.values, k)
+            out[j * stride + j] += 0.5 * h[i] * x * x
+            k += 1
+        while k < span.stop:
+            upper, a = out + index_at(&X.indices, k) * stride, h[i] * number_at(&X.values, k)
+            lower, b = out + index_at(&X.indices, k + 1) * stride, h[i] * number_at(&X.values, k + 1)
+            for m in range(span.start, k):
+                j, x = index_at(&X.indices, m), number_at(&X.values, m)
+                upper[j] += a * x
+                lower[j] += b * x
+            j, x = index_at(&X.indices, k), number_at(&X.values, k)
+            upper[j] += 0.5 * a * x
+            lower[j] += b * x
+            lower[index_at(&X.indices, k + 1)] += 0.5 * b * number_at(&X.values, k + 1)
+            k += 2
+
+
+cdef void scatter_wide_pairs(
+    Storage X, Py_ssize_t i, const double* dense, const double* h, Py_ssize_t width, double* out
+) noexcept nogil:
+    """Add the vector h times the products of row i's non-zeros with its dense part and with one another."""
+    cdef Py_ssize_t j, k, m
+    cdef Span span = nonzeros(&X, i)
     cdef double x
     cdef double* row
-    for i in range(start, start + count):
-        span = nonzeros(&X, i)
-        for k in range(span.start, span.stop):
-            j, x = index_at(&X.indices, k), number_at(&X.values, k)
-            row = out + j * stride + X.n_dense * width
-            if width == 1:
-                add_pairs(&X, span.start, k, x * h[0], dense, row)
-                row[j] += 0.5 * x * x * h[0]
-                continue
-            for m in range(X.n_dense):
-                add_scaled(row + (m - X.n_dense) * width, x * dense[m], h, width)
-            for m in range(span.start, k):
-                add_scaled(row + index_at(&X.indices, m) * width, x * number_at(&X.values, m), h, width)
-            add_scaled(row + j * width, 0.5 * x * x, h, width)
-        dense += row_stride(X.n_dense)
-        h += spaced(width)
+    for k in range(span.start, span.stop):
+        j, x = index_at(&X.indices, k), number_at(&X.values, k)
+        row = out + (j * (1 + X.n_dense + X.n_sparse) + X.n_dense) * width
+        for m in range(X.n_dense):
+            add_scaled(row + (m - X.n_dense) * width, x * dense[m], h, width)
+        for m in range(span.start, k):
+            add_scaled(row + index_at(&X.indices, m) * width, x * number_at(&X.values, m), h, width)
+        add_scaled(row + j * width, 0.5 * x * x, h, width)
 
 
-cdef inline void add_pairs(
-    const Storage* X, Py_ssize_t first, Py_ssize_t stop, double factor, const double* dense, double* row
+cdef void scatter_dense(
+    Storage X, Py_ssize_t start, Py_ssize_t count, const double* rows, Py_ssize_t stride, double* out
 ) noexcept nogil:
-    cdef Py_ssize_t m, whole = X.n_dense // LANES * LANES
-    add_scaled(row - X.n_dense, factor, dense, whole)
-    for m in range(LANES - 1):  # not a masked store: the next row often reads it back at once, and would stall
-        if whole + m < X.n_dense:
-            row[whole + m - X.n_dense] += factor * dense[whole + m]
-    for m in range(first, stop):
-        row[index_at(&X.indices, m)] += factor * number_at(&X.values, m)
+    """out += the sparse rows, transposed, times the padded `rows`. Both have the same stride."""
+    cdef Py_ssize_t i, k, j
+    cdef Span span
+    cdef double* place
+    cdef vec some
+    for j in range(padded(X.n_dense) // LANES):
+        for i in range(count):
+            span, some = nonzeros(&X, start + i), load(rows + i * stride + j * LANES)
+            for k in range(span.start, span.stop):
+                place = out + index_at(&X.indices, k) * stride + j * LANES
+                store(place, load(place) + some * number_at(&X.values, k))
 
 
 def mirror_gram(double[::1] gram, Py_ssize_t size, Py_ssize_t n_dense):

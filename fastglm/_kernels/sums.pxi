@@ -123,6 +123,8 @@ cdef class Batch:
         cdef Predictor predictor = Predictor.__new__(Predictor)
         predictor.prepare(panel, &theta[0], &theta[0] + width, width, self.offset)
         cdef Scratch curvatures = Scratch(panel.capacity * spaced(n_grams) + LANES)
+        cdef bint has_cross = order >= SHARED and n_grams == 1
+        cdef Scratch cross = Scratch(panel.X.n_sparse * panel.stride * has_cross)
         cdef Derivatives rows = Derivatives(predictor.z, curvatures.data, order, kind)
         cdef double* second = &sums[1] + size * width
         with nogil:
@@ -139,7 +141,9 @@ cdef class Batch:
                     panel.add_transposed(rows.curvatures, 1, second)
                     panel.add_squares(rows.curvatures, second + size)
                 elif order != GRADIENT:
-                    panel.add_gram(rows.curvatures, n_grams, second)
+                    panel.add_gram(rows.curvatures, n_grams, second, cross.data)
+            if has_cross:
+                panel.add_cross(cross.data, second)
 
 
 cdef inline Py_ssize_t panel_depth(Py_ssize_t size, Py_ssize_t width, int order) noexcept nogil:
@@ -203,42 +207,29 @@ def write_dense(Matrix matrix, const double[::1] centre, Py_ssize_t start, doubl
                         row[n_dense + index_at(&panel.X.indices, k)] += number_at(&panel.X.values, k)
 
 
-def write_extents(Matrix matrix, double[:, ::1] out):
-    """Write each column's lowest, mean and highest value to the three zeroed rows of `out`."""
-    cdef Py_ssize_t i, j, k, n_dense = matrix.storage.n_dense, n_rows = matrix.storage.n_rows
+def write_extents(Matrix matrix, double[::1] low, double[::1] high):
+    """Lower `low` and raise `high` to the extremes of the values that each column stores."""
+    cdef Py_ssize_t i, j, k, left, n_dense = matrix.storage.n_dense, n_rows = matrix.storage.n_rows
     cdef Panel panel = Panel.__new__(Panel, matrix, None, n_rows, 8)
-    cdef Scratch counts = Scratch(matrix.storage.n_sparse)
-    cdef double* low = &out[0, 0]
-    cdef double* mean = &out[1, 0]
-    cdef double* high = &out[2, 0]
-    cdef double x
+    cdef vec lowest, highest
     cdef Span span
     with nogil:
-        for j in range(out.shape[1]):
-            low[j], high[j] = INFINITY, -INFINITY
         while panel.advance(0, n_rows):
-            for i in range(panel.count):
-                widen(low, mean, high, panel.rows + i * panel.stride, n_dense)
+            for j in range(padded(n_dense) // LANES):
+                k, left = j * LANES, min(<Py_ssize_t>LANES, n_dense - j * LANES)
+                lowest, highest = load_first(&low[k], left), load_first(&high[k], left)
+                for i in range(panel.count):
+                    lowest = smaller(lowest, load(panel.rows + i * panel.stride + k))
+                    highest = larger(highest, load(panel.rows + i * panel.stride + k))
+                store_first(&low[k], lowest, left)
+                store_first(&high[k], highest, left)
         for i in range(n_rows if panel.X.n_sparse else 0):
             span = nonzeros(panel.X, i)
             for k in range(span.start, span.stop):
-                j, x = n_dense + index_at(&panel.X.indices, k), number_at(&panel.X.values, k)
-                low[j], mean[j], high[j] = min(low[j], x), mean[j] + x, max(high[j], x)
-                counts.data[j - n_dense] += 1
-        for j in range(out.shape[1]):
-            if j >= n_dense and counts.data[j - n_dense] < n_rows:
-                low[j], high[j] = min(low[j], 0.0), max(high[j], 0.0)
-            mean[j] = min(max(mean[j] / n_rows, low[j]), high[j])  # exact for a constant column
-
-
-cdef inline void widen(double* low, double* sums, double* high, const double* row, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t left, j = 0
-    while j < n:
-        left = min(<Py_ssize_t>LANES, n - j)
-        store_first(low + j, smaller(load_first(low + j, left), load(row + j)), left)
-        store_first(sums + j, load_first(sums + j, left) + load(row + j), left)
-        store_first(high + j, larger(load_first(high + j, left), load(row + j)), left)
-        j += LANES
+                j = n_dense + index_at(&panel.X.indices, k)
+                if not low[j] <= number_at(&panel.X.values, k) <= high[j]:
+                    low[j] = min(low[j], number_at(&panel.X.values, k))
+                    high[j] = max(high[j], number_at(&panel.X.values, k))
 
 
 cdef inline vec median(vec a, vec b, vec c) noexcept nogil:

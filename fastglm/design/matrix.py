@@ -133,9 +133,10 @@ class Design:
         return products
 
     def extents(self) -> Array:
-        """The lowest, mean and highest value of each column, as three rows."""
-        out = np.zeros((3, self.n_columns))
-        kernels.write_extents(self.matrix, out)
+        """The lowest and the highest value of each column, as two rows. A sparse column's range includes 0."""
+        out = np.zeros((2, self.n_columns))
+        out[0, : self.n_dense], out[1, : self.n_dense] = np.inf, -np.inf
+        kernels.write_extents(self.matrix, *out)
         return out
 
     def centre(self) -> Array:

@@ -125,7 +125,7 @@ class Observations(Rows):
             n_grams = kernels.gram_count(order, n_outputs)
             vectors = 1 if n_grams == 1 else 2 + n_grams / 8
             cost += 0.01 * dense**2 * (1 if n_grams == 1 else 8 * vectors)
-            cost += 0.25 * sparse * (sparse + dense) * vectors
+            cost += sparse * (1 + 0.25 * sparse + 0.1 * dense) * vectors
         return self.n_rows * cost
 
     def summer(self, summand: Summand) -> Callable[[Array, int], Array]:

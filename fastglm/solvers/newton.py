@@ -34,9 +34,9 @@ class Planner:
     """A problem as an objective: it buys a better curvature once it has spent as much on going without."""
 
     def __init__(self, problem: Problem, is_near: bool) -> None:
-        self.problem, self.is_near, self.n_steps = problem, is_near, 0
+        self.problem, self.is_near, self.n_steps, self.has_renewed = problem, is_near, 0, False
         self.pass_cost = problem.rows.pass_cost(problem.n_outputs, kernels.GRADIENT)
-        self.polish = 1e-5 if self.pass_cost < CHEAP else 1.0
+        self.polish = 1e-5 if self.pass_cost < CHEAP else 0.2
         self.estimates = self._estimates()
         self.estimate = self.estimates[0]
 
@@ -70,6 +70,7 @@ class Planner:
         problem, estimate = self.problem, self.estimate
         if not renew:
             return problem.evaluate(theta)[0]
+        self.has_renewed = True
         if estimate.n_rows == problem.rows.n_rows:
             point, second = problem.evaluate(theta, estimate.order)
         else:
@@ -112,6 +113,8 @@ class Planner:
 
     def should_renew(self, age: int, steps_left: float) -> bool:
         self.n_steps += 1
+        if not self.has_renewed:  # on a borrowed curvature: go on until ours would not soon be stale
+            return self.estimate.cost < 2 * self.n_steps
         if self.n_steps == 1 and self.is_near:
             return False
         rough = self.estimate.order in (kernels.DIAGONAL, kernels.SEPARATE)
@@ -120,7 +123,7 @@ class Planner:
                 return 2 * (age + 1) > self.n_steps and age + 1 >= estimate.cost
             if estimate == self.estimate and self.is_near and estimate != self.estimates[-1]:
                 break  # the same sample would say the same again
-            if estimate.cost < steps_left + 1 and estimate.cost < (age + 1) * (1 if rough else 3):
+            if (estimate.cost < steps_left - 1 or self.pass_cost * estimate.cost < STEP_COST) and estimate.cost < (age + 1) * (1 if rough else 3):
                 self.estimate = estimate
                 return True
             if estimate == self.estimate:
@@ -146,7 +149,7 @@ def fit_smooth(problem: Problem, settings: Settings, start: Array | None = None)
     n_iter, separating = solution.n_iter, None
     # Newton's method is slow only where the loss has an exponential tail. Either the tail never ends, or it
     # belongs to a few far-out rows that hide the rest. A long step tells which.
-    while solution.rate > 0.05 and not solution.failure and (far := _long_step(planner, solution)):
+    while not solution.failure and (far := _long_step(planner, solution)):
         beyond = minimize(planner, far, settings)
         if beyond.point.value < solution.point.value - 20 * planner.goal(point.value, settings.tol):
             solution, n_iter = beyond, n_iter + beyond.n_iter
@@ -165,11 +168,13 @@ def fit_smooth(problem: Problem, settings: Settings, start: Array | None = None)
 def _starting_point(problem: Problem, warm: Array | None) -> tuple[Planner, Point]:
     """The warm start, the optimum of a sample, or the model with no columns: the first that is usable."""
     null = problem.null_start()
-    near = _fit_samples(problem, null) if warm is None else warm
-    if near is not None:
+    if warm is not None:
         planner = Planner(problem, is_near=True)
-        point = planner.at(near, True)
-        if point.value < inf and (warm is None or point.value <= problem.evaluate(null)[0].value):
+        if (point := planner.at(warm, True)).value < problem.evaluate(null)[0].value:
+            return planner, point
+    if sampled := _fit_samples(problem, null):
+        planner, point = _go_on(problem, sampled)
+        if point.value < inf:
             return planner, point
     planner = Planner(problem, is_near=False)
     point = planner.at(null, True)
@@ -183,28 +188,42 @@ def _starting_point(problem: Problem, warm: Array | None) -> tuple[Planner, Poin
     return planner, point
 
 
-def _fit_samples(problem: Problem, theta: Array) -> Array | None:
-    """A start from ever larger samples of the rows, each fitted only as far as its own noise."""
-    n_rows, size, n_outputs = problem.rows.n_rows, len(problem.ridge), problem.n_outputs
-    largest = n_rows // 8
-    if problem.loss.has_domain or largest < max(5 * problem.size, 20 * size, 500):
+def _go_on(problem: Problem, sampled: Solution) -> tuple[Planner, Point]:
+    """Start from the solution of a sample. Its curvature will do for one step, if ours would take all rows."""
+    planner = Planner(problem, is_near=True)
+    borrow = planner.estimate.n_rows == problem.rows.n_rows and planner.estimate.order != kernels.DIAGONAL
+    point = planner.at(sampled.theta, not borrow)
+    if borrow:
+        point.curvature = Curvature(sampled.curvature.solve, rough=True)
+    return planner, point
+
+
+def _fit_samples(problem: Problem, null: Array) -> Solution | None:
+    """Fit ever larger samples of the rows, each only as far as its own noise."""
+    n_rows, size = problem.rows.n_rows, len(problem.ridge)
+    fewest = max(5 * problem.size, 20 * size, 500)
+    if problem.loss.has_domain or n_rows // 8 < fewest:
         return None
-    counts = [min(largest, max(4 * ROWS_A_COEFFICIENT * size, n_rows // 32))]
-    while counts[-1] // 8 >= max(5 * problem.size, 20 * size, 500):
+    counts = [min(n_rows // 8, max(4 * ROWS_A_COEFFICIENT * size, n_rows // 16))]
+    while counts[-1] // 8 >= fewest:
         counts.append(counts[-1] // 8)
+    solution = None
     for count in reversed(counts):
         sample = problem.on_sample(count)
         if problem.loss.link != "identity":
             # A rare column may separate a sample. A weak prior keeps its effect on the predictor moderate.
-            prior = 0.25 * np.minimum(sample.reach[1:], 1e150) ** 2
-            sample.ridge = problem.ridge + np.r_[0, prior] * problem.rows.total_weight() / count
-        planner = Planner(sample, is_near=count != counts[-1])
-        planner.polish = inf
-        point = planner.at(theta, True)
+            prior = 0.25 * np.r_[0, np.minimum(sample.reach[1:], 1e150) ** 2]
+            sample.ridge = problem.ridge + prior * problem.rows.total_weight() / count
+        if solution:
+            planner, point = _go_on(sample, solution)
+        else:
+            planner = Planner(sample, is_near=False)
+            point = planner.at(null, True)
         if point.value == inf:
             return None
-        theta = minimize(planner, point, Settings(size * n_outputs / min(count, 1e4) / 2, 30)).theta
-    return theta
+        planner.polish = inf
+        solution = minimize(planner, point, Settings(problem.size / min(count, 1e4) / 20, 30))
+    return solution
 
 
 def _inside_domain(problem: Problem) -> Array:
@@ -224,8 +243,10 @@ def _long_step(planner: Planner, solution: Solution) -> Point | None:
     problem, point = planner.problem, solution.point
     if problem.loss.link in ("identity", "inverse"):
         return None
-    moves = abs(solution.step).reshape(-1, problem.n_outputs).max(axis=1) * problem.reach
-    if moves.max() < 0.02:
+    if solution.rate < 0.05 or solution.curvature.rough:
+        if problem.ridge[1:].all() or (abs(solution.step) <= 0.005 * abs(point.theta)).all():
+            return None
+    if problem.largest_move(solution.step) < 0.02:
         return None
     point = planner.at(point.theta, True)
     assert point.curvature is not None

@@ -105,8 +105,14 @@ class Problem:
         """How far the values of each column lie from its centre, at most; 1 for the intercept."""
         centre = self.summand.centre
         return np.r_[
-            1, self.rows.fold(lambda block: abs(block.design.extents()[::2] - centre).max(0), np.maximum)
+            1, self.rows.fold(lambda block: abs(block.design.extents() - centre).max(0), np.maximum)
         ]
+
+    def largest_move(self, step: Array) -> float:
+        """The most that a step changes any row's linear predictor."""
+        coef, intercept = self.unpack(step)
+        n_jobs = self.summand.n_jobs
+        return self.rows.fold(lambda block: abs(block.design.predictor(coef, intercept, n_jobs=n_jobs)).max(), max)
 
     def null_start(self) -> Array:
         """Zero coefficients, and about the best intercepts for them."""

@@ -42,6 +42,7 @@ class Settings:
 class Solution:
     point: Point  # the last that was evaluated
     step: Array  # from there to the estimated optimum
+    curvature: Curvature
     n_iter: int
     rate: float = 0.0  # the last decrement over the one before
     failure: str | None = None  # why it stopped short
@@ -116,36 +117,35 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
         goal = objective.goal(max(point.value, 0.0) + settings.tol * abs(values[0]), settings.tol)
         if settings.on_step:
             settings.on_step(point.value)
-        if decrement > goal:
-            done = False
-        elif memory.curvature.rough:
+        if memory.curvature.rough:
             # The decrement may be far too low, so look at the recent fall in value and at the gradient too.
-            settled = values[max(n_iter - 3 - n_iter // 8, 0)] - point.value <= 100 * goal
-            done = decrement <= 1e-4 * goal or objective.decrement_bound(point) <= 2 * goal
-            done = done and (settled or decrement == 0)
+            settled = values[max(n_iter - 3 - n_iter // 8, 0)] - point.value <= 1e3 * goal or decrement == 0
+            done = settled and decrement <= goal
+            done = done and (decrement <= 1e-4 * goal or objective.decrement_bound(point) <= 2 * goal)
         else:
-            done = decrement * rate ** (1 if memory.age else 2) <= objective.polish * goal
+            left = decrement * rate ** (1 if memory.age else 2)  # after this step
+            done = decrement <= 20 * goal and left <= objective.polish * goal
         flat = n_iter > 1 and values[-2] <= point.value
         if done or (flat and decrement <= objective.resolution(point)):
-            return Solution(point, step, n_iter, rate)
+            return Solution(point, step, memory.curvature, n_iter, rate)
 
         if n_iter == 1 or rate == 1:
             steps_left = inf
         else:
-            steps_left = log(max(goal / decrement, 1e-300)) / log(rate) if decrement > goal else 0.0
+            steps_left = log(min(max(goal / decrement, 1e-300), 1)) / log(rate) if decrement > 0 else 0.0
         renew = objective.should_renew(memory.age, steps_left)
         new = search_line(objective, point, step, decrement, renew)
         if new is None:
             if decrement <= max(goal, objective.resolution(point)):
-                return Solution(point, step, n_iter, rate)
+                return Solution(point, step, memory.curvature, n_iter, rate)
             if not memory.pairs and not memory.age:
-                return Solution(point, step, n_iter, rate, "no step along its direction lowers the objective")
+                return Solution(point, step, memory.curvature, n_iter, rate, "no step along its direction lowers the objective")
             memory.pairs.clear()
             new = objective.at(point.theta, True)
         memory.learn(point, new)
         point, previous = new, decrement
         values.append(point.value)
-    return Solution(point, step, n_iter, rate, f"it reached max_iter={settings.max_iter}")
+    return Solution(point, step, memory.curvature, n_iter, rate, f"it reached max_iter={settings.max_iter}")
 
 
 def search_line(
