@@ -50,12 +50,12 @@ def best_time(job: Callable[[], object], budget: float = 0.3) -> float:
     return min(times)
 
 
-def time_ratio(job: Callable[[], object], reference: Callable[[], object]) -> float:
+def relative_time(job: Callable[[], object], reference: Callable[[], object]) -> float:
     """What a `track_` benchmark returns. asv takes lower as better, so it is not the speed-up."""
     return best_time(job) / best_time(reference)
 
 
 def ratio(benchmark: Callable[..., float]) -> Callable[..., float]:
-    """Label a `track_` benchmark that returns a `time_ratio`."""
+    """Label a `track_` benchmark that returns a `relative_time`."""
     benchmark.unit = "time / reference time"
     return benchmark

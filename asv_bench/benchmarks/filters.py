@@ -4,7 +4,7 @@ import numpy as np
 
 import fastglm as fg
 
-from .common import dense, ratio, targets, time_ratio
+from .common import dense, ratio, targets, relative_time
 
 # Each makes the filter, and the options with which its reference does the same.
 FILTERS = {
@@ -33,7 +33,7 @@ class Signal:
     @ratio
     def track_fit(self, name, n_taps):
         rows = fg.reference.delay_line(self.x, n_taps)
-        return time_ratio(
+        return relative_time(
             lambda: self.model.fit(self.x, self.d), lambda: self.rule(rows, self.d, *self.options)
         )
 
