@@ -69,8 +69,12 @@ static inline double total(vec v) {
 
 /* a < b ? yes : no, lane by lane. */
 static inline vec if_less(vec a, vec b, vec yes, vec no) {
+#if LANES == 8 /* GCC turns the mask into a vector and back */
+    return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_LT_OQ), no, yes);
+#else
     vec_bits mask = (vec_bits)(a < b);
     return (vec)((mask & (vec_bits)yes) | (~mask & (vec_bits)no));
+#endif
 }
 
 /* The even and the odd lanes of a followed by b. */
@@ -81,6 +85,15 @@ static inline vec if_less(vec a, vec b, vec yes, vec no) {
 #endif
 static inline vec evens(vec a, vec b) { return SHUFFLE(a, b, EVENS); }
 static inline vec odds(vec a, vec b) { return SHUFFLE(a, b, ODDS); }
+#endif
+
+/* Cython has no words for attributes, so they ride on return types. */
+#if LANES == 1
+#define FLAT
+#define APART
+#else
+#define FLAT __attribute__((flatten))   /* inline every call in this function */
+#define APART __attribute__((noinline)) /* but never this one */
 #endif
 
 static inline void store(double *p, vec v) { *(vec *)p = v; }
@@ -133,8 +146,22 @@ static inline vec in_register(vec v) {
     return v;
 }
 
+/* The maximum and the minimum; NaN where a is NaN. */
+#if LANES == 8
+static inline vec larger(vec a, vec b) { return _mm512_max_pd(b, a); }
+static inline vec smaller(vec a, vec b) { return _mm512_min_pd(b, a); }
+#elif LANES == 4
+static inline vec larger(vec a, vec b) { return _mm256_max_pd(b, a); }
+static inline vec smaller(vec a, vec b) { return _mm256_min_pd(b, a); }
+#else
+static inline vec larger(vec a, vec b) { return if_less(a, b, b, a); }
+static inline vec smaller(vec a, vec b) { return if_less(b, a, b, a); }
+#endif
+
 static inline vec_bits as_bits(vec v) { vec_bits b; memcpy(&b, &v, sizeof b); return b; }
 static inline vec from_bits(vec_bits b) { vec v; memcpy(&v, &b, sizeof v); return v; }
+
+static inline vec magnitude(vec v) { return from_bits(as_bits(v) & 0x7FFFFFFFFFFFFFFF); }
 
 /* 2**k, where the low bits of `rounded` hold the integer k. */
 static inline vec power_of_two(vec rounded) { return from_bits((as_bits(rounded) + 1023) << 52); }

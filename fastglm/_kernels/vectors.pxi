@@ -21,6 +21,9 @@ cdef extern from "simd.h" nogil:
     vec in_register(vec)
     double total(vec)
     vec if_less(vec, vec, vec, vec)
+    vec larger(vec, vec)
+    vec smaller(vec, vec)
+    vec magnitude(vec)
     vec evens(vec, vec)
     vec odds(vec, vec)
     vec square_root(vec)
@@ -77,20 +80,6 @@ cdef inline vec load_first(const floating* p, Py_ssize_t n) noexcept nogil:
         return load_first_float(p, n)
     else:
         return load_first_double(p, n)
-
-
-cdef inline vec larger(vec a, vec b) noexcept nogil:
-    """The maximum; NaN where a is NaN."""
-    return if_less(a, b, b, a)
-
-
-cdef inline vec smaller(vec a, vec b) noexcept nogil:
-    """The minimum; NaN where a is NaN."""
-    return if_less(b, a, b, a)
-
-
-cdef inline vec magnitude(vec x) noexcept nogil:
-    return larger(x, -x)
 
 
 cdef inline vec reciprocal(vec x) noexcept nogil:
@@ -160,9 +149,10 @@ cdef inline vec totals(vec* sums) noexcept nogil:
 
 cdef inline void fetch(const void* start, Py_ssize_t n_bytes) noexcept nogil:
     """Ask for a span of memory ahead of its use."""
-    cdef Py_ssize_t line
-    for line in range(n_bytes // CACHE_LINE + 1):
-        prefetch(<const char*>start + CACHE_LINE * line)
+    cdef const char* line = <const char*>start - <uintptr_t>start % CACHE_LINE
+    while line < <const char*>start + n_bytes:
+        prefetch(line)
+        line += CACHE_LINE
 
 
 cdef struct Lookahead:  # memory that will be wanted next, asked for a little at a time during arithmetic
