@@ -10,6 +10,8 @@ from fastglm.estimators.logistic import LogisticRegression
 from fastglm.estimators.sgd import SGDClassifier, SGDRegressor
 from fastglm.exceptions import DivergenceError, SeparationWarning
 from fastglm.families import Huber, NegativeBinomial, Tweedie
+from fastglm.inference.diagnostics import Diagnostics
+from fastglm.inference.summary import Summary
 
 __all__ = [
     "GLM",
@@ -17,6 +19,7 @@ __all__ = [
     "NLMS",
     "RLS",
     "Categories",
+    "Diagnostics",
     "DivergenceError",
     "GammaRegressor",
     "Huber",
@@ -28,6 +31,7 @@ __all__ = [
     "SGDClassifier",
     "SGDRegressor",
     "SeparationWarning",
+    "Summary",
     "Tweedie",
     "TweedieRegressor",
     "__version__",

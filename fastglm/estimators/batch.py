@@ -17,7 +17,7 @@ from fastglm.design.columns import Categories, Columns
 from fastglm.design.observations import Observations, Rows
 from fastglm.estimators import inputs
 from fastglm.estimators.base import parameters
-from fastglm.estimators.linear import LinearModel
+from fastglm.estimators.inference import Inference
 from fastglm.exceptions import SeparationWarning
 from fastglm.solvers.problem import Fit, NotFiniteError
 from fastglm.solvers.quasi_newton import Settings
@@ -39,7 +39,7 @@ class Targets(NamedTuple):
 
 
 @parameters
-class BatchModel(LinearModel):
+class BatchModel(Inference):
     """A subclass says what y is, which task its parameters set, and how the result is shown."""
 
     _: KW_ONLY
@@ -123,6 +123,7 @@ class BatchModel(LinearModel):
         self.__dict__.update(
             attributes, converged_=not fit.failure and fit.separating is None, _columns=columns
         )
+        self._fitted_task, self._total_weight, self._separating = task, rows.total_weight(), fit.separating
         return self
 
     def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:

@@ -61,8 +61,8 @@ def learn_columns(
     return columns.encode(table, rows), columns
 
 
-def match_columns(table: Design | Sheet, columns: Columns, model: str) -> Design:
-    """The design of a table that must have the `columns` that `model` was trained on."""
+def match_columns(table: Design | Sheet, columns: Columns, model: str, rows: Array | None = None) -> Design:
+    """The design of a table that must have the `columns` that `model` was trained on: see `encode`."""
     if isinstance(table, Design):
         if columns.factors:
             raise ValueError(
@@ -75,7 +75,7 @@ def match_columns(table: Design | Sheet, columns: Columns, model: str) -> Design
         raise ValueError(
             f"X has {count} features, but {model} is expecting {columns.count} features as input."
         )
-    return table if isinstance(table, Design) else columns.encode(table)
+    return table if isinstance(table, Design) else columns.encode(table, rows)
 
 
 def read_numbers(values: ArrayLike, name: str, n_rows: int, *, several: bool = False) -> Array:

@@ -31,6 +31,8 @@ class Factor:
 
     def null_space(self) -> Array:
         """A column for each column that was left out: itself, less the kept ones that make it up."""
+        if self.kept.all():
+            return np.zeros((len(self.kept), 0))
         sizes = np.sqrt(np.einsum("ij,ij->j", self.upper, self.upper))
         left_out = np.flatnonzero(~self.kept & (sizes > 0))
         basis = np.zeros((len(sizes), len(left_out)))
@@ -50,24 +52,14 @@ def fit_least_squares(problem: Problem) -> Fit:
     point, second = problem.evaluate(problem.null_start(), kernels.SHARED)
     if point.value == np.inf or not kernels.all_finite(second):
         raise NotFiniteError
-    gram = second.reshape(size, size)
-    sizes, total_weight = np.sqrt(gram.diagonal() + problem.ridge), gram[0, 0]
-    cholesky = factorize(gram, problem.ridge, not problem.fit_intercept)
-    gram[:] = 0
-    cholesky.write_upper(gram)
-    factor, condition = Factor(gram, gram.diagonal() > 0), _condition(cholesky, sizes)
-    rounding = ROUNDING * total_weight**0.5 * abs(problem.summand.centre)
-    if ((sizes[1:] > 0) & (sizes[1:] < 1e3 * rounding)).any():
-        condition = np.inf  # a column may be constant but for rounding
-    null_space = factor.null_space()
-    if condition <= REFINABLE and _is_null(problem, null_space):
+    cholesky, factor, condition = by_cholesky(problem, second.reshape(size, size))
+    if condition <= REFINABLE:
         theta = point.theta - _solve_each(cholesky, point.gradient)
         if condition > EXACT_AT_ONCE or problem.rows.pass_cost(problem.n_outputs, kernels.GRADIENT) < CHEAP:
             theta = _refine(problem, cholesky, theta)
     else:
-        factor, theta = _by_qr(problem, point.theta)
-        null_space = factor.null_space()
-    coef = theta.reshape(size, -1)
+        factor, theta = by_qr(problem, point.theta)
+    coef, null_space = theta.reshape(size, -1), factor.null_space()
     if null_space.shape[1]:
         null_space /= abs(null_space[1:]).max(axis=0)
         coef -= null_space @ np.linalg.lstsq(null_space[1:], coef[1:], rcond=None)[0]
@@ -77,6 +69,20 @@ def fit_least_squares(problem: Problem) -> Fit:
         return np.linalg.svd(factor.upper[1:, 1:], compute_uv=False)[:count]
 
     return Fit(*problem.unpack(theta), 1, rank=int(factor.kept[1:].sum()), spectrum=spectrum)
+
+
+def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", Factor, float]:
+    """Factor `gram`, in place. The condition number is infinite where only QR can tell the rank."""
+    sizes, total_weight = np.sqrt(gram.diagonal() + problem.ridge), gram[0, 0]
+    cholesky = factorize(gram, problem.ridge, not problem.fit_intercept)
+    gram[:] = 0
+    cholesky.write_upper(gram)
+    factor, condition = Factor(gram, gram.diagonal() > 0), _condition(cholesky, sizes)
+    rounding = ROUNDING * total_weight**0.5 * abs(problem.summand.centre)
+    nearly_constant = ((sizes[1:] > 0) & (sizes[1:] < 1e3 * rounding)).any()
+    if nearly_constant or (condition <= REFINABLE and not _is_null(problem, factor.null_space())):
+        condition = np.inf
+    return cholesky, factor, condition
 
 
 def _solve_each(cholesky: "kernels.Cholesky", gradient: Array) -> Array:
@@ -123,7 +129,7 @@ def _refine(problem: Problem, cholesky: "kernels.Cholesky", theta: Array) -> Arr
     return theta
 
 
-def _by_qr(problem: Problem, start: Array) -> tuple[Factor, Array]:
+def by_qr(problem: Problem, start: Array) -> tuple[Factor, Array]:
     """The factor and the solution from a QR factorisation of [1 X y], a few thousand rows at a time."""
     size, centre, level = len(problem.ridge), problem.summand.centre, start[: problem.n_outputs]
 

@@ -1,0 +1,55 @@
+# What standard errors need from the rows besides a Gram matrix.
+
+
+def write_row_norms(
+    Matrix matrix,
+    const double[::1] centre,
+    const double[:, ::1] R,
+    double[::1] out,
+    Py_ssize_t start,
+    Py_ssize_t stop,
+):
+    """Write the squared length of each row of [1, X - centre] R, which is not finite if the row is not."""
+    cdef Py_ssize_t i, width = R.shape[1]
+    if R.shape[0] != 1 + matrix.storage.n_dense + matrix.storage.n_sparse or not width:
+        raise ValueError("R must have a row for the intercept and for each column")
+    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 32)
+    cdef Predictor predictor = Predictor.__new__(Predictor)
+    cdef const double* row
+    predictor.prepare(panel, &R[0, 0], &R[0, 0] + width, width, NULL)
+    with nogil:
+        while panel.advance(start, stop):
+            predictor.compute(panel)
+            for i in range(panel.count):
+                row = predictor.z + i * spaced(width)
+                out[panel.start + i] = dot(row, row, width)
+
+
+def add_group_scores(
+    Matrix matrix,
+    const double[::1] centre,
+    const double[:, ::1] slopes,
+    const Py_ssize_t[::1] groups,
+    double[:, :, ::1] out,
+    Py_ssize_t start,
+    Py_ssize_t stop,
+):
+    """out[groups[i], m] += slopes[i, m] * [1, X[i] - centre]."""
+    cdef Py_ssize_t i, k, m, n_dense = matrix.storage.n_dense
+    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 8)
+    cdef Span span
+    cdef double slope
+    cdef double* score
+    with nogil:
+        while panel.advance(start, stop):
+            for i in range(panel.start, panel.start + panel.count):
+                fetch_row(panel.X, i + panel.capacity)
+                for m in range(slopes.shape[1]):
+                    slope, score = slopes[i, m], &out[groups[i], m, 0]
+                    score[0] += slope
+                    add_scaled(score + 1, slope, panel.rows + (i - panel.start) * panel.stride, n_dense)
+                    if panel.X.n_sparse:
+                        span = nonzeros(panel.X, i)
+                        score += 1 + n_dense
+                        for k in range(span.start, span.stop):
+                            score[index_at(&panel.X.indices, k)] += slope * number_at(&panel.X.values, k)

@@ -1,0 +1,245 @@
+"""`summary` and `diagnostics`, for every estimator that is fitted to its optimum."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastglm._typing import Array, Table
+from fastglm.design.columns import Columns
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, Rows
+from fastglm.estimators import inputs
+from fastglm.estimators.linear import LinearModel
+from fastglm.families import NegativeBinomial
+from fastglm.inference.analysis import Analysis
+from fastglm.inference.diagnostics import Diagnostics, diagnose
+from fastglm.inference.fitted import Fitted
+from fastglm.inference.summarize import COV_TYPES, Request, summarize
+from fastglm.inference.summary import Summary
+from fastglm.solvers.solve import Task
+
+if TYPE_CHECKING:
+    from fastglm.estimators.batch import Targets
+
+SAME_DATA = "Pass the same X, y, sample_weight and offset as to fit."
+
+
+class Inference(LinearModel):
+    """Standard errors and residuals. A model keeps no training data, so both methods take them again."""
+
+    tol: float | None
+    n_jobs: int | None
+    converged_: bool
+    _fitted_task: Task
+    _total_weight: float
+    _separating: Array | None
+
+    def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> "Targets":
+        raise NotImplementedError
+
+    def summary(
+        self,
+        X: Table,
+        y: ArrayLike,
+        cov_type: str = "nonrobust",
+        groups: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        weight_type: str = "frequency",
+        dispersion: str | float | None = None,
+        use_t: bool | None = None,
+        target: Any = None,
+    ) -> Summary:
+        """The table of estimates, standard errors, tests and measures of fit.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            The training data, as they were passed to `fit`. Other data are refused where that can be told.
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"}
+            The inverse of the expected information; or a sandwich that allows for unequal variances, or for
+            correlation within `groups`.
+        groups : array of shape (n_samples,), optional
+            The label of each row's cluster.
+        weight_type : {"frequency", "precision"}
+            Whether a row of weight 3 is three observations, or one with a third of the variance.
+        dispersion : {"pearson", "deviance"} or float, optional
+            The statistic to estimate it from, or its known value. By default it is 1 for counts and classes,
+            and else Pearson's estimate.
+        use_t : bool, optional
+            Student's t or the normal distribution. By default t, for least squares with "nonrobust" only.
+        target : int or class, optional
+            Where several models were fitted side by side: the column of y, or the one-vs-rest class.
+        """
+        inputs.check_choice("cov_type", cov_type, COV_TYPES)
+        if (cov_type == "cluster") != (groups is not None):
+            raise ValueError("cov_type='cluster' and groups, a label for each row, must be given together.")
+        use_t = None if use_t is None else inputs.check_flag("use_t", use_t)
+        rows, is_weighted = self._training_rows(X, y, sample_weight, offset)
+        grouped = None if groups is None else _group_numbers(groups, rows.n_rows)
+        analysis = self._analyse(rows, weight_type, dispersion, target)
+        notes = [WEIGHT_NOTES[weight_type]] if is_weighted else []
+        if getattr(self, "class_weight", None) is not None and cov_type == "nonrobust":
+            notes.append(
+                "Class weights are no observations: use cov_type='HC0' with weight_type='precision'."
+            )
+        model, family = type(self).__name__, self._fitted_task.loss.family
+        request = Request(
+            model,
+            self._columns,
+            getattr(self, "classes_", None),
+            cov_type,
+            None if grouped is None else analysis.rows.map(partial(_with_groups, grouped)),
+            use_t,
+            isinstance(family, NegativeBinomial) and family.theta is None,
+            partial(_read_new_rows, self._columns, model, analysis.fitted.loss.n_outputs),
+            notes,
+        )
+        return summarize(analysis, request)
+
+    def diagnostics(
+        self,
+        X: Table,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        weight_type: str = "frequency",
+        dispersion: str | float | None = None,
+        target: Any = None,
+    ) -> Diagnostics:
+        """The residuals, leverage and Cook's distance of each training row. See `summary` for the options."""
+        rows, _ = self._training_rows(X, y, sample_weight, offset)
+        return diagnose(self._analyse(rows, weight_type, dispersion, target))
+
+    def _training_rows(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None
+    ) -> tuple[Rows, bool]:
+        """The rows as `fit` saw them, and whether they have weights."""
+        columns, task, table = self._fitted_columns(), self._fitted_task, inputs.open_table(X)
+        n_rows = inputs.count_rows(table)
+        weights = inputs.read_weights(sample_weight, n_rows)
+        inputs.refuse_zero_weights(weights)
+        targets = self._read_targets(y, n_rows, weights)
+        n_targets = task.n_targets if task.one_vs_rest else targets.y.size // n_rows
+        same_classes = targets.classes is None or np.array_equal(targets.classes, vars(self)["classes_"])
+        if n_targets != task.n_targets or not same_classes:
+            raise ValueError(f"y has other classes or columns than the training data. {SAME_DATA}")
+        counted = (
+            None if targets.weights is None or targets.weights.all() else np.flatnonzero(targets.weights)
+        )
+        design = inputs.match_columns(table, columns, type(self).__name__, counted)
+        offset = inputs.read_offset(offset, n_rows, task.loss.n_outputs * task.n_targets)
+        return Observations(design, targets.y, targets.weights, offset), targets.weights is not None
+
+    def _analyse(self, rows: Rows, weight_type: str, dispersion: Any, target: Any) -> Analysis:
+        inputs.check_choice("weight_type", weight_type, WEIGHT_NOTES)
+        if isinstance(dispersion, str):
+            inputs.check_choice("dispersion", dispersion, ("pearson", "deviance"))
+        elif dispersion is not None:
+            dispersion = inputs.check_number("dispersion", dispersion, 0, above=True)
+        if not abs((weight := rows.total_weight()) - self._total_weight) <= 1e-9 * weight:
+            raise ValueError(
+                f"These are not the training data: those had {self._total_weight:,.10g} rows by weight, and "
+                f"these have {weight:,.10g}. {SAME_DATA}"
+            )
+        k = self._target_index(target)
+        fitted = replace(self._fitted(rows, k), precision_weights=weight_type == "precision")
+        own_rows = rows.map(partial(_one_target, self._fitted_task, k))
+        try:
+            analysis = Analysis.of(own_rows, fitted, dispersion, self._separating)
+        except FloatingPointError:
+            rows.fold(lambda block: self._columns.refuse_non_finite(block.design), lambda a, b: None)
+            raise ValueError(f"The linear predictor overflows on these rows. {SAME_DATA}") from None
+        if analysis.is_at_optimum(self.tol or 0.0):
+            return analysis
+        if not self.converged_ and self._separating is None:
+            raise ValueError(
+                "The fit did not converge, and standard errors hold at the optimum only. Raise max_iter."
+            )
+        raise ValueError(
+            "The coefficients are not the optimum for these rows, so they are not the training data, or "
+            f"the fit had too large a tol. {SAME_DATA}"
+        )
+
+    def _target_index(self, target: Any) -> int:
+        task = self._fitted_task
+        choices = self.classes_.tolist() if task.one_vs_rest else list(range(task.n_targets))  # type: ignore[attr-defined]
+        if target is None and task.n_targets == 1:
+            return 0
+        if np.ndim(target) or target not in choices:
+            raise ValueError(
+                f"{type(self).__name__} fitted one model for each of the targets {choices}. Choose one with "
+                f"target=, not {target!r}."
+            )
+        return choices.index(target)
+
+    def _fitted(self, rows: Rows, k: int) -> Fitted:
+        task = self._fitted_task
+        loss = replace(task.loss, family=getattr(self, "family_", task.loss.family))
+        coef = self._columns.to_design(np.atleast_2d(np.array(self.coef_, np.float64))).T
+        if coef.shape != (rows.n_columns, loss.n_outputs * task.n_targets):
+            raise ValueError("The shape of coef_ does not fit the columns of X.")
+        outputs = slice(k, k + loss.n_outputs)
+        ridge = np.zeros(1 + rows.n_columns)
+        alphas = np.ravel(getattr(self, "alpha", 0))
+        ridge[1:] = alphas[k] if len(alphas) == task.n_targets > 1 else task.penalty.ridge
+        return Fitted(
+            loss,
+            np.ascontiguousarray(coef[:, outputs]),
+            (np.zeros(coef.shape[1]) + self.intercept_)[outputs],
+            ridge,
+            task.fit_intercept,
+            rows.centre() if task.fit_intercept else np.zeros(rows.n_columns),
+            n_jobs=self.n_jobs,
+        )
+
+
+WEIGHT_NOTES = {
+    "frequency": "Weights are frequencies: a row of weight 3 is three observations. For exposures, numbers "
+    "of trials or inverse variances, pass weight_type='precision'.",
+    "precision": "Weights are precisions: a row of weight 3 is one observation with a third of the variance.",
+}
+
+
+def _one_target(task: Task, k: int, block: Observations) -> Observations:
+    if task.n_targets == 1:
+        return block.with_targets(block.y.ravel(), block.offset)
+    y = block.y == k if task.one_vs_rest else block.y[:, k]
+    return block.with_targets(y, None if block.offset is None else block.offset[:, k])
+
+
+def _group_numbers(groups: Any, n_rows: int) -> Array:
+    """A number for each row's label."""
+    labels = np.asarray(groups)
+    if labels.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"groups must have one label for each of {n_rows:,} rows, not shape {labels.shape}.")
+    if labels.dtype.kind in "fiub" and abs(labels).max() < 2**53:
+        return labels.ravel()
+    try:
+        if labels.dtype.kind in "fmM" and np.isnan(labels).any():
+            raise ValueError
+        return inputs.read_labels(labels.ravel(), n_rows)[1]
+    except ValueError:
+        raise ValueError("groups has missing labels, or labels of mixed types.") from None
+
+
+def _with_groups(groups: Array, block: Observations) -> Observations:
+    return block.with_targets(np.column_stack([block.y, groups]), block.offset)
+
+
+def _read_new_rows(
+    columns: Columns,
+    model: str,
+    n_outputs: int,
+    X: Table,
+    offset: ArrayLike | None,
+    weights: ArrayLike | None,
+) -> tuple[Design, Array | None, Array | None]:
+    design = inputs.match_columns(inputs.open_table(X), columns, model)
+    n_rows = design.n_rows
+    return design, inputs.read_offset(offset, n_rows, n_outputs), inputs.read_weights(weights, n_rows)

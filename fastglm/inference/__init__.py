@@ -1,0 +1,1 @@
+"""How sure a fit is: covariance, tests, intervals and diagnostics, from sums over the training rows."""

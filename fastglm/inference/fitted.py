@@ -1,0 +1,100 @@
+"""A fitted model as inference sees it, and what it says of each row of a block."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._threads import for_rows
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.families import FAMILIES, Huber, Loss, Softmax, Terms
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The coefficients of one target, and the problem that they solve. It holds no data."""
+
+    loss: Loss
+    coef: Array  # a row for each design column, a column for each output
+    intercept: Array
+    ridge: Array  # on the summed loss: 0 for the intercept, then one for each column
+    fit_intercept: bool
+    centre: Array
+    precision_weights: bool = False  # else a weight counts copies of its row
+    n_jobs: int | None = None
+
+    @property
+    def is_softmax(self) -> bool:
+        return isinstance(self.loss.family, Softmax)
+
+    @property
+    def variance_loss(self) -> Loss:
+        """The loss whose expected curvature is the information. Huber's residuals have one variance."""
+        is_huber = isinstance(self.loss.family, Huber)
+        return Loss(FAMILIES["gaussian"], self.loss.link) if is_huber else self.loss
+
+    @property
+    def theta(self) -> Array:
+        """The coefficients on the centred columns, under a first row of intercepts."""
+        return np.vstack([self.intercept + np.einsum("j,jk", self.centre, self.coef), self.coef])
+
+    def predictor(self, block: Observations, response: int = kernels.IDENTITY) -> Array:
+        return block.design.predictor(self.coef, self.intercept, block.offset, response, self.n_jobs)
+
+    def predicted(self, block: Observations) -> Observations:
+        """The block with its linear predictors as its offset, which is what the methods below take."""
+        z = self.predictor(block)
+        return block.with_targets(block.y, z if self.is_softmax else z[:, 0])
+
+    def terms(self, predicted: Observations, loss: Loss | None = None) -> Terms:
+        """Each row's loss and derivatives. A row of weight 0 may be outside the domain, so it gets zeros."""
+        assert predicted.offset is not None
+        terms = (loss or self.loss).terms(predicted.y, predicted.offset, self.n_jobs)
+        if predicted.weights is not None and not predicted.weights.all():
+            for values in terms[1:]:
+                values[(predicted.weights == 0) & ~np.isfinite(values)] = 0
+        return terms
+
+    def precisions(self, block: Observations) -> Array | float:
+        """How many times more precise than a row of weight 1 each observation is."""
+        return block.weights if self.precision_weights and block.weights is not None else 1.0
+
+    def shares(self, block: Observations) -> Array | float:
+        """The weight that goes with one observation: that of one copy, if weights count copies."""
+        if block.weights is None:
+            return 1.0
+        return block.weights if self.precision_weights else np.minimum(block.weights, 1)
+
+    def count(self, block: Observations) -> float:
+        """The number of observations."""
+        if self.precision_weights and block.weights is not None:
+            return float(np.count_nonzero(block.weights))
+        return block.total_weight()
+
+
+def row_norms(design: Design, centre: Array, root: Array, n_jobs: int | None) -> Array:
+    """`x' root root' x` for each row x of [1, X - centre]."""
+    out = np.zeros(design.n_rows)
+    if root.shape[1]:
+        matrix = design.with_sparse_centred(centre).matrix
+        kernel = partial(kernels.write_row_norms, matrix, centre, np.ascontiguousarray(root), out)
+        for_rows(kernel, design.n_rows, design.row_cost(root.shape[1]), n_jobs)
+    return out
+
+
+def group_scores(design: Design, centre: Array, slopes: Array, groups: Array, n_groups: int) -> Array:
+    """Each group's sum of `slopes[i, m] * [1, X[i] - centre]`, in one row, an output after another."""
+    out = np.zeros((n_groups, slopes.shape[1], 1 + design.n_columns))
+    matrix = design.with_sparse_centred(centre).matrix
+    kernel = partial(kernels.add_group_scores, matrix, centre, np.ascontiguousarray(slopes), groups, out)
+    for_rows(kernel, design.n_rows, design.row_cost(slopes.shape[1]), 1)  # threads would share a group
+    return out.reshape(n_groups, out.shape[1] * out.shape[2])
+
+
+def reweighted(block: Observations, factors: Array) -> Observations:
+    """The rows as a least-squares problem with targets 0, and their weights multiplied by `factors`."""
+    weights = factors if block.weights is None else factors * block.weights
+    return Observations(block.design, np.zeros(block.n_rows), weights)

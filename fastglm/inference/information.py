@@ -1,0 +1,136 @@
+"""Fisher's information at the fit, and its inverse as a product `root @ root.T`.
+
+Parameters are those of the centred columns: an intercept, then the columns. Softmax has such a run for each
+class but the first, against which the others are measured.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Rows, Summand
+from fastglm.families import Loss
+from fastglm.inference.fitted import Fitted, reweighted
+from fastglm.solvers.curvature import ALIASED, softmax_hessian
+from fastglm.solvers.least_squares import EXACT_AT_ONCE, Factor, by_cholesky, by_qr
+from fastglm.solvers.newton import CHEAP
+from fastglm.solvers.problem import NotFiniteError, Problem
+
+MOST_PARAMETERS = 10_000
+EIGHT_DIGITS = 1e9  # the condition number up to which a Gram matrix gives that many in its inverse
+
+
+@dataclass
+class Information:
+    """The curvature of the objective, inverted along the directions that the data or the penalty pin down."""
+
+    value: float  # the summed loss
+    gradient: Array  # of the objective
+    root: Array
+    null: Array  # a column for each direction that changes no prediction
+    sizes: Array  # the weighted length of each centred column
+    rank: float  # the effective number of parameters, which a penalty lowers
+    has_constant: bool  # whether the model can shift all its predictions alike
+
+    @property
+    def step(self) -> Array:
+        """Newton's step from the fitted coefficients."""
+        return -np.einsum("jr,r", self.root, np.einsum("jr,j", self.root, self.gradient))
+
+
+def sums_at_fit(
+    rows: Rows, fitted: Fitted, loss: Loss, order: int, curvature: int
+) -> tuple[float, Array, Array]:
+    """The loss, its gradient in the shape of `fitted.theta`, and the second-order sums."""
+    theta = fitted.theta
+    summand = Summand(loss, fitted.centre, theta.shape[1], fitted.n_jobs, curvature)
+    sums = rows.summer(summand)(theta.ravel(), order)
+    if not kernels.all_finite(sums):
+        raise NotFiniteError("The loss is not finite on these rows, so they are not the training data.")
+    return sums[0], sums[1 : 1 + theta.size].reshape(theta.shape), sums[1 + theta.size :]
+
+
+def information(rows: Rows, predicted: Rows, fitted: Fitted) -> Information:
+    """The expected information, plus the ridge penalty. `predicted` is `rows.map(fitted.predicted)`."""
+    size = len(fitted.ridge)
+    if (count := size * max(fitted.loss.n_outputs - 1, 1)) > MOST_PARAMETERS:
+        raise ValueError(
+            f"The model has {count:,} coefficients, and the limit for a covariance matrix is "
+            f"{MOST_PARAMETERS:,}."
+        )
+    order = kernels.COUPLED if fitted.is_softmax else kernels.SHARED
+    value, gradient, second = sums_at_fit(rows, fitted, fitted.variance_loss, order, kernels.EXPECTED)
+    if fitted.variance_loss != fitted.loss:
+        value, gradient, _ = sums_at_fit(rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
+    gradient = gradient + fitted.ridge[:, None] * fitted.theta
+    if fitted.is_softmax:
+        return _of_softmax(fitted, value, gradient, second.reshape(size, size, -1))
+    gram = second.reshape(size, size)
+    sizes, sums = np.sqrt(gram.diagonal()), gram[0].copy()
+    working = rows
+    if not fitted.loss.is_least_squares:
+        working = predicted.map(lambda b: reweighted(b, fitted.terms(b, fitted.variance_loss).expected))
+    factor = factor_of(working, fitted, gram)
+    root = _inverse_root(factor)
+    rank = root.shape[1] - np.einsum("j,jr,jr", fitted.ridge, root, root)
+    has_constant = fitted.fit_intercept or (np.einsum("j,jr", sums, root) ** 2).sum() > sums[0] * (1 - 1e-10)
+    return Information(value, gradient[:, 0], root, _null_space(factor, fitted), sizes, rank, has_constant)
+
+
+def factor_of(rows: Rows, fitted: Fitted, gram: Array | None = None) -> Factor:
+    """R'R = X'WX + ridge: from X'WX, which is `gram` if that is at hand, or by QR if it is too coarse."""
+    size = len(fitted.ridge)
+    summand = Summand(Loss.named("gaussian"), fitted.centre, 1, fitted.n_jobs)
+    problem = Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
+    if gram is None:
+        gram = problem.evaluate(np.zeros(size), kernels.SHARED)[1].reshape(size, size)
+    _, factor, condition = by_cholesky(problem, gram)
+    is_cheap = rows.pass_cost(1, kernels.SHARED) < CHEAP
+    if condition <= (EXACT_AT_ONCE if is_cheap else EIGHT_DIGITS):
+        return factor
+    return by_qr(problem, np.zeros(size))[0]
+
+
+def _of_softmax(fitted: Fitted, value: float, gradient: Array, pairs: Array) -> Information:
+    size, n_classes = gradient.shape
+    whole = softmax_hessian(pairs, n_classes).reshape(size, n_classes, size, n_classes)
+    hessian = whole[:, 1:, :, 1:].transpose(1, 0, 3, 2).reshape(size * (n_classes - 1), -1).copy()
+    del whole
+    sizes = np.sqrt(hessian.diagonal())
+    # The penalised weights of a column sum to zero, so their differences from the first class's bear this.
+    coupling = np.eye(n_classes - 1) - 1 / n_classes
+    blocks = np.einsum("kjcj->jkc", hessian.reshape(n_classes - 1, size, n_classes - 1, size))
+    blocks += fitted.ridge[:, None, None] * coupling
+    if not fitted.fit_intercept:
+        hessian[::size] = hessian[:, ::size] = 0
+    cholesky = kernels.Cholesky(hessian, np.zeros(len(hessian)), ALIASED)
+    hessian[:] = 0
+    cholesky.write_upper(hessian)
+    factor = Factor(hessian, hessian.diagonal() > 0)
+    root = _inverse_root(factor)
+    by_class = root.reshape(n_classes - 1, size, -1)
+    squares = (
+        np.einsum("kjr,kjr->j", by_class, by_class) - (by_class.sum(axis=0) ** 2).sum(axis=1) / n_classes
+    )
+    rank = root.shape[1] - kernels.inner(fitted.ridge, squares)
+    null = _null_space(factor, fitted)
+    return Information(value, gradient[:, 1:].T.ravel(), root, null, sizes, rank, fitted.fit_intercept)
+
+
+def _inverse_root(factor: Factor) -> Array:
+    root = np.zeros((len(factor.kept), np.count_nonzero(factor.kept)))
+    if root.size:
+        root[factor.kept] = dtrtri(np.triu(factor.upper[np.ix_(factor.kept, factor.kept)]))[0]
+    return root
+
+
+def _null_space(factor: Factor, fitted: Fitted) -> Array:
+    """The dependencies among the columns, and the columns that are zero."""
+    is_zero = ~factor.upper.any(axis=0)
+    is_zero[:: len(fitted.ridge)] &= fitted.fit_intercept
+    units = np.zeros((len(is_zero), np.count_nonzero(is_zero)))
+    units[is_zero, np.arange(units.shape[1])] = 1
+    return np.hstack([factor.null_space(), units])

@@ -1,0 +1,62 @@
+"""Intervals for predictions, from the covariance of the coefficients."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.families import FAMILIES, Loss
+from fastglm.inference import softmax
+from fastglm.inference.fitted import Fitted, group_scores, row_norms
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """A fit, with the root of its covariance and its null space, both on the centred columns."""
+
+    fitted: Fitted
+    root: Array
+    null: Array  # scaled so that a row which the data leave open has a product with it far above 1
+
+    def interval(self, design: Design, offset: Array | None, quantile: float, noise: Array | float) -> Array:
+        """Limits on the linear predictor, taken through the link. `noise` adds to the variance."""
+        fitted = self.fitted
+        block = fitted.predicted(Observations(design, np.zeros(design.n_rows), None, offset))
+        if fitted.is_softmax:
+            pieces = softmax.pieces(block, len(self.root))
+            limits = np.concatenate([self._of_classes(piece, quantile) for piece in pieces])
+        else:
+            assert block.offset is not None
+            reach = quantile * np.sqrt(row_norms(design, fitted.centre, self.root, fitted.n_jobs) + noise)
+            limits = self._of_means(block.offset, reach)
+        for null in np.split(self.null, max(fitted.loss.n_outputs - 1, 1)):
+            limits[row_norms(design, fitted.centre, null, fitted.n_jobs) > 1] = np.nan
+        return limits
+
+    def _of_means(self, z: Array, reach: Array) -> Array:
+        loss, ends = self.fitted.loss, np.column_stack([z - reach, z + reach])
+        if loss.link == "inverse":  # it falls, and has a pole at 0
+            ends = np.where(z[:, None] > 0, np.maximum(ends, 0.0), np.minimum(ends, -1e-320))[:, ::-1]
+            with np.errstate(divide="ignore", over="ignore"):
+                ends = 1 / ends
+        elif loss.link != "identity":
+            means = Loss(FAMILIES["gaussian"], loss.link).terms(ends.ravel(), ends.ravel()).mean
+            ends = np.where(np.isnan(ends), np.nan, means.reshape(-1, 2))
+        return ends.clip(*loss.family.bounds)
+
+    def _of_classes(self, predicted: Observations, quantile: float) -> Array:
+        """By the delta method on each class's log-odds against the rest."""
+        assert predicted.offset is not None
+        z, rows, limits = predicted.offset, np.arange(predicted.n_rows), []
+        for k in range(z.shape[1]):
+            others = np.where(np.arange(z.shape[1]) == k, -np.inf, z)
+            rest = logsumexp(others, axis=1)
+            slopes = -np.exp(others - rest[:, None])
+            slopes[:, k] = 1
+            gradients = group_scores(predicted.design, self.fitted.centre, slopes[:, 1:], rows, len(rows))
+            reach = quantile * np.linalg.norm(gradients @ self.root, axis=1)
+            limits.append(expit((z[:, k] - rest)[:, None] + np.outer(reach, [-1, 1])))
+        return np.stack(limits, axis=1)

@@ -1,0 +1,128 @@
+"""Covariances that hold when the family's variance is wrong: bread @ meat @ bread.
+
+The bread is the inverse of the observed curvature, and the meat is the sum of the squared scores.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations, Rows
+from fastglm.families import FAMILIES, Loss
+from fastglm.inference import softmax
+from fastglm.inference.fitted import Fitted, group_scores, reweighted, row_norms
+from fastglm.inference.information import factor_of, sums_at_fit
+
+LEVERAGE_POWERS = {
+    "HC0": 0.0,
+    "HC1": 0.0,
+    "HC2": 0.5,
+    "HC3": 1.0,
+}  # residuals are over (1 - leverage) ** power
+CANONICAL = (
+    Loss.named("gaussian"),
+    Loss.named("binomial"),
+    Loss.named("poisson"),
+    Loss(FAMILIES["gamma"], "inverse"),
+)
+
+
+def bread(rows: Rows, fitted: Fitted, root: Array) -> Array:
+    """The B for which `B @ root.T` inverts the observed curvature, as `root @ root.T` does the expected."""
+    if fitted.is_softmax or fitted.loss in CANONICAL:  # the two are the same
+        return root
+    observed = sums_at_fit(rows, fitted, fitted.loss, kernels.SHARED, kernels.OBSERVED)[2]
+    whitened = root.T @ (observed.reshape(len(root), -1) + np.diag(fitted.ridge)) @ root
+    curvatures, directions = np.linalg.eigh(whitened)
+    if curvatures.min(initial=1) < 1e-10:
+        raise ValueError(
+            "The loss is flat in some direction at the fit, so the robust covariance is not defined. For "
+            "Huber's loss, too few residuals are within delta: raise it."
+        )
+    return root @ (directions / curvatures) @ directions.T
+
+
+def leverage(predicted: Observations, fitted: Fitted, root: Array) -> Array:
+    """The diagonal of the hat matrix."""
+    expected = fitted.terms(predicted, fitted.variance_loss).expected
+    norms = row_norms(predicted.design, fitted.centre, root, fitted.n_jobs)
+    return np.minimum(norms * expected * fitted.shares(predicted), 1)
+
+
+def inflation(leverages: Array, power: float) -> Array:
+    """(1 - leverage) ** -power. A row that is fitted exactly whatever its y has no residual to inflate."""
+    return np.where(leverages < 1 - 1e-10, 1 - leverages, np.inf) ** -power
+
+
+def independent_meat(predicted: Rows, fitted: Fitted, root: Array, power: float) -> Array:
+    """An M for which M M' is `root.T @ meat @ root`, where each observation is independent."""
+    if fitted.is_softmax:
+        return _square_root(predicted.fold(lambda block: _softmax_meat(block, fitted, root, power)))
+
+    def by_squared_slope(block: Observations) -> Observations:
+        slopes = fitted.terms(block).slope
+        if power:
+            slopes *= inflation(leverage(block, fitted, root), power)
+        return reweighted(block, slopes**2 * fitted.precisions(block))
+
+    unpenalised = replace(fitted, ridge=np.zeros_like(fitted.ridge))
+    return (factor_of(predicted.map(by_squared_slope), unpenalised).upper @ root).T
+
+
+def _softmax_meat(predicted: Observations, fitted: Fitted, root: Array, power: float) -> Array:
+    meat = np.zeros((len(root), len(root)))
+    for piece in softmax.pieces(predicted, len(root) * (fitted.loss.n_outputs if power else 1)):
+        if power:
+            leverages, residuals, B = softmax.influence(piece, fitted, root)
+            slopes = np.einsum("ikc,ic->ik", B, residuals * inflation(leverages, power))
+        else:
+            slopes = softmax.response_residuals(piece)[:, 1:]
+        if piece.weights is not None:
+            slopes *= np.sqrt(piece.weights * fitted.precisions(piece))[:, None]
+        scores = group_scores(piece.design, fitted.centre, slopes, np.arange(piece.n_rows), piece.n_rows)
+        meat += scores.T @ scores
+    return root.T @ meat @ root
+
+
+def cluster_meat(grouped: Rows, fitted: Fitted, root: Array) -> tuple[Array, int]:
+    """As `independent_meat` for independent groups, and their number.
+
+    `grouped` are the rows with a second column in y, which holds a number that names each one's group.
+    """
+
+    def of_block(block: Observations) -> tuple[Array, Array]:
+        predicted = fitted.predicted(block.with_targets(block.y[:, 0], block.offset))
+        if fitted.is_softmax:
+            slopes = softmax.response_residuals(predicted)[:, 1:]
+        else:
+            slopes = fitted.terms(predicted).slope[:, None]
+        if block.weights is not None:
+            slopes *= block.weights[:, None]
+        names, groups = np.unique(block.y[:, 1], return_inverse=True)
+        scores = group_scores(block.design, fitted.centre, slopes, groups, len(names))
+        present = np.bincount(groups, block.weights) > 0
+        return (names, scores) if present.all() else (names[present], scores[present])
+
+    scores = grouped.fold(of_block, _merge_groups)[1]
+    if len(scores) < 2:
+        raise ValueError("groups holds a single group. Clustered standard errors need two or more.")
+    meat = np.zeros((root.shape[1], root.shape[1]))
+    for some in np.array_split(scores, 1 + scores.size // 2**20):
+        whitened = some @ root
+        meat += whitened.T @ whitened
+    return _square_root(meat), len(scores)
+
+
+def _merge_groups(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    names = np.union1d(a[0], b[0])
+    scores = np.zeros((len(names), a[1].shape[1]))
+    for own_names, own_scores in a, b:
+        scores[names.searchsorted(own_names)] += own_scores
+    return names, scores
+
+
+def _square_root(meat: Array) -> Array:
+    variances, directions = np.linalg.eigh(meat)
+    return directions * np.sqrt(np.where(variances > 1e-14 * variances.max(initial=0), variances, 0))

@@ -1,0 +1,51 @@
+"""Residuals and leverage for softmax, where a row has a vector of the one and a matrix of the other.
+
+With p a row's probabilities, `B = diag(sqrt(p)) - p sqrt(p)'` turns its Pearson residuals into minus the
+slopes of its loss, and `B B'` is the curvature.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import softmax
+
+from fastglm._threads import checkpoint
+from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.inference.fitted import Fitted
+
+
+def probabilities(predicted: Observations) -> Array:
+    return softmax(predicted.offset, axis=1)
+
+
+def response_residuals(predicted: Observations, p: Array | None = None) -> Array:
+    residuals = -(probabilities(predicted) if p is None else p)
+    residuals[np.arange(predicted.n_rows), predicted.y.astype(np.intp)] += 1
+    return residuals
+
+
+def pearson_residuals(predicted: Observations) -> Array:
+    p = probabilities(predicted)
+    return response_residuals(predicted, p) / np.sqrt(np.maximum(p, 1e-300))
+
+
+def pieces(block: Observations, width: int) -> Iterator[Observations]:
+    """Runs of rows that are short enough to hold `width` numbers for each."""
+    step = max(2**19 // width, 16)
+    for start in range(0, block.n_rows, step):
+        checkpoint()
+        yield block.take(np.arange(start, min(start + step, block.n_rows)))
+
+
+def influence(predicted: Observations, fitted: Fitted, root: Array) -> tuple[Array, Array, Array]:
+    """For each row: the eigenvalues of its block of the hat matrix, and in the basis of the eigenvectors,
+    its Pearson residuals and B less the first class."""
+    p, size = probabilities(predicted), len(fitted.ridge)
+    B = ((np.eye(p.shape[1]) - p[:, :, None]) * np.sqrt(p)[:, None, :])[:, 1:]
+    X = predicted.design.with_sparse_centred(fitted.centre).dense_rows(0, len(p), fitted.centre)
+    by_class = root.reshape(p.shape[1] - 1, size, -1)
+    whitened = B.transpose(0, 2, 1) @ (by_class[:, :1] + X @ by_class[:, 1:]).transpose(1, 0, 2)
+    hat = whitened @ whitened.transpose(0, 2, 1) * np.reshape(fitted.shares(predicted), (-1, 1, 1))
+    leverages, basis = np.linalg.eigh(hat)
+    return leverages.clip(0, 1), np.einsum("ikc,ik->ic", basis, pearson_residuals(predicted)), B @ basis

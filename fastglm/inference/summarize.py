@@ -1,0 +1,190 @@
+"""From the sums over the training rows to a table in the user's own columns and units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastglm._typing import Array
+from fastglm.design.columns import Columns
+from fastglm.design.observations import Rows
+from fastglm.inference import likelihood, sandwich
+from fastglm.inference.analysis import Analysis
+from fastglm.inference.intervals import Uncertainty
+from fastglm.inference.summary import Summary, Term
+
+COV_TYPES = ("nonrobust", *sandwich.LEVERAGE_POWERS, "cluster")
+FEW_CLUSTERS = 30
+
+
+@dataclass
+class Request:
+    """Which table the user asked for, and how to label it."""
+
+    model: str
+    columns: Columns
+    classes: Array | None
+    cov_type: str
+    grouped: Rows | None  # see `cluster_meat`
+    use_t: bool | None
+    estimates_theta: bool
+    read: Callable[..., Any]  # new rows, as `Summary.predict_interval` takes them
+    notes: list[str]
+
+
+class Layout:
+    """Which of the parameters the table shows, and in which order."""
+
+    def __init__(self, analysis: Analysis, request: Request) -> None:
+        self.fitted, self.columns = analysis.fitted, request.columns
+        self.size, self.first = len(self.fitted.ridge), int(self.fitted.fit_intercept)
+        self.n_runs = max(self.fitted.loss.n_outputs - 1, 1)
+        self.order = np.r_[np.zeros(self.first, int), self.columns.to_user(np.arange(1, self.size))]
+        self.names = np.r_[["intercept"], self.columns.design_names()][self.order].tolist()
+        if self.fitted.is_softmax and request.classes is not None:
+            self.names = [f"{label}: {name}" for label in request.classes[1:] for name in self.names]
+
+    def by_run(self, parameters: Array) -> Array:
+        return parameters.reshape(self.n_runs, self.size, parameters.size // (self.n_runs * self.size))
+
+    def shown(self, by_run: Array) -> Array:
+        return by_run[:, self.order].reshape(len(self.names), -1 if by_run.size else 0)
+
+    def uncentred(self, parameters: Array) -> Array:
+        """The same directions on the raw columns, where only the intercept differs."""
+        by_run = self.by_run(parameters).copy()
+        by_run[:, 0] -= np.einsum("j,kjr->kr", self.fitted.centre, by_run[:, 1:])
+        return by_run
+
+    def terms(self) -> dict[str, Term]:
+        columns, runs = self.columns, len(self.order) * np.arange(self.n_runs)[:, None]
+        counts = np.bincount(columns.sources, minlength=columns.count)
+        positions = np.split(self.first + np.arange(self.size - 1) + runs, np.cumsum(counts)[:-1], axis=1)
+        lacks_base = {factor.position: bool(self.first and not factor.base) for factor in columns.factors}
+        return {
+            columns.name(j): Term(own, j in lacks_base, lacks_base.get(j, False))
+            for j, own in enumerate(positions)
+        }
+
+
+def summarize(analysis: Analysis, request: Request) -> Summary:
+    rows, fitted, information, spread = analysis.rows, analysis.fitted, analysis.information, analysis.spread
+    layout = Layout(analysis, request)
+    null_deviance = likelihood.null_deviance(rows, fitted, information, spread.deviance)
+    root, n_groups = _covariance_root(analysis, request)
+    estimate = np.vstack([fitted.intercept, fitted.coef]).T
+    if fitted.is_softmax:
+        estimate = estimate[1:] - estimate[0]
+    null, unbounded = _null_on_raw_columns(analysis, layout), _unbounded(analysis, layout)
+    aliased = null.any(axis=1) & ~unbounded
+    use_t = request.use_t
+    if use_t is None:
+        use_t = fitted.loss.is_least_squares and spread.is_estimated and request.cov_type == "nonrobust"
+    family = "softmax" if fitted.is_softmax else str(fitted.loss.family).removeprefix("the ")
+    has_intercept = information.has_constant or not fitted.loss.is_least_squares
+    return Summary(
+        title=f"{request.model}: {family}" + ("" if fitted.is_softmax else f", {fitted.loss.link} link"),
+        names=layout.names,
+        estimate=layout.shown(estimate)[:, 0],
+        estimable=~(aliased | unbounded),
+        n_observations=float(spread.n_observations),
+        df_residual=float(spread.df_residual),
+        deviance=float(spread.deviance),
+        null_deviance=float(null_deviance),
+        pearson_chi2=float(spread.pearson_chi2),
+        dispersion=float(spread.dispersion),
+        log_likelihood=float(likelihood.log_likelihood(rows, fitted, spread)),
+        cov_type=request.cov_type,
+        weight_type="precision" if fitted.precision_weights else "frequency",
+        use_t=bool(use_t),
+        notes=_notes(analysis, request, n_groups) + _gaps(layout.names, aliased, unbounded),
+        _n_parameters=float(information.rank + request.estimates_theta),
+        _df_null=float(spread.n_observations - has_intercept * layout.n_runs),
+        _df_tests=float(n_groups - 1 if n_groups else spread.df_residual),
+        _root=layout.shown(layout.uncentred(root)),
+        _null=np.hstack([null, np.arange(len(null))[:, None] == np.flatnonzero(unbounded)]),
+        _terms=layout.terms(),
+        _columns=request.columns,
+        _uncertainty=Uncertainty(fitted, root, _null_probe(analysis, layout)),
+        _read=request.read,
+    )
+
+
+def _covariance_root(analysis: Analysis, request: Request) -> tuple[Array, int]:
+    """The root of the covariance on the centred columns, and the number of clusters if there are any."""
+    fitted, root, spread = analysis.fitted, analysis.information.root, analysis.spread
+    if request.cov_type == "nonrobust":
+        return root * spread.dispersion**0.5, 0
+    count, df, n_groups = spread.n_observations, spread.df_residual, 0
+    if df <= 1e-9:
+        return root * np.nan, 0
+    if request.grouped is not None:
+        meat, n_groups = sandwich.cluster_meat(request.grouped, fitted, root)
+        scale = n_groups / (n_groups - 1) * (count - 1) / df
+    else:
+        power = sandwich.LEVERAGE_POWERS[request.cov_type]
+        meat = sandwich.independent_meat(analysis.predicted, fitted, root, power)
+        scale = count / df if request.cov_type == "HC1" else 1.0
+    return sandwich.bread(analysis.rows, fitted, root) @ meat * scale**0.5, n_groups
+
+
+def _null_on_raw_columns(analysis: Analysis, layout: Layout) -> Array:
+    centred = analysis.information.null
+    null, sizes = layout.uncentred(centred), abs(layout.by_run(centred))
+    rounding = 1e-10 * np.einsum("j,kjr->kr", np.r_[1, abs(analysis.fitted.centre)], sizes)
+    null[:, 0][abs(null[:, 0]) <= rounding] = 0
+    return layout.shown(null)
+
+
+def _null_probe(analysis: Analysis, layout: Layout) -> Array:
+    """The null space, in units of a millionth of a typical row's terms."""
+    information = analysis.information
+    sizes = layout.by_run(information.sizes)
+    typical = (sizes / np.maximum(sizes[:, :1], 1e-300)).ravel() + 1e-6 * np.tile(
+        np.r_[0, abs(analysis.fitted.centre)], layout.n_runs
+    )
+    return information.null / np.maximum(1e-6 * typical @ abs(information.null), 1e-100)
+
+
+def _unbounded(analysis: Analysis, layout: Layout) -> Array:
+    """The coefficients that separation drives to infinity."""
+    unbounded = np.zeros((layout.n_runs, layout.size), bool)
+    if analysis.separating is not None:
+        unbounded[:, 1 + analysis.separating] = True
+        unbounded[:, 0] = abs(layout.uncentred(analysis.information.step)[:, 0, 0]) > 0.01
+        if analysis.spread.deviance < 1e-6 * analysis.rows.total_weight() / analysis.rows.n_rows:
+            unbounded[:] = True  # no row is left to say anything
+    return layout.shown(unbounded)[:, 0]
+
+
+def _notes(analysis: Analysis, request: Request, n_groups: int) -> list[str]:
+    fitted, spread = analysis.fitted, analysis.spread
+    if n_groups:
+        notes = [f"Standard errors are robust to correlation within each of {n_groups:,} groups."]
+        if n_groups < FEW_CLUSTERS:
+            notes.append("With so few groups they tend to be too small.")
+    elif request.cov_type == "nonrobust":
+        notes = ["Standard errors assume independent rows with the family's variance."]
+    else:
+        notes = [f"Standard errors are robust to unequal variances ({request.cov_type})."]
+    if fitted.is_softmax and request.classes is not None:
+        notes.append(f"Each class is measured against the class {request.classes[0]}.")
+    if fitted.ridge.any():
+        notes.append(
+            "The ridge penalty shrinks the estimates, so tests are approximate and the degrees of freedom "
+            "are effective ones. Fit with alpha=0 for classical inference."
+        )
+    if not spread.df_residual > 1e-9:
+        notes.append("No degrees of freedom are left for the residuals.")
+    return notes + request.notes
+
+
+def _gaps(names: list[str], aliased: Array, unbounded: Array) -> list[str]:
+    causes = {"constant or collinear columns": aliased, "separation, so no finite optimum": unbounded}
+    notes = []
+    for cause, marked in causes.items():
+        if found := [names[j] for j in np.flatnonzero(marked)]:
+            more = f" and {len(found) - 20} more" if len(found) > 20 else ""
+            notes.append(f"Cannot be estimated ({cause}): {', '.join(found[:20])}{more}.")
+    return notes
