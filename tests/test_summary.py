@@ -113,7 +113,7 @@ def test_least_squares_agrees_with_statsmodels(kernels, rng, cov_type, columns):
 def test_poisson_agrees_with_the_formulas(rng, cov_type):
     X, y = sample(rng, counts)
     groups = rng.choice(list("abcdefghij"), len(y)) if cov_type == "cluster" else None
-    model = fg.GLM("poisson").fit(X, y)
+    model = fg.GLM("poisson", tol=1e-14).fit(X, y)
     mean = model.predict(X)
     expected = reference.covariance(sm.add_constant(X), mean - y, mean, cov_type, groups)
     assert_allclose(model.summary(X, y, cov_type, groups).covariance, expected, 1e-7)
@@ -208,7 +208,7 @@ def test_proportions_with_trials_as_precisions_have_the_binomial_likelihood(rng)
 def test_poisson_dispersion_on_request(rng, dispersion, scale):
     X, y = sample(rng, counts)
     result = sm.GLM(y, sm.add_constant(X), F.Poisson()).fit(scale=scale, tol=1e-13, use_t=True)
-    table = fg.GLM("poisson").fit(X, y).summary(X, y, dispersion=dispersion, use_t=True)
+    table = fg.GLM("poisson", tol=1e-14).fit(X, y).summary(X, y, dispersion=dispersion, use_t=True)
     check(table, result, dispersion="scale")
     assert_allclose(table.ratios(), np.exp(np.c_[result.params, result.conf_int()]), 1e-6)
 
@@ -266,7 +266,7 @@ def test_intervals_for_the_mean(rng, name):
     X, y = sample(rng, draw)
     result = sm.GLM(y, sm.add_constant(X), theirs).fit(tol=1e-13, tol_criterion="params", cov_type="HC0")
     expected = result.get_prediction(sm.add_constant(X[:9]), offset=np.full(9, 0.1)).conf_int(alpha=0.2)
-    table = fg.GLM(family, link).fit(X, y).summary(X, y, "HC0")
+    table = fg.GLM(family, link, tol=1e-14).fit(X, y).summary(X, y, "HC0")
     assert_allclose(table.predict_interval(X[:9], 0.8, offset=0.1), np.sort(expected), 1e-6)
     with pytest.raises(ValueError, match="needs least squares"):
         table.predict_interval(X, kind="observation")

@@ -186,7 +186,9 @@ class Columns:
                 codes.append(sheet.factorized(label)[1])
                 tables.append(np.where(table < 0, ~width, table + width).astype(np.int32))
                 width += len(factor.levels)
-        return Design(dense or np.empty((len(sheet.frame), 0)), _indicators(codes, tables, width) if codes else None)
+        return Design(
+            dense or np.empty((len(sheet.frame), 0)), _indicators(codes, tables, width) if codes else None
+        )
 
     def _level_columns(self, factor: Factor, sheet: Sheet, label: Any, rows: Array | None) -> Array:
         """For each of the sheet's levels, its column among the factor's, or a negative number for none."""

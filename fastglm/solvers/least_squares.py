@@ -68,7 +68,9 @@ def fit_least_squares(problem: Problem) -> Fit:
     def spectrum() -> Array:
         return np.linalg.svd(factor.upper[1:, 1:], compute_uv=False)[:count]
 
-    return Fit(*problem.unpack(theta), 1, rank=int(factor.kept[1:].sum()), spectrum=spectrum)
+    return Fit(
+        *problem.unpack(theta), 1, rank=int(factor.kept[1:].sum()), spectrum=spectrum, upper=factor.upper
+    )
 
 
 def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", Factor, float]:

@@ -123,7 +123,9 @@ class Planner:
                 return 2 * (age + 1) > self.n_steps and age + 1 >= estimate.cost
             if estimate == self.estimate and self.is_near and estimate != self.estimates[-1]:
                 break  # the same sample would say the same again
-            if (estimate.cost < steps_left - 1 or self.pass_cost * estimate.cost < STEP_COST) and estimate.cost < (age + 1) * (1 if rough else 3):
+            if (
+                estimate.cost < steps_left - 1 or self.pass_cost * estimate.cost < STEP_COST
+            ) and estimate.cost < (age + 1) * (1 if rough else 3):
                 self.estimate = estimate
                 return True
             if estimate == self.estimate:

@@ -34,6 +34,7 @@ class Fit:
     loss: Loss | None = None  # where the fit estimated a parameter of the family
     rank: int | None = None
     spectrum: Callable[[], Array] | None = None  # finds the singular values of the centred X
+    upper: Array | None = None  # of least squares: R, for which R'R is the centred [1 X]'W[1 X] + ridge
     history: tuple[Array, Array] | None = None  # of gradient descent: the objective, and theta
 
     @classmethod
@@ -104,15 +105,15 @@ class Problem:
     def reach(self) -> Array:
         """How far the values of each column lie from its centre, at most; 1 for the intercept."""
         centre = self.summand.centre
-        return np.r_[
-            1, self.rows.fold(lambda block: abs(block.design.extents() - centre).max(0), np.maximum)
-        ]
+        return np.r_[1, self.rows.fold(lambda block: abs(block.design.extents() - centre).max(0), np.maximum)]
 
     def largest_move(self, step: Array) -> float:
         """The most that a step changes any row's linear predictor."""
         coef, intercept = self.unpack(step)
         n_jobs = self.summand.n_jobs
-        return self.rows.fold(lambda block: abs(block.design.predictor(coef, intercept, n_jobs=n_jobs)).max(), max)
+        return self.rows.fold(
+            lambda block: abs(block.design.predictor(coef, intercept, n_jobs=n_jobs)).max(), max
+        )
 
     def null_start(self) -> Array:
         """Zero coefficients, and about the best intercepts for them."""

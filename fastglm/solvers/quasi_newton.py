@@ -139,7 +139,14 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
             if decrement <= max(goal, objective.resolution(point)):
                 return Solution(point, step, memory.curvature, n_iter, rate)
             if not memory.pairs and not memory.age:
-                return Solution(point, step, memory.curvature, n_iter, rate, "no step along its direction lowers the objective")
+                return Solution(
+                    point,
+                    step,
+                    memory.curvature,
+                    n_iter,
+                    rate,
+                    "no step along its direction lowers the objective",
+                )
             memory.pairs.clear()
             new = objective.at(point.theta, True)
         memory.learn(point, new)
