@@ -7,6 +7,7 @@
 cdef enum:
     PANEL_SIZE = 3072  # doubles; half of the first cache
     MOST_ROWS = 256
+    STRIP = 4  # vectors of outputs that a sparse row takes at a time
 
 
 @cython.final
@@ -173,10 +174,9 @@ cdef void gather_rows(
     Storage X, Py_ssize_t start, Py_ssize_t count, const double* W, Py_ssize_t width, double* Z
 ) noexcept nogil:
     """Z += the sparse rows times W."""
-    cdef Py_ssize_t i, k, left, first
+    cdef Py_ssize_t i, k, first = 0
     cdef Span span
     cdef double z
-    cdef vec sums
     if width == 1:
         for i in range(count):
             span, z = nonzeros(&X, start + i), 0
@@ -186,34 +186,75 @@ cdef void gather_rows(
         return
     for i in range(count):
         span, first = nonzeros(&X, start + i), 0
-        for k in range(span.start, span.stop):
-            fetch(W + index_at(&X.indices, k) * width, width * sizeof(double))
         while first < width:
-            left, sums = min(<Py_ssize_t>LANES, width - first), load(Z + first)
-            for k in range(span.start, span.stop):
-                sums += load_first(W + index_at(&X.indices, k) * width + first, left) * number_at(&X.values, k)
-            store(Z + first, sums)
-            first += LANES
-        Z += padded(width)
+            gather_strip(&X, span, W + first, width, width - first, Z + i * padded(width) + first)
+            first += STRIP * LANES
+
+
+cdef inline void fetch_strip(const Storage* X, Py_ssize_t k, const double* W, Py_ssize_t stride, Py_ssize_t left) noexcept nogil:
+    """Ask for the outputs of the non-zero that comes some way after non-zero k."""
+    cdef int line
+    W += index_at(&X.indices, min(k + 12, X.n_indices - 1)) * stride
+    for line in range(STRIP * LANES // 8):
+        prefetch(W + min(8 * line, left - 1))
+    prefetch(W + min(STRIP * LANES, left) - 1)
+
+
+cdef inline void gather_strip(
+    const Storage* X, Span span, const double* W, Py_ssize_t stride, Py_ssize_t left, double* z
+) noexcept nogil:
+    """`gather_rows` for one row and as many of the `left` outputs as fit in registers."""
+    cdef vec[STRIP] sums
+    cdef const double* w
+    cdef Py_ssize_t k, v
+    for v in range(STRIP):
+        sums[v] = splat(0)
+    for k in range(span.start, span.stop):
+        fetch_strip(X, k, W, stride, left)
+        w = W + index_at(&X.indices, k) * stride
+        for v in range(STRIP):
+            if v * LANES < left:
+                sums[v] += load_first(w + v * LANES, min(<Py_ssize_t>LANES, left - v * LANES)) * number_at(&X.values, k)
+    for v in range(STRIP):
+        if v * LANES < left:
+            store(z + v * LANES, load(z + v * LANES) + sums[v])
 
 
 cdef void scatter_rows(
     Storage X, Py_ssize_t start, Py_ssize_t count, const double* R, Py_ssize_t width, double* out
 ) noexcept nogil:
     """out += the sparse rows, transposed, times R."""
-    cdef Py_ssize_t i, k
+    cdef Py_ssize_t i, k, first
     cdef Span span
     cdef double r
-    for i in range(count):
-        span = nonzeros(&X, start + i)
-        if width == 1:
-            r = R[i]
+    if width == 1:
+        for i in range(count):
+            span, r = nonzeros(&X, start + i), R[i]
             for k in range(span.start, span.stop):
                 out[index_at(&X.indices, k)] += number_at(&X.values, k) * r
-        else:
-            for k in range(span.start, span.stop):
-                fetch(out + index_at(&X.indices, min(k + 8, span.stop - 1)) * width, width * sizeof(double))
-                add_scaled(out + index_at(&X.indices, k) * width, number_at(&X.values, k), R + i * padded(width), width)
+        return
+    for i in range(count):
+        span, first = nonzeros(&X, start + i), 0
+        while first < width:
+            scatter_strip(&X, span, R + i * padded(width) + first, width, width - first, out + first)
+            first += STRIP * LANES
+
+
+cdef inline void scatter_strip(
+    const Storage* X, Span span, const double* r, Py_ssize_t stride, Py_ssize_t left, double* out
+) noexcept nogil:
+    cdef Py_ssize_t k, v, lanes
+    cdef double* place
+    cdef vec x
+    for k in range(span.start, span.stop):
+        fetch_strip(X, k, out, stride, left)
+        place, x = out + index_at(&X.indices, k) * stride, splat(number_at(&X.values, k))
+        for v in range(STRIP):
+            lanes = left - v * LANES
+            if lanes >= LANES:
+                store(place + v * LANES, load(place + v * LANES) + x * load(r + v * LANES))
+            elif lanes > 0:
+                store_first(place + v * LANES, load_first(place + v * LANES, lanes) + x * load(r + v * LANES), lanes)
 
 
 cdef void scatter_squares(

@@ -15,6 +15,7 @@ cdef struct Storage:  # dense columns, followed by the columns of a CSR matrix
     Strip rows            # the first number of each dense row; no data unless rows are contiguous
     Strip* columns        # each dense column otherwise
     Strip values, indices, starts
+    Py_ssize_t n_indices
 
 
 cdef struct Span:  # where a row's non-zeros lie in `values` and `indices`
@@ -189,6 +190,7 @@ cdef class Matrix:
             X.picks = <const int64_t*>layout_of(picks).strip.data
         if csr is not None:
             X.values, X.indices = layout_of(csr[0]).strip, layout_of(csr[1]).strip
+            X.n_indices = len(csr[1])
             X.starts, X.n_sparse = layout_of(csr[2]).strip, csr[3]
         if isinstance(dense, list):
             self.allocate_columns(len(dense))

@@ -172,3 +172,20 @@ def all_finite(const double[::1] x):
         poison += load_first(&x[j], min(<Py_ssize_t>LANES, x.shape[0] - j)) * 0.0
         j += LANES
     return total(poison) == 0
+
+
+def add_then_inner(double[::1] out, double scale, double factor, const double[::1] x, const double[::1] other):
+    """out = scale * out + factor * x, and then out'other, in one trip through memory."""
+    cdef Py_ssize_t j = 0, left, n = min(out.shape[0], x.shape[0], other.shape[0])
+    cdef vec value, sums = splat(0)
+    while j + LANES <= n:
+        value = load(&out[j]) * scale + load(&x[j]) * factor
+        store(&out[j], value)
+        sums += value * load(&other[j])
+        j += LANES
+    if j < n:
+        left = n - j
+        value = load_first(&out[j], left) * scale + load_first(&x[j], left) * factor
+        store_first(&out[j], value, left)
+        sums += value * load_first(&other[j], left)
+    return total(sums)

@@ -68,9 +68,10 @@ def diagonal(moments: Array, ridge: Array, fit_intercept: bool) -> Curvature:
     means = sums / sums[0] if fit_intercept and sums[0] > 0 else np.zeros_like(sums)
     means[0] = 0
     spread = squares - means * sums
-    spread = np.where(spread > ALIASED * squares, spread, 0) + ridge
+    # The data's part of the Hessian lies mostly in a few directions, so its diagonal overstates the rest.
+    spread = 0.3 * np.where(spread > ALIASED * squares, spread, 0) + ridge
     inverse = np.divide(1, spread, np.zeros_like(spread), where=spread > 1e-300)
-    inverse[0] *= fit_intercept
+    inverse[0] *= 0.3 * fit_intercept
 
     def solve(gradient: Array) -> Array:
         step = np.empty_like(gradient)

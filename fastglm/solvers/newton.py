@@ -120,7 +120,7 @@ class Planner:
         rough = self.estimate.order in (kernels.DIAGONAL, kernels.SEPARATE)
         for estimate in reversed(self.estimates):
             if estimate == self.estimate and rough:
-                return 2 * (age + 1) > self.n_steps and age + 1 >= estimate.cost
+                return 3 * (age + 1) > 2 * self.n_steps and age + 1 >= estimate.cost and self.n_steps > 1
             if estimate == self.estimate and self.is_near and estimate != self.estimates[-1]:
                 break  # the same sample would say the same again
             if (

@@ -76,7 +76,7 @@ class Memory:
 
     def __init__(self, curvature: Curvature, size: int) -> None:
         self.curvature, self.age, self.scale = curvature, 0, 1.0
-        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=min(max(2**22 // size, 4), 20))
+        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=min(max(2**19 // size, 4 if size > 2**20 else 6), 20))
 
     def learn(self, old: Point, new: Point) -> None:
         self.age += 1
@@ -96,13 +96,17 @@ class Memory:
         residual, shares = -gradient, []
         if not self.pairs:
             return self.curvature.solve(residual)
-        for step, change, product in reversed(self.pairs):
-            shares.append(kernels.inner(step, residual) / product)
-            kernels.add_multiple(residual, -shares[-1], change)
+        steps, changes, products = zip(*self.pairs, strict=True)
+        share = kernels.inner(steps[-1], residual)
+        for k in reversed(range(len(steps))):
+            shares.append(share / products[k])
+            share = kernels.add_then_inner(residual, 1, -shares[-1], changes[k], steps[k - 1] if k else residual)
         result = self.curvature.solve(residual)
-        result *= self.scale
-        for step, change, product in self.pairs:
-            kernels.add_multiple(result, shares.pop() - kernels.inner(change, result) / product, step)
+        share, scale = self.scale * kernels.inner(changes[0], result), self.scale
+        for k in range(len(steps)):
+            following = changes[k + 1] if k + 1 < len(steps) else result
+            share = kernels.add_then_inner(result, scale, shares.pop() - share / products[k], steps[k], following)
+            scale = 1
         return result
 
 
@@ -121,7 +125,7 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
             # The decrement may be far too low, so look at the recent fall in value and at the gradient too.
             settled = values[max(n_iter - 3 - n_iter // 8, 0)] - point.value <= 1e3 * goal or decrement == 0
             done = settled and decrement <= goal
-            done = done and (decrement <= 1e-4 * goal or objective.decrement_bound(point) <= 2 * goal)
+            done = done and (decrement <= 1e-4 * goal or objective.decrement_bound(point) <= 20 * goal)
         else:
             left = decrement * rate ** (1 if memory.age else 2)  # after this step
             done = decrement <= 20 * goal and left <= objective.polish * goal
