@@ -76,7 +76,9 @@ class Memory:
 
     def __init__(self, curvature: Curvature, size: int) -> None:
         self.curvature, self.age, self.scale = curvature, 0, 1.0
-        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=min(max(2**19 // size, 4 if size > 2**20 else 6), 20))
+        self.pairs: deque[tuple[Array, Array, float]] = deque(
+            maxlen=min(max(2**19 // size, 4 if size > 2**20 else 6), 20)
+        )
 
     def learn(self, old: Point, new: Point) -> None:
         self.age += 1
@@ -100,12 +102,16 @@ class Memory:
         share = kernels.inner(steps[-1], residual)
         for k in reversed(range(len(steps))):
             shares.append(share / products[k])
-            share = kernels.add_then_inner(residual, 1, -shares[-1], changes[k], steps[k - 1] if k else residual)
+            share = kernels.add_then_inner(
+                residual, 1, -shares[-1], changes[k], steps[k - 1] if k else residual
+            )
         result = self.curvature.solve(residual)
         share, scale = self.scale * kernels.inner(changes[0], result), self.scale
         for k in range(len(steps)):
             following = changes[k + 1] if k + 1 < len(steps) else result
-            share = kernels.add_then_inner(result, scale, shares.pop() - share / products[k], steps[k], following)
+            share = kernels.add_then_inner(
+                result, scale, shares.pop() - share / products[k], steps[k], following
+            )
             scale = 1
         return result
 

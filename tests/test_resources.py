@@ -1,0 +1,129 @@
+"""Threads, forks, interrupts and memory."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from joblib import Parallel, delayed
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastglm as fg
+from fastglm import _threads
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((60_000, 80))
+    return X, X[:, 0] + rng.logistic(size=len(X)) > 0
+
+
+def fitted_coef(X, y, n_jobs=None):
+    return fg.LogisticRegression(n_jobs=n_jobs).fit(X, y).coef_
+
+
+def test_threads_do_not_change_a_single_bit(data):
+    assert_array_equal(fitted_coef(*data, 1), fitted_coef(*data, 5))
+
+
+def test_concurrent_calls(data):
+    X, y = data
+    model = fg.LogisticRegression().fit(X, y)
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(model.predict_proba, [X] * 12))
+        coefs = list(pool.map(fitted_coef, [X] * 3, [y] * 3))
+    assert_array_equal(results, [model.predict_proba(X)] * 12)
+    assert_array_equal(coefs, [model.coef_] * 3)
+
+
+def test_fits_in_joblib_workers(data):
+    jobs = [delayed(fg.LogisticRegression().fit)(*data), delayed(fg.build_info)()]
+    model, info = Parallel(2)(jobs)
+    assert_array_equal(model.coef_, fitted_coef(*data))
+    assert info["threads"] <= max(1, fg.build_info()["threads"] // 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="fork is safe on Linux alone")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fit_after_a_fork(data):
+    expected = fitted_coef(*data, 2)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_array_equal(fitted_coef(*data, 2), expected)
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a process cannot send itself Ctrl-C")
+def test_an_interrupt_ends_a_fit_that_would_take_days(data):
+    model = fg.GLM(solver="gd", learning_rate=1e-9, max_iter=10**9, tol=None)
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*data)
+    assert not hasattr(model, "coef_")
+    assert fitted_coef(*data)[0, 0] == pytest.approx(1, abs=0.05)
+
+
+def test_a_failed_task_ends_the_job():
+    done = []
+    with pytest.raises(ZeroDivisionError):
+        _threads.run_all([lambda: 1 / 0] + [lambda: done.append(threading.Event().wait(0.01))] * 500, 2)
+    assert len(done) < 500
+
+
+def test_the_instruction_set_can_be_chosen():
+    command = [sys.executable, "-P", "-c", "import fastglm; print(fastglm.build_info()['instruction_set'])"]
+    result = subprocess.run(
+        command, env=os.environ | {"FASTGLM_ISA": "baseline"}, capture_output=True, text=True
+    )
+    assert result.stdout == "baseline\n"
+
+
+def peak_bytes(job):
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+@pytest.mark.parametrize(
+    "model", [fg.LogisticRegression(), fg.LinearRegression(), fg.PoissonRegressor()], ids=repr
+)
+@pytest.mark.parametrize(("order", "dtype"), [("C", np.float32), ("F", np.float64)])
+def test_x_is_not_copied(data, model, order, dtype):
+    X = np.asarray(data[0], dtype, order)
+    assert peak_bytes(lambda: model.fit(X, data[1])) < X.nbytes / 4
+
+
+@pytest.mark.parametrize(
+    "model", [fg.LogisticRegression(), fg.Ridge(), fg.LinearRegression(), fg.PoissonRegressor(1e-3)], ids=repr
+)
+def test_a_million_sparse_columns(rng, model):
+    X = sp.csr_array(
+        (np.ones(50_000), rng.integers(0, 10**6, 50_000), np.arange(0, 50_001, 10)), (5000, 10**6)
+    )
+    y = rng.integers(0, 2, 5000)
+    assert peak_bytes(lambda: model.fit(X, y)) < 8 * 8 * 10**6
+    assert np.corrcoef(model.predict(X), y)[0, 1] > 0.9
+
+
+def test_more_than_two_billion_entries(rng):
+    n_rows, n_columns = 2**26 + 2**20, 32
+    series = rng.standard_normal(n_rows + n_columns, np.float32)
+    X = np.lib.stride_tricks.sliding_window_view(series, n_columns)[
+        :n_rows
+    ]  # overlapping rows, to save memory
+    model = fg.LinearRegression().fit(X[:1000], X[:1000, 5])
+    assert X.size > 2**31
+    assert_allclose(model.predict(X)[-100:], X[-100:, 5], atol=1e-9)

@@ -1,0 +1,67 @@
+"""A likelihood with no maximum is reported, by column, and an ordinary one never is."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import fastglm as fg
+
+
+def frame(rng, n_rows):
+    return pd.DataFrame(rng.standard_normal((n_rows, 3)) * [1, 1e3, 1e-3], columns=["a", "b", "c"])
+
+
+@pytest.mark.parametrize("n_rows", [30, 20_000])
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_complete_separation(rng, n_rows, link):
+    X = frame(rng, n_rows)
+    with pytest.warns(fg.SeparationWarning, match="'b'"):
+        model = fg.GLM("binomial", link).fit(X, X.b > 0)
+    assert not model.converged_
+    assert_allclose(model.predict(X), X.b > 0, atol=1e-3)
+
+
+@pytest.mark.parametrize(("n_rows", "n_rare", "level"), [(200, 3, 0), (60_000, 1, -4), (60_000, 40, 0)])
+def test_one_rare_dummy(rng, n_rows, n_rare, level):
+    X = frame(rng, n_rows).assign(rare=np.arange(n_rows) < n_rare)
+    y = (rng.random(n_rows) < expit(X.a + level)) & ~X.rare
+    with pytest.warns(fg.SeparationWarning, match="coefficients of 'rare' have"):
+        model = fg.LogisticRegression(0).fit(X, y)
+    rest = fg.LogisticRegression(0).fit(X[n_rare:].drop(columns="rare"), y[n_rare:])
+    assert_allclose(model.coef_[0, :3] * [1, 1e3, 1e-3], rest.coef_[0] * [1, 1e3, 1e-3], atol=1e-3)
+    assert fg.LogisticRegression().fit(X, y).converged_
+
+
+@pytest.mark.parametrize("options", [{}, {"multi_class": "ovr"}])
+def test_one_class_of_three_is_separated(rng, options):
+    X = frame(rng, 300)
+    with pytest.warns(fg.SeparationWarning, match="'a'"):
+        fg.LogisticRegression(0, **options).fit(X, np.where(X.a > 1, 2, rng.integers(0, 2, 300)))
+
+
+@pytest.mark.parametrize("family", ["poisson", fg.Tweedie(1.5), fg.NegativeBinomial(2)], ids=str)
+@pytest.mark.parametrize("empty", ["x", "z"])
+def test_a_level_whose_counts_are_all_zero(rng, family, empty):
+    X = frame(rng, 300).assign(group=rng.choice(["x", "y", "z"], 300))
+    with pytest.warns(fg.SeparationWarning, match=r"group\[z\]"):
+        fg.GLM(family).fit(X, rng.poisson(3, 300) * (X.group != empty))
+
+
+def test_every_count_is_zero(rng):
+    with pytest.warns(fg.SeparationWarning, match="intercept"):
+        model = fg.PoissonRegressor().fit(frame(rng, 50), np.zeros(50))
+    assert model.predict(frame(rng, 5)).max() < 1e-9
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma", "gaussian"])
+def test_a_perfect_fit_is_no_separation(rng, family):
+    X = frame(rng, 100)
+    for y in np.exp(1 + 2 * X.a), np.full(100, 3.0), np.ones(100):
+        assert_allclose(fg.GLM(family, "log").fit(X, y).predict(X), y, 1e-7)
+
+
+def test_a_strong_effect_is_no_separation(rng):
+    X = frame(rng, 5000)
+    assert fg.LogisticRegression(0).fit(X, rng.random(5000) < expit(100 * X.a)).converged_
