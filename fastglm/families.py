@@ -170,6 +170,10 @@ class Softmax(Family):
     n_classes: int
     code = kernels.SOFTMAX
 
+    @property
+    def default_link(self) -> str:
+        return "logit"
+
 
 FAMILIES: dict[str, Family] = {
     "gaussian": Tweedie(0),
@@ -223,6 +227,13 @@ class Loss:
     @property
     def is_least_squares(self) -> bool:
         return self.link == "identity" and self.family == FAMILIES["gaussian"]
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether the loss is known to curve upwards everywhere, as it does with most default links."""
+        if isinstance(self.family, Tweedie) and not 1 <= self.family.power <= 2:
+            return self.is_least_squares
+        return self.link == self.family.default_link and not isinstance(self.family, Huber)
 
     @property
     def has_domain(self) -> bool:

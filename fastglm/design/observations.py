@@ -62,6 +62,10 @@ class Rows(ABC):
     def total_weight(self) -> float:
         """The sum of the weights."""
 
+    def without_empty_columns(self) -> "tuple[Rows, Array] | None":
+        """These rows on the columns that hold anything, and which those are, if that saves much."""
+        return None
+
     def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
         """The function from `theta` and an order to the loss, gradient and curvature, end to end."""
         return lambda theta, order: self.fold(lambda block: block.summer(summand)(theta, order))
@@ -92,6 +96,11 @@ class Observations(Rows):
         """Some of the rows. X is not copied."""
         weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))
         return Observations(self.design.take(rows), self.y[rows], weights, offset)
+
+    def without_empty_columns(self) -> "tuple[Rows, Array] | None":
+        if occupied := self.design.without_empty_columns():
+            return Observations(occupied[0], self.y, self.weights, self.offset), occupied[1]
+        return None
 
     def total_weight(self) -> float:
         return self.n_rows if self.weights is None else float(self.weights.sum())

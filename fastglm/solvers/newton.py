@@ -1,5 +1,6 @@
 """Fit a smooth problem: where to start, which curvature to pay for and when, and what a slow finish means."""
 
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.observations import Rows
 from fastglm.solvers import curvature
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.quasi_newton import Curvature, Point, Settings, Solution, minimize
@@ -36,7 +38,7 @@ class Planner:
     def __init__(self, problem: Problem, is_near: bool) -> None:
         self.problem, self.is_near, self.n_steps, self.has_renewed = problem, is_near, 0, False
         self.pass_cost = problem.rows.pass_cost(problem.n_outputs, kernels.GRADIENT)
-        self.polish = 1e-5 if self.pass_cost < CHEAP else 0.2
+        self.polish = 0.2 if self.pass_cost > CHEAP else 1e-5 if problem.loss.is_convex else 1e-10
         self.estimates = self._estimates()
         self.estimate = self.estimates[0]
 
@@ -81,7 +83,7 @@ class Planner:
             if point.curvature is None:
                 self.estimate = self.estimates[-1]
                 return self.at(theta, True)
-            if len(second) > 64 * len(theta):  # a view would keep the sums alive
+            if len(second) > 4096:  # a view would keep the sums alive
                 point.gradient = point.gradient.copy()
         return point
 
@@ -146,18 +148,19 @@ class Planner:
 
 def fit_smooth(problem: Problem, settings: Settings, start: Array | None = None) -> Fit:
     """The optimum of a smooth problem."""
-    planner, point = _starting_point(problem, start)
-    solution = minimize(planner, point, settings)
+    if problem.size > 4096 and (occupied := problem.rows.without_empty_columns()):
+        return _fit_occupied(problem, *occupied, settings, start)
+    planner, solution = _descend(problem, start, settings)
     n_iter, separating = solution.n_iter, None
     # Newton's method is slow only where the loss has an exponential tail. Either the tail never ends, or it
     # belongs to a few far-out rows that hide the rest. A long step tells which.
     while not solution.failure and (far := _long_step(planner, solution)):
         beyond = minimize(planner, far, settings)
-        if beyond.point.value < solution.point.value - 20 * planner.goal(point.value, settings.tol):
-            solution, n_iter = beyond, n_iter + beyond.n_iter
-        else:
+        n_iter += beyond.n_iter
+        if solution.point.value - beyond.point.value <= 1e3 * solution.goal:
             separating = _unbounded_columns(problem, far.theta - solution.point.theta)
             break
+        solution = beyond
     theta = solution.theta
     if problem.loss.has_domain and problem.evaluate(theta)[0].value == inf:
         theta = solution.point.theta
@@ -167,17 +170,27 @@ def fit_smooth(problem: Problem, settings: Settings, start: Array | None = None)
     return Fit(*problem.unpack(theta), n_iter, failure, separating)
 
 
-def _starting_point(problem: Problem, warm: Array | None) -> tuple[Planner, Point]:
-    """The warm start, the optimum of a sample, or the model with no columns: the first that is usable."""
+def _fit_occupied(problem: Problem, rows: Rows, columns: Array, settings: Settings, start: Array | None) -> Fit:
+    """Fit the `columns` that hold anything, which `rows` has alone. The others' coefficients are zero."""
+    groups, summand = np.r_[0, 1 + columns], replace(problem.summand, centre=problem.summand.centre[columns])
+    start = None if start is None else start.reshape(len(problem.ridge), -1)[groups].ravel()
+    fit = fit_smooth(Problem(rows, summand, problem.ridge[groups], problem.fit_intercept), settings, start)
+    coef = np.zeros((problem.rows.n_columns, problem.n_outputs))
+    coef[columns] = fit.coef
+    return replace(fit, coef=coef, separating=None if fit.separating is None else columns[fit.separating])
+
+
+def _descend(problem: Problem, warm: Array | None, settings: Settings) -> tuple[Planner, Solution]:
+    """From the warm start, the optimum of a sample, or the model with no columns: the first that is usable."""
     null = problem.null_start()
     if warm is not None:
         planner = Planner(problem, is_near=True)
         if (point := planner.at(warm, True)).value < problem.evaluate(null)[0].value:
-            return planner, point
+            return planner, minimize(planner, point, settings)
     if sampled := _fit_samples(problem, null):
         planner, point = _go_on(problem, sampled)
         if point.value < inf:
-            return planner, point
+            return planner, minimize(planner, point, settings)
     planner = Planner(problem, is_near=False)
     point = planner.at(null, True)
     if point.value == inf and problem.loss.has_domain:
@@ -187,7 +200,7 @@ def _starting_point(problem: Problem, warm: Array | None) -> tuple[Planner, Poin
             f"The loss is not finite at the start: the {problem.loss.link} link gives means that "
             f"{problem.loss.family} does not allow, or y or the offset is too large."
         )
-    return planner, point
+    return planner, minimize(planner, point, settings)
 
 
 def _go_on(problem: Problem, sampled: Solution) -> tuple[Planner, Point]:

@@ -44,7 +44,8 @@ class Solution:
     step: Array  # from there to the estimated optimum
     curvature: Curvature
     n_iter: int
-    rate: float = 0.0  # the last decrement over the one before
+    goal: float  # the decrement that counted as converged
+    rate: float  # the last decrement over the one before
     failure: str | None = None  # why it stopped short
 
     @property
@@ -77,7 +78,7 @@ class Memory:
     def __init__(self, curvature: Curvature, size: int) -> None:
         self.curvature, self.age, self.scale = curvature, 0, 1.0
         self.pairs: deque[tuple[Array, Array, float]] = deque(
-            maxlen=min(max(2**19 // size, 4 if size > 2**20 else 6), 20)
+            maxlen=min(max(2**19 // size, 4 if size > 2**19 else 6), 20)
         )
 
     def learn(self, old: Point, new: Point) -> None:
@@ -137,7 +138,7 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
             done = decrement <= 20 * goal and left <= objective.polish * goal
         flat = n_iter > 1 and values[-2] <= point.value
         if done or (flat and decrement <= objective.resolution(point)):
-            return Solution(point, step, memory.curvature, n_iter, rate)
+            return Solution(point, step, memory.curvature, n_iter, goal, rate)
 
         if n_iter == 1 or rate == 1:
             steps_left = inf
@@ -147,7 +148,7 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
         new = search_line(objective, point, step, decrement, renew)
         if new is None:
             if decrement <= max(goal, objective.resolution(point)):
-                return Solution(point, step, memory.curvature, n_iter, rate)
+                return Solution(point, step, memory.curvature, n_iter, goal, rate)
             if not memory.pairs and not memory.age:
                 return Solution(
                     point,
@@ -162,7 +163,7 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
         memory.learn(point, new)
         point, previous = new, decrement
         values.append(point.value)
-    return Solution(point, step, memory.curvature, n_iter, rate, f"it reached max_iter={settings.max_iter}")
+    return Solution(point, step, memory.curvature, n_iter, goal, rate, f"it reached max_iter={settings.max_iter}")
 
 
 def search_line(
