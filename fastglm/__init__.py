@@ -5,13 +5,16 @@ from fastglm._about import __version__, build_info
 from fastglm.design.columns import Categories
 from fastglm.estimators.filters import LMS, NLMS, RLS
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
+from fastglm.estimators.lasso import ElasticNet, Lasso
 from fastglm.estimators.least_squares import LinearRegression, Ridge
 from fastglm.estimators.logistic import LogisticRegression
+from fastglm.estimators.path import RegularizationPath, regularization_path
 from fastglm.estimators.sgd import SGDClassifier, SGDRegressor
 from fastglm.exceptions import DivergenceError, SeparationWarning
 from fastglm.families import Huber, NegativeBinomial, Tweedie
 from fastglm.inference.diagnostics import Diagnostics
 from fastglm.inference.summary import Summary
+from fastglm.penalties import Lp
 
 __all__ = [
     "GLM",
@@ -21,12 +24,16 @@ __all__ = [
     "Categories",
     "Diagnostics",
     "DivergenceError",
+    "ElasticNet",
     "GammaRegressor",
     "Huber",
+    "Lasso",
     "LinearRegression",
     "LogisticRegression",
+    "Lp",
     "NegativeBinomial",
     "PoissonRegressor",
+    "RegularizationPath",
     "Ridge",
     "SGDClassifier",
     "SGDRegressor",
@@ -37,4 +44,5 @@ __all__ = [
     "__version__",
     "build_info",
     "reference",
+    "regularization_path",
 ]

@@ -8,25 +8,31 @@ from numpy.typing import ArrayLike
 
 from fastglm._typing import Array
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import SOLVERS, BatchModel, Targets
+from fastglm.estimators.batch import SOLVERS, Targets
 from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_numbers
 from fastglm.estimators.linear import LinearRegressor
+from fastglm.estimators.penalized import PenalizedModel
 from fastglm.families import Family, Loss, NegativeBinomial, Tweedie
-from fastglm.penalties import Penalty
+from fastglm.penalties import Lp, Penalty
 from fastglm.solvers.problem import Fit
 from fastglm.solvers.solve import Task
 
 
-class FamilyRegressor(LinearRegressor, BatchModel):
+class FamilyRegressor(LinearRegressor, PenalizedModel):
     """Minimises the weighted mean of half the unit deviance, plus a penalty."""
 
     alpha: float
+    l1_ratio: Any
     solver: str
     family_: Family
     link_: str
 
     def _loss(self) -> Loss:
         raise NotImplementedError
+
+    def _penalty(self) -> Penalty:
+        """The penalty on the mean loss."""
+        return self._mixture(check_number("alpha", self.alpha, 0), self.l1_ratio)
 
     def _fitted_loss(self) -> Loss:
         return Loss(self.family_, self.link_)
@@ -37,7 +43,7 @@ class FamilyRegressor(LinearRegressor, BatchModel):
         return Targets(numbers, weights)
 
     def _task(self, targets: Targets, total_weight: float) -> Task:
-        penalty = Penalty(check_number("alpha", self.alpha, 0)).times(total_weight)
+        penalty = self._penalty().times(total_weight)
         by_descent = check_choice("solver", self.solver, (*SOLVERS, "gd")) == "gd"
         return Task(
             self._loss(), penalty, check_flag("fit_intercept", self.fit_intercept), by_descent=by_descent
@@ -67,7 +73,8 @@ class FamilyRegressor(LinearRegressor, BatchModel):
 class GLM(FamilyRegressor):
     """A generalised linear model: any family, link and penalty, fitted to its optimum.
 
-    It minimises the weighted mean of half the unit deviance, plus `alpha / 2 * sum(coef_ ** 2)`.
+    It minimises the weighted mean of half the unit deviance, plus
+    `alpha * (l1_ratio * sum(abs(coef_)) + (1 - l1_ratio) / 2 * sum(coef_ ** 2))`.
 
     Parameters
     ----------
@@ -77,6 +84,15 @@ class GLM(FamilyRegressor):
         By default identity for the Gaussian and Huber families, logit for the binomial, and else log.
     alpha : float
         The strength of the penalty.
+    l1_ratio : float
+        From 0 for ridge to 1 for the lasso.
+    penalty : Lp, optional
+        `Lp(p)` makes the penalty `alpha * sum(abs(coef_) ** p)`, in place of the one that `l1_ratio` mixes.
+    penalty_factor : array or dict, optional
+        What to multiply each column's penalty by; 0 leaves it unpenalised. Give one number for each column
+        of X or for each coefficient, or a dict from their names, in which those left out have 1.
+    positive : bool
+        Whether to keep every coefficient at 0 or above.
     solver : {"auto", "gd"}
         "gd" is batch gradient descent from zero, for teaching. scikit-learn's names mean "auto".
     learning_rate : float, optional
@@ -114,12 +130,17 @@ class GLM(FamilyRegressor):
     family: str | Family = "gaussian"
     link: str | None = None
     alpha: float = 0.0
+    l1_ratio: float = 0.0
+    penalty: Lp | None = None
     _: KW_ONLY
     solver: str = "auto"
     learning_rate: float | None = None
 
     def _loss(self) -> Loss:
         return Loss.named(self.family, self.link)
+
+    def _penalty(self) -> Penalty:
+        return self._mixture(check_number("alpha", self.alpha, 0), self.l1_ratio, self.penalty)
 
     def _task(self, targets: Targets, total_weight: float) -> Task:
         task = super()._task(targets, total_weight)
@@ -137,6 +158,7 @@ class PoissonRegressor(FamilyRegressor):
 
     alpha: float = 1.0
     _: KW_ONLY
+    l1_ratio: float = 0.0
     solver: str = "auto"
 
     def _loss(self) -> Loss:
@@ -152,6 +174,7 @@ class GammaRegressor(FamilyRegressor):
 
     alpha: float = 1.0
     _: KW_ONLY
+    l1_ratio: float = 0.0
     solver: str = "auto"
 
     def _loss(self) -> Loss:
@@ -169,6 +192,7 @@ class TweedieRegressor(FamilyRegressor):
     power: float = 0.0
     alpha: float = 1.0
     _: KW_ONLY
+    l1_ratio: float = 0.0
     link: str = "auto"
     solver: str = "auto"
 

@@ -12,6 +12,7 @@ from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import SOLVERS, BatchModel, Targets
 from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_numbers
 from fastglm.estimators.linear import LinearRegressor
+from fastglm.estimators.penalized import PenalizedModel
 from fastglm.families import Loss
 from fastglm.penalties import Penalty
 from fastglm.solvers.problem import Fit
@@ -27,7 +28,7 @@ class LeastSquares(LinearRegressor, BatchModel):
     copy_X: bool = True  # X is never changed, so never copied
 
     def _penalty(self, total_weight: float) -> Penalty:
-        return Penalty(0.0)
+        raise NotImplementedError
 
     def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
         return Targets(read_numbers(y, "y", n_rows, several=True), weights)
@@ -58,10 +59,16 @@ class LinearRegression(LeastSquares):
     coef_ : ndarray of shape (n_coefficients,) or (n_targets, n_coefficients)
     intercept_ : float or ndarray of shape (n_targets,)
     rank_ : int
-        The rank of the centred X. It and `singular_` are absent for a large sparse X.
+        The rank of the centred X. It and `singular_` are absent for a large sparse X and with `positive`.
     singular_ : ndarray
         The singular values of the centred X.
     """
+
+    _: KW_ONLY
+    positive: bool = False
+
+    def _penalty(self, total_weight: float) -> Penalty:
+        return Penalty(0.0, positive=check_flag("positive", self.positive))
 
     def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
         attributes = super()._attributes(fit, task, targets, coef)
@@ -73,7 +80,7 @@ class LinearRegression(LeastSquares):
 
 
 @parameters
-class Ridge(LeastSquares):
+class Ridge(LeastSquares, PenalizedModel):
     """Least squares with a squared penalty: `sum((y - X @ w - b) ** 2) + alpha * sum(w ** 2)`.
 
     `alpha` is one number, or one for each column of y. `solver` and `random_state` are accepted for programs
@@ -90,7 +97,7 @@ class Ridge(LeastSquares):
 
     def _penalty(self, total_weight: float) -> Penalty:
         check_choice("solver", self.solver, SOLVERS)
-        return Penalty(max(self._alphas()))
+        return self._mixture(max(self._alphas()), 0.0)
 
     def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
         alphas = self._alphas()

@@ -11,9 +11,10 @@ from scipy.special import logit
 
 from fastglm._typing import Array
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import SOLVERS, BatchModel, Targets
+from fastglm.estimators.batch import SOLVERS, Targets
 from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_labels, weigh_classes
 from fastglm.estimators.linear import LinearClassifier
+from fastglm.estimators.penalized import PenalizedModel
 from fastglm.families import Binomial, Loss, Softmax
 from fastglm.penalties import Penalty
 from fastglm.solvers.problem import Fit
@@ -24,45 +25,18 @@ LOG_LOSS = Loss(Binomial(), "logit")
 
 
 @parameters
-class LogisticRegression(LinearClassifier, BatchModel):
-    """Logistic regression, and for more than two classes softmax: the maximum-entropy classifier.
+class LogisticModel(LinearClassifier, PenalizedModel):
+    """Minimises the weighted sum of the log loss, plus a penalty."""
 
-    It minimises the weighted sum of the log loss, plus `alpha / 2 * sum(coef_ ** 2)`.
-
-    Parameters
-    ----------
-    alpha : float, optional
-        The strength of the penalty, 1 by default. 0 gives the maximum-likelihood fit.
-    C : float, optional
-        `1 / alpha`, which may be infinite. Give one of the two at most.
-    class_weight : dict or "balanced", optional
-        A weight for each class, which multiplies `sample_weight`.
-    multi_class : {"multinomial", "ovr"}
-        Softmax, or one model of each class against the rest.
-    threshold : float
-        With two classes, `predict` gives `classes_[1]` where its probability is above this.
-    solver, random_state
-        Accepted for programs written for scikit-learn. They change nothing.
-    fit_intercept, tol, max_iter, warm_start, categories, n_jobs, verbose
-        As in `GLM`.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-    coef_ : ndarray of shape (1, n_coefficients) or (n_classes, n_coefficients)
-    intercept_ : ndarray of shape (1,) or (n_classes,)
-    n_iter_ : ndarray of shape (1,)
-    converged_ : bool
-    """
-
-    alpha: float | None = None
     _: KW_ONLY
-    C: float | None = None
     class_weight: Mapping[Any, float] | str | None = None
     multi_class: str = "multinomial"
     threshold: float = 0.5
     solver: str = "auto"
     random_state: Any = None
+
+    def _penalty(self) -> Penalty:
+        raise NotImplementedError
 
     def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
         classes, codes = read_labels(y, n_rows)
@@ -84,18 +58,11 @@ class LogisticRegression(LinearClassifier, BatchModel):
             weights = of_class[codes.astype(np.intp)] * (1 if weights is None else weights)
         return Targets(codes, weights, classes)
 
-    def _alpha(self) -> float:
-        if self.C is None:
-            return 1.0 if self.alpha is None else check_number("alpha", self.alpha, 0)
-        if self.alpha is not None:
-            raise ValueError("Give alpha or C, which is 1 / alpha, but not both.")
-        return 0.0 if inf == self.C else 1 / check_number("C", self.C, 0, above=True)
-
     def _task(self, targets: Targets, total_weight: float) -> Task:
         assert targets.classes is not None
         check_choice("solver", self.solver, SOLVERS)
         check_choice("multi_class", self.multi_class, ("multinomial", "auto", "ovr"))
-        task = Task(LOG_LOSS, Penalty(self._alpha()), check_flag("fit_intercept", self.fit_intercept))
+        task = Task(LOG_LOSS, self._penalty(), check_flag("fit_intercept", self.fit_intercept))
         n_classes = len(targets.classes)
         if self._threshold_log_odds() and n_classes > 2:
             raise ValueError(f"threshold applies to two classes, but y has {n_classes}.")
@@ -119,3 +86,54 @@ class LogisticRegression(LinearClassifier, BatchModel):
 
     def _threshold_log_odds(self) -> float:
         return 0.0 if self.threshold == 0.5 else logit(check_number("threshold", self.threshold, 0, 1))
+
+
+@parameters
+class LogisticRegression(LogisticModel):
+    """Logistic regression, and for more than two classes softmax: the maximum-entropy classifier.
+
+    It minimises the weighted sum of the log loss, plus
+    `alpha * (l1_ratio * sum(abs(coef_)) + (1 - l1_ratio) / 2 * sum(coef_ ** 2))`.
+
+    Parameters
+    ----------
+    alpha : float, optional
+        The strength of the penalty, 1 by default. 0 gives the maximum-likelihood fit.
+    C : float, optional
+        `1 / alpha`, which may be infinite. Give one of the two at most.
+    l1_ratio : float
+        From 0 for ridge to 1 for the lasso.
+    class_weight : dict or "balanced", optional
+        A weight for each class, which multiplies `sample_weight`.
+    multi_class : {"multinomial", "ovr"}
+        Softmax, or one model of each class against the rest.
+    threshold : float
+        With two classes, `predict` gives `classes_[1]` where its probability is above this.
+    solver, random_state
+        Accepted for programs written for scikit-learn. They change nothing.
+    penalty_factor, positive, fit_intercept, tol, max_iter, warm_start, categories, n_jobs, verbose
+        As in `GLM`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coef_ : ndarray of shape (1, n_coefficients) or (n_classes, n_coefficients)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    n_iter_ : ndarray of shape (1,)
+    converged_ : bool
+    """
+
+    alpha: float | None = None
+    _: KW_ONLY
+    C: float | None = None
+    l1_ratio: float = 0.0
+
+    def _alpha(self) -> float:
+        if self.C is None:
+            return 1.0 if self.alpha is None else check_number("alpha", self.alpha, 0)
+        if self.alpha is not None:
+            raise ValueError("Give alpha or C, which is 1 / alpha, but not both.")
+        return 0.0 if inf == self.C else 1 / check_number("C", self.C, 0, above=True)
+
+    def _penalty(self) -> Penalty:
+        return self._mixture(self._alpha(), self.l1_ratio)

@@ -1,5 +1,10 @@
 """The same algorithms in plain NumPy: the oracle for the tests and the baseline for the benchmarks."""
 
+from fastglm.reference.coordinate_descent import best_subset as best_subset
+from fastglm.reference.coordinate_descent import elastic_net as elastic_net
+from fastglm.reference.coordinate_descent import elastic_net_path as elastic_net_path
+from fastglm.reference.coordinate_descent import leave_one_out_errors as leave_one_out_errors
+from fastglm.reference.coordinate_descent import logistic_elastic_net as logistic_elastic_net
 from fastglm.reference.filters import delay_line as delay_line
 from fastglm.reference.filters import lms as lms
 from fastglm.reference.filters import nlms as nlms

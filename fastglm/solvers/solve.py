@@ -14,6 +14,7 @@ from fastglm.solvers.newton import fit_smooth, hessian_fits
 from fastglm.solvers.overdispersion import fit_with_theta
 from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.screening import Screen
 from fastglm.solvers.wide import fit_among_rows, fit_iteratively
 
 
@@ -37,28 +38,36 @@ def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) 
         return fit_with_theta(
             rows, loss.link, lambda at, near: solve(rows, replace(task, loss=at), settings, near)
         )
-    if loss.is_least_squares and not task.by_descent:
+    if task.by_descent and not task.penalty.is_quadratic:
+        raise ValueError("Gradient descent takes only a squared penalty, and no positive=True.")
+    if loss.is_least_squares and task.penalty.is_quadratic and not task.by_descent:
         fit = _solve_directly(rows, task, settings)
         if fit and not fit.failure:
             return fit
         start = fit or start
     if task.n_targets > 1:
         return Fit.side_by_side([solve_target(rows, task, settings, start, k) for k in range(task.n_targets)])
+    if not task.penalty.is_quadratic:
+        return Screen(rows, loss, task.penalty, task.fit_intercept, settings).fit(start)
     problem = Problem.of(rows, loss, task.penalty.ridge, task.fit_intercept, settings.n_jobs)
     if task.by_descent:
         return descend(problem, task.learning_rate, settings)
     return fit_smooth(problem, settings, problem.pack(start.coef, start.intercept) if start else None)
 
 
-def solve_target(rows: Rows, task: Task, settings: Settings, start: Fit | None, k: int) -> Fit:
-    """The fit of target k alone."""
+def one_target(rows: Rows, task: Task, k: int) -> tuple[Rows, Task]:
+    """The problem of target k alone."""
 
     def target(block: Observations) -> Observations:
         y = block.y == k if task.one_vs_rest else block.y[:, k]
         return block.with_targets(y, None if block.offset is None else block.offset[:, k])
 
+    return rows.map(target), replace(task, n_targets=1, one_vs_rest=False)
+
+
+def solve_target(rows: Rows, task: Task, settings: Settings, start: Fit | None, k: int) -> Fit:
     own_start = start and Fit(start.coef[:, [k]], start.intercept[[k]], 0)
-    return solve(rows.map(target), replace(task, n_targets=1, one_vs_rest=False), settings, own_start)
+    return solve(*one_target(rows, task, k), settings, own_start)
 
 
 def _solve_directly(rows: Rows, task: Task, settings: Settings) -> Fit | None:

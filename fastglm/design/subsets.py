@@ -1,0 +1,94 @@
+"""Working sets: a few columns of a design, and the product that tells which columns to take."""
+
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastglm._kernels import kernels
+from fastglm._threads import for_rows
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, Summand
+from fastglm.families import Loss
+
+
+def select_columns(design: Design, columns: Array, n_jobs: int | None = None) -> Design:
+    """A copy of some columns, given in ascending order, laid out for quick passes."""
+    n_dense = int(np.searchsorted(columns, design.n_dense))
+    dense, sparse = np.empty((design.n_rows, n_dense)), None
+    if n_dense:
+        view = Design([design.dense_column(j) for j in columns[:n_dense].tolist()], None, design.picks).matrix
+        for_rows(
+            lambda start, stop: kernels.write_dense(view, None, start, dense[start:stop]),
+            design.n_rows,
+            n_dense,
+            n_jobs,
+        )
+    if n_dense < len(columns):
+        sparse = design.sparse[:, columns[n_dense:] - design.n_dense]
+        sparse = sparse if design.picks is None else sparse.tocsr()[design.picks]
+    return Design(dense if n_dense or sparse is None else None, sparse)
+
+
+def _selected(columns: Array, n_jobs: int | None, block: Observations) -> Observations:
+    return Observations(select_columns(block.design, columns, n_jobs), block.y, block.weights, block.offset)
+
+
+def selector(columns: Array, n_jobs: int | None) -> "partial[Observations]":
+    """The change that keeps only these columns of a block."""
+    return partial(_selected, columns, n_jobs)
+
+
+def transposed_times(design: Design, values: Array, n_jobs: int | None) -> Array:
+    """X' values, in one pass. A part that lies by columns is read as the rows of its transpose."""
+    width, parts = values.shape[1], []
+    for part in Design(design.dense, None, design.picks), Design(None, design.sparse, design.picks):
+        if not part.n_columns:
+            continue
+        if (turned := _turned(part)) is not None:
+            stored = values
+            if design.picks is not None:
+                stored = np.zeros((turned.n_columns, width))
+                np.add.at(stored, design.picks, values)
+            parts.append(turned.predictor(np.ascontiguousarray(stored), np.zeros(width), n_jobs=n_jobs))
+        else:  # the gradient of least squares at zero
+            summand = Summand(Loss.named("gaussian"), np.zeros(part.n_columns), width, n_jobs)
+            sums = Observations(part, np.negative(values, order="C")).summer(summand)
+            parts.append(sums(np.zeros((1 + part.n_columns) * width), kernels.GRADIENT)[1 + width :])
+    return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)).reshape(-1, width)
+
+
+def _turned(part: Design) -> Design | None:
+    """The transpose of a dense or sparse part, if its columns are contiguous and short enough as rows."""
+    if part.sparse is not None:
+        return Design(sparse=part.sparse.T) if part.sparse.format == "csc" else None
+    X = part.dense
+    return (
+        Design(X.T) if isinstance(X, np.ndarray) and X.strides[0] == X.itemsize and len(X) <= 2**14 else None
+    )
+
+
+def by_columns(design: Design) -> tuple[Array, tuple[Array, Array, Array], Array]:
+    """A copy for coordinate descent: [1 X] as dense rows and CSC arrays, and the column that each one is.
+
+    A sparse column that is mostly non-zero joins the dense ones, so that it can be centred.
+    """
+    n_rows, n_dense = design.n_rows, design.n_dense
+    sparse = sp.csc_array((n_rows, 0))
+    if design.sparse is not None:
+        sparse = design.sparse if design.picks is None else design.csr[design.picks]
+        sparse = sp.csc_array(sparse, dtype=np.float64, copy=True)
+        sparse.sum_duplicates()
+    is_full = np.diff(sparse.indptr) > n_rows / 2
+    full, thin = np.flatnonzero(is_full), np.flatnonzero(~is_full)
+    dense = np.empty((1 + n_dense + len(full), n_rows))
+    dense[0] = 1
+    if n_dense:
+        part, step = Design(design.dense, None, design.picks), max(2**16 // n_dense, 8)
+        for first in range(0, n_rows, step):
+            dense[1 : 1 + n_dense, first : first + step] = part.dense_rows(first, first + step).T
+    if len(full):
+        dense[1 + n_dense :], sparse = sparse[:, full].T.toarray(), sparse[:, thin]
+    order = np.concatenate([np.arange(1 + n_dense), 1 + n_dense + full, 1 + n_dense + thin]).astype(np.int64)
+    return dense, (sparse.data, sparse.indices.astype(np.int64), sparse.indptr.astype(np.int64)), order

@@ -1,0 +1,93 @@
+"""The parameters that shape a penalty, which every penalised estimator shares."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastglm._typing import Array
+from fastglm.design.columns import Columns
+from fastglm.design.observations import Rows
+from fastglm.estimators.base import parameters
+from fastglm.estimators.batch import BatchModel, Targets
+from fastglm.estimators.inputs import check_flag, check_number
+from fastglm.penalties import Lp, Penalty
+from fastglm.solvers.solve import Task
+
+
+@parameters
+class PenalizedModel(BatchModel):
+    """A model whose columns may each have their own share of the penalty."""
+
+    _: KW_ONLY
+    penalty_factor: ArrayLike | Mapping[Any, float] | None = None
+    positive: bool = False
+
+    def _mixture(self, alpha: float, l1_ratio: Any, lp: Any = None) -> Penalty:
+        """The elastic net, or `lp` if there is one."""
+        ratio, positive = check_number("l1_ratio", l1_ratio, 0, 1), check_flag("positive", self.positive)
+        if lp is None:
+            return Penalty(alpha, ratio, positive=positive)
+        if not isinstance(lp, Lp):
+            raise ValueError(
+                f"penalty must be None or a fastglm.Lp, such as Lp(1) for the lasso, not {lp!r}."
+            )
+        if 0 < ratio < 1:
+            raise ValueError("Give penalty or l1_ratio, but not both: each one sets the form of the penalty.")
+        return Penalty(alpha, 1.0, float(lp.p), positive=positive)
+
+    def _with_factors(self, task: Task, columns: Columns) -> Task:
+        if self.penalty_factor is None:
+            return task
+        return replace(
+            task, penalty=replace(task.penalty, factors=read_factors(self.penalty_factor, columns))
+        )
+
+    def _fit_rows(self, rows: Rows, task: Task, targets: Targets, columns: Columns, **options: Any) -> Self:
+        return super()._fit_rows(rows, self._with_factors(task, columns), targets, columns, **options)
+
+
+def read_factors(given: Any, columns: Columns) -> Array:
+    """A factor for each column of the design, from one for each input column or coefficient, or by name."""
+    if hasattr(given, "items") and (
+        isinstance(given, Mapping) or all(isinstance(k, str) for k, _ in given.items())
+    ):
+        return _factors_by_name(dict(given.items()), columns)
+    factors, n_coefficients = read_amounts("penalty_factor", given), len(columns.sources)
+    if len(factors) == columns.count:
+        return factors[columns.sources]
+    if len(factors) == n_coefficients:
+        return columns.to_design(factors)
+    either = f" or {n_coefficients} coefficients" if n_coefficients != columns.count else ""
+    raise ValueError(f"penalty_factor has {len(factors)} values, but X has {columns.count} columns{either}.")
+
+
+def _factors_by_name(given: dict[Any, Any], columns: Columns) -> Array:
+    """The factor of a level, such as `region[north]`, overrides that of its column."""
+    positions = {name: k for k, name in enumerate(columns.names or range(columns.count))}
+    levels = {name: j for j, name in enumerate(columns.design_names())} if columns.factors else {}
+    if unknown := [name for name in given if name not in positions and name not in levels]:
+        raise ValueError(f"penalty_factor names {unknown[0]!r}, which is no column of X.")
+    checked = {name: check_number(f"penalty_factor[{name!r}]", value, 0) for name, value in given.items()}
+    factors = np.ones(columns.count)
+    for name in checked.keys() & positions.keys():
+        factors[positions[name]] = checked[name]
+    factors = factors[columns.sources]
+    for name in checked.keys() - positions.keys():
+        factors[levels[name]] = checked[name]
+    return factors
+
+
+def read_amounts(name: str, given: Any) -> Array:
+    """A copy of one or more finite numbers, none of them negative."""
+    try:
+        amounts = np.array(given, np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold numbers, not {given!r}.") from None
+    if amounts.ndim != 1 or not len(amounts):
+        raise ValueError(f"{name} must be a flat list of one or more numbers, not of shape {amounts.shape}.")
+    if len(bad := amounts[~(np.isfinite(amounts) & (amounts >= 0))]):
+        raise ValueError(f"{name} must hold finite numbers of at least 0, not {bad[0]:g}.")
+    return amounts

@@ -1,0 +1,136 @@
+"""Best subset: improve a support by adding, dropping and swapping columns, with the rest refitted.
+
+The search runs on the quadratic model, where each move has an exact gain. It goes on past a local optimum,
+with recent moves forbidden to undo (tabu search), and the best supports that it meets are then tried on the
+loss itself.
+"""
+
+from collections.abc import Iterator
+from math import inf
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._threads import checkpoint
+from fastglm._typing import Array
+from fastglm.penalties import Penalty
+from fastglm.solvers.curvature import softmax_hessian
+from fastglm.solvers.problem import Fit
+from fastglm.solvers.proximal import ProximalNewton
+
+ALIASED = 1e-10  # of a column's squared length is left once others explain it
+TENURE = 3  # moves for which a column that came or went stays so
+
+
+class Tableau:
+    """[H b] with the members' pivots swept out, for the model w'Hw / 2 - b'w + sum(prices * (w != 0))."""
+
+    def __init__(self, H: Array, b: Array, prices: Array) -> None:
+        self.table, self.prices = np.column_stack([H, b]), prices
+        self.members, self.value = np.zeros(len(b), bool), 0.0
+
+    def flip(self, j: int) -> None:
+        """Add or drop column j. The members' block is then minus the inverse of theirs in H."""
+        table, sign = self.table, -1 if self.members[j] else 1
+        row, pivot = table[j].copy(), table[j, j]
+        self.value += sign * self.prices[j] - row[-1] ** 2 / pivot / 2
+        table -= np.outer(row[:-1] / pivot, row)
+        table[j], table[:, j] = sign * row / pivot, sign * row[:-1] / pivot
+        table[j, j] = -1 / pivot
+        self.members[j] ^= True
+
+    def include(self, columns: Array) -> None:
+        for j in columns.tolist():
+            if not self.members[j] and self.table[j, j] > ALIASED:
+                self.flip(j)
+
+    def best_move(self, barred: Array, record: float) -> list[int]:
+        """The columns to flip. A barred one may take part only in a move that beats the `record`."""
+        pivots, pulls = self.table.diagonal(), self.table[:, -1]
+        inside, outside = np.flatnonzero(self.members & (self.prices > 0)), np.flatnonzero(~self.members)
+        # Row 0 drops nothing, and column 0 adds nothing.
+        links, change = np.zeros((2, 1 + len(inside), 1 + len(outside)))
+        links[1:, 1:] = self.table[np.ix_(inside, outside)]
+        shares = links / np.r_[1, pivots[inside]][:, None]
+        left = np.r_[1, pivots[outside]] - shares * links
+        pull = np.r_[0, pulls[outside]] - shares * np.r_[0, pulls[inside]][:, None]
+        change += np.where(
+            left > ALIASED, np.r_[0, self.prices[outside]] - pull**2 / 2 / left.clip(ALIASED), inf
+        )
+        change[1:] -= (self.prices[inside] + pulls[inside] ** 2 / pivots[inside] / 2)[:, None]
+        forbidden = np.r_[False, barred[inside]][:, None] | np.r_[False, barred[outside]]
+        change[forbidden & (self.value + change >= record)] = change[0, 0] = inf
+        drop, add = np.unravel_index(np.argmin(change), change.shape)
+        if change[drop, add] == inf:
+            return []
+        return [*inside[drop - 1 : drop].tolist(), *outside[add - 1 : add].tolist()]
+
+    def wander(self, patience: int, slack: float) -> Iterator[tuple[bytes, float]]:
+        """The supports along a walk that ends `patience` moves after its last record."""
+        last_moved, record, n_moves, deadline = np.full(len(self.members), -inf), self.value, 0, patience
+        yield self.members.tobytes(), self.value
+        while n_moves < min(deadline, patience + 4 * len(last_moved)):
+            checkpoint()
+            n_moves += 1
+            move = self.best_move(last_moved >= n_moves - TENURE - n_moves // 7 % 3, record - slack)
+            for j in move:
+                self.flip(j)
+                last_moved[j] = n_moves
+            if self.value < record - slack:
+                record, deadline = self.value, n_moves + patience
+            yield self.members.tobytes(), self.value
+
+
+def improve_subset(solver: ProximalNewton, penalty: Penalty, theta: Array, fit: Fit) -> tuple[Array, Fit]:
+    """From a fit that no single coefficient can improve, one that no swap can."""
+    problem = solver.problem
+    if solver.gram_cost == inf or problem.size > 1024 or problem.size == problem.n_outputs:
+        return theta, fit
+    for _ in range(50):
+        point, second = problem.evaluate(theta, solver.order)
+        value, best = solver.objective(penalty, point), (theta, fit)
+        slack = 1e-9 * value
+        for start in _promising_starts(solver, penalty, theta, point.gradient, second, slack):
+            if problem.evaluate(start)[0].value < inf:
+                found = solver.solve(penalty, start, afresh=True)
+                if (new := solver.objective(penalty, problem.evaluate(found[0])[0])) < value - slack:
+                    value, best = new, found
+        if best[1] is fit:
+            break
+        theta, fit = best
+    return theta, fit
+
+
+def _promising_starts(
+    solver: ProximalNewton, penalty: Penalty, theta: Array, gradient: Array, second: Array, slack: float
+) -> Iterator[Array]:
+    """The model's minimum on each of the best supports that walks from here, from none and from all find."""
+    problem, width = solver.problem, solver.problem.n_outputs
+    size = len(problem.ridge)
+    H = second.reshape(size, size) if width == 1 else softmax_hessian(second.reshape(size, size, -1), width)
+    if not problem.fit_intercept:
+        H[:width] = H[:, :width] = 0
+    scales = np.sqrt(H.diagonal())
+    scales = np.divide(1, scales, np.zeros(len(H)), where=scales > 0)
+    b = (np.einsum("jk,k", H, theta) - gradient) * scales
+    H = H * scales * scales[:, None]
+    prices = penalty.strength * np.repeat(np.r_[0, penalty.factor_of_each(size - 1)], width)
+    is_small = len(H) <= 128
+    values: dict[bytes, float] = {}
+    origins = [theta != 0]
+    if is_small:
+        origins += [prices == 0] + [prices >= 0] * (len(H) < problem.rows.n_rows)
+    for origin in origins:
+        tableau = Tableau(H, b, prices)
+        tableau.include(np.r_[np.flatnonzero(prices == 0), np.flatnonzero(origin)])
+        values.update(tableau.wander(40 if is_small else 8, slack))
+    n_tried = 12 if is_small and (penalty.positive or not problem.loss.is_least_squares) else 2
+    for key in sorted(values, key=values.__getitem__)[:n_tried]:
+        members = np.flatnonzero(np.frombuffer(key, bool))
+        start = np.zeros_like(theta)
+        if len(members):
+            factor = kernels.Cholesky(H[np.ix_(members, members)], np.zeros(len(members)), 1e-13)
+            start[members] = factor.solve(b[members]) * scales[members]
+        if penalty.positive:
+            start[width:] = start[width:].clip(0)
+        yield start

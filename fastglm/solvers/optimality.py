@@ -1,0 +1,140 @@
+"""Fits that use few columns, and the slope of the loss in all the others."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations, Rows
+from fastglm.design.subsets import selector, transposed_times
+from fastglm.families import Loss
+from fastglm.penalties import Penalty
+from fastglm.solvers.problem import Fit, NotFiniteError, Problem
+
+
+@dataclass(slots=True)
+class SparseFit:
+    """A fit whose `coef` has rows for `columns` alone. The other coefficients are zero."""
+
+    alpha: float
+    columns: Array
+    fit: Fit
+
+    @property
+    def support(self) -> Array:
+        return self.columns[self.fit.coef.any(axis=1)]
+
+    def on(self, columns: Array) -> Array:
+        """The coefficients of other columns, which are in order and include the support."""
+        if columns is self.columns:
+            return self.fit.coef
+        coef, kept = np.zeros((len(columns), self.fit.coef.shape[1])), self.fit.coef.any(axis=1)
+        coef[np.searchsorted(columns, self.columns[kept])] = self.fit.coef[kept]
+        return coef
+
+    def moved_to(self, columns: Array) -> Self:
+        return type(self)(self.alpha, columns, replace(self.fit, coef=self.on(columns)))
+
+
+class Columnwise:
+    """A loss, as a function of any set of the columns."""
+
+    def __init__(self, rows: Rows, loss: Loss, fit_intercept: bool, n_jobs: int | None) -> None:
+        self.rows, self.loss, self.fit_intercept, self.n_jobs = rows, loss, fit_intercept, n_jobs
+        self.everything = np.arange(rows.n_columns)
+
+    def problem(self, columns: Array, ridge: float = 0.0) -> Problem:
+        whole = len(columns) == self.rows.n_columns
+        rows = self.rows if whole else self.rows.map(selector(columns, self.n_jobs))
+        return Problem.of(rows, self.loss, ridge, self.fit_intercept, self.n_jobs)
+
+    def pulls(self, fits: list[SparseFit], selected: Rows | None = None) -> Array:
+        """Minus the gradient in all columns, with a row for each output of each fit, from one pass.
+
+        The fits have the same columns, and `selected` is the rows with those columns alone.
+        """
+        n_jobs, select = self.n_jobs, selector(fits[0].columns, self.n_jobs)
+        slopes_of = partial(_slopes, self.loss, fits, n_jobs)
+        in_memory = selected if isinstance(selected, Observations) else None
+
+        def products(block: Observations) -> tuple[Array, Array]:
+            slopes = slopes_of(in_memory or select(block))
+            return slopes.sum(axis=0), transposed_times(block.design, slopes, n_jobs)
+
+        sums, gradients = self.rows.fold(products, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+        if not kernels.all_finite(gradients.ravel()):
+            raise NotFiniteError
+        pulls = np.negative(gradients.T, order="C")
+        if self.fit_intercept:  # a large mean would magnify what is left of the intercept's slope
+            for pull, left in zip(pulls, sums.tolist(), strict=True):
+                kernels.add_multiple(pull, left, self._centre)
+        return pulls
+
+    @cached_property
+    def _centre(self) -> Array:
+        n_jobs = self.n_jobs
+        if isinstance(self.rows, Observations) and self.rows.design.sparse is None:
+            return self.rows.centre()
+
+        def sums(block: Observations) -> Array:
+            weights = np.ones(block.n_rows) if block.weights is None else block.weights
+            return transposed_times(block.design, weights[:, None], n_jobs)[:, 0]
+
+        return self.rows.fold(sums) / self.rows.total_weight()
+
+    def curvatures(self, sparse: SparseFit) -> Array:
+        """Of the loss in each column, if the intercept follows it."""
+        rows = self.rows.map(lambda b: Observations(b.design.without_duplicates(), b.y, b.weights, b.offset))
+        problem = Problem.of(rows, self.loss, 0.0, self.fit_intercept, self.n_jobs)
+        theta = problem.pack(sparse.on(self.everything), sparse.fit.intercept)
+        sums, squares = problem.evaluate(theta, kernels.DIAGONAL)[1].reshape(2, -1)
+        spread = squares[1:] - self.fit_intercept * sums[1:] ** 2 / max(sums[0], 1e-300)
+        return np.where(spread > 1e-13 * squares[1:], spread, 0)
+
+
+def predictors(block: Observations, fits: list[SparseFit], n_jobs: int | None) -> Array:
+    """The linear predictors by row, fit and output. The block has the columns that the fits have."""
+    coef = np.ascontiguousarray(np.hstack([sparse.fit.coef for sparse in fits]))
+    intercept = np.concatenate([sparse.fit.intercept for sparse in fits])
+    z = block.design.predictor(coef, intercept, n_jobs=n_jobs).reshape(block.n_rows, len(fits), -1)
+    if block.offset is not None:
+        z += block.offset.reshape(block.n_rows, 1, -1)
+    return z
+
+
+def _slopes(loss: Loss, fits: list[SparseFit], n_jobs: int | None, block: Observations) -> Array:
+    """The derivative of each row's weighted loss in its predictors, for the fits side by side."""
+    z = predictors(block, fits, n_jobs)
+    if loss.n_outputs > 1:
+        slopes = softmax(z, axis=2)
+        slopes[np.arange(len(z)), :, block.y.astype(np.intp)] -= 1
+    else:
+        slopes = loss.terms(np.repeat(block.y, len(fits)), z.ravel(), n_jobs).slope
+    slopes = slopes.reshape(len(z), -1)
+    if block.weights is None:
+        return slopes
+    return np.where(block.weights[:, None] > 0, slopes, 0) * block.weights[:, None]
+
+
+def duality_gap(rows: Rows, penalty: Penalty, fit_intercept: bool, fit: Fit, n_jobs: int | None) -> float:
+    """For least squares with the elastic net, a bound on how far the objective is above its minimum."""
+    loss = Columnwise(rows, Loss.named("gaussian"), fit_intercept, n_jobs)
+    sparse = SparseFit(penalty.alpha, loss.everything, fit)
+    if len(support := sparse.support) < rows.n_columns / 8:
+        sparse = sparse.moved_to(support)
+    problem, w = loss.problem(sparse.columns), fit.coef[:, 0]
+    point = problem.evaluate(problem.pack(sparse.fit.coef, fit.intercept))[0]
+    pull = -point.gradient[1:] if sparse.columns is loss.everything else loss.pulls([sparse], problem.rows)[0]
+    pull -= penalty.ridge * w
+    if not penalty.strength:  # strong convexity bounds the gap
+        pull[(w == 0) & (pull < 0) & penalty.positive] = 0
+        return float(np.sum(pull**2 / np.where(penalty.ridge, penalty.ridge, np.inf))) / 2
+    # The ridge part counts as extra rows, and the dual point is the residual, shrunk until it is feasible.
+    ridge_part = float(np.sum(penalty.ridge * w**2)) / 2
+    shrink = penalty.strength / max(penalty.entry_strength(pull, None).max(), penalty.strength)
+    gap = (point.value + ridge_part) * (1 - shrink) ** 2 + penalty.value(fit.coef) - ridge_part
+    return max(gap - shrink * kernels.inner(np.ascontiguousarray(w), pull), 0.0)

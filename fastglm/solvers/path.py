@@ -1,0 +1,91 @@
+"""Fits along a run of penalties, each starting from the one before."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from fastglm._typing import Array
+from fastglm.design.observations import Rows
+from fastglm.design.subsets import selector
+from fastglm.families import NegativeBinomial
+from fastglm.penalties import Penalty
+from fastglm.solvers.optimality import SparseFit
+from fastglm.solvers.problem import Fit
+from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.screening import Screen
+from fastglm.solvers.solve import Task, one_target, solve
+
+
+class PathSolver:
+    """A task at any multiple of its penalty. The `alphas` here are those multiples."""
+
+    def __init__(self, rows: Rows, task: Task, settings: Settings) -> None:
+        self.rows, self.task, self.settings = rows, task, settings
+        family = task.loss.family
+        self.estimates_theta = isinstance(family, NegativeBinomial) and family.theta is None
+
+    @cached_property
+    def screen(self) -> Screen:
+        rows, task, loss = self.rows, self.task, self.task.loss
+        if self.estimates_theta:  # that of the unpenalised columns, from which a path starts
+            free = np.flatnonzero(task.penalty.factor_of_each(rows.n_columns) == 0)
+            null_task = replace(task, penalty=Penalty(0.0))
+            loss = (
+                solve(rows.map(selector(free, self.settings.n_jobs)), null_task, self.settings).loss or loss
+            )
+        return Screen(rows, loss, task.penalty, task.fit_intercept, self.settings)
+
+    def _of_each_target(self) -> list["PathSolver"]:
+        rows, task = self.rows, self.task
+        return [PathSolver(*one_target(rows, task, k), self.settings) for k in range(task.n_targets)]
+
+    def grid(self, count: int, depth: float | None) -> Array:
+        """Alphas in geometric steps, down to `depth` times the one at which every coefficient is just zero.
+
+        A penalty that sets nothing to zero starts where every coefficient is nearly so.
+        """
+        penalty, rows = self.task.penalty, self.rows
+        if depth is None:
+            depth = 1e-3 if rows.n_rows > rows.n_columns else 1e-2
+            depth = depth ** (2 - penalty.power) if penalty.selects else depth * 1e-4
+        return (self._top() or 1e-15) * np.geomspace(1, depth, count)
+
+    def _top(self) -> float:
+        if self.task.n_targets > 1:
+            return max(solver._top() for solver in self._of_each_target())
+        penalty, screen = self.task.penalty, self.screen
+        if screen.lacks_null:
+            raise ValueError(f"With the {screen.loss.link} link and no intercept, give the alphas yourself.")
+        if penalty.selects:
+            return screen.largest_strength() / penalty.strength
+        # The alpha at which each coefficient is at most a hundredth of what it would be alone, unpenalised.
+        curvatures, factors = screen.curvatures(screen.null), penalty.factor_of_each(self.rows.n_columns)
+        pulls = abs(screen.pulls([screen.null])).max(axis=0)
+        used = (factors > 0) & (curvatures > 0) & (pulls > 0)
+        power = penalty.power if penalty.l1_ratio else 2
+        small = 0.01 * pulls[used] / curvatures[used]
+        slopes = (
+            power * penalty.strength * small ** (power - 1) + penalty.squared_strength * small
+        ) * factors[used]
+        return float(np.max(pulls[used] / slopes.clip(1e-200), initial=0))
+
+    def trace(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
+        """The optimum at each alpha. They must not rise."""
+        task, everything = self.task, np.arange(self.rows.n_columns)
+        strengths = [alpha * task.penalty.alpha for alpha in alphas]
+        if task.n_targets > 1:
+            for fits in zip(*(solver.trace(alphas) for solver in self._of_each_target()), strict=True):
+                whole = Fit.side_by_side([sparse.moved_to(everything).fit for sparse in fits])
+                yield SparseFit(fits[0].alpha, everything, whole)
+            return
+        n_shared, fit = 0, None
+        if not self.estimates_theta and (not task.penalty.is_quadratic or self.screen.shares_gram()):
+            n_shared = sum(strength > 0 or task.penalty.positive for strength in strengths)
+            for sparse in self.screen.trace(strengths[:n_shared]):
+                yield sparse
+            fit = sparse.moved_to(everything).fit if n_shared else None
+        for strength in strengths[n_shared:]:
+            fit = solve(self.rows, replace(task, penalty=task.penalty.at(strength)), self.settings, fit)
+            yield SparseFit(strength, everything, fit)

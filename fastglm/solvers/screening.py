@@ -1,0 +1,219 @@
+"""Fit on a working set of columns, then check that every other column would stay at zero.
+
+Along a path, one working set serves several penalties, and one pass over X checks them all.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations, Rows
+from fastglm.families import Loss
+from fastglm.penalties import Penalty
+from fastglm.solvers.best_subset import improve_subset
+from fastglm.solvers.newton import fit_smooth, hessian_fits
+from fastglm.solvers.optimality import Columnwise, SparseFit
+from fastglm.solvers.problem import Fit, Problem
+from fastglm.solvers.proximal import ProximalNewton, gram_order
+from fastglm.solvers.quasi_newton import Settings
+
+BATCH = 8  # penalties that one pass checks
+FEWEST_CANDIDATES = 96
+
+
+class Screen(Columnwise):
+    """Fits of one loss, under a penalty at any strength."""
+
+    def __init__(
+        self, rows: Rows, loss: Loss, penalty: Penalty, fit_intercept: bool, settings: Settings
+    ) -> None:
+        super().__init__(rows, loss, fit_intercept, settings.n_jobs)
+        self.penalty, self.settings = penalty, settings
+        self.free = np.flatnonzero(penalty.factor_of_each(rows.n_columns) == 0)
+        self.lacks_null = loss.has_domain and not fit_intercept  # a predictor of zero is outside the domain
+
+    @cached_property
+    def null(self) -> SparseFit:
+        """The fit of the unpenalised columns."""
+        settings = replace(self.settings, on_step=None, tol=1e-16, max_iter=1000)
+        if self.lacks_null:
+            fit = fit_smooth(self.problem(self.everything, self.penalty.alpha), settings)
+            return SparseFit(inf, self.everything, replace(fit, coef=self._allowed(fit.coef)))
+        problem = self.problem(self.free)
+        if self.penalty.positive and len(self.free):
+            solver = ProximalNewton(problem, settings, 1)
+            return SparseFit(
+                inf, self.free, solver.solve(Penalty(0.0, positive=True), problem.null_start())[1]
+            )
+        fit = fit_smooth(problem, settings)
+        fit.separating = None if fit.separating is None else self.free[fit.separating]
+        return SparseFit(inf, self.free, fit)
+
+    def _allowed(self, coef: Array) -> Array:
+        return coef.clip(0) if self.penalty.positive else coef
+
+    @cached_property
+    def null_levels(self) -> Array:
+        return self._entry_strengths([self.null], None)[0]
+
+    def largest_strength(self) -> float:
+        """The least strength at which every penalised coefficient is zero."""
+        return float(self.null_levels.max(initial=0))
+
+    def fit(self, start: Fit | None) -> Fit:
+        """The optimum at the penalty's own alpha."""
+        penalty, near = self.penalty, None
+        if start is not None:
+            near = SparseFit(inf, self.everything, replace(start, coef=self._allowed(start.coef)))
+        alphas = [penalty.alpha]
+        if 0 < penalty.power < 1 and penalty.strength and not near and not self.lacks_null:
+            # The good local optima lie along the path from the empty model.
+            top = max(self.largest_strength() / penalty.l1_ratio, penalty.alpha)
+            alphas = np.geomspace(top, penalty.alpha, 12).tolist()
+        *_, last = self.trace(alphas, near)
+        return replace(last.fit, coef=last.on(self.everything))
+
+    def shares_gram(self) -> bool:
+        """Whether ridge fits do better with one Gram matrix between them than each on its own."""
+        rows, width = self.rows, self.loss.n_outputs
+        size, one_pass = (1 + rows.n_columns) * width, rows.pass_cost(width, kernels.GRADIENT)
+        affordable = hessian_fits(size**2, one_pass) and size**3 / 200 < 5 * one_pass + 1e5
+        return affordable and (
+            self.loss.is_least_squares or rows.pass_cost(width, gram_order(width)) < 20 * one_pass
+        )
+
+    def takes_all(self, n_fits: int) -> bool:
+        """Whether the Gram matrix of all the columns costs less than working sets would."""
+        rows, width = self.rows, self.loss.n_outputs
+        if self.lacks_null or rows.n_columns * width <= 2 * FEWEST_CANDIDATES:
+            return True
+        if not (self.penalty.selects or self.penalty.positive):
+            return True
+        one_pass = rows.pass_cost(width, kernels.GRADIENT)
+        if not hessian_fits(((1 + rows.n_columns) * width) ** 2, one_pass):
+            return False
+        if not isinstance(rows, Observations):  # a pass over fewer columns would read as much
+            return True
+        gram = rows.pass_cost(width, gram_order(width)) + 10 * rows.n_columns**2
+        return self.loss.is_least_squares and gram < (8 + n_fits / 2) * one_pass
+
+    def trace(self, alphas: Sequence[float], start: SparseFit | None = None) -> Iterator[SparseFit]:
+        """The optimum at each alpha, from the largest down."""
+        done = [start] if start and self._is_usable(start) else []
+        takes_all = self.takes_all(len(alphas))
+        if not done and not (takes_all and self.loss.is_least_squares and not len(self.free)):
+            done = [self.null]
+            if self.penalty.selects and self.penalty.power and not self.lacks_null and len(alphas) > 1:
+                top = self.largest_strength() * (1 - 1e-12) / self.penalty.l1_ratio
+                yield from (replace(self.null, alpha=alpha) for alpha in alphas if alpha >= top)
+                alphas = [alpha for alpha in alphas if alpha < top]
+                done = [replace(self.null, alpha=top)]
+        if takes_all:
+            yield from self._fit_each(self.problem(self.everything), self.everything, alphas, done)
+        else:
+            yield from self._screened(list(alphas), done)
+
+    def _is_usable(self, start: SparseFit) -> bool:
+        """Whether a warm start is better than none."""
+
+        def objective(sparse: SparseFit) -> float:
+            support = sparse.support
+            problem, coef = self.problem(support), sparse.on(support)
+            loss = problem.evaluate(problem.pack(coef, sparse.fit.intercept))[0].value
+            return loss + self.penalty.on(support).value(coef)
+
+        return objective(start) <= objective(self.null)
+
+    def _screened(self, alphas: list[float], done: list[SparseFit]) -> Iterator[SparseFit]:
+        at_null = not len(done[-1].support) or done[-1].fit is self.null.fit
+        levels = self.null_levels if at_null else self._entry_strengths(done[-1:], None)[0]
+        known = min(self.penalty.at(done[-1].alpha).strength if done[-1].alpha < inf else inf, levels.max())
+        kept, batch = self.free, max(BATCH // self.loss.n_outputs, 2)
+        tried: list[SparseFit] = []  # fits that the last check refused
+        while alphas:
+            some = alphas[: min(len(tried) + batch, 2 * batch)]
+            supports = np.unique(np.concatenate([kept, *(sparse.support for sparse in done[-2:] + tried)]))
+            lowest = self.penalty.at(some[-1]).strength
+            columns = self._working_set(supports, levels, min(2 * lowest - known, 0.8 * lowest))
+            problem = self.problem(columns)
+            fits = self._fit_each(problem, columns, some, done, tried)
+            if columns is self.everything:
+                yield from self._fit_each(problem, columns, alphas, done, tried)
+                return
+            tried = list(fits)
+            each = self._entry_strengths(tried, problem.rows)
+            strengths = np.array([self.penalty.at(alpha).strength for alpha in some])
+            violated = each > strengths[:, None] * (1 + 1e-7)
+            violated[:, columns] = False
+            if not lowest:  # with no threshold to compare with, leave out what rounding could cause
+                violated &= each > 1e-9 * self.null_levels.max()
+            n_right = int(np.argmax(np.r_[violated.any(axis=1), True]))
+            yield from tried[:n_right]
+            done, tried, alphas = (done + tried[:n_right])[-2:], tried[n_right:], alphas[n_right:]
+            kept = self.free if n_right else columns  # with no progress the set must grow, or it might cycle
+            levels, known = each[-1], lowest
+            if tried and len(some) > 1:
+                levels = np.maximum(levels, (each[n_right:] - strengths[n_right:, None]).max(axis=0) + lowest)
+
+    def _working_set(self, supports: Array, levels: Array, cutoff: float) -> Array:
+        """The columns in use, and at most as many again of those that are nearest to entering."""
+        near = levels > max(cutoff, 0)
+        near[supports] = False
+        candidates = np.flatnonzero(near)
+        most = max(len(supports), FEWEST_CANDIDATES // self.loss.n_outputs, 8)
+        if len(candidates) > most:
+            candidates = candidates[np.argpartition(levels[candidates], -most)[-most:]]
+        columns = np.union1d(supports, candidates)
+        return self.everything if len(columns) > 0.7 * len(levels) else columns
+
+    def _fit_each(
+        self,
+        problem: Problem,
+        columns: Array,
+        alphas: Sequence[float],
+        done: list[SparseFit],
+        tried: Sequence[SparseFit] = (),
+    ) -> Iterator[SparseFit]:
+        """The fits on these columns. Each starts from an earlier try, or else from the fits before it."""
+        solver, penalty = ProximalNewton(problem, self.settings, len(alphas)), self.penalty.on(columns)
+        latest = [(old.alpha, problem.pack(old.on(columns), old.fit.intercept)) for old in done]
+        latest = latest or [(inf, problem.null_start())]
+        extrapolates = self.penalty.power >= 1 and not (self.loss.has_domain or solver.is_exact)
+        for k, alpha in enumerate(alphas):
+            theta = latest[-1][1]
+            if k < len(tried):
+                theta = problem.pack(tried[k].on(columns), tried[k].fit.intercept)
+            elif extrapolates:
+                theta = _extrapolate(latest, alpha, problem.n_outputs)
+            theta, fit = solver.solve(penalty.at(alpha), theta)
+            if penalty.power == 0 and alpha:
+                theta, fit = improve_subset(solver, penalty.at(alpha), theta, fit)
+            if done:
+                fit.separating = self.null.fit.separating
+                fit.n_iter += tried[k].fit.n_iter if k < len(tried) else 0
+            latest = [latest[-1], (alpha, theta)]
+            yield SparseFit(alpha, columns, fit)
+
+    def _entry_strengths(self, fits: list[SparseFit], selected: Rows | None) -> Array:
+        """For each fit, the strength at which each column would enter. `selected` has the fits' columns."""
+        width, curvature = self.loss.n_outputs, None
+        pulls = self.pulls(fits, selected)
+        if self.penalty.power < 1:
+            curvature = np.repeat([self.curvatures(sparse) for sparse in fits], width, axis=0)
+        levels = self.penalty.entry_strength(pulls, curvature)
+        return levels if width == 1 else levels.reshape(len(fits), width, -1).max(axis=1)
+
+
+def _extrapolate(latest: list[tuple[float, Array]], alpha: float, width: int) -> Array:
+    """The line through the last two optima, at `alpha`. No coefficient changes its sign."""
+    (far, older), (near, theta) = latest[0], latest[-1]
+    if not alpha < near < min(far, 2 * alpha) or far == inf:
+        return theta
+    ahead = theta + min((near - alpha) / (far - near), 2) * (theta - older)
+    ahead[width:] *= ahead[width:] * theta[width:] > 0
+    return ahead
