@@ -86,7 +86,7 @@ def best_subset(X: Array, y: Array, alpha: float) -> tuple[Array, float]:
             w[subset] = np.linalg.lstsq(centred[:, subset], target, rcond=None)[0]
             if (value := np.mean((target - centred @ w) ** 2) / 2 + alpha * size) < lowest:
                 best, lowest = w, value
-    return best, y.mean() - X.mean(axis=0) @ best
+    return best, float(np.mean(y - X @ best))
 
 
 def leave_one_out_errors(X: Array, y: Array, alphas: Iterable[float]) -> Array:
