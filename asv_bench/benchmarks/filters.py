@@ -4,7 +4,7 @@ import numpy as np
 
 import fastglm as fg
 
-from .common import dense, ratio, targets, relative_time
+from .common import dense, ratio, relative_time, targets
 
 # Each makes the filter, and the options with which its reference does the same.
 FILTERS = {

@@ -15,9 +15,10 @@ from fastglm.design.observations import Rows, Summand
 from fastglm.families import Loss
 from fastglm.inference.fitted import Fitted, reweighted
 from fastglm.solvers.curvature import ALIASED, softmax_hessian
-from fastglm.solvers.least_squares import EXACT_AT_ONCE, Factor, by_cholesky, by_qr
+from fastglm.solvers.least_squares import EXACT_AT_ONCE, by_cholesky
 from fastglm.solvers.newton import CHEAP
 from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.qr import Factor, by_qr
 
 MOST_PARAMETERS = 10_000
 EIGHT_DIGITS = 1e9  # the condition number up to which a Gram matrix gives that many in its inverse

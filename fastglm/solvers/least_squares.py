@@ -3,47 +3,19 @@
 Collinear columns, or more columns than rows, get the coefficients of least norm.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
-import scipy.linalg
 
 from fastglm._kernels import kernels
-from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.solvers.curvature import factorize
 from fastglm.solvers.newton import CHEAP
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
+from fastglm.solvers.qr import ROUNDING, Factor, by_qr
 
 # Condition numbers of the Gram matrix, once its diagonal is scaled to one.
 EXACT_AT_ONCE = 1e5  # the normal equations alone give eleven digits
 REFINABLE = 1e11  # each refinement gains four digits or more
-ROUNDING = 2e-14  # what is left of a column that others explain, over its size before centring
-
-
-@dataclass
-class Factor:
-    """R'R = X'WX + ridge, in which `kept` are the columns that no others explain."""
-
-    upper: Array
-    kept: Array
-
-    def null_space(self) -> Array:
-        """A column for each column that was left out: itself, less the kept ones that make it up."""
-        if self.kept.all():
-            return np.zeros((len(self.kept), 0))
-        sizes = np.sqrt(np.einsum("ij,ij->j", self.upper, self.upper))
-        left_out = np.flatnonzero(~self.kept & (sizes > 0))
-        basis = np.zeros((len(sizes), len(left_out)))
-        if len(left_out):
-            rows = self.upper[self.upper.any(axis=1)]
-            basis[self.kept] = -np.linalg.solve(rows[:, self.kept], rows[:, left_out])
-            basis[abs(basis) * sizes[:, None] < 1e-10 * sizes[left_out]] = (
-                0  # else raw units magnify the noise
-            )
-            basis[left_out, np.arange(len(left_out))] = 1
-        return basis / sizes[left_out]
 
 
 def fit_least_squares(problem: Problem) -> Fit:
@@ -129,47 +101,3 @@ def _refine(problem: Problem, cholesky: "kernels.Cholesky", theta: Array) -> Arr
         if (abs(correction) <= 1e-9 * abs(theta)).all():
             break
     return theta
-
-
-def by_qr(problem: Problem, start: Array) -> tuple[Factor, Array]:
-    """The factor and the solution from a QR factorisation of [1 X y], a few thousand rows at a time."""
-    size, centre, level = len(problem.ridge), problem.summand.centre, start[: problem.n_outputs]
-
-    def triangle(block: Observations) -> Array:
-        design, step = block.design.with_sparse_centred(centre), max(4 * size, 2**18 // size)
-        y = (block.y if block.offset is None else block.y - block.offset).reshape(block.n_rows, -1)
-        upper = np.zeros((0, size + len(level)))
-        for first in range(0, block.n_rows, step):
-            checkpoint()
-            X = design.dense_rows(first, first + step, centre)
-            rows = np.column_stack(
-                [np.full(len(X), float(problem.fit_intercept)), X, y[first : first + step] - level]
-            )
-            if block.weights is not None:
-                rows *= np.sqrt(block.weights[first : first + step, None])
-            upper = merge_triangles(upper, rows)
-        return upper
-
-    both = merge_triangles(
-        problem.rows.fold(triangle, merge_triangles),
-        np.sqrt(problem.ridge)[:, None] * np.eye(size, size + len(level)),
-    )
-    upper, targets = both[:size, :size], both[:size, size:]
-    uncentred = np.hypot(np.sqrt(np.einsum("ij,ij->j", upper, upper)), upper[0, 0] * np.r_[0, centre])
-    uncentred[uncentred == 0] = 1
-    scaled = upper / uncentred
-    scaled[0, 0] *= 2  # so that the intercept is the first pivot
-    pivoted, order = scipy.linalg.qr(scaled, mode="r", pivoting=True)
-    kept = np.zeros(size, bool)
-    kept[order[abs(pivoted.diagonal()) > ROUNDING]] = True
-    rotation, square = np.linalg.qr(upper[:, kept])
-    theta = start.reshape(size, -1).copy()
-    theta[kept] += scipy.linalg.solve_triangular(square, rotation.T @ targets)
-    echelon = np.zeros_like(upper)
-    echelon[kept] = rotation.T @ upper
-    return Factor(echelon, kept), theta.ravel()
-
-
-def merge_triangles(a: Array, b: Array) -> Array:
-    """The R factor of the rows of `a` and `b` together."""
-    return np.linalg.qr(np.vstack([a, b]), mode="r")

@@ -170,7 +170,9 @@ def fit_smooth(problem: Problem, settings: Settings, start: Array | None = None)
     return Fit(*problem.unpack(theta), n_iter, failure, separating)
 
 
-def _fit_occupied(problem: Problem, rows: Rows, columns: Array, settings: Settings, start: Array | None) -> Fit:
+def _fit_occupied(
+    problem: Problem, rows: Rows, columns: Array, settings: Settings, start: Array | None
+) -> Fit:
     """Fit the `columns` that hold anything, which `rows` has alone. The others' coefficients are zero."""
     groups, summand = np.r_[0, 1 + columns], replace(problem.summand, centre=problem.summand.centre[columns])
     start = None if start is None else start.reshape(len(problem.ridge), -1)[groups].ravel()

@@ -163,7 +163,9 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
         memory.learn(point, new)
         point, previous = new, decrement
         values.append(point.value)
-    return Solution(point, step, memory.curvature, n_iter, goal, rate, f"it reached max_iter={settings.max_iter}")
+    return Solution(
+        point, step, memory.curvature, n_iter, goal, rate, f"it reached max_iter={settings.max_iter}"
+    )
 
 
 def search_line(
