@@ -5,11 +5,12 @@ the number of threads. The pool is made of daemon threads and a queue, not a `Th
 costs half as much, the caller works too, and jobs may nest or run while the interpreter shuts down.
 """
 
+import contextvars
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import cache, partial
 from numbers import Integral
 from queue import SimpleQueue
@@ -104,6 +105,21 @@ def run_all(tasks: Sequence[Callable[[], Result]], n_jobs: int | None = None) ->
     if failures:
         raise failures[0]
     return results
+
+
+def overlapped(work: Callable[[Result], object], items: Iterable[Result]) -> None:
+    """`work` on each item in turn, in another thread, while this one gets the next item.
+
+    Items stay in the calling thread because their source, such as a database cursor, may be tied to it.
+    """
+    context, busy = contextvars.copy_context(), Future[object]()
+    busy.set_result(None)
+    with ThreadPoolExecutor(1, "fastglm") as helper:
+        for item in items:
+            checkpoint()
+            busy.result()
+            busy = helper.submit(context.run, work, item)
+        busy.result()
 
 
 def _take(pending: deque[Result]) -> Result | None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -58,6 +58,16 @@ class Factor:
         return dict.fromkeys(self.base, NO_COLUMN) | {level: k for k, level in enumerate(self.levels)}
 
 
+class Header(Protocol):
+    """The labels of a table's columns, which are names if all are strings."""
+
+    @property
+    def labels(self) -> list[Any]: ...
+
+    @property
+    def names(self) -> list[str] | None: ...
+
+
 class Sheet:
     """A frame whose columns are each factorized at most once."""
 
@@ -84,8 +94,13 @@ class Sheet:
         kernels.mark_levels(codes if rows is None else codes[rows], used)
         return used.view(bool)
 
-    def levels(self, rows: Array | None = None, *, keep_unused: bool = False) -> dict[int, list[Any]]:
-        """The levels that each categorical column has in `rows`, by the column's position."""
+    def levels(
+        self, rows: Array | None = None, *, keep_unused: bool = False, is_whole: bool = True
+    ) -> dict[int, list[Any]]:
+        """The levels that each categorical column has in `rows`, by the column's position.
+
+        Only a whole table can show that its text is really numbers.
+        """
         found: dict[int, list[Any]] = {}
         for position, label in enumerate(self.labels if self.block is None else ()):
             column = self.frame.get_column(label)
@@ -94,7 +109,7 @@ class Sheet:
             levels, used = self.factorized(label)[0], self.used(label, rows)
             used[:-1] |= keep_unused
             named = [level for level, keep in zip(levels[:-1], used, strict=False) if keep]
-            if frames.is_text(column):
+            if is_whole and frames.is_text(column):
                 frames.refuse_spelled_numbers(label, named)
             found[position] = named if frames.has_declared_levels(column) else sorted(named)
             found[position] += [None] * int(used[-1])
@@ -115,7 +130,7 @@ class Columns:
     categories: Categories = field(default_factory=Categories)
 
     @classmethod
-    def of(cls, sheet: Sheet, levels: dict[int, list[Any]], categories: Categories, drop_base: bool) -> Self:
+    def of(cls, sheet: Header, levels: dict[int, list[Any]], categories: Categories, drop_base: bool) -> Self:
         """The columns of a training frame, given the `levels` found in it."""
         labels = [sheet.labels[position] for position in levels]
         if unknown := [label for label in categories.base if label not in labels]:

@@ -66,6 +66,10 @@ class Rows(ABC):
         """These rows on the columns that hold anything, and which those are, if that saves much."""
         return None
 
+    def largest_sample(self) -> int:
+        """The most rows that a sample can have and still cost much less than a pass."""
+        return self.n_rows // 8
+
     def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
         """The function from `theta` and an order to the loss, gradient and curvature, end to end."""
         return lambda theta, order: self.fold(lambda block: block.summer(summand)(theta, order))

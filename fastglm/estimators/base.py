@@ -54,10 +54,10 @@ class TableEstimator(Estimator):
         except AttributeError:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.") from None
 
-    def _design(self, X: Table) -> Design:
+    def _design(self, X: Table | Design) -> Design:
         """X, encoded as the training table was."""
         columns = self._fitted_columns()
-        return match_columns(open_table(X), columns, type(self).__name__)
+        return X if isinstance(X, Design) else match_columns(open_table(X), columns, type(self).__name__)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_columns")

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
+from fastglm.design.batches import BatchedRows
 from fastglm.design.columns import Columns
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows
@@ -79,8 +81,7 @@ class Inference(LinearModel):
         if (cov_type == "cluster") != (groups is not None):
             raise ValueError("cov_type='cluster' and groups, a label for each row, must be given together.")
         use_t = None if use_t is None else inputs.check_flag("use_t", use_t)
-        rows, is_weighted = self._training_rows(X, y, sample_weight, offset)
-        grouped = None if groups is None else _group_numbers(groups, rows.n_rows)
+        rows, is_weighted = self._training_rows(X, y, sample_weight, offset, groups)
         analysis = self._analyse(rows, weight_type, dispersion, target)
         notes = [WEIGHT_NOTES[weight_type]] if is_weighted else []
         if getattr(self, "class_weight", None) is not None and cov_type == "nonrobust":
@@ -93,7 +94,7 @@ class Inference(LinearModel):
             self._columns,
             getattr(self, "classes_", None),
             cov_type,
-            None if grouped is None else analysis.rows.map(partial(_with_groups, grouped)),
+            None if groups is None else _grouped(analysis.rows, groups),
             use_t,
             isinstance(family, NegativeBinomial) and family.theta is None,
             partial(_read_new_rows, self._columns, model, analysis.fitted.loss.n_outputs),
@@ -117,24 +118,33 @@ class Inference(LinearModel):
         return diagnose(self._analyse(rows, weight_type, dispersion, target))
 
     def _training_rows(
-        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        offset: ArrayLike | None,
+        groups: Any = None,
     ) -> tuple[Rows, bool]:
-        """The rows as `fit` saw them, and whether they have weights."""
+        """The rows as `fit` saw them, and whether they have weights. Batches carry their `groups` along."""
         columns, task, table = self._fitted_columns(), self._fitted_task, inputs.open_table(X)
         n_rows = inputs.count_rows(table)
         weights = inputs.read_weights(sample_weight, n_rows)
         inputs.refuse_zero_weights(weights)
         targets = self._read_targets(y, n_rows, weights)
-        n_targets = task.n_targets if task.one_vs_rest else targets.y.size // n_rows
-        same_classes = targets.classes is None or np.array_equal(targets.classes, vars(self)["classes_"])
-        if n_targets != task.n_targets or not same_classes:
-            raise ValueError(f"y has other classes or columns than the training data. {SAME_DATA}")
+        self._refuse_other_targets(targets)
         counted = (
             None if targets.weights is None or targets.weights.all() else np.flatnonzero(targets.weights)
         )
         design = inputs.match_columns(table, columns, type(self).__name__, counted)
         offset = inputs.read_offset(offset, n_rows, task.loss.n_outputs * task.n_targets)
         return Observations(design, targets.y, targets.weights, offset), targets.weights is not None
+
+    def _refuse_other_targets(self, targets: "Targets") -> None:
+        task = self._fitted_task
+        n_targets = task.n_targets if task.one_vs_rest else targets.y[0].size
+        same_classes = targets.classes is None or np.array_equal(targets.classes, vars(self)["classes_"])
+        if n_targets != task.n_targets or not same_classes:
+            raise ValueError(f"y has other classes or columns than the training data. {SAME_DATA}")
 
     def _analyse(self, rows: Rows, weight_type: str, dispersion: Any, target: Any) -> Analysis:
         inputs.check_choice("weight_type", weight_type, WEIGHT_NOTES)
@@ -213,8 +223,17 @@ def _one_target(task: Task, k: int, block: Observations) -> Observations:
     return block.with_targets(y, None if block.offset is None else block.offset[:, k])
 
 
-def _group_numbers(groups: Any, n_rows: int) -> Array:
-    """A number for each row's label."""
+def _grouped(rows: Rows, groups: Any) -> Rows:
+    """The rows, with a number for each one's group as a second column of y."""
+    if isinstance(rows, BatchedRows):
+        return rows.map_with_batch(
+            lambda block, batch: _with_groups(_group_numbers(batch.groups, block.n_rows, hashed=True), block)
+        )
+    return rows.map(partial(_with_groups, _group_numbers(groups, rows.n_rows)))
+
+
+def _group_numbers(groups: Any, n_rows: int, *, hashed: bool = False) -> Array:
+    """A number for each row's label; if `hashed`, the one that it has in every other batch."""
     labels = np.asarray(groups)
     if labels.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"groups must have one label for each of {n_rows:,} rows, not shape {labels.shape}.")
@@ -223,9 +242,15 @@ def _group_numbers(groups: Any, n_rows: int) -> Array:
     try:
         if labels.dtype.kind in "fmM" and np.isnan(labels).any():
             raise ValueError
-        return inputs.read_labels(labels.ravel(), n_rows)[1]
+        names, numbers = inputs.read_labels(labels.ravel(), n_rows)
     except ValueError:
         raise ValueError("groups has missing labels, or labels of mixed types.") from None
+    if not hashed:
+        return numbers
+    hashes = [
+        int.from_bytes(blake2b(repr(name).encode(), digest_size=7).digest()) >> 3 for name in names.tolist()
+    ]
+    return np.array(hashes, np.float64)[numbers.astype(np.intp)]
 
 
 def _with_groups(groups: Array, block: Observations) -> Observations:

@@ -16,6 +16,13 @@ from fastglm.design.columns import Categories, Columns, Sheet
 from fastglm.design.frames import as_frame
 from fastglm.design.matrix import Design, checked_sparse, readable
 
+MOST_CLASSES = 10_000
+DEFAULT_CATEGORIES = Categories()
+
+
+def is_dask(X: Any) -> bool:
+    return type(X) is not np.ndarray and hasattr(type(X), "__dask_graph__")
+
 
 def open_table(X: Table) -> Design | Sheet:
     """An array or a sparse matrix as a design; a frame as a sheet, which `Columns` can encode."""
@@ -27,6 +34,8 @@ def open_table(X: Table) -> Design | Sheet:
     if (frame := as_frame(X)) is not None:
         _refuse_empty(frame.shape)
         return Sheet(frame)
+    if is_dask(X):
+        raise ValueError("X is a Dask collection, which this method does not take. Call its compute() first.")
     if np.ma.is_masked(X):
         raise ValueError("X has masked (missing) values. Fill them or drop their rows.")
     return Design(readable(check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False)))
@@ -42,6 +51,12 @@ def count_rows(table: Design | Sheet) -> int:
     return table.n_rows if isinstance(table, Design) else len(table.frame)
 
 
+def read_categories(categories: Categories | None) -> Categories:
+    if categories is not None and not isinstance(categories, Categories):
+        raise ValueError(f"categories must be None or a fastglm.Categories, not {categories!r}.")
+    return categories or DEFAULT_CATEGORIES
+
+
 def learn_columns(
     table: Design | Sheet,
     categories: Categories | None,
@@ -51,13 +66,12 @@ def learn_columns(
     keep_unused: bool = False,
 ) -> tuple[Design, Columns]:
     """The design of a training table, and its columns. Rows of weight 0 contribute no levels."""
-    if categories is not None and not isinstance(categories, Categories):
-        raise ValueError(f"categories must be None or a fastglm.Categories, not {categories!r}.")
+    categories = read_categories(categories)
     if isinstance(table, Design):
         return table, Columns(table.n_columns)
     rows = None if weights is None or weights.all() else np.flatnonzero(weights)
     levels = table.levels(rows, keep_unused=keep_unused)
-    columns = Columns.of(table, levels, categories or Categories(), drop_base)
+    columns = Columns.of(table, levels, categories, drop_base)
     return columns.encode(table, rows), columns
 
 
@@ -80,7 +94,7 @@ def match_columns(table: Design | Sheet, columns: Columns, model: str, rows: Arr
 
 def read_numbers(values: ArrayLike, name: str, n_rows: int, *, several: bool = False) -> Array:
     """A finite float64 for each row, or with `several`, a row of them."""
-    array = _as_array(values, name, n_rows, several)
+    array = read_array(values, name, n_rows, several)
     if array.dtype.kind in "cmM":
         raise ValueError(
             f"Complex data not supported, nor dates: {name} holds {array.dtype}, not real numbers."
@@ -97,7 +111,7 @@ def read_numbers(values: ArrayLike, name: str, n_rows: int, *, several: bool = F
     return array
 
 
-def _as_array(values: Any, name: str, n_rows: int, several: bool = False) -> Array:
+def read_array(values: Any, name: str, n_rows: int, several: bool = False) -> Array:
     if type(values) is not np.ndarray:
         if values is None:
             raise ValueError(f"This estimator requires {name} to be passed, but the target {name} is None.")
@@ -149,7 +163,7 @@ def read_offset(offset: ArrayLike | None, n_rows: int, n_outputs: int = 1) -> Ar
 
 def read_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
     """The sorted classes of y, and each row's index into them as a float64."""
-    labels = _as_array(y, "y", n_rows)
+    labels = read_array(y, "y", n_rows)
     if labels.dtype.kind in "fiub" and (found := _small_integer_labels(labels)):
         return found
     if labels.dtype.kind in "fc":
@@ -159,6 +173,11 @@ def read_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
         return _object_labels(labels)
     classes, codes = np.unique(labels, return_inverse=True)
     return classes, codes.astype(np.float64)
+
+
+def refuse_many_classes(count: int) -> None:
+    if count > MOST_CLASSES:
+        raise ValueError(f"y has {count:,} classes; the limit is {MOST_CLASSES:,}. Is it a quantity?")
 
 
 def _small_integer_labels(labels: Array) -> tuple[Array, Array] | None:

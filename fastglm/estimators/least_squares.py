@@ -10,6 +10,7 @@ from fastglm._typing import Array
 from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import SOLVERS, BatchModel, Targets
+from fastglm.estimators.incremental import IncrementalModel
 from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_numbers
 from fastglm.estimators.linear import LinearRegressor
 from fastglm.estimators.penalized import PenalizedModel
@@ -48,7 +49,7 @@ class LeastSquares(LinearRegressor, BatchModel):
 
 
 @parameters
-class LinearRegression(LeastSquares):
+class LinearRegression(LeastSquares, IncrementalModel):
     """Ordinary least squares, as accurate as QR. y may have a column for each of several targets.
 
     Where columns are collinear or outnumber the rows, the coefficients are those of least norm.
@@ -80,7 +81,7 @@ class LinearRegression(LeastSquares):
 
 
 @parameters
-class Ridge(LeastSquares, PenalizedModel):
+class Ridge(LeastSquares, PenalizedModel, IncrementalModel):
     """Least squares with a squared penalty: `sum((y - X @ w - b) ** 2) + alpha * sum(w ** 2)`.
 
     `alpha` is one number, or one for each column of y. `solver` and `random_state` are accepted for programs
@@ -98,6 +99,9 @@ class Ridge(LeastSquares, PenalizedModel):
     def _penalty(self, total_weight: float) -> Penalty:
         check_choice("solver", self.solver, SOLVERS)
         return self._mixture(max(self._alphas()), 0.0)
+
+    def _weakest_ridge(self, task: Task) -> Array | float:
+        return task.penalty.at(min(self._alphas())).ridge
 
     def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
         alphas = self._alphas()

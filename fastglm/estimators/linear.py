@@ -8,7 +8,9 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.estimators.base import TableEstimator
+from fastglm.estimators.cluster import gather, predict_lazily
 from fastglm.estimators.inputs import (
+    is_dask,
     read_labels,
     read_numbers,
     read_offset,
@@ -27,7 +29,7 @@ class LinearModel(TableEstimator):
 
     def _respond(self, X: Table | Design, offset: ArrayLike | None, response: int) -> Array:
         """A function of the linear predictors, with a column for each output."""
-        design = X if isinstance(X, Design) else self._design(X)
+        design = self._design(X)
         coef = self._columns.to_design(np.asarray(self.coef_, np.float64))
         coef = np.ascontiguousarray(coef.T) if coef.ndim == 2 else np.ascontiguousarray(coef)[:, None]
         intercept = np.array(self.intercept_, np.float64, ndmin=1)
@@ -41,6 +43,9 @@ class LinearModel(TableEstimator):
             self._columns.refuse_non_finite(design)
             raise ValueError("The linear predictor overflows: X or the coefficients are too large.") from None
 
+    def _predictors(self, X: Table | Design, offset: ArrayLike | None = None) -> Array:
+        return self._respond(X, offset, kernels.IDENTITY)
+
 
 class LinearRegressor(RegressorMixin, LinearModel):
     """A linear model of the mean of y, through a link."""
@@ -51,6 +56,8 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
     def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The predicted mean of y for each row, with `offset` added to the linear predictor."""
+        if is_dask(X):
+            return predict_lazily(self, "predict", X, offset)
         design = self._design(X)
         mean = self._respond(design, offset, LINKS[self._fitted_loss().link][0])
         return mean if np.ndim(self.coef_) == 2 else mean[:, 0]
@@ -62,8 +69,12 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
         The baseline has only an intercept and the offset. The scores of several targets are averaged.
         """
-        design = self._design(X)
-        z = self._respond(design, offset, kernels.IDENTITY)
+        if is_dask(X):
+            z, y, sample_weight, offset = gather(
+                predict_lazily(self, "_predictors", X, offset), y, sample_weight, offset
+            )
+        else:
+            z = self._predictors(self._design(X), offset)
         targets = read_numbers(y, "y", len(z), several=True).reshape(len(z), -1)
         if targets.shape != z.shape:
             raise ValueError(f"y has {targets.shape[1]} columns, but the model has {z.shape[1]} targets.")
@@ -86,11 +97,15 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def decision_function(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The log-odds of `classes_[1]`; with more than two classes, a score for each class."""
+        if is_dask(X):
+            return predict_lazily(self, "decision_function", X, offset)
         z = self._respond(X, offset, kernels.IDENTITY)
         return z[:, 0] if z.shape[1] == 1 else z
 
     def predict_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The probability of each class, in the order of `classes_`."""
+        if is_dask(X):
+            return predict_lazily(self, "predict_proba", X, offset)
         design = self._design(X)
         if len(self.classes_) == 2:
             response = kernels.TWO_CLASSES
@@ -104,6 +119,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The likeliest class. With a `threshold`, `classes_[1]` wherever its probability is above that."""
+        if is_dask(X):
+            return predict_lazily(self, "predict", X, offset)
         z = self._respond(X, offset, kernels.IDENTITY)
         if z.shape[1] > 1:
             return self.classes_.take(z.argmax(axis=1))
@@ -117,6 +134,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     ) -> float:
         """The share of the rows, by weight, whose class is predicted."""
         predicted = self.predict(X, offset)
+        if is_dask(X):
+            predicted, y, sample_weight = gather(predicted, y, sample_weight)
         labels, codes = read_labels(y, len(predicted))
         if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
             raise ValueError(

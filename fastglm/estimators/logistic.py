@@ -12,7 +12,14 @@ from scipy.special import logit
 from fastglm._typing import Array
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import SOLVERS, Targets
-from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_labels, weigh_classes
+from fastglm.estimators.inputs import (
+    check_choice,
+    check_flag,
+    check_number,
+    read_labels,
+    refuse_many_classes,
+    weigh_classes,
+)
 from fastglm.estimators.linear import LinearClassifier
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.families import Binomial, Loss, Softmax
@@ -20,7 +27,6 @@ from fastglm.penalties import Penalty
 from fastglm.solvers.problem import Fit
 from fastglm.solvers.solve import Task
 
-MOST_CLASSES = 10_000
 LOG_LOSS = Loss(Binomial(), "logit")
 
 
@@ -48,10 +54,7 @@ class LogisticModel(LinearClassifier, PenalizedModel):
             raise ValueError(
                 f"y has one class only, {classes.tolist()[0]!r}. A classifier needs two or more."
             )
-        if len(classes) > MOST_CLASSES:
-            raise ValueError(
-                f"y has {len(classes):,} classes; the limit is {MOST_CLASSES:,}. Is it a quantity?"
-            )
+        refuse_many_classes(len(classes))
         if (of_class := weigh_classes(self.class_weight, classes, codes, weights)) is not None:
             if np.count_nonzero(of_class) < 2:
                 raise ValueError("class_weight leaves one class at most. A classifier needs two or more.")

@@ -12,6 +12,7 @@ from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.estimators import inputs
 from fastglm.estimators.base import parameters
+from fastglm.estimators.cluster import predict_lazily
 from fastglm.estimators.inputs import check_choice, check_number
 from fastglm.estimators.linear import LinearClassifier, LinearRegressor
 from fastglm.estimators.sgd_base import SGDModel
@@ -225,6 +226,8 @@ class SGDClassifier(SGDModel, LinearClassifier):
     @available_if(_has_probabilities)
     def predict_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The probability of each class, in the order of `classes_`."""
+        if inputs.is_dask(X):
+            return predict_lazily(self, "predict_proba", X, offset)
         family = self._fitted_state().rule.loss[0]
         if family == kernels.MODIFIED_HUBER:
             return _huber_probabilities(self._respond(X, offset, kernels.IDENTITY))
@@ -332,6 +335,8 @@ class SGDRegressor(SGDModel, LinearRegressor):
 
     def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The predicted mean of y for each row, with `offset` added to the linear predictor."""
+        if inputs.is_dask(X):
+            return predict_lazily(self, "predict", X, offset)
         return self._respond(X, offset, self._fitted_state().rule.loss[1])[:, 0]
 
     def __sklearn_tags__(self) -> Any:

@@ -41,7 +41,12 @@ def fit_least_squares(problem: Problem) -> Fit:
         return np.linalg.svd(factor.upper[1:, 1:], compute_uv=False)[:count]
 
     return Fit(
-        *problem.unpack(theta), 1, rank=int(factor.kept[1:].sum()), spectrum=spectrum, upper=factor.upper
+        *problem.unpack(theta),
+        1,
+        rank=int(factor.kept[1:].sum()),
+        spectrum=spectrum,
+        upper=factor.upper,
+        centre=problem.summand.centre,
     )
 
 
@@ -51,7 +56,7 @@ def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", Fact
     cholesky = factorize(gram, problem.ridge, not problem.fit_intercept)
     gram[:] = 0
     cholesky.write_upper(gram)
-    factor, condition = Factor(gram, gram.diagonal() > 0), _condition(cholesky, sizes)
+    factor, condition = Factor(gram, gram.diagonal() > 0), estimate_condition(cholesky, sizes)
     rounding = ROUNDING * total_weight**0.5 * abs(problem.summand.centre)
     nearly_constant = ((sizes[1:] > 0) & (sizes[1:] < 1e3 * rounding)).any()
     if nearly_constant or (condition <= REFINABLE and not _is_null(problem, factor.null_space())):
@@ -63,7 +68,7 @@ def _solve_each(cholesky: "kernels.Cholesky", gradient: Array) -> Array:
     return np.column_stack([cholesky.solve(g) for g in gradient.reshape(cholesky.size, -1).T]).ravel()
 
 
-def _condition(cholesky: "kernels.Cholesky", sizes: Array) -> float:
+def estimate_condition(cholesky: "kernels.Cholesky", sizes: Array) -> float:
     """An estimate by inverse iteration, for the matrix whose columns are divided by their `sizes`."""
     probe, growth = np.sin(np.arange(1.0, len(sizes) + 1) ** 2), 1.0
     for _ in range(3):

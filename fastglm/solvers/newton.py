@@ -184,17 +184,16 @@ def _fit_occupied(
 
 def _descend(problem: Problem, warm: Array | None, settings: Settings) -> tuple[Planner, Solution]:
     """From the warm start, the optimum of a sample, or the model with no columns: the first that is usable."""
-    null = problem.null_start()
     if warm is not None:
         planner = Planner(problem, is_near=True)
-        if (point := planner.at(warm, True)).value < problem.evaluate(null)[0].value:
+        if (point := planner.at(warm, True)).value < problem.evaluate(problem.null_start())[0].value:
             return planner, minimize(planner, point, settings)
-    if sampled := _fit_samples(problem, null):
+    if sampled := _fit_samples(problem):
         planner, point = _go_on(problem, sampled)
         if point.value < inf:
             return planner, minimize(planner, point, settings)
     planner = Planner(problem, is_near=False)
-    point = planner.at(null, True)
+    point = planner.at(problem.null_start(), True)
     if point.value == inf and problem.loss.has_domain:
         point = planner.at(_inside_domain(problem), True)
     if point.value == inf:
@@ -215,13 +214,13 @@ def _go_on(problem: Problem, sampled: Solution) -> tuple[Planner, Point]:
     return planner, point
 
 
-def _fit_samples(problem: Problem, null: Array) -> Solution | None:
+def _fit_samples(problem: Problem) -> Solution | None:
     """Fit ever larger samples of the rows, each only as far as its own noise."""
     n_rows, size = problem.rows.n_rows, len(problem.ridge)
     fewest = max(5 * problem.size, 20 * size, 500)
-    if problem.loss.has_domain or n_rows // 8 < fewest:
+    if problem.loss.has_domain or (largest := problem.rows.largest_sample()) < fewest:
         return None
-    counts = [min(n_rows // 8, max(4 * ROWS_A_COEFFICIENT * size, n_rows // 16))]
+    counts = [min(largest, max(4 * ROWS_A_COEFFICIENT * size, n_rows // 16))]
     while counts[-1] // 8 >= fewest:
         counts.append(counts[-1] // 8)
     solution = None
@@ -235,7 +234,7 @@ def _fit_samples(problem: Problem, null: Array) -> Solution | None:
             planner, point = _go_on(sample, solution)
         else:
             planner = Planner(sample, is_near=False)
-            point = planner.at(null, True)
+            point = planner.at(problem.on_sample(counts[0]).null_start(), True)
         if point.value == inf:
             return None
         planner.polish = inf

@@ -35,6 +35,7 @@ class Fit:
     rank: int | None = None
     spectrum: Callable[[], Array] | None = None  # finds the singular values of the centred X
     upper: Array | None = None  # of least squares: R, for which R'R is the centred [1 X]'W[1 X] + ridge
+    centre: Array | None = None  # that of `upper`
     history: tuple[Array, Array] | None = None  # of gradient descent: the objective, and theta
 
     @classmethod

@@ -38,26 +38,12 @@ class Factor:
 
 
 def by_qr(problem: Problem, start: Array) -> tuple[Factor, Array]:
-    """The factor and the solution from a QR factorisation of [1 X y], a few thousand rows at a time."""
+    """The factor and the solution from a QR factorisation of [1 X y]."""
     size, centre, level = len(problem.ridge), problem.summand.centre, start[: problem.n_outputs]
-
-    def triangle(block: Observations) -> Array:
-        design, step = block.design.with_sparse_centred(centre), max(4 * size, 2**18 // size)
-        y = (block.y if block.offset is None else block.y - block.offset).reshape(block.n_rows, -1)
-        upper = np.zeros((0, size + len(level)))
-        for first in range(0, block.n_rows, step):
-            checkpoint()
-            X = design.dense_rows(first, first + step, centre)
-            rows = np.column_stack(
-                [np.full(len(X), float(problem.fit_intercept)), X, y[first : first + step] - level]
-            )
-            if block.weights is not None:
-                rows *= np.sqrt(block.weights[first : first + step, None])
-            upper = merge_triangles(upper, rows)
-        return upper
-
     both = merge_triangles(
-        problem.rows.fold(triangle, merge_triangles),
+        problem.rows.fold(
+            lambda block: triangle_of(block, centre, level, problem.fit_intercept), merge_triangles
+        ),
         np.sqrt(problem.ridge)[:, None] * np.eye(size, size + len(level)),
     )
     upper, targets = both[:size, :size], both[:size, size:]
@@ -74,6 +60,22 @@ def by_qr(problem: Problem, start: Array) -> tuple[Factor, Array]:
     echelon = np.zeros_like(upper)
     echelon[kept] = rotation.T @ upper
     return Factor(echelon, kept), theta.ravel()
+
+
+def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept: bool) -> Array:
+    """The R factor of the weighted [1, X - centre, y - level], from a few thousand rows at a time."""
+    size = 1 + len(centre)
+    design, step = block.design.with_sparse_centred(centre), max(4 * size, 2**18 // size)
+    y = (block.y if block.offset is None else block.y - block.offset).reshape(block.n_rows, -1)
+    upper = np.zeros((0, size + len(level)))
+    for first in range(0, block.n_rows, step):
+        checkpoint()
+        X = design.dense_rows(first, first + step, centre)
+        rows = np.column_stack([np.full(len(X), float(fit_intercept)), X, y[first : first + step] - level])
+        if block.weights is not None:
+            rows *= np.sqrt(block.weights[first : first + step, None])
+        upper = merge_triangles(upper, rows)
+    return upper
 
 
 def merge_triangles(a: Array, b: Array) -> Array:

@@ -1,0 +1,100 @@
+"""Exact least squares from one chunk of rows at a time."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastglm._typing import Array, Table
+from fastglm.design.columns import Columns
+from fastglm.design.layout import Layout, recoding
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, Rows
+from fastglm.estimators import inputs
+from fastglm.estimators.batch import BatchModel, Targets
+from fastglm.solvers.digest import MOST_COLUMNS, Digest, Solved
+from fastglm.solvers.problem import Fit, NotFiniteError
+from fastglm.solvers.solve import Task
+
+MOST_KEPT_BY_FIT = 1024  # columns, whose factor adds 8 MB to the model
+
+
+class IncrementalModel(BatchModel):
+    """A least-squares model that keeps a digest of the rows that it has seen."""
+
+    _seen: Digest | Solved | None
+
+    def _leftovers(self, fit: Fit, rows: Rows) -> dict[str, Any]:
+        is_kept = fit.upper is not None and rows.n_columns <= MOST_KEPT_BY_FIT
+        return {"_seen": Solved.of(fit, rows.n_rows, rows.total_weight()) if is_kept else None}
+
+    def partial_fit(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> Self:
+        """Add rows, and move to the exact optimum of all the rows so far. If this raises, nothing changes.
+
+        It goes on from an earlier `fit` too. Levels may first appear in any chunk. Each call solves for all
+        the coefficients, so large chunks are quicker. The parameters are those of `fit`.
+        """
+        table = inputs.open_table(X)
+        n_rows = inputs.count_rows(table)
+        weights = inputs.read_weights(sample_weight, n_rows)
+        targets = self._read_targets(y, n_rows, weights)
+        task = self._task(targets, 1.0)
+        offset = inputs.read_offset(offset, n_rows, task.n_targets)
+        counted = None if weights is None or weights.all() else np.flatnonzero(weights)
+        columns, digest = self._so_far(table, counted, task)
+        design = inputs.match_columns(table, columns, type(self).__name__, counted)
+        block = Observations(design, targets.y, weights, offset)
+        if not block.total_weight():
+            return self
+        try:
+            digest = digest.including(
+                block, self._weakest_ridge(self._with_factors(task, columns)), self._settings(task).n_jobs
+            )
+        except NotFiniteError as error:
+            columns.refuse_non_finite(design)
+            raise ValueError(str(error)) from None
+        self._fit_rows(digest.stand_ins(targets.y.shape[1:]), task, Targets(targets.y, None), columns)
+        self._seen = digest
+        return self
+
+    def _so_far(self, table: Any, counted: Array | None, task: Task) -> tuple[Columns, Digest]:
+        """The columns, with any new levels of this chunk, and the digest of the earlier rows in them."""
+        categories, is_fitted = inputs.read_categories(self.categories), self.__sklearn_is_fitted__()
+        layout = Layout.of(table, counted, categories)
+        if is_fitted:
+            if isinstance(table, Design):
+                inputs.match_columns(table, self._columns, type(self).__name__)
+            layout = Layout.of_columns(self._columns).joined(layout)
+        columns = layout.columns(categories, drop_base=not task.penalty.alpha)
+        if (width := len(columns.sources)) > MOST_COLUMNS:
+            raise ValueError(
+                f"partial_fit takes at most {MOST_COLUMNS:,} columns and levels, not {width:,}. "
+                "Use fit_batches or SGDRegressor."
+            )
+        if not is_fitted:
+            return columns, Digest.empty(width + task.n_targets)
+        digest = self._digest(task)
+        if columns != self._columns:
+            digest = digest.recoded(*recoding(self._columns, columns, task.n_targets))
+        return columns, digest
+
+    def _digest(self, task: Task) -> Digest:
+        before, seen = self._fitted_task, self._seen
+        if seen is None:
+            raise ValueError(
+                "partial_fit cannot go on from this fit, which kept no sums. A fit keeps them if it solves "
+                f"directly, with one alpha, for at most {MOST_KEPT_BY_FIT:,} columns and more rows. "
+                "Give all the rows to partial_fit on a new model."
+            )
+        if before.n_targets != task.n_targets:
+            raise ValueError(f"y has {task.n_targets} targets, but the earlier rows had {before.n_targets}.")
+        if before.fit_intercept != task.fit_intercept:
+            raise ValueError(
+                "fit_intercept has changed since the earlier rows. Start again with a new model."
+            )
+        digest = seen if isinstance(seen, Digest) else seen.digest(before.penalty.ridge)
+        if len(digest.mean) != len(self._columns.sources) + task.n_targets:
+            raise ValueError("The sums that partial_fit has kept do not fit the columns.")
+        return digest
