@@ -218,6 +218,7 @@ class BatchModel(Inference):
     def _fit_rows(
         self, rows: Rows, task: Task, targets: Targets, columns: Columns, *, show_steps: bool = True
     ) -> Self:
+        task = self._with_factors(task, columns)
         start = (
             self._warm_start(task, targets, columns)
             if inputs.check_flag("warm_start", self.warm_start)

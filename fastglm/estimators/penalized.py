@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array
 from fastglm.design.columns import Columns
-from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import BatchModel, Targets
+from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.inputs import check_flag, check_number
 from fastglm.penalties import Lp, Penalty
 from fastglm.solvers.solve import Task
@@ -44,9 +43,6 @@ class PenalizedModel(BatchModel):
         return replace(
             task, penalty=replace(task.penalty, factors=read_factors(self.penalty_factor, columns))
         )
-
-    def _fit_rows(self, rows: Rows, task: Task, targets: Targets, columns: Columns, **options: Any) -> Self:
-        return super()._fit_rows(rows, self._with_factors(task, columns), targets, columns, **options)
 
 
 def read_factors(given: Any, columns: Columns) -> Array:
