@@ -24,7 +24,7 @@ def standardised(X):
 
 
 def standard_errors_off(model, X, y, family, link, ridge=0.0, weights=1.0, offset=0.0):
-    """A bound on any coefficient's distance from the optimum, in standard errors: the Newton decrement's root."""
+    """The root of the Newton decrement, which bounds each coefficient's error in standard errors."""
     coef = np.ravel(model.coef_)
     z = X @ coef + model.intercept_ + offset
     mean, slope = LINKS[link].mean(z), LINKS[link].slope(z)

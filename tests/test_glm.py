@@ -162,12 +162,23 @@ def test_steps_stay_inside_the_domain(rng, family, link, fit_intercept):
     assert_allclose((gain * (mean - y)) @ X / len(y), 0, atol=1e-7)
 
 
-def test_an_optimum_on_the_edge_of_the_domain(rng):
+@pytest.mark.parametrize("seed", range(5))
+def test_an_optimum_on_the_edge_of_the_domain(seed):
     x = np.linspace(0, 1, 200)[:, None]
-    y = rng.poisson(20 * np.maximum(x[:, 0] - 0.3, 0))
-    with pytest.warns(ConvergenceWarning, match="edge"):
-        model = fg.GLM("poisson", "identity").fit(x, y)
-    assert model.predict(x).min() >= 0
+    y = np.random.default_rng(seed).poisson(20 * np.maximum(x[:, 0] - 0.3, 0))
+    model = fg.GLM("poisson", "identity").fit(x, y)
+    assert 0 <= model.intercept_ < 1e-6
+    assert model.coef_[0] == pytest.approx(y.sum() / x.sum())
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "gamma"])
+@pytest.mark.parametrize("degree", [3, 4])
+def test_powers_of_the_year(rng, family, degree):
+    year = rng.integers(2000, 2021, (500, 1))
+    scaled, link = (year - 2010) / 10, fg.GLM(family)._loss().link
+    y, powers = draw(rng, family, link, 2 * np.cos(4 * scaled[:, 0] + 1)), np.arange(1, degree + 1)
+    expected = fg.GLM(family).fit(scaled**powers, y).predict(scaled**powers)
+    assert_allclose(fg.GLM(family).fit(year**powers, y).predict(year**powers), expected, 1e-3)
 
 
 def test_rare_columns_in_many_sorted_rows(rng):

@@ -16,9 +16,16 @@ from storages import STORAGES, patchy
 import fastglm as fg
 
 MODELS = [
-    fg.GLM(), fg.GLM("gamma"), fg.LinearRegression(), fg.Ridge(), fg.LogisticRegression(),
-    fg.LogisticRegression(multi_class="ovr"), fg.PoissonRegressor(), fg.GammaRegressor(), fg.TweedieRegressor(),
-]  # fmt: skip
+    fg.GLM(),
+    fg.GLM("gamma"),
+    fg.LinearRegression(),
+    fg.Ridge(),
+    fg.LogisticRegression(),
+    fg.LogisticRegression(multi_class="ovr"),
+    fg.PoissonRegressor(),
+    fg.GammaRegressor(),
+    fg.TweedieRegressor(),
+]
 
 
 @pytest.fixture(params=MODELS, ids=repr)
@@ -153,15 +160,25 @@ def test_bad_input_is_named_and_changes_nothing(model, data):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (fg.GLM("normal"), "family"), (fg.GLM(link="sqrt"), "link"), (fg.GLM(alpha=-1), "alpha"),
-        (fg.GLM(alpha=np.nan), "alpha"), (fg.GLM(solver="fast"), "solver"), (fg.GLM(max_iter=0), "max_iter"),
-        (fg.GLM(tol="small"), "tol"), (fg.GLM(n_jobs=0), "n_jobs"), (fg.GLM(fit_intercept="no"), "fit_intercept"),
-        (fg.GLM(categories={}), "categories"), (fg.GLM("binomial"), "between 0 and 1"),
-        (fg.Ridge([1, 2]), "alpha"), (fg.TweedieRegressor(power="1"), "power"),
-        (fg.LogisticRegression(1, C=1), "not both"), (fg.LogisticRegression(C=0), "C must"),
-        (fg.LogisticRegression(class_weight={7: 1}), "class_weight"), (fg.LogisticRegression(threshold=0.3), "two classes"),
+        (fg.GLM("normal"), "family"),
+        (fg.GLM(link="sqrt"), "link"),
+        (fg.GLM(alpha=-1), "alpha"),
+        (fg.GLM(alpha=np.nan), "alpha"),
+        (fg.GLM(solver="fast"), "solver"),
+        (fg.GLM(max_iter=0), "max_iter"),
+        (fg.GLM(tol="small"), "tol"),
+        (fg.GLM(n_jobs=0), "n_jobs"),
+        (fg.GLM(fit_intercept="no"), "fit_intercept"),
+        (fg.GLM(categories={}), "categories"),
+        (fg.GLM("binomial"), "between 0 and 1"),
+        (fg.Ridge([1, 2]), "alpha"),
+        (fg.TweedieRegressor(power="1"), "power"),
+        (fg.LogisticRegression(1, C=1), "not both"),
+        (fg.LogisticRegression(C=0), "C must"),
+        (fg.LogisticRegression(class_weight={7: 1}), "class_weight"),
+        (fg.LogisticRegression(threshold=0.3), "two classes"),
     ],
-)  # fmt: skip
+)
 def test_bad_options(model, cause, data):
     with pytest.raises(ValueError, match=cause):
         model.fit(*data)

@@ -133,7 +133,7 @@ class Design:
         return products
 
     def extents(self) -> Array:
-        """The lowest and the highest value of each column, as two rows. A sparse column's range includes 0."""
+        """The lowest and highest value of each column, as two rows. A sparse column's range includes 0."""
         out = np.zeros((2, self.n_columns))
         out[0, : self.n_dense], out[1, : self.n_dense] = np.inf, -np.inf
         kernels.write_extents(self.matrix, *out)

@@ -16,7 +16,7 @@ from fastglm.families import Loss
 from fastglm.inference.fitted import Fitted, reweighted
 from fastglm.solvers.curvature import ALIASED, softmax_hessian
 from fastglm.solvers.least_squares import EXACT_AT_ONCE, by_cholesky
-from fastglm.solvers.newton import CHEAP
+from fastglm.solvers.planner import CHEAP
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.qr import Factor, by_qr
 

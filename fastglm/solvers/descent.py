@@ -8,7 +8,7 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.exceptions import DivergenceError
-from fastglm.solvers.newton import Planner
+from fastglm.solvers.planner import Planner
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.quasi_newton import Settings
 

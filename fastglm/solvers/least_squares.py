@@ -9,7 +9,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.solvers.curvature import factorize
-from fastglm.solvers.newton import CHEAP
+from fastglm.solvers.planner import CHEAP
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.qr import ROUNDING, Factor, by_qr
 

@@ -77,7 +77,10 @@ class Problem:
         centre = rows.centre() if fit_intercept else np.zeros(rows.n_columns)
         strengths = np.zeros(1 + rows.n_columns)
         strengths[1:] = ridge
-        return cls(rows, Summand(loss, centre, loss.n_outputs * n_targets, n_jobs), strengths, fit_intercept)
+        # Fisher's curvature grows towards the edge of a domain, which keeps steps inside it.
+        curvature = kernels.EXPECTED if loss.has_domain else kernels.POSITIVE
+        summand = Summand(loss, centre, loss.n_outputs * n_targets, n_jobs, curvature)
+        return cls(rows, summand, strengths, fit_intercept)
 
     def on_sample(self, count: int) -> "Problem":
         """Nearly the same function, from fewer rows."""

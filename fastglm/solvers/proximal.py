@@ -8,7 +8,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.penalties import Penalty
-from fastglm.solvers.newton import CHEAP, STEP_COST, hessian_fits
+from fastglm.solvers.planner import CHEAP, STEP_COST, hessian_fits
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.quadratic import Columns, ColumnStore, Gram, Model
 from fastglm.solvers.quasi_newton import Point, Settings

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
+from fastglm._kernels import kernels
 from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
@@ -89,7 +90,8 @@ def curvature_by_qr(problem: Problem, theta: Array) -> Curvature:
 
     def reweighted(block: Observations) -> Observations:
         z = block.design.predictor(coef, intercept, block.offset)[:, 0]
-        weights = problem.loss.terms(block.y, z).positive
+        terms = problem.loss.terms(block.y, z)
+        weights = terms.expected if problem.summand.curvature == kernels.EXPECTED else terms.positive
         if block.weights is not None:
             weights = np.where(block.weights > 0, weights, 0) * block.weights
         return Observations(block.design, block.y, weights)

@@ -54,13 +54,11 @@ class Solution:
 
 
 class Objective(Protocol):
+    goal_share: float  # the goal for the Newton decrement, g' H^-1 g, is this times tol times the value
     polish: float  # the share of the goal that the last, unchecked step is expected to leave
 
     def at(self, theta: Array, renew: bool) -> Point:
         """The value and the gradient; with `renew`, a curvature too."""
-
-    def goal(self, value: float, tol: float) -> float:
-        """The Newton decrement, g' H^-1 g, that counts as converged."""
 
     def should_renew(self, age: int, steps_left: float) -> bool:
         """Whether to replace a curvature `age` steps old, with which the fit would need `steps_left` more."""
@@ -121,68 +119,59 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
     """Descend from `point`, which has a finite value and a curvature."""
     assert point.curvature is not None
     memory, values, previous = Memory(point.curvature, len(point.theta)), [point.value], 0.0
+    failure = None
     for n_iter in range(1, settings.max_iter + 1):
         step = memory.step(point.gradient)
         decrement = -kernels.inner(step, point.gradient)
-        rate = min(decrement / previous, 1.0) if previous > 0 else 1.0
-        goal = objective.goal(max(point.value, 0.0) + settings.tol * abs(values[0]), settings.tol)
+        rate = decrement / previous if 0 <= decrement < previous else 1.0
+        goal = objective.goal_share * settings.tol * (abs(point.value) + settings.tol * abs(values[0]))
         if settings.on_step:
             settings.on_step(point.value)
-        if memory.curvature.rough:
+        if decrement > 20 * goal:
+            done = False
+        elif memory.curvature.rough:
             # The decrement may be far too low, so look at the recent fall in value and at the gradient too.
             settled = values[max(n_iter - 3 - n_iter // 8, 0)] - point.value <= 1e3 * goal or decrement == 0
             done = settled and decrement <= goal
-            done = done and (decrement <= 1e-4 * goal or objective.decrement_bound(point) <= 20 * goal)
+            done = done and (decrement <= 1e-4 * goal or objective.decrement_bound(point) <= 2 * goal)
         else:
             left = decrement * rate ** (1 if memory.age else 2)  # after this step
-            done = decrement <= 20 * goal and left <= objective.polish * goal
-        flat = n_iter > 1 and values[-2] <= point.value
-        if done or (flat and decrement <= objective.resolution(point)):
-            return Solution(point, step, memory.curvature, n_iter, goal, rate)
-
-        if n_iter == 1 or rate == 1:
-            steps_left = inf
-        else:
-            steps_left = log(min(max(goal / decrement, 1e-300), 1)) / log(rate) if decrement > 0 else 0.0
-        renew = objective.should_renew(memory.age, steps_left)
-        new = search_line(objective, point, step, decrement, renew)
+            done = left <= objective.polish * goal or (rate > 0.1 and decrement <= 1e-3 * goal)
+        if done or (n_iter > 1 and values[-2] <= point.value and decrement <= objective.resolution(point)):
+            break
+        steps_left = log(goal / decrement) / log(rate) if 0 < rate < 1 and goal > 0 else inf
+        new = search_line(objective, point, step, decrement, objective.should_renew(memory.age, steps_left))
         if new is None:
             if decrement <= max(goal, objective.resolution(point)):
-                return Solution(point, step, memory.curvature, n_iter, goal, rate)
+                break
             if not memory.pairs and not memory.age:
-                return Solution(
-                    point,
-                    step,
-                    memory.curvature,
-                    n_iter,
-                    rate,
-                    "no step along its direction lowers the objective",
-                )
+                failure = "no step along its direction lowers the objective"
+                break
             memory.pairs.clear()
             new = objective.at(point.theta, True)
         memory.learn(point, new)
         point, previous = new, decrement
         values.append(point.value)
-    return Solution(
-        point, step, memory.curvature, n_iter, goal, rate, f"it reached max_iter={settings.max_iter}"
-    )
+    else:
+        failure = f"it reached max_iter={settings.max_iter}"
+    return Solution(point, step, memory.curvature, n_iter, goal, rate, failure)
 
 
 def search_line(
     objective: Objective, start: Point, step: Array, decrement: float, renew: bool
 ) -> Point | None:
     """A point along `step` that meets the weak Wolfe conditions, or failing that, one that is lower."""
-    low, high, length, best = 0.0, inf, 1.0, None
+    low, high, length, best, hit_edge = 0.0, inf, 1.0, None, False
     for trial in range(60 if 0 < decrement < inf else 0):
         point = objective.at(start.theta + (length * step if trial else step), renew and not trial)
         slope, rise = kernels.inner(point.gradient, step), point.value - start.value
         # Near the optimum the fall is lost in rounding, and the slope is the better witness.
         if rise <= -1e-4 * length * decrement or (rise <= 1e-6 * start.value and abs(slope) <= decrement / 2):
             low, best = length, point
-            if slope >= -0.9 * decrement or high < 1.1 * low:
+            if slope >= -0.9 * decrement or high < 1.1 * low or hit_edge:
                 break
         else:
-            high = length
+            high, hit_edge = length, point.value == inf
         if high == inf:
             length *= 4
         elif low:

@@ -16,8 +16,9 @@ from fastglm.design.observations import Observations, Rows
 from fastglm.families import Loss
 from fastglm.penalties import Penalty
 from fastglm.solvers.best_subset import improve_subset
-from fastglm.solvers.newton import fit_smooth, hessian_fits
+from fastglm.solvers.newton import fit_smooth
 from fastglm.solvers.optimality import Columnwise, SparseFit
+from fastglm.solvers.planner import hessian_fits
 from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.proximal import ProximalNewton, gram_order
 from fastglm.solvers.quasi_newton import Settings

@@ -10,8 +10,9 @@ from fastglm.families import Loss, NegativeBinomial
 from fastglm.penalties import Penalty
 from fastglm.solvers.descent import descend
 from fastglm.solvers.least_squares import fit_least_squares
-from fastglm.solvers.newton import fit_smooth, hessian_fits
+from fastglm.solvers.newton import fit_smooth
 from fastglm.solvers.overdispersion import fit_with_theta
+from fastglm.solvers.planner import hessian_fits
 from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.quasi_newton import Settings
 from fastglm.solvers.screening import Screen

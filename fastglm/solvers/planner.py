@@ -1,0 +1,148 @@
+"""Which curvature to pay for, and when. Costs are rough nanoseconds on one core."""
+
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.solvers import curvature
+from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.qr import curvature_by_qr
+from fastglm.solvers.quasi_newton import Curvature, Point
+
+STEP_COST = 15_000  # of an iteration, besides its pass
+CHEAP = 300_000  # a pass that there is no point in saving
+ROWS_A_COEFFICIENT = 150  # in a sample whose Hessian is within about a tenth of the whole one
+
+
+class Estimate(NamedTuple):
+    """One way to estimate the curvature."""
+
+    order: int
+    n_rows: int
+    cost: float  # in iterations; 0 where it is not worth counting
+
+
+def hessian_fits(n_entries: int, pass_cost: float) -> bool:
+    """Whether a matrix is small, outright or beside the data."""
+    return n_entries <= 2**22 or n_entries <= min(pass_cost, 2**25)
+
+
+def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:
+    """The estimates worth having, from the first to use to the best."""
+    rows, size, n_outputs = problem.rows, len(problem.ridge), problem.n_outputs
+    exact = kernels.SHARED if n_outputs == 1 else kernels.COUPLED
+    if pass_cost < STEP_COST and problem.size <= 32:
+        return [Estimate(exact, rows.n_rows, 0.0)]
+
+    def estimate(order: int, n_rows: int, n_blocks: int, block: int) -> Estimate:
+        summing = rows.pass_cost(n_outputs, order) * n_rows / rows.n_rows
+        factoring = n_blocks * block**2 * (3 + block / 200)
+        return Estimate(order, n_rows, (summing + factoring) / (pass_cost + STEP_COST + 8 * problem.size))
+
+    found = [Estimate(kernels.DIAGONAL, rows.n_rows, 1.0)]
+    if n_outputs > 1 and hessian_fits(size * problem.size, pass_cost):
+        by_class = estimate(kernels.SEPARATE, min(rows.n_rows, 20 * size), n_outputs, size)
+        found = [by_class] if by_class.cost < 40 else [*found, by_class]
+    if hessian_fits(problem.size**2, pass_cost):
+        hessians = [estimate(exact, rows.n_rows, 1, problem.size)]
+        if hessians[0].cost >= 3 and 2 * ROWS_A_COEFFICIENT * problem.size < rows.n_rows:
+            hessians.insert(0, estimate(exact, ROWS_A_COEFFICIENT * problem.size, 1, problem.size))
+        found = hessians if hessians[0].cost < 40 else found + hessians
+    return found
+
+
+class Planner:
+    """A problem as an objective. It buys a better curvature once it has spent as much on going without."""
+
+    def __init__(self, problem: Problem, is_near: bool) -> None:
+        self.problem, self.is_near = problem, is_near
+        pass_cost = problem.rows.pass_cost(problem.n_outputs, kernels.GRADIENT)
+        self.polish = 0.2 if pass_cost > CHEAP else 1e-5 if problem.loss.is_convex else 1e-10
+        # The mean loss is about half the dispersion, so on many rows the goal is a share of a standard error.
+        self.goal_share = 1e4 / problem.rows.n_rows if problem.rows.n_rows > 1e4 else 1.0
+        self.estimates = estimates_for(problem, pass_cost)
+        self.estimate = self.estimates[0]
+        self.n_steps, self.has_renewed, self.uses_qr = 0, False, False
+        self.singular: tuple[Array, kernels.Cholesky] | None = None  # the last Hessian, if it lacked rank
+
+    def at(self, theta: Array, renew: bool) -> Point:
+        problem, (order, n_rows, _) = self.problem, self.estimate
+        if not renew:
+            return problem.evaluate(theta)[0]
+        self.has_renewed = True
+        is_whole = n_rows == problem.rows.n_rows
+        point, second = problem.evaluate(theta, order if is_whole and not self.uses_qr else kernels.GRADIENT)
+        if point.value == inf:
+            return point
+        if self.uses_qr:
+            point.curvature = curvature_by_qr(problem, theta)
+            return point
+        if not is_whole:
+            second = problem.on_sample(n_rows).evaluate(theta, order)[1]
+        point.curvature = self._invert(second, order)
+        if self.singular and not is_whole:  # no step would be taken in a direction that the sample missed
+            self.estimate = self.estimates[-1]
+            return self.at(theta, True)
+        if len(second) > 4096:  # a view would keep the sums alive
+            point.gradient = point.gradient.copy()
+        return point
+
+    def _invert(self, second: Array, order: int) -> Curvature:
+        problem = self.problem
+        size, ridge, fit_intercept = len(problem.ridge), problem.ridge, problem.fit_intercept
+        if not kernels.all_finite(second):
+            raise NotFiniteError
+        if order == kernels.SHARED:
+            factor = curvature.factorize(second.reshape(size, size), ridge, not fit_intercept)
+        elif order == kernels.COUPLED:
+            pairs = second.reshape(size, size, -1)
+            factor = curvature.factorize_softmax(pairs, ridge, problem.n_outputs, fit_intercept)
+        elif order == kernels.SEPARATE:
+            return curvature.by_class(second.reshape(size, size, -1), ridge, fit_intercept)
+        else:
+            return curvature.diagonal(second.reshape(2, size), ridge, fit_intercept)
+        lacks_rank = factor.rank < (size - 1 + fit_intercept) * problem.n_outputs
+        self.singular = (second, factor) if lacks_rank else None
+        return Curvature(factor.solve, False)
+
+    def overlooks(self, point: Point) -> bool:
+        """Whether the objective slopes along a direction that the Hessian could not tell from flat."""
+        if not self.singular or self.problem.n_outputs > 1:
+            return False
+        gram, step = self.singular[0].reshape(len(point.theta), -1), self.singular[1].solve(point.gradient)
+        left = point.gradient - np.einsum("jk,k", gram, step) - self.problem.ridge * step
+        return bool((left**2 > 1e-22 * abs(point.value) * gram.diagonal()).any())
+
+    def should_renew(self, age: int, steps_left: float) -> bool:
+        self.n_steps += 1
+        current = self.estimate
+        if current.cost == 0:
+            return True
+        if not self.has_renewed:  # on a borrowed curvature: go on until ours would not soon be stale
+            return current.cost < 2 * self.n_steps
+        if self.n_steps == 1 and self.is_near:
+            return False
+        is_rough = current.order in (kernels.DIAGONAL, kernels.SEPARATE)
+        budget = min(steps_left - 1, (age + 1) * (1 if is_rough else 3))
+        for better in reversed(self.estimates[self.estimates.index(current) + 1 :]):
+            if better.cost < budget:
+                self.estimate = better
+                return True
+        if is_rough:  # at ever longer intervals
+            return self.n_steps > 1 and 3 * (age + 1) > 2 * self.n_steps and current.cost <= age + 1
+        # Near the optimum, a sample would only say the same again.
+        return current.cost < budget and (current == self.estimates[-1] or not self.is_near)
+
+    def decrement_bound(self, point: Point) -> float:
+        weakest = self.problem.ridge[1:].min(initial=inf)
+        return kernels.inner(point.gradient, point.gradient) / weakest if weakest > 0 else inf
+
+    def resolution(self, point: Point) -> float:
+        problem, size = self.problem, len(self.problem.ridge)
+        diagonal = problem.evaluate(point.theta, kernels.DIAGONAL)[1][size:]
+        squares = np.einsum("jk,jk->j", *[point.theta.reshape(size, -1)] * 2)
+        squares[0] += problem.loss.link not in ("identity", "inverse")  # the link's own rounding
+        return 1e-26 * kernels.inner(diagonal, squares)
