@@ -62,10 +62,6 @@ class Rows(ABC):
     def total_weight(self) -> float:
         """The sum of the weights."""
 
-    def largest_sample(self) -> int:
-        """The most rows that a sample can have and still cost much less than a pass."""
-        return self.n_rows // 8
-
     def without_empty_columns(self) -> "tuple[Rows, Array] | None":
         """These rows on the columns that hold anything, and which those are, if that saves much."""
         return None
