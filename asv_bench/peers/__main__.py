@@ -1,0 +1,75 @@
+"""Time each job on each table beside the fastest peer, and write the times to a CSV file."""
+
+import argparse
+import csv
+import os
+import re
+import time
+import warnings
+from math import inf
+
+from benchmarks.common import best_time
+from threadpoolctl import threadpool_limits
+
+from .jobs import CLASSIFIER_JOBS, REGRESSOR_JOBS, Contest
+from .tables import Table, tables
+
+SLACK = 1e-6
+PATIENCE = 3  # seconds, after which a peer that is still short of the optimum gets no tighter tolerance
+
+
+def timed(job):
+    """The best time of the job, and its result."""
+    time.sleep(0.1)  # until the last job's BLAS threads stop spinning
+    start = time.perf_counter()
+    result = job()
+    first = time.perf_counter() - start
+    return (min(first, best_time(job, 0.05)) if first < 0.5 else first), result
+
+
+def run(contest: Contest) -> tuple[float, float, str]:
+    """fastglm's time, and the time and name of the fastest peer that is as accurate."""
+    ours, result = timed(contest.ours)
+    mark = contest.objective(result) if contest.objective else None
+    finished, short = [], []
+    for name, settings in contest.peers.items():
+        for setting in settings:
+            seconds, result = timed(setting)
+            excess = 0 if mark is None else contest.objective(result) / mark - 1
+            if excess < -SLACK:
+                raise AssertionError(f"{name} found an objective lower than fastglm's by {-excess:.0e}")
+            if excess <= SLACK or seconds > min(finished, default=(PATIENCE,))[0]:
+                break
+        (finished if excess <= SLACK else short).append((seconds, name))
+    seconds, name = min(finished or short, default=(inf, ""))
+    return ours, seconds, name if finished else f"{name} (short of the optimum)"
+
+
+def cells(table: Table, pattern: str):
+    for name, (contest, suits) in (
+        CLASSIFIER_JOBS | (REGRESSOR_JOBS if table.n_classes == 2 else {})
+    ).items():
+        if suits(table) and re.search(pattern, f"{name}: {table.name}"):
+            os.environ["OMP_NUM_THREADS"] = str(table.threads or os.cpu_count())
+            with threadpool_limits(table.threads), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                yield name, *run(contest(table))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run the cells whose 'job: table' matches")
+    parser.add_argument("--output", default="peers.csv")
+    options = parser.parse_args()
+    with open(options.output, "w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["table", "job", "fastglm", "peer", "peer's name"])
+        waiting = tables()
+        while waiting:
+            table = waiting.pop(0)  # and so free the last one
+            for job, ours, theirs, peer in cells(table, options.pattern):
+                writer.writerow([table.name, job, f"{ours:.3g}", f"{theirs:.3g}", peer])
+                print(f"{job:15} {table.name:28} {theirs / ours:6.1f}x  {ours:9.3g} s  {peer}", flush=True)
+
+
+main()
