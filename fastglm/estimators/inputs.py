@@ -26,6 +26,8 @@ def is_dask(X: Any) -> bool:
 
 def open_table(X: Table) -> Design | Sheet:
     """An array or a sparse matrix as a design; a frame as a sheet, which `Columns` can encode."""
+    if type(X) is np.memmap:
+        X = np.asarray(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return Design(readable(X))
     if sp.issparse(X):

@@ -17,7 +17,7 @@ from fastglm.design.frames import as_frame
 from fastglm.design.matrix import Design
 from fastglm.estimators import inputs
 
-SPOT_CHECK = 8192  # numbers of X in a batch's checksum: to read them all would cost as much as the pass
+SPOT_CHECK = 2048  # numbers of X in a batch's checksum: to read them all would cost as much as the pass
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def naming_batch(index: int) -> Iterator[None]:
 class Stream(Source):
     """The batches that `open_batches()` yields. They are read by the calling thread and summed by another."""
 
-    batch_cost = 200_000
+    batch_cost = 50_000
 
     def __init__(self, open_batches: Callable[[], Iterable[Any]], names: tuple[Any, Any, Any]) -> None:
         """`names` are the columns of y, the weights and the offset, where each batch is one frame."""

@@ -124,6 +124,10 @@ class Encoder:
 
     def _codes(self, y: Array, counted: Array | None) -> Array:
         assert self.classes is not None
+        if len(self.classes) == 2 and y.ndim == 1 and y.dtype.kind in "fiub":
+            is_second = y == self.classes[1]
+            if np.count_nonzero(is_second) + np.count_nonzero(y == self.classes[0]) == len(y):
+                return is_second.astype(np.float64)
         labels, codes = inputs.read_labels(y, len(y))
         if np.array_equal(labels, self.classes):
             return codes
@@ -195,7 +199,7 @@ class Surveyor:
     def _sample(self, batch: Batch, counted: Array | None, width: int, is_needed: bool) -> Sample:
         """Enough rows for a start and a Hessian, or else for the centre and the costs."""
         most = max(int(SAMPLE_NUMBERS / _numbers_a_row(batch.table)), 64)
-        most = min(most, max(400 * width, 20_000) if is_needed else 1000)
+        most = min(most, max(600 * width, 20_000) if is_needed else 1000)
         n_counted = batch.n_rows if counted is None else len(counted)
         sample = Sample((), 0, n_counted, max(100 * width, 5000), most)
         if not n_counted:
