@@ -3,12 +3,14 @@
 from fastglm import reference
 from fastglm._about import __version__, build_info
 from fastglm.design.columns import Categories
+from fastglm.estimators.bayesian import BayesianRidge
 from fastglm.estimators.filters import LMS, NLMS, RLS
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastglm.estimators.lasso import ElasticNet, Lasso
 from fastglm.estimators.least_squares import LinearRegression, Ridge
 from fastglm.estimators.logistic import LogisticRegression
 from fastglm.estimators.path import RegularizationPath, regularization_path
+from fastglm.estimators.resampling import bias_variance
 from fastglm.estimators.sgd import SGDClassifier, SGDRegressor
 from fastglm.exceptions import DivergenceError, SeparationWarning
 from fastglm.families import Huber, NegativeBinomial, Tweedie
@@ -21,6 +23,7 @@ __all__ = [
     "LMS",
     "NLMS",
     "RLS",
+    "BayesianRidge",
     "Categories",
     "Diagnostics",
     "DivergenceError",
@@ -42,6 +45,7 @@ __all__ = [
     "Tweedie",
     "TweedieRegressor",
     "__version__",
+    "bias_variance",
     "build_info",
     "reference",
     "regularization_path",

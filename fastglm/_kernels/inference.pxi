@@ -1,4 +1,4 @@
-# What standard errors need from the rows besides a Gram matrix.
+# What standard errors and posteriors need besides a Gram matrix.
 
 
 def write_row_norms(
@@ -13,7 +13,7 @@ def write_row_norms(
     cdef Py_ssize_t i, width = R.shape[1]
     if R.shape[0] != 1 + matrix.storage.n_dense + matrix.storage.n_sparse or not width:
         raise ValueError("R must have a row for the intercept and for each column")
-    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 32)
+    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 64)
     cdef Predictor predictor = Predictor.__new__(Predictor)
     cdef const double* row
     predictor.prepare(panel, &R[0, 0], &R[0, 0] + width, width, NULL)
@@ -53,3 +53,18 @@ def add_group_scores(
                         score += 1 + n_dense
                         for k in range(span.start, span.stop):
                             score[index_at(&panel.X.indices, k)] += slope * number_at(&panel.X.values, k)
+
+
+def ridge_sums(const double[::1] eigenvalues, const double[::1] squares, double ridge):
+    """Ridge's effective number of weights, their sum of squares, and what it adds to that of the residuals.
+
+    `squares` are those of y along the eigenvectors of X X'.
+    """
+    cdef double inverse, count = 0, weights = 0, residuals = 0
+    cdef Py_ssize_t j
+    for j in range(min(eigenvalues.shape[0], squares.shape[0])):
+        inverse = 1 / (eigenvalues[j] + ridge)
+        count += eigenvalues[j] * inverse
+        weights += (eigenvalues[j] * inverse) * (squares[j] * inverse)
+        residuals += (ridge * inverse) * (ridge * inverse) * squares[j]
+    return count, weights, residuals

@@ -12,6 +12,8 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import FAMILIES, Huber, Loss, Softmax, Terms
 
+BAND = 192  # the fewest rows that repay a kernel's packing of a large root
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -81,7 +83,11 @@ def row_norms(design: Design, centre: Array, root: Array, n_jobs: int | None) ->
     if root.shape[1]:
         matrix = design.with_sparse_centred(centre).matrix
         kernel = partial(kernels.write_row_norms, matrix, centre, np.ascontiguousarray(root), out)
-        for_rows(kernel, design.n_rows, design.row_cost(root.shape[1]), n_jobs)
+
+        def of_bands(first: int, last: int) -> None:
+            kernel(first * BAND, min(last * BAND, design.n_rows))
+
+        for_rows(of_bands, -(-design.n_rows // BAND), BAND * design.row_cost(root.shape[1]), n_jobs)
     return out
 
 

@@ -11,7 +11,10 @@ from fastglm.reference.coordinate_descent import elastic_net as elastic_net
 from fastglm.reference.coordinate_descent import elastic_net_path as elastic_net_path
 from fastglm.reference.coordinate_descent import leave_one_out_errors as leave_one_out_errors
 from fastglm.reference.coordinate_descent import logistic_elastic_net as logistic_elastic_net
+from fastglm.reference.bayesian import bayesian_ridge as bayesian_ridge
 from fastglm.reference.filters import delay_line as delay_line
 from fastglm.reference.filters import lms as lms
 from fastglm.reference.filters import nlms as nlms
 from fastglm.reference.filters import rls as rls
+from fastglm.reference.inference import covariance as covariance
+from fastglm.reference.inference import leverage as leverage

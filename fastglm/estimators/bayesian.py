@@ -1,0 +1,161 @@
+"""Bayesian linear regression with a Gaussian prior on the weights."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array, Table
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Rows
+from fastglm.estimators.base import parameters
+from fastglm.estimators.batch import BatchModel, Targets
+from fastglm.estimators.inputs import check_flag, check_number, read_numbers
+from fastglm.estimators.linear import LinearRegressor
+from fastglm.families import Loss
+from fastglm.inference.fitted import row_norms
+from fastglm.penalties import Penalty
+from fastglm.solvers.evidence import Posterior, Prior, fit_bayesian
+from fastglm.solvers.problem import Fit, Problem
+from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.solve import Task
+
+
+@parameters
+class BayesianRidge(LinearRegressor, BatchModel):
+    """The posterior of w, where `y ~ N(X @ w + b, 1 / alpha_)` and beforehand `w ~ N(0, 1 / lambda_)`.
+
+    Its mean, which is also its mode, is the fit of `Ridge(alpha=lambda_ / alpha_)`. A precision that is not
+    given is found by maximising the evidence, the likelihood with w integrated out.
+
+    Parameters
+    ----------
+    noise_precision, weight_precision : float, optional
+        Known values of `alpha_` and `lambda_`.
+    alpha_1, lambda_1 : float
+        The shapes of the Gamma priors on the two precisions.
+    alpha_2, lambda_2 : float, optional
+        Their rates. By default 1e-6 times the variance of y, and that over the mean variance of the columns,
+        so that the units of y and of X do not matter.
+    alpha_init, lambda_init : float, optional
+        Where the search starts. By default, at the highest evidence on a grid.
+    compute_score : bool
+        Whether to keep the log evidence of each trial in `scores_`.
+    tol : float
+        The relative error allowed in `lambda_ / alpha_`.
+    max_iter : int
+        The most trials of the precisions.
+    fit_intercept, categories, n_jobs, verbose
+        As in `GLM`. `copy_X` and `warm_start` change nothing.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_coefficients,)
+    intercept_ : float
+    alpha_, lambda_ : float
+        The precisions of the noise and of the weights.
+    sigma_ : ndarray of shape (n_coefficients, n_coefficients)
+    scores_ : ndarray of shape (n_iter_ + 1,), or empty
+    X_offset_, X_scale_ : ndarray of shape (n_coefficients,)
+        The means of the columns, or zeros with no intercept; and ones.
+    n_iter_ : int
+    converged_ : bool
+    """
+
+    _: KW_ONLY
+    noise_precision: float | None = None
+    weight_precision: float | None = None
+    alpha_1: float = 1e-6
+    alpha_2: float | None = None
+    lambda_1: float = 1e-6
+    lambda_2: float | None = None
+    alpha_init: float | None = None
+    lambda_init: float | None = None
+    compute_score: bool = False
+    max_iter: int | None = 300
+    copy_X: bool = True  # X is never changed, so never copied
+
+    def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
+        return Targets(read_numbers(y, "y", n_rows), weights)
+
+    def _task(self, targets: Targets, total_weight: float) -> Task:
+        return Task(Loss.named("gaussian"), Penalty(1.0), check_flag("fit_intercept", self.fit_intercept))
+
+    def _weakest_ridge(self, task: Task) -> float:
+        return 0.0
+
+    def _prior(self, symbol: str, known: str) -> Prior:
+        def optional(name: str, above: bool = False) -> float | None:
+            value = getattr(self, name)
+            return None if value is None else check_number(name, value, 0, 1e250, above=above)
+
+        shape = check_number(f"{symbol}_1", getattr(self, f"{symbol}_1"), 0)
+        return Prior(shape, optional(f"{symbol}_2"), optional(f"{symbol}_init"), optional(known, above=True))
+
+    def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
+        noise, weight = self._prior("alpha", "noise_precision"), self._prior("lambda", "weight_precision")
+        keep_scores = check_flag("compute_score", self.compute_score)
+        problem = Problem.of(rows, task.loss, 0.0, task.fit_intercept, settings.n_jobs)
+        fit = fit_bayesian(problem, noise, weight, settings, keep_scores)
+        task.penalty = Penalty(fit.weight_precision / fit.noise_precision)  # the ridge that it has solved
+        return fit
+
+    def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
+        assert isinstance(fit, Posterior)
+        return {
+            "coef_": coef[0],
+            "intercept_": fit.intercept[0],
+            "n_iter_": fit.n_iter,
+            "alpha_": fit.noise_precision,
+            "lambda_": fit.weight_precision,
+            "scores_": np.array(fit.scores),
+            "X_scale_": np.ones(coef.shape[1]),
+            "_posterior": (fit.x_mean, fit.directions, fit.variances, 1 / fit.weight_precision),
+        }
+
+    def _covariance(self) -> tuple[Array, Array, float]:
+        """The means of the columns; and R and c, for which the covariance is R R', or c I - R R' if c > 0."""
+        self._fitted_columns()
+        x_mean, directions, variances, prior = vars(self)["_posterior"]
+        if len(variances) == len(x_mean):
+            return x_mean, directions * np.sqrt(variances), 0.0
+        return x_mean, directions * np.sqrt(np.maximum(prior - variances, 0)), prior
+
+    @property
+    def X_offset_(self) -> Array:
+        """The means of the columns."""
+        return self._fitted_columns().to_user(vars(self)["_posterior"][0])
+
+    @property
+    def sigma_(self) -> Array:
+        """The posterior covariance of the coefficients, which is formed when it is asked for."""
+        _, root, prior = self._covariance()
+        root = self._columns.to_user(root.T)
+        return prior * np.eye(root.shape[1]) - root.T @ root if prior else root.T @ root
+
+    def predict(  # type: ignore[override]
+        self, X: Table, return_std: bool = False, offset: ArrayLike | None = None
+    ) -> Array | tuple[Array, Array]:
+        """The mean of a new y for each row; with `return_std`, also its standard deviation.
+
+        That covers the noise and the weights. As in scikit-learn, the mean of y counts as known.
+        """
+        if not check_flag("return_std", return_std):
+            return super().predict(X, offset)
+        design = self._design(X)
+        mean = self._respond(design, offset, kernels.IDENTITY)[:, 0]
+        return mean, np.sqrt(self._variance_of_mean(design) + 1 / vars(self)["alpha_"])
+
+    def _variance_of_mean(self, design: Design) -> Array:
+        x_mean, root, prior = self._covariance()
+        centre = np.where(np.arange(len(x_mean)) < design.n_dense, x_mean, 0)  # the sparse part stays sparse
+        norms = row_norms(
+            design, centre, np.vstack([np.einsum("j,jr", centre - x_mean, root), root]), self.n_jobs
+        )
+        if not prior:
+            return norms
+        step = 1 + 2**18 // len(x_mean)
+        rows = (design.dense_rows(start, start + step) - x_mean for start in range(0, design.n_rows, step))
+        return np.maximum(prior * np.concatenate([np.einsum("ij,ij->i", X, X) for X in rows]) - norms, 0)
