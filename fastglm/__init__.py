@@ -1,6 +1,6 @@
 """Fast linear, logistic and other generalised linear models."""
 
-from fastglm import reference
+from fastglm import plot, reference
 from fastglm._about import __version__, build_info
 from fastglm.design.columns import Categories
 from fastglm.estimators.bayesian import BayesianRidge
@@ -47,6 +47,7 @@ __all__ = [
     "__version__",
     "bias_variance",
     "build_info",
+    "plot",
     "reference",
     "regularization_path",
 ]

@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 import fastglm as fg
 from fastglm.reference import inference as reference
 
-pytestmark = pytest.mark.filterwarnings("ignore:The InversePower link")
+pytestmark = pytest.mark.filterwarnings("ignore:The InversePower link", "ignore:::statsmodels")
 F, L = sm.families, sm.families.links
 SANDWICHES = ["HC0", "HC1", "HC2", "HC3", "cluster"]
 

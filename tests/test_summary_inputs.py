@@ -193,6 +193,28 @@ def test_bad_arguments_name_their_cause(rng, options, cause):
         fg.LinearRegression().fit(X, y).summary(**{"X": X, "y": y} | options)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        fg.Lasso(0.01),
+        fg.GLM(alpha=0.01, penalty=fg.Lp(0.5)),
+        fg.LogisticRegression(l1_ratio=0.5),
+        fg.Ridge(positive=True),
+    ],
+)
+def test_p_values_are_refused_after_a_fit_that_selects(rng, model):
+    with pytest.raises(ValueError, match=r"would mislead.*Choose the columns on one part"):
+        summarize(model, *sample(rng))
+
+
+def test_other_spellings_of_ridge_and_of_no_penalty(rng):
+    X, y = sample(rng)
+    ridge, plain = summarize(fg.Ridge(30), X, y), summarize(fg.LinearRegression(), X, y)
+    assert_allclose(summarize(fg.GLM(alpha=0.1, penalty=fg.Lp(2)), X, y).covariance, ridge.covariance)
+    assert_allclose(summarize(fg.GLM(alpha=0.1, penalty_factor=[2, 2, 2]), X, y).covariance, ridge.covariance)
+    assert_allclose(summarize(fg.Lasso(0), X, y).covariance, plain.covariance)
+
+
 def test_before_fit():
     with pytest.raises(NotFittedError):
         fg.GLM().summary([[1.0]], [1.0])

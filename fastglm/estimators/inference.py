@@ -117,6 +117,10 @@ class Inference(LinearModel):
         rows, _ = self._training_rows(X, y, sample_weight, offset)
         return diagnose(self._analyse(rows, weight_type, dispersion, target))
 
+    def _has_summary(self) -> bool:
+        """Whether the fit is one that standard errors can describe."""
+        return self._fitted_task.penalty.is_quadratic
+
     def _training_rows(
         self,
         X: Table,
@@ -147,6 +151,12 @@ class Inference(LinearModel):
             raise ValueError(f"y has other classes or columns than the training data. {SAME_DATA}")
 
     def _analyse(self, rows: Rows, weight_type: str, dispersion: Any, target: Any) -> Analysis:
+        if not self._has_summary():
+            raise ValueError(
+                "An L1 or Lp penalty, or positive=True, chooses or bends the coefficients, so standard "
+                "errors, p-values and leverage would mislead. Choose the columns on one part of the rows, "
+                "and fit them with no penalty on the rest; or use a ridge penalty or BayesianRidge."
+            )
         inputs.check_choice("weight_type", weight_type, WEIGHT_NOTES)
         if isinstance(dispersion, str):
             inputs.check_choice("dispersion", dispersion, ("pearson", "deviance"))
@@ -197,7 +207,7 @@ class Inference(LinearModel):
         outputs = slice(k, k + loss.n_outputs)
         ridge = np.zeros(1 + rows.n_columns)
         alphas = np.ravel(getattr(self, "alpha", 0))
-        ridge[1:] = alphas[k] if len(alphas) == task.n_targets > 1 else task.penalty.ridge
+        ridge[1:] = (task.penalty.at(alphas[k]) if len(alphas) == task.n_targets > 1 else task.penalty).ridge
         return Fitted(
             loss,
             np.ascontiguousarray(coef[:, outputs]),

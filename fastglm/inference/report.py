@@ -23,13 +23,13 @@ def make_frame(columns: dict[str, Array], backend: str, index: str | None = None
 
 
 def as_text(table: "Summary") -> str:
-    facts, *grids = ([list(map(_printable, row)) for row in grid] for grid in _grids(table))
+    facts, *grids = ([list(map(printable, row)) for row in grid] for grid in _grids(table))
     blocks = [table.title, "\n".join(_aligned(facts, "<><>"))]
     for grid in grids:
         header, *lines = _aligned(grid, "<" + ">" * (len(grid[0]) - 1))
         blocks.append("\n".join([header, "-" * len(header), *lines]))
     if table.notes:
-        blocks.append("\n".join(fill(_printable(note), 100, subsequent_indent="  ") for note in table.notes))
+        blocks.append("\n".join(fill(printable(note), 100, subsequent_indent="  ") for note in table.notes))
     return "\n\n".join(blocks)
 
 
@@ -49,13 +49,13 @@ def as_html(table: "Summary") -> str:
     return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])  # a $ is not TeX
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Line breaks and terminal escapes in a name are spelled out."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def _markup(text: str) -> str:
-    return escape(_printable(text))
+    return escape(printable(text))
 
 
 def _aligned(grid: Grid, sides: str) -> list[str]:

@@ -1,0 +1,26 @@
+"""Pictures of models. Each function draws on `ax`, or on a new figure, and returns the axes.
+
+matplotlib is imported when the first one is called.
+"""
+
+from fastglm.plot.descent import cost_contours, cost_surface, learning_curve, learning_rates
+from fastglm.plot.fits import decision_boundary, fitted_curve
+from fastglm.plot.functions import losses, lp_balls, sigmoid
+from fastglm.plot.inference import coefficients, residuals
+from fastglm.plot.tuning import bias_variance, regularization_path
+
+__all__ = [
+    "bias_variance",
+    "coefficients",
+    "cost_contours",
+    "cost_surface",
+    "decision_boundary",
+    "fitted_curve",
+    "learning_curve",
+    "learning_rates",
+    "losses",
+    "lp_balls",
+    "regularization_path",
+    "residuals",
+    "sigmoid",
+]

@@ -1,0 +1,135 @@
+"""Pictures of a summary and of diagnostics."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from fastglm._typing import Array, Table
+from fastglm.estimators.inputs import check_choice
+from fastglm.inference.summary import Summary
+from fastglm.plot.canvas import GUIDE, Axes, axes, scatter, text
+
+MOST_COEFFICIENTS = 200
+N_NAMED = 3
+
+
+def coefficients(
+    table: Summary,
+    *,
+    level: float = 0.95,
+    ratios: bool = False,
+    names: list[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The estimates of a summary with their intervals; with `ratios`, as odds or rate ratios.
+
+    `names` picks the coefficients. By default, all but the intercepts.
+    """
+    if not isinstance(table, Summary):
+        raise ValueError(f"This plot takes what model.summary(X, y) returns, not {type(table).__name__}.")
+    if unknown := [name for name in names or () if name not in table.names]:
+        raise ValueError(f"The table has no coefficient named {unknown[0]!r}.")
+    slopes = np.sort(np.concatenate([term.positions.ravel() for term in table._terms.values()]))
+    shown = slopes if names is None else np.array([table.names.index(name) for name in names], int)
+    if len(shown) > MOST_COEFFICIENTS:
+        raise ValueError(
+            f"{len(shown):,} coefficients are too many to read. Pick {MOST_COEFFICIENTS} at most with names=."
+        )
+    middle, low, high = (table.ratios(level) if ratios else np.c_[table.estimate, table.conf_int(level)])[
+        shown
+    ].T
+    is_new, ax, heights = ax is None, axes(ax), np.arange(len(shown))
+    if is_new:
+        ax.figure.set_figheight(max(2.5, 1 + 0.24 * len(shown)))
+    estimable = table.estimable[shown]
+    (line,) = ax.plot(middle[estimable], heights[estimable], "o", markersize=5)
+    ax.hlines(heights[estimable], low[estimable], high[estimable], color=line.get_color())
+    ax.axvline(float(ratios), **GUIDE)
+    labels = [text(table.names[j]) + " (not estimable)" * (not table.estimable[j]) for j in shown]
+    ax.set_yticks(heights, labels)
+    ax.set(
+        xlabel=f"{table.ratio_name if ratios else 'estimate'} and {100 * level:g}% interval",
+        ylim=(len(shown) - 0.4, -0.6),
+    )
+    if ratios:
+        _ratio_axis(ax)
+    return ax
+
+
+def _ratio_axis(ax: Axes) -> None:
+    """Logarithmic, with plain numbers, and enough of them on a short span."""
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    if high < 1000 * low:
+        ax.xaxis.set_major_locator(
+            ticker.AutoLocator() if high < 5 * low else ticker.LogLocator(subs=(1, 2, 5))
+        )
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.minorticks_off()
+
+
+def residuals(
+    model: Any, X: Table, y: ArrayLike, kind: str = "fitted", *, ax: Axes | None = None, **options: Any
+) -> Axes:
+    """One of the four classic plots of a model's residuals on its training data.
+
+    Parameters
+    ----------
+    kind : {"fitted", "qq", "scale", "leverage"}
+        Pearson residuals against the fitted mean; studentised residuals against normal quantiles; the
+        root of the studentised residuals' size against the mean; or studentised residuals against leverage,
+        with the numbers of the three most influential rows.
+    **options
+        For `diagnostics`, such as `sample_weight` or `offset`. Rows of weight 0 are left out.
+    """
+    check_choice("kind", kind, ("fitted", "qq", "scale", "leverage"))
+    if not hasattr(model, "diagnostics"):
+        raise ValueError(
+            f"{type(model).__name__} has no diagnostics. Of a pipeline, pass the last step and its X."
+        )
+    found = model.diagnostics(X, y, **options)
+    if found.fitted.ndim > 1 and kind != "leverage":
+        raise ValueError("Softmax has a residual for each class, so only kind='leverage' applies.")
+    weights = options.get("sample_weight")
+    rows = np.flatnonzero(np.broadcast_to(1 if weights is None else np.ravel(weights), len(found.leverage)))
+    ax = axes(ax)
+    if kind == "qq":
+        ordered = np.sort(found.studentized_external[rows])
+        ordered = ordered[np.isfinite(ordered)]
+        scatter(ax, ndtri((np.arange(len(ordered)) + 0.5) / len(ordered)), ordered)
+        ax.axline((0, 0), slope=1, **GUIDE)
+        ax.set(xlabel="normal quantile", ylabel="studentised residual")
+    elif kind == "leverage":
+        scatter(ax, found.leverage[rows], found.studentized[rows])
+        for row in rows[np.argsort(-found.cooks_distance[rows])[:N_NAMED]]:
+            place = found.leverage[row], found.studentized[row]
+            ax.annotate(str(row), place, (-4, 3), textcoords="offset points", ha="right", color="C3")
+        ax.axhline(0, **GUIDE)
+        ax.margins(0.1)
+        ax.set(xlabel="leverage", ylabel="studentised residual")
+    else:
+        heights = found.pearson[rows] if kind == "fitted" else np.sqrt(abs(found.studentized[rows]))
+        scatter(ax, found.fitted[rows], heights)
+        ax.plot(*_trend(found.fitted[rows], heights), color="C3")
+        ax.axhline(0, **GUIDE)
+        ax.set(
+            xlabel="fitted mean", ylabel="Pearson residual" if kind == "fitted" else "√|studentised residual|"
+        )
+    return ax
+
+
+def _trend(x: Array, y: Array) -> tuple[Array, Array]:
+    """The means of x and y in bins of x that hold about as many points each."""
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y = x[finite], y[finite]
+    sample = np.sort(x[:: 1 + len(x) // 20_000])
+    n_bins = int(np.clip(len(x) ** 0.5 / 2, 1, 30))
+    bins = sample[len(sample) * np.arange(1, n_bins) // n_bins].searchsorted(x)
+    counts = np.bincount(bins)
+    return np.bincount(bins, x)[counts > 0] / counts[counts > 0], np.bincount(bins, y)[counts > 0] / counts[
+        counts > 0
+    ]

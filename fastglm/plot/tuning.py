@@ -1,0 +1,94 @@
+"""What the strength of a penalty does."""
+
+from numbers import Real
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastglm._typing import Array
+from fastglm.estimators.path import RegularizationPath
+from fastglm.estimators.resampling import BiasVariance
+from fastglm.plot.canvas import GUIDE, Axes, axes, legend, text
+
+N_NAMED = 10
+MOST_CURVES = 500
+
+
+def regularization_path(
+    path: RegularizationPath, *, alpha: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """Each coefficient along what `fastglm.regularization_path` returned, with a line at `alpha` if given.
+
+    The ten that grow largest are named, and the next 490 are grey.
+    """
+    if not isinstance(path, RegularizationPath):
+        raise ValueError(
+            f"This plot takes what fastglm.regularization_path returns, not {type(path).__name__}."
+        )
+    coefs = sp.csc_array(path.coefs)
+    peaks, names = abs(coefs).max(axis=0).toarray().ravel(), path.names
+    largest = np.argsort(-peaks, kind="stable")[: min(np.count_nonzero(peaks), MOST_CURVES)]
+    curves, ax = coefs[:, largest].toarray(), axes(ax)
+    if len(largest) > N_NAMED:
+        ax.plot(path.alphas, curves[:, N_NAMED:], color="0.8", linewidth=0.7)
+    if len(largest):
+        labels = [names[j % len(names)] for j in largest[:N_NAMED]]
+        if len(peaks) > len(names) and path.classes is not None:
+            labels = [
+                f"{path.classes[j // len(names)]}: {name}" for j, name in zip(largest, labels, strict=False)
+            ]
+        legend(
+            ax,
+            ax.plot(path.alphas, curves[:, :N_NAMED]),
+            labels,
+            fontsize="small",
+            ncols=2,
+        )
+    ax.axhline(0, **GUIDE)
+    if alpha is not None:
+        ax.axvline(alpha, linestyle="--", **GUIDE)
+    _alpha_axis(ax, path.alphas)
+    ax.set(ylabel="coefficient")
+    return ax
+
+
+def _alpha_axis(ax: Axes, alphas: Array) -> None:
+    """Logarithmic, with a linear stretch down to 0 if that is among the penalties."""
+    if alphas.min() > 0:
+        ax.set_xscale("log")
+    elif alphas.max() > 0:
+        ax.set_xscale("symlog", linthresh=alphas[alphas > 0].min())
+    ax.set(xlabel="alpha")
+
+
+def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Axes:
+    """What `fastglm.bias_variance` returned: curves along its `param_range`, or bars if it had none."""
+    if not isinstance(result, BiasVariance):
+        raise ValueError(f"This plot takes what fastglm.bias_variance returns, not {type(result).__name__}.")
+    parts = {
+        "squared bias and noise": result.bias_squared,
+        "variance": result.variance,
+        "test error": result.error,
+    }
+    ax, values = axes(ax), result.param_range
+    ax.set(ylabel="mean squared error")
+    if values is None:
+        ax.bar(
+            [name.replace(" and", "\nand") for name in parts], list(parts.values()), color=["C0", "C1", "C2"]
+        )
+        return ax
+    if all(isinstance(value, Real) and np.isfinite(float(value)) for value in values):
+        places = np.array(values, float)
+        ax.set_xscale("log" if 0 < 50 * places.min() < places.max() else "linear")
+    else:
+        places = np.arange(len(values), dtype=float)
+        ax.set_xticks(places, map(text, values))
+    for name, heights in parts.items():
+        ax.plot(np.sort(places), heights[np.argsort(places)], ".-", label=name)
+    ax.axvline(places[result.error.argmin()], linestyle="--", **GUIDE)
+    ax.set(
+        xlabel=text(result.param_name),
+        ylim=(0, min(1.05 * result.error.max(), 8 * result.error.min()) or None),
+    )
+    ax.legend()
+    return ax
