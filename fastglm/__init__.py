@@ -4,6 +4,7 @@ from fastglm import plot, reference
 from fastglm._about import __version__, build_info
 from fastglm.design.columns import Categories
 from fastglm.estimators.bayesian import BayesianRidge
+from fastglm.estimators.cross_validated import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV
 from fastglm.estimators.filters import LMS, NLMS, RLS
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastglm.estimators.lasso import ElasticNet, Lasso
@@ -11,6 +12,7 @@ from fastglm.estimators.least_squares import LinearRegression, Ridge
 from fastglm.estimators.logistic import LogisticRegression
 from fastglm.estimators.path import RegularizationPath, regularization_path
 from fastglm.estimators.resampling import bias_variance
+from fastglm.estimators.ridge_cv import RidgeCV
 from fastglm.estimators.sgd import SGDClassifier, SGDRegressor
 from fastglm.exceptions import DivergenceError, SeparationWarning
 from fastglm.families import Huber, NegativeBinomial, Tweedie
@@ -20,6 +22,7 @@ from fastglm.penalties import Lp
 
 __all__ = [
     "GLM",
+    "GLMCV",
     "LMS",
     "NLMS",
     "RLS",
@@ -28,16 +31,20 @@ __all__ = [
     "Diagnostics",
     "DivergenceError",
     "ElasticNet",
+    "ElasticNetCV",
     "GammaRegressor",
     "Huber",
     "Lasso",
+    "LassoCV",
     "LinearRegression",
     "LogisticRegression",
+    "LogisticRegressionCV",
     "Lp",
     "NegativeBinomial",
     "PoissonRegressor",
     "RegularizationPath",
     "Ridge",
+    "RidgeCV",
     "SGDClassifier",
     "SGDRegressor",
     "SeparationWarning",

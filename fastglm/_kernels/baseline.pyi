@@ -169,3 +169,15 @@ class ColumnModel(Quadratic):
 class GramModel(Quadratic):
     def __init__(self, H: Array, width: int, fit_intercept: bool, *penalty: Any) -> None: ...
     def intercept_gain(self) -> float: ...
+
+# leave_one_out.pxi
+def write_leave_one_out(
+    matrix: Matrix,
+    centre: Array,
+    factors: tuple[Array, Array, Array],
+    y: Array,
+    weights: Array | None,
+    out: Array,
+    start: int,
+    stop: int,
+) -> None: ...

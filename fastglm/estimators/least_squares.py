@@ -1,6 +1,6 @@
 """Ordinary and ridge least squares, for one target or several."""
 
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from fastglm.families import Loss
 from fastglm.penalties import Penalty
 from fastglm.solvers.problem import Fit
 from fastglm.solvers.quasi_newton import Settings
-from fastglm.solvers.solve import Task, solve_target
+from fastglm.solvers.solve import Task, solve_each
 
 
 @parameters
@@ -109,8 +109,7 @@ class Ridge(LeastSquares, PenalizedModel, IncrementalModel):
             return super()._solve(rows, task, settings, start)
         if len(alphas) != task.n_targets:
             raise ValueError(f"alpha has {len(alphas)} values, but y has {task.n_targets} targets.")
-        tasks = [replace(task, penalty=replace(task.penalty, alpha=alpha)) for alpha in alphas]
-        return Fit.side_by_side([solve_target(rows, own, settings, start, k) for k, own in enumerate(tasks)])
+        return solve_each(rows, task, settings, start, alphas)
 
     def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
         solver = "cholesky" if fit.spectrum else "lbfgs"

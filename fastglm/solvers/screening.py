@@ -194,6 +194,8 @@ class Screen(Columnwise):
             theta, fit = solver.solve(penalty.at(alpha), theta)
             if penalty.power == 0 and alpha:
                 theta, fit = improve_subset(solver, penalty.at(alpha), theta, fit)
+            if problem.n_outputs > 1:
+                fit.coef = _centred_across_classes(fit.coef, penalty)
             if done:
                 fit.separating = self.null.fit.separating
                 fit.n_iter += tried[k].fit.n_iter if k < len(tried) else 0
@@ -208,6 +210,18 @@ class Screen(Columnwise):
             curvature = np.repeat([self.curvatures(sparse) for sparse in fits], width, axis=0)
         levels = self.penalty.entry_strength(pulls, curvature)
         return levels if width == 1 else levels.reshape(len(fits), width, -1).max(axis=1)
+
+
+def _centred_across_classes(coef: Array, penalty: Penalty) -> Array:
+    """Adding a number to a column in every class changes no probability. Where the penalty too is level
+    in that direction, pick one of the tied optima: the same one whatever the route to it."""
+    if penalty.positive:
+        return coef
+    if penalty.power == penalty.l1_ratio == 1:
+        shift = np.sort(coef, axis=1)[:, (coef.shape[1] - 1) // 2]
+    else:
+        shift = np.zeros(len(coef))
+    return coef - np.where(penalty.factor_of_each(len(coef)) > 0, shift, coef.mean(axis=1))[:, None]
 
 
 def _extrapolate(latest: list[tuple[float, Array]], alpha: float, width: int) -> Array:

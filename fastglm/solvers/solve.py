@@ -71,6 +71,12 @@ def solve_target(rows: Rows, task: Task, settings: Settings, start: Fit | None, 
     return solve(*one_target(rows, task, k), settings, own_start)
 
 
+def solve_each(rows: Rows, task: Task, settings: Settings, start: Fit | None, alphas: list[float]) -> Fit:
+    """The optimum when each target has a penalty strength of its own."""
+    tasks = [replace(task, penalty=task.penalty.at(alpha)) for alpha in alphas]
+    return Fit.side_by_side([solve_target(rows, own, settings, start, k) for k, own in enumerate(tasks)])
+
+
 def _solve_directly(rows: Rows, task: Task, settings: Settings) -> Fit | None:
     """Least squares by a factorisation, unless iterating is quicker and reaches the same answer."""
     problem = Problem.of(
