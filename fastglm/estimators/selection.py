@@ -145,7 +145,7 @@ class CrossValidated(PenalizedModel):
         return self
 
     def _refit(self, rows: Rows, task: Task, targets: Targets, columns: Columns) -> None:
-        super()._fit_rows(rows, task, targets, columns)
+        super()._fit_rows(rows, task, targets, columns, show_steps=False)
 
     def _splits(self, rows: Observations, targets: Targets) -> list[Split]:
         """The splitter's folds, less the rows of weight 0."""
