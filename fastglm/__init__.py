@@ -5,6 +5,7 @@ from fastglm._about import __version__, build_info
 from fastglm.design.columns import Categories
 from fastglm.estimators.bayesian import BayesianRidge
 from fastglm.estimators.cross_validated import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV
+from fastglm.estimators.crf import CRF
 from fastglm.estimators.filters import LMS, NLMS, RLS
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastglm.estimators.lasso import ElasticNet, Lasso
@@ -21,6 +22,7 @@ from fastglm.inference.summary import Summary
 from fastglm.penalties import Lp
 
 __all__ = [
+    "CRF",
     "GLM",
     "GLMCV",
     "LMS",

@@ -205,11 +205,7 @@ cdef inline void settle_errors(
 
 
 cdef inline double largest_in_block(const double* values) noexcept nogil:
-    cdef vec most = larger(magnitude(load(values)), magnitude(load(values + LANES)))
-    cdef int _
-    for _ in range(HALVINGS):
-        most = larger(evens(most, most), odds(most, most))
-    return (<double*>&most)[0]
+    return largest_lane(larger(magnitude(load(values)), magnitude(load(values + LANES))))
 
 
 cdef bint lms_by_blocks(LmsRun* run) noexcept nogil:

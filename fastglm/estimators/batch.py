@@ -45,6 +45,19 @@ class Targets(NamedTuple):
     classes: Array | None = None
 
 
+@contextmanager
+def progress(name: str, settings: Settings) -> Iterator[None]:
+    """Show a bar with the objective while a solver runs with these settings."""
+    with tqdm(desc=name, unit="step") as bar:
+
+        def show(objective: float) -> None:
+            bar.set_postfix(objective=f"{objective:.9g}", refresh=False)
+            bar.update()
+
+        settings.on_step = show
+        yield
+
+
 @parameters
 class BatchModel(Inference):
     """A subclass says what y is, which task its parameters set, and how the result is shown."""
@@ -226,7 +239,7 @@ class BatchModel(Inference):
         )
         settings = self._settings(task)
         if self.verbose and show_steps:
-            with self._progress(settings):
+            with progress(type(self).__name__, settings):
                 fit = self._solve(rows, task, settings, start)
         else:
             fit = self._solve(rows, task, settings, start)
@@ -265,17 +278,6 @@ class BatchModel(Inference):
         if self.n_jobs is not None:
             thread_count(self.n_jobs)
         return settings
-
-    @contextmanager
-    def _progress(self, settings: Settings) -> Iterator[None]:
-        with tqdm(desc=type(self).__name__, unit="step") as bar:
-
-            def show(objective: float) -> None:
-                bar.set_postfix(objective=f"{objective:.9g}", refresh=False)
-                bar.update()
-
-            settings.on_step = show
-            yield
 
     def _warm_start(self, task: Task, targets: Targets, columns: Columns) -> Fit | None:
         """The last fit, if it has the same columns and classes."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.solvers.orthants import Kinks
 
 
 @dataclass(slots=True)
@@ -28,6 +29,15 @@ class Point:
     value: float  # infinite outside the domain
     gradient: Array
     curvature: Curvature | None = None
+    kinks: Kinks | None = None
+
+    def add_l1(self, strength: Array | float) -> None:
+        """Add `sum(strength * |theta|)`. Steps from here are then orthant-wise."""
+        self.kinks = Kinks(strength, self.theta, self.gradient)
+        self.value, self.gradient = self.value + self.kinks.value(), self.kinks.least_gradient()
+
+    def after(self, step: Array) -> Array:
+        return self.theta + (self.kinks.stop_at_zero(step) if self.kinks else step)
 
 
 @dataclass(slots=True)
@@ -50,7 +60,7 @@ class Solution:
 
     @property
     def theta(self) -> Array:
-        return self.point.theta if self.failure else self.point.theta + self.step
+        return self.point.theta if self.failure else self.point.after(self.step)
 
 
 class Objective(Protocol):
@@ -87,6 +97,8 @@ class Memory:
                 self.pairs.clear()
                 return
         step, change = new.theta - old.theta, new.gradient - old.gradient
+        if new.kinks and old.kinks:  # learn the curvature among the coefficients that moved
+            change = (new.kinks.smooth_gradient - old.kinks.smooth_gradient) * (step != 0)
         if (product := kernels.inner(step, change)) > 0:
             self.pairs.append((step, change, product))
             if self.curvature.rough and (size := kernels.inner(change, self.curvature.solve(change))) > 0:
@@ -122,6 +134,8 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
     failure = None
     for n_iter in range(1, settings.max_iter + 1):
         step = memory.step(point.gradient)
+        if point.kinks:
+            step = point.kinks.downhill(step, point.gradient)
         decrement = -kernels.inner(step, point.gradient)
         rate = decrement / previous if 0 <= decrement < previous else 1.0
         goal = objective.goal_share * settings.tol * (abs(point.value) + settings.tol * abs(values[0]))
@@ -163,8 +177,9 @@ def search_line(
     """A point along `step` that meets the weak Wolfe conditions, or failing that, one that is lower."""
     low, high, length, best, hit_edge = 0.0, inf, 1.0, None, False
     for trial in range(60 if 0 < decrement < inf else 0):
-        point = objective.at(start.theta + (length * step if trial else step), renew and not trial)
-        slope, rise = kernels.inner(point.gradient, step), point.value - start.value
+        point = objective.at(start.after(length * step if trial else step), renew and not trial)
+        tangent = point.kinks.moving(step) if point.kinks else step
+        slope, rise = kernels.inner(point.gradient, tangent), point.value - start.value
         # Near the optimum the fall is lost in rounding, and the slope is the better witness.
         if rise <= -1e-4 * length * decrement or (rise <= 1e-6 * start.value and abs(slope) <= decrement / 2):
             low, best = length, point
