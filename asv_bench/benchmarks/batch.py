@@ -34,7 +34,7 @@ MODELS = {
 
 
 class Models:
-    params = list(MODELS)
+    params = (list(MODELS),)
     param_names = ("model",)
 
     def setup(self, name):
@@ -54,7 +54,7 @@ class Models:
 
 
 class Storages:
-    params = ("small", "float32", "by columns", "sparse", "frame")
+    params = (["small", "float32", "by columns", "sparse", "frame"],)
     param_names = ("storage",)
 
     def setup(self, storage):

@@ -7,7 +7,6 @@
 cdef enum:
     PANEL_SIZE = 3072  # doubles; half of the first cache
     MOST_ROWS = 256
-    STRIP = 4  # vectors of outputs that a sparse row takes at a time
 
 
 @cython.final
@@ -95,28 +94,21 @@ cdef class Panel:
         cdef Product p = Product(out, width, rows, 1, self.stride, R, padded(width), n_columns, width, self.count, 1)
         multiply(p, False, &self.ahead)
 
-    cdef void add_transposed(self, const double* R, Py_ssize_t width, double* out) noexcept nogil:
-        """out += [1 X]'R, for R of `width` columns, `spaced`."""
+    cdef void add_transposed(self, const double* R, Py_ssize_t width, double* out, bint squared=False) noexcept nogil:
+        """out += [1 X]'R, for R of `width` columns, `spaced`. With `squared`, X's entries are squared."""
         cdef Py_ssize_t i, n_dense = self.X.n_dense
+        cdef const double* rows = self.products if squared else self.rows
+        for i in range(self.count * self.stride if squared else 0):
+            self.products[i] = self.rows[i] * self.rows[i]
         if width == 1:
             out[0] += sum_of(R, self.count)
-            self.add_rows(self.rows, R, out + 1)
+            self.add_rows(rows, R, out + 1)
         else:
             for i in range(self.count):
                 add_scaled(out, 1, R + i * padded(width), width)
-            self.add_dense_transposed(self.rows, n_dense, R, width, out + width)
+            self.add_dense_transposed(rows, n_dense, R, width, out + width)
         if self.X.n_sparse:
-            scatter_rows(self.X[0], self.start, self.count, R, width, out + (1 + n_dense) * width)
-
-    cdef void add_squares(self, const double* h, double* out) noexcept nogil:
-        """out += the diagonal of [1 X]' diag(h) [1 X]."""
-        cdef Py_ssize_t i
-        for i in range(self.count * self.stride):
-            self.products[i] = self.rows[i] * self.rows[i]
-        out[0] += sum_of(h, self.count)
-        self.add_rows(self.products, h, out + 1)
-        if self.X.n_sparse:
-            scatter_squares(self.X[0], self.start, self.count, h, out + 1 + self.X.n_dense)
+            scatter_rows(self.X[0], self.start, self.count, R, width, out + (1 + n_dense) * width, squared)
 
     cdef void add_gram(self, const double* H, Py_ssize_t width, double* out, double* cross) noexcept nogil:
         """out[j, l, :] += the sum of x[j] x[l] H[i, :] over the rows x of [1 X], as `mirror_gram` expects.
@@ -166,173 +158,6 @@ cdef inline double sum_of(const double* x, Py_ssize_t n) noexcept nogil:
     if n % LANES:
         sums += load_first(x + n - n % LANES, n % LANES)
     return total(sums)
-
-
-# The sparse loops take the storage by value, so that the compiler can lift its flags out of them.
-
-cdef void gather_rows(
-    Storage X, Py_ssize_t start, Py_ssize_t count, const double* W, Py_ssize_t width, double* Z
-) noexcept nogil:
-    """Z += the sparse rows times W."""
-    cdef Py_ssize_t i, k, first = 0
-    cdef Span span
-    cdef double z
-    if width == 1:
-        for i in range(count):
-            span, z = nonzeros(&X, start + i), 0
-            for k in range(span.start, span.stop):
-                z += number_at(&X.values, k) * W[index_at(&X.indices, k)]
-            Z[i] += z
-        return
-    for i in range(count):
-        span, first = nonzeros(&X, start + i), 0
-        while first < width:
-            gather_strip(&X, span, W + first, width, width - first, Z + i * padded(width) + first)
-            first += STRIP * LANES
-
-
-cdef inline void fetch_strip(const Storage* X, Py_ssize_t k, const double* W, Py_ssize_t stride, Py_ssize_t left) noexcept nogil:
-    """Ask for the outputs of the non-zero that comes some way after non-zero k."""
-    cdef int line
-    W += index_at(&X.indices, min(k + 12, X.n_indices - 1)) * stride
-    for line in range(STRIP * LANES // 8):
-        prefetch(W + min(8 * line, left - 1))
-    prefetch(W + min(STRIP * LANES, left) - 1)
-
-
-cdef inline void gather_strip(
-    const Storage* X, Span span, const double* W, Py_ssize_t stride, Py_ssize_t left, double* z
-) noexcept nogil:
-    """`gather_rows` for one row and as many of the `left` outputs as fit in registers."""
-    cdef vec[STRIP] sums
-    cdef const double* w
-    cdef Py_ssize_t k, v
-    for v in range(STRIP):
-        sums[v] = splat(0)
-    for k in range(span.start, span.stop):
-        fetch_strip(X, k, W, stride, left)
-        w = W + index_at(&X.indices, k) * stride
-        for v in range(STRIP):
-            if v * LANES < left:
-                sums[v] += load_first(w + v * LANES, min(<Py_ssize_t>LANES, left - v * LANES)) * number_at(&X.values, k)
-    for v in range(STRIP):
-        if v * LANES < left:
-            store(z + v * LANES, load(z + v * LANES) + sums[v])
-
-
-cdef void scatter_rows(
-    Storage X, Py_ssize_t start, Py_ssize_t count, const double* R, Py_ssize_t width, double* out
-) noexcept nogil:
-    """out += the sparse rows, transposed, times R."""
-    cdef Py_ssize_t i, k, first
-    cdef Span span
-    cdef double r
-    if width == 1:
-        for i in range(count):
-            span, r = nonzeros(&X, start + i), R[i]
-            for k in range(span.start, span.stop):
-                out[index_at(&X.indices, k)] += number_at(&X.values, k) * r
-        return
-    for i in range(count):
-        span, first = nonzeros(&X, start + i), 0
-        while first < width:
-            scatter_strip(&X, span, R + i * padded(width) + first, width, width - first, out + first)
-            first += STRIP * LANES
-
-
-cdef inline void scatter_strip(
-    const Storage* X, Span span, const double* r, Py_ssize_t stride, Py_ssize_t left, double* out
-) noexcept nogil:
-    cdef Py_ssize_t k, v, lanes
-    cdef double* place
-    cdef vec x
-    for k in range(span.start, span.stop):
-        fetch_strip(X, k, out, stride, left)
-        place, x = out + index_at(&X.indices, k) * stride, splat(number_at(&X.values, k))
-        for v in range(STRIP):
-            lanes = left - v * LANES
-            if lanes >= LANES:
-                store(place + v * LANES, load(place + v * LANES) + x * load(r + v * LANES))
-            elif lanes > 0:
-                store_first(place + v * LANES, load_first(place + v * LANES, lanes) + x * load(r + v * LANES), lanes)
-
-
-cdef void scatter_squares(
-    Storage X, Py_ssize_t start, Py_ssize_t count, const double* h, double* out
-) noexcept nogil:
-    cdef Py_ssize_t i, k
-    cdef Span span
-    for i in range(count):
-        span = nonzeros(&X, start + i)
-        for k in range(span.start, span.stop):
-            out[index_at(&X.indices, k)] += number_at(&X.values, k) * number_at(&X.values, k) * h[i]
-
-
-# A pair of non-zeros lands on either side of the diagonal, and a square is halved: `mirror_gram` adds the two
-# sides. So a row's indices may be unsorted or repeated.
-
-cdef void scatter_pairs(
-    Storage X, Py_ssize_t start, Py_ssize_t count, const double* h, double* out, Py_ssize_t stride
-) noexcept nogil:
-    """Add h[i] times the products of row i's non-zeros with one another, for two rows of `out` at a time."""
-    cdef Py_ssize_t i, j, k, m
-    cdef Span span
-    cdef double x, a, b
-    cdef double* upper
-    cdef double* lower
-    for i in range(count):
-        span = nonzeros(&X, start + i)
-        k = span.start
-        if (span.stop - k) % 2:
-            j, x = index_at(&X.indices, k), number_at(&X.values, k)
-            out[j * stride + j] += 0.5 * h[i] * x * x
-            k += 1
-        while k < span.stop:
-            upper, a = out + index_at(&X.indices, k) * stride, h[i] * number_at(&X.values, k)
-            lower, b = out + index_at(&X.indices, k + 1) * stride, h[i] * number_at(&X.values, k + 1)
-            for m in range(span.start, k):
-                j, x = index_at(&X.indices, m), number_at(&X.values, m)
-                upper[j] += a * x
-                lower[j] += b * x
-            j, x = index_at(&X.indices, k), number_at(&X.values, k)
-            upper[j] += 0.5 * a * x
-            lower[j] += b * x
-            lower[index_at(&X.indices, k + 1)] += 0.5 * b * number_at(&X.values, k + 1)
-            k += 2
-
-
-cdef void scatter_wide_pairs(
-    Storage X, Py_ssize_t i, const double* dense, const double* h, Py_ssize_t width, double* out
-) noexcept nogil:
-    """Add the vector h times the products of row i's non-zeros with its dense part and with one another."""
-    cdef Py_ssize_t j, k, m
-    cdef Span span = nonzeros(&X, i)
-    cdef double x
-    cdef double* row
-    for k in range(span.start, span.stop):
-        j, x = index_at(&X.indices, k), number_at(&X.values, k)
-        row = out + (j * (1 + X.n_dense + X.n_sparse) + X.n_dense) * width
-        for m in range(X.n_dense):
-            add_scaled(row + (m - X.n_dense) * width, x * dense[m], h, width)
-        for m in range(span.start, k):
-            add_scaled(row + index_at(&X.indices, m) * width, x * number_at(&X.values, m), h, width)
-        add_scaled(row + j * width, 0.5 * x * x, h, width)
-
-
-cdef void scatter_dense(
-    Storage X, Py_ssize_t start, Py_ssize_t count, const double* rows, Py_ssize_t stride, double* out
-) noexcept nogil:
-    """out += the sparse rows, transposed, times the padded `rows`. Both have the same stride."""
-    cdef Py_ssize_t i, k, j
-    cdef Span span
-    cdef double* place
-    cdef vec some
-    for j in range(padded(X.n_dense) // LANES):
-        for i in range(count):
-            span, some = nonzeros(&X, start + i), load(rows + i * stride + j * LANES)
-            for k in range(span.start, span.stop):
-                place = out + index_at(&X.indices, k) * stride + j * LANES
-                store(place, load(place) + some * number_at(&X.values, k))
 
 
 def mirror_gram(double[::1] gram, Py_ssize_t size, Py_ssize_t n_dense):

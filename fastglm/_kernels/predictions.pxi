@@ -66,3 +66,18 @@ def predict(
                     write_row(response, predictor.z + i * padded(width), width, &out[panel.start + i, 0])
     if poison != 0:
         raise FloatingPointError("a linear predictor is not finite")
+
+
+def add_transposed_product(Matrix matrix, const double[:, ::1] R, Py_ssize_t start, Py_ssize_t stop, double[::1] out):
+    """out += [1 X]'R, over a range of rows."""
+    cdef Py_ssize_t i, width = R.shape[1]
+    cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8 if width == 1 else 32)
+    cdef Scratch values = Scratch(panel.capacity * padded(width))
+    with nogil:
+        while panel.advance(start, stop):
+            if width == 1:
+                panel.add_transposed(&R[panel.start, 0], 1, &out[0])
+                continue
+            for i in range(panel.count):
+                memcpy(values.data + i * padded(width), &R[panel.start + i, 0], width * sizeof(double))
+            panel.add_transposed(values.data, width, &out[0])

@@ -1,21 +1,26 @@
 # The loss, its gradient and its curvature, summed over rows in one pass.
 
 cpdef enum:  # how much of the curvature to sum, with h the mean curvature of a row's outputs
-    GRADIENT  # none
-    DIAGONAL  # [1 X]'h, and the diagonal of [1 X]' diag(h) [1 X]
-    SHARED    # one Gram matrix weighted by h
-    SEPARATE  # a Gram matrix for each output
-    COUPLED   # a Gram matrix for each pair of outputs, in the order of a lower triangle
+    GRADIENT   # none
+    DIAGONAL   # [1 X]'h, and the diagonal of [1 X]' diag(h) [1 X]
+    DIAGONALS  # the same for each output
+    SHARED     # one Gram matrix weighted by h
+    SEPARATE   # a Gram matrix for each output
+    COUPLED    # a Gram matrix for each pair of outputs, in the order of a lower triangle
 
 
 cpdef Py_ssize_t gram_count(int order, Py_ssize_t n_outputs) noexcept nogil:
     """How many weights a row has in the second-order sums."""
-    return n_outputs * (n_outputs + 1) // 2 if order == COUPLED else n_outputs if order == SEPARATE else 1
+    if order == COUPLED:
+        return n_outputs * (n_outputs + 1) // 2
+    return n_outputs if order == SEPARATE or order == DIAGONALS else 1
 
 
 cpdef Py_ssize_t second_order_size(int order, Py_ssize_t size, Py_ssize_t n_outputs) noexcept nogil:
     """How many second-order sums there are, for `size` columns with the intercept."""
-    return 0 if order == GRADIENT else 2 * size if order == DIAGONAL else size * size * gram_count(order, n_outputs)
+    if order == GRADIENT:
+        return 0
+    return size * (2 if order < SHARED else size) * gram_count(order, n_outputs)
 
 
 cdef inline vec chosen_curvature(Terms terms, int kind) noexcept nogil:
@@ -137,11 +142,11 @@ cdef class Batch:
                 else:
                     sums[0] += self.squares_terms(panel, rows)
                 panel.add_transposed(rows.slopes, width, &sums[1])
-                if order == DIAGONAL:
-                    panel.add_transposed(rows.curvatures, 1, second)
-                    panel.add_squares(rows.curvatures, second + size)
-                elif order != GRADIENT:
+                if order >= SHARED:
                     panel.add_gram(rows.curvatures, n_grams, second, cross.data)
+                elif order != GRADIENT:
+                    panel.add_transposed(rows.curvatures, n_grams, second)
+                    panel.add_transposed(rows.curvatures, n_grams, second + size * n_grams, True)
             if has_cross:
                 panel.add_cross(cross.data, second)
 
@@ -164,7 +169,7 @@ cdef inline void softmax_curvature(
                 store(out + c * LANES, load(p + c * LANES) * (-weight * p[k]))
             out[k] = weight * p[k] * (1 - p[k])
             out += k + 1
-    elif order == SEPARATE:
+    elif order == SEPARATE or order == DIAGONALS:
         for k in range(width):
             out[k] = weight * p[k] * (1 - p[k])
     else:
@@ -187,95 +192,3 @@ def row_terms(tuple code, const double[::1] y, const double[::1] z, double[:, ::
             store_first(&out[4, start], terms.expected, left)
             store_first(&out[5, start], chosen_curvature(terms, POSITIVE), left)
             start += LANES
-
-
-def write_dense(Matrix matrix, const double[::1] centre, Py_ssize_t start, double[:, ::1] out):
-    """Fill `out` with the rows from `start` as float64, less `centre` in the dense part."""
-    cdef Py_ssize_t i, k, stop = start + out.shape[0], n_dense = matrix.storage.n_dense
-    cdef Panel panel = Panel.__new__(Panel, matrix, centre, out.shape[0], 8)
-    cdef Span span
-    cdef double* row
-    with nogil:
-        while panel.advance(start, stop):
-            for i in range(panel.count):
-                row = &out[panel.start + i - start, 0]
-                memcpy(row, panel.rows + i * panel.stride, n_dense * sizeof(double))
-                if panel.X.n_sparse:
-                    memset(row + n_dense, 0, panel.X.n_sparse * sizeof(double))
-                    span = nonzeros(panel.X, panel.start + i)
-                    for k in range(span.start, span.stop):
-                        row[n_dense + index_at(&panel.X.indices, k)] += number_at(&panel.X.values, k)
-
-
-def write_extents(Matrix matrix, double[::1] low, double[::1] high):
-    """Lower `low` and raise `high` to the extremes of the values that each column stores."""
-    cdef Py_ssize_t i, j, k, left, n_dense = matrix.storage.n_dense, n_rows = matrix.storage.n_rows
-    cdef Panel panel = Panel.__new__(Panel, matrix, None, n_rows, 8)
-    cdef vec lowest, highest
-    cdef Span span
-    with nogil:
-        while panel.advance(0, n_rows):
-            for j in range(padded(n_dense) // LANES):
-                k, left = j * LANES, min(<Py_ssize_t>LANES, n_dense - j * LANES)
-                lowest, highest = load_first(&low[k], left), load_first(&high[k], left)
-                for i in range(panel.count):
-                    lowest = smaller(lowest, load(panel.rows + i * panel.stride + k))
-                    highest = larger(highest, load(panel.rows + i * panel.stride + k))
-                store_first(&low[k], lowest, left)
-                store_first(&high[k], highest, left)
-        for i in range(n_rows if panel.X.n_sparse else 0):
-            span = nonzeros(panel.X, i)
-            for k in range(span.start, span.stop):
-                j = n_dense + index_at(&panel.X.indices, k)
-                if not low[j] <= number_at(&panel.X.values, k) <= high[j]:
-                    low[j] = min(low[j], number_at(&panel.X.values, k))
-                    high[j] = max(high[j], number_at(&panel.X.values, k))
-
-
-cdef inline vec median(vec a, vec b, vec c) noexcept nogil:
-    return larger(smaller(a, b), smaller(larger(a, b), c))
-
-
-def write_ninther(Matrix matrix, double[::1] out):
-    """For each dense column, write the median of three medians of three evenly spread rows."""
-    cdef const Storage* X = &matrix.storage
-    cdef Py_ssize_t i, j, width = padded(X.n_dense)
-    cdef Scratch memory = Scratch(10 * width)
-    cdef vec[3] medians
-    cdef double* x
-    for i in range(9):
-        pack_row(X, (2 * i + 1) * X.n_rows // 18, memory.data + 9 * width, memory.data + i * width)
-    for j in range(width // LANES):
-        for i in range(3):
-            x = memory.data + i * width + j * LANES
-            medians[i] = median(load(x), load(x + 3 * width), load(x + 6 * width))
-        store_first(&out[j * LANES], median(medians[0], medians[1], medians[2]), min(<Py_ssize_t>LANES, X.n_dense - j * LANES))
-
-
-def add_ridge(double[::1] sums, const double[::1] ridge, const double[::1] theta):
-    """Add ridge * theta to the gradient in `sums`, and return their loss plus sum(ridge * theta**2) / 2."""
-    cdef Py_ssize_t j, k, width = theta.shape[0] // ridge.shape[0]
-    cdef double squares = 0, row
-    for j in range(ridge.shape[0]):
-        row = 0
-        for k in range(j * width, (j + 1) * width):
-            sums[1 + k] += ridge[j] * theta[k]
-            row += ridge[j] * theta[k] * theta[k]
-        squares += row
-    return sums[0] + squares / 2
-
-
-def solve_centred_diagonal(
-    const double[::1] means, const double[::1] inverse, const double[::1] gradient, double[::1] out
-):
-    """out = T diag(inverse) T' gradient, where T moves the intercept from the column means to the origin."""
-    cdef Py_ssize_t j, k, width = gradient.shape[0] // means.shape[0]
-    for k in range(width):
-        out[k] = gradient[k] * inverse[0]
-    for j in range(1, means.shape[0]):
-        for k in range(width):
-            out[j * width + k] = (gradient[j * width + k] - means[j] * gradient[k]) * inverse[j]
-        if width > 1:
-            add_scaled(&out[0], -means[j], &out[j * width], width)
-    if width == 1:
-        out[0] -= dot(&means[0] + 1, &out[0] + 1, means.shape[0] - 1)

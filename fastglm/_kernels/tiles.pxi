@@ -153,39 +153,3 @@ cdef class Cholesky:
         cdef Py_ssize_t i
         for i in range(self.size):
             memcpy(&out[i, i], self.memory.data + i * self.stride + i, (self.size - i) * sizeof(double))
-
-
-def inner(const double[::1] a, const double[::1] b):
-    """a'b."""
-    return dot(&a[0], &b[0], min(a.shape[0], b.shape[0]))
-
-
-def add_multiple(double[::1] out, double factor, const double[::1] x):
-    """out += factor * x."""
-    add_scaled(&out[0], factor, &x[0], min(out.shape[0], x.shape[0]))
-
-
-def all_finite(const double[::1] x):
-    cdef vec poison = splat(0)
-    cdef Py_ssize_t j = 0
-    while j < x.shape[0]:
-        poison += load_first(&x[j], min(<Py_ssize_t>LANES, x.shape[0] - j)) * 0.0
-        j += LANES
-    return total(poison) == 0
-
-
-def add_then_inner(double[::1] out, double scale, double factor, const double[::1] x, const double[::1] other):
-    """out = scale * out + factor * x, and then out'other, in one trip through memory."""
-    cdef Py_ssize_t j = 0, left, n = min(out.shape[0], x.shape[0], other.shape[0])
-    cdef vec value, sums = splat(0)
-    while j + LANES <= n:
-        value = load(&out[j]) * scale + load(&x[j]) * factor
-        store(&out[j], value)
-        sums += value * load(&other[j])
-        j += LANES
-    if j < n:
-        left = n - j
-        value = load_first(&out[j], left) * scale + load_first(&x[j], left) * factor
-        store_first(&out[j], value, left)
-        sums += value * load_first(&other[j], left)
-    return total(sums)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastglm._kernels import kernels
-from fastglm._threads import for_rows
+from fastglm._threads import for_rows, sum_rows
 from fastglm._typing import Array
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -101,6 +101,10 @@ class Design:
         kind of class probability. A NaN or infinity in X raises FloatingPointError.
         """
         n_outputs = len(intercept)
+        if self.dense is None and self._lies_by_columns() and coef.shape == (self.n_columns, n_outputs):
+            z = Design(sparse=self.sparse.T).transposed_product(coef, n_jobs)  # cheaper than turning X round
+            z += 0 if offset is None else offset.reshape(z.shape)
+            return Design(np.empty((self.n_rows, 0))).predictor(coef[:0], intercept, z, response, n_jobs)
         out = np.empty((self.n_rows, 2 if response == kernels.TWO_CLASSES else n_outputs))
         if self.n_rows <= 8:
             kernels.predict(self.matrix, coef, intercept, offset, response, out, 0, self.n_rows)
@@ -108,6 +112,16 @@ class Design:
             kernel = partial(kernels.predict, self.matrix, coef, intercept, offset, response, out)
             for_rows(kernel, self.n_rows, self.row_cost(n_outputs), n_jobs)
         return out
+
+    def _lies_by_columns(self) -> bool:
+        return self.sparse.format == "csc" and self.picks is None and "csr" not in vars(self)
+
+    def transposed_product(self, values: Array, n_jobs: int | None = None) -> Array:
+        """X' values, for `values` with a row for each of X's."""
+        width = values.shape[1]
+        kernel = partial(kernels.add_transposed_product, self.matrix, np.ascontiguousarray(values))
+        sums = sum_rows(kernel, (1 + self.n_columns) * width, self.n_rows, self.row_cost(width), n_jobs)
+        return sums[width:].reshape(-1, width)
 
     def dense_rows(self, start: int, stop: int, centre: Array | None = None) -> Array:
         """A float64 copy of some rows, less `centre` in the dense columns."""

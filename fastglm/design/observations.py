@@ -131,8 +131,8 @@ class Observations(Rows):
 
     def pass_cost(self, n_outputs: int, order: int) -> float:
         cost = 2 * self.design.row_cost(n_outputs)
-        if order == kernels.DIAGONAL:
-            cost += 2 * self.design.row_cost()
+        if order in (kernels.DIAGONAL, kernels.DIAGONALS):
+            cost += 2 * self.design.row_cost(kernels.gram_count(order, n_outputs))
         elif order != kernels.GRADIENT:
             dense, sparse = self.design.n_dense, self.design.nonzeros_a_row
             n_grams = kernels.gram_count(order, n_outputs)

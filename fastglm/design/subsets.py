@@ -9,8 +9,7 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Summand
-from fastglm.families import Loss
+from fastglm.design.observations import Observations
 
 
 def select_columns(design: Design, columns: Array, n_jobs: int | None = None) -> Design:
@@ -52,10 +51,8 @@ def transposed_times(design: Design, values: Array, n_jobs: int | None) -> Array
                 stored = np.zeros((turned.n_columns, width))
                 np.add.at(stored, design.picks, values)
             parts.append(turned.predictor(np.ascontiguousarray(stored), np.zeros(width), n_jobs=n_jobs))
-        else:  # the gradient of least squares at zero
-            summand = Summand(Loss.named("gaussian"), np.zeros(part.n_columns), width, n_jobs)
-            sums = Observations(part, np.negative(values, order="C")).summer(summand)
-            parts.append(sums(np.zeros((1 + part.n_columns) * width), kernels.GRADIENT)[1 + width :])
+        else:
+            parts.append(part.transposed_product(values, n_jobs))
     return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)).reshape(-1, width)
 
 

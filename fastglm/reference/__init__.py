@@ -6,6 +6,7 @@ from fastglm.reference.batch import least_squares as least_squares
 from fastglm.reference.batch import logistic_gradient as logistic_gradient
 from fastglm.reference.batch import logistic_regression as logistic_regression
 from fastglm.reference.batch import softmax_regression as softmax_regression
+from fastglm.reference.bayesian import bayesian_ridge as bayesian_ridge
 from fastglm.reference.coordinate_descent import best_subset as best_subset
 from fastglm.reference.coordinate_descent import elastic_net as elastic_net
 from fastglm.reference.coordinate_descent import elastic_net_path as elastic_net_path

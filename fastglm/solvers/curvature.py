@@ -63,19 +63,15 @@ def by_class(grams: Array, ridge: Array, fit_intercept: bool) -> Curvature:
 
 
 def diagonal(moments: Array, ridge: Array, fit_intercept: bool) -> Curvature:
-    """The diagonal of the Hessian, once the columns are centred on their curvature-weighted means."""
-    sums, squares = moments
-    means = sums / sums[0] if fit_intercept and sums[0] > 0 else np.zeros_like(sums)
-    means[0] = 0
-    spread = squares - means * sums
-    # The data's part of the Hessian lies mostly in a few directions, so its diagonal overstates the rest.
-    spread = 0.3 * np.where(spread > ALIASED * squares, spread, 0) + ridge
-    inverse = np.divide(1, spread, np.zeros_like(spread), where=spread > 1e-300)
-    inverse[0] *= 0.3 * fit_intercept
+    """The diagonal of the Hessian, once the columns are centred on their curvature-weighted means.
+
+    `moments` has the shape (2, size, n_outputs), and is overwritten.
+    """
+    means, inverse = moments
+    kernels.invert_diagonal(means, inverse, ridge, fit_intercept, ALIASED)
 
     def solve(gradient: Array) -> Array:
-        step = np.empty_like(gradient)
-        kernels.solve_centred_diagonal(means, inverse, gradient, step)
+        kernels.solve_diagonal(means, inverse, step := gradient.copy())
         return step
 
     return Curvature(solve, rough=True)

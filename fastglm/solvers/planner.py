@@ -42,7 +42,7 @@ def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:
         factoring = n_blocks * block**2 * (3 + block / 200)
         return Estimate(order, n_rows, (summing + factoring) / (pass_cost + STEP_COST + 8 * problem.size))
 
-    found = [Estimate(kernels.DIAGONAL, rows.n_rows, 1.0)]
+    found = [Estimate(kernels.DIAGONALS, rows.n_rows, 1.0)]
     if n_outputs > 1 and hessian_fits(size * problem.size, pass_cost):
         by_class = estimate(kernels.SEPARATE, min(rows.n_rows, 20 * size), n_outputs, size)
         found = [by_class] if by_class.cost < 40 else [*found, by_class]
@@ -65,18 +65,19 @@ class Planner:
         self.goal_share = 1e4 / problem.rows.n_rows if problem.rows.n_rows > 1e4 else 1.0
         self.estimates = estimates_for(problem, pass_cost)
         self.estimate = self.estimates[0]
-        self.n_steps, self.has_renewed, self.uses_qr = 0, False, False
+        self.n_steps, self.uses_qr = 0, False
+        self.value = self.renewed_at = inf  # the objective at the last point, and at the last curvature
         self.singular: tuple[Array, kernels.Cholesky] | None = None  # the last Hessian, if it lacked rank
 
     def at(self, theta: Array, renew: bool) -> Point:
         problem, (order, n_rows, _) = self.problem, self.estimate
-        if not renew:
-            return problem.evaluate(theta)[0]
-        self.has_renewed = True
         is_whole = n_rows == problem.rows.n_rows
-        point, second = problem.evaluate(theta, order if is_whole and not self.uses_qr else kernels.GRADIENT)
-        if point.value == inf:
+        is_fused = renew and is_whole and not self.uses_qr
+        point, second = problem.evaluate(theta, order if is_fused else kernels.GRADIENT)
+        self.value = point.value
+        if not renew or point.value == inf:
             return point
+        self.renewed_at = point.value
         if self.uses_qr:
             point.curvature = curvature_by_qr(problem, theta)
             return point
@@ -86,7 +87,7 @@ class Planner:
         if self.singular and not is_whole:  # no step would be taken in a direction that the sample missed
             self.estimate = self.estimates[-1]
             return self.at(theta, True)
-        if len(second) > 4096:  # a view would keep the sums alive
+        if len(second) > 4096 and order != kernels.DIAGONALS:  # a view would keep the sums alive
             point.gradient = point.gradient.copy()
         return point
 
@@ -103,7 +104,7 @@ class Planner:
         elif order == kernels.SEPARATE:
             return curvature.by_class(second.reshape(size, size, -1), ridge, fit_intercept)
         else:
-            return curvature.diagonal(second.reshape(2, size), ridge, fit_intercept)
+            return curvature.diagonal(second.reshape(2, size, -1), ridge, fit_intercept)
         lacks_rank = factor.rank < (size - 1 + fit_intercept) * problem.n_outputs
         self.singular = (second, factor) if lacks_rank else None
         return Curvature(factor.solve, False)
@@ -121,18 +122,19 @@ class Planner:
         current = self.estimate
         if current.cost == 0:
             return True
-        if not self.has_renewed:  # on a borrowed curvature: go on until ours would not soon be stale
+        if self.renewed_at == inf:  # on a borrowed curvature: go on until ours would not soon be stale
             return current.cost < 2 * self.n_steps
         if self.n_steps == 1 and self.is_near:
             return False
-        is_rough = current.order in (kernels.DIAGONAL, kernels.SEPARATE)
+        is_rough = current.order in (kernels.DIAGONALS, kernels.SEPARATE)
         budget = min(steps_left - 1, (age + 1) * (1 if is_rough else 3))
         for better in reversed(self.estimates[self.estimates.index(current) + 1 :]):
             if better.cost < budget:
                 self.estimate = better
                 return True
-        if is_rough:  # at ever longer intervals
-            return self.n_steps > 1 and 3 * (age + 1) > 2 * self.n_steps and current.cost <= age + 1
+        if is_rough:  # at ever longer intervals, while the fit is still changing
+            is_due = self.n_steps > 1 and 3 * (age + 1) > 2 * self.n_steps and current.cost <= age + 1
+            return is_due and (self.value < 0.98 * self.renewed_at or age > 30)
         # Near the optimum, a sample would only say the same again.
         return current.cost < budget and (current == self.estimates[-1] or not self.is_near)
 

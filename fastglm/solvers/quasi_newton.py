@@ -86,7 +86,7 @@ class Memory:
     def __init__(self, curvature: Curvature, size: int) -> None:
         self.curvature, self.age, self.scale = curvature, 0, 1.0
         self.pairs: deque[tuple[Array, Array, float]] = deque(
-            maxlen=min(max(2**19 // size, 4 if size > 2**19 else 6), 20)
+            maxlen=min(max(2**19 // size, 3 if size > 2**19 else 6), 20)
         )
 
     def learn(self, old: Point, new: Point) -> None:
@@ -101,8 +101,9 @@ class Memory:
             change = (new.kinks.smooth_gradient - old.kinks.smooth_gradient) * (step != 0)
         if (product := kernels.inner(step, change)) > 0:
             self.pairs.append((step, change, product))
-            if self.curvature.rough and (size := kernels.inner(change, self.curvature.solve(change))) > 0:
-                self.scale = product / size
+            if self.curvature.rough and (len(step) < 2**19 or self.age % 3 == 0 or self.scale == 1):
+                size = kernels.inner(change, self.curvature.solve(change))
+                self.scale = product / size if size > 0 else 1.0
 
     def step(self, gradient: Array) -> Array:
         """-H^-1 gradient, by the two-loop recursion."""

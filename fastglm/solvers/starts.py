@@ -51,7 +51,7 @@ def _from_null(problem: Problem, null: Array) -> tuple[Planner, Point]:
 def _from_sample(problem: Problem, sampled: Solution) -> tuple[Planner, Point]:
     """The sample's curvature will do for the first steps, if ours would take all the rows."""
     planner = Planner(problem, is_near=True)
-    borrow = planner.estimate.n_rows == problem.rows.n_rows and planner.estimate.order != kernels.DIAGONAL
+    borrow = planner.estimate.n_rows == problem.rows.n_rows and planner.estimate.order != kernels.DIAGONALS
     point = planner.at(sampled.theta, not borrow)
     if borrow:
         point.curvature = Curvature(sampled.curvature.solve, rough=True)
