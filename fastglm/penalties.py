@@ -46,6 +46,11 @@ class Penalty:
         return 0.0 if self.power == 2 else self.alpha * self.l1_ratio
 
     @property
+    def threshold(self) -> float:
+        """The strength of the part that holds coefficients at zero."""
+        return self.strength if self.power <= 1 else 0.0
+
+    @property
     def squared_strength(self) -> float:
         """The multiplier of `factors * w ** 2 / 2`."""
         return self.alpha * (1 + self.l1_ratio if self.power == 2 else 1 - self.l1_ratio)
@@ -89,15 +94,17 @@ class Penalty:
             charges += ridge / 2 * coef**2
         return float(charges.sum() if self.factors is None else np.einsum("j,jk->", self.factors, charges))
 
-    def entry_strength(self, pull: Array, curvature: Array | None) -> Array:
-        """The `strength` below which a zero coefficient would move, given minus the slope of the loss in it.
+    def entry_strength(self, gradient: Array, curvature: Array | None) -> Array:
+        """The `threshold` below which a column at zero would move, by column and fit.
 
-        The last axis runs over the columns. A power below 1 also needs the `curvature` in each of them.
+        `gradient` is that of the loss, by column, fit and output, and is overwritten. A power below 1 also
+        needs the `curvature`, by column and fit.
         """
-        level = np.maximum(pull, 0) if self.positive else abs(pull)
+        sizes = np.negative(gradient, gradient).clip(0) if self.positive else np.abs(gradient, gradient)
+        level = sizes[:, :, 0] if sizes.shape[2] == 1 else sizes.max(axis=2)
         if curvature is not None:
             p, reach = self.power, np.divide(level, curvature, np.zeros_like(level), where=curvature > 0)
             level = level * (reach * (2 - 2 * p) / (2 - p)) ** (1 - p) / (2 - p)
         if self.factors is not None:
-            level /= np.where(self.factors > 0, self.factors, np.inf)
+            level /= np.where(self.factors > 0, self.factors, np.inf)[:, None]
         return level

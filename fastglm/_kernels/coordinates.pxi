@@ -8,6 +8,10 @@ from libc.math cimport copysign, exp, fabs, pow, sqrt
 cdef enum:
     SWEEPS = 5  # between accelerations
 
+cdef enum:  # which coefficients a sweep visits
+    ZEROS = 1
+    NONZEROS = 2
+
 
 cdef inline double shrink(double a, double b, double strength, double power) noexcept nogil:
     """The w >= 0 that minimises a w**2 / 2 - b w + strength w**power, for a > 0."""
@@ -43,6 +47,7 @@ cdef class Quadratic:
     cdef Py_ssize_t size, width, first  # the loop visits the coefficients from `first`
     cdef double strength, ridge, power
     cdef bint positive
+    cdef bint frozen  # zeros stay, and a concave penalty is replaced by its tangent
     cdef Scratch vectors
     cdef double* factors
     cdef double* diagonal
@@ -76,8 +81,8 @@ cdef class Quadratic:
         memcpy(self.w, self.anchor, self.size * sizeof(double))
         return 0
 
-    def penalize(self, double strength, double ridge):
-        self.strength, self.ridge = strength, ridge
+    def penalize(self, double strength, double ridge, bint frozen):
+        self.strength, self.ridge, self.frozen = strength, ridge, frozen
 
     cdef inline double gain(self, Py_ssize_t j, double slope, double new) noexcept nogil:
         """How much the objective would fall if coefficient j became `new`."""
@@ -86,25 +91,27 @@ cdef class Quadratic:
             charge += self.strength * (raised(new, self.power) - raised(old, self.power))
         return -step * (slope + step * self.diagonal[j] / 2) - self.factors[j] * charge
 
-    cdef double sweep(self, double negligible, bint zeros_too) noexcept nogil:
+    cdef double sweep(self, double negligible, int visits) noexcept nogil:
         """Minimise over each coefficient in turn; return the gain."""
         cdef Py_ssize_t j
-        cdef double old, new, slope, pull, curvature, strength, gain, gained = 0
+        cdef double old, new, slope, pull, curvature, strength, power, gain, gained = 0
         self.n_switched = 0
         self.n_sweeps += 1
         for j in range(self.first, self.size):
             old = self.w[j]
-            if old == 0 and not zeros_too:
+            if not visits & (NONZEROS if old else ZEROS) or (self.frozen and not old and self.factors[j]):
                 continue
             slope, curvature = self.slope(j), self.diagonal[j] + self.ridge * self.factors[j]
             pull = self.diagonal[j] * old - slope
-            strength = self.strength * self.factors[j]
+            strength, power = self.strength * self.factors[j], self.power
+            if self.frozen and old:
+                strength, power = strength * power * raised(old, power) / fabs(old), 1
             if not curvature > 0:
                 new = 0 if strength else old
             elif self.positive and j >= self.width:
-                new = shrink(curvature, pull, strength, self.power)
+                new = shrink(curvature, pull, strength, power)
             else:
-                new = copysign(shrink(curvature, fabs(pull), strength, self.power), pull)
+                new = copysign(shrink(curvature, fabs(pull), strength, power), pull)
             if new != old and ((gain := self.gain(j, slope, new)) > negligible or new == 0):
                 self.move(j, new - old)
                 self.w[j] = new + 0.0  # never minus zero
@@ -123,12 +130,17 @@ cdef class Quadratic:
                 self.w[j], self.target[j] = self.target[j], self.w[j]
         return gained
 
-    cdef double try_target(self) noexcept nogil:
-        """Go to `target` if it is lower."""
-        cdef double gained = self.jump()
-        if gained >= 0:
-            return gained
-        self.jump()
+    cdef double try_target(self, int n_tries) noexcept nogil:
+        """Go to `target`, or ever less of the way there, if that is lower."""
+        cdef Py_ssize_t j, _
+        cdef double gained
+        for _ in range(n_tries):
+            gained = self.jump()
+            if gained >= 0:
+                return gained
+            self.jump()
+            for j in range(self.size):
+                self.target[j] = self.w[j] + 0.4 * (self.target[j] - self.w[j])
         return 0
 
     cdef inline bint has_kink(self, Py_ssize_t j) noexcept nogil:
@@ -234,10 +246,10 @@ cdef class ColumnModel(Quadratic):
         cdef double gained = 0
         with nogil:
             for k in range(SWEEPS + 1):
-                gained += self.sweep(negligible, k == 0)
+                gained += self.sweep(negligible, NONZEROS if k else ZEROS | NONZEROS)
                 memcpy(self.history + k * self.size, self.w, self.size * sizeof(double))
             if gained > 0 and self.extrapolate():
-                gained += self.try_target()
+                gained += self.try_target(1)
         return gained
 
     cdef bint extrapolate(self) noexcept nogil:

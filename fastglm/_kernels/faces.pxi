@@ -151,8 +151,9 @@ cdef class GramModel(Quadratic):
             step = -self.gradient[k] * self.inverse_pivots[k]
             add_scaled(self.gradient + k + 1, step, self.H + k * size + k + 1, size - k - 1)
 
-    def penalize(self, double strength, double ridge):
-        self.strength, self.ridge, self.settled, self.unfinished = strength, ridge, False, False
+    def penalize(self, double strength, double ridge, bint frozen):
+        Quadratic.penalize(self, strength, ridge, frozen)
+        self.settled = self.unfinished = False
 
     def intercept_gain(self):
         """What the intercepts gain at the anchor, before any other coefficient moves."""
@@ -164,10 +165,14 @@ cdef class GramModel(Quadratic):
         cdef double gained = 0
         cdef int _
         with nogil:
-            for _ in range(0 if self.unfinished else 2 * SWEEPS):
-                gained += self.sweep(negligible, True)
-                if self.n_switched <= 2:
-                    break
+            # Where only a few coefficients come in, solving for the rest is cheaper than sweeping them.
+            if self.power == 1 and not self.unfinished:
+                gained += self.sweep(negligible, ZEROS)
+            if self.power != 1 or self.n_switched > 4 + self.face.count // 16 or (self.settled and not gained):
+                for _ in range(0 if self.unfinished else 2 * SWEEPS):
+                    gained += self.sweep(negligible, ZEROS | NONZEROS)
+                    if self.n_switched <= 2:
+                        break
         if gained > 0 or not self.settled:
             self.follow_face()
             with nogil:
@@ -190,8 +195,8 @@ cdef class GramModel(Quadratic):
         for j in range(self.first, self.size):
             n_changes += self.belongs(j) != (face.slots[j] >= 0)
             self.added[j] = DAMPING * self.diagonal[j] + self.ridge * self.factors[j]
-            if self.power > 1:  # below 2, the parabola that lies above the penalty; beyond, its own curvature
-                self.added[j] += min(self.pull(j) * max(self.power - 1, 1.0), 1e300)
+            if self.power > 1:
+                self.added[j] += min(self.pull(j) * (self.power - 1), 1e300)
         if (
             self.power > 1 or self.ridge != self.factored_ridge or n_changes > 16 + face.count // 8
             or face.used + n_changes > min(face.capacity, face.count * 5 // 4 + 32)
@@ -242,7 +247,7 @@ cdef class GramModel(Quadratic):
             if self.has_kink(j) and self.target[j] * self.w[j] < 0:  # by rounding, in a tie
                 self.target[j] = 0
         self.settled, self.unfinished = blocking < 0, blocking >= 0
-        return self.try_target()
+        return self.try_target(6 if self.power > 1 else 1)
 
     def write_solution(self, double[::1] out):
         cdef Py_ssize_t j, k, size = self.size

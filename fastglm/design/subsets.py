@@ -30,6 +30,12 @@ def select_columns(design: Design, columns: Array, n_jobs: int | None = None) ->
     return Design(dense if n_dense or sparse is None else None, sparse)
 
 
+def is_worth_copying(design: Design) -> bool:
+    """Whether a copy of every column is small, and much quicker to read than the dense part as it lies."""
+    by_rows = isinstance(design.dense, np.ndarray) and design.dense.strides[1] == design.dense.itemsize
+    return not by_rows and 0 < design.n_rows * design.n_dense <= 2**24
+
+
 def _selected(columns: Array, n_jobs: int | None, block: Observations) -> Observations:
     return Observations(select_columns(block.design, columns, n_jobs), block.y, block.weights, block.offset)
 

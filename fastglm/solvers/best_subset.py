@@ -19,6 +19,8 @@ from fastglm.solvers.problem import Fit
 from fastglm.solvers.proximal import ProximalNewton
 
 ALIASED = 1e-10  # of a column's squared length is left once others explain it
+MOST_MEMBERS = 200
+MOST_COLUMNS = 400
 TENURE = 3  # moves for which a column that came or went stays so
 
 
@@ -84,14 +86,14 @@ class Tableau:
 def improve_subset(solver: ProximalNewton, penalty: Penalty, theta: Array, fit: Fit) -> tuple[Array, Fit]:
     """From a fit that no single coefficient can improve, one that no swap can."""
     problem = solver.problem
-    if solver.gram_cost == inf or problem.size > 1024 or problem.size == problem.n_outputs:
+    if solver.gram_cost == inf or np.count_nonzero(theta) > MOST_MEMBERS or problem.size == problem.n_outputs:
         return theta, fit
     for _ in range(50):
         point, second = problem.evaluate(theta, solver.order)
         value, best = solver.objective(penalty, point), (theta, fit)
         slack = 1e-9 * value
         for start in _promising_starts(solver, penalty, theta, point.gradient, second, slack):
-            if problem.evaluate(start)[0].value < inf:
+            if not np.array_equal(start != 0, theta != 0) and problem.evaluate(start)[0].value < 4 * value:
                 found = solver.solve(penalty, start, afresh=True)
                 if (new := solver.objective(penalty, problem.evaluate(found[0])[0])) < value - slack:
                     value, best = new, found
@@ -115,9 +117,15 @@ def _promising_starts(
     b = (np.einsum("jk,k", H, theta) - gradient) * scales
     H = H * scales * scales[:, None]
     prices = penalty.strength * np.repeat(np.r_[0, penalty.factor_of_each(size - 1)], width)
-    is_small = len(H) <= 128
+    near = np.arange(len(H))
+    if len(H) > MOST_COLUMNS:  # keep those that are most like the residual or like a member
+        likeness = abs(H[theta != 0]).max(axis=0, initial=0) + 2 * ((theta != 0) | (prices == 0))
+        pulls = abs(gradient) * scales
+        near = np.sort(np.argsort(np.maximum(likeness, pulls / (pulls.max() or 1)))[-MOST_COLUMNS:])
+        H, b, prices = H[np.ix_(near, near)], b[near], prices[near]
+    is_small = len(H) <= 64
     values: dict[bytes, float] = {}
-    origins = [theta != 0]
+    origins = [theta[near] != 0]
     if is_small:
         origins += [prices == 0] + [prices >= 0] * (len(H) < problem.rows.n_rows)
     for origin in origins:
@@ -130,7 +138,7 @@ def _promising_starts(
         start = np.zeros_like(theta)
         if len(members):
             factor = kernels.Cholesky(H[np.ix_(members, members)], np.zeros(len(members)), 1e-13)
-            start[members] = factor.solve(b[members]) * scales[members]
+            start[near[members]] = factor.solve(b[members]) * scales[near[members]]
         if penalty.positive:
             start[width:] = start[width:].clip(0)
         yield start

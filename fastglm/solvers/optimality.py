@@ -1,7 +1,7 @@
 """Fits that use few columns, and the slope of the loss in all the others."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -48,43 +48,36 @@ class Columnwise:
         self.everything = np.arange(rows.n_columns)
 
     def problem(self, columns: Array, ridge: float = 0.0) -> Problem:
-        whole = len(columns) == self.rows.n_columns
+        """The loss on a copy of these columns, or on `everything` in place."""
+        whole = columns is self.everything
         rows = self.rows if whole else self.rows.map(selector(columns, self.n_jobs))
         return Problem.of(rows, self.loss, ridge, self.fit_intercept, self.n_jobs)
 
-    def pulls(self, fits: list[SparseFit], selected: Rows | None = None) -> Array:
-        """Minus the gradient in all columns, with a row for each output of each fit, from one pass.
+    def gradients(self, fits: list[SparseFit], selected: Rows | None = None) -> Array:
+        """The slope of the loss by column, fit and output, from one pass.
 
-        The fits have the same columns, and `selected` is the rows with those columns alone.
+        The fits have the same columns, and `selected` is the rows with those columns alone. The columns
+        count as centred, since a large mean would magnify what is left of the intercept's slope.
         """
-        n_jobs, select = self.n_jobs, selector(fits[0].columns, self.n_jobs)
+        rows, n_jobs, select = self.rows, self.n_jobs, selector(fits[0].columns, self.n_jobs)
         slopes_of = partial(_slopes, self.loss, fits, n_jobs)
-        in_memory = selected if isinstance(selected, Observations) else None
 
-        def products(block: Observations) -> tuple[Array, Array]:
-            slopes = slopes_of(in_memory or select(block))
-            return slopes.sum(axis=0), transposed_times(block.design, slopes, n_jobs)
+        def products(block: Observations) -> Array:
+            slopes = slopes_of(select(block))
+            return np.vstack([slopes.sum(axis=0), transposed_times(block.design, slopes, n_jobs)])
 
-        sums, gradients = self.rows.fold(products, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+        if isinstance(rows, Observations):
+            slopes = slopes_of(selected if isinstance(selected, Observations) else select(rows))
+            if self.fit_intercept:
+                level = np.einsum("ik->k", slopes) / rows.total_weight()
+                slopes -= level if rows.weights is None else np.outer(rows.weights, level)
+            gradients = transposed_times(rows.design, slopes, n_jobs)
+        else:
+            sums = rows.fold(products)
+            gradients = sums[1:] - self.fit_intercept * np.outer(rows.centre(), sums[0])
         if not kernels.all_finite(gradients.ravel()):
             raise NotFiniteError
-        pulls = np.negative(gradients.T, order="C")
-        if self.fit_intercept:  # a large mean would magnify what is left of the intercept's slope
-            for pull, left in zip(pulls, sums.tolist(), strict=True):
-                kernels.add_multiple(pull, left, self._centre)
-        return pulls
-
-    @cached_property
-    def _centre(self) -> Array:
-        n_jobs = self.n_jobs
-        if isinstance(self.rows, Observations) and self.rows.design.sparse is None:
-            return self.rows.centre()
-
-        def sums(block: Observations) -> Array:
-            weights = np.ones(block.n_rows) if block.weights is None else block.weights
-            return transposed_times(block.design, weights[:, None], n_jobs)[:, 0]
-
-        return self.rows.fold(sums) / self.rows.total_weight()
+        return gradients.reshape(rows.n_columns, len(fits), -1)
 
     def curvatures(self, sparse: SparseFit) -> Array:
         """Of the loss in each column, if the intercept follows it."""
@@ -128,13 +121,17 @@ def duality_gap(rows: Rows, penalty: Penalty, fit_intercept: bool, fit: Fit, n_j
         sparse = sparse.moved_to(support)
     problem, w = loss.problem(sparse.columns), fit.coef[:, 0]
     point = problem.evaluate(problem.pack(sparse.fit.coef, fit.intercept))[0]
-    pull = -point.gradient[1:] if sparse.columns is loss.everything else loss.pulls([sparse], problem.rows)[0]
-    pull -= penalty.ridge * w
+    if sparse.columns is loss.everything:
+        gradient = point.gradient[1:] + penalty.ridge * w
+    else:
+        gradient = loss.gradients([sparse], problem.rows).ravel() + penalty.ridge * w
     if not penalty.strength:  # strong convexity bounds the gap
-        pull[(w == 0) & (pull < 0) & penalty.positive] = 0
-        return float(np.sum(pull**2 / np.where(penalty.ridge, penalty.ridge, np.inf))) / 2
+        gradient[(w == 0) & (gradient > 0) & penalty.positive] = 0
+        return float(np.sum(gradient**2 / np.where(penalty.ridge, penalty.ridge, np.inf))) / 2
     # The ridge part counts as extra rows, and the dual point is the residual, shrunk until it is feasible.
     ridge_part = float(np.sum(penalty.ridge * w**2)) / 2
-    shrink = penalty.strength / max(penalty.entry_strength(pull, None).max(), penalty.strength)
+    shrink = penalty.strength / max(
+        penalty.entry_strength(gradient[:, None, None].copy(), None).max(), penalty.strength
+    )
     gap = (point.value + ridge_part) * (1 - shrink) ** 2 + penalty.value(fit.coef) - ridge_part
-    return max(gap - shrink * kernels.inner(np.ascontiguousarray(w), pull), 0.0)
+    return max(gap + shrink * kernels.inner(np.ascontiguousarray(w), gradient), 0.0)

@@ -62,7 +62,7 @@ class PathSolver:
             return screen.largest_strength() / penalty.strength
         # The alpha at which each coefficient is at most a hundredth of what it would be alone, unpenalised.
         curvatures, factors = screen.curvatures(screen.null), penalty.factor_of_each(self.rows.n_columns)
-        pulls = abs(screen.pulls([screen.null])).max(axis=0)
+        pulls = abs(screen.gradients([screen.null])).max(axis=(1, 2))
         used = (factors > 0) & (curvatures > 0) & (pulls > 0)
         power = penalty.power if penalty.l1_ratio else 2
         small = 0.01 * pulls[used] / curvatures[used]

@@ -1,6 +1,8 @@
 """Proximal Newton: minimise a quadratic model of the loss plus the whole penalty, step there, and repeat."""
 
-from math import inf, log
+from itertools import pairwise
+from math import inf, log, prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,12 @@ from fastglm.solvers.quadratic import Columns, ColumnStore, Gram, Model
 from fastglm.solvers.quasi_newton import Point, Settings
 
 SWEEPS_A_FIT = 60  # that coordinate descent on the columns needs, if they are not much correlated
+
+
+class Outcome(NamedTuple):
+    theta: Array
+    n_iter: int
+    failure: str | None = None
 
 
 def gram_order(n_outputs: int) -> int:
@@ -40,6 +48,8 @@ class ProximalNewton:
         self.model: Model | None = None
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
         self.anchor: Point | None = None  # for least squares, at which the Gram matrix is the loss itself
+        self.rate = 1.0  # the latest step's gain over the one before, with a curvature that was not fresh
+        self.trail: list[tuple[float, Point]] = []  # the last few fits' alphas, and points near their optima
 
     @property
     def is_exact(self) -> bool:
@@ -51,6 +61,8 @@ class ProximalNewton:
             self.model = self.anchor = None
         if self.is_exact:
             theta, n_iter, failure = self._solve_exact_model(penalty, theta)
+        elif penalty.power < 1 and penalty.strength:
+            theta, n_iter, failure = self._search_supports(penalty, theta)
         else:
             theta, n_iter, failure = self._iterate(penalty, theta)
         coef, intercept = self.problem.unpack(theta)
@@ -80,7 +92,7 @@ class ProximalNewton:
             raise NotFiniteError
         return point
 
-    def _solve_exact_model(self, penalty: Penalty, theta: Array) -> tuple[Array, int, str | None]:
+    def _solve_exact_model(self, penalty: Penalty, theta: Array) -> Outcome:
         """Each fit goes on from the one before, and reads no data."""
         if self.anchor is None:
             self.anchor = self._start(theta, penalty, True)
@@ -91,53 +103,115 @@ class ProximalNewton:
         for _ in range(self.settings.max_iter):
             self.model.minimise(penalty, goal, theta := np.empty_like(theta))
             if self.model.remainder <= 1e4 * goal:
-                return theta, self.model.kernel.n_sweeps - before, None
-        return theta, self.settings.max_iter, f"it reached max_iter={self.settings.max_iter}"
+                return Outcome(theta, self.model.kernel.n_sweeps - before)
+        return self._exhausted(theta)
 
-    def _iterate(self, penalty: Penalty, theta: Array) -> tuple[Array, int, str | None]:
-        """A step that fails is tried again with `damping` times the curvature."""
-        settings, is_fresh = self.settings, self.model is None or self._should_renew(0)
+    def _search_supports(self, penalty: Penalty, theta: Array) -> Outcome:
+        """For a concave penalty: converge on the support, let the model propose another, and keep the better.
+
+        A proposal that fails is followed by more timid ones, from a model with more curvature.
+        """
+        best = self._iterate(penalty, theta, frozen=True)
+        for n_iter in range(1, self.settings.max_iter + 1):
+            point = self._start(best.theta, penalty, True)
+            value = self.objective(penalty, point)
+            goal = self._goal(value)
+            proposals = [self._step(penalty, point, goal, damping=damping)[0] for damping in (1, 4, 16)]
+            for proposal in proposals:
+                if (
+                    np.array_equal(proposal != 0, best.theta != 0)
+                    or self._value(penalty, proposal) > 2 * value
+                ):
+                    continue
+                found = self._iterate(penalty, proposal, frozen=True)
+                if self._value(penalty, found.theta) < value - 100 * goal:
+                    best = found
+                    break
+            else:
+                return best._replace(n_iter=best.n_iter + n_iter)
+        return self._exhausted(best.theta)
+
+    def _value(self, penalty: Penalty, theta: Array) -> float:
+        return self.objective(penalty, self.problem.evaluate(theta)[0])
+
+    def _exhausted(self, theta: Array) -> Outcome:
+        return Outcome(theta, self.settings.max_iter, f"it reached max_iter={self.settings.max_iter}")
+
+    def _iterate(self, penalty: Penalty, theta: Array, frozen: bool = False) -> Outcome:
+        settings, is_fresh = self.settings, self.model is None or frozen or self._should_renew(0)
         point = self._start(theta, penalty, is_fresh)
         value = first_value = self.objective(penalty, point)
-        damping, previous = 1.0, inf
-        polish = 1e-4 if self.pass_cost < CHEAP else 1e-2
+        previous, polish = inf, 1e-5 if self.pass_cost < CHEAP else 1e-2
         for n_iter in range(1, settings.max_iter + 1):
             if settings.on_step:
                 settings.on_step(value)
             goal = self._goal(max(value, 0.0) + settings.tol * abs(first_value))
-            target, gain = self._step(penalty, point, damping, goal)
+            target, gain = self._step(penalty, point, goal, frozen)
             rate = min(gain / previous, 1.0) if previous < inf else 1.0
-            left = gain * damping * (rate * rate if is_fresh and not self.store else rate)
-            if gain * damping <= goal and (left <= polish * goal or rate == 1 < n_iter):
-                unchecked = not self.problem.loss.has_domain
-                return target if unchecked else point.theta, n_iter, None
+            if n_iter > 1 and not is_fresh:
+                self.rate = rate
+            expected = rate * rate if is_fresh and not self.store else rate if n_iter > 1 else self.rate
+            if gain <= goal and (gain * expected <= polish * goal or rate == 1 < n_iter):
+                self.trail = [*self.trail[-2:], (penalty.alpha, point)]
+                is_outside = self.problem.loss.has_domain and self._value(penalty, target) == inf
+                return Outcome(point.theta if is_outside else target, n_iter)
             steps_left = log(polish * goal / gain) / log(max(rate, 1e-9)) - 1 if rate < 1 and goal > 0 else 2
-            renew = self._should_renew(0 if is_fresh and gain < 1e-3 * value else steps_left, gain / value)
+            is_far = gain > 0.02 * value
+            renew = self._should_renew(0 if is_fresh and gain < 1e-3 * value else steps_left, is_far)
             new, model = self._at(target, penalty, renew)
-            new_value = self.objective(penalty, new)
-            if new_value <= value - 1e-3 * gain or (gain < 1e-12 * value and new_value < value * (1 + 1e-12)):
-                point, value, self.model, is_fresh, previous = new, new_value, model, renew, gain
-                damping = max(damping / 3, 1.0)
-            elif not is_fresh:
-                point, is_fresh = self._start(point.theta, penalty, True), True
-            elif damping < 1e30 and gain > 1e-14 * value:
-                damping *= 3 if damping < 100 else 30
-            else:
-                stalled = gain > 1e-14 * value or damping > 1e6
-                return point.theta, n_iter, "no step lowers the objective" if stalled else None
-        return point.theta, settings.max_iter, f"it reached max_iter={settings.max_iter}"
+            new_value, length = self.objective(penalty, new), 1.0
+            while not new_value <= value - 1e-3 * length * gain + 1e-14 * abs(value) and length > 1e-18:
+                length *= 0.4 if length > 0.01 and new_value < 1e3 * value else 0.1
+                new = self.problem.evaluate(point.theta + length * (target - point.theta))[0]
+                new_value = self.objective(penalty, new)
+            if length < 1 and is_fresh and not new_value < value - 1e-14 * abs(value):
+                return Outcome(point.theta, n_iter, self._stalled(point, gain, goal))
+            if length < 1:
+                renew, gain = True, inf
+                new, model = self._at((new if new_value < value else point).theta, penalty, renew)
+            point, self.model, is_fresh, previous = new, model, renew, gain
+            value = self.objective(penalty, point)
+        return self._exhausted(point.theta)
 
-    def _step(self, penalty: Penalty, point: Point, damping: float, goal: float) -> tuple[Array, float]:
-        """The minimum of the model, and how much lower than `point` it promises to be."""
+    def _stalled(self, point: Point, gain: float, goal: float) -> str | None:
+        if gain <= max(goal, 1e-11 * point.value):
+            return None
+        if self.problem.loss.has_domain:
+            return (
+                f"the optimum may lie on the edge of the means that the {self.problem.loss.link} link allows"
+            )
+        return "no step along its direction lowers the objective"
+
+    def _step(
+        self, penalty: Penalty, point: Point, goal: float, frozen: bool = False, damping: float = 1
+    ) -> tuple[Array, float]:
+        """The minimum of the model with `damping` times its curvature, and the fall that it promises."""
         assert self.model
         target, before = np.empty_like(point.theta), self.model.kernel.n_sweeps
-        self.model.expand(point.theta, point.gradient if damping == 1 else point.gradient / damping)
+        self.model.frozen = frozen
+        self.model.expand(point.theta, point.gradient / damping)
         gain = self.model.minimise(penalty.at(penalty.alpha / damping), goal / damping, target)
         if self.store:
             self.spent += (self.model.kernel.n_sweeps - before) * self.pass_cost
         return target, max(gain, 0.0) * damping
 
-    def _should_renew(self, steps_left: float, relative_gain: float = 0.0) -> bool:
+    def predicted(self, penalty: Penalty) -> Array | None:
+        """A start that costs no pass: the step from where the last fits' points and gradients lead."""
+        if len(self.trail) < 2 or self.store or penalty.positive:
+            return None
+        alphas, points = zip(*self.trail, strict=True)
+        if not all(1.001 * b < a < 1.3 * b for a, b in pairwise([*alphas, penalty.alpha])):
+            return None
+        places = [log(alpha / penalty.alpha) for alpha in alphas]
+        shares = [prod(b / (b - a) for b in places if b != a) for a in places]  # Lagrange's
+        if max(shares) > 4:
+            return None
+        theta = np.einsum("k,kj", shares, [point.theta for point in points])
+        gradient = np.einsum("k,kj", shares, [point.gradient for point in points])
+        value = points[-1].value
+        return self._step(penalty, Point(theta, value, gradient), 100 * self._goal(value))[0]
+
+    def _should_renew(self, steps_left: float, is_far: bool = False) -> bool:
         if self.store:
             if self.spent > 2 * self.gram_cost:
                 self.store, self.spent = None, 0.0
@@ -147,7 +221,7 @@ class ProximalNewton:
             return False
         step_cost = self.pass_cost + STEP_COST
         self.spent += step_cost * (steps_left > 1)
-        if max(self.spent, min(steps_left, 10) * step_cost) < self.gram_cost and relative_gain < 0.02:
+        if max(self.spent, min(steps_left, 10) * step_cost) < self.gram_cost and not is_far:
             return False
         self.spent = 0.0
         return True

@@ -24,6 +24,7 @@ class Model(ABC):
 
     kernel: "kernels.Quadratic"
     remainder: float  # how far from the model's minimum the last answer may be
+    frozen = False  # whether the support may not grow, so that a concave penalty has a single minimum
 
     def expand(self, theta: Array, gradient: Array) -> None:
         self.kernel.expand(theta, gradient)
@@ -34,11 +35,11 @@ class Model(ABC):
 
     def _descend(self, penalty: Penalty, goal: float, share: float, out: Array) -> float:
         """Stop once a cycle gains only a `share` of what they all have, or of the goal."""
-        self.kernel.penalize(penalty.strength, penalty.squared_strength)
+        self.kernel.penalize(penalty.strength, penalty.squared_strength, self.frozen)
         gained = 0.0
-        for _ in range(MOST_CYCLES):
+        for cycle in range(MOST_CYCLES):
             gained += (gain := self.kernel.improve(1e-10 * goal))
-            if not gain > max(share * gained, 1e-4 * goal):
+            if not gain > max(share * gained, 1e-4 * goal) and (cycle or not gain):
                 break
             checkpoint()
         self.remainder = gain

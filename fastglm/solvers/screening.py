@@ -4,7 +4,7 @@ Along a path, one working set serves several penalties, and one pass over X chec
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 
@@ -13,6 +13,7 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
+from fastglm.design.subsets import is_worth_copying
 from fastglm.families import Loss
 from fastglm.penalties import Penalty
 from fastglm.solvers.best_subset import improve_subset
@@ -25,6 +26,38 @@ from fastglm.solvers.quasi_newton import Settings
 
 BATCH = 8  # penalties that one pass checks
 FEWEST_CANDIDATES = 96
+MARGIN = 0.6  # of the fall in the threshold, by which a forecast may be wrong
+
+
+@dataclass
+class Forecast:
+    """Which columns will enter as the threshold falls, from their entry `levels` at the `known` one."""
+
+    levels: Array
+    known: float
+    trend: Array | None = None  # of the levels, as the threshold falls by 1
+    overdue: Array | None = None  # columns that an earlier fit lacked
+
+    @classmethod
+    def after(cls, each: Array, thresholds: Array, overdue: Array) -> "Forecast":
+        earlier = max(len(thresholds) - 4, 0)
+        fall = thresholds[earlier] - thresholds[-1]
+        levels = each[:, -1].copy()
+        return cls(levels, thresholds[-1], (levels - each[:, earlier]) / fall if fall > 0 else None, overdue)
+
+    def candidates(self, threshold: float, taken: Array, most: int) -> Array:
+        """At most `most` columns besides those `taken`: the nearest to entering at `threshold`."""
+        fall = max(self.known - threshold, 0.0)
+        if self.trend is None:
+            levels, cutoff = self.levels.copy(), min(threshold - fall, 0.8 * threshold)
+        else:
+            levels = np.maximum(self.levels + fall * self.trend, self.levels - fall)
+            cutoff = threshold - max(MARGIN * fall, 0.05 * threshold)
+        if self.overdue is not None:
+            levels[self.overdue] = np.maximum(self.levels[self.overdue], self.known) + 2 * fall + 1e-300
+        levels[taken] = 0
+        near = np.flatnonzero(levels > max(cutoff, 0))
+        return near if len(near) <= most else near[np.argpartition(levels[near], -most)[-most:]]
 
 
 class Screen(Columnwise):
@@ -60,7 +93,7 @@ class Screen(Columnwise):
 
     @cached_property
     def null_levels(self) -> Array:
-        return self._entry_strengths([self.null], None)[0]
+        return self._entry_strengths([self.null], None)[:, 0]
 
     def largest_strength(self) -> float:
         """The least strength at which every penalised coefficient is zero."""
@@ -77,7 +110,12 @@ class Screen(Columnwise):
             top = max(self.largest_strength() / penalty.l1_ratio, penalty.alpha)
             alphas = np.geomspace(top, penalty.alpha, 12).tolist()
         *_, last = self.trace(alphas, near)
-        return replace(last.fit, coef=last.on(self.everything))
+        if penalty.power == 0 and not (self.loss.is_least_squares or penalty.positive):
+            # Counting the columns puts no bound on their coefficients.
+            support = last.support
+            if (separating := fit_smooth(self.problem(support), self.settings).separating) is not None:
+                last.fit.separating = support[separating]
+        return last.moved_to(self.everything).fit
 
     def shares_gram(self) -> bool:
         """Whether ridge fits do better with one Gram matrix between them than each on its own."""
@@ -115,7 +153,7 @@ class Screen(Columnwise):
                 alphas = [alpha for alpha in alphas if alpha < top]
                 done = [replace(self.null, alpha=top)]
         if takes_all:
-            yield from self._fit_each(self.problem(self.everything), self.everything, alphas, done)
+            yield from self._fit_all(alphas, done)
         else:
             yield from self._screened(list(alphas), done)
 
@@ -132,45 +170,43 @@ class Screen(Columnwise):
 
     def _screened(self, alphas: list[float], done: list[SparseFit]) -> Iterator[SparseFit]:
         at_null = not len(done[-1].support) or done[-1].fit is self.null.fit
-        levels = self.null_levels if at_null else self._entry_strengths(done[-1:], None)[0]
-        known = min(self.penalty.at(done[-1].alpha).strength if done[-1].alpha < inf else inf, levels.max())
+        levels = self.null_levels if at_null else self._entry_strengths(done[-1:], None)[:, 0]
+        forecast = Forecast(levels, min(self.penalty.at(min(done[-1].alpha, 1e300)).threshold, levels.max()))
         kept, batch = self.free, max(BATCH // self.loss.n_outputs, 2)
         tried: list[SparseFit] = []  # fits that the last check refused
         while alphas:
-            some = alphas[: min(len(tried) + batch, 2 * batch)]
             supports = np.unique(np.concatenate([kept, *(sparse.support for sparse in done[-2:] + tried)]))
-            lowest = self.penalty.at(some[-1]).strength
-            columns = self._working_set(supports, levels, min(2 * lowest - known, 0.8 * lowest))
-            problem = self.problem(columns)
-            fits = self._fit_each(problem, columns, some, done, tried)
-            if columns is self.everything:
-                yield from self._fit_each(problem, columns, alphas, done, tried)
+            count = 2 * batch if len(supports) < 32 else min(len(tried) + batch, 2 * batch)
+            some = alphas[: count if len(alphas) > count + batch // 2 else None]
+            thresholds = np.array([self.penalty.at(alpha).threshold for alpha in some])
+            most = max(len(supports), FEWEST_CANDIDATES // self.loss.n_outputs, 8)
+            columns = np.union1d(supports, forecast.candidates(thresholds[-1], supports, most))
+            if len(columns) > 0.9 * len(self.everything):
+                yield from self._fit_all(alphas, done, tried)
                 return
-            tried = list(fits)
+            problem = self.problem(columns)
+            tried = list(self._fit_each(problem, columns, some, done, tried))
             each = self._entry_strengths(tried, problem.rows)
-            strengths = np.array([self.penalty.at(alpha).strength for alpha in some])
-            violated = each > strengths[:, None] * (1 + 1e-7)
-            violated[:, columns] = False
-            if not lowest:  # with no threshold to compare with, leave out what rounding could cause
-                violated &= each > 1e-9 * self.null_levels.max()
-            n_right = int(np.argmax(np.r_[violated.any(axis=1), True]))
+            del problem  # so that the next copy can have its memory
+            each[columns] = np.minimum(each[columns], thresholds)
+            # With no threshold to compare with, leave out what rounding could cause.
+            limits = np.where(thresholds > 0, thresholds * (1 + 1e-7), 1e-9 * levels.max())
+            violators, refused = np.divmod(np.flatnonzero(each > limits[-1]), len(some))
+            is_over = each[violators, refused] > limits[refused]
+            n_right = int(refused[is_over].min(initial=len(some)))
             yield from tried[:n_right]
             done, tried, alphas = (done + tried[:n_right])[-2:], tried[n_right:], alphas[n_right:]
             kept = self.free if n_right else columns  # with no progress the set must grow, or it might cycle
-            levels, known = each[-1], lowest
-            if tried and len(some) > 1:
-                levels = np.maximum(levels, (each[n_right:] - strengths[n_right:, None]).max(axis=0) + lowest)
+            forecast = Forecast.after(each, thresholds, violators[is_over])
 
-    def _working_set(self, supports: Array, levels: Array, cutoff: float) -> Array:
-        """The columns in use, and at most as many again of those that are nearest to entering."""
-        near = levels > max(cutoff, 0)
-        near[supports] = False
-        candidates = np.flatnonzero(near)
-        most = max(len(supports), FEWEST_CANDIDATES // self.loss.n_outputs, 8)
-        if len(candidates) > most:
-            candidates = candidates[np.argpartition(levels[candidates], -most)[-most:]]
-        columns = np.union1d(supports, candidates)
-        return self.everything if len(columns) > 0.7 * len(levels) else columns
+    def _fit_all(
+        self, alphas: Sequence[float], done: list[SparseFit], tried: Sequence[SparseFit] = ()
+    ) -> Iterator[SparseFit]:
+        columns, rows = self.everything, self.rows
+        is_read_often = len(alphas) > 4 and not self.loss.is_least_squares
+        if is_read_often and isinstance(rows, Observations) and is_worth_copying(rows.design):
+            columns = columns.copy()
+        return self._fit_each(self.problem(columns), self.everything, alphas, done, tried)
 
     def _fit_each(
         self,
@@ -190,7 +226,8 @@ class Screen(Columnwise):
             if k < len(tried):
                 theta = problem.pack(tried[k].on(columns), tried[k].fit.intercept)
             elif extrapolates:
-                theta = _extrapolate(latest, alpha, problem.n_outputs)
+                predicted = solver.predicted(penalty.at(alpha))
+                theta = _extrapolate(latest, alpha, problem.n_outputs) if predicted is None else predicted
             theta, fit = solver.solve(penalty.at(alpha), theta)
             if penalty.power == 0 and alpha:
                 theta, fit = improve_subset(solver, penalty.at(alpha), theta, fit)
@@ -203,13 +240,11 @@ class Screen(Columnwise):
             yield SparseFit(alpha, columns, fit)
 
     def _entry_strengths(self, fits: list[SparseFit], selected: Rows | None) -> Array:
-        """For each fit, the strength at which each column would enter. `selected` has the fits' columns."""
-        width, curvature = self.loss.n_outputs, None
-        pulls = self.pulls(fits, selected)
+        """The threshold at which each column would enter each fit. `selected` has the fits' columns."""
+        curvature = None
         if self.penalty.power < 1:
-            curvature = np.repeat([self.curvatures(sparse) for sparse in fits], width, axis=0)
-        levels = self.penalty.entry_strength(pulls, curvature)
-        return levels if width == 1 else levels.reshape(len(fits), width, -1).max(axis=1)
+            curvature = np.column_stack([self.curvatures(sparse) for sparse in fits])
+        return self.penalty.entry_strength(self.gradients(fits, selected), curvature)
 
 
 def _centred_across_classes(coef: Array, penalty: Penalty) -> Array:
