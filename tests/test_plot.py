@@ -164,6 +164,22 @@ def test_path_and_bias_variance(rng):
     assert bars[2].get_height() == alone.error
 
 
+def test_cross_validation(rng):
+    X = rng.standard_normal((60, 5))
+    y = X[:, 0] + rng.standard_normal(60)
+    model = fg.ElasticNetCV(l1_ratio=[0.5, 1], alphas=12).fit(X, y)
+    drawn = curves(fg.plot.cross_validation(model))
+    assert_allclose(drawn["l1_ratio = 1"][:, ::-1], [model.alphas_[1], model.mse_path_[1].mean(axis=1)])
+    assert drawn[f"chosen: alpha = {model.alpha_:.3g}"][0, 0] == model.alpha_
+    for model, target in (
+        (fg.RidgeCV(), y),
+        (fg.LogisticRegressionCV(), y > 0),
+        (fg.GLMCV(alphas=[1, 0, 0.1]), y),
+    ):
+        heights = fg.plot.cross_validation(model.fit(X, target)).lines[0].get_ydata()
+        assert np.isclose(abs(heights), abs(model.best_score_)).any()
+
+
 def test_names_stay_text(rng):
     broken = r"$\nonsense{$"  # as a formula, it would fail when the figure is drawn
     X = pd.DataFrame(rng.standard_normal((60, 2)), columns=[broken, "_hidden"])

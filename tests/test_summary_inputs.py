@@ -119,6 +119,14 @@ def test_separation_is_marked_and_the_rest_is_right(rng, family, empty):
     assert "separation" in table.notes[-1] and "kind[c]" in table.notes[-1]
 
 
+def test_one_separated_class_does_not_mark_the_others(rng):
+    X, y = sample(rng)
+    X[y == 2, 1] += 20
+    with pytest.warns(fg.SeparationWarning):
+        model = fg.LogisticRegression(alpha=0, multi_class="ovr").fit(X, y)
+    assert model.summary(X, y, target=0).estimable.all() and not model.summary(X, y, target=2).estimable.any()
+
+
 def test_complete_separation_leaves_nothing_to_estimate(rng):
     X = rng.standard_normal((50, 2))
     with pytest.warns(fg.SeparationWarning):
@@ -213,6 +221,37 @@ def test_other_spellings_of_ridge_and_of_no_penalty(rng):
     assert_allclose(summarize(fg.GLM(alpha=0.1, penalty=fg.Lp(2)), X, y).covariance, ridge.covariance)
     assert_allclose(summarize(fg.GLM(alpha=0.1, penalty_factor=[2, 2, 2]), X, y).covariance, ridge.covariance)
     assert_allclose(summarize(fg.Lasso(0), X, y).covariance, plain.covariance)
+
+
+def test_a_cross_validated_ridge_has_the_table_of_its_choice(rng):
+    X, y = sample(rng)
+    for chooser, kind in (
+        (fg.RidgeCV(), fg.Ridge),
+        (fg.GLMCV(alphas=5), fg.GLM),
+        (fg.LogisticRegressionCV(), fg.LogisticRegression),
+    ):
+        table = summarize(chooser, X, y)
+        assert_allclose(table.std_error, summarize(kind(alpha=chooser.alpha_), X, y).std_error, 1e-6)
+    Y = np.c_[y, rng.standard_normal(len(y))]
+    each = fg.RidgeCV([0.1, 1e3], alpha_per_target=True).fit(X, Y)
+    for k, alpha in enumerate(each.alpha_):
+        assert_allclose(
+            each.summary(X, Y, target=k).std_error, summarize(fg.Ridge(alpha), X, Y[:, k]).std_error
+        )
+
+
+@pytest.mark.parametrize("cov_type", COV_TYPES)
+def test_nearly_collinear_columns_keep_their_digits(rng, cov_type):
+    X, y = sample(rng)
+    plain = summarize(fg.LinearRegression(), X, y, cov_type)
+    close = summarize(fg.LinearRegression(), np.c_[X[:, :2], X[:, 1] + 1e-7 * X[:, 2]], y, cov_type)
+    assert_allclose(close.statistic[[0, 1, 3]], plain.statistic[[0, 1, 3]], 1e-6)
+    assert close.test("x1", "x2") == pytest.approx(plain.test("x1", "x2"), rel=1e-6)
+
+
+def test_too_few_clusters_for_a_joint_test(rng):
+    table = summarize(fg.LinearRegression(), *sample(rng), "cluster", np.arange(150) % 3)
+    assert np.isfinite(table.test("x0", "x1").p_value) and np.isnan(table.test("x0", "x1", "x2").p_value)
 
 
 def test_before_fit():

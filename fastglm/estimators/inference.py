@@ -19,8 +19,10 @@ from fastglm.families import NegativeBinomial
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.diagnostics import Diagnostics, diagnose
 from fastglm.inference.fitted import Fitted
+from fastglm.inference.information import information
 from fastglm.inference.summarize import COV_TYPES, Request, summarize
 from fastglm.inference.summary import Summary
+from fastglm.solvers.problem import NotFiniteError
 from fastglm.solvers.solve import Task
 
 if TYPE_CHECKING:
@@ -85,9 +87,7 @@ class Inference(LinearModel):
         analysis = self._analyse(rows, weight_type, dispersion, target)
         notes = [WEIGHT_NOTES[weight_type]] if is_weighted else []
         if getattr(self, "class_weight", None) is not None and cov_type == "nonrobust":
-            notes.append(
-                "Class weights are no observations: use cov_type='HC0' with weight_type='precision'."
-            )
+            notes.append("Class weights are not counts: use cov_type='HC0' with weight_type='precision'.")
         model, family = type(self).__name__, self._fitted_task.loss.family
         request = Request(
             model,
@@ -171,10 +171,12 @@ class Inference(LinearModel):
         fitted = replace(self._fitted(rows, k), precision_weights=weight_type == "precision")
         own_rows = rows.map(partial(_one_target, self._fitted_task, k))
         try:
-            analysis = Analysis.of(own_rows, fitted, dispersion, self._separating)
-        except FloatingPointError:
+            analysis = Analysis(own_rows, fitted, information(own_rows, fitted), dispersion, self._separating)
+        except NotFiniteError:
             rows.fold(lambda block: self._columns.refuse_non_finite(block.design), lambda a, b: None)
-            raise ValueError(f"The linear predictor overflows on these rows. {SAME_DATA}") from None
+            raise ValueError(f"The loss is not finite on these rows. {SAME_DATA}") from None
+        if self._separating is not None and self._fitted_task.one_vs_rest and not analysis.is_running_off():
+            analysis.separating = None  # that was another class
         if analysis.is_at_optimum(self.tol or 0.0):
             return analysis
         if not self.converged_ and self._separating is None:
@@ -206,7 +208,7 @@ class Inference(LinearModel):
             raise ValueError("The shape of coef_ does not fit the columns of X.")
         outputs = slice(k, k + loss.n_outputs)
         ridge = np.zeros(1 + rows.n_columns)
-        alphas = np.ravel(getattr(self, "alpha", 0))
+        alphas = np.ravel(getattr(self, "alpha_", getattr(self, "alpha", 0)))  # ridge may have one a target
         ridge[1:] = (task.penalty.at(alphas[k]) if len(alphas) == task.n_targets > 1 else task.penalty).ridge
         return Fitted(
             loss,

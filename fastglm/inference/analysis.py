@@ -1,6 +1,7 @@
 """What a summary and diagnostics both start from, once the rows are known to be those of the fit."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,26 +9,32 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Rows
 from fastglm.inference.fitted import Fitted
-from fastglm.inference.information import Information, information
+from fastglm.inference.information import Information, squares_problem
 from fastglm.inference.likelihood import Spread, spread
 
 
 @dataclass
 class Analysis:
     rows: Rows
-    predicted: Rows  # with the linear predictors as offsets
     fitted: Fitted
     information: Information
-    spread: Spread
+    dispersion: str | float | None  # see `spread`
     separating: Array | None  # the design columns whose coefficients have no finite optimum
 
-    @classmethod
-    def of(
-        cls, rows: Rows, fitted: Fitted, dispersion: str | float | None, separating: Array | None
-    ) -> "Analysis":
-        predicted = rows.map(fitted.predicted)
-        at_fit = information(rows, predicted, fitted)
-        return cls(rows, predicted, fitted, at_fit, spread(predicted, fitted, at_fit, dispersion), separating)
+    @cached_property
+    def predicted(self) -> Rows:
+        """The rows with their linear predictors as offsets."""
+        return self.rows.map(self.fitted.predicted)
+
+    @cached_property
+    def spread(self) -> Spread:
+        rows = self.rows if self.fitted.loss.is_least_squares else self.predicted
+        return spread(rows, self.fitted, self.information, self.dispersion)
+
+    def is_running_off(self) -> bool:
+        """Whether Newton's step still moves some predictor a long way, as it does under separation."""
+        moves = abs(self.information.step) * squares_problem(self.rows, self.fitted).reach
+        return bool(moves.max() > 0.01)
 
     def is_at_optimum(self, tol: float) -> bool:
         """Whether a Newton step would gain no more than a fit to `tol` may leave.

@@ -4,7 +4,7 @@ Parameters are those of the centred columns: an intercept, then the columns. Sof
 class but the first, against which the others are measured.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -35,6 +35,7 @@ class Information:
     sizes: Array  # the weighted length of each centred column
     rank: float  # the effective number of parameters, which a penalty lowers
     has_constant: bool  # whether the model can shift all its predictions alike
+    needs_qr: bool = False  # whether a Gram matrix is too coarse for these columns
 
     @property
     def step(self) -> Array:
@@ -50,12 +51,12 @@ def sums_at_fit(
     summand = Summand(loss, fitted.centre, theta.shape[1], fitted.n_jobs, curvature)
     sums = rows.summer(summand)(theta.ravel(), order)
     if not kernels.all_finite(sums):
-        raise NotFiniteError("The loss is not finite on these rows, so they are not the training data.")
+        raise NotFiniteError
     return sums[0], sums[1 : 1 + theta.size].reshape(theta.shape), sums[1 + theta.size :]
 
 
-def information(rows: Rows, predicted: Rows, fitted: Fitted) -> Information:
-    """The expected information, plus the ridge penalty. `predicted` is `rows.map(fitted.predicted)`."""
+def information(rows: Rows, fitted: Fitted) -> Information:
+    """The expected information, plus the ridge penalty."""
     size = len(fitted.ridge)
     if (count := size * max(fitted.loss.n_outputs - 1, 1)) > MOST_PARAMETERS:
         raise ValueError(
@@ -71,28 +72,32 @@ def information(rows: Rows, predicted: Rows, fitted: Fitted) -> Information:
         return _of_softmax(fitted, value, gradient, second.reshape(size, size, -1))
     gram = second.reshape(size, size)
     sizes, sums = np.sqrt(gram.diagonal()), gram[0].copy()
-    working = rows
-    if not fitted.loss.is_least_squares:
-        working = predicted.map(lambda b: reweighted(b, fitted.terms(b, fitted.variance_loss).expected))
-    factor = factor_of(working, fitted, gram)
+    _, factor, condition = by_cholesky(squares_problem(rows, fitted), gram)
+    if condition > (EXACT_AT_ONCE if rows.pass_cost(1, order) < CHEAP else EIGHT_DIGITS):
+        working = rows.map(
+            lambda b: reweighted(b, fitted.terms(fitted.predicted(b), fitted.variance_loss).expected)
+        )
+        factor, condition = by_qr(squares_problem(working, fitted), np.zeros(size))[0], np.inf
     root = _inverse_root(factor)
     rank = root.shape[1] - np.einsum("j,jr,jr", fitted.ridge, root, root)
     has_constant = fitted.fit_intercept or (np.einsum("j,jr", sums, root) ** 2).sum() > sums[0] * (1 - 1e-10)
-    return Information(value, gradient[:, 0], root, _null_space(factor, fitted), sizes, rank, has_constant)
+    null = _null_space(factor, fitted)
+    return Information(value, gradient[:, 0], root, null, sizes, rank, has_constant, condition == np.inf)
 
 
-def factor_of(rows: Rows, fitted: Fitted, gram: Array | None = None) -> Factor:
-    """R'R = X'WX + ridge: from X'WX, which is `gram` if that is at hand, or by QR if it is too coarse."""
-    size = len(fitted.ridge)
+def squares_problem(rows: Rows, fitted: Fitted) -> Problem:
+    """The least-squares problem on these rows, with the fit's centre and penalty."""
     summand = Summand(Loss.named("gaussian"), fitted.centre, 1, fitted.n_jobs)
-    problem = Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
-    if gram is None:
-        gram = problem.evaluate(np.zeros(size), kernels.SHARED)[1].reshape(size, size)
-    _, factor, condition = by_cholesky(problem, gram)
-    is_cheap = rows.pass_cost(1, kernels.SHARED) < CHEAP
-    if condition <= (EXACT_AT_ONCE if is_cheap else EIGHT_DIGITS):
-        return factor
-    return by_qr(problem, np.zeros(size))[0]
+    return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
+
+
+def whitened_gram(rows: Rows, fitted: Fitted, at_fit: Information) -> Array:
+    """`root.T @ X'WX @ root` for rows with other weights, as accurately as the information was found."""
+    problem, root = squares_problem(rows, replace(fitted, ridge=np.zeros_like(fitted.ridge))), at_fit.root
+    if at_fit.needs_qr:
+        whitened = by_qr(problem, np.zeros(len(root)))[0].upper @ root
+        return whitened.T @ whitened
+    return root.T @ problem.evaluate(np.zeros(len(root)), kernels.SHARED)[1].reshape(len(root), -1) @ root
 
 
 def _of_softmax(fitted: Fitted, value: float, gradient: Array, pairs: Array) -> Information:

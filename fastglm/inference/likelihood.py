@@ -39,7 +39,10 @@ def has_free_dispersion(family: Family) -> bool:
 def spread(
     predicted: Rows, fitted: Fitted, information: Information, dispersion: str | float | None
 ) -> Spread:
-    """`dispersion` is a known value, "pearson", "deviance", or `None` for what the family implies."""
+    """`dispersion` is a known value, "pearson", "deviance", or `None` for what the family implies.
+
+    Least squares needs no predictions here, so it may pass the plain rows.
+    """
     family = fitted.loss.family
     count, saturated, pearson = predicted.fold(lambda block: _spread_sums(block, fitted))
     df, deviance = count - information.rank, max(2 * (information.value - saturated), 0)

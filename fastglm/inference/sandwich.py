@@ -3,8 +3,6 @@
 The bread is the inverse of the observed curvature, and the meat is the sum of the squared scores.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from fastglm._kernels import kernels
@@ -13,7 +11,7 @@ from fastglm.design.observations import Observations, Rows
 from fastglm.families import FAMILIES, Loss
 from fastglm.inference import softmax
 from fastglm.inference.fitted import Fitted, group_scores, reweighted, row_norms
-from fastglm.inference.information import factor_of, sums_at_fit
+from fastglm.inference.information import Information, sums_at_fit, whitened_gram
 
 LEVERAGE_POWERS = {
     "HC0": 0.0,
@@ -56,8 +54,9 @@ def inflation(leverages: Array, power: float) -> Array:
     return np.where(leverages < 1 - 1e-10, 1 - leverages, np.inf) ** -power
 
 
-def independent_meat(predicted: Rows, fitted: Fitted, root: Array, power: float) -> Array:
+def independent_meat(predicted: Rows, fitted: Fitted, at_fit: Information, power: float) -> Array:
     """An M for which M M' is `root.T @ meat @ root`, where each observation is independent."""
+    root = at_fit.root
     if fitted.is_softmax:
         return _square_root(predicted.fold(lambda block: _softmax_meat(block, fitted, root, power)))
 
@@ -67,8 +66,7 @@ def independent_meat(predicted: Rows, fitted: Fitted, root: Array, power: float)
             slopes *= inflation(leverage(block, fitted, root), power)
         return reweighted(block, slopes**2 * fitted.precisions(block))
 
-    unpenalised = replace(fitted, ridge=np.zeros_like(fitted.ridge))
-    return (factor_of(predicted.map(by_squared_slope), unpenalised).upper @ root).T
+    return _square_root(whitened_gram(predicted.map(by_squared_slope), fitted, at_fit))
 
 
 def _softmax_meat(predicted: Observations, fitted: Fitted, root: Array, power: float) -> Array:

@@ -124,7 +124,7 @@ def _covariance_root(analysis: Analysis, request: Request) -> tuple[Array, int]:
         scale = n_groups / (n_groups - 1) * (count - 1) / df
     else:
         power = sandwich.LEVERAGE_POWERS[request.cov_type]
-        meat = sandwich.independent_meat(analysis.predicted, fitted, root, power)
+        meat = sandwich.independent_meat(analysis.predicted, fitted, analysis.information, power)
         scale = count / df if request.cov_type == "HC1" else 1.0
     return sandwich.bread(analysis.rows, fitted, root) @ meat * scale**0.5, n_groups
 

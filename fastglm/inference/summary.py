@@ -178,8 +178,10 @@ class Summary:
         df, errors = len(estimate), np.sqrt(np.einsum("jr,jr->j", root, root))
         if not (df and ((errors > 0) & (errors < inf)).all()):
             return WaldTest(nan, df, nan)
-        solution, _, rank, _ = np.linalg.lstsq(root / errors[:, None], estimate / errors, rcond=1e-12)
-        chi2 = float(solution @ solution) if rank == df else nan  # there may be too few clusters
+        upper = np.linalg.qr(root.T / errors, mode="r")
+        if len(upper) < df or abs(upper.diagonal()).min() < 1e-12:  # there may be too few clusters
+            return WaldTest(nan, df, nan)
+        chi2 = float(np.sum(scipy.linalg.solve_triangular(upper, estimate / errors, trans="T") ** 2))
         if self.use_t:
             return WaldTest(chi2 / df, df, float(special.fdtrc(df, self._df_tests, chi2 / df)))
         return WaldTest(chi2, df, float(special.chdtrc(df, chi2)))

@@ -7,13 +7,14 @@ from fastglm.plot.descent import cost_contours, cost_surface, learning_curve, le
 from fastglm.plot.fits import decision_boundary, fitted_curve
 from fastglm.plot.functions import losses, lp_balls, sigmoid
 from fastglm.plot.inference import coefficients, residuals
-from fastglm.plot.tuning import bias_variance, regularization_path
+from fastglm.plot.tuning import bias_variance, cross_validation, regularization_path
 
 __all__ = [
     "bias_variance",
     "coefficients",
     "cost_contours",
     "cost_surface",
+    "cross_validation",
     "decision_boundary",
     "fitted_curve",
     "learning_curve",

@@ -8,6 +8,8 @@ import scipy.sparse as sp
 from fastglm._typing import Array
 from fastglm.estimators.path import RegularizationPath
 from fastglm.estimators.resampling import BiasVariance
+from fastglm.estimators.ridge_cv import RidgeCV
+from fastglm.estimators.selection import CrossValidated
 from fastglm.plot.canvas import GUIDE, Axes, axes, legend, text
 
 N_NAMED = 10
@@ -49,6 +51,44 @@ def regularization_path(
         ax.axvline(alpha, linestyle="--", **GUIDE)
     _alpha_axis(ax, path.alphas)
     ax.set(ylabel="coefficient")
+    return ax
+
+
+def cross_validation(model: CrossValidated, *, ax: Axes | None = None) -> Axes:
+    """The mean score of a fitted CV estimator along alpha, with its standard error and a line at the choice.
+
+    There is a curve for each l1_ratio. A score that is minus an error is drawn as that error.
+    """
+    if not isinstance(model, CrossValidated):
+        raise ValueError(f"This plot needs an estimator such as LassoCV, not {type(model).__name__}.")
+    model._fitted_columns()
+    found, name = vars(model), model.scoring or model._default_scoring()
+    if np.ndim(found["alpha_"]):
+        raise ValueError("This plot needs one alpha for all targets, not alpha_per_target=True.")
+    if model.scoring is None and isinstance(model, RidgeCV) and model.cv is None:
+        name = "neg_mean_squared_error"
+    name = name if isinstance(name, str) else "score"
+    scores = np.ma.masked_invalid(found["scores_"]) * (-1 if name.startswith("neg_") else 1)
+    means, errors = scores.mean(axis=0), scores.std(axis=0, ddof=1) / np.sqrt(scores.count(axis=0))
+    ax, grids = axes(ax), np.broadcast_to(found["alphas_"], means.shape)
+    ratios = np.ravel(found.get("l1_ratios_", getattr(model, "l1_ratio", 1)))
+    for alphas, mean, error, ratio in zip(grids, means, errors, ratios, strict=False):
+        order = np.argsort(alphas)
+        (line,) = ax.plot(
+            alphas[order], mean[order], label=f"l1_ratio = {ratio:g}" if len(ratios) > 1 else None
+        )
+        ax.fill_between(
+            alphas[order],
+            (mean - error)[order],
+            (mean + error)[order],
+            color=line.get_color(),
+            alpha=0.2,
+            linewidth=0,
+        )
+    ax.axvline(found["alpha_"], linestyle="--", label=f"chosen: alpha = {found['alpha_']:.3g}", **GUIDE)
+    _alpha_axis(ax, grids)
+    ax.set(ylabel=f"cross-validated {name.removeprefix('neg_').replace('_', ' ')}")
+    ax.legend()
     return ax
 
 
