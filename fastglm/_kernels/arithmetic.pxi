@@ -1,56 +1,60 @@
 # Arithmetic on whole vectors of coefficients, in one trip through memory and with no threads.
 
 
-def inner(const double[::1] a, const double[::1] b):
+def inner(a, b):
     """a'b."""
-    return dot(&a[0], &b[0], min(a.shape[0], b.shape[0]))
+    cdef Vector x = vector_of(a)
+    return dot(x.data, numbers_of(b, x.length), x.length)
 
 
-def add_multiple(double[::1] out, double factor, const double[::1] x):
-    """out += factor * x."""
-    add_scaled(&out[0], factor, &x[0], min(out.shape[0], x.shape[0]))
+def add_multiple(array, double factor, x):
+    """array += factor * x."""
+    cdef Vector out = vector_of(array)
+    add_scaled(out.data, factor, numbers_of(x, out.length), out.length)
 
 
-def all_finite(const double[::1] x):
+def all_finite(array):
+    cdef Vector x = vector_of(array)
     cdef vec poison = splat(0)
     cdef Py_ssize_t j = 0
-    while j < x.shape[0]:
-        poison += load_first(&x[j], min(<Py_ssize_t>LANES, x.shape[0] - j)) * 0.0
+    while j < x.length:
+        poison += load_first(x.data + j, min(<Py_ssize_t>LANES, x.length - j)) * 0.0
         j += LANES
     return total(poison) == 0
 
 
-def add_then_inner(double[::1] out, double scale, double factor, const double[::1] x, const double[::1] other):
-    """out = scale * out + factor * x, and then out'other, in one trip through memory."""
-    cdef Py_ssize_t j = 0, left, n = min(out.shape[0], x.shape[0], other.shape[0])
+def add_then_inner(array, double scale, double factor, added, other):
+    """array = scale * array + factor * added, and then array'other."""
+    cdef Vector out = vector_of(array)
+    cdef const double* x = numbers_of(added, out.length)
+    cdef const double* y = numbers_of(other, out.length)
+    cdef Py_ssize_t j = 0, left
     cdef vec value, sums = splat(0)
-    while j + LANES <= n:
-        value = load(&out[j]) * scale + load(&x[j]) * factor
-        store(&out[j], value)
-        sums += value * load(&other[j])
+    while j < out.length:
+        left = min(<Py_ssize_t>LANES, out.length - j)
+        value = load_first(out.data + j, left) * scale + load_first(x + j, left) * factor
+        store_first(out.data + j, value, left)
+        sums += value * load_first(y + j, left)
         j += LANES
-    if j < n:
-        left = n - j
-        value = load_first(&out[j], left) * scale + load_first(&x[j], left) * factor
-        store_first(&out[j], value, left)
-        sums += value * load_first(&other[j], left)
     return total(sums)
 
 
-def add_ridge(double[::1] sums, const double[::1] ridge, const double[::1] theta):
+def add_ridge(sums, strengths, coefficients):
     """Add ridge * theta to the gradient in `sums`, and return their loss plus sum(ridge * theta**2) / 2."""
-    cdef Py_ssize_t j, width = theta.shape[0] // ridge.shape[0]
+    cdef Vector ridge = vector_of(strengths), theta = vector_of(coefficients)
+    cdef Py_ssize_t j, width = theta.length // ridge.length
+    cdef double* gradient = vector_of(sums).data + 1
     cdef double squares = 0
     if width == 1:
-        for j in range(ridge.shape[0]):
-            sums[1 + j] += ridge[j] * theta[j]
-            squares += ridge[j] * theta[j] * theta[j]
+        for j in range(ridge.length):
+            gradient[j] += ridge.data[j] * theta.data[j]
+            squares += ridge.data[j] * theta.data[j] * theta.data[j]
     else:
-        for j in range(ridge.shape[0]):
-            if ridge[j]:
-                add_scaled(&sums[1 + j * width], ridge[j], &theta[j * width], width)
-                squares += ridge[j] * dot(&theta[j * width], &theta[j * width], width)
-    return sums[0] + squares / 2
+        for j in range(ridge.length):
+            if ridge.data[j]:
+                add_scaled(gradient + j * width, ridge.data[j], theta.data + j * width, width)
+                squares += ridge.data[j] * dot(theta.data + j * width, theta.data + j * width, width)
+    return (gradient - 1)[0] + squares / 2
 
 
 def invert_diagonal(
@@ -65,7 +69,7 @@ def invert_diagonal(
             spread = squares[j, k] - mean * sums[j, k]
             if spread <= tolerance * squares[j, k] or not (j or fit_intercept):
                 spread = 0
-            # The data's part of the Hessian lies mostly in a few directions: its diagonal overstates the rest.
+            # The data's curvature lies mostly in a few directions, so its diagonal overstates the rest.
             spread = (0.4 if j else 1.0) * spread + ridge[j]
             sums[j, k], squares[j, k] = mean, 1 / spread if spread > 1e-300 else 0
 
@@ -103,6 +107,7 @@ cdef inline void solve_classes(
     for k in range(padded(width) // LANES):
         left = min(<Py_ssize_t>LANES, width - k * LANES)
         mean = load_first(means + k * LANES, left)
-        step = (load_first(x + k * LANES, left) - mean * load(pull + k * LANES)) * load_first(inverse + k * LANES, left)
+        step = load_first(x + k * LANES, left) - mean * load(pull + k * LANES)
+        step *= load_first(inverse + k * LANES, left)
         store(shift + k * LANES, load(shift + k * LANES) + mean * step)
         store_first(x + k * LANES, step - common, left)

@@ -1,7 +1,7 @@
 # Dense copies of rows, and the ranges and centres of columns.
 
 
-def write_dense(Matrix matrix, const double[::1] centre, Py_ssize_t start, double[:, ::1] out):
+def write_dense(Matrix matrix, centre, Py_ssize_t start, double[:, ::1] out):
     """Fill `out` with the rows from `start` as float64, less `centre` in the dense part."""
     cdef Py_ssize_t i, k, stop = start + out.shape[0], n_dense = matrix.storage.n_dense
     cdef Panel panel = Panel.__new__(Panel, matrix, centre, out.shape[0], 8)
@@ -51,7 +51,7 @@ cdef inline vec median(vec a, vec b, vec c) noexcept nogil:
 def write_ninther(Matrix matrix, double[::1] out):
     """For each dense column, write the median of three medians of three evenly spread rows."""
     cdef const Storage* X = &matrix.storage
-    cdef Py_ssize_t i, j, width = padded(X.n_dense)
+    cdef Py_ssize_t i, j, left, width = padded(X.n_dense)
     cdef Scratch memory = Scratch(10 * width)
     cdef vec[3] medians
     cdef double* x
@@ -61,4 +61,5 @@ def write_ninther(Matrix matrix, double[::1] out):
         for i in range(3):
             x = memory.data + i * width + j * LANES
             medians[i] = median(load(x), load(x + 3 * width), load(x + 6 * width))
-        store_first(&out[j * LANES], median(medians[0], medians[1], medians[2]), min(<Py_ssize_t>LANES, X.n_dense - j * LANES))
+        left = min(<Py_ssize_t>LANES, X.n_dense - j * LANES)
+        store_first(&out[j * LANES], median(medians[0], medians[1], medians[2]), left)

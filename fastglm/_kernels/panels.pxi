@@ -19,17 +19,18 @@ cdef class Panel:
     cdef double* centre
     cdef Lookahead ahead
 
-    def __cinit__(self, Matrix matrix, const double[::1] centre, Py_ssize_t n_rows, Py_ssize_t least_rows):
+    def __cinit__(self, Matrix matrix, centre, Py_ssize_t n_rows, Py_ssize_t least_rows):
         self.X = &matrix.storage
         self.stride = row_stride(self.X.n_dense)
-        self.capacity = min(max(PANEL_SIZE // max(self.stride, 1) // 8 * 8, least_rows), <Py_ssize_t>MOST_ROWS)
-        self.capacity = min(self.capacity, padded(n_rows))
+        self.capacity = max(PANEL_SIZE // max(self.stride, 1) // 8 * 8, least_rows)
+        self.capacity = min(self.capacity, <Py_ssize_t>MOST_ROWS, padded(n_rows))
         self.memory = Scratch((2 * self.capacity + 1) * self.stride)
         self.centre = self.memory.data
         self.rows = self.centre + self.stride
         self.products = self.rows + self.capacity * self.stride
         if centre is not None and self.X.n_dense:
-            memcpy(self.centre, &centre[0], min(self.X.n_dense, centre.shape[0]) * sizeof(double))
+            given = vector_of(centre)
+            memcpy(self.centre, given.data, min(self.X.n_dense, given.length) * sizeof(double))
 
     cdef bint advance(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         """Pack the next rows between start and stop; say whether there were any."""
@@ -88,13 +89,18 @@ cdef class Panel:
             for j in range(padded(width) // LANES):
                 store(products + i * stride + j * LANES, load(rows + i * stride + j * LANES) * factor)
 
-    cdef void add_dense_transposed(
+    cdef inline Product turned(
         self, const double* rows, Py_ssize_t n_columns, const double* R, Py_ssize_t width, double* out
     ) noexcept nogil:
-        cdef Product p = Product(out, width, rows, 1, self.stride, R, padded(width), n_columns, width, self.count, 1)
-        multiply(p, False, &self.ahead)
+        """out += rows[:, :n_columns]' R, where `rows` has the panel's shape and R is `spaced`."""
+        return Product(
+            c=out, c_stride=width, a=rows, a_stride=1, a_step=self.stride, b=R, b_stride=padded(width),
+            rows=n_columns, columns=width, depth=self.count, scale=1,
+        )
 
-    cdef void add_transposed(self, const double* R, Py_ssize_t width, double* out, bint squared=False) noexcept nogil:
+    cdef void add_transposed(
+        self, const double* R, Py_ssize_t width, double* out, bint squared=False
+    ) noexcept nogil:
         """out += [1 X]'R, for R of `width` columns, `spaced`. With `squared`, X's entries are squared."""
         cdef Py_ssize_t i, n_dense = self.X.n_dense
         cdef const double* rows = self.products if squared else self.rows
@@ -106,7 +112,7 @@ cdef class Panel:
         else:
             for i in range(self.count):
                 add_scaled(out, 1, R + i * padded(width), width)
-            self.add_dense_transposed(rows, n_dense, R, width, out + width)
+            multiply(self.turned(rows, n_dense, R, width, out + width), False, &self.ahead)
         if self.X.n_sparse:
             scatter_rows(self.X[0], self.start, self.count, R, width, out + (1 + n_dense) * width, squared)
 
@@ -117,25 +123,28 @@ cdef class Panel:
         """
         cdef Py_ssize_t j, n_dense = self.X.n_dense, stride = (1 + n_dense + self.X.n_sparse) * width
         cdef double* body = out + stride + width
+        cdef const double* weighted = self.rows
+        cdef Product square
         if width == 1:
-            self.scale_rows(H, 1, n_dense)
-            multiply(
-                Product(body, stride, self.products, 1, self.stride, self.rows, self.stride, n_dense, n_dense, self.count, 1),
-                True,
-                &self.ahead,
-            )
+            if not all_equal(H, self.count, 1):
+                self.scale_rows(H, 1, n_dense)
+                weighted = self.products
+            square = self.turned(weighted, n_dense, self.rows, n_dense, body)
+            square.c_stride, square.b_stride = stride, self.stride
+            multiply(square, True, &self.ahead)
         else:
             for j in range(n_dense):
                 self.scale_rows(self.rows + j, self.stride, j + 1)
-                self.add_dense_transposed(self.products, j + 1, H, width, body + j * stride)
+                multiply(self.turned(self.products, j + 1, H, width, body + j * stride), False, &self.ahead)
         self.add_transposed(H, width, out)
         if self.X.n_sparse and width == 1:
-            scatter_dense(self.X[0], self.start, self.count, self.products, self.stride, cross)
+            scatter_dense(self.X[0], self.start, self.count, weighted, self.stride, cross)
             scatter_pairs(self.X[0], self.start, self.count, H, body + n_dense * (stride + 1), stride)
         elif self.X.n_sparse:
             for j in range(self.count):
                 scatter_wide_pairs(
-                    self.X[0], self.start + j, self.rows + j * self.stride, H + j * padded(width), width, body + n_dense * stride
+                    self.X[0], self.start + j, self.rows + j * self.stride, H + j * padded(width), width,
+                    body + n_dense * stride,
                 )
 
     cdef void add_cross(self, const double* cross, double* out) noexcept nogil:
@@ -150,6 +159,14 @@ cdef inline Py_ssize_t spaced(Py_ssize_t width) noexcept nogil:
     return 1 if width == 1 else padded(width)
 
 
+cdef inline bint all_equal(const double* x, Py_ssize_t n, double value) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n):
+        if x[j] != value:
+            return False
+    return True
+
+
 cdef inline double sum_of(const double* x, Py_ssize_t n) noexcept nogil:
     cdef vec sums = splat(0)
     cdef Py_ssize_t j
@@ -160,15 +177,16 @@ cdef inline double sum_of(const double* x, Py_ssize_t n) noexcept nogil:
     return total(sums)
 
 
-def mirror_gram(double[::1] gram, Py_ssize_t size, Py_ssize_t n_dense):
+def mirror_gram(sums, Py_ssize_t size, Py_ssize_t n_dense):
     """Complete the symmetric matrices that `Panel.add_gram` has summed."""
-    cdef Py_ssize_t j, k, c, band, width = gram.shape[0] // (size * size)
+    cdef Vector gram = vector_of(sums)
+    cdef Py_ssize_t j, k, c, band, width = gram.length // (size * size)
     cdef double* lower
     cdef double* upper
     for band in range((size + 7) // 8):  # eight columns at a time, to use whole cache lines
         for j in range(8 * band, size):
             for k in range(8 * band, min(8 * band + 8, j + 1)):
-                lower, upper = &gram[(j * size + k) * width], &gram[(k * size + j) * width]
+                lower, upper = gram.data + (j * size + k) * width, gram.data + (k * size + j) * width
                 for c in range(width):
                     if j > n_dense or k == 0 < j:
                         lower[c] += upper[c]
@@ -208,6 +226,7 @@ cdef class Predictor:
         """Fill `z`. Return NaN if any of it is not finite, as a NaN or infinity in X makes it, and else 0."""
         cdef Py_ssize_t i, k, width = self.width, stride = spaced(width), size = panel.count * stride
         cdef vec poison = splat(0)
+        cdef Product product
         if width == 1:
             for i in range(padded(panel.count) // LANES):
                 store(self.z + i * LANES, splat(self.intercept[0]))
@@ -221,11 +240,12 @@ cdef class Predictor:
                     store(self.z + i * stride + k * LANES, load(self.intercept + k * LANES))
                 if self.offset:
                     add_scaled(self.z + i * stride, 1, self.offset + (panel.start + i) * width, width)
-            multiply(
-                Product(self.z, stride, panel.rows, panel.stride, 1, self.dense, stride, panel.count, stride, panel.X.n_dense, 1),
-                False,
-                &panel.ahead,
+            product = Product(
+                c=self.z, c_stride=stride, a=panel.rows, a_stride=panel.stride, a_step=1,
+                b=self.dense, b_stride=stride,
+                rows=panel.count, columns=stride, depth=panel.X.n_dense, scale=1,
             )
+            multiply(product, False, &panel.ahead)
         if panel.X.n_sparse:
             gather_rows(panel.X[0], panel.start, panel.count, self.sparse, width, self.z)
         for i in range(padded(size) // LANES):

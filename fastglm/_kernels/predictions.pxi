@@ -50,7 +50,8 @@ def predict(
 ):
     """Write response(X coef + intercept + offset). Raise FloatingPointError if a predictor is not finite."""
     cdef Py_ssize_t i, width = coef.shape[1]
-    if coef.shape[0] != matrix.storage.n_dense + matrix.storage.n_sparse or intercept.shape[0] != width or not width:
+    cdef bint fits = intercept.shape[0] == width == (1 if response == TWO_CLASSES else out.shape[1])
+    if not (fits and width and coef.shape[0] == matrix.storage.n_dense + matrix.storage.n_sparse):
         raise ValueError("The shapes of coef_ and intercept_ do not fit the columns of X.")
     cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8)
     cdef Predictor predictor = Predictor.__new__(Predictor)
@@ -68,7 +69,9 @@ def predict(
         raise FloatingPointError("a linear predictor is not finite")
 
 
-def add_transposed_product(Matrix matrix, const double[:, ::1] R, Py_ssize_t start, Py_ssize_t stop, double[::1] out):
+def add_transposed_product(
+    Matrix matrix, const double[:, ::1] R, Py_ssize_t start, Py_ssize_t stop, double[::1] out
+):
     """out += [1 X]'R, over a range of rows."""
     cdef Py_ssize_t i, width = R.shape[1]
     cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8 if width == 1 else 32)

@@ -27,7 +27,9 @@ cdef void gather_rows(
             first += STRIP * LANES
 
 
-cdef inline void fetch_strip(const Storage* X, Py_ssize_t k, const double* W, Py_ssize_t stride, Py_ssize_t left) noexcept nogil:
+cdef inline void fetch_strip(
+    const Storage* X, Py_ssize_t k, const double* W, Py_ssize_t stride, Py_ssize_t left
+) noexcept nogil:
     """Ask for the outputs of the non-zero that comes some way after non-zero k."""
     cdef int line
     W += index_at(&X.indices, min(k + 12, X.n_indices - 1)) * stride
@@ -42,22 +44,24 @@ cdef inline void gather_strip(
     """`gather_rows` for one row and as many of the `left` outputs as fit in registers."""
     cdef vec[STRIP] sums
     cdef const double* w
+    cdef double x
     cdef Py_ssize_t k, v
     for v in range(STRIP):
         sums[v] = splat(0)
     for k in range(span.start, span.stop):
         fetch_strip(X, k, W, stride, left)
-        w = W + index_at(&X.indices, k) * stride
+        w, x = W + index_at(&X.indices, k) * stride, number_at(&X.values, k)
         for v in range(STRIP):
             if v * LANES < left:
-                sums[v] += load_first(w + v * LANES, min(<Py_ssize_t>LANES, left - v * LANES)) * number_at(&X.values, k)
+                sums[v] += load_first(w + v * LANES, min(<Py_ssize_t>LANES, left - v * LANES)) * x
     for v in range(STRIP):
         if v * LANES < left:
             store(z + v * LANES, load(z + v * LANES) + sums[v])
 
 
 cdef void scatter_rows(
-    Storage X, Py_ssize_t start, Py_ssize_t count, const double* R, Py_ssize_t width, double* out, bint squared
+    Storage X, Py_ssize_t start, Py_ssize_t count, const double* R, Py_ssize_t width, double* out,
+    bint squared,
 ) noexcept nogil:
     """out += the sparse rows, or their squares, transposed, times R."""
     cdef Py_ssize_t i, k, first
@@ -78,7 +82,8 @@ cdef void scatter_rows(
 
 
 cdef inline void scatter_strip(
-    const Storage* X, Span span, const double* r, Py_ssize_t stride, Py_ssize_t left, double* out, bint squared
+    const Storage* X, Span span, const double* r, Py_ssize_t stride, Py_ssize_t left, double* out,
+    bint squared,
 ) noexcept nogil:
     cdef Py_ssize_t k, v, lanes
     cdef double* place

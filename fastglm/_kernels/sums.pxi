@@ -50,15 +50,17 @@ cdef class Batch:
     cdef const double* y
     cdef const double* weights
     cdef const double* offset
-    cdef const double[::1] centre
-    cdef object arrays
+    cdef object centre, arrays
 
-    def __cinit__(self, Matrix matrix, y, weights, offset, const double[::1] centre, tuple loss, Py_ssize_t width):
+    def __cinit__(self, Matrix matrix, y, weights, offset, centre, tuple loss, Py_ssize_t width):
         cdef Py_ssize_t n = matrix.storage.n_rows
         self.matrix, self.centre, self.loss, self.width = matrix, centre, loss_from(loss), width
         self.arrays = y, weights, offset
         self.y = numbers_of(y, n if self.loss.family == SOFTMAX else n * width)
         self.weights, self.offset = numbers_of(weights, n), numbers_of(offset, n * width)
+
+    cdef inline double weight(self, Py_ssize_t row) noexcept nogil:
+        return self.weights[row] if self.weights else 1
 
     cdef double single_terms(self, Panel panel, Derivatives out) noexcept nogil:
         cdef Py_ssize_t i = 0, left
@@ -80,7 +82,7 @@ cdef class Batch:
         cdef double weight, loss = 0
         cdef double* residual
         for i in range(panel.count):
-            weight, residual = self.weights[panel.start + i] if self.weights else 1, out.slopes + i * padded(width)
+            weight, residual = self.weight(panel.start + i), out.slopes + i * padded(width)
             add_scaled(residual, -1, self.y + (panel.start + i) * width, width)
             loss += 0.5 * weight * dot(residual, residual, width) if weight else 0
             for k in range(width):
@@ -90,20 +92,20 @@ cdef class Batch:
 
     cdef double softmax_terms(self, Panel panel, Derivatives out) noexcept nogil:
         cdef double[MOST_ROWS] normalisers
-        cdef Py_ssize_t i, k, label, width = self.width
+        cdef Py_ssize_t i, k, label, width = self.width, stride = spaced(gram_count(out.order, width))
         cdef double weight, top, own, loss = 0
         cdef double* p
         cdef vec logs = splat(0)
         for i in range(panel.count):
-            weight, p = self.weights[panel.start + i] if self.weights else 1, out.slopes + i * padded(width)
+            weight, p = self.weight(panel.start + i), out.slopes + i * padded(width)
             label = <Py_ssize_t>self.y[panel.start + i]
             own = p[label]
             normalisers[i] = softmax(p, p, width, &top)
             loss += weight * (top - own)
         for i in range(panel.count):
-            weight, p = self.weights[panel.start + i] if self.weights else 1, out.slopes + i * padded(width)
+            weight, p = self.weight(panel.start + i), out.slopes + i * padded(width)
             if out.order != GRADIENT:
-                softmax_curvature(p, width, weight, out.order, out.curvatures + i * spaced(gram_count(out.order, width)))
+                softmax_curvature(p, width, weight, out.order, out.curvatures + i * stride)
             for k in range(padded(width) // LANES):
                 store(p + k * LANES, load(p + k * LANES) * weight)
             p[<Py_ssize_t>self.y[panel.start + i]] -= weight
@@ -115,23 +117,22 @@ cdef class Batch:
             )
         return loss + total(logs)
 
-    def add_sums(
-        self, const double[::1] theta, int order, int kind, Py_ssize_t start, Py_ssize_t stop, double[::1] sums
-    ):
+    def add_sums(self, coefficients, int order, int kind, Py_ssize_t start, Py_ssize_t stop, out):
         """Add the loss, the gradient and the curvature of that `order` and `kind`, one after the other."""
         cdef Py_ssize_t width = self.width, n_grams = gram_count(order, width)
         cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
-        cdef Py_ssize_t n_second = second_order_size(order, size, width)
-        if theta.shape[0] != size * width or sums.shape[0] != 1 + size * width + n_second:
-            raise ValueError("the coefficients or the sums do not fit the columns")
-        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, panel_depth(size, width, order))
+        cdef const double* theta = numbers_of(coefficients, size * width)
+        cdef double* sums = <double*>numbers_of(out, 1 + size * width + second_order_size(order, size, width))
+        cdef Py_ssize_t depth = panel_depth(size, width, order)
+        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, depth)
         cdef Predictor predictor = Predictor.__new__(Predictor)
-        predictor.prepare(panel, &theta[0], &theta[0] + width, width, self.offset)
-        cdef Scratch curvatures = Scratch(panel.capacity * spaced(n_grams) + LANES)
+        predictor.prepare(panel, theta, theta + width, width, self.offset)
+        cdef Py_ssize_t n_curvatures = panel.capacity * spaced(n_grams) + LANES
         cdef bint has_cross = order >= SHARED and n_grams == 1
-        cdef Scratch cross = Scratch(panel.X.n_sparse * panel.stride * has_cross)
-        cdef Derivatives rows = Derivatives(predictor.z, curvatures.data, order, kind)
-        cdef double* second = &sums[1] + size * width
+        cdef Scratch memory = Scratch(n_curvatures + panel.X.n_sparse * panel.stride * has_cross)
+        cdef double* cross = memory.data + n_curvatures
+        cdef Derivatives rows = Derivatives(predictor.z, memory.data, order, kind)
+        cdef double* second = sums + 1 + size * width
         with nogil:
             while panel.advance(start, stop):
                 sums[0] += predictor.compute(panel)
@@ -141,20 +142,20 @@ cdef class Batch:
                     sums[0] += self.softmax_terms(panel, rows)
                 else:
                     sums[0] += self.squares_terms(panel, rows)
-                panel.add_transposed(rows.slopes, width, &sums[1])
+                panel.add_transposed(rows.slopes, width, sums + 1)
                 if order >= SHARED:
-                    panel.add_gram(rows.curvatures, n_grams, second, cross.data)
+                    panel.add_gram(rows.curvatures, n_grams, second, cross)
                 elif order != GRADIENT:
                     panel.add_transposed(rows.curvatures, n_grams, second)
                     panel.add_transposed(rows.curvatures, n_grams, second + size * n_grams, True)
             if has_cross:
-                panel.add_cross(cross.data, second)
+                panel.add_cross(cross, second)
 
 
 cdef inline Py_ssize_t panel_depth(Py_ssize_t size, Py_ssize_t width, int order) noexcept nogil:
     """The fewest rows that repay loading and storing each register tile of the sums."""
     if order >= SHARED:
-        return 96 if size < 256 else DEEPEST
+        return 32 if size <= 64 else 144 if size < 256 else DEEPEST
     return 8 if width == 1 else 32
 
 
@@ -176,8 +177,11 @@ cdef inline void softmax_curvature(
         out[0] = weight * max(1 - dot(p, p, width), 0.0) / (width - 1)
 
 
-def row_terms(tuple code, const double[::1] y, const double[::1] z, double[:, ::1] out, Py_ssize_t start, Py_ssize_t stop):
-    """Write each row's mean, loss, slope, and observed, expected and positive curvature to the rows of `out`."""
+def row_terms(
+    tuple code, const double[::1] y, const double[::1] z, double[:, ::1] out,
+    Py_ssize_t start, Py_ssize_t stop,
+):
+    """Write the means, losses, slopes, and observed, expected and positive curvatures as six rows."""
     cdef Loss loss = loss_from(code)
     cdef Terms terms
     cdef Py_ssize_t left

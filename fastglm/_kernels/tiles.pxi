@@ -94,37 +94,41 @@ cdef class Cholesky:
     cdef Py_ssize_t stride
     cdef readonly Py_ssize_t size, rank
 
-    def __cinit__(self, const double[:, ::1] H, const double[::1] ridge, double tolerance):
-        cdef Py_ssize_t i, first = 0, last, n = H.shape[0], stride = row_stride(n)
-        if H.shape[1] != n or ridge.shape[0] != n:
-            raise ValueError("H must be square, with a ridge for each column")
+    def __cinit__(self, matrix, diagonal, double tolerance):
+        cdef Vector ridge = vector_of(diagonal)
+        cdef Py_ssize_t i, first = 0, last, n = ridge.length, stride = row_stride(n)
+        cdef const double* H = numbers_of(matrix, n * n)
         self.memory, self.size, self.stride = Scratch((n + 1) * stride + LANES), n, stride
         cdef double* U = self.memory.data
-        cdef double* corner
         self.inverse_pivots = U + n * stride
         with nogil:
             for i in range(n):
-                memcpy(U + i * stride + i, &H[i, i], (n - i) * sizeof(double))
-                U[i * stride + i] += ridge[i]
+                memcpy(U + i * stride + i, H + i * n + i, (n - i) * sizeof(double))
+                U[i * stride + i] += ridge.data[i]
             while first < n:
-                last, corner = min(first + PIVOT_BLOCK, n), U + first * stride + first
-                multiply(
-                    Product(corner, stride, U + first, 1, stride, U + first, stride, last - first, n - first, first, -1)
-                )
+                last = min(first + PIVOT_BLOCK, n)
+                self.subtract_rows(0, first, last)
                 for i in range(first, last):
-                    self.eliminate(first, i, last, tolerance * (H[i, i] + ridge[i]))
+                    self.eliminate(first, i, last, tolerance * (H[i * n + i] + ridge.data[i]))
                 first = last
+
+    cdef void subtract_rows(self, Py_ssize_t top, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+        """Take from the rows `first` to `last` what the finished rows `top` to `first` explain."""
+        cdef double* above = self.memory.data + top * self.stride + first
+        multiply(Product(
+            c=above + (first - top) * self.stride, c_stride=self.stride,
+            a=above, a_stride=1, a_step=self.stride,
+            b=above, b_stride=self.stride,
+            rows=last - first, columns=self.size - first, depth=first - top, scale=-1,
+        ))
 
     cdef void eliminate(self, Py_ssize_t first, Py_ssize_t i, Py_ssize_t last, double floor) noexcept nogil:
         """Finish row i of the block of rows from `first` to `last`."""
         cdef Py_ssize_t j, n = self.size, stride = self.stride, group = i - i % TILE_ROWS
         cdef double* U = self.memory.data
         cdef double* row = U + i * stride
-        cdef const double* above = U + first * stride + i
         if i == group:
-            multiply(
-                Product(row + i, stride, above, 1, stride, above, stride, min(<Py_ssize_t>TILE_ROWS, last - i), n - i, i - first, -1)
-            )
+            self.subtract_rows(first, i, min(i + TILE_ROWS, last))
         for j in range(group, i):
             add_scaled(row + group, -U[j * stride + i], U + j * stride + group, padded(n - group))
         if row[i] > floor:
@@ -136,16 +140,14 @@ cdef class Cholesky:
     def solve(self, right):
         """The x that solves U'U x = right."""
         solution = right.copy()
-        cdef double[::1] x = solution
         cdef Py_ssize_t i, n = self.size
+        cdef double* x = <double*>numbers_of(solution, n)
         cdef const double* U = self.memory.data
-        if x.shape[0] != n:
-            raise ValueError("the right-hand side must have a number for each column")
         for i in range(n):
             x[i] *= self.inverse_pivots[i]
-            add_scaled(&x[i] + 1, -x[i], U + i * self.stride + i + 1, n - i - 1)
+            add_scaled(x + i + 1, -x[i], U + i * self.stride + i + 1, n - i - 1)
         for i in range(n - 1, -1, -1):
-            x[i] = (x[i] - dot(U + i * self.stride + i + 1, &x[i] + 1, n - i - 1)) * self.inverse_pivots[i]
+            x[i] = (x[i] - dot(U + i * self.stride + i + 1, x + i + 1, n - i - 1)) * self.inverse_pivots[i]
         return solution
 
     def write_upper(self, double[:, ::1] out):

@@ -90,8 +90,12 @@ class Sheet:
     def used(self, label: Any, rows: Array | None) -> Array:
         """Which of a column's levels occur in `rows`."""
         levels, codes = self.factorized(label)
-        used = np.zeros(len(levels), np.uint8)
-        kernels.mark_levels(codes if rows is None else codes[rows], used)
+        codes, used = codes if rows is None else codes[rows], np.zeros(len(levels), np.uint8)
+        used[-1] = codes.min(initial=0) < 0
+        for first in range(0, len(codes), 2**15):  # most levels show early
+            kernels.mark_levels(codes[first : first + 2**15], used)
+            if used[:-1].all():
+                break
         return used.view(bool)
 
     def levels(

@@ -4,6 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -146,20 +147,17 @@ class Observations(Rows):
         batch = kernels.Batch(
             design.matrix, self.y, self.weights, self.offset, summand.centre, summand.loss.code, n_outputs
         )
-        size, n_rows = 1 + self.n_columns, self.n_rows
+        size, n_rows, n_jobs = 1 + self.n_columns, self.n_rows, summand.n_jobs
         first_second = 1 + size * n_outputs
-        row_costs: dict[int, float] = {}
+        plans: dict[int, tuple[int, float]] = {}  # for each order, the count of sums and the cost of a row
 
         def sums(theta: Array, order: int) -> Array:
-            if order not in row_costs:
-                row_costs[order] = self.pass_cost(n_outputs, order) / max(n_rows, 1)
-            count = first_second + kernels.second_order_size(order, size, n_outputs)
+            if order not in plans:
+                count = first_second + kernels.second_order_size(order, size, n_outputs)
+                plans[order] = count, self.pass_cost(n_outputs, order) / (n_rows or 1)
+            count, row_cost = plans[order]
             total = sum_rows(
-                lambda start, stop, out: batch.add_sums(theta, order, summand.curvature, start, stop, out),
-                count,
-                n_rows,
-                row_costs[order],
-                summand.n_jobs,
+                partial(batch.add_sums, theta, order, summand.curvature), count, n_rows, row_cost, n_jobs
             )
             if order >= kernels.SHARED:
                 kernels.mirror_gram(total[first_second:], size, design.n_dense)
