@@ -38,16 +38,17 @@ cdef void copy_touched(const Run* run, double* saved, bint restore) noexcept nog
 
 cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach, bint alone) except -1:
     """Learn from rows that touch at most `reach` columns. Keep the GIL unless the state is ours `alone`."""
-    cdef Py_ssize_t n_outputs = padded(run.model.n_outputs), width = padded(run.model.n_columns)
+    cdef Py_ssize_t n_outputs = STEP_BLOCK * padded(run.model.n_outputs)
     cdef bint dense = run.X.n_sparse == 0 and stop - start >= FEW_ROWS
-    cdef Scratch scratch = Scratch(n_outputs + (lines_size(&run.model) + 2 * width if dense else 3 * reach))
+    cdef Scratch scratch = Scratch(n_outputs + (lines_size(&run.model) if dense else 3 * reach))
     cdef double* rest = scratch.data + n_outputs
     cdef PyThreadState* thread = PyEval_SaveThread() if alone else NULL
     run.z = scratch.data
     if dense:
-        learn_dense(run, start, stop, rest + 2 * width, rest)
+        learn_dense(run, start, stop, rest)
     else:
         learn_listed(run, start, stop, <Entry*>rest, rest + 2 * reach)
+    settle(run)
     if alone:
         PyEval_RestoreThread(thread)
     return 0
@@ -59,21 +60,21 @@ cdef extern from "Python.h":
     void PyEval_RestoreThread(PyThreadState*)
 
 
-cdef Run open_run(state, const Storage* X) except *:
-    cdef Run run
-    memset(&run, 0, sizeof(Run))
+cdef int open_run(Run* run, state, const Storage* X) except -1:
+    run.weights = run.offsets = NULL
+    run.loss = run.ledger.count = 0
     run.model, run.X = open_model(state, PyBUF_WRITABLE), X[0]
     run.model.rule = rule_from(state.rule)
     if X.n_dense + X.n_sparse != run.model.n_columns:
         raise ValueError(f"X must have {run.model.n_columns} columns.")
-    return run
+    return 0
 
 
-cdef Run open_rows(state, rows) except *:
-    cdef Run run = open_run(state, &(<Matrix?>rows.design.matrix).storage)
+cdef int open_rows(Run* run, state, rows) except -1:
+    open_run(run, state, &(<Matrix?>rows.design.matrix).storage)
     run.y, run.weights = numbers_of(rows.y, run.X.n_rows), numbers_of(rows.weights, run.X.n_rows)
     run.offsets = numbers_of(rows.offsets, run.X.n_rows * run.model.n_outputs)
-    return run
+    return 0
 
 
 def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop):
@@ -81,7 +82,8 @@ def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop):
 
     If that is not finite, the state is lost.
     """
-    cdef Run run = open_rows(state, rows)
+    cdef Run run
+    open_rows(&run, state, rows)
     cdef Layout picks
     if order is not None:
         picks = layout_of(order)
@@ -92,7 +94,8 @@ def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop):
 
 def learn_chunk(state, rows):
     """learn_rows for all the rows in their order, except that a failure leaves the state as it was."""
-    cdef Run run = open_rows(state, rows)
+    cdef Run run
+    open_rows(&run, state, rows)
     return learn_or_undo(&run)
 
 
@@ -117,7 +120,8 @@ def learn_event(state, X, double y):
     cdef Storage row
     if not (view_event(X, len(state.centred), &row) and isfinite(y) and state.records.flags.writeable):
         return None
-    cdef Run run = open_run(state, &row)
+    cdef Run run
+    open_run(&run, state, &row)
     run.y = &y
     return run.loss if isfinite(learn_or_undo(&run)) else None
 
@@ -204,10 +208,10 @@ def summed_loss(rule, const double[::1] y, const double[:, ::1] z, const double[
     cdef Reply reply
     for i in range(y.shape[0]):
         if n_outputs == 1:
-            reply = other_reply(&own.loss, splat(target_of(&own, y[i])), splat(z[i, 0]))
+            reply = reply_to(&own.loss, splat(target_of(&own, y[i])), splat(z[i, 0]))
         else:
             memcpy(slopes.data, &z[i, 0], n_outputs * sizeof(double))
-            reply = reply_to_classes(&own, slopes.data, n_outputs, <Py_ssize_t>y[i])
+            reply = reply_to_classes(&own, slopes.data, n_outputs, y[i])
         loss += first_lane(reply.loss) * (1 if weights is None else weights[i])
     return loss
 

@@ -5,6 +5,13 @@ cpdef enum:  # losses that have no family, all functions of a gap that is clippe
     INSENSITIVE, SQUARED_INSENSITIVE           # the gap is |z - y| - shape
 
 
+cdef extern from "simd.h":
+    ctypedef double apart_double "APART double"
+    ctypedef bint flat_bint "FLAT int"
+    ctypedef void flat_void "FLAT void"
+    ctypedef void apart_void "APART void"
+
+
 cdef struct Reply:
     vec loss, slope
     vec bound  # a curvature high enough that a Newton step with it cannot overshoot this row's target
@@ -25,13 +32,14 @@ cdef inline Reply gap_reply(const Loss* loss, vec y, vec z) noexcept nogil:
     return Reply(terms.loss * 2.0, terms.slope * sign * 2.0, splat(2))
 
 
-cdef Reply other_reply(const Loss* loss, vec y, vec z) noexcept nogil:
+cdef apart_void write_reply(const Loss* loss, vec y, vec z, Reply* reply) noexcept nogil:
     if loss.family >= HINGE:
-        return gap_reply(loss, y, z)
+        reply[0] = gap_reply(loss, y, z)
+        return
     cdef Terms terms = loss_terms(loss, y, z)
     if loss.link == LOG:  # the curvature at the larger of y and the mean, so that z moves by less than 1
         terms.expected += larger(-terms.slope, splat(0))
-    return Reply(terms.loss, terms.slope, terms.expected)
+    reply[0] = Reply(terms.loss, terms.slope, terms.expected)
 
 
 cdef inline Reply reply_to(const Loss* loss, vec y, vec z) noexcept nogil:
@@ -43,7 +51,9 @@ cdef inline Reply reply_to(const Loss* loss, vec y, vec z) noexcept nogil:
     if loss.family == TWEEDIE and loss.shape == 0:
         terms = tweedie_terms(0, IDENTITY, y, z)
         return Reply(terms.loss, terms.slope, splat(1))
-    return other_reply(loss, y, z)
+    cdef Reply reply
+    write_reply(loss, y, z, &reply)
+    return reply
 
 
 cdef inline double first_lane(vec v) noexcept nogil:

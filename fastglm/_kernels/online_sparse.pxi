@@ -37,10 +37,7 @@ cdef inline Reading read_entry(
     record[SUM] += value
     record[SQUARES] = squares
     if squares > record[LIMIT]:
-        if model.rule.adaptive:
-            value -= revise_listed(model, record)
-        else:
-            record[LIMIT] = INFINITY
+        value -= revise_listed(model, record)
     cdef double scaled = value / (record[STIFFNESS] + now.ridge)
     reading.end[0] = Entry(record, value)
     return Reading(
@@ -118,18 +115,19 @@ cdef void learn_listed_classes(Run* run, Py_ssize_t row, Entry* entries, Reading
             sums = vec_soft(load_first(record + PULLS + k, min(n_classes - k, <Py_ssize_t>LANES)), threshold)
             store(run.z + k, load(run.z + k) + sums * scaled)
             k += LANES
-    cdef double mass = learn_classes(run, row, reading.length)
+    cdef double mass = run.model.clock.mass
+    learn_classes(run, row, run.z, reading.length)
     for e in range(count):
         add_scaled(entries[e].record + PULLS, entries[e].value, run.z, n_classes)
         add_scaled(entries[e].record + PULLS + n_classes, entries[e].value * mass, run.z, n_classes)
 
 
-cdef void learn_listed(Run* run, Py_ssize_t start, Py_ssize_t stop, Entry* entries, double* room) noexcept nogil:
+cdef flat_void learn_listed(Run* run, Py_ssize_t start, Py_ssize_t stop, Entry* entries, double* room) noexcept nogil:
     cdef Model* model = &run.model
     cdef Py_ssize_t i, row
     cdef Reading reading
     cdef Entry* entry
-    cdef Push push
+    cdef double pull, mass
     for i in range(start, stop):
         row = stored_row(&run.X, i)
         fetch_ahead(run, i)
@@ -137,15 +135,17 @@ cdef void learn_listed(Run* run, Py_ssize_t start, Py_ssize_t stop, Entry* entri
             continue
         if model.clock.now.shrink < LEAST_SHRINK:
             absorb_shrink(model, model.records, model.record_size, 1)
-        begin_row(run, row)
+        prepare_row(run, row)
+        count_row(model)
         reading = read_row(run, i, entries, room)
         if model.n_outputs > 1:
             learn_listed_classes(run, row, entries, reading)
         else:
-            push, entry = learn_single(run, row, reading.product, reading.length), entries
+            entry, mass = entries, model.clock.mass
+            pull = learn_single(run, row, reading.product, reading.length)
             while entry < reading.end:
-                entry.record[PULLS] += push.pull * entry.value
-                entry.record[PULLS + 1] += push.lag * entry.value
+                entry.record[PULLS] += pull * entry.value
+                entry.record[PULLS + 1] += pull * mass * entry.value
                 entry += 1
         if not isfinite(run.loss):
             return

@@ -41,6 +41,7 @@ cdef struct Pressure:  # what the penalties have built up
 cdef struct Clock:
     double rows, next_tick, n_centred
     double step, intercept_rate
+    double breadth                   # 1 + the non-zeros of a mean row: its squared length, once scaled
     Pressure now
     double threshold_lag, ridge_lag
     double mass, intercept_mass      # the first counts each iterate `shrink` times
@@ -196,14 +197,9 @@ def write_weights(state, const double[:, ::1] coef, const double[::1] intercepts
             model.intercepts[k] += coef[k, j] * record[CENTRE]
 
 
-cdef inline double breadth(const Clock* clock) noexcept nogil:
-    """The mean squared length of a row, once its columns are scaled and the intercept is counted."""
-    return 1 + clock.nonzeros / max(clock.rows - 1, 1.0)
-
-
 cdef inline double stiffening(const Clock* clock, double count) noexcept nogil:
     """Steps are steady for some sweeps' worth of rows, and then fall as 1 / sqrt(count)."""
-    return sqrt(1 + count / (10 * breadth(clock)))
+    return sqrt(1 + count / (10 * clock.breadth))
 
 
 cdef void reweigh(
@@ -227,7 +223,7 @@ cdef void reweigh(
         model.intercepts[n_outputs + k] += (weight - mean_weight) * shift * clock.intercept_mass
 
 
-cdef double revise(Model* model, double* record, Py_ssize_t stride) noexcept nogil:
+cdef apart_double revise(Model* model, double* record, Py_ssize_t stride) noexcept nogil:
     """Fit a column's centre and stiffness to its values so far. Return how far the centre moved.
 
     It happens at the column's first non-zero, at an outlier, and otherwise ever more rarely. The fields of
@@ -237,6 +233,11 @@ cdef double revise(Model* model, double* record, Py_ssize_t stride) noexcept nog
     cdef double centre = record[CENTRE * stride], squares = record[SQUARES * stride]
     cdef double shift = 0, mean, scatter, stiffness = FROZEN, keep = 1
     cdef bint common = model.rule.has_intercept and count > rows / 2
+    if not model.rule.adaptive:
+        record[LIMIT * stride] = INFINITY
+        return 0
+    if not squares < 1e300:
+        return NAN
     if common or centre != 0:
         mean = record[SUM * stride] / rows
         scatter = squares - rows * mean * mean
