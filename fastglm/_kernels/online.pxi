@@ -38,7 +38,7 @@ cdef void copy_touched(const Run* run, double* saved, bint restore) noexcept nog
 
 cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach, bint alone) except -1:
     """Learn from rows that touch at most `reach` columns. Keep the GIL unless the state is ours `alone`."""
-    cdef Py_ssize_t n_outputs = STEP_BLOCK * padded(run.model.n_outputs)
+    cdef Py_ssize_t n_outputs = padded(run.model.n_outputs)
     cdef bint dense = run.X.n_sparse == 0 and stop - start >= FEW_ROWS
     cdef Scratch scratch = Scratch(n_outputs + (lines_size(&run.model) if dense else 3 * reach))
     cdef double* rest = scratch.data + n_outputs

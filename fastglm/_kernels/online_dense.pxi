@@ -3,38 +3,80 @@
 #
 # Without L1 a product is linear in the pulls. So a block of rows is multiplied by the weights as they were
 # before it, and each row's product is then corrected exactly, by its overlaps with the rows before it.
+# What is left is a chain from each slope to the next, and the next block is read while that chain waits.
 
 cdef enum:
-    STEP_BLOCK = 4  # rows whose products and overlaps fit in registers
+    STEP_BLOCK = 4  # rows whose overlaps fit in registers
+    ROWS_AHEAD = 96  # between asking for a row and reading it
+
+cdef enum:  # a block's sums over the columns; first the overlap of row r with row s <= r, at r (r + 1) / 2 + s
+    NONZEROS = STEP_BLOCK * (STEP_BLOCK + 1) // 2
+    EXCESS  # positive if a column passes its limit
+    N_SUMS
+
+
+cdef enum:  # a block's slab has these vectors for each vector of columns: x - centre for each row, and then
+    TALLIES = STEP_BLOCK  # COUNT, SUM and SQUARES as they are after those rows
+    SLAB = TALLIES + 3
+
+
+cdef struct Block:
+    Py_ssize_t[STEP_BLOCK] rows
+    const char* x[STEP_BLOCK]
+    double[STEP_BLOCK] masses  # what each unit of a row's pull adds to the lags
+    vec[N_SUMS] lanes          # the sums while they are being made
+    double[16] sums
+    double* slab
+    double* pulls              # for each row, padded(n_outputs) products, which learning turns into pulls
 
 
 cdef struct Lines:
-    Py_ssize_t width  # the columns, padded
-    double* fields    # a line of `width` numbers for each field of the records
-    double* ease      # 1 / (stiffness + ridge)
-    double* tallies   # COUNT, SUM and SQUARES as they will be after the rows in hand
-    double* values    # a line of x - centre for each row in hand
-    double* staged    # a line for each row in hand that X does not store contiguously, and one of zeros
+    Py_ssize_t n_columns, width  # the second is padded
+    double* fields               # a line of `width` numbers for each field of the records
+    double* ease                 # 1 / (stiffness + ridge)
+    double* staged               # a line for each row of a block that is not contiguous in X, and one of zeros
+    Block* last                  # the latest to be accepted, whose tallies are the true ones
+    Block* next
 
 
 cdef inline Py_ssize_t lines_size(const Model* model) noexcept nogil:
-    return (model.record_size + 5 + 2 * STEP_BLOCK) * padded(model.n_columns)
+    cdef Py_ssize_t n_lines = model.record_size + 2 + STEP_BLOCK + 2 * SLAB
+    return n_lines * padded(model.n_columns) + 2 * STEP_BLOCK * padded(model.n_outputs)
 
 
-cdef void set_ease(Lines* lines, double ridge) noexcept nogil:
+cdef inline double* in_slab(const Block* block, Py_ssize_t vector, Py_ssize_t j) noexcept nogil:
+    return block.slab + (j // LANES * SLAB + vector) * LANES + j % LANES
+
+
+cdef inline void move_tallies(const Lines* lines, const Block* block, Py_ssize_t j, bint home) noexcept nogil:
+    """Copy column j's tallies from a block home to the fields, or the other way."""
+    cdef Py_ssize_t t
+    for t in range(3):
+        if home:
+            lines.fields[(COUNT + t) * lines.width + j] = in_slab(block, TALLIES + t, j)[0]
+        else:
+            in_slab(block, TALLIES + t, j)[0] = lines.fields[(COUNT + t) * lines.width + j]
+
+
+cdef void set_ease(const Lines* lines, double ridge) noexcept nogil:
     cdef Py_ssize_t j = 0
     while j < lines.width:
         store(lines.ease + j, reciprocal(load(lines.fields + STIFFNESS * lines.width + j) + ridge))
         j += LANES
 
 
-cdef Lines open_lines(const Model* model, double* memory) noexcept nogil:
-    cdef Py_ssize_t j, field, width = padded(model.n_columns)
-    cdef double* rest = memory + model.record_size * width
-    cdef Lines lines = Lines(width, memory, rest, rest + width, rest + 4 * width, rest + (4 + STEP_BLOCK) * width)
+cdef Lines open_lines(const Model* model, double* memory, Block* blocks) noexcept nogil:
+    cdef Py_ssize_t b, j, field, width = padded(model.n_columns)
+    cdef double* ease = memory + model.record_size * width
+    cdef Lines lines = Lines(model.n_columns, width, memory, ease, ease + width, blocks, blocks + 1)
+    memset(blocks, 0, 2 * sizeof(Block))
+    for b in range(2):
+        blocks[b].slab = lines.staged + (STEP_BLOCK + 1 + b * SLAB) * width
+        blocks[b].pulls = memory + lines_size(model) - (b + 1) * STEP_BLOCK * padded(model.n_outputs)
     for j in range(model.n_columns):
         for field in range(model.record_size):
             memory[field * width + j] = model.records[j * model.record_size + field]
+        move_tallies(&lines, lines.last, j, False)
     set_ease(&lines, model.clock.now.ridge)
     return lines
 
@@ -42,6 +84,7 @@ cdef Lines open_lines(const Model* model, double* memory) noexcept nogil:
 cdef void close_lines(const Lines* lines, Model* model) noexcept nogil:
     cdef Py_ssize_t j, field, n_centred = 0
     for j in range(model.n_columns):
+        move_tallies(lines, lines.last, j, True)
         for field in range(model.record_size):
             model.records[j * model.record_size + field] = lines.fields[field * lines.width + j]
         model.centred[n_centred] = j
@@ -49,72 +92,9 @@ cdef void close_lines(const Lines* lines, Model* model) noexcept nogil:
     model.clock.n_centred = n_centred
 
 
-cdef enum:  # the sums over the columns that a block of rows needs
-    OVERLAPS = 0  # of row r with row s <= r, at r (r + 1) / 2 + s
-    PRODUCTS = STEP_BLOCK * (STEP_BLOCK + 1) // 2
-    NONZEROS = PRODUCTS + STEP_BLOCK
-    EXCESS  # positive if a column passes its limit
-    N_SUMS
-
-
-cdef struct Block:
-    Py_ssize_t[STEP_BLOCK] rows
-    const char* x[STEP_BLOCK]
-    double[N_SUMS] sums
-
-
-cdef inline void tally_vectors(Lines lines, Py_ssize_t j, const vec* x, int n_rows, vec* sums) noexcept nogil:
-    cdef const double* field = lines.fields + j
-    cdef vec[STEP_BLOCK] values
-    cdef vec scaled, centre = load(field + CENTRE * lines.width), ease = load(lines.ease + j)
-    cdef vec present = splat(0), shifted = load(field + SUM * lines.width)
-    cdef vec squares = load(field + SQUARES * lines.width), pull = load(field + PULLS * lines.width)
-    cdef int r, s
-    for r in range(n_rows):
-        values[r] = x[r] - centre
-        present = if_less(splat(0), magnitude(x[r]), present + 1.0, present)
-        shifted += values[r]
-        squares += values[r] * values[r]
-        scaled = values[r] * ease
-        sums[PRODUCTS + r] += scaled * pull
-        for s in range(r + 1):
-            sums[r * (r + 1) // 2 + s] += scaled * values[s]
-        store(lines.values + r * lines.width + j, values[r])
-    store(lines.tallies + j, load(field + COUNT * lines.width) + present)
-    store(lines.tallies + lines.width + j, shifted)
-    store(lines.tallies + 2 * lines.width + j, squares)
-    sums[NONZEROS] += present
-    sums[EXCESS] = larger(sums[EXCESS], squares - load(field + LIMIT * lines.width))
-
-
-cdef inline void tally_rows(
-    Lines lines, const floating** rows, int n_rows, Py_ssize_t n_columns, double* out
-) noexcept nogil:
-    """Read a constant number of rows. The model does not change yet."""
-    cdef vec[N_SUMS] sums
-    cdef vec[STEP_BLOCK] x
-    cdef Py_ssize_t j = 0
-    cdef int r
-    for r in range(N_SUMS):
-        sums[r] = splat(0)
-    while j + LANES <= n_columns:
-        for r in range(n_rows):
-            x[r] = load(rows[r] + j)
-        tally_vectors(lines, j, x, n_rows, sums)
-        j += LANES
-    if j < n_columns:
-        for r in range(n_rows):
-            x[r] = load_first(rows[r] + j, n_columns - j)
-        tally_vectors(lines, j, x, n_rows, sums)
-    if n_rows == 1:
-        out[OVERLAPS], out[NONZEROS], out[EXCESS] = total(sums[0]), total(sums[NONZEROS]), total(sums[EXCESS])
-    else:
-        for r in range(N_SUMS // LANES):
-            store(out + r * LANES, totals(sums + r * LANES))
-
-
-cdef inline void read_block(const Run* run, Lines lines, Py_ssize_t i, int n_rows, Block* block) noexcept nogil:
-    cdef const Storage* X = &run.X
+cdef inline void locate_rows(const Storage* X, const Lines* lines, Py_ssize_t i, int n_rows) noexcept nogil:
+    """Point the next block at the rows from i. Here and below `n_rows` is a constant, so loops unroll."""
+    cdef Block* block = lines.next
     cdef int r
     for r in range(n_rows):
         block.rows[r] = stored_row(X, i + r)
@@ -123,172 +103,275 @@ cdef inline void read_block(const Run* run, Lines lines, Py_ssize_t i, int n_row
         else:
             pack_row(X, i + r, lines.staged + STEP_BLOCK * lines.width, lines.staged + r * lines.width)
             block.x[r] = <const char*>(lines.staged + r * lines.width)
-    if X.rows.narrow:
-        tally_rows(lines, <const float**>block.x, n_rows, X.n_dense, block.sums)
-    else:
-        tally_rows(lines, <const double**>block.x, n_rows, X.n_dense, block.sums)
 
 
-cdef inline void keep_tallies(Lines lines, Clock* clock, const Block* block) noexcept nogil:
-    cdef Py_ssize_t j = 0
-    while j < 3 * lines.width:
-        store(lines.fields + COUNT * lines.width + j, load(lines.tallies + j))
-        j += LANES
-    clock.nonzeros += block.sums[NONZEROS]
-
-
-cdef inline void apply_pulls(
-    Lines lines, Py_ssize_t k, Py_ssize_t n_outputs, int n_rows, const double* pulls, const double* masses
+cdef inline void read_vector(
+    const Lines* lines, const double* before, double* slab, Py_ssize_t j, const vec* x, int n_rows, vec* sums
 ) noexcept nogil:
-    """Add the rows in hand to output k. Their pulls lie padded(n_outputs) apart."""
-    cdef vec[STEP_BLOCK] push, lag_push
-    cdef vec pull, lag, values
-    cdef double* own = lines.fields + (PULLS + k) * lines.width
-    cdef Py_ssize_t j = 0, lags = n_outputs * lines.width
+    cdef vec[STEP_BLOCK] values
+    cdef vec scaled, centre = load(lines.fields + CENTRE * lines.width + j), ease = load(lines.ease + j)
+    cdef vec present = splat(0), shifted = load(before + LANES), squares = load(before + 2 * LANES)
+    cdef int r, s
+    for r in range(n_rows):
+        values[r] = x[r] - centre
+        present = count_nonzero(present, x[r])
+        shifted += values[r]
+        squares += values[r] * values[r]
+        scaled = values[r] * ease
+        for s in range(r + 1):
+            sums[r * (r + 1) // 2 + s] += scaled * values[s]
+        store(slab + r * LANES, values[r])
+    store(slab + TALLIES * LANES, load(before) + present)
+    store(slab + (TALLIES + 1) * LANES, shifted)
+    store(slab + (TALLIES + 2) * LANES, squares)
+    sums[NONZEROS] += present
+    sums[EXCESS] = larger(sums[EXCESS], squares - load(lines.fields + LIMIT * lines.width + j))
+
+
+cdef inline void read_columns(
+    Lines lines, const floating** rows, int n_rows, Py_ssize_t j, Py_ssize_t stop
+) noexcept nogil:
+    """Read the next block from column j to `stop`, and total its sums if that is the end."""
+    cdef const floating* row[STEP_BLOCK]
+    cdef vec[STEP_BLOCK] x
+    cdef vec[N_SUMS] sums
+    cdef const double* before = lines.last.slab + j * SLAB + TALLIES * LANES
+    cdef double* slab = lines.next.slab + j * SLAB
     cdef int r
     for r in range(n_rows):
-        push[r] = splat(pulls[r * padded(n_outputs) + k])
-        lag_push[r] = push[r] * masses[r]
-    while j < lines.width:
-        pull, lag = load(own + j), load(own + lags + j)
+        row[r] = rows[r]
+    for r in range(N_SUMS):
+        sums[r] = in_register(lines.next.lanes[r] if j else splat(0))
+    while j + LANES <= stop:
         for r in range(n_rows):
-            values = in_register(load(lines.values + r * lines.width + j))
+            x[r] = in_register(load(row[r] + j))
+        read_vector(&lines, before, slab, j, x, n_rows, sums)
+        j, before, slab = j + LANES, before + SLAB * LANES, slab + SLAB * LANES
+    if j < stop:
+        for r in range(n_rows):
+            x[r] = load_first(row[r] + j, stop - j)
+        read_vector(&lines, before, slab, j, x, n_rows, sums)
+    if stop < lines.n_columns:
+        for r in range(N_SUMS):
+            lines.next.lanes[r] = in_register(sums[r])
+    elif n_rows == 1:
+        lines.next.sums[0] = total(sums[0])
+        lines.next.sums[NONZEROS], lines.next.sums[EXCESS] = total(sums[NONZEROS]), total(sums[EXCESS])
+    else:
+        write_totals(sums, N_SUMS, lines.next.sums)
+
+
+cdef inline void read_next(
+    const Lines* lines, bint narrow, int n_rows, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    if narrow:
+        read_columns(lines[0], <const float**>lines.next.x, n_rows, start, stop)
+    else:
+        read_columns(lines[0], <const double**>lines.next.x, n_rows, start, stop)
+
+
+cdef own_void read_share(const Lines* lines, bint narrow, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    read_next(lines, narrow, STEP_BLOCK, start, stop)
+
+
+cdef inline void write_totals(const vec* sums, int count, double* out) noexcept nogil:
+    """The total of each of a constant count of vectors."""
+    cdef vec[LANES] group
+    cdef int g, lane
+    for g in range((count + LANES - 1) // LANES):
+        for lane in range(LANES):
+            group[lane] = sums[g * LANES + lane] if g * LANES + lane < count else splat(0)
+        store(out + g * LANES, totals(group))
+
+
+cdef inline void advance_output(
+    Lines lines, const Model* model, Py_ssize_t k, int n_rows, vec* sums
+) noexcept nogil:
+    """Apply the pulls of the last block to output k, and multiply its new weights by the next block."""
+    cdef vec[STEP_BLOCK] push, lag_push
+    cdef vec pull, lag, values, threshold = splat(model.clock.now.threshold)
+    cdef double* pulls = lines.fields + (PULLS + k) * lines.width
+    cdef double* lags = pulls + model.n_outputs * lines.width
+    cdef const double* last = lines.last.slab
+    cdef const double* rows = lines.next.slab
+    cdef Py_ssize_t j = 0
+    cdef int r
+    for r in range(n_rows):
+        push[r] = splat(lines.last.pulls[r * padded(model.n_outputs) + k])
+        lag_push[r], sums[r] = push[r] * lines.last.masses[r], splat(0)
+    while j < lines.width:
+        pull, lag = load(pulls + j), load(lags + j)
+        for r in range(n_rows):
+            values = in_register(load(last + j * SLAB + r * LANES))
             pull += values * push[r]
             lag += values * lag_push[r]
-        store(own + j, pull)
-        store(own + lags + j, lag)
+        store(pulls + j, pull)
+        store(lags + j, lag)
+        pull = (vec_soft(pull, threshold) if n_rows == 1 else pull) * load(lines.ease + j)
+        for r in range(n_rows):
+            sums[r] += pull * load(rows + j * SLAB + r * LANES)
         j += LANES
 
 
-cdef inline void multiply_outputs(
-    Lines lines, Py_ssize_t n_outputs, int n_rows, double threshold, double* out
-) noexcept nogil:
-    """The products of the rows in hand with each output's weights, padded(n_outputs) apart."""
-    cdef vec[STEP_BLOCK * LANES] products
+cdef inline void advance(Lines lines, const Model* model, int n_rows) noexcept nogil:
+    """advance_output for each output. The products go to the next block."""
     cdef vec[STEP_BLOCK] sums
-    cdef vec weights
-    cdef const double* pulls = lines.fields + PULLS * lines.width
-    cdef Py_ssize_t j, lane, k = 0
+    cdef vec[STEP_BLOCK * LANES] group
+    cdef Py_ssize_t lane, k = 0
     cdef int r
-    while k < n_outputs:
-        for lane in range(LANES):
-            j = 0
-            for r in range(n_rows):
-                sums[r] = splat(0)
-            while j < lines.width and k + lane < n_outputs:
-                weights = load(pulls + (k + lane) * lines.width + j)
-                weights = (vec_soft(weights, splat(threshold)) if n_rows == 1 else weights) * load(lines.ease + j)
-                for r in range(n_rows):
-                    sums[r] += weights * load(lines.values + r * lines.width + j)
-                j += LANES
-            for r in range(n_rows):
-                products[r * LANES + lane] = sums[r]
+    if model.n_outputs == 1:
+        advance_output(lines, model, 0, n_rows, sums)
         for r in range(n_rows):
-            store(out + r * padded(n_outputs) + k, totals(products + r * LANES))
+            lines.next.pulls[r * LANES] = total(sums[r])
+        return
+    while k < model.n_outputs:
+        for lane in range(LANES):
+            if k + lane < model.n_outputs:
+                advance_output(lines, model, k + lane, n_rows, sums)
+            for r in range(n_rows):
+                group[r * LANES + lane] = sums[r] if k + lane < model.n_outputs else splat(0)
+        for r in range(n_rows):
+            store(lines.next.pulls + r * padded(model.n_outputs) + k, totals(group + r * LANES))
         k += LANES
 
 
 cdef inline void fetch_far_row(const Run* run, Py_ssize_t i) noexcept nogil:
     """Ask for a row some way past row i. The processor finds the rest of a long one by itself."""
     cdef const Storage* X = &run.X
-    cdef Py_ssize_t line = 0, n_bytes = min(X.n_dense * (4 if X.rows.narrow else 8), 2048)
-    if i + DIST < X.n_rows:
-        i = stored_row(X, i + DIST)
-        fetch_target(run, i)
-        while X.rows.data and line < n_bytes:
-            prefetch_far(X.rows.data + i * X.rows.stride + line)
-            line += CACHE_LINE
+    if i + ROWS_AHEAD >= X.n_rows:
+        return
+    i = stored_row(X, i + ROWS_AHEAD)
+    fetch_target(run, i)
+    cdef const char* line = X.rows.data + i * X.rows.stride
+    cdef const char* end = line + min(X.n_dense * (4 if X.rows.narrow else 8), 2048)
+    while X.rows.data and line < end:
+        prefetch_far(line)
+        line += CACHE_LINE
 
-import os
-cdef int DIST = int(os.environ.get("DIST", 64))
 
-
-cdef flat_void learn_block(Run* run, const Lines* lines, Py_ssize_t i, const Block* block) noexcept nogil:
-    """Learn the rows that `block` has read, for one output."""
-    cdef double[STEP_BLOCK * LANES] pulls
-    cdef double[STEP_BLOCK] masses
+cdef inline void learn_in_block(Run* run, Block* block, int r) noexcept nogil:
+    """Turn the products of row r into its pulls."""
+    cdef Py_ssize_t spacing = padded(run.model.n_outputs)
+    cdef const double* overlaps = &block.sums[r * (r + 1) // 2]
     cdef double product
-    cdef const double* overlaps = &block.sums[OVERLAPS]
-    cdef int r, s
-    for r in range(STEP_BLOCK):
-        fetch_far_row(run, i + r)
-        count_row(&run.model)
-        product, masses[r] = block.sums[PRODUCTS + r], run.model.clock.mass
+    cdef int s
+    block.masses[r] = run.model.clock.mass
+    if run.model.n_outputs == 1:
+        product = block.pulls[r * LANES]
         for s in range(r):
-            product += overlaps[s] * pulls[s * LANES]
-        pulls[r * LANES] = learn_single(run, block.rows[r], product, overlaps[r])
-        overlaps += r + 1
-    apply_pulls(lines[0], 0, 1, STEP_BLOCK, pulls, masses)
-
-
-cdef flat_void learn_block_classes(Run* run, const Lines* lines, Py_ssize_t i, const Block* block) noexcept nogil:
-    cdef Py_ssize_t k, n_classes = run.model.n_outputs, spacing = padded(n_classes)
-    cdef double[STEP_BLOCK] masses
-    cdef const double* overlaps = &block.sums[OVERLAPS]
-    cdef int r, s
-    multiply_outputs(lines[0], n_classes, STEP_BLOCK, 0, run.z)
-    for r in range(STEP_BLOCK):
-        fetch_far_row(run, i + r)
-        count_row(&run.model)
-        masses[r] = run.model.clock.mass
+            product += overlaps[s] * block.pulls[s * LANES]
+        block.pulls[r * LANES] = learn_single(run, block.rows[r], product, overlaps[r])
+    else:
         for s in range(r):
-            add_scaled(run.z + r * spacing, overlaps[s], run.z + s * spacing, spacing)
-        learn_classes(run, block.rows[r], run.z + r * spacing, overlaps[r])
-        overlaps += r + 1
-    for k in range(n_classes):
-        apply_pulls(lines[0], k, n_classes, STEP_BLOCK, run.z, masses)
+            add_scaled(block.pulls + r * spacing, overlaps[s], block.pulls + s * spacing, spacing)
+        learn_classes(run, block.rows[r], block.pulls + r * spacing, overlaps[r])
 
 
-cdef flat_bint try_block(Run* run, const Lines* lines, Py_ssize_t i, Block* block) noexcept nogil:
-    """Read a block from row i, and keep it unless it holds a row that must be learned alone."""
+cdef inline bint block_fits(const Run* run, Py_ssize_t i, Py_ssize_t stop, Py_ssize_t waiting) noexcept nogil:
+    """Whether nothing falls due in a block from row i, which follows some rows that are `waiting`."""
     cdef int r
+    if i + STEP_BLOCK > stop or ticks_within(&run.model, waiting + STEP_BLOCK):
+        return False
     for r in range(STEP_BLOCK if run.weights else 0):
         if run.weights[stored_row(&run.X, i + r)] == 0:
             return False
-    read_block(run, lines[0], i, STEP_BLOCK, block)
-    if block.sums[EXCESS] > 0:
-        return False
-    keep_tallies(lines[0], run.model.clock, block)
-    return True
+    return run.ledger.count + waiting < TICK and run.model.clock.now.shrink >= LEAST_SHRINK
 
 
-cdef double revise_lines(const Lines* lines, Model* model) noexcept nogil:
-    """Revise the columns that the row in hand has taken past their limits. Return its new length."""
+cdef inline void accept_next(Lines* lines, Clock* clock) noexcept nogil:
+    clock.nonzeros += lines.next.sums[NONZEROS]
+    lines.last, lines.next = lines.next, lines.last
+
+
+cdef inline void forget_pulls(const Lines* lines, const Model* model) noexcept nogil:
+    """Mark the last block's pulls as applied."""
+    memset(lines.last.pulls, 0, STEP_BLOCK * padded(model.n_outputs) * sizeof(double))
+
+
+cdef flat_size learn_blocks(Run* run, Lines* lines, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
+    """Learn whole blocks from row i for as long as they fit and revise no column. Return the next row."""
+    cdef Py_ssize_t share = max(padded(lines.width // STEP_BLOCK + 1), SHARE * LANES)
+    cdef bint learning = False, reading = True
+    cdef int r
+    while reading:
+        reading = block_fits(run, i, stop, STEP_BLOCK * learning)
+        if reading:
+            locate_rows(&run.X, lines, i, STEP_BLOCK)
+        for r in range(STEP_BLOCK):
+            if learning:
+                count_row(&run.model)
+                learn_in_block(run, lines.last, r)
+            if reading:
+                fetch_far_row(run, i + r)
+                if r * share < lines.n_columns:
+                    read_share(lines, run.X.rows.narrow, r * share, min((r + 1) * share, lines.n_columns))
+        advance(lines[0], &run.model, STEP_BLOCK)
+        reading = reading and not lines.next.sums[EXCESS] > 0
+        if reading:
+            accept_next(lines, run.model.clock)
+            learning, i = True, i + STEP_BLOCK
+    forget_pulls(lines, &run.model)
+    return i
+
+import os
+cdef int SHARE = int(os.environ.get("SHARE", 4))
+
+
+cdef apart_void revise_lines(const Lines* lines, Model* model) noexcept nogil:
+    """Revise the columns that the next row takes past their limits, and work out its length again."""
     cdef Py_ssize_t j, width = lines.width
-    cdef double* record
+    cdef double* value
     cdef double length = 0
     for j in range(model.n_columns):
-        record = lines.fields + j
-        if record[SQUARES * width] > record[LIMIT * width]:
-            lines.values[j] -= revise(model, record, width)
-            lines.ease[j] = 1 / (record[STIFFNESS * width] + model.clock.now.ridge)
-        length += lines.values[j] * (lines.values[j] * lines.ease[j])
-    return length
+        value = in_slab(lines.next, 0, j)
+        if value[(TALLIES + 2) * LANES] > lines.fields[LIMIT * width + j]:
+            move_tallies(lines, lines.next, j, True)
+            value[0] -= revise(model, lines.fields + j, width)
+            move_tallies(lines, lines.next, j, False)
+            lines.ease[j] = 1 / (lines.fields[STIFFNESS * width + j] + model.clock.now.ridge)
+        length += value[0] * (value[0] * lines.ease[j])
+    lines.next.sums[0] = length
 
 
-cdef flat_void learn_alone(Run* run, const Lines* lines, Py_ssize_t i, Block* block) noexcept nogil:
+cdef own_void advance_singly(const Lines* lines, const Model* model) noexcept nogil:
+    advance(lines[0], model, 1)
+
+
+cdef flat_size learn_singly(Run* run, Lines* lines, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
+    """Learn rows one by one from row i, until something falls due. Return the next row."""
     cdef Model* model = &run.model
-    cdef Py_ssize_t k
-    fetch_far_row(run, i)
-    count_row(model)
-    read_block(run, lines[0], i, 1, block)
-    keep_tallies(lines[0], model.clock, block)
-    cdef double mass = model.clock.mass
-    cdef double length = revise_lines(lines, model) if block.sums[EXCESS] > 0 else block.sums[OVERLAPS]
-    multiply_outputs(lines[0], model.n_outputs, 1, model.clock.now.threshold, run.z)
-    if model.n_outputs == 1:
-        run.z[0] = learn_single(run, block.rows[0], run.z[0], length)
-    else:
-        learn_classes(run, block.rows[0], run.z, length)
-    for k in range(model.n_outputs):
-        apply_pulls(lines[0], k, model.n_outputs, 1, run.z, &mass)
+    while True:
+        fetch_far_row(run, i)
+        count_row(model)
+        locate_rows(&run.X, lines, i, 1)
+        read_next(lines, run.X.rows.narrow, 1, 0, lines.n_columns)
+        advance_singly(lines, model)
+        if lines.next.sums[EXCESS] > 0:
+            forget_pulls(lines, model)
+            revise_lines(lines, model)
+            advance_singly(lines, model)
+        accept_next(lines, model.clock)
+        learn_in_block(run, lines.last, 0)
+        i += 1
+        if i >= stop or is_due(run, stored_row(&run.X, i)):
+            advance_singly(lines, model)
+            forget_pulls(lines, model)
+            return i
+
+
+cdef inline bint is_due(const Run* run, Py_ssize_t row) noexcept nogil:
+    """Whether learn_dense has something to do before this row."""
+    if weight_at(run, row) == 0 or run.model.clock.now.shrink < LEAST_SHRINK:
+        return True
+    return ticks_within(&run.model, 1) or run.ledger.count >= TICK
 
 
 cdef void learn_dense(Run* run, Py_ssize_t start, Py_ssize_t stop, double* memory) noexcept nogil:
     cdef Model* model = &run.model
-    cdef Lines lines = open_lines(model, memory)
-    cdef Block block
-    cdef Py_ssize_t i = start, next_try = start if model.rule.l1 == model.clock.now.threshold == 0 else stop
+    cdef Block[2] blocks
+    cdef Lines lines = open_lines(model, memory, blocks)
+    cdef Py_ssize_t i = start
+    cdef bint linear = model.rule.l1 == 0 and model.clock.now.threshold == 0
     while i < stop and isfinite(run.loss):
         if weight_at(run, stored_row(&run.X, i)) == 0:
             i += 1
@@ -297,15 +380,9 @@ cdef void learn_dense(Run* run, Py_ssize_t start, Py_ssize_t stop, double* memor
             absorb_shrink(model, lines.fields, 1, lines.width)
         if prepare_row(run, stored_row(&run.X, i)):
             set_ease(&lines, model.clock.now.ridge)
-        if next_try <= i <= stop - STEP_BLOCK and not ticks_within(model, STEP_BLOCK):
-            next_try = i + STEP_BLOCK
-            if try_block(run, &lines, i, &block):
-                if model.n_outputs == 1:
-                    learn_block(run, &lines, i, &block)
-                else:
-                    learn_block_classes(run, &lines, i, &block)
-                i += STEP_BLOCK
+        if linear and block_fits(run, i, stop, 0):
+            i = learn_blocks(run, &lines, i, stop)
+            if i == stop or is_due(run, stored_row(&run.X, i)):
                 continue
-        learn_alone(run, &lines, i, &block)
-        i += 1
+        i = learn_singly(run, &lines, i, min(i + STEP_BLOCK, stop) if linear else stop)
     close_lines(&lines, model)

@@ -7,7 +7,8 @@ cpdef enum:  # losses that have no family, all functions of a gap that is clippe
 
 cdef extern from "simd.h":
     ctypedef double apart_double "APART double"
-    ctypedef bint flat_bint "FLAT int"
+    ctypedef Py_ssize_t flat_size "FLAT Py_ssize_t"
+    ctypedef void own_void "FLAT APART void"
     ctypedef void flat_void "FLAT void"
     ctypedef void apart_void "APART void"
 

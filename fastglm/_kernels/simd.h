@@ -163,6 +163,15 @@ static inline vec from_bits(vec_bits b) { vec v; memcpy(&v, &b, sizeof v); retur
 
 static inline vec magnitude(vec v) { return from_bits(as_bits(v) & 0x7FFFFFFFFFFFFFFF); }
 
+/* counts + 1 where v is not zero. */
+static inline vec count_nonzero(vec counts, vec v) {
+#if LANES == 8
+    return _mm512_mask_add_pd(counts, _mm512_cmp_pd_mask(v, splat(0), _CMP_NEQ_OQ), counts, splat(1));
+#else
+    return counts + if_less(splat(0), magnitude(v), splat(1), splat(0));
+#endif
+}
+
 /* 2**k, where the low bits of `rounded` hold the integer k. */
 static inline vec power_of_two(vec rounded) { return from_bits((as_bits(rounded) + 1023) << 52); }
 

@@ -24,6 +24,7 @@ cdef extern from "simd.h" nogil:
     vec larger(vec, vec)
     vec smaller(vec, vec)
     vec magnitude(vec)
+    vec count_nonzero(vec, vec)
     vec evens(vec, vec)
     vec odds(vec, vec)
     vec square_root(vec)
