@@ -2,6 +2,7 @@
 
 from cpython.buffer cimport PyBUF_RECORDS_RO
 from libc.stdint cimport uint64_t
+from libc.stdlib cimport malloc
 
 from numpy import empty
 
@@ -40,14 +41,17 @@ cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach,
     """Learn from rows that touch at most `reach` columns. Keep the GIL unless the state is ours `alone`."""
     cdef Py_ssize_t n_outputs = padded(run.model.n_outputs)
     cdef bint dense = run.X.n_sparse == 0 and stop - start >= FEW_ROWS
-    cdef Scratch scratch = Scratch(n_outputs + (lines_size(&run.model) if dense else 3 * reach))
-    cdef double* rest = scratch.data + n_outputs
+    cdef Scratch scratch = Scratch(lines_size(&run.model) if dense else n_outputs)
+    cdef Entry* entries = NULL if dense else <Entry*>malloc(reach * sizeof(Entry) + 1)  # mostly never touched
+    if entries == NULL and not dense:
+        raise MemoryError(f"no memory for {reach} entries")
     cdef PyThreadState* thread = PyEval_SaveThread() if alone else NULL
     run.z = scratch.data
     if dense:
-        learn_dense(run, start, stop, rest)
+        learn_dense(run, start, stop, scratch.data)
     else:
-        learn_listed(run, start, stop, <Entry*>rest, rest + 2 * reach)
+        learn_listed(run, start, stop, entries)
+    free(entries)
     settle(run)
     if alone:
         PyEval_RestoreThread(thread)
@@ -65,6 +69,7 @@ cdef int open_run(Run* run, state, const Storage* X) except -1:
     run.loss = run.ledger.count = 0
     run.model, run.X = open_model(state, PyBUF_WRITABLE), X[0]
     run.model.rule = rule_from(state.rule)
+    run.model.tallies = run.model.rule.adaptive
     if X.n_dense + X.n_sparse != run.model.n_columns:
         raise ValueError(f"X must have {run.model.n_columns} columns.")
     return 0
@@ -77,13 +82,14 @@ cdef int open_rows(Run* run, state, rows) except -1:
     return 0
 
 
-def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop):
+def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop, bint seen_before):
     """Learn from the rows `order[start:stop]`, which store no entry twice, and return their summed loss.
 
     If that is not finite, the state is lost.
     """
     cdef Run run
     open_rows(&run, state, rows)
+    run.model.tallies &= not seen_before
     cdef Layout picks
     if order is not None:
         picks = layout_of(order)
@@ -237,7 +243,7 @@ def longest_row(Matrix X, const double[::1] weights):
 
 
 cdef enum:
-    RUN = 8            # successive rows that a large shuffle keeps near each other, to share their cache lines
+    RUN = 16           # successive rows that a large shuffle keeps near each other, to share their cache lines
     WINDOW = 32        # runs whose rows take turns, so that sorted data is still well mixed
     MANY_ROWS = 16384  # fewer rows are shuffled one by one
 

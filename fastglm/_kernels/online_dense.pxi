@@ -7,13 +7,8 @@
 
 cdef enum:
     STEP_BLOCK = 4  # rows whose overlaps fit in registers
+    N_OVERLAPS = STEP_BLOCK * (STEP_BLOCK + 1) // 2
     ROWS_AHEAD = 96  # between asking for a row and reading it
-
-cdef enum:  # a block's sums over the columns; first the overlap of row r with row s <= r, at r (r + 1) / 2 + s
-    NONZEROS = STEP_BLOCK * (STEP_BLOCK + 1) // 2
-    EXCESS  # positive if a column passes its limit
-    N_SUMS
-
 
 cdef enum:  # a block's slab has these vectors for each vector of columns: x - centre for each row, and then
     TALLIES = STEP_BLOCK  # COUNT, SUM and SQUARES as they are after those rows
@@ -22,10 +17,9 @@ cdef enum:  # a block's slab has these vectors for each vector of columns: x - c
 
 cdef struct Block:
     Py_ssize_t[STEP_BLOCK] rows
-    const char* x[STEP_BLOCK]
     double[STEP_BLOCK] masses  # what each unit of a row's pull adds to the lags
-    vec[N_SUMS] lanes          # the sums while they are being made
-    double[16] sums
+    double[16] overlaps        # of row r with row s <= r, at r (r + 1) / 2 + s; padded
+    double nonzeros
     double* slab
     double* pulls              # for each row, padded(n_outputs) products, which learning turns into pulls
 
@@ -84,7 +78,8 @@ cdef Lines open_lines(const Model* model, double* memory, Block* blocks) noexcep
 cdef void close_lines(const Lines* lines, Model* model) noexcept nogil:
     cdef Py_ssize_t j, field, n_centred = 0
     for j in range(model.n_columns):
-        move_tallies(lines, lines.last, j, True)
+        if model.tallies:
+            move_tallies(lines, lines.last, j, True)
         for field in range(model.record_size):
             model.records[j * model.record_size + field] = lines.fields[field * lines.width + j]
         model.centred[n_centred] = j
@@ -92,86 +87,91 @@ cdef void close_lines(const Lines* lines, Model* model) noexcept nogil:
     model.clock.n_centred = n_centred
 
 
-cdef inline void locate_rows(const Storage* X, const Lines* lines, Py_ssize_t i, int n_rows) noexcept nogil:
-    """Point the next block at the rows from i. Here and below `n_rows` is a constant, so loops unroll."""
-    cdef Block* block = lines.next
-    cdef int r
-    for r in range(n_rows):
-        block.rows[r] = stored_row(X, i + r)
-        if X.rows.data:
-            block.x[r] = X.rows.data + block.rows[r] * X.rows.stride
-        else:
-            pack_row(X, i + r, lines.staged + STEP_BLOCK * lines.width, lines.staged + r * lines.width)
-            block.x[r] = <const char*>(lines.staged + r * lines.width)
-
-
 cdef inline void read_vector(
-    const Lines* lines, const double* before, double* slab, Py_ssize_t j, const vec* x, int n_rows, vec* sums
+    const Lines* lines, double* slab, Py_ssize_t j, const vec* x, int n_rows, vec* sums
 ) noexcept nogil:
     cdef vec[STEP_BLOCK] values
     cdef vec scaled, centre = load(lines.fields + CENTRE * lines.width + j), ease = load(lines.ease + j)
-    cdef vec present = splat(0), shifted = load(before + LANES), squares = load(before + 2 * LANES)
     cdef int r, s
     for r in range(n_rows):
         values[r] = x[r] - centre
-        present = count_nonzero(present, x[r])
-        shifted += values[r]
-        squares += values[r] * values[r]
         scaled = values[r] * ease
         for s in range(r + 1):
             sums[r * (r + 1) // 2 + s] += scaled * values[s]
-        store(slab + r * LANES, values[r])
-    store(slab + TALLIES * LANES, load(before) + present)
-    store(slab + (TALLIES + 1) * LANES, shifted)
-    store(slab + (TALLIES + 2) * LANES, squares)
-    sums[NONZEROS] += present
-    sums[EXCESS] = larger(sums[EXCESS], squares - load(lines.fields + LIMIT * lines.width + j))
+        store(slab + j * SLAB + r * LANES, values[r])
 
 
-cdef inline void read_columns(
-    Lines lines, const floating** rows, int n_rows, Py_ssize_t j, Py_ssize_t stop
-) noexcept nogil:
-    """Read the next block from column j to `stop`, and total its sums if that is the end."""
+cdef inline void read_columns(Lines lines, const floating** rows, int n_rows) noexcept nogil:
     cdef const floating* row[STEP_BLOCK]
     cdef vec[STEP_BLOCK] x
-    cdef vec[N_SUMS] sums
-    cdef const double* before = lines.last.slab + j * SLAB + TALLIES * LANES
-    cdef double* slab = lines.next.slab + j * SLAB
+    cdef vec[N_OVERLAPS] sums
+    cdef double* slab = lines.next.slab
+    cdef Py_ssize_t j = 0
     cdef int r
     for r in range(n_rows):
         row[r] = rows[r]
-    for r in range(N_SUMS):
-        sums[r] = in_register(lines.next.lanes[r] if j else splat(0))
-    while j + LANES <= stop:
+    for r in range(N_OVERLAPS):
+        sums[r] = in_register(splat(0))
+    while j + LANES <= lines.n_columns:
         for r in range(n_rows):
-            x[r] = in_register(load(row[r] + j))
-        read_vector(&lines, before, slab, j, x, n_rows, sums)
+            x[r] = load(row[r] + j)
+        read_vector(&lines, slab, j, x, n_rows, sums)
+        j += LANES
+    if j < lines.n_columns:
+        for r in range(n_rows):
+            x[r] = load_first(row[r] + j, lines.n_columns - j)
+        read_vector(&lines, slab, j, x, n_rows, sums)
+    if n_rows == 1:
+        lines.next.overlaps[0] = total(sums[0])
+    else:
+        write_totals(sums, N_OVERLAPS, lines.next.overlaps)
+
+
+cdef inline bint tally_next(Lines lines, int n_rows) noexcept nogil:
+    """Work out the tallies after the next block. Say whether a column passes its limit."""
+    cdef const double* before = lines.last.slab + TALLIES * LANES
+    cdef double* slab = lines.next.slab
+    cdef vec value, centre, present, shifted, squares, nonzeros = splat(0), excess = splat(0)
+    cdef Py_ssize_t j = 0
+    cdef int r
+    while j < lines.width:
+        centre, present = load(lines.fields + CENTRE * lines.width + j), splat(0)
+        shifted, squares = load(before + LANES), load(before + 2 * LANES)
+        for r in range(n_rows):
+            value = in_register(load(slab + r * LANES))
+            present = count_nonzero(present, value + centre)
+            shifted += value
+            squares += value * value
+        store(slab + TALLIES * LANES, load(before) + present)
+        store(slab + (TALLIES + 1) * LANES, shifted)
+        store(slab + (TALLIES + 2) * LANES, squares)
+        nonzeros += present
+        excess = larger(excess, squares - load(lines.fields + LIMIT * lines.width + j))
         j, before, slab = j + LANES, before + SLAB * LANES, slab + SLAB * LANES
-    if j < stop:
-        for r in range(n_rows):
-            x[r] = load_first(row[r] + j, stop - j)
-        read_vector(&lines, before, slab, j, x, n_rows, sums)
-    if stop < lines.n_columns:
-        for r in range(N_SUMS):
-            lines.next.lanes[r] = in_register(sums[r])
-    elif n_rows == 1:
-        lines.next.sums[0] = total(sums[0])
-        lines.next.sums[NONZEROS], lines.next.sums[EXCESS] = total(sums[NONZEROS]), total(sums[EXCESS])
+    lines.next.nonzeros = total(nonzeros)
+    return total(excess) > 0
+
+
+cdef inline bint read_next(const Run* run, const Lines* lines, Py_ssize_t i, int n_rows) noexcept nogil:
+    """Read the rows from i into the next block, with no change to the model. Say whether a revision is due.
+
+    Here and below `n_rows` is a constant, 1 or STEP_BLOCK, so that the loops over rows unroll.
+    """
+    cdef const Storage* X = &run.X
+    cdef const char* x[STEP_BLOCK]
+    cdef int r
+    for r in range(n_rows):
+        lines.next.rows[r] = stored_row(X, i + r)
+        if X.rows.data:
+            x[r] = X.rows.data + lines.next.rows[r] * X.rows.stride
+        else:
+            pack_row(X, i + r, lines.staged + STEP_BLOCK * lines.width, lines.staged + r * lines.width)
+            x[r] = <const char*>(lines.staged + r * lines.width)
+    if X.rows.narrow:
+        read_columns(lines[0], <const float**>x, n_rows)
     else:
-        write_totals(sums, N_SUMS, lines.next.sums)
-
-
-cdef inline void read_next(
-    const Lines* lines, bint narrow, int n_rows, Py_ssize_t start, Py_ssize_t stop
-) noexcept nogil:
-    if narrow:
-        read_columns(lines[0], <const float**>lines.next.x, n_rows, start, stop)
-    else:
-        read_columns(lines[0], <const double**>lines.next.x, n_rows, start, stop)
-
-
-cdef own_void read_share(const Lines* lines, bint narrow, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    read_next(lines, narrow, STEP_BLOCK, start, stop)
+        read_columns(lines[0], <const double**>x, n_rows)
+    return run.model.tallies and tally_next(lines[0], n_rows)
 
 
 cdef inline void write_totals(const vec* sums, int count, double* out) noexcept nogil:
@@ -249,37 +249,42 @@ cdef inline void fetch_far_row(const Run* run, Py_ssize_t i) noexcept nogil:
         line += CACHE_LINE
 
 
-cdef inline void learn_in_block(Run* run, Block* block, int r) noexcept nogil:
-    """Turn the products of row r into its pulls."""
+cdef inline void learn_block(Run* run, Block* block, Py_ssize_t i, int n_rows) noexcept nogil:
+    """Turn the products of the rows from i into their pulls."""
     cdef Py_ssize_t spacing = padded(run.model.n_outputs)
-    cdef const double* overlaps = &block.sums[r * (r + 1) // 2]
+    cdef const double* overlaps = block.overlaps
+    cdef double[STEP_BLOCK] pulls
     cdef double product
-    cdef int s
-    block.masses[r] = run.model.clock.mass
-    if run.model.n_outputs == 1:
-        product = block.pulls[r * LANES]
-        for s in range(r):
-            product += overlaps[s] * block.pulls[s * LANES]
-        block.pulls[r * LANES] = learn_single(run, block.rows[r], product, overlaps[r])
-    else:
-        for s in range(r):
-            add_scaled(block.pulls + r * spacing, overlaps[s], block.pulls + s * spacing, spacing)
-        learn_classes(run, block.rows[r], block.pulls + r * spacing, overlaps[r])
+    cdef int r, s
+    for r in range(n_rows):
+        fetch_far_row(run, i + r)
+        count_row(&run.model)
+        block.masses[r] = run.model.clock.mass
+        if run.model.n_outputs == 1:
+            product = block.pulls[r * LANES]
+            for s in range(r):
+                product += overlaps[s] * pulls[s]
+            block.pulls[r * LANES] = pulls[r] = learn_single(run, block.rows[r], product, overlaps[r])
+        else:
+            for s in range(r):
+                add_scaled(block.pulls + r * spacing, overlaps[s], block.pulls + s * spacing, spacing)
+            learn_classes(run, block.rows[r], block.pulls + r * spacing, overlaps[r])
+        overlaps += r + 1
 
 
-cdef inline bint block_fits(const Run* run, Py_ssize_t i, Py_ssize_t stop, Py_ssize_t waiting) noexcept nogil:
-    """Whether nothing falls due in a block from row i, which follows some rows that are `waiting`."""
+cdef inline bint block_fits(const Run* run, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
+    """Whether nothing falls due in a block from row i."""
     cdef int r
-    if i + STEP_BLOCK > stop or ticks_within(&run.model, waiting + STEP_BLOCK):
+    if i + STEP_BLOCK > stop or ticks_within(&run.model, STEP_BLOCK):
         return False
     for r in range(STEP_BLOCK if run.weights else 0):
         if run.weights[stored_row(&run.X, i + r)] == 0:
             return False
-    return run.ledger.count + waiting < TICK and run.model.clock.now.shrink >= LEAST_SHRINK
+    return run.ledger.count < TICK and run.model.clock.now.shrink >= LEAST_SHRINK
 
 
 cdef inline void accept_next(Lines* lines, Clock* clock) noexcept nogil:
-    clock.nonzeros += lines.next.sums[NONZEROS]
+    clock.nonzeros += lines.next.nonzeros
     lines.last, lines.next = lines.next, lines.last
 
 
@@ -290,31 +295,17 @@ cdef inline void forget_pulls(const Lines* lines, const Model* model) noexcept n
 
 cdef flat_size learn_blocks(Run* run, Lines* lines, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
     """Learn whole blocks from row i for as long as they fit and revise no column. Return the next row."""
-    cdef Py_ssize_t share = max(padded(lines.width // STEP_BLOCK + 1), SHARE * LANES)
     cdef bint learning = False, reading = True
-    cdef int r
     while reading:
-        reading = block_fits(run, i, stop, STEP_BLOCK * learning)
-        if reading:
-            locate_rows(&run.X, lines, i, STEP_BLOCK)
-        for r in range(STEP_BLOCK):
-            if learning:
-                count_row(&run.model)
-                learn_in_block(run, lines.last, r)
-            if reading:
-                fetch_far_row(run, i + r)
-                if r * share < lines.n_columns:
-                    read_share(lines, run.X.rows.narrow, r * share, min((r + 1) * share, lines.n_columns))
+        if learning:
+            learn_block(run, lines.last, i - STEP_BLOCK, STEP_BLOCK)
+        reading = block_fits(run, i, stop) and not read_next(run, lines, i, STEP_BLOCK)
         advance(lines[0], &run.model, STEP_BLOCK)
-        reading = reading and not lines.next.sums[EXCESS] > 0
         if reading:
             accept_next(lines, run.model.clock)
             learning, i = True, i + STEP_BLOCK
     forget_pulls(lines, &run.model)
     return i
-
-import os
-cdef int SHARE = int(os.environ.get("SHARE", 4))
 
 
 cdef apart_void revise_lines(const Lines* lines, Model* model) noexcept nogil:
@@ -330,7 +321,7 @@ cdef apart_void revise_lines(const Lines* lines, Model* model) noexcept nogil:
             move_tallies(lines, lines.next, j, False)
             lines.ease[j] = 1 / (lines.fields[STIFFNESS * width + j] + model.clock.now.ridge)
         length += value[0] * (value[0] * lines.ease[j])
-    lines.next.sums[0] = length
+    lines.next.overlaps[0] = length
 
 
 cdef own_void advance_singly(const Lines* lines, const Model* model) noexcept nogil:
@@ -340,18 +331,18 @@ cdef own_void advance_singly(const Lines* lines, const Model* model) noexcept no
 cdef flat_size learn_singly(Run* run, Lines* lines, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
     """Learn rows one by one from row i, until something falls due. Return the next row."""
     cdef Model* model = &run.model
+    cdef bint due
     while True:
-        fetch_far_row(run, i)
-        count_row(model)
-        locate_rows(&run.X, lines, i, 1)
-        read_next(lines, run.X.rows.narrow, 1, 0, lines.n_columns)
+        due = read_next(run, lines, i, 1)
         advance_singly(lines, model)
-        if lines.next.sums[EXCESS] > 0:
+        if due:
             forget_pulls(lines, model)
+            model.clock.tallied += 1  # the statistics hold this row, though it is counted later
             revise_lines(lines, model)
+            model.clock.tallied -= 1
             advance_singly(lines, model)
         accept_next(lines, model.clock)
-        learn_in_block(run, lines.last, 0)
+        learn_block(run, lines.last, i, 1)
         i += 1
         if i >= stop or is_due(run, stored_row(&run.X, i)):
             advance_singly(lines, model)
@@ -380,7 +371,7 @@ cdef void learn_dense(Run* run, Py_ssize_t start, Py_ssize_t stop, double* memor
             absorb_shrink(model, lines.fields, 1, lines.width)
         if prepare_row(run, stored_row(&run.X, i)):
             set_ease(&lines, model.clock.now.ridge)
-        if linear and block_fits(run, i, stop, 0):
+        if linear and block_fits(run, i, stop):
             i = learn_blocks(run, &lines, i, stop)
             if i == stop or is_due(run, stored_row(&run.X, i)):
                 continue

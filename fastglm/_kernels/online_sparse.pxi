@@ -18,7 +18,7 @@ cdef inline double dense_at(const Storage* X, Py_ssize_t i, Py_ssize_t j) noexce
     return number_at(&row, j)
 
 
-cdef double revise_listed(Model* model, double* record) noexcept nogil:
+cdef apart_double revise_listed(Model* model, double* record) noexcept nogil:
     """revise, keeping the list of centred columns complete."""
     cdef bint was_centred = record[CENTRE] != 0
     cdef double shift = revise(model, record, 1)
@@ -29,55 +29,62 @@ cdef double revise_listed(Model* model, double* record) noexcept nogil:
 
 
 cdef inline Reading read_entry(
-    Model* model, Reading reading, double* record, double x, double count, Pressure now
+    Model* model, Reading reading, double* record, double x, Pressure now, bint tallies
 ) noexcept nogil:
     """Add one value to its column's statistics, and to the product for the first output."""
-    cdef double value = x - record[CENTRE], squares = record[SQUARES] + value * value
-    record[COUNT] += count
-    record[SUM] += value
-    record[SQUARES] = squares
-    if squares > record[LIMIT]:
-        value -= revise_listed(model, record)
+    cdef double value = x - record[CENTRE]
+    if tallies:
+        record[COUNT] += x != 0
+        record[SUM] += value
+        record[SQUARES] += value * value
+        if record[SQUARES] > record[LIMIT]:
+            value -= revise_listed(model, record)
     cdef double scaled = value / (record[STIFFNESS] + now.ridge)
+    cdef double pull = soft(record[PULLS], now.threshold) if now.threshold else record[PULLS]
     reading.end[0] = Entry(record, value)
-    return Reading(
-        reading.end + 1,
-        reading.product + soft(record[PULLS], now.threshold) * scaled,
-        reading.length + value * scaled,
-    )
+    return Reading(reading.end + 1, reading.product + pull * scaled, reading.length + value * scaled)
 
 
-cdef inline Reading read_row(Run* run, Py_ssize_t i, Entry* entries, double* room) noexcept nogil:
-    """List the columns where row i differs from the centre. `room` holds a number for each of them."""
+cdef inline Reading read_stored(Run* run, Py_ssize_t i, Entry* entries, bint tallies) noexcept nogil:
     cdef Model* model = &run.model
     cdef const Storage* X = &run.X
     cdef Pressure now = model.clock.now
     cdef Reading reading = Reading(entries, 0, 0)
-    cdef Py_ssize_t k, kept = 0, size = model.record_size, n_centred = <Py_ssize_t>model.clock.n_centred
-    cdef double* record
+    cdef Py_ssize_t k, size = model.record_size
     cdef double* records = model.records + X.n_dense * size
     cdef Strip values = X.values, indices = X.indices
-    cdef Span span
+    cdef Span span = nonzeros(X, i) if X.n_sparse else Span(0, 0)
     cdef double x
-    for k in range(n_centred):
-        room[k] = model.records[model.centred[k] * size + COUNT]
     for k in range(X.n_dense):
         x = dense_at(X, i, k)
         if x != 0:
-            reading = read_entry(model, reading, model.records + k * size, x, 1, now)
-    if X.n_sparse:
-        span = nonzeros(X, i)
-        for k in range(span.start, span.stop):
-            x = number_at(&values, k)
-            if x != 0:
-                reading = read_entry(model, reading, records + index_at(&indices, k) * size, x, 1, now)
-    model.clock.nonzeros += reading.end - entries
+            reading = read_entry(model, reading, model.records + k * size, x, now, tallies)
+    for k in range(span.start, span.stop):
+        x = number_at(&values, k)
+        if x != 0:
+            reading = read_entry(model, reading, records + index_at(&indices, k) * size, x, now, tallies)
+    return reading
+
+
+cdef inline Reading read_row(Run* run, Py_ssize_t i, Entry* entries) noexcept nogil:
+    """List the columns where row i differs from the centre."""
+    cdef Model* model = &run.model
+    cdef Reading reading = read_stored(run, i, entries, True) if model.tallies else read_stored(run, i, entries, False)
+    cdef Py_ssize_t k, kept = 0, n_stored = reading.end - entries
+    cdef double* record
+    model.clock.nonzeros += n_stored * model.tallies
+    if model.clock.n_centred == 0:
+        return reading
+    for k in range(n_stored):  # a negative COUNT marks the columns that the row has
+        entries[k].record[COUNT] = -entries[k].record[COUNT]
     for k in range(<Py_ssize_t>model.clock.n_centred):
-        record = model.records + model.centred[k] * size
-        if k < n_centred and record[COUNT] == room[k]:  # so this row has a zero there
-            reading = read_entry(model, reading, record, 0, 0, now)
+        record = model.records + model.centred[k] * model.record_size
+        if record[COUNT] > 0 and record[CENTRE] != 0:
+            reading = read_entry(model, reading, record, 0, model.clock.now, model.tallies)
         model.centred[kept] = model.centred[k]
         kept += record[CENTRE] != 0
+    for k in range(n_stored):
+        entries[k].record[COUNT] = -entries[k].record[COUNT]
     model.clock.n_centred = kept
     return reading
 
@@ -122,7 +129,7 @@ cdef void learn_listed_classes(Run* run, Py_ssize_t row, Entry* entries, Reading
         add_scaled(entries[e].record + PULLS + n_classes, entries[e].value * mass, run.z, n_classes)
 
 
-cdef flat_void learn_listed(Run* run, Py_ssize_t start, Py_ssize_t stop, Entry* entries, double* room) noexcept nogil:
+cdef flat_void learn_listed(Run* run, Py_ssize_t start, Py_ssize_t stop, Entry* entries) noexcept nogil:
     cdef Model* model = &run.model
     cdef Py_ssize_t i, row
     cdef Reading reading
@@ -137,7 +144,7 @@ cdef flat_void learn_listed(Run* run, Py_ssize_t start, Py_ssize_t stop, Entry* 
             absorb_shrink(model, model.records, model.record_size, 1)
         prepare_row(run, row)
         count_row(model)
-        reading = read_row(run, i, entries, room)
+        reading = read_row(run, i, entries)
         if model.n_outputs > 1:
             learn_listed_classes(run, row, entries, reading)
         else:

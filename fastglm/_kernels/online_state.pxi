@@ -40,12 +40,13 @@ cdef struct Pressure:  # what the penalties have built up
 
 cdef struct Clock:
     double rows, next_tick, n_centred
+    double tallied                   # the rows in the columns' statistics, which leave out later epochs
     double step, intercept_rate
     double breadth                   # 1 + the non-zeros of a mean row: its squared length, once scaled
     Pressure now
     double threshold_lag, ridge_lag
     double mass, intercept_mass      # the first counts each iterate `shrink` times
-    double nonzeros, weight          # sums over all rows
+    double nonzeros, weight          # sums over the tallied rows, and over all
     double bend, bend_rows           # a sum and a count that favour recent rows, for the typical curvature
     double has_level                 # whether the intercept has been started at a target
     double null_loss                 # the summed loss that z = 0 would have had
@@ -58,6 +59,7 @@ cdef struct Model:
     double* records
     int32_t* centred    # the columns whose centre is not zero
     Py_ssize_t n_columns, n_outputs, record_size
+    bint tallies        # whether the rows are new, and so add to the columns' statistics
 
 
 CLOCK_SIZE = sizeof(Clock) // sizeof(double)
@@ -229,13 +231,10 @@ cdef apart_double revise(Model* model, double* record, Py_ssize_t stride) noexce
     It happens at the column's first non-zero, at an outlier, and otherwise ever more rarely. The fields of
     `record` lie `stride` apart.
     """
-    cdef double rows = model.clock.rows, count = record[COUNT * stride], old = record[STIFFNESS * stride]
+    cdef double rows = model.clock.tallied, count = record[COUNT * stride], old = record[STIFFNESS * stride]
     cdef double centre = record[CENTRE * stride], squares = record[SQUARES * stride]
     cdef double shift = 0, mean, scatter, stiffness = FROZEN, keep = 1
     cdef bint common = model.rule.has_intercept and count > rows / 2
-    if not model.rule.adaptive:
-        record[LIMIT * stride] = INFINITY
-        return 0
     if not squares < 1e300:
         return NAN
     if common or centre != 0:

@@ -46,9 +46,10 @@ cdef apart_void tick(Model* model, double weight) noexcept nogil:
     cdef double length = min(<double>TICK, <double><int64_t>(clock.rows / 4) + 1)
     cdef double mean_weight = (clock.weight + weight) / (clock.rows + 1)
     cdef double fading = clock.rows / (clock.rows + 3 * length)  # so that row t counts about t**3 times
-    clock.breadth = 1 + clock.nonzeros / max(clock.rows, 1.0)
+    clock.breadth = 1 + clock.nonzeros / max(clock.tallied, 1.0)
     clock.step = 1 / (typical_curvature(model) * mean_weight * clock.breadth)
-    clock.intercept_rate = 1 / stiffening(clock, clock.rows)
+    clock.intercept_rate = 1 / stiffening(clock, clock.tallied)
+    clock.step /= clock.intercept_rate * stiffening(clock, clock.rows)  # rows not tallied stiffen no column
     clock.bend *= fading
     clock.bend_rows *= fading
     clock.next_tick = clock.rows + length
@@ -76,6 +77,7 @@ cdef inline bint prepare_row(Run* run, Py_ssize_t row) noexcept nogil:
 cdef inline void count_row(Model* model) noexcept nogil:
     cdef const Rule* rule = &model.rule
     model.clock.rows += 1
+    model.clock.tallied += model.tallies
     if not rule.adaptive:
         model.clock.step = rule.eta0 / pow(model.clock.rows, rule.power_t) if rule.power_t else rule.eta0
 

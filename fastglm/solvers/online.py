@@ -129,20 +129,20 @@ def learn_chunk(state: State, rows: Rows) -> tuple[State, float]:
     short = design.n_rows == 1 or design.n_rows * _row_cost(design, state.n_outputs) < LONGEST_CALL
     if not (short and state.records.flags.writeable):
         state = state.copy()
-        return state, _learn_in_steps(state, rows, None)
+        return state, _learn_in_steps(state, rows, None, False)
     loss = kernels.learn_chunk(state, rows)
     if not isfinite(loss):
         _explain_failure(state.rule, rows)
     return state, loss
 
 
-def _learn_in_steps(state: State, rows: Rows, order: Array | None) -> float:
+def _learn_in_steps(state: State, rows: Rows, order: Array | None, seen_before: bool) -> float:
     """One pass, in calls short enough for Ctrl-C to be answered."""
     n_rows = rows.design.n_rows if order is None else len(order)
     step, loss = int(4 * LONGEST_CALL / _row_cost(rows.design, state.n_outputs)) + 1, 0.0
     for start in range(0, n_rows, step):
         checkpoint()
-        loss += kernels.learn_rows(state, rows, order, start, min(start + step, n_rows))
+        loss += kernels.learn_rows(state, rows, order, start, min(start + step, n_rows), seen_before)
         if not isfinite(loss):
             _explain_failure(state.rule, rows)
     return loss
@@ -194,12 +194,12 @@ def run_epochs(
     total_weight, best, stalled = rows.total_weight(picks), inf, 0
     shuffled = np.empty(rows.design.n_rows if picks is None else len(picks), np.int64)
     epochs = tqdm(range(schedule.max_iter), unit="epoch") if schedule.verbose else range(schedule.max_iter)
-    for _ in epochs:
+    for epoch in epochs:
         order = picks
         if schedule.shuffle:
             kernels.shuffle_rows(shuffled, schedule.random.bit_generator.random_raw())
             order = shuffled if picks is None else picks[shuffled]
-        history.losses.append(_learn_in_steps(state, rows, order) / total_weight)
+        history.losses.append(_learn_in_steps(state, rows, order, epoch > 0) / total_weight)
         if validate:
             watched.append(validate())
         if isinstance(epochs, tqdm):
