@@ -37,21 +37,26 @@ cdef void copy_touched(const Run* run, double* saved, bint restore) noexcept nog
             memcpy(saved + k * size, model.records + j * size, size * sizeof(double))
 
 
+cdef inline Entries entries_in(double* memory, Py_ssize_t room) noexcept nogil:
+    return Entries(0, <double**>(memory + room), memory)
+
+
 cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach, bint alone) except -1:
     """Learn from rows that touch at most `reach` columns. Keep the GIL unless the state is ours `alone`."""
     cdef Py_ssize_t n_outputs = padded(run.model.n_outputs)
     cdef bint dense = run.X.n_sparse == 0 and stop - start >= FEW_ROWS
     cdef Scratch scratch = Scratch(lines_size(&run.model) if dense else n_outputs)
-    cdef Entry* entries = NULL if dense else <Entry*>malloc(reach * sizeof(Entry) + 1)  # mostly never touched
-    if entries == NULL and not dense:
+    cdef Py_ssize_t room = LANES if dense else reach + LANES
+    cdef double* listed = <double*>malloc(4 * room * sizeof(double))  # not cleared: few rows reach far into it
+    if listed == NULL:
         raise MemoryError(f"no memory for {reach} entries")
     cdef PyThreadState* thread = PyEval_SaveThread() if alone else NULL
     run.z = scratch.data
     if dense:
         learn_dense(run, start, stop, scratch.data)
     else:
-        learn_listed(run, start, stop, entries)
-    free(entries)
+        learn_listed(run, start, stop, entries_in(listed, room), entries_in(listed + 2 * room, room))
+    free(listed)
     settle(run)
     if alone:
         PyEval_RestoreThread(thread)

@@ -242,45 +242,46 @@ cdef inline void fetch_far_row(const Run* run, Py_ssize_t i) noexcept nogil:
         return
     i = stored_row(X, i + ROWS_AHEAD)
     fetch_target(run, i)
-    cdef const char* line = X.rows.data + i * X.rows.stride
-    cdef const char* end = line + min(X.n_dense * (4 if X.rows.narrow else 8), 2048)
-    while X.rows.data and line < end:
-        prefetch_far(line)
-        line += CACHE_LINE
+    if X.rows.data:
+        fetch_far(X.rows.data + i * X.rows.stride, min(X.n_dense * (4 if X.rows.narrow else 8), 2048))
 
 
-cdef inline void learn_block(Run* run, Block* block, Py_ssize_t i, int n_rows) noexcept nogil:
+cdef inline void learn_block(
+    Run* run, Block* block, Py_ssize_t i, int n_rows, Py_ssize_t n_outputs
+) noexcept nogil:
     """Turn the products of the rows from i into their pulls."""
-    cdef Py_ssize_t spacing = padded(run.model.n_outputs)
+    cdef Py_ssize_t spacing = padded(n_outputs)
     cdef const double* overlaps = block.overlaps
     cdef double[STEP_BLOCK] pulls
-    cdef double product
+    cdef double product, intercept = run.model.intercepts[0]  # kept in a register
     cdef int r, s
     for r in range(n_rows):
         fetch_far_row(run, i + r)
         count_row(&run.model)
         block.masses[r] = run.model.clock.mass
-        if run.model.n_outputs == 1:
+        if n_outputs == 1:
             product = block.pulls[r * LANES]
             for s in range(r):
                 product += overlaps[s] * pulls[s]
-            block.pulls[r * LANES] = pulls[r] = learn_single(run, block.rows[r], product, overlaps[r])
+            block.pulls[r * LANES] = pulls[r] = learn_single(run, block.rows[r], product, overlaps[r], &intercept)
         else:
             for s in range(r):
                 add_scaled(block.pulls + r * spacing, overlaps[s], block.pulls + s * spacing, spacing)
             learn_classes(run, block.rows[r], block.pulls + r * spacing, overlaps[r])
         overlaps += r + 1
+    if n_outputs == 1:
+        run.model.intercepts[0] = intercept
 
 
 cdef inline bint block_fits(const Run* run, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
     """Whether nothing falls due in a block from row i."""
     cdef int r
-    if i + STEP_BLOCK > stop or ticks_within(&run.model, STEP_BLOCK):
+    if i + STEP_BLOCK > stop or ticks_within(&run.model, STEP_BLOCK) or is_due(run, stored_row(&run.X, i)):
         return False
     for r in range(STEP_BLOCK if run.weights else 0):
         if run.weights[stored_row(&run.X, i + r)] == 0:
             return False
-    return run.ledger.count < TICK and run.model.clock.now.shrink >= LEAST_SHRINK
+    return True
 
 
 cdef inline void accept_next(Lines* lines, Clock* clock) noexcept nogil:
@@ -297,8 +298,10 @@ cdef flat_size learn_blocks(Run* run, Lines* lines, Py_ssize_t i, Py_ssize_t sto
     """Learn whole blocks from row i for as long as they fit and revise no column. Return the next row."""
     cdef bint learning = False, reading = True
     while reading:
-        if learning:
-            learn_block(run, lines.last, i - STEP_BLOCK, STEP_BLOCK)
+        if learning and run.model.n_outputs == 1:
+            learn_block(run, lines.last, i - STEP_BLOCK, STEP_BLOCK, 1)
+        elif learning:
+            learn_block(run, lines.last, i - STEP_BLOCK, STEP_BLOCK, run.model.n_outputs)
         reading = block_fits(run, i, stop) and not read_next(run, lines, i, STEP_BLOCK)
         advance(lines[0], &run.model, STEP_BLOCK)
         if reading:
@@ -342,7 +345,7 @@ cdef flat_size learn_singly(Run* run, Lines* lines, Py_ssize_t i, Py_ssize_t sto
             model.clock.tallied -= 1
             advance_singly(lines, model)
         accept_next(lines, model.clock)
-        learn_block(run, lines.last, i, 1)
+        learn_block(run, lines.last, i, 1, model.n_outputs)
         i += 1
         if i >= stop or is_due(run, stored_row(&run.X, i)):
             advance_singly(lines, model)
@@ -352,7 +355,7 @@ cdef flat_size learn_singly(Run* run, Lines* lines, Py_ssize_t i, Py_ssize_t sto
 
 cdef inline bint is_due(const Run* run, Py_ssize_t row) noexcept nogil:
     """Whether learn_dense has something to do before this row."""
-    if weight_at(run, row) == 0 or run.model.clock.now.shrink < LEAST_SHRINK:
+    if weight_at(run, row) == 0 or run.model.clock.now.shrink < LEAST_SHRINK or not run.model.clock.has_level:
         return True
     return ticks_within(&run.model, 1) or run.ledger.count >= TICK
 

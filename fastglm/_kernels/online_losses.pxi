@@ -47,8 +47,7 @@ cdef inline Reply reply_to(const Loss* loss, vec y, vec z) noexcept nogil:
     """The two common losses are inlined, since the next row waits for their slope."""
     cdef Terms terms
     if loss.family == BINOMIAL:
-        terms = logistic_terms(y, z)
-        return Reply(terms.loss, terms.slope, splat(0.25))
+        return Reply(logistic_terms(y, z).loss, mean_of(LOGIT, z).value - y, splat(0.25))
     if loss.family == TWEEDIE and loss.shape == 0:
         terms = tweedie_terms(0, IDENTITY, y, z)
         return Reply(terms.loss, terms.slope, splat(1))

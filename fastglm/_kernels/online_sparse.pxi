@@ -1,13 +1,9 @@
 # Stochastic gradient descent on any storage, at the cost of a row's non-zeros and the centred columns.
 
-cdef struct Entry:
-    double* record
-    double value  # x - centre
-
-
-cdef struct Reading:  # a row, as far as it has been read
-    Entry* end
-    double product, length
+cdef struct Entries:  # the columns where a row may differ from the centre; the arrays have room for padding
+    Py_ssize_t count
+    double** records
+    double* values  # x - centre
 
 
 cdef inline double dense_at(const Storage* X, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
@@ -18,8 +14,70 @@ cdef inline double dense_at(const Storage* X, Py_ssize_t i, Py_ssize_t j) noexce
     return number_at(&row, j)
 
 
+cdef inline void pad_records(const Model* model, double** records) noexcept nogil:
+    cdef double* first = model.records
+    cdef int lane
+    for lane in range(LANES):
+        records[lane] = first
+
+
+cdef inline void copy_numbers(double* out, const floating* x, Py_ssize_t count) noexcept nogil:
+    """Copy in whole vectors, so that zeros fill the last."""
+    cdef Py_ssize_t k = 0
+    while k < count:
+        store(out + k, load_first(x + k, min(count - k, <Py_ssize_t>LANES)))
+        k += LANES
+
+
+cdef own_void list_stored(const Run* run, Py_ssize_t i, Entries* entries) noexcept nogil:
+    """List the values that X stores for row i, not yet centred."""
+    cdef const Storage* X = &run.X
+    cdef Py_ssize_t k, size = run.model.record_size, n_dense = X.n_dense
+    cdef double* first = run.model.records
+    cdef double** records = entries.records
+    cdef double* out = entries.values
+    cdef Strip values = X.values, indices = X.indices
+    cdef Span span = nonzeros(X, i) if X.n_sparse else Span(0, 0)
+    cdef Py_ssize_t count = span.stop - span.start
+    for k in range(n_dense):
+        records[k], out[k] = first + k * size, dense_at(X, i, k)
+    first, records, out = first + n_dense * size, records + n_dense, out + n_dense
+    for k in range(count):
+        records[k] = first + index_at(&indices, span.start + k) * size
+    if n_dense or values.stride != (4 if values.narrow else 8):
+        for k in range(count):
+            out[k] = number_at(&values, span.start + k)
+        store(out + count, splat(0))
+    elif values.narrow:
+        copy_numbers(out, <const float*>values.data + span.start, count)
+    else:
+        copy_numbers(out, <const double*>values.data + span.start, count)
+    entries.count = n_dense + count
+    pad_records(&run.model, records + count)
+
+
+cdef Entries list_centred(const Model* model, Entries entries) noexcept nogil:
+    """Add a zero for each centred column that the row does not store."""
+    cdef Py_ssize_t k, count = entries.count, n_centred = <Py_ssize_t>model.clock.n_centred
+    cdef double* record
+    if count == model.n_columns:
+        return entries
+    for k in range(entries.count):  # for a moment, a negative COUNT marks the stored columns
+        entries.records[k][COUNT] = -entries.records[k][COUNT]
+    for k in range(n_centred):
+        record = model.records + model.centred[k] * model.record_size
+        entries.records[count], entries.values[count] = record, 0
+        count += record[COUNT] > 0
+    for k in range(entries.count):
+        entries.records[k][COUNT] = -entries.records[k][COUNT]
+    entries.count = count
+    store(entries.values + count, splat(0))
+    pad_records(model, entries.records + count)
+    return entries
+
+
 cdef apart_double revise_listed(Model* model, double* record) noexcept nogil:
-    """revise, keeping the list of centred columns complete."""
+    """revise, and keep the list of centred columns."""
     cdef bint was_centred = record[CENTRE] != 0
     cdef double shift = revise(model, record, 1)
     if record[CENTRE] != 0 and not was_centred:
@@ -28,131 +86,124 @@ cdef apart_double revise_listed(Model* model, double* record) noexcept nogil:
     return shift
 
 
-cdef inline Reading read_entry(
-    Model* model, Reading reading, double* record, double x, Pressure now, bint tallies
-) noexcept nogil:
-    """Add one value to its column's statistics, and to the product for the first output."""
-    cdef double value = x - record[CENTRE]
-    if tallies:
-        record[COUNT] += x != 0
+cdef own_void tally_entries(Model* model, Entries entries) noexcept nogil:
+    """Centre the row and add it to the columns' statistics."""
+    cdef Py_ssize_t k, kept = 0
+    cdef double value, present, nonzeros = 0
+    cdef double* record
+    for k in range(entries.count):
+        record = entries.records[k]
+        value, present = entries.values[k] - record[CENTRE], entries.values[k] != 0
+        nonzeros += present
+        record[COUNT] += present
         record[SUM] += value
         record[SQUARES] += value * value
-        if record[SQUARES] > record[LIMIT]:
-            value -= revise_listed(model, record)
-    cdef double scaled = value / (record[STIFFNESS] + now.ridge)
-    cdef double pull = soft(record[PULLS], now.threshold) if now.threshold else record[PULLS]
-    reading.end[0] = Entry(record, value)
-    return Reading(reading.end + 1, reading.product + pull * scaled, reading.length + value * scaled)
-
-
-cdef inline Reading read_stored(Run* run, Py_ssize_t i, Entry* entries, bint tallies) noexcept nogil:
-    cdef Model* model = &run.model
-    cdef const Storage* X = &run.X
-    cdef Pressure now = model.clock.now
-    cdef Reading reading = Reading(entries, 0, 0)
-    cdef Py_ssize_t k, size = model.record_size
-    cdef double* records = model.records + X.n_dense * size
-    cdef Strip values = X.values, indices = X.indices
-    cdef Span span = nonzeros(X, i) if X.n_sparse else Span(0, 0)
-    cdef double x
-    for k in range(X.n_dense):
-        x = dense_at(X, i, k)
-        if x != 0:
-            reading = read_entry(model, reading, model.records + k * size, x, now, tallies)
-    for k in range(span.start, span.stop):
-        x = number_at(&values, k)
-        if x != 0:
-            reading = read_entry(model, reading, records + index_at(&indices, k) * size, x, now, tallies)
-    return reading
-
-
-cdef inline Reading read_row(Run* run, Py_ssize_t i, Entry* entries) noexcept nogil:
-    """List the columns where row i differs from the centre."""
-    cdef Model* model = &run.model
-    cdef Reading reading = read_stored(run, i, entries, True) if model.tallies else read_stored(run, i, entries, False)
-    cdef Py_ssize_t k, kept = 0, n_stored = reading.end - entries
-    cdef double* record
-    model.clock.nonzeros += n_stored * model.tallies
-    if model.clock.n_centred == 0:
-        return reading
-    for k in range(n_stored):  # a negative COUNT marks the columns that the row has
-        entries[k].record[COUNT] = -entries[k].record[COUNT]
+        entries.values[k] = value - revise_listed(model, record) if record[SQUARES] > record[LIMIT] else value
+    model.clock.nonzeros += nonzeros
     for k in range(<Py_ssize_t>model.clock.n_centred):
-        record = model.records + model.centred[k] * model.record_size
-        if record[COUNT] > 0 and record[CENTRE] != 0:
-            reading = read_entry(model, reading, record, 0, model.clock.now, model.tallies)
         model.centred[kept] = model.centred[k]
-        kept += record[CENTRE] != 0
-    for k in range(n_stored):
-        entries[k].record[COUNT] = -entries[k].record[COUNT]
+        kept += model.records[model.centred[k] * model.record_size + CENTRE] != 0
     model.clock.n_centred = kept
-    return reading
 
 
-cdef inline void fetch_ahead(const Run* run, Py_ssize_t i) noexcept nogil:
+cdef inline Entries centre_entries(Model* model, Entries entries) noexcept nogil:
+    cdef Py_ssize_t k
+    if model.clock.n_centred:
+        entries = list_centred(model, entries)
+    if model.tallies:
+        tally_entries(model, entries)
+    elif model.clock.n_centred:
+        for k in range(entries.count):
+            entries.values[k] -= entries.records[k][CENTRE]
+    return entries
+
+
+cdef own_void fetch_ahead(const Run* run, Py_ssize_t i) noexcept nogil:
     """Each stage asks for what the next will follow: where a row starts, its entries, their records."""
     cdef const Storage* X = &run.X
-    cdef Span span
-    cdef Py_ssize_t k, size = run.model.record_size, index_size = 4 if X.indices.narrow else 8
+    cdef Py_ssize_t k, count, size = run.model.record_size
     cdef const double* records = run.model.records + X.n_dense * size
-    if i + 12 >= X.n_rows or X.n_sparse == 0:
+    cdef Strip indices = X.indices
+    if i + 96 >= X.n_rows or X.n_sparse == 0:
         return
-    prefetch(X.starts.data + stored_row(X, i + 12) * X.starts.stride)
-    fetch_target(run, stored_row(X, i + 12))
-    span = nonzeros(X, i + 6)
-    fetch(X.indices.data + span.start * index_size, min(span.stop - span.start, 256) * index_size)
-    fetch(X.values.data + span.start * X.values.stride, min(span.stop - span.start, 256) * X.values.stride)
-    span = nonzeros(X, i + 2)
+    prefetch(X.starts.data + stored_row(X, i + 96) * X.starts.stride)
+    fetch_target(run, stored_row(X, i + 96))
+    cdef Span span = nonzeros(X, i + 48)
+    count = min(span.stop - span.start, 256)
+    fetch_far(indices.data + span.start * indices.stride, count * indices.stride)
+    fetch_far(X.values.data + span.start * X.values.stride, count * X.values.stride)
+    span = nonzeros(X, i + 4)
     for k in range(span.start, span.stop):
-        prefetch(records + index_at(&X.indices, k) * size)
+        prefetch(records + index_at(&indices, k) * size)
 
 
-cdef void learn_listed_classes(Run* run, Py_ssize_t row, Entry* entries, Reading reading) noexcept nogil:
-    cdef Py_ssize_t e, k = 0, n_classes = run.model.n_outputs, count = reading.end - entries
+cdef inline double pull_of_entries(Run* run, Py_ssize_t row, Entries entries) noexcept nogil:
+    """learn_single for a listed row."""
     cdef Pressure now = run.model.clock.now
-    cdef vec sums, threshold = splat(now.threshold)
+    cdef vec values, scaled, product = splat(0), length = splat(0)
+    cdef Py_ssize_t k = 0
+    while k < entries.count:
+        values = load(entries.values + k)
+        scaled = values / (gather(entries.records + k, STIFFNESS) + now.ridge)
+        product += scaled * vec_soft(gather(entries.records + k, PULLS), splat(now.threshold))
+        length += scaled * values
+        k += LANES
+    return learn_single(run, row, total(product), total(length), run.model.intercepts)
+
+
+cdef inline void push_entries(Entries entries, double pull, double lag) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef double value
     cdef double* record
-    cdef double scaled
-    memset(run.z, 0, padded(n_classes) * sizeof(double))
-    for e in range(count):
-        record = entries[e].record
-        scaled = entries[e].value / (record[STIFFNESS] + now.ridge)
-        k = 0
+    for k in range(entries.count):
+        record, value = entries.records[k], entries.values[k]
+        record[PULLS], record[PULLS + 1] = record[PULLS] + pull * value, record[PULLS + 1] + lag * value
+
+
+cdef own_void learn_listed_classes(Run* run, Py_ssize_t row, Entries entries) noexcept nogil:
+    cdef Py_ssize_t e, k, n_classes = run.model.n_outputs
+    cdef Pressure now = run.model.clock.now
+    cdef vec pulls, threshold = splat(now.threshold)
+    cdef double scaled, length = 0, mass = run.model.clock.mass
+    cdef double* z = run.z
+    memset(z, 0, padded(n_classes) * sizeof(double))
+    for e in range(entries.count):
+        scaled, k = entries.values[e] / (entries.records[e][STIFFNESS] + now.ridge), 0
+        length += scaled * entries.values[e]
         while k < n_classes:
-            sums = vec_soft(load_first(record + PULLS + k, min(n_classes - k, <Py_ssize_t>LANES)), threshold)
-            store(run.z + k, load(run.z + k) + sums * scaled)
+            pulls = load_first(entries.records[e] + PULLS + k, min(n_classes - k, <Py_ssize_t>LANES))
+            store(z + k, load(z + k) + vec_soft(pulls, threshold) * scaled)
             k += LANES
-    cdef double mass = run.model.clock.mass
-    learn_classes(run, row, run.z, reading.length)
-    for e in range(count):
-        add_scaled(entries[e].record + PULLS, entries[e].value, run.z, n_classes)
-        add_scaled(entries[e].record + PULLS + n_classes, entries[e].value * mass, run.z, n_classes)
+    learn_classes(run, row, z, length)
+    for e in range(entries.count):
+        add_scaled(entries.records[e] + PULLS, entries.values[e], z, n_classes)
+        add_scaled(entries.records[e] + PULLS + n_classes, entries.values[e] * mass, z, n_classes)
 
 
-cdef flat_void learn_listed(Run* run, Py_ssize_t start, Py_ssize_t stop, Entry* entries) noexcept nogil:
+cdef flat_void learn_listed(
+    Run* run, Py_ssize_t start, Py_ssize_t stop, Entries entries, Entries spare
+) noexcept nogil:
     cdef Model* model = &run.model
     cdef Py_ssize_t i, row
-    cdef Reading reading
-    cdef Entry* entry
     cdef double pull, mass
+    list_stored(run, start, &entries)
     for i in range(start, stop):
-        row = stored_row(&run.X, i)
-        fetch_ahead(run, i)
-        if weight_at(run, row) == 0:
-            continue
-        if model.clock.now.shrink < LEAST_SHRINK:
-            absorb_shrink(model, model.records, model.record_size, 1)
-        prepare_row(run, row)
-        count_row(model)
-        reading = read_row(run, i, entries)
-        if model.n_outputs > 1:
-            learn_listed_classes(run, row, entries, reading)
-        else:
-            entry, mass = entries, model.clock.mass
-            pull = learn_single(run, row, reading.product, reading.length)
-            while entry < reading.end:
-                entry.record[PULLS] += pull * entry.value
-                entry.record[PULLS + 1] += pull * mass * entry.value
-                entry += 1
+        row, pull, mass = stored_row(&run.X, i), 0, 0
+        if weight_at(run, row) != 0:
+            if model.clock.now.shrink < LEAST_SHRINK:
+                absorb_shrink(model, model.records, model.record_size, 1)
+            prepare_row(run, row)
+            count_row(model)
+            entries, mass = centre_entries(model, entries), model.clock.mass
+            if model.n_outputs == 1:
+                pull = pull_of_entries(run, row, entries)
+            else:
+                learn_listed_classes(run, row, entries)
+        if i + 1 < stop:  # while the slope is worked out
+            fetch_ahead(run, i)
+            list_stored(run, i + 1, &spare)
+        if model.n_outputs == 1 and weight_at(run, row) != 0:
+            push_entries(entries, pull, pull * mass)
         if not isfinite(run.loss):
             return
+        entries, spare = spare, entries

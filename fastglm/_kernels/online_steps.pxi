@@ -71,6 +71,8 @@ cdef inline bint prepare_row(Run* run, Py_ssize_t row) noexcept nogil:
         settle(run)
     if ticks:
         tick(&run.model, weight_at(run, row))
+    if not run.model.clock.has_level:
+        start_level(run, row)
     return ticks
 
 
@@ -90,7 +92,7 @@ cdef apart_void start_level(Run* run, Py_ssize_t row) noexcept nogil:
         if model.rule.loss.link == LOG:
             if y <= 0:
                 return
-            y = log(y / model.clock.rows)
+            y = log(y / (model.clock.rows + 1))
         model.intercepts[0], model.intercepts[1] = y - (run.offsets[row] if run.offsets else 0), 0
     model.clock.has_level = 1
 
@@ -162,7 +164,9 @@ cdef inline double target_of(const Rule* rule, double y) noexcept nogil:
     return rule.negative + y * (1 - rule.negative) if rule.has_classes else y
 
 
-cdef inline double learn_single(Run* run, Py_ssize_t row, double product, double length) noexcept nogil:
+cdef inline double learn_single(
+    Run* run, Py_ssize_t row, double product, double length, double* intercept
+) noexcept nogil:
     """Learn a row of a model with one output. Return the pull to add for each unit of x - centre.
 
     `product` is the row times the weights over `shrink`, and `length` is the sum of its squares, each over
@@ -170,21 +174,19 @@ cdef inline double learn_single(Run* run, Py_ssize_t row, double product, double
     """
     cdef Model* model = &run.model
     cdef Clock* clock = model.clock
-    if clock.has_level == 0:
-        start_level(run, row)
     cdef Py_ssize_t i = run.ledger.count
     cdef double weight = weight_at(run, row), offset = run.offsets[row] if run.offsets else 0
     cdef double rate = clock.intercept_rate if model.rule.has_intercept else 0
     cdef double step = clock.step * weight, reach = step * (length + rate)
     cdef double y = target_of(&model.rule, run.y[row])
-    cdef double z = product * clock.now.shrink + (model.intercepts[0] + offset)
+    cdef double z = product * clock.now.shrink + (intercept[0] + offset)
     cdef Reply reply = reply_to(&model.rule.loss, splat(y), splat(z))
     cdef double slope = first_lane(reply.slope)
     run.ledger.z[i], run.ledger.y[i], run.ledger.weight[i], run.ledger.reach[i] = z, y, weight, reach
     run.ledger.count = i + 1
     if model.rule.adaptive:
         step /= 1 + reach * first_lane(reply.bound)
-    model.intercepts[0] -= slope * (step * rate)
+    intercept[0] -= slope * (step * rate)
     model.intercepts[1] -= slope * (step * rate * clock.intercept_mass)
     return slope * (-step * end_row(model))
 

@@ -172,6 +172,19 @@ static inline vec count_nonzero(vec counts, vec v) {
 #endif
 }
 
+/* One field of each of LANES records. */
+static inline vec gather(double *const *r, ptrdiff_t field) {
+#if LANES == 8
+    return (vec){r[0][field], r[1][field], r[2][field], r[3][field], r[4][field], r[5][field], r[6][field], r[7][field]};
+#elif LANES == 4
+    return (vec){r[0][field], r[1][field], r[2][field], r[3][field]};
+#elif LANES == 2
+    return (vec){r[0][field], r[1][field]};
+#else
+    return r[0][field];
+#endif
+}
+
 /* 2**k, where the low bits of `rounded` hold the integer k. */
 static inline vec power_of_two(vec rounded) { return from_bits((as_bits(rounded) + 1023) << 52); }
 

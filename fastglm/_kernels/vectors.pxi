@@ -24,6 +24,7 @@ cdef extern from "simd.h" nogil:
     vec larger(vec, vec)
     vec smaller(vec, vec)
     vec magnitude(vec)
+    vec gather(double**, Py_ssize_t)
     vec count_nonzero(vec, vec)
     vec evens(vec, vec)
     vec odds(vec, vec)
@@ -174,6 +175,14 @@ cdef inline void nudge(Lookahead* ahead, int n_lines) noexcept nogil:
         for line in range(n_lines):
             prefetch_far(ahead.next + line * CACHE_LINE)
         ahead.next += n_lines * CACHE_LINE
+
+
+cdef inline void fetch_far(const void* start, Py_ssize_t n_bytes) noexcept nogil:
+    """fetch into the second cache, for a span that is wanted much later."""
+    cdef const char* line = <const char*>start - <uintptr_t>start % CACHE_LINE
+    while line < <const char*>start + n_bytes:
+        prefetch_far(line)
+        line += CACHE_LINE
 
 
 cdef inline double dot(const floating* x, const double* w, Py_ssize_t n) noexcept nogil:
