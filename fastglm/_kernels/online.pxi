@@ -47,7 +47,7 @@ cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach,
     cdef bint dense = run.X.n_sparse == 0 and stop - start >= FEW_ROWS
     cdef Scratch scratch = Scratch(lines_size(&run.model) if dense else n_outputs)
     cdef Py_ssize_t room = LANES if dense else reach + LANES
-    cdef double* listed = <double*>malloc(4 * room * sizeof(double))  # not cleared: few rows reach far into it
+    cdef double* listed = <double*>malloc(4 * room * sizeof(double))  # not cleared, since little is used
     if listed == NULL:
         raise MemoryError(f"no memory for {reach} entries")
     cdef PyThreadState* thread = PyEval_SaveThread() if alone else NULL
@@ -127,7 +127,7 @@ cdef bint view_event(X, Py_ssize_t n_columns, Storage* row) except -1:
 
 
 def learn_event(state, X, double y):
-    """learn_chunk for an array of one row. None means that nothing changed: take the long way to learn why."""
+    """learn_chunk for an array of one row. None if it failed; the long way can tell why."""
     cdef Storage row
     if not (view_event(X, len(state.centred), &row) and isfinite(y) and state.records.flags.writeable):
         return None
@@ -143,7 +143,8 @@ cdef double learn_or_undo(Run* run) except? -1:
     cdef Py_ssize_t reach = run.X.n_dense + stored_values(&run.X) + n_centred
     cdef bint whole = reach >= model.n_columns
     if not model.rule.adaptive:  # absorbing the shrinkage changes every record
-        whole |= model.clock.now.shrink * pow(1 - model.rule.eta0 * model.rule.l2, run.X.n_rows) < 2 * LEAST_SHRINK
+        most_shrinkage = pow(1 - model.rule.eta0 * model.rule.l2, run.X.n_rows)
+        whole |= model.clock.now.shrink * most_shrinkage < 2 * LEAST_SHRINK
     reach = model.n_columns if whole else reach
     cdef Py_ssize_t n_totals = sizeof(Clock) // 8 + 2 * model.n_outputs, n_records = reach * model.record_size
     cdef Scratch scratch = Scratch(n_totals + n_records + n_centred)
@@ -248,7 +249,7 @@ def longest_row(Matrix X, const double[::1] weights):
 
 
 cdef enum:
-    RUN = 16           # successive rows that a large shuffle keeps near each other, to share their cache lines
+    RUN = 16           # successive rows that a large shuffle keeps near each other, for the caches' sake
     WINDOW = 32        # runs whose rows take turns, so that sorted data is still well mixed
     MANY_ROWS = 16384  # fewer rows are shuffled one by one
 
@@ -268,7 +269,8 @@ cdef void permute(int64_t* items, Py_ssize_t count, uint64_t seed) noexcept nogi
 
 def shuffle_rows(int64_t[::1] order, uint64_t seed):
     """Fill `order` with a random order of its indices."""
-    cdef Py_ssize_t window, turn, r, row, count = 0, n_rows = order.shape[0], n_runs = (n_rows + RUN - 1) // RUN
+    cdef Py_ssize_t window, turn, r, row, count = 0, n_rows = order.shape[0]
+    cdef Py_ssize_t n_runs = (n_rows + RUN - 1) // RUN
     if n_rows < MANY_ROWS:
         permute(&order[0], n_rows, seed)
         return

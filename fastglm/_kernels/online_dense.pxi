@@ -3,7 +3,7 @@
 #
 # Without L1 a product is linear in the pulls. So a block of rows is multiplied by the weights as they were
 # before it, and each row's product is then corrected exactly, by its overlaps with the rows before it.
-# What is left is a chain from each slope to the next, and the next block is read while that chain waits.
+# The weights are read and written once a block, and only a short chain leads from one slope to the next.
 
 cdef enum:
     STEP_BLOCK = 4  # rows whose overlaps fit in registers
@@ -28,7 +28,7 @@ cdef struct Lines:
     Py_ssize_t n_columns, width  # the second is padded
     double* fields               # a line of `width` numbers for each field of the records
     double* ease                 # 1 / (stiffness + ridge)
-    double* staged               # a line for each row of a block that is not contiguous in X, and one of zeros
+    double* staged               # room for a block of rows that X stores by columns, and a line of zeros
     Block* last                  # the latest to be accepted, whose tallies are the true ones
     Block* next
 
@@ -263,7 +263,8 @@ cdef inline void learn_block(
             product = block.pulls[r * LANES]
             for s in range(r):
                 product += overlaps[s] * pulls[s]
-            block.pulls[r * LANES] = pulls[r] = learn_single(run, block.rows[r], product, overlaps[r], &intercept)
+            pulls[r] = learn_single(run, block.rows[r], product, overlaps[r], &intercept)
+            block.pulls[r * LANES] = pulls[r]
         else:
             for s in range(r):
                 add_scaled(block.pulls + r * spacing, overlaps[s], block.pulls + s * spacing, spacing)

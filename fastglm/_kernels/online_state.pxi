@@ -47,7 +47,7 @@ cdef struct Clock:
     double threshold_lag, ridge_lag
     double mass, intercept_mass      # the first counts each iterate `shrink` times
     double nonzeros, weight          # sums over the tallied rows, and over all
-    double bend, bend_rows           # a sum and a count that favour recent rows, for the typical curvature
+    double bend, damping, recent     # sums of curvatures, of the shares of steps taken, and of 1; they fade
     double has_level                 # whether the intercept has been started at a target
     double null_loss                 # the summed loss that z = 0 would have had
 
@@ -111,7 +111,7 @@ cdef inline vec vec_soft(vec x, vec threshold) noexcept nogil:
     return x - larger(smaller(x, threshold), -threshold)
 
 
-cdef struct Average:  # how to read the model that users see: the average, or the last iterate if there is none
+cdef struct Average:  # how to read the model that users see: the average, or else the last iterate
     Pressure pressure
     double per_mass, per_intercept_mass
 
@@ -132,7 +132,9 @@ cdef inline double weight_of(double pull, double stiffness, const Pressure* pres
     return pressure.shrink * soft(pull, pressure.threshold) / (stiffness + pressure.ridge)
 
 
-cdef inline double pull_for(double weight, double old, double stiffness, const Pressure* pressure) noexcept nogil:
+cdef inline double pull_for(
+    double weight, double old, double stiffness, const Pressure* pressure
+) noexcept nogil:
     """The pull that gives `weight`. A weight of zero stays as near to waking as the `old` pull was."""
     if weight == 0:
         return held(old, pressure.threshold)

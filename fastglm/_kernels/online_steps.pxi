@@ -32,16 +32,16 @@ cdef double typical_curvature(const Model* model) noexcept nogil:
     """The loss's curvature on recent rows, whose reciprocal is the step that suits one row."""
     cdef const Clock* clock = model.clock
     cdef const Loss* loss = &model.rule.loss
-    if clock.bend_rows == 0:
+    if clock.recent == 0:
         return 1
-    cdef double mean = clock.bend / clock.bend_rows
+    cdef double mean = clock.bend / clock.recent
     if model.rule.has_classes:  # the classes share the curvature, though unevenly
         return max(mean, 0.01) / sqrt(model.n_outputs)
     return exp(mean) if is_robust(loss) else mean
 
 
 cdef apart_void tick(Model* model, double weight) noexcept nogil:
-    """Set the default step for the next few rows, of which the first has `weight`, and apply their penalties."""
+    """Set the default step for the next few rows, and apply their penalties. The first row has `weight`."""
     cdef Clock* clock = model.clock
     cdef double length = min(<double>TICK, <double><int64_t>(clock.rows / 4) + 1)
     cdef double mean_weight = (clock.weight + weight) / (clock.rows + 1)
@@ -50,10 +50,13 @@ cdef apart_void tick(Model* model, double weight) noexcept nogil:
     clock.step = 1 / (typical_curvature(model) * mean_weight * clock.breadth)
     clock.intercept_rate = 1 / stiffening(clock, clock.tallied)
     clock.step /= clock.intercept_rate * stiffening(clock, clock.rows)  # rows not tallied stiffen no column
+    # The penalty is damped as the steps are, or it would weigh more than it should.
+    cdef double span = length * clock.step * (clock.damping / clock.recent if clock.recent else 1)
+    press(clock, span * model.rule.l1, span * model.rule.l2)
     clock.bend *= fading
-    clock.bend_rows *= fading
+    clock.damping *= fading
+    clock.recent *= fading
     clock.next_tick = clock.rows + length
-    press(clock, length * clock.step * model.rule.l1, length * clock.step * model.rule.l2)
 
 
 cdef inline double weight_at(const Run* run, Py_ssize_t row) noexcept nogil:
@@ -134,7 +137,7 @@ cdef apart_void settle(Run* run) noexcept nogil:
     cdef Ledger* ledger = &run.ledger
     cdef Py_ssize_t i, k = 0
     cdef vec y, z, weight, reach, bend, null_loss, zero = splat(0)
-    cdef vec losses = zero, weights = zero, bends = zero, bend_rows = zero
+    cdef vec losses = zero, weights = zero, bends = zero, damping = zero, recent = zero
     cdef Reply reply
     for i in range(ledger.count, padded(ledger.count)):  # copies of the last row that weigh nothing
         ledger.z[i], ledger.y[i], ledger.weight[i], ledger.reach[i] = ledger.z[i - 1], ledger.y[i - 1], 0, 0
@@ -151,13 +154,15 @@ cdef apart_void settle(Run* run) noexcept nogil:
         if is_robust(&rule.loss) and not rule.has_classes:
             bend, weight = vec_log(bend), if_less(zero, magnitude(reply.slope), weight, zero)
         bends += weight * bend
-        bend_rows += weight
+        damping += weight / (reach * reply.bound + 1.0)
+        recent += weight
         k += LANES
     ledger.count = 0
     run.loss += total(losses)
     clock.weight += total(weights)
     clock.bend += total(bends)
-    clock.bend_rows += total(bend_rows)
+    clock.damping += total(damping)
+    clock.recent += total(recent)
 
 
 cdef inline double target_of(const Rule* rule, double y) noexcept nogil:
@@ -219,7 +224,7 @@ cdef apart_void learn_classes(Run* run, Py_ssize_t row, double* z, double length
     cdef Model* model = &run.model
     cdef Clock* clock = model.clock
     cdef Py_ssize_t k, n_classes = model.n_outputs
-    cdef double weight = weight_at(run, row), shrink = clock.now.shrink
+    cdef double weight = weight_at(run, row), shrink = clock.now.shrink, damping
     cdef double rate = clock.intercept_rate if model.rule.has_intercept else 0
     cdef double step = clock.step * weight, reach = step * (length + rate)
     for k in range(padded(n_classes) // LANES):
@@ -231,9 +236,11 @@ cdef apart_void learn_classes(Run* run, Py_ssize_t row, double* z, double length
     run.loss += weight * first_lane(reply.loss) + reach * 0
     clock.weight += weight
     if model.rule.adaptive:
-        step /= 1 + reach * first_lane(reply.bound)
+        damping = 1 / (1 + reach * first_lane(reply.bound))
+        step *= damping
+        clock.damping += weight * damping
         clock.bend += weight * dot(z, z, padded(n_classes))
-        clock.bend_rows += weight
+        clock.recent += weight
     elif can_diverge(&model.rule.loss):
         watch_growth(run, reply.loss * weight, splat(weight * n_classes / LANES), reply.bound * reach)
     add_scaled(model.intercepts, -step * rate, z, n_classes)

@@ -170,10 +170,10 @@ class SGDModel(LinearModel):
 
     def _partial_fit(self, rows: Rows, columns: Columns, n_outputs: int, **fitted: Any) -> Self:
         unchanged = self._is_unchanged()
+        if self.early_stopping:
+            raise ValueError("early_stopping should be False with partial_fit.")
         if unchanged:
             state = self._state
-        elif self.early_stopping:
-            raise ValueError("early_stopping should be False with partial_fit.")
         elif "_state" in vars(self):
             state = self._state.under(self._rule(n_outputs))
         else:
@@ -198,7 +198,12 @@ class SGDModel(LinearModel):
 
     def _learn_event(self, X: Table, y: float) -> bool:
         """The short way through `partial_fit` for one plain row with a checked target. Say if it worked."""
-        if type(X) is not np.ndarray or self._columns.factors or not self._is_unchanged():
+        if (
+            type(X) is not np.ndarray
+            or self._columns.factors
+            or self.early_stopping
+            or not self._is_unchanged()
+        ):
             return False
         loss = kernels.learn_event(self._state, X, y)
         if loss is not None:

@@ -22,3 +22,8 @@ from fastglm.reference.filters import nlms as nlms
 from fastglm.reference.filters import rls as rls
 from fastglm.reference.inference import covariance as covariance
 from fastglm.reference.inference import leverage as leverage
+from fastglm.reference.sgd import logistic_slope as logistic_slope
+from fastglm.reference.sgd import softmax_slope as softmax_slope
+from fastglm.reference.sgd import squared_slope as squared_slope
+from fastglm.reference.sgd import textbook_sgd as textbook_sgd
+from fastglm.reference.sgd import unit_free_sgd as unit_free_sgd

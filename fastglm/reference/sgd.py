@@ -27,7 +27,7 @@ def soft(x: Array, threshold: float) -> Array:
     return x - np.clip(x, -threshold, threshold)
 
 
-def sgd(
+def textbook_sgd(
     X: Array, y: Array, slope: Slope, step: float, power_t: float = 0.0, l2: float = 0.0, epochs: int = 1
 ) -> tuple[Array, Array]:
     """The textbook rule, with a step of `step / t ** power_t`. Return the coefficients and the intercepts.
@@ -47,7 +47,7 @@ def sgd(
 def unit_free_sgd(
     X: Array, y: Array, slope: Slope, l1: float = 0.0, l2: float = 0.0, epochs: int = 1
 ) -> tuple[Array, Array]:
-    """The default rule, for the three slopes above. Return the last iterate, as `sgd` does.
+    """The default rule, for the three slopes above. Return the last iterate, as `textbook_sgd` does.
 
     It is dual averaging: a weight is `soft(pull, threshold) / (stiffness + ridge)`. Gradients add to the
     pull, penalties to the threshold and the ridge, and the stiffness follows the column's mean square.
@@ -57,7 +57,8 @@ def unit_free_sgd(
     bound = {squared_slope: 1.0, logistic_slope: 0.25, softmax_slope: 0.5}[slope]  # on the curvature
     pull, intercept = np.zeros((n_outputs, p)), y[0] * float(slope is squared_slope)
     centre, stiffness, limit = np.zeros(p), np.full(p, np.inf), np.zeros(p)
-    threshold = ridge = bend = bend_rows = 0.0
+    threshold = ridge = 0.0
+    recent = np.zeros(3)  # fading sums: of 1, of the squared slopes, and of the shares of steps taken
     next_tick = 0
 
     def stiffening(count: float) -> float:
@@ -67,11 +68,12 @@ def unit_free_sgd(
         if t == next_tick:  # set the step for the next few rows, and apply their penalties
             length, seen = min(64, t // 4 + 1), min(t, n)
             breadth = 1 + np.count_nonzero(X[:seen]) / max(seen, 1)
-            curvature = 1.0 if slope is squared_slope or not t else max(bend / bend_rows, 0.01) / n_outputs**0.5
+            bend, damping = recent[1:] / recent[0] if t else (1, 1)
+            curvature = max(bend, 0.01) / n_outputs**0.5 if t and slope is not squared_slope else 1
             step = stiffening(seen) / stiffening(t) / (curvature * breadth)
-            intercept_rate, fading = 1 / stiffening(seen), t / (t + 3 * length)
-            bend, bend_rows, next_tick = bend * fading, bend_rows * fading, t + length
-            threshold, ridge = threshold + length * step * l1, ridge + length * step * l2
+            intercept_rate, span = 1 / stiffening(seen), length * step * damping
+            threshold, ridge = threshold + span * l1, ridge + span * l2
+            recent, next_tick = recent * t / (t + 3 * length), t + length
 
         # In the first epoch, a column whose sum of squares has grown gets a new centre and stiffness.
         for j in np.flatnonzero(((X[: t + 1] - centre) ** 2).sum(axis=0) > limit) if t < n else ():
@@ -91,9 +93,9 @@ def unit_free_sgd(
         u = X[t % n] - centre
         scaled = u / (stiffness + ridge)
         gradient = slope(y[t % n], soft(pull, threshold) @ scaled + intercept)
-        damped = step / (1 + step * (u @ scaled + intercept_rate) * bound)  # so that no step overshoots
-        pull -= damped * np.outer(gradient, u)
-        intercept -= damped * intercept_rate * gradient
-        bend, bend_rows = bend + gradient @ gradient, bend_rows + 1
+        share = 1 / (1 + step * (u @ scaled + intercept_rate) * bound)  # so that no step overshoots
+        pull -= share * step * np.outer(gradient, u)
+        intercept -= share * step * intercept_rate * gradient
+        recent += 1, gradient @ gradient, share
     coef = soft(pull, threshold) / (stiffness + ridge)
     return coef, intercept - coef @ centre

@@ -1,0 +1,76 @@
+"""Stochastic gradient descent."""
+
+import numpy as np
+from sklearn.base import clone
+
+import fastglm as fg
+
+from .common import counts, dense, labels, ratio, relative_time, sparse, targets
+
+EPOCHS = {"max_iter": 3, "tol": None, "random_state": 0}
+TABLES = {
+    "rows": lambda: dense(100_000, 50),
+    "float32": lambda: dense(100_000, 50, "float32"),
+    "columns": lambda: dense(50, 100_000).T,
+    "sparse": lambda: sparse(50_000, 200_000, 30),
+}
+TASKS = {  # the model, and the maker of its y
+    "squared": (fg.SGDRegressor(**EPOCHS), targets),
+    "poisson": (fg.SGDRegressor("poisson", **EPOCHS), counts),
+    "logistic": (fg.SGDClassifier(**EPOCHS), labels),
+    "hinge L1": (fg.SGDClassifier("hinge", "l1", **EPOCHS), labels),
+    "softmax": (fg.SGDClassifier(**EPOCHS), lambda X: labels(X, 10)),
+}
+
+
+class Fit:
+    params = (list(TASKS), list(TABLES))
+    param_names = ("task", "table")
+
+    def setup(self, task, table):
+        model, make_y = TASKS[task]
+        self.model, self.X = clone(model), TABLES[table]()
+        self.y = make_y(self.X)
+
+    def time_fit(self, task, table):
+        self.model.fit(self.X, self.y)
+
+    def peakmem_fit(self, task, table):
+        self.model.fit(self.X, self.y)
+
+
+class AgainstReference:
+    def setup(self):
+        self.X = dense(5000, 50)
+        self.y, self.labels = targets(self.X), labels(self.X)
+        self.options = {"learning_rate": "constant", "eta0": 0.001, "shuffle": False, **EPOCHS}
+
+    def relative(self, model, y, slope):
+        return relative_time(
+            lambda: model.fit(self.X, y),
+            lambda: fg.reference.textbook_sgd(self.X, y, slope, 0.001, l2=1e-4, epochs=3),
+        )
+
+    @ratio
+    def track_regressor(self):
+        return self.relative(fg.SGDRegressor(**self.options), self.y, fg.reference.squared_slope)
+
+    @ratio
+    def track_classifier(self):
+        return self.relative(fg.SGDClassifier(**self.options), self.labels, fg.reference.logistic_slope)
+
+
+class OneRow:
+    params = (["dense", "sparse"],)
+    param_names = ("row",)
+
+    def setup(self, row):
+        X = dense(1000, 100) if row == "dense" else sparse(1000, 1_000_000, 30)
+        self.model = fg.SGDClassifier(**EPOCHS).fit(X, labels(X))
+        self.row, self.label = X[:1], np.array([1])
+
+    def time_predict_proba(self, row):
+        self.model.predict_proba(self.row)
+
+    def time_partial_fit(self, row):
+        self.model.partial_fit(self.row, self.label)  # costs the same whatever the model has learned
