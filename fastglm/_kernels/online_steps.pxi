@@ -151,7 +151,9 @@ cdef apart_void settle(Run* run) noexcept nogil:
             null_loss = reply_to(&rule.loss, y, zero).loss
             watch_growth(run, weight * reply.loss, weight * null_loss, reach * reply.bound)
         bend = reply.slope * reply.slope if rule.has_classes else reply.bound
-        if is_robust(&rule.loss) and not rule.has_classes:
+        if rule.loss.link == LOG:  # the expected curvature, which is the bound without its allowance for y
+            bend = larger(bend + smaller(reply.slope, zero), bend * 1e-12)
+        elif is_robust(&rule.loss) and not rule.has_classes:
             bend, weight = vec_log(bend), if_less(zero, magnitude(reply.slope), weight, zero)
         bends += weight * bend
         damping += weight / (reach * reply.bound + 1.0)

@@ -1,7 +1,6 @@
 """What the two estimators that learn by stochastic gradient descent share."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import fields
 from functools import cache, partial
 from math import inf
@@ -28,9 +27,7 @@ FEW_ROWS = 4  # so few are predicted from the state, without working out every c
 LONGEST_HISTORY = 100_000  # so that an endless stream does not fill memory
 
 
-@cache
-def _parameter_reader(estimator: Any) -> Callable[[Any], tuple[Any, ...]]:
-    return attrgetter(*(field.name for field in fields(estimator)))
+_parameter_reader: Any = cache(lambda estimator: attrgetter(*(field.name for field in fields(estimator))))
 
 
 @parameters

@@ -54,14 +54,14 @@ def unit_free_sgd(
     """
     y = y.reshape(len(X), -1)
     (n, p), n_outputs = X.shape, y.shape[1]
-    bound = {squared_slope: 1.0, logistic_slope: 0.25, softmax_slope: 0.5}[slope]  # on the curvature
+    bound = 1 if slope is squared_slope else 0.25 if slope is logistic_slope else 0.5  # on the curvature
     pull, intercept = np.zeros((n_outputs, p)), y[0] * float(slope is squared_slope)
     centre, stiffness, limit = np.zeros(p), np.full(p, np.inf), np.zeros(p)
     threshold = ridge = 0.0
     recent = np.zeros(3)  # fading sums: of 1, of the squared slopes, and of the shares of steps taken
     next_tick = 0
 
-    def stiffening(count: float) -> float:
+    def stiffening(count: Any) -> float:
         return np.sqrt(1 + count / (10 * breadth))
 
     for t in range(epochs * n):
@@ -96,6 +96,6 @@ def unit_free_sgd(
         share = 1 / (1 + step * (u @ scaled + intercept_rate) * bound)  # so that no step overshoots
         pull -= share * step * np.outer(gradient, u)
         intercept -= share * step * intercept_rate * gradient
-        recent += 1, gradient @ gradient, share
+        recent += np.array([1, gradient @ gradient, share])
     coef = soft(pull, threshold) / (stiffness + ridge)
     return coef, intercept - coef @ centre
