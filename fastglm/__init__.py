@@ -4,8 +4,8 @@ from fastglm import plot, reference
 from fastglm._about import __version__, build_info
 from fastglm.design.columns import Categories
 from fastglm.estimators.bayesian import BayesianRidge
-from fastglm.estimators.cross_validated import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV
 from fastglm.estimators.crf import CRF
+from fastglm.estimators.cross_validated import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV
 from fastglm.estimators.filters import LMS, NLMS, RLS
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastglm.estimators.lasso import ElasticNet, Lasso
@@ -20,6 +20,7 @@ from fastglm.families import Huber, NegativeBinomial, Tweedie
 from fastglm.inference.diagnostics import Diagnostics
 from fastglm.inference.summary import Summary
 from fastglm.penalties import Lp
+from fastglm.persistence import load
 
 __all__ = [
     "CRF",
@@ -56,6 +57,7 @@ __all__ = [
     "__version__",
     "bias_variance",
     "build_info",
+    "load",
     "plot",
     "reference",
     "regularization_path",

@@ -175,6 +175,23 @@ def read_coefficients(state, double[:, ::1] out):
             out[k, j] = shown_weight(&model, &average, model.records + j * model.record_size, k)
 
 
+def is_sound(state):
+    """Whether a state from a file is safe to follow: its list of centred columns, and its shape."""
+    cdef Model model = open_model(state, 0)
+    cdef Py_ssize_t j
+    if state.records.shape != (model.n_columns, model.record_size):
+        return False
+    if not 0 <= model.clock.n_centred <= model.n_columns:
+        return False
+    for j in range(model.n_columns):
+        if not 0 <= model.records[j * model.record_size + COUNT] < 1e15:  # a row is known by its adding one
+            return False
+    if model.n_outputs > 1 and not state.rule.has_classes:
+        return False
+    listed = sorted(state.centred[: int(model.clock.n_centred)].tolist())
+    return listed == state.records[:, CENTRE].nonzero()[0].tolist()
+
+
 def start_clock(state):
     """Prepare a state of zeros."""
     cdef Clock* clock = open_model(state, PyBUF_WRITABLE).clock

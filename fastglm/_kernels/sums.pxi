@@ -53,11 +53,14 @@ cdef class Batch:
     cdef object centre, arrays
 
     def __cinit__(self, Matrix matrix, y, weights, offset, centre, tuple loss, Py_ssize_t width):
-        cdef Py_ssize_t n = matrix.storage.n_rows
+        cdef Py_ssize_t i, n = matrix.storage.n_rows
         self.matrix, self.centre, self.loss, self.width = matrix, centre, loss_from(loss), width
         self.arrays = y, weights, offset
         self.y = numbers_of(y, n if self.loss.family == SOFTMAX else n * width)
         self.weights, self.offset = numbers_of(weights, n), numbers_of(offset, n * width)
+        for i in range(n if self.loss.family == SOFTMAX else 0):
+            if not 0 <= self.y[i] < width:
+                raise ValueError("y has more classes than the model has outputs.")
 
     cdef inline double weight(self, Py_ssize_t row) noexcept nogil:
         return self.weights[row] if self.weights else 1

@@ -1,5 +1,6 @@
 """What every estimator that takes a table shares."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, TypeVar, dataclass_transform
 
@@ -23,6 +24,15 @@ def parameters(estimator: type[Model]) -> type[Model]:
 
 class Estimator(BaseEstimator):
     """The root of every fastglm estimator."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the parameters and all that was learned to one file at exactly `path`, for `fastglm.load`.
+
+        The file holds arrays and JSON, and no pickle. An old file stays whole until the new one is.
+        """
+        from fastglm import persistence  # which knows every estimator, and so imports this module
+
+        persistence.save(self, path)
 
 
 class TableEstimator(Estimator):

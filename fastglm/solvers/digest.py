@@ -120,10 +120,6 @@ class Digest:
     mean: Array
     root: Array  # root' root is the scatter about the mean
 
-    def __post_init__(self) -> None:
-        if self.root.ndim != 2 or self.mean.shape != self.root.shape[1:] or not self.weight >= 0:
-            raise ValueError("The sums that partial_fit has kept do not fit together.")
-
     @classmethod
     def empty(cls, width: int) -> Self:
         return cls(0, 0.0, np.zeros(width), np.zeros((0, width)))
@@ -185,11 +181,6 @@ class Solved:
     upper: Array
     coef: Array
     intercept: Array
-
-    def __post_init__(self) -> None:
-        p, n_targets = len(self.centre), len(self.intercept)
-        if self.upper.shape != (1 + p, 1 + p) or self.coef.shape != (p, n_targets):
-            raise ValueError("The factor that fit has kept does not fit the coefficients.")
 
     @classmethod
     def of(cls, fit: Fit, n_rows: int, weight: float) -> Self:

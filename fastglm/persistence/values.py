@@ -1,0 +1,137 @@
+"""Python values as JSON and arrays, and back.
+
+JSON's own values stand for themselves. Anything else is an object with one key, which names a kind from a
+fixed list: reading never imports or calls what a file names.
+"""
+
+import datetime
+import decimal
+import fractions
+import uuid
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import fields
+from math import isfinite
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from fastglm._typing import Array
+from fastglm.persistence import foreign
+from fastglm.persistence.container import DTYPE, check_shape
+from fastglm.persistence.records import RECORDS, checked
+
+PLAIN = {type(None), bool, int, str}
+
+# The type, the simpler values that a value of it is taken apart into, and what builds it from those.
+Kind = tuple[type, Callable[[Any], Any], Callable[..., Any]]
+KINDS: dict[str, Kind] = {
+    "float": (float, lambda x: [repr(x)], float),
+    "complex": (complex, lambda x: [x.real, x.imag], complex),
+    "bytes": (bytes, lambda x: [x.hex()], bytes.fromhex),
+    "tuple": (tuple, list, lambda *items: items),
+    "set": (set, list, lambda *items: set(items)),
+    "frozenset": (frozenset, list, lambda *items: frozenset(items)),
+    "dict": (dict, lambda x: [list(x), list(x.values())], lambda k, v: dict(zip(k, v, strict=True))),
+    "date": (datetime.date, lambda x: [x.isoformat()], datetime.date.fromisoformat),
+    "time": (datetime.time, lambda x: [x.isoformat()], datetime.time.fromisoformat),
+    "datetime": (datetime.datetime, lambda x: [x.isoformat()], datetime.datetime.fromisoformat),
+    "timedelta": (datetime.timedelta, lambda x: [x.days, x.seconds, x.microseconds], datetime.timedelta),
+    "decimal": (decimal.Decimal, lambda x: [str(x)], lambda text: decimal.Decimal(str.strip(text))),
+    "fraction": (
+        fractions.Fraction,
+        lambda x: [*x.as_integer_ratio()],
+        lambda a, b: fractions.Fraction(index(a), index(b)),
+    ),
+    "uuid": (uuid.UUID, lambda x: [x.hex], lambda text: uuid.UUID(text)),
+}
+TAGS = {kind[0]: tag for tag, kind in KINDS.items()}
+RECORD_TAGS = {kind: tag for tag, kind in RECORDS.items()}
+
+
+class UnsavableError(ValueError):
+    """A value has a type that a file cannot hold."""
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self.parameter_names: dict[int, str] = {}  # by the id of the value
+
+    def refer_to(self, parameters: Mapping[str, Any], left_out: Collection[str]) -> None:
+        """From now on, write a mutable parameter as its name, so that it is one object when it is loaded."""
+        for name, value in parameters.items():
+            if name in left_out or _is_mutable(value):
+                self.parameter_names[id(value)] = name
+
+    def encode_or_undo(self, value: Any) -> Any:
+        count = len(self.arrays)
+        try:
+            return self.encode(value)
+        except UnsavableError:
+            del self.arrays[count:]
+            raise
+
+    def encode(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in PLAIN or (kind is float and isfinite(value)):
+            return value
+        if id(value) in self.parameter_names:
+            return {"parameter": self.parameter_names[id(value)]}
+        if kind is list or kind is range:
+            return list(value) if set(map(type, value)) <= PLAIN else [self.encode(item) for item in value]
+        if kind in TAGS:
+            return {TAGS[kind]: self.encode(KINDS[TAGS[kind]][1](value))}
+        if kind in RECORD_TAGS:
+            return {RECORD_TAGS[kind]: {f.name: self.encode(getattr(value, f.name)) for f in fields(value)}}
+        if isinstance(value, np.ndarray | np.generic):
+            return self._encode_array(value)
+        if isinstance(value, Mapping):
+            return self.encode(dict(value))
+        if found := foreign.take_apart(value):
+            return {found[0]: self.encode(found[1])}
+        raise UnsavableError(
+            f"it holds a {kind.__name__}. Use strings, numbers or dates for labels and levels."
+        )
+
+    def _encode_array(self, value: Any) -> Any:
+        array = np.asarray(value)
+        if not DTYPE.fullmatch(array.dtype.newbyteorder("<").str if array.dtype.kind != "T" else ""):
+            return {"objects": [list(array.shape), self.encode(array.ravel().tolist())]}
+        self.arrays.append(array)
+        return {"scalar" if isinstance(value, np.generic) else "array": len(self.arrays) - 1}
+
+
+def _is_mutable(value: Any) -> bool:
+    return isinstance(value, dict | list | np.ndarray | np.random.RandomState | np.random.Generator)
+
+
+class Reader:
+    def __init__(self, arrays: list[Array]) -> None:
+        self.unused = dict(enumerate(arrays))  # each serves once
+        self.most = 2**16 + sum(array.size for array in arrays)
+        self.parameters: dict[str, Any] = {}
+
+    def decode(self, node: Any) -> Any:
+        if type(node) is list:
+            return node if set(map(type, node)).isdisjoint((list, dict)) else [self.decode(n) for n in node]
+        if type(node) is not dict:
+            return node
+        ((tag, content),) = node.items()
+        if tag == "array":
+            return self.unused.pop(content)
+        if tag == "scalar":
+            return self.unused.pop(content).reshape(())[()]
+        if tag == "parameter":
+            if not (_is_mutable(value := self.parameters[content]) or type(value) is RECORDS["Unsaved"]):
+                raise ValueError(f"{content!r:.60} is no parameter to refer to")
+            return value
+        if tag in RECORDS:
+            return checked(RECORDS[tag](**{name: self.decode(n) for name, n in content.items()}), self.most)
+        if type(content) is not list:
+            raise ValueError(f"{tag!r:.60} must hold a list")
+        if tag == "objects":
+            shape, items = self.decode(content)
+            check_shape(shape, max(len(items), 1))
+            return np.fromiter(list.__iter__(items), object, len(items)).reshape(shape)
+        return (KINDS[tag][2] if tag in KINDS else foreign.BUILDERS[tag])(*self.decode(content))
