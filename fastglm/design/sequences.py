@@ -1,7 +1,8 @@
 """Sequences of tokens with sparse attributes, and the sums that a linear-chain CRF takes over them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +12,23 @@ from fastglm._threads import for_rows, sum_rows
 from fastglm._typing import Array
 
 MOST_WEIGHTS = 2**27
+
+
+@dataclass(slots=True)
+class Vocabulary:
+    """The names of the attributes, with the hash table in which `kernels.AttributeReader` finds them.
+
+    `text` holds each name in UTF-8, filled up to whole words by one to eight bytes of 0xFF.
+    """
+
+    size: int = 0
+    text: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    slots: Array = field(default_factory=lambda: np.zeros(1, np.uint64))
+    seed: int = hash("fastglm") % 2**53  # as unforeseeable as Python's own hashes
+
+    def names(self) -> list[str]:
+        text, ends = self.text.tobytes(), np.flatnonzero(self.text.view(np.uint8)[7::8] == 0xFF)
+        return [text[a:b].rstrip(b"\xff").decode() for a, b in pairwise([0, *(8 * ends + 8).tolist()])]
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastglm._threads import thread_count
 from fastglm._typing import Array
-from fastglm.design.sequences import LabelledSequences, PairRule, Pairs, Sequences
+from fastglm.design.sequences import LabelledSequences, PairRule, Pairs, Sequences, Vocabulary
 from fastglm.estimators.base import Estimator, parameters
 from fastglm.estimators.batch import progress
 from fastglm.estimators.inputs import check_choice, check_count, check_flag, check_number
@@ -30,7 +30,7 @@ class Tagger:
     """A fitted CRF."""
 
     classes: list[Any]
-    columns: dict[str, int] | None  # each attribute's number; None if they came as a matrix
+    vocabulary: Vocabulary | None  # None if the attributes came as a matrix
     pairs: Pairs
     weights: Array
 
@@ -40,7 +40,7 @@ class Tagger:
 
     def features(self) -> tuple[Features, Features]:
         """The transition and the state weights that are not zero, by name."""
-        names, n_labels = self.columns and list(self.columns), len(self.classes)
+        names, n_labels = self.vocabulary and self.vocabulary.names(), len(self.classes)
         kept = np.flatnonzero(self.weights)
         transitions, states = {}, {}
         for row, k, weight in zip(
@@ -125,8 +125,8 @@ class CRF(Estimator):
         """
         c1, c2 = check_number("c1", self.c1, 0, 1e100), check_number("c2", self.c2, 0, 1e100)
         rule, settings = self._pair_rule(), self._settings()
-        columns: dict[str, int] = {}
-        sequences, named = read_sequences(X, lengths, columns, learn=True)
+        vocabulary = Vocabulary()
+        sequences, named = read_sequences(X, lengths, vocabulary, learn=True)
         classes, codes = number_labels(flat_labels(y, sequences, flat_allowed=is_matrix(X)), sequences.bounds)
         if not classes:
             raise ValueError("X has no tokens to learn from.")
@@ -137,7 +137,7 @@ class CRF(Estimator):
             solution = fit_chain(data, c1, c2, settings)
         separating = [] if c1 or c2 else data.separating_attributes()[:5].tolist()
         if separating:
-            names = list(columns) if named else range(sequences.n_attributes)
+            names = vocabulary.names() if named else range(sequences.n_attributes)
             warnings.warn(
                 f"Attributes such as {[names[a] for a in separating]} go with one label only, so their "
                 "weights have no finite optimum. Set c1 or c2 above 0.",
@@ -149,7 +149,7 @@ class CRF(Estimator):
             warnings.warn(
                 f"{type(self).__name__} did not converge: {reason}.", ConvergenceWarning, stacklevel=2
             )
-        self._tagger = Tagger(classes, columns if named else None, data.pairs, solution.theta)
+        self._tagger = Tagger(classes, vocabulary if named else None, data.pairs, solution.theta)
         self.objective_, self.n_iter_ = solution.point.value, solution.n_iter
         self.converged_ = not (separating or solution.failure)
         return self
@@ -215,10 +215,10 @@ class CRF(Estimator):
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
         tagger = self._fitted()
-        sequences, named = read_sequences(X, lengths, tagger.columns or {}, learn=False)
+        sequences, named = read_sequences(X, lengths, tagger.vocabulary or Vocabulary(), learn=False)
         if not sequences.n_tokens:
             sequences.n_attributes = tagger.n_attributes
-        elif named != (tagger.columns is not None):
+        elif named != (tagger.vocabulary is not None):
             raise ValueError(
                 f"The CRF learned from {'a matrix' if named else 'named attributes'}, so X must be the same."
             )

@@ -12,7 +12,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.frames import as_frame
 from fastglm.design.matrix import checked_sparse
-from fastglm.design.sequences import Sequences
+from fastglm.design.sequences import Sequences, Vocabulary
 
 MOST_LABELS = 2048
 LARGEST_VALUE = 1e100
@@ -42,9 +42,9 @@ def _bounds(lengths: Any) -> Array:
 
 
 def read_sequences(
-    X: Any, lengths: ArrayLike | None, columns: dict[str, int], *, learn: bool
+    X: Any, lengths: ArrayLike | None, vocabulary: Vocabulary, *, learn: bool
 ) -> tuple[Sequences, bool]:
-    """X, and whether its attributes have names. With `learn`, new names join `columns`."""
+    """X, and whether its attributes have names. With `learn`, new names join the vocabulary."""
     if is_matrix(X):
         return _read_matrix(X, lengths), False
     if lengths is not None:
@@ -58,8 +58,8 @@ def read_sequences(
         tokens if type(tokens) is list else as_list(tokens, f"Sequence {s}", "tokens")
         for s, tokens in enumerate(X)
     ]
-    values, indices, starts = kernels.AttributeReader(columns, learn).read(X)
-    return Sequences(_checked(values), indices, starts, len(columns), _bounds(list(map(len, X)))), True
+    values, indices, starts = kernels.AttributeReader(vocabulary, learn).read(X)
+    return Sequences(_checked(values), indices, starts, vocabulary.size, _bounds(list(map(len, X)))), True
 
 
 def _as_csr(X: Any) -> Any:

@@ -13,11 +13,13 @@ from fastglm.solvers.quasi_newton import Curvature, Point, Settings, Solution, m
 class ChainObjective:
     """Minus the log-likelihood of the labels, plus `c1 * |w|_1 + c2 * |w|_2^2`."""
 
-    goal_share = polish = 1.0
+    polish = 1.0
 
     def __init__(self, data: LabelledSequences, c1: float, c2: float, n_jobs: int | None) -> None:
         self.data, self.c1, self.c2, self.n_jobs = data, c1, c2, n_jobs
         self.mean_squares, self.n_passes = data.mean_squares(), 0
+        # With no bound from c2, the optimiser goes on to a ten-thousandth of its goal, which is overcautious.
+        self.goal_share = 1.0 if c2 else 100.0
 
     def at(self, theta: Array, renew: bool) -> Point:
         self.n_passes += 1
