@@ -177,7 +177,7 @@ def test_cross_validation(rng):
         (fg.GLMCV(alphas=[1, 0, 0.1]), y),
     ):
         heights = fg.plot.cross_validation(model.fit(X, target)).lines[0].get_ydata()
-        assert np.isclose(abs(heights), abs(model.best_score_)).any()
+        assert np.isclose(heights, abs(model.best_score_)).any()
 
 
 def test_names_stay_text(rng):

@@ -33,8 +33,7 @@ class Analysis:
 
     def is_running_off(self) -> bool:
         """Whether Newton's step still moves some predictor a long way, as it does under separation."""
-        moves = abs(self.information.step) * squares_problem(self.rows, self.fitted).reach
-        return bool(moves.max() > 0.01)
+        return squares_problem(self.rows, self.fitted).largest_move(self.information.step) > 0.01
 
     def is_at_optimum(self, tol: float) -> bool:
         """Whether a Newton step would gain no more than a fit to `tol` may leave.
@@ -48,7 +47,7 @@ class Analysis:
         if self.separating is not None:  # the loss may be on its way to zero
             dispersion = max(dispersion, self.rows.total_weight() / self.rows.n_rows)
         sizes = at_fit.sizes.reshape(-1, len(fitted.ridge)).max(axis=0)
-        lengths = sizes + sizes[0] * abs(np.r_[0, fitted.centre])
+        lengths = sizes + sizes[0] * abs(np.append(0, fitted.centre))
         size = kernels.inner(lengths, abs(fitted.theta).max(axis=1))
         rounding = 1e-12 * (size + sizes[0] * (fitted.loss.link not in ("identity", "inverse")))
-        return decrement <= np.clip(10 * tol * objective, 1e-4 * dispersion, dispersion) + rounding**2
+        return decrement <= min(max(10 * tol * objective, 1e-4 * dispersion), dispersion) + rounding**2

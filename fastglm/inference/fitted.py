@@ -1,7 +1,7 @@
 """A fitted model as inference sees it, and what it says of each row of a block."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Fitted:
         is_huber = isinstance(self.loss.family, Huber)
         return Loss(FAMILIES["gaussian"], self.loss.link) if is_huber else self.loss
 
-    @property
+    @cached_property
     def theta(self) -> Array:
         """The coefficients on the centred columns, under a first row of intercepts."""
         return np.vstack([self.intercept + np.einsum("j,jk", self.centre, self.coef), self.coef])

@@ -127,6 +127,8 @@ def _of_softmax(fitted: Fitted, value: float, gradient: Array, pairs: Array) -> 
 
 
 def _inverse_root(factor: Factor) -> Array:
+    if factor.kept.all():
+        return np.ascontiguousarray(np.triu(dtrtri(factor.upper)[0]))
     root = np.zeros((len(factor.kept), np.count_nonzero(factor.kept)))
     if root.size:
         root[factor.kept] = dtrtri(np.triu(factor.upper[np.ix_(factor.kept, factor.kept)]))[0]
@@ -135,6 +137,8 @@ def _inverse_root(factor: Factor) -> Array:
 
 def _null_space(factor: Factor, fitted: Fitted) -> Array:
     """The dependencies among the columns, and the columns that are zero."""
+    if factor.kept.all():
+        return factor.null_space()
     is_zero = ~factor.upper.any(axis=0)
     is_zero[:: len(fitted.ridge)] &= fitted.fit_intercept
     units = np.zeros((len(is_zero), np.count_nonzero(is_zero)))

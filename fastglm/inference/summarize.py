@@ -40,8 +40,8 @@ class Layout:
         self.fitted, self.columns = analysis.fitted, request.columns
         self.size, self.first = len(self.fitted.ridge), int(self.fitted.fit_intercept)
         self.n_runs = max(self.fitted.loss.n_outputs - 1, 1)
-        self.order = np.r_[np.zeros(self.first, int), self.columns.to_user(np.arange(1, self.size))]
-        self.names = np.r_[["intercept"], self.columns.design_names()][self.order].tolist()
+        self.order = np.append(0, self.columns.to_user(np.arange(1, self.size)))[1 - self.first :]
+        self.names = np.append("intercept", self.columns.design_names())[self.order].tolist()
         if self.fitted.is_softmax and request.classes is not None:
             self.names = [f"{label}: {name}" for label in request.classes[1:] for name in self.names]
 
@@ -131,6 +131,8 @@ def _covariance_root(analysis: Analysis, request: Request) -> tuple[Array, int]:
 
 def _null_on_raw_columns(analysis: Analysis, layout: Layout) -> Array:
     centred = analysis.information.null
+    if not centred.size:
+        return np.zeros((len(layout.names), 0))
     null, sizes = layout.uncentred(centred), abs(layout.by_run(centred))
     rounding = 1e-10 * np.einsum("j,kjr->kr", np.r_[1, abs(analysis.fitted.centre)], sizes)
     null[:, 0][abs(null[:, 0]) <= rounding] = 0
@@ -140,6 +142,8 @@ def _null_on_raw_columns(analysis: Analysis, layout: Layout) -> Array:
 def _null_probe(analysis: Analysis, layout: Layout) -> Array:
     """The null space, in units of a millionth of a typical row's terms."""
     information = analysis.information
+    if not information.null.size:
+        return information.null
     sizes = layout.by_run(information.sizes)
     typical = (sizes / np.maximum(sizes[:, :1], 1e-300)).ravel() + 1e-6 * np.tile(
         np.r_[0, abs(analysis.fitted.centre)], layout.n_runs

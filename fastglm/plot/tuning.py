@@ -9,6 +9,7 @@ from fastglm._typing import Array
 from fastglm.estimators.path import RegularizationPath
 from fastglm.estimators.resampling import BiasVariance
 from fastglm.estimators.ridge_cv import RidgeCV
+from fastglm.estimators.scoring import DEVIANCE
 from fastglm.estimators.selection import CrossValidated
 from fastglm.plot.canvas import GUIDE, Axes, axes, legend, text
 
@@ -68,7 +69,9 @@ def cross_validation(model: CrossValidated, *, ax: Axes | None = None) -> Axes:
     if model.scoring is None and isinstance(model, RidgeCV) and model.cv is None:
         name = "neg_mean_squared_error"
     name = name if isinstance(name, str) else "score"
-    scores = np.ma.masked_invalid(found["scores_"]) * (-1 if name.startswith("neg_") else 1)
+    scores = np.ma.masked_invalid(found["scores_"]) * (
+        -1 if name.startswith("neg_") or name == DEVIANCE else 1
+    )
     means, errors = scores.mean(axis=0), scores.std(axis=0, ddof=1) / np.sqrt(scores.count(axis=0))
     ax, grids = axes(ax), np.broadcast_to(found["alphas_"], means.shape)
     ratios = np.ravel(found.get("l1_ratios_", getattr(model, "l1_ratio", 1)))
