@@ -1,13 +1,28 @@
 """Build the kernels: one source, one extension module for each instruction set."""
 
 import os
+import shutil
 import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("fastglm/_kernels")
+
+
+class BuildWithVectors(build_ext):
+    """On Windows prefer clang-cl: Microsoft's compiler has no vector types, so its kernels are scalar."""
+
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "msvc" and (clang := shutil.which("clang-cl")):
+            self.compiler.initialize()
+            self.compiler.cc = clang
+            for extension in self.extensions:
+                extension.extra_compile_args = [f"/clang:{flag}" for flag in extension.extra_compile_args]
+        super().build_extensions()
+
 
 instruction_sets: dict[str, list[str]] = {"baseline": []}
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
@@ -34,5 +49,6 @@ directives = {
 }
 setup(
     ext_modules=cythonize(extensions, language_level=3, compiler_directives=directives),
+    cmdclass={"build_ext": BuildWithVectors},
     options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": len(extensions)}},
 )

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from fuzz_sparse import fuzz
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
@@ -182,3 +183,8 @@ def test_bad_input_is_named_and_changes_nothing(model, data):
 def test_bad_options(model, cause, data):
     with pytest.raises(ValueError, match=cause):
         model.fit(*data)
+
+
+def test_damaged_sparse_matrices_never_crash():
+    outcomes = fuzz(seconds=0)
+    assert min(outcomes["accepted"], outcomes["refused"]) > 20

@@ -2,12 +2,13 @@
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from fastglm._kernels import baseline
 
 SUPPORTED = ["baseline"] + [
-    name for name, lanes in (("avx2", 4), ("avx512", 8)) if lanes <= baseline.widest_supported()
+    name for name, lanes in (("avx2", 4), ("avx512", 8)) if lanes <= baseline.widest_supported() and find_spec(f"{__name__}.{name}")
 ]
 INSTRUCTION_SET = os.environ.get("FASTGLM_ISA") or SUPPORTED[-1]
 if INSTRUCTION_SET not in SUPPORTED:
