@@ -34,7 +34,9 @@ def damaged(array, rng):
     array = array.copy()
     match rng.integers(7):
         case 0 | 1 if array.size:
-            array.flat[rng.integers(array.size)] = rng.choice([-1, 0, 1, 7, 40, 2**31 - 1, -(2**31)])
+            array.flat[rng.integers(array.size)] = rng.choice([-1, 0, 1, 7, 40, 2**31 - 1, -(2**31)]).astype(
+                array.dtype
+            )
         case 2:
             return array[: rng.integers(len(array) + 1)]
         case 3:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from fastglm._kernels import baseline
 
 SUPPORTED = ["baseline"] + [
-    name for name, lanes in (("avx2", 4), ("avx512", 8)) if lanes <= baseline.widest_supported() and find_spec(f"{__name__}.{name}")
+    name
+    for name, lanes in (("avx2", 4), ("avx512", 8))
+    if lanes <= baseline.widest_supported() and find_spec(f"{__name__}.{name}")
 ]
 INSTRUCTION_SET = os.environ.get("FASTGLM_ISA") or SUPPORTED[-1]
 if INSTRUCTION_SET not in SUPPORTED:

@@ -26,21 +26,44 @@ def checked_sparse(X: Any) -> Any:
     if X.dtype.kind == "c":
         raise ValueError("Complex data not supported")
     if X.format not in ("csr", "csc"):
-        if X.format == "bsr":
-            X.copy().check_format(full_check=True)
-        X = sp.coo_array(X).tocsr()  # the constructor checks the coordinates
-    values = readable(X.data)
-    indices, starts = _as_indices(X.indices), _as_indices(X.indptr)
-    kernels.check_compressed(values, indices, starts, *(X.shape if X.format == "csr" else X.shape[::-1]))
+        X = _checked_entries(X).tocsr()
+    values, indices, starts = _checked_arrays(X.data, X, *(X.shape if X.format == "csr" else X.shape[::-1]))
     if values is X.data and indices is X.indices and starts is X.indptr:
         return X
     return type(X)((values, indices, starts), shape=X.shape)
 
 
+def _checked_arrays(values: Array, X: Any, n_major: int, n_minor: int) -> tuple[Array, Array, Array]:
+    if values.ndim != 1:
+        raise ValueError("X is a broken sparse matrix: its data must be a vector.")
+    values, indices, starts = readable(values), _as_indices(X.indices), _as_indices(X.indptr)
+    kernels.check_compressed(values, indices, starts, n_major, n_minor)
+    return values, indices, starts
+
+
 def _as_indices(indices: Array) -> Array:
     if indices.ndim != 1 or indices.dtype.kind not in "iu":
         raise ValueError("X is a broken sparse matrix: its indices and indptr must be vectors of integers.")
-    return indices if indices.dtype in INDICES and indices.flags.c_contiguous else indices.astype(np.int64)
+    is_readable = indices.dtype in INDICES and indices.flags.c_contiguous and indices.flags.aligned
+    return indices if is_readable else indices.astype(np.int64)
+
+
+def _checked_entries(X: Any) -> Any:
+    """Another format as COO. SciPy's conversions trust their input, and its constructors check it."""
+    if X.format == "bsr":
+        if X.data.ndim != 3 or 0 in X.blocksize:
+            raise ValueError("X is a broken sparse matrix: its data must be an array of blocks.")
+        n_major, n_minor = np.floor_divide(X.shape, X.blocksize)
+        _, indices, starts = _checked_arrays(X.data[:, 0, 0], X, n_major, n_minor)
+        X = sp.bsr_array((X.data, indices, starts), shape=X.shape, dtype=np.float64)
+    elif X.format == "dia":
+        X = sp.dia_array((X.data, X.offsets), shape=X.shape, dtype=np.float64)
+        inside = (-X.shape[0] < X.offsets) & (X.offsets < X.shape[1])
+        X = sp.dia_array((X.data[inside], X.offsets[inside]), shape=X.shape)
+    elif X.format == "lil" and list(map(len, X.rows)) != list(map(len, X.data)):
+        raise ValueError("X is a broken sparse matrix: its rows and its data differ in length.")
+    X = X if X.format == "coo" else X.tocoo()
+    return sp.coo_array((readable(X.data), (X.row, X.col)), shape=X.shape)
 
 
 class Design:
