@@ -166,3 +166,15 @@ def test_a_bad_parameter_is_named_and_changes_nothing(rng, option):
     with pytest.raises(ValueError, match=next(iter(option))):
         model.set_params(**option).fit(*sample(rng))
     assert_allclose(model.sigma_, before)
+
+
+def test_batches_and_dask_give_the_same_posterior(rng):
+    array = pytest.importorskip("dask.array")
+    X, y = sample(rng, 300)
+    lazy, expected = array.from_array(X, (70, -1)), fg.BayesianRidge().fit(X, y)
+    streamed = fg.BayesianRidge().fit_batches(lambda: zip(np.split(X, 3), np.split(y, 3), strict=True))
+    for model in streamed, fg.BayesianRidge().fit(lazy, y):
+        assert_allclose(model.predict(X, return_std=True), expected.predict(X, return_std=True), 1e-7)
+    assert_allclose(expected.predict(lazy).compute(), expected.predict(X))
+    mean, spread = expected.predict(lazy, return_std=True)
+    assert_allclose([mean.compute(), spread.compute()], expected.predict(X, return_std=True))

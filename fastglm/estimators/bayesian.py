@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel, Targets
-from fastglm.estimators.inputs import check_flag, check_number, read_numbers
+from fastglm.estimators.cluster import predict_lazily
+from fastglm.estimators.inputs import check_flag, check_number, is_dask, read_numbers
 from fastglm.estimators.linear import LinearRegressor
 from fastglm.families import Loss
 from fastglm.inference.fitted import row_norms
@@ -144,9 +144,14 @@ class BayesianRidge(LinearRegressor, BatchModel):
         """
         if not check_flag("return_std", return_std):
             return super().predict(X, offset)
+        if is_dask(X):
+            return super().predict(X, offset), predict_lazily(self, "_spread", X, None)
         design = self._design(X)
-        mean = self._respond(design, offset, kernels.IDENTITY)[:, 0]
-        return mean, np.sqrt(self._variance_of_mean(design) + 1 / vars(self)["alpha_"])
+        return super().predict(design, offset), self._spread(design)
+
+    def _spread(self, X: Table, offset: None = None) -> Array:
+        """The standard deviation of a new y, which no offset changes."""
+        return np.sqrt(self._variance_of_mean(self._design(X)) + 1 / vars(self)["alpha_"])
 
     def _variance_of_mean(self, design: Design) -> Array:
         x_mean, root, prior = self._covariance()

@@ -125,7 +125,7 @@ def gather(*values: Any) -> tuple[Any, ...]:
 
 
 def _predict(model: Any, method: str, empty: Array, X: Any, offset: Any) -> Array:
-    return empty if is_empty(X) else getattr(model, method)(X, offset)
+    return empty if is_empty(X) else getattr(model, method)(X, offset=offset)
 
 
 def predict_lazily(model: Any, method: str, X: Any, offset: Any) -> Any:
