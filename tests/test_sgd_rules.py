@@ -200,6 +200,15 @@ def test_log_link_reaches_the_batch_fit(rng, loss, family, level):
     assert model.score(X, y, offset=offset) == pytest.approx(batch.score(X, y, offset=offset), abs=1e-3)
 
 
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_mostly_zero_targets_keep_their_mean_in_one_pass(rng, loss):
+    X = rng.standard_normal((40000, 3))
+    y = rng.poisson(0.05 * np.exp(X @ [0.5, -0.3, 0])) * rng.gamma(2, 1e4, 40000)
+    model = fg.SGDRegressor(loss).partial_fit(X, y)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.15)
+    assert_allclose(model.coef_, [0.5, -0.3, 0], atol=0.1)
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 def test_penalties_reach_the_optimum_with_exact_zeros(rng, l1_ratio):
     X = patchy(rng, 5000, 20, 0.3) * np.geomspace(0.5, 5, 20)

@@ -46,7 +46,7 @@ cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach,
     cdef Py_ssize_t n_outputs = padded(run.model.n_outputs)
     cdef bint dense = run.X.n_sparse == 0 and stop - start >= FEW_ROWS
     cdef Scratch scratch = Scratch(lines_size(&run.model) if dense else n_outputs)
-    cdef Py_ssize_t room = LANES if dense else reach + LANES
+    cdef Py_ssize_t room = LANES if dense else reach + 2 * LANES
     cdef double* listed = <double*>malloc(4 * room * sizeof(double))  # not cleared, since little is used
     if listed == NULL:
         raise MemoryError(f"no memory for {reach} entries")

@@ -28,13 +28,13 @@ cdef struct Lines:
     Py_ssize_t n_columns, width  # the second is padded
     double* fields               # a line of `width` numbers for each field of the records
     double* ease                 # 1 / (stiffness + ridge)
-    double* staged               # room for a block of rows that X stores by columns, and a line of zeros
+    double* staged               # room for a block of rows that X stores by columns
     Block* last                  # the latest to be accepted, whose tallies are the true ones
     Block* next
 
 
 cdef inline Py_ssize_t lines_size(const Model* model) noexcept nogil:
-    cdef Py_ssize_t n_lines = model.record_size + 2 + STEP_BLOCK + 2 * SLAB
+    cdef Py_ssize_t n_lines = model.record_size + 1 + STEP_BLOCK + 2 * SLAB
     return n_lines * padded(model.n_columns) + 2 * STEP_BLOCK * padded(model.n_outputs)
 
 
@@ -65,7 +65,7 @@ cdef Lines open_lines(const Model* model, double* memory, Block* blocks) noexcep
     cdef Lines lines = Lines(model.n_columns, width, memory, ease, ease + width, blocks, blocks + 1)
     memset(blocks, 0, 2 * sizeof(Block))
     for b in range(2):
-        blocks[b].slab = lines.staged + (STEP_BLOCK + 1 + b * SLAB) * width
+        blocks[b].slab = lines.staged + (STEP_BLOCK + b * SLAB) * width
         blocks[b].pulls = memory + lines_size(model) - (b + 1) * STEP_BLOCK * padded(model.n_outputs)
     for j in range(model.n_columns):
         for field in range(model.record_size):
@@ -152,6 +152,13 @@ cdef inline bint tally_next(Lines lines, int n_rows) noexcept nogil:
     return total(excess) > 0
 
 
+cdef own_void stage_row(const Storage* X, Py_ssize_t row, double* out) noexcept nogil:
+    cdef const Strip* columns = X.columns
+    cdef Py_ssize_t j
+    for j in range(X.n_dense):
+        out[j] = number_at(&columns[j], row)
+
+
 cdef inline bint read_next(const Run* run, const Lines* lines, Py_ssize_t i, int n_rows) noexcept nogil:
     """Read the rows from i into the next block, with no change to the model. Say whether a revision is due.
 
@@ -165,7 +172,7 @@ cdef inline bint read_next(const Run* run, const Lines* lines, Py_ssize_t i, int
         if X.rows.data:
             x[r] = X.rows.data + lines.next.rows[r] * X.rows.stride
         else:
-            pack_row(X, i + r, lines.staged + STEP_BLOCK * lines.width, lines.staged + r * lines.width)
+            stage_row(X, lines.next.rows[r], lines.staged + r * lines.width)
             x[r] = <const char*>(lines.staged + r * lines.width)
     if X.rows.narrow:
         read_columns(lines[0], <const float**>x, n_rows)
@@ -238,6 +245,13 @@ cdef inline void advance(Lines lines, const Model* model, int n_rows) noexcept n
 cdef inline void fetch_far_row(const Run* run, Py_ssize_t i) noexcept nogil:
     """Ask for a row some way past row i. The processor finds the rest of a long one by itself."""
     cdef const Storage* X = &run.X
+    cdef Py_ssize_t j, row
+    if X.rows.data == NULL and X.picks and i + RUN * WINDOW < X.n_rows:
+        row = X.picks[i + RUN * WINDOW]
+        j = row % 8  # the eight rows that share a cache line also share the work
+        while j < X.n_dense:
+            prefetch_far(X.columns[j].data + row * X.columns[j].stride)
+            j += 8
     if i + ROWS_AHEAD >= X.n_rows:
         return
     i = stored_row(X, i + ROWS_AHEAD)

@@ -1,5 +1,9 @@
 # Stochastic gradient descent on any storage, at the cost of a row's non-zeros and the centred columns.
 
+cdef enum:
+    CACHED = 65536  # records of fewer numbers than this, all told, need no prefetching
+
+
 cdef struct Entries:  # the columns where a row may differ from the centre; the arrays have room for padding
     Py_ssize_t count
     double** records
@@ -58,7 +62,8 @@ cdef own_void list_stored(const Run* run, Py_ssize_t i, Entries* entries) noexce
 
 cdef Entries list_centred(const Model* model, Entries entries) noexcept nogil:
     """Add a zero for each centred column that the row does not store."""
-    cdef Py_ssize_t k, count = entries.count, n_centred = <Py_ssize_t>model.clock.n_centred
+    cdef Py_ssize_t k, count = entries.count, n_stored = count
+    cdef Py_ssize_t n_centred = <Py_ssize_t>model.clock.n_centred
     cdef double* record
     if count == model.n_columns:
         return entries
@@ -66,12 +71,13 @@ cdef Entries list_centred(const Model* model, Entries entries) noexcept nogil:
         entries.records[k][COUNT] = -entries.records[k][COUNT]
     for k in range(n_centred):
         record = model.records + model.centred[k] * model.record_size
-        entries.records[count], entries.values[count] = record, 0
+        entries.records[count] = record
         count += record[COUNT] > 0
     for k in range(entries.count):
         entries.records[k][COUNT] = -entries.records[k][COUNT]
     entries.count = count
-    store(entries.values + count, splat(0))
+    for k in range((count - n_stored) // LANES + 2):
+        store(entries.values + n_stored + k * LANES, splat(0))
     pad_records(model, entries.records + count)
     return entries
 
@@ -108,13 +114,16 @@ cdef own_void tally_entries(Model* model, Entries entries) noexcept nogil:
 
 cdef inline Entries centre_entries(Model* model, Entries entries) noexcept nogil:
     cdef Py_ssize_t k
+    cdef vec present, centres
     if model.clock.n_centred:
         entries = list_centred(model, entries)
     if model.tallies:
         tally_entries(model, entries)
     elif model.clock.n_centred:
-        for k in range(entries.count):
-            entries.values[k] -= entries.records[k][CENTRE]
+        for k in range(padded(entries.count) // LANES):
+            present = load_first(&ONES[0], min(entries.count - k * LANES, <Py_ssize_t>LANES))
+            centres = gather(entries.records + k * LANES, CENTRE) * present
+            store(entries.values + k * LANES, load(entries.values + k * LANES) - centres)
     return entries
 
 
@@ -133,8 +142,12 @@ cdef own_void fetch_ahead(const Run* run, Py_ssize_t i) noexcept nogil:
     fetch_far(indices.data + span.start * indices.stride, count * indices.stride)
     fetch_far(X.values.data + span.start * X.values.stride, count * X.values.stride)
     span = nonzeros(X, i + 4)
+    if run.model.n_columns * size < CACHED:
+        return
     for k in range(span.start, span.stop):
         prefetch(records + index_at(&indices, k) * size)
+    for k in range(span.start, span.stop if size > 8 else 0):
+        fetch(records + index_at(&indices, k) * size + 8, min(size - 8, 48) * sizeof(double))
 
 
 cdef inline double pull_of_entries(Run* run, Py_ssize_t row, Entries entries) noexcept nogil:
@@ -160,24 +173,33 @@ cdef inline void push_entries(Entries entries, double pull, double lag) noexcept
         record[PULLS], record[PULLS + 1] = record[PULLS] + pull * value, record[PULLS + 1] + lag * value
 
 
-cdef own_void learn_listed_classes(Run* run, Py_ssize_t row, Entries entries) noexcept nogil:
-    cdef Py_ssize_t e, k, n_classes = run.model.n_outputs
+cdef own_void learn_listed_classes(Run* run, Py_ssize_t row, Entries entries, double* scaled) noexcept nogil:
+    """`scaled` is room for a number for each entry."""
+    cdef Py_ssize_t e = 0, k = 0, lanes, n_classes = run.model.n_outputs
     cdef Pressure now = run.model.clock.now
-    cdef vec pulls, threshold = splat(now.threshold)
-    cdef double scaled, length = 0, mass = run.model.clock.mass
-    cdef double* z = run.z
-    memset(z, 0, padded(n_classes) * sizeof(double))
-    for e in range(entries.count):
-        scaled, k = entries.values[e] / (entries.records[e][STIFFNESS] + now.ridge), 0
-        length += scaled * entries.values[e]
-        while k < n_classes:
-            pulls = load_first(entries.records[e] + PULLS + k, min(n_classes - k, <Py_ssize_t>LANES))
-            store(z + k, load(z + k) + vec_soft(pulls, threshold) * scaled)
-            k += LANES
-    learn_classes(run, row, z, length)
-    for e in range(entries.count):
-        add_scaled(entries.records[e] + PULLS, entries.values[e], z, n_classes)
-        add_scaled(entries.records[e] + PULLS + n_classes, entries.values[e] * mass, z, n_classes)
+    cdef vec sums, push, lag, length = splat(0), threshold = splat(now.threshold)
+    cdef double mass = run.model.clock.mass
+    cdef double* pulls
+    while e < entries.count:
+        store(scaled + e, load(entries.values + e) / (gather(entries.records + e, STIFFNESS) + now.ridge))
+        length += load(scaled + e) * load(entries.values + e)
+        e += LANES
+    while k < n_classes:
+        lanes, sums = min(n_classes - k, <Py_ssize_t>LANES), splat(0)
+        for e in range(entries.count):
+            sums += vec_soft(load_first(entries.records[e] + PULLS + k, lanes), threshold) * scaled[e]
+        store(run.z + k, sums)
+        k += LANES
+    learn_classes(run, row, run.z, total(length))
+    k = 0
+    while k < n_classes:
+        lanes, push = min(n_classes - k, <Py_ssize_t>LANES), load(run.z + k)
+        for e in range(entries.count if total(magnitude(push)) != 0 else 0):
+            pulls, sums = entries.records[e] + PULLS + k, push * entries.values[e]
+            lag = load_first(pulls + n_classes, lanes) + sums * mass
+            store_first(pulls, load_first(pulls, lanes) + sums, lanes)
+            store_first(pulls + n_classes, lag, lanes)
+        k += LANES
 
 
 cdef flat_void learn_listed(
@@ -198,11 +220,11 @@ cdef flat_void learn_listed(
             if model.n_outputs == 1:
                 pull = pull_of_entries(run, row, entries)
             else:
-                learn_listed_classes(run, row, entries)
+                learn_listed_classes(run, row, entries, spare.values)
         if i + 1 < stop:  # while the slope is worked out
             fetch_ahead(run, i)
             list_stored(run, i + 1, &spare)
-        if model.n_outputs == 1 and weight_at(run, row) != 0:
+        if pull != 0:
             push_entries(entries, pull, pull * mass)
         if not isfinite(run.loss):
             return

@@ -195,7 +195,8 @@ def is_sound(state):
 def start_clock(state):
     """Prepare a state of zeros."""
     cdef Clock* clock = open_model(state, PyBUF_WRITABLE).clock
-    clock.intercept_rate, clock.now = 1, Pressure(1, 0, 1e-300 if state.rule.adaptive else 1)
+    clock.intercept_rate = clock.breadth = 1
+    clock.now = Pressure(1, 0, 1e-300 if state.rule.adaptive else 1)
 
 
 def write_weights(state, const double[:, ::1] coef, const double[::1] intercepts):
@@ -206,7 +207,7 @@ def write_weights(state, const double[:, ::1] coef, const double[::1] intercepts
     cdef Py_ssize_t j, k, n_outputs = model.n_outputs
     cdef double* record
     clock.mass = clock.intercept_mass = clock.threshold_lag = clock.ridge_lag = 0
-    clock.has_level = 1
+    clock.has_level, clock.next_tick = 1, clock.rows
     for k in range(n_outputs):
         model.intercepts[k], model.intercepts[n_outputs + k] = intercepts[k], 0
         for j in range(model.n_columns):

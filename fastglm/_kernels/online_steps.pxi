@@ -28,16 +28,18 @@ cdef inline void press(Clock* clock, double threshold, double ridge) noexcept no
     clock.ridge_lag += ridge * clock.mass
 
 
-cdef double typical_curvature(const Model* model) noexcept nogil:
-    """The loss's curvature on recent rows, whose reciprocal is the step that suits one row."""
+cdef double typical_curvature(const Model* model, double mean_weight) noexcept nogil:
+    """The weighted loss's curvature on recent rows, whose reciprocal is the step that suits one row."""
     cdef const Clock* clock = model.clock
     cdef const Loss* loss = &model.rule.loss
     if clock.recent == 0:
-        return 1
+        return mean_weight
     cdef double mean = clock.bend / clock.recent
     if model.rule.has_classes:  # the classes share the curvature, though unevenly
-        return max(mean, 0.01) / sqrt(model.n_outputs)
-    return exp(mean) if is_robust(loss) else mean
+        return mean_weight * max(mean, 0.01) / sqrt(model.n_outputs)
+    if loss.link == LOG:
+        return mean
+    return mean_weight * (exp(mean) if is_robust(loss) else mean)
 
 
 cdef apart_void tick(Model* model, double weight) noexcept nogil:
@@ -47,7 +49,7 @@ cdef apart_void tick(Model* model, double weight) noexcept nogil:
     cdef double mean_weight = (clock.weight + weight) / (clock.rows + 1)
     cdef double fading = clock.rows / (clock.rows + 3 * length)  # so that row t counts about t**3 times
     clock.breadth = 1 + clock.nonzeros / max(clock.tallied, 1.0)
-    clock.step = 1 / (typical_curvature(model) * mean_weight * clock.breadth)
+    clock.step = 1 / (typical_curvature(model, mean_weight) * clock.breadth)
     clock.intercept_rate = 1 / stiffening(clock, clock.tallied)
     clock.step /= clock.intercept_rate * stiffening(clock, clock.rows)  # rows not tallied stiffen no column
     # The penalty is damped as the steps are, or it would weigh more than it should.
@@ -69,13 +71,13 @@ cdef inline bint ticks_within(const Model* model, Py_ssize_t n_rows) noexcept no
 
 cdef inline bint prepare_row(Run* run, Py_ssize_t row) noexcept nogil:
     """Do what is due before a row or a block of rows is read. Say whether that was a tick."""
+    if not run.model.clock.has_level:
+        start_level(run, row)
     cdef bint ticks = ticks_within(&run.model, 1)
     if ticks or run.ledger.count >= TICK:
         settle(run)
     if ticks:
         tick(&run.model, weight_at(run, row))
-    if not run.model.clock.has_level:
-        start_level(run, row)
     return ticks
 
 
@@ -90,14 +92,23 @@ cdef inline void count_row(Model* model) noexcept nogil:
 cdef apart_void start_level(Run* run, Py_ssize_t row) noexcept nogil:
     """Start the intercept at the first usable target, which steps would take long to reach."""
     cdef Model* model = &run.model
-    cdef double y = run.y[row]
-    if model.rule.adaptive and model.rule.has_intercept and not model.rule.has_classes:
-        if model.rule.loss.link == LOG:
-            if y <= 0:
-                return
-            y = log(y / (model.clock.rows + 1))
-        model.intercepts[0], model.intercepts[1] = y - (run.offsets[row] if run.offsets else 0), 0
-    model.clock.has_level = 1
+    cdef Clock* clock = model.clock
+    cdef double curvature, level = run.y[row]
+    if not model.rule.adaptive or not model.rule.has_intercept or model.rule.has_classes:
+        clock.has_level = 1
+        return
+    if model.rule.loss.link != LOG:
+        clock.has_level = 1
+    elif level <= 0:  # zeros do not tell the units of y, so there is no step to take yet
+        level, clock.step = -log(clock.rows + 1), 0
+        clock.next_tick = INFINITY
+    else:
+        settle(run)
+        level = log(level / (clock.rows + 1))
+        curvature = weight_at(run, row) * run.y[row] * exp(level * (1 - model.rule.loss.shape))
+        clock.bend, clock.damping, clock.recent = curvature * curvature, curvature, curvature
+        clock.has_level, clock.next_tick = 1, clock.rows
+    model.intercepts[0], model.intercepts[1] = level - (run.offsets[row] if run.offsets else 0), 0
 
 
 cdef inline double end_row(Model* model) noexcept nogil:
@@ -130,13 +141,14 @@ cdef apart_void settle(Run* run) noexcept nogil:
     """Add up the ledger's losses and curvatures.
 
     A classifier's curvature is Fisher's estimate. A robust loss's is a geometric mean, which outliers
-    hardly move.
+    hardly move. Under the log link rows count by their own curvature: if the rare rows with large targets
+    were damped much more than the zeros, the mean would sink.
     """
     cdef Clock* clock = run.model.clock
     cdef const Rule* rule = &run.model.rule
     cdef Ledger* ledger = &run.ledger
     cdef Py_ssize_t i, k = 0
-    cdef vec y, z, weight, reach, bend, null_loss, zero = splat(0)
+    cdef vec y, z, weight, reach, bend, share, null_loss, zero = splat(0)
     cdef vec losses = zero, weights = zero, bends = zero, damping = zero, recent = zero
     cdef Reply reply
     for i in range(ledger.count, padded(ledger.count)):  # copies of the last row that weigh nothing
@@ -151,12 +163,13 @@ cdef apart_void settle(Run* run) noexcept nogil:
             null_loss = reply_to(&rule.loss, y, zero).loss
             watch_growth(run, weight * reply.loss, weight * null_loss, reach * reply.bound)
         bend = reply.slope * reply.slope if rule.has_classes else reply.bound
-        if rule.loss.link == LOG:  # the expected curvature, which is the bound without its allowance for y
-            bend = larger(bend + smaller(reply.slope, zero), bend * 1e-12)
+        share = reciprocal(reach * reply.bound + 1.0)
+        if rule.loss.link == LOG:
+            bend = weight = weight * reply.bound * share
         elif is_robust(&rule.loss) and not rule.has_classes:
             bend, weight = vec_log(bend), if_less(zero, magnitude(reply.slope), weight, zero)
         bends += weight * bend
-        damping += weight / (reach * reply.bound + 1.0)
+        damping += weight * share
         recent += weight
         k += LANES
     ledger.count = 0
