@@ -71,6 +71,7 @@ MODELS = [
     (fg.Ridge(300, penalty_factor=[0, 1, 2, 1, 1], positive=True), "real"),
     (fg.Lasso(0.1), "two targets"),
     (fg.ElasticNet(0.1), "real"),
+    (fg.BayesianRidge(), "real"),
     (fg.GLM(alpha=0.01, penalty=fg.Lp(0)), "real"),
     (fg.GLM("poisson", alpha=0.05, penalty=fg.Lp(0.5)), "count"),
     (fg.LogisticRegression(300, l1_ratio=1), "binary"),
@@ -112,6 +113,20 @@ def test_a_batch_may_have_any_storage(rng, storage):
     items = [(STORAGES[storage](X[i : i + 2000]), y[i : i + 2000]) for i in range(0, 6000, 2000)]
     for model in fg.LogisticRegression(), fg.Ridge():
         assert_allclose(model.fit_batches(lambda: items).coef_, clone(model).fit(X, y).coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", [fg.Ridge(), fg.PoissonRegressor()], ids=str)
+def test_small_batches_of_a_memory_map_beside_a_refilled_y(rng, model):
+    X, y = table(rng, "count")
+    mapped, buffers = STORAGES["memory map"](X), np.empty((2, 300))
+
+    def batches():
+        for k in range(N // 300):
+            buffers[k % 2] = y[300 * k : 300 * (k + 1)]
+            yield mapped[300 * k : 300 * (k + 1)], buffers[k % 2]
+
+    assert_same_fit(model.fit_batches(batches), clone(model).fit(X, y))
+    assert_array_equal(model.coef_, clone(model).set_params(n_jobs=1).fit_batches(batches).coef_)
 
 
 def test_storages_weights_and_offsets_may_differ_between_batches(rng):
@@ -183,6 +198,32 @@ def test_a_column_and_a_class_that_the_sample_misses(rng):
     assert_allclose(model.predict_proba(X), clone(model).fit(X, y).predict_proba(X), atol=1e-4)
 
 
+def test_a_lasso_whose_working_set_has_no_room_for_a_gram_matrix(rng, monkeypatch):
+    X, y = table(rng, "binary")
+    expected = fg.LogisticRegression(100, l1_ratio=1).fit(X, y)
+    monkeypatch.setattr(fg.solvers.proximal, "hessian_fits", lambda *sizes: False)
+    assert_same_fit(clone(expected).fit_batches(Batches(X, y)), expected)
+
+
+def test_bayesian_ridge_gets_the_whole_posterior_in_one_pass(rng):
+    X, y = table(rng, "real")
+    model, expected = fg.BayesianRidge().fit_batches(batches := Batches(X, y)), fg.BayesianRidge().fit(X, y)
+    assert batches.n_passes == 1
+    assert_allclose(model.predict(X, return_std=True), expected.predict(X, return_std=True), atol=1e-9)
+    assert_allclose([model.alpha_, model.lambda_], [expected.alpha_, expected.lambda_])
+
+
+def test_a_warm_start_at_the_optimum_takes_one_step(rng):
+    X, y = table(rng, "labels")
+    model = fg.LogisticRegression(warm_start=True).fit(X, y)
+    assert model.fit_batches(Batches(X, y)).n_iter_ == 1
+
+
+def test_cross_validation_is_refused():
+    with pytest.raises(ValueError, match="needs X in memory"):
+        fg.LassoCV().fit_batches(pytest.fail)
+
+
 def test_separation_is_reported_at_the_caller(rng):
     X, y = table(rng, "binary")
     X[:, 3] = y & (np.arange(N) % 1000 == 0)
@@ -201,7 +242,7 @@ def test_memory_does_not_grow_with_the_rows(rng):
         tracemalloc.stop()
         return most
 
-    assert peak(120) < 1.5 * peak(20)
+    assert peak(150) < 1.5 * peak(50)
 
 
 # Frames

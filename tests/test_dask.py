@@ -45,6 +45,8 @@ def client(cluster):
         (fg.PoissonRegressor(0.01), "count"),
         (fg.LogisticRegression(class_weight="balanced"), "labels"),
         (fg.LogisticRegression(multi_class="ovr"), "labels"),
+        (fg.LogisticRegression(300, l1_ratio=1), "binary"),
+        (fg.BayesianRidge(), "real"),
     ],
     ids=str,
 )

@@ -3,6 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -104,7 +105,7 @@ class BatchedRows(Rows):
         encode = self.encode
         return replace(self, encode=lambda batch: change(encode(batch), batch))
 
-    def gathered(self) -> Observations | None:
+    def if_all_kept(self) -> Observations | None:
         """The sample, if it has every row. One more pass then checks the source as a larger one would be."""
         if self.kept.n_rows < self.n_rows:
             return None
@@ -129,7 +130,7 @@ class BatchedRows(Rows):
 
 
 def concatenate(blocks: Sequence[Observations]) -> Observations:
-    """A copy of the blocks as one. They have weights; an absent offset counts as zero."""
+    """The blocks as one."""
     designs = [block.design for block in blocks]
     dense = sparse = None
     if len({design.n_dense for design in designs}) > 1:  # arrays among sparse matrices
@@ -140,11 +141,19 @@ def concatenate(blocks: Sequence[Observations]) -> Observations:
         )
     if designs[0].sparse is not None:
         sparse = sp.vstack([design.csr for design in designs], "csr")
-    offset = next((block.offset for block in blocks if block.offset is not None), None)
-    if offset is not None:
-        shape = offset.shape[1:]
-        offset = np.concatenate(
-            [np.zeros((b.n_rows, *shape)) if b.offset is None else b.offset for b in blocks]
-        )
-    y, weights = np.concatenate([b.y for b in blocks]), np.concatenate([b.weights for b in blocks])
-    return Observations(Design(dense, sparse), y, weights, offset)
+    y = np.concatenate([block.y for block in blocks])
+    weights = _filled([block.weights for block in blocks], blocks, 1.0)
+    return Observations(Design(dense, sparse), y, weights, _filled([b.offset for b in blocks], blocks, 0.0))
+
+
+def _filled(vectors: list[Array | None], blocks: Sequence[Observations], default: float) -> Array | None:
+    """The vectors end to end, with `default` for the blocks that have none."""
+    if (shape := next((v.shape[1:] for v in vectors if v is not None), None)) is None:
+        return None
+    pairs = zip(vectors, blocks, strict=True)
+    return np.concatenate([np.full((b.n_rows, *shape), default) if v is None else v for v, b in pairs])
+
+
+def gather(rows: Rows) -> Observations:
+    """All the rows in memory. Each block is copied at once, since a reader may write over it."""
+    return concatenate(rows.fold(lambda block: [deepcopy(block)]))

@@ -146,7 +146,7 @@ class BatchModel(Inference):
         y, sample_weight, offset : str, optional
             Where each batch is one frame: the names of these columns. The other columns are X.
         """
-        with self._surveyed(Stream(open_batches, (y, sample_weight, offset))) as found:
+        with self._surveyed(Stream(open_batches, (y, sample_weight, offset), self.n_jobs)) as found:
             return self._fit_rows(*found, show_steps=False)
 
     @contextmanager
@@ -168,7 +168,7 @@ class BatchModel(Inference):
             )
             del survey, scatter
             try:
-                yield rows.gathered() or rows, task, targets, columns
+                yield rows.if_all_kept() or rows, task, targets, columns
             except (NotFiniteError, FloatingPointError) as error:
                 rows.fold(lambda block: columns.refuse_non_finite(block.design), lambda a, b: None)
                 raise ValueError(str(error)) from None

@@ -3,13 +3,14 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
 
-from fastglm._threads import overlapped
+from fastglm._threads import overlapped, run_all
 from fastglm._typing import Array, Table
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.columns import Sheet
@@ -87,6 +88,14 @@ class Batch:
         return reduce(lambda crc, part: zlib.crc32(part, crc), parts, 0)
 
 
+Opened = tuple[Batch, int]  # with its checksum
+
+
+def _group_size(X: Array) -> float:
+    """Batches like X that make about 128 MB with their Gram matrices."""
+    return min(16, 2**27 / (X.nbytes + 8 * X.shape[1] ** 2))
+
+
 def is_empty(X: Table) -> bool:
     return (X.shape if hasattr(X, "shape") else np.shape(X))[:1] == (0,)
 
@@ -104,7 +113,9 @@ class Stream(Source):
 
     batch_cost = 50_000
 
-    def __init__(self, open_batches: Callable[[], Iterable[Any]], names: tuple[Any, Any, Any]) -> None:
+    def __init__(
+        self, open_batches: Callable[[], Iterable[Any]], names: tuple[Any, Any, Any], n_jobs: int | None
+    ) -> None:
         """`names` are the columns of y, the weights and the offset, where each batch is one frame."""
         super().__init__()
         if not callable(open_batches):
@@ -115,7 +126,7 @@ class Stream(Source):
         for name, value in zip(("y", "sample_weight", "offset"), names, strict=True):
             if value is not None and not (isinstance(value, str) and isinstance(names[0], str)):
                 raise ValueError(f"{name} must name a column of the batches, and y must be named too.")
-        self.open_batches, self.names = open_batches, names
+        self.open_batches, self.names, self.n_jobs = open_batches, names, n_jobs
         self.refills: bool | None = None  # whether the reader writes each batch over the one before
 
     def _split(self, item: Any) -> tuple[Any, ...]:
@@ -134,18 +145,31 @@ class Stream(Source):
         y, weights, offset = (None if name is None else frame[name].to_numpy() for name in self.names)
         return frame.drop(set(named)).to_native(), y, weights, offset
 
-    def _batches(self) -> Iterator[tuple[Batch, int] | None]:
-        """Each batch with its checksum, and `None` wherever the sums must end before reading goes on."""
-        n_rows, previous = 0, None
+    def _groups(self) -> Iterator[list[Opened]]:
+        """Batches to sum at once, while the next are read. An empty group waits for the sums to end.
+
+        A group is one batch, or several from a read-only memory map: those take no memory to hold, and a
+        batch for each thread is quicker than a share of each batch.
+        """
+        n_rows, previous, group = 0, None, []
+        may_run_ahead = False  # whether reading on cannot touch the group that is being summed
         for index, item in enumerate(self.open_batches()):
-            if batch := Batch.open(index, *self._split(item)):
-                if previous:
-                    self._watch(*previous)
-                n_rows += batch.n_rows
-                yield (opened := (replace(batch, n_known=n_rows), batch.checksum()))
-                previous = opened if self.n_passes == 1 and not self.refills else None
-                if self.refills is not False:
-                    yield None
+            X, *vectors = self._split(item)
+            if is_mapped := isinstance(X, np.memmap) and X.mode == "r":
+                vectors = list(map(copy, vectors))
+            if not (batch := Batch.open(index, X, *vectors)):
+                continue
+            if previous:
+                self._watch(*previous)
+            n_rows += batch.n_rows
+            group.append((replace(batch, n_known=n_rows), batch.checksum()))
+            previous = group[-1] if self.n_passes == 1 and not self.refills else None
+            if not (is_mapped and may_run_ahead) or len(group) >= _group_size(X):
+                yield group
+                group, may_run_ahead = [], is_mapped and self.refills is False
+            if self.refills is not False:
+                yield []
+        yield group
 
     def _watch(self, batch: Batch, checksum: int) -> None:
         """Learn from the first batch whether it is safe to read ahead, and hold later batches to that."""
@@ -158,13 +182,13 @@ class Stream(Source):
     def _read(self, compute: Callable[[Batch], Any], combine: Combine) -> Tally:
         total = NOTHING
 
-        def add(opened: tuple[Batch, int] | None) -> None:
+        def add(group: list[Opened]) -> None:
             nonlocal total
-            if opened:
-                batch, checksum = opened
-                total = total.joined(Tally(compute(batch), batch.n_rows, checksum), combine)
+            results = run_all([partial(compute, batch) for batch, _ in group], self.n_jobs)
+            for result, (batch, checksum) in zip(results, group, strict=True):
+                total = total.joined(Tally(result, batch.n_rows, checksum), combine)
                 if self.on_rows:
                     self.on_rows(batch.n_rows)
 
-        overlapped(add, self._batches())
+        overlapped(add, self._groups())
         return total

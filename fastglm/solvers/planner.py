@@ -48,8 +48,9 @@ def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:
         found = [by_class] if by_class.cost < 40 else [*found, by_class]
     if hessian_fits(problem.size**2, pass_cost):
         hessians = [estimate(exact, rows.n_rows, 1, problem.size)]
-        if hessians[0].cost >= 3 and 2 * ROWS_A_COEFFICIENT * problem.size < rows.n_rows:
-            hessians.insert(0, estimate(exact, ROWS_A_COEFFICIENT * problem.size, 1, problem.size))
+        count = max(ROWS_A_COEFFICIENT * problem.size, rows.n_rows // 64)
+        if hessians[0].cost >= 3 and 2 * count < rows.n_rows:
+            hessians.insert(0, estimate(exact, count, 1, problem.size))
         found = hessians if hessians[0].cost < 40 else found + hessians
     return found
 

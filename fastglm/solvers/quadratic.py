@@ -9,7 +9,7 @@ from scipy.special import softmax
 from fastglm._kernels import kernels
 from fastglm._threads import checkpoint
 from fastglm._typing import Array
-from fastglm.design.batches import concatenate
+from fastglm.design.batches import gather
 from fastglm.design.observations import Observations
 from fastglm.design.subsets import by_columns
 from fastglm.penalties import Penalty
@@ -72,7 +72,7 @@ class ColumnStore:
 
     def __init__(self, problem: Problem) -> None:
         rows = problem.rows
-        self.rows = rows if isinstance(rows, Observations) else concatenate(rows.fold(lambda block: [block]))
+        self.rows = rows if isinstance(rows, Observations) else gather(rows)
         self.dense, self.csc, self.order = by_columns(self.rows.design)
         self.shift = -np.r_[0, problem.summand.centre]  # from the problem's centre to that of these columns
         if problem.fit_intercept:
