@@ -152,7 +152,8 @@ cdef class Quadratic:
 
 cdef struct Column:
     const double* values
-    const int64_t* rows  # NULL for a dense column
+    const double* weighted  # the values times h, for a sparse column and one output
+    const int64_t* rows     # NULL for a dense column
     Py_ssize_t count
 
 
@@ -172,7 +173,8 @@ cdef class ColumnModel(Quadratic):
     cdef const double* h
     cdef double* changes  # of each output's linear predictor
     cdef double* common   # their mean over the classes, weighted by h
-    cdef double* inverse_totals
+    cdef double* shares   # h over its sum in each row; zero for one output
+    cdef double* extra    # on the diagonal
     cdef double* history
 
     def __init__(
@@ -180,60 +182,83 @@ cdef class ColumnModel(Quadratic):
     ):
         cdef const double[::1] values = csc[0]
         cdef const int64_t[::1] rows = csc[1], starts = csc[2]
-        cdef Py_ssize_t i, j, k, n = h.shape[1], width = h.shape[0], n_dense = dense.shape[0]
+        cdef Py_ssize_t i, j, k, count, n = h.shape[1], width = h.shape[0], n_dense = dense.shape[0]
         self.allocate(penalty[0], width, penalty[1], penalty[2])
         self.n_rows, self.h, self.arrays = n, &h[0, 0], (dense, csc, h)
-        self.table = Scratch(3 * order.shape[0])
-        self.memory = Scratch((width + 2) * n + (SWEEPS + 1) * self.size)
+        self.table = Scratch(4 * order.shape[0])
+        self.memory = Scratch((2 * width + 1) * n + (SWEEPS + 2) * self.size + values.shape[0])
         self.columns, self.changes = <Column*>self.table.data, self.memory.data
-        self.common, self.inverse_totals = self.changes + width * n, self.changes + (width + 1) * n
-        self.history = self.inverse_totals + n
+        self.common, self.shares = self.changes + width * n, self.changes + (width + 1) * n
+        self.extra, self.history = self.shares + width * n, self.shares + width * n + self.size
+        cdef double* weighted = self.history + (SWEEPS + 1) * self.size
         with nogil:
             for j in range(n_dense):
-                self.columns[order[j]] = Column(&dense[j, 0], NULL, n)
+                self.columns[order[j]] = Column(&dense[j, 0], NULL, NULL, n)
             for j in range(order.shape[0] - n_dense):
-                k = starts[j]
-                self.columns[order[n_dense + j]] = Column(&values[0] + k, &rows[0] + k, starts[j + 1] - k)
+                k, count = starts[j], starts[j + 1] - starts[j]
+                self.columns[order[n_dense + j]] = Column(&values[k], weighted + k, &rows[k], count)
+            for k in range(values.shape[0] if width == 1 else 0):
+                weighted[k] = values[k] * h[0, rows[k]]
             for k in range(width if width > 1 else 0):
-                add_scaled(self.inverse_totals, 1, self.h + k * n, n)
-            for i in range(n):
-                self.inverse_totals[i] = 1 / self.inverse_totals[i] if self.inverse_totals[i] > 0 else 0
+                add_scaled(self.common, 1, self.h + k * n, n)
+            for k in range(width if width > 1 else 0):
+                for i in range(n):
+                    self.shares[k * n + i] = h[k, i] / self.common[i] if self.common[i] > 0 else 0
             for j in range(self.size):
-                self.diagonal[j] = self.curvature(self.columns[j // width], self.h + j % width * n)
+                self.diagonal[j] = self.curvature(self.columns[j // width], j % width * n)
 
-    cdef double curvature(self, Column x, const double* h) noexcept nogil:
+    cdef double curvature(self, Column x, Py_ssize_t first) noexcept nogil:
         cdef Py_ssize_t i, k
         cdef double result = 0
         for k in range(x.count):
-            i = x.rows[k] if x.rows else k
-            result += x.values[k] * x.values[k] * h[i] * max(1 - h[i] * self.inverse_totals[i], 1e-12)
+            i = first + (x.rows[k] if x.rows else k)
+            result += x.values[k] * x.values[k] * self.h[i] * max(1 - self.shares[i], 1e-12)
         return result
 
     cdef double slope(self, Py_ssize_t j) noexcept nogil:
         cdef Column x = self.columns[j // self.width]
         cdef const double* h = self.h + j % self.width * self.n_rows
         cdef const double* changes = self.changes + j % self.width * self.n_rows
+        cdef const double* common = self.common
         cdef Py_ssize_t i, k = 0
         cdef vec sums = splat(0)
-        cdef double result = self.gradient[j]
-        while x.rows == NULL and k + LANES <= x.count:
-            sums += load(x.values + k) * load(h + k) * (load(changes + k) - load(self.common + k))
-            k += LANES
+        cdef double even = 0, odd = self.gradient[j] + self.extra[j] * (self.w[j] - self.anchor[j])
+        if x.rows == NULL:
+            while k + LANES <= x.count:
+                sums += load(x.values + k) * load(h + k) * (load(changes + k) - load(common + k))
+                k += LANES
+        elif self.width == 1:
+            while k + 2 <= x.count:
+                even += x.weighted[k] * changes[x.rows[k]]
+                odd += x.weighted[k + 1] * changes[x.rows[k + 1]]
+                k += 2
         for k in range(k, x.count):
             i = x.rows[k] if x.rows else k
-            result += x.values[k] * h[i] * (changes[i] - self.common[i] if self.width > 1 else changes[i])
-        return result + total(sums)
+            even += x.values[k] * h[i] * (changes[i] - common[i])
+        return even + odd + total(sums)
 
     cdef void move(self, Py_ssize_t j, double step) noexcept nogil:
         cdef Column x = self.columns[j // self.width]
-        cdef const double* h = self.h + j % self.width * self.n_rows
+        cdef const double* shares = self.shares + j % self.width * self.n_rows
         cdef double* changes = self.changes + j % self.width * self.n_rows
-        cdef Py_ssize_t i, k
+        cdef double* common = self.common
+        cdef Py_ssize_t k
+        if x.rows == NULL:
+            add_scaled(changes, step, x.values, x.count)
+            for k in range(x.count if self.width > 1 else 0):
+                common[k] += step * x.values[k] * shares[k]
+            return
         for k in range(x.count):
-            changes[x.rows[k] if x.rows else k] += step * x.values[k]
+            changes[x.rows[k]] += step * x.values[k]
         for k in range(x.count if self.width > 1 else 0):
-            i = x.rows[k] if x.rows else k
-            self.common[i] += step * x.values[k] * h[i] * self.inverse_totals[i]
+            common[x.rows[k]] += step * x.values[k] * shares[x.rows[k]]
+
+    def raise_diagonal(self, const double[::1] floor):
+        """Make the curvature in each coefficient at least this."""
+        cdef Py_ssize_t j
+        for j in range(self.width, min(self.size, floor.shape[0])):
+            self.extra[j] = max(floor[j] - self.diagonal[j], 0.0)
+            self.diagonal[j] += self.extra[j]
 
     def expand(self, theta, gradient):
         """Make the model that of a loss with this gradient at `theta`."""

@@ -155,6 +155,13 @@ cdef class GramModel(Quadratic):
         Quadratic.penalize(self, strength, ridge, frozen)
         self.settled = self.unfinished = False
 
+    def raise_diagonal(self, const double[::1] floor):
+        """Make the curvature in each coefficient at least this. Call it before any descent."""
+        cdef Py_ssize_t j
+        for j in range(self.width, min(self.size, floor.shape[0])):
+            if floor[j] > self.diagonal[j]:
+                self.H[j * self.size + j] = self.diagonal[j] = floor[j]
+
     def intercept_gain(self):
         """What the intercepts gain at the anchor, before any other coefficient moves."""
         cdef Py_ssize_t k
@@ -164,12 +171,14 @@ cdef class GramModel(Quadratic):
         """Sweep until few coefficients come or go, then solve for those that are there; return the gain."""
         cdef double gained = 0
         cdef int _
+        cdef bint many
         with nogil:
             # Where only a few coefficients come in, solving for the rest is cheaper than sweeping them.
             if self.power == 1 and not self.unfinished:
                 gained += self.sweep(negligible, ZEROS)
-            if self.power != 1 or self.n_switched > 4 + self.face.count // 16 or (self.settled and not gained):
-                for _ in range(0 if self.unfinished else 2 * SWEEPS):
+            many = self.n_switched > 4 + self.face.count // 16
+            if self.power != 1 or many or (self.settled and not gained):
+                for _ in range(0 if self.unfinished else 10 + self.size // 50):
                     gained += self.sweep(negligible, ZEROS | NONZEROS)
                     if self.n_switched <= 2:
                         break

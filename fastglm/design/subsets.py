@@ -1,6 +1,7 @@
 """Working sets: a few columns of a design, and the product that tells which columns to take."""
 
 from functools import partial
+from typing import Any, TypeGuard
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,25 +16,34 @@ from fastglm.design.observations import Observations
 def select_columns(design: Design, columns: Array, n_jobs: int | None = None) -> Design:
     """A copy of some columns, given in ascending order, laid out for quick passes."""
     n_dense = int(np.searchsorted(columns, design.n_dense))
-    dense, sparse = np.empty((design.n_rows, n_dense)), None
-    if n_dense:
-        view = Design([design.dense_column(j) for j in columns[:n_dense].tolist()], None, design.picks).matrix
-        for_rows(
-            lambda start, stop: kernels.write_dense(view, None, start, dense[start:stop]),
-            design.n_rows,
-            n_dense,
-            n_jobs,
-        )
+    dense, sparse = _select_dense(design, columns[:n_dense], n_jobs), None
     if n_dense < len(columns):
         sparse = design.sparse[:, columns[n_dense:] - design.n_dense]
         sparse = sparse if design.picks is None else sparse.tocsr()[design.picks]
     return Design(dense if n_dense or sparse is None else None, sparse)
 
 
+def _select_dense(design: Design, columns: Array, n_jobs: int | None) -> Array:
+    X, picks = design.dense, design.picks
+    if not len(columns):
+        return np.empty((design.n_rows, 0))
+    if _lies_by_rows(X) and X.flags.c_contiguous and picks is None:
+        out = np.empty((design.n_rows, len(columns)), X.dtype)
+        for_rows(lambda a, b: X[a:b].take(columns, 1, out[a:b], "clip"), len(out), 2 * len(columns), n_jobs)
+    else:
+        out = np.empty((design.n_rows, len(columns)))
+        view = Design([design.dense_column(j) for j in columns.tolist()], None, picks).matrix
+        for_rows(lambda a, b: kernels.write_dense(view, None, a, out[a:b]), len(out), len(columns), n_jobs)
+    return out
+
+
+def _lies_by_rows(dense: Any) -> TypeGuard[Array]:
+    return isinstance(dense, np.ndarray) and dense.strides[1] == dense.itemsize
+
+
 def is_worth_copying(design: Design) -> bool:
     """Whether a copy of every column is small, and much quicker to read than the dense part as it lies."""
-    by_rows = isinstance(design.dense, np.ndarray) and design.dense.strides[1] == design.dense.itemsize
-    return not by_rows and 0 < design.n_rows * design.n_dense <= 2**24
+    return not _lies_by_rows(design.dense) and 0 < design.n_rows * design.n_dense <= 2**24
 
 
 def _selected(columns: Array, n_jobs: int | None, block: Observations) -> Observations:

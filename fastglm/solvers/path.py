@@ -59,7 +59,15 @@ class PathSolver:
         if screen.lacks_null:
             raise ValueError(f"With the {screen.loss.link} link and no intercept, give the alphas yourself.")
         if penalty.selects:
-            return screen.largest_strength() / penalty.strength
+            top = screen.largest_strength()
+            # With a concave penalty, that is only where no column would enter by one quadratic step.
+            while (
+                penalty.power < 1
+                and top
+                and len(next(screen.trace([top])).support) > len(screen.null.support)
+            ):
+                top *= 1.1
+            return top / penalty.strength
         # The alpha at which each coefficient is at most a hundredth of what it would be alone, unpenalised.
         curvatures, factors = screen.curvatures(screen.null), penalty.factor_of_each(self.rows.n_columns)
         pulls = abs(screen.gradients([screen.null])).max(axis=(1, 2))

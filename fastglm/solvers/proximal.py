@@ -15,7 +15,8 @@ from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.quadratic import Columns, ColumnStore, Gram, Model
 from fastglm.solvers.quasi_newton import Point, Settings
 
-SWEEPS_A_FIT = 60  # that coordinate descent on the columns needs, if they are not much correlated
+LONGEST_MOVE = 10  # of a linear predictor by one column, once a step has had to be cut very short
+SWEEPS_A_FIT = 80  # that coordinate descent on the columns needs, if they are not much correlated
 
 
 class Outcome(NamedTuple):
@@ -35,16 +36,21 @@ class ProximalNewton:
     cost as much, the Gram matrix is bought after all. Costs are rough nanoseconds.
     """
 
-    def __init__(self, problem: Problem, settings: Settings, n_fits: int) -> None:
+    def __init__(self, problem: Problem, settings: Settings, n_fits: int, power: float = 1) -> None:
         self.problem, self.settings, rows = problem, settings, problem.rows
         self.order = gram_order(problem.n_outputs)
         self.pass_cost = rows.pass_cost(problem.n_outputs, kernels.GRADIENT)
+        self.sweep_cost = 1.5 * problem.n_outputs * rows.pass_cost(1, kernels.GRADIENT)
         self.gram_cost = inf
-        if hessian_fits(problem.size**2, self.pass_cost):
+        if hessian_fits(problem.size**2, 3 * self.sweep_cost):
             summing = rows.pass_cost(problem.n_outputs, self.order)
-            self.gram_cost = summing + problem.size**2 * (4 + problem.size / 400)
-        sweeps_cost = SWEEPS_A_FIT * n_fits * self.pass_cost if isinstance(rows, Observations) else inf
-        self.store = ColumnStore(problem) if self.gram_cost >= sweeps_cost + CHEAP else None
+            self.gram_cost = summing + problem.size**2 * (6 + problem.size / 150)
+            if power > 1:  # the penalty's own curvature changes, so no factor lasts
+                self.gram_cost += n_fits * problem.size**3 / 20
+        n_sweeps = SWEEPS_A_FIT * n_fits * (1 if problem.loss.is_least_squares else 0.5)
+        by_sweeps = n_sweeps * self.sweep_cost if isinstance(rows, Observations) else inf
+        self.store = ColumnStore(problem) if self.gram_cost >= by_sweeps + 10 * CHEAP else None
+        self.has_overshot = False
         self.model: Model | None = None
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
         self.anchor: Point | None = None  # for least squares, at which the Gram matrix is the loss itself
@@ -78,13 +84,18 @@ class ProximalNewton:
 
     def _at(self, theta: Array, penalty: Penalty, renew: bool) -> tuple[Point, Model | None]:
         """The loss and its gradient, and the model to use there."""
-        if renew and self.store is None:
-            point, second = self.problem.evaluate(theta, self.order)
-            return point, Gram(self.problem, penalty, second) if point.value < inf else None
-        point = self.problem.evaluate(theta)[0]
-        if renew and self.store and point.value < inf:
-            return point, Columns(self.problem, penalty, self.store, theta)
-        return point, self.model
+        point, second = self.problem.evaluate(
+            theta, self.order if renew and not self.store else kernels.GRADIENT
+        )
+        if not renew or point.value == inf:
+            return point, self.model
+        problem = self.problem
+        model = Columns(problem, penalty, self.store, theta) if self.store else Gram(problem, penalty, second)
+        if self.has_overshot:  # a column whose rows are far out in a tail has next to no curvature
+            model.kernel.raise_diagonal(
+                abs(point.gradient) * np.repeat(problem.reach, problem.n_outputs) / LONGEST_MOVE
+            )
+        return point, model
 
     def _start(self, theta: Array, penalty: Penalty, renew: bool) -> Point:
         point, self.model = self._at(theta, penalty, renew)
@@ -141,7 +152,7 @@ class ProximalNewton:
         settings, is_fresh = self.settings, self.model is None or frozen or self._should_renew(0)
         point = self._start(theta, penalty, is_fresh)
         value = first_value = self.objective(penalty, point)
-        previous, polish = inf, 1e-5 if self.pass_cost < CHEAP else 1e-2
+        previous, polish = inf, 1 if settings.tol > 1e-3 else 1e-5 if self.pass_cost < CHEAP else 1e-2
         for n_iter in range(1, settings.max_iter + 1):
             if settings.on_step:
                 settings.on_step(value)
@@ -164,7 +175,13 @@ class ProximalNewton:
                 length *= 0.4 if length > 0.01 and new_value < 1e3 * value else 0.1
                 new = self.problem.evaluate(point.theta + length * (target - point.theta))[0]
                 new_value = self.objective(penalty, new)
-            if length < 1 and is_fresh and not new_value < value - 1e-14 * abs(value):
+            if (
+                length < 0.05
+                and not self.has_overshot
+                and self.problem.loss.link not in ("identity", "inverse")
+            ):
+                self.has_overshot = True
+            elif length < 1 and is_fresh and not new_value < value - 1e-14 * abs(value):
                 return Outcome(point.theta, n_iter, self._stalled(point, gain, goal))
             if length < 1:
                 renew, gain = True, inf
@@ -192,7 +209,7 @@ class ProximalNewton:
         self.model.expand(point.theta, point.gradient / damping)
         gain = self.model.minimise(penalty.at(penalty.alpha / damping), goal / damping, target)
         if self.store:
-            self.spent += (self.model.kernel.n_sweeps - before) * self.pass_cost
+            self.spent += (self.model.kernel.n_sweeps - before) * self.sweep_cost
         return target, max(gain, 0.0) * damping
 
     def predicted(self, penalty: Penalty) -> Array | None:

@@ -26,6 +26,7 @@ from fastglm.solvers.quasi_newton import Settings
 
 BATCH = 8  # penalties that one pass checks
 FEWEST_CANDIDATES = 96
+ROUGH = 1e-2  # the tolerance on a working set that is sure to grow
 MARGIN = 0.6  # of the fall in the threshold, by which a forecast may be wrong
 
 
@@ -109,13 +110,28 @@ class Screen(Columnwise):
             # The good local optima lie along the path from the empty model.
             top = max(self.largest_strength() / penalty.l1_ratio, penalty.alpha)
             alphas = np.geomspace(top, penalty.alpha, 12).tolist()
-        *_, last = self.trace(alphas, near)
+        *_, last = self.trace(alphas, near or self._from_sample())
         if penalty.power == 0 and not (self.loss.is_least_squares or penalty.positive):
             # Counting the columns puts no bound on their coefficients.
             support = last.support
             if (separating := fit_smooth(self.problem(support), self.settings).separating) is not None:
                 last.fit.separating = support[separating]
         return last.moved_to(self.everything).fit
+
+    def _from_sample(self) -> SparseFit | None:
+        """A start that saves most of the passes, where rows far outnumber the coefficients."""
+        count, size = self.rows.n_rows // 16, (1 + self.rows.n_columns) * self.loss.n_outputs
+        if (
+            self.loss.is_least_squares
+            or self.loss.has_domain
+            or self.penalty.power < 1
+            or count < max(30 * size, 2000)
+        ):
+            return None
+        settings = replace(self.settings, tol=1e-4, max_iter=20, on_step=None)
+        sample = Screen(self.rows.sample(count), self.loss, self.penalty, self.fit_intercept, settings)
+        *_, last = sample.trace([self.penalty.alpha])
+        return last
 
     def shares_gram(self) -> bool:
         """Whether ridge fits do better with one Gram matrix between them than each on its own."""
@@ -162,6 +178,7 @@ class Screen(Columnwise):
 
         def objective(sparse: SparseFit) -> float:
             support = sparse.support
+            support = support if len(support) < len(self.everything) / 4 else self.everything
             problem, coef = self.problem(support), sparse.on(support)
             loss = problem.evaluate(problem.pack(coef, sparse.fit.intercept))[0].value
             return loss + self.penalty.on(support).value(coef)
@@ -172,7 +189,8 @@ class Screen(Columnwise):
         at_null = not len(done[-1].support) or done[-1].fit is self.null.fit
         levels = self.null_levels if at_null else self._entry_strengths(done[-1:], None)[:, 0]
         forecast = Forecast(levels, min(self.penalty.at(min(done[-1].alpha, 1e300)).threshold, levels.max()))
-        kept, batch = self.free, max(BATCH // self.loss.n_outputs, 2)
+        kept, batch = self.free, max(min(BATCH, 2**20 // len(levels)) // self.loss.n_outputs, 1)
+        n_wanting = np.count_nonzero(levels > self.penalty.at(alphas[0]).threshold) if alphas else 0
         tried: list[SparseFit] = []  # fits that the last check refused
         while alphas:
             supports = np.unique(np.concatenate([kept, *(sparse.support for sparse in done[-2:] + tried)]))
@@ -185,7 +203,9 @@ class Screen(Columnwise):
                 yield from self._fit_all(alphas, done, tried)
                 return
             problem = self.problem(columns)
-            tried = list(self._fit_each(problem, columns, some, done, tried))
+            is_rough = len(alphas) == 1 and int(n_wanting) > most
+            is_rough &= self.penalty.power == 1 and (len(columns) > 1000 or not self.loss.is_least_squares)
+            tried = list(self._fit_each(problem, columns, some, done, tried, is_rough))
             each = self._entry_strengths(tried, problem.rows)
             del problem  # so that the next copy can have its memory
             each[columns] = np.minimum(each[columns], thresholds)
@@ -193,11 +213,13 @@ class Screen(Columnwise):
             limits = np.where(thresholds > 0, thresholds * (1 + 1e-7), 1e-9 * levels.max())
             violators, refused = np.divmod(np.flatnonzero(each > limits[-1]), len(some))
             is_over = each[violators, refused] > limits[refused]
-            n_right = int(refused[is_over].min(initial=len(some)))
+            n_right = 0 if is_rough else int(refused[is_over].min(initial=len(some)))
+            n_wanting = np.count_nonzero(is_over)
             yield from tried[:n_right]
             done, tried, alphas = (done + tried[:n_right])[-2:], tried[n_right:], alphas[n_right:]
             kept = self.free if n_right else columns  # with no progress the set must grow, or it might cycle
             forecast = Forecast.after(each, thresholds, violators[is_over])
+            del each
 
     def _fit_all(
         self, alphas: Sequence[float], done: list[SparseFit], tried: Sequence[SparseFit] = ()
@@ -215,9 +237,12 @@ class Screen(Columnwise):
         alphas: Sequence[float],
         done: list[SparseFit],
         tried: Sequence[SparseFit] = (),
+        is_rough: bool = False,
     ) -> Iterator[SparseFit]:
         """The fits on these columns. Each starts from an earlier try, or else from the fits before it."""
-        solver, penalty = ProximalNewton(problem, self.settings, len(alphas)), self.penalty.on(columns)
+        settings = replace(self.settings, tol=max(self.settings.tol, ROUGH)) if is_rough else self.settings
+        penalty = self.penalty.on(columns)
+        solver = ProximalNewton(problem, settings, len(alphas), penalty.power if penalty.strength else 1)
         latest = [(old.alpha, problem.pack(old.on(columns), old.fit.intercept)) for old in done]
         latest = latest or [(inf, problem.null_start())]
         extrapolates = self.penalty.power >= 1 and not (self.loss.has_domain or solver.is_exact)
