@@ -77,6 +77,15 @@ def test_a_saved_or_pickled_model_goes_on_exactly_as_one_that_was_not(models, pa
     assert_array_equal(getattr(loaded, "coef_names_", 0), getattr(model, "coef_names_", 0))
 
 
+@given(st.lists(st.text(), min_size=2, max_size=300))
+def test_a_crf_keeps_attributes_of_any_name(path, names):
+    words = [[[name] for name in names]]
+    model = fg.CRF().fit(words, [[k % 2 for k in range(len(names))]])
+    loaded = reloaded(model, path)
+    assert loaded.state_features_ == model.state_features_
+    assert loaded.predict_marginals(words)[0] == model.predict_marginals(words)[0]
+
+
 def test_a_loaded_model_gives_a_summary(path):
     model = fg.PoissonRegressor(0).fit(FRAME, Y)
     assert_array_equal(reloaded(model, path).summary(FRAME, Y).std_error, model.summary(FRAME, Y).std_error)

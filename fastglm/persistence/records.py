@@ -8,7 +8,7 @@ import numpy as np
 from fastglm import families
 from fastglm._kernels import kernels
 from fastglm.design.columns import Categories, Columns, Factor
-from fastglm.design.sequences import Pairs
+from fastglm.design.sequences import Pairs, Vocabulary
 from fastglm.estimators.crf import Tagger
 from fastglm.estimators.filters import FilterState
 from fastglm.estimators.tokens import MOST_LABELS
@@ -52,6 +52,13 @@ RECORDS: dict[str, type] = {
     "Tweedie": families.Tweedie,
     "Unsaved": Unsaved,
 }
+
+
+def vocabulary_of(*names: str) -> Vocabulary:
+    """A file holds the names alone, so that the hash table is no part of the format."""
+    vocabulary = Vocabulary()
+    kernels.AttributeReader(vocabulary, True).read([[list(names)]])
+    return vocabulary
 
 
 def checked(record: Any, most: int) -> Any:
@@ -99,7 +106,7 @@ def _are_sound_columns(columns: Columns, most: int) -> bool:
 
 
 def _is_sound_tagger(tagger: Tagger) -> bool:
-    pairs, columns = tagger.pairs, tagger.columns
+    pairs, names = tagger.pairs, tagger.vocabulary
     if not (_is(pairs.starts, 1, np.int64) and _is(pairs.labels, 1, np.int32) and _is(tagger.weights, 1)):
         return False
     if not 0 < pairs.n_labels == len(tagger.classes) <= MOST_LABELS or tagger.n_attributes < 0:
@@ -107,7 +114,7 @@ def _is_sound_tagger(tagger: Tagger) -> bool:
     kernels.check_compressed(
         tagger.weights, pairs.labels, pairs.starts, len(pairs.starts) - 1, pairs.n_labels
     )
-    return columns is None or list(columns.values()) == list(range(tagger.n_attributes))
+    return names is None or (type(names) is Vocabulary and names.size == tagger.n_attributes)
 
 
 def _is(array: Any, ndim: int, dtype: type = np.float64) -> bool:

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from fastglm._typing import Array
+from fastglm.design.sequences import Vocabulary
 from fastglm.persistence import foreign
 from fastglm.persistence.container import DTYPE, check_shape
-from fastglm.persistence.records import RECORDS, checked
+from fastglm.persistence.records import RECORDS, checked, vocabulary_of
 
 PLAIN = {type(None), bool, int, str}
 
@@ -44,6 +45,7 @@ KINDS: dict[str, Kind] = {
         lambda a, b: fractions.Fraction(index(a), index(b)),
     ),
     "uuid": (uuid.UUID, lambda x: [x.hex], lambda text: uuid.UUID(text)),
+    "CRFVocabulary": (Vocabulary, Vocabulary.names, vocabulary_of),
 }
 TAGS = {kind[0]: tag for tag, kind in KINDS.items()}
 RECORD_TAGS = {kind: tag for tag, kind in RECORDS.items()}
