@@ -238,6 +238,8 @@ def test_frames_with_categories(rng):
     assert_allclose(model.predict(frame[["age", "town"]].astype({"town": str})[:2]), y[:2], atol=0.02)
     streamed = stream(clone(model), frame, y, [0, 1, 2, 500])
     assert_allclose(streamed.coef_, clone(model).partial_fit(dummies, y).coef_, atol=1e-10)
+    free = fg.SGDRegressor(penalty=None, max_iter=1, tol=None, shuffle=False)
+    assert_allclose(stream(clone(free), frame, y, [0, 9, 500]).coef_, free.fit(frame, y).coef_)
     with pytest.raises(ValueError, match="'town' has the level 'z'"):
         streamed.partial_fit(frame.assign(town="z"), y)
 

@@ -10,6 +10,7 @@ include "online_losses.pxi"
 include "online_state.pxi"
 include "online_steps.pxi"
 include "online_sparse.pxi"
+include "online_lines.pxi"
 include "online_dense.pxi"
 
 cdef enum:

@@ -18,6 +18,7 @@ cdef struct Run:  # one call's pass over some rows
     const double* offsets
     double* z              # room for a few rows' products with each output's weights
     double loss            # not finite once the run has failed
+    Py_ssize_t rows_ahead  # between asking for a dense row and reading it
     Ledger ledger
 
 

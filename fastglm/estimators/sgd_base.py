@@ -142,12 +142,15 @@ class SGDModel(LinearModel):
             intercept = self.intercept_ * bool(self.fit_intercept) if intercept is None else intercept
         return coef, intercept
 
+    def _is_unpenalised(self) -> bool:
+        return self.penalty is None or check_number("alpha", self.alpha, 0) == 0
+
     def _open_stream(self, X: Table) -> tuple[Design, Columns]:
         """The design of a chunk. The first one sets the columns, with every level that its types declare."""
         if "_state" in vars(self):
             return self._design(X).without_duplicates(), self._columns
         design, columns = inputs.learn_columns(
-            inputs.open_table(X), self.categories, drop_base=False, keep_unused=True
+            inputs.open_table(X), self.categories, drop_base=self._is_unpenalised(), keep_unused=True
         )
         return design.without_duplicates(), columns
 
@@ -155,9 +158,8 @@ class SGDModel(LinearModel):
         table = inputs.open_table(X)
         weights = inputs.read_weights(sample_weight, inputs.count_rows(table))
         inputs.refuse_zero_weights(weights)
-        penalised = self._rule(1).l1 + self._rule(1).l2 > 0
         design, columns = inputs.learn_columns(
-            table, self.categories, drop_base=not penalised, weights=weights
+            table, self.categories, drop_base=self._is_unpenalised(), weights=weights
         )
         return design.without_duplicates(), columns, weights
 
