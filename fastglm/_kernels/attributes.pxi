@@ -153,7 +153,9 @@ cdef class AttributeReader:
     cdef int add(self, prefix, key, double value) except -1:
         """Add the attribute `prefix:key`, or `key` if there is no prefix."""
         cdef Py_ssize_t k, n_head = -1, n_tail, start = self.pending_starts[self.n_pending]
-        cdef const char* head = NULL if prefix is None else PyUnicode_AsUTF8AndSize(prefix, &n_head)
+        cdef const char* head = NULL
+        if prefix is not None:
+            head = PyUnicode_AsUTF8AndSize(prefix, &n_head)
         cdef const char* tail = PyUnicode_AsUTF8AndSize(key, &n_tail)
         cdef Py_ssize_t stop = start + (n_head + 1 + n_tail) // 8 + 1
         cdef char* name = self.pending.room(8 * stop) + 8 * start

@@ -1,5 +1,6 @@
 """The objective of a linear-chain CRF, for the quasi-Newton optimiser."""
 
+from dataclasses import replace
 from math import inf, isfinite
 
 import numpy as np
@@ -56,4 +57,4 @@ class ChainObjective:
 def fit_chain(data: LabelledSequences, c1: float, c2: float, settings: Settings) -> Solution:
     objective = ChainObjective(data, c1, c2, settings.n_jobs)
     start = objective.at(np.zeros(len(data.pairs.labels)), True)
-    return minimize(objective, start, settings)
+    return minimize(objective, start, replace(settings, fewest_pairs=12))  # they cost little beside a pass

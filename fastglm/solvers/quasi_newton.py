@@ -46,6 +46,7 @@ class Settings:
     max_iter: int = 10_000
     n_jobs: int | None = None
     on_step: Callable[[float], object] | None = None  # hears the objective after each iteration
+    fewest_pairs: int = 3  # of steps remembered, however long they are
 
 
 @dataclass(slots=True)
@@ -83,10 +84,10 @@ class Objective(Protocol):
 class Memory:
     """The inverse Hessian: a curvature estimate, corrected by the latest steps."""
 
-    def __init__(self, curvature: Curvature, size: int) -> None:
+    def __init__(self, curvature: Curvature, size: int, fewest_pairs: int) -> None:
         self.curvature, self.age, self.scale = curvature, 0, 1.0
         self.pairs: deque[tuple[Array, Array, float]] = deque(
-            maxlen=min(max(2**19 // size, 3 if size > 2**19 else 6), 20)
+            maxlen=min(max(2**19 // size, fewest_pairs, 0 if size > 2**19 else 6), 20)
         )
 
     def learn(self, old: Point, new: Point) -> None:
@@ -131,8 +132,8 @@ class Memory:
 def minimize(objective: Objective, point: Point, settings: Settings) -> Solution:
     """Descend from `point`, which has a finite value and a curvature."""
     assert point.curvature is not None
-    memory, values, previous = Memory(point.curvature, len(point.theta)), [point.value], 0.0
-    failure = None
+    memory = Memory(point.curvature, len(point.theta), settings.fewest_pairs)
+    values, previous, failure = [point.value], 0.0, None
     for n_iter in range(1, settings.max_iter + 1):
         step = memory.step(point.gradient)
         if point.kinks:
