@@ -40,7 +40,7 @@ cdef inline void write_row(int response, double* z, Py_ssize_t width, double* ou
 
 def predict(
     Matrix matrix,
-    const double[:, ::1] coef,
+    coef,
     const double[::1] intercept,
     offset,
     int response,
@@ -49,14 +49,16 @@ def predict(
     Py_ssize_t stop,
 ):
     """Write response(X coef + intercept + offset). Raise FloatingPointError if a predictor is not finite."""
-    cdef Py_ssize_t i, width = coef.shape[1]
-    cdef bint fits = intercept.shape[0] == width == (1 if response == TWO_CLASSES else out.shape[1])
-    if not (fits and width and coef.shape[0] == matrix.storage.n_dense + matrix.storage.n_sparse):
+    cdef Py_ssize_t i, width = intercept.shape[0]
+    cdef Py_ssize_t count = (matrix.storage.n_dense + matrix.storage.n_sparse) * width
+    if not 0 < width == (1 if response == TWO_CLASSES else out.shape[1]) or vector_of(coef).length != count:
         raise ValueError("The shapes of coef_ and intercept_ do not fit the columns of X.")
     cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8)
     cdef Predictor predictor = Predictor.__new__(Predictor)
     cdef double poison = 0
-    predictor.prepare(panel, &intercept[0], &coef[0, 0], width, numbers_of(offset, panel.X.n_rows * width))
+    predictor.prepare(
+        panel, &intercept[0], numbers_of(coef, count), width, numbers_of(offset, panel.X.n_rows * width)
+    )
     with nogil:
         while panel.advance(start, stop):
             poison += predictor.compute(panel)
