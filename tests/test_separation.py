@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 
 import fastglm as fg
 
@@ -47,6 +48,20 @@ def test_a_level_whose_counts_are_all_zero(rng, family, empty):
     X = frame(rng, 300).assign(group=rng.choice(["x", "y", "z"], 300))
     with pytest.warns(fg.SeparationWarning, match=r"group\[z\]"):
         fg.GLM(family).fit(X, rng.poisson(3, 300) * (X.group != empty))
+
+
+@pytest.mark.parametrize("load", [load_iris, load_wine, load_digits, load_breast_cancer])
+def test_separable_bundled_data(load):
+    X, y = load(return_X_y=True)
+    with pytest.warns(fg.SeparationWarning):
+        assert fg.LogisticRegression(0).fit(X, y).score(X, y) > 0.98
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_more_columns_than_rows(rng, n_classes):
+    X, y = rng.standard_normal((100, 3000)), np.arange(100) % n_classes
+    with pytest.warns(fg.SeparationWarning, match="more"):
+        assert fg.LogisticRegression(0).fit(X, y).score(X, y) == 1
 
 
 def test_every_count_is_zero(rng):

@@ -28,9 +28,15 @@ def checked_sparse(X: Any) -> Any:
     if X.format not in ("csr", "csc"):
         X = _checked_entries(X).tocsr()
     values, indices, starts = _checked_arrays(X.data, X, *(X.shape if X.format == "csr" else X.shape[::-1]))
-    if values is X.data and indices is X.indices and starts is X.indptr:
+    count = starts[-1]  # some of SciPy's loops would follow entries beyond it, which are unchecked
+    if (
+        values is X.data
+        and indices is X.indices
+        and starts is X.indptr
+        and len(values) == len(indices) == count
+    ):
         return X
-    return type(X)((values, indices, starts), shape=X.shape)
+    return type(X)((values[:count], indices[:count], starts), shape=X.shape)
 
 
 def _checked_arrays(values: Array, X: Any, n_major: int, n_minor: int) -> tuple[Array, Array, Array]:

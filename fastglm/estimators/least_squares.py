@@ -62,7 +62,7 @@ class LinearRegression(LeastSquares, IncrementalModel):
     rank_ : int
         The rank of the centred X. It and `singular_` are absent for a large sparse X and with `positive`.
     singular_ : ndarray
-        The singular values of the centred X.
+        The singular values of the centred X; beyond 512 columns, to within 1e-8 of the largest.
     """
 
     _: KW_ONLY

@@ -5,8 +5,6 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
-from sklearn.pipeline import Pipeline
 
 from fastglm._typing import Array, Table
 from fastglm.design.columns import Columns, Sheet
@@ -83,7 +81,7 @@ def fitted_curve(
     (x,), (name,) = _coordinates(X, 1)
     along = np.linspace(x.min(), x.max(), RESOLUTION)
     grid, ylabel = _like(X, along), _target_name(y, "y")
-    if is_classifier(model):
+    if hasattr(model, "classes_"):
         if len(model.classes_) != 2:
             raise ValueError(f"This plot needs two classes, but the model has {len(model.classes_)}.")
         labels, codes = inputs.read_labels(y, len(x))
@@ -94,7 +92,7 @@ def fitted_curve(
         ylabel = f"probability of {text(model.classes_[1])}"
     else:
         heights, curve = inputs.read_numbers(np.ravel(y), "y", len(x)), np.ravel(model.predict(grid))
-    last, steps = (model[-1], model[:-1]) if isinstance(model, Pipeline) else (model, [])
+    last, steps = (model[-1], model[:-1]) if hasattr(model, "steps") else (model, [])
     limits = None
     if band == "auto":
         band = "mean" if isinstance(last, Inference) and last._has_summary() else None
@@ -124,7 +122,7 @@ def _limits(model: Any, X: Table, y: ArrayLike, grid: Table, band: str, level: f
 def decision_boundary(model: Any, X: Table, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """The class that a classifier or pipeline predicts over the two columns of X, under the data."""
     (across, up), names = _coordinates(X, 2)
-    if not is_classifier(model):
+    if not hasattr(model, "classes_"):
         raise ValueError(f"This plot needs a classifier, not {type(model).__name__}.")
     labels, codes = inputs.read_labels(y, len(across))
     grid = np.meshgrid(*(_padded_range(values) for values in (across, up)))

@@ -12,7 +12,6 @@ from fastglm.reference.coordinate_descent import elastic_net as elastic_net
 from fastglm.reference.coordinate_descent import elastic_net_path as elastic_net_path
 from fastglm.reference.coordinate_descent import leave_one_out_errors as leave_one_out_errors
 from fastglm.reference.coordinate_descent import logistic_elastic_net as logistic_elastic_net
-from fastglm.reference.bayesian import bayesian_ridge as bayesian_ridge
 from fastglm.reference.crf import crf_loss as crf_loss
 from fastglm.reference.crf import forward_backward as forward_backward
 from fastglm.reference.crf import viterbi as viterbi

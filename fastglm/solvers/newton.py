@@ -26,7 +26,7 @@ def fit_smooth(problem: Problem, settings: Settings, warm: Array | None = None) 
         n_iter += solution.n_iter
     # Newton's method is slow only where the loss has an exponential tail. Either the tail never ends, or it
     # belongs to a few far-out rows that hide the rest. A long step tells which.
-    while not solution.failure and (far := _long_step(planner, solution)):
+    while n_iter < settings.max_iter and (far := _long_step(planner, solution)):
         beyond = minimize(planner, far, settings)
         n_iter += beyond.n_iter
         if solution.point.value - beyond.point.value <= 1e3 * solution.goal:
@@ -76,7 +76,7 @@ def _long_step(planner: Planner, solution: Solution) -> Point | None:
 def _unbounded_columns(problem: Problem, direction: Array) -> Array | None:
     """The unpenalised columns that take part in a direction along which the loss falls for ever."""
     moves = abs(direction).reshape(-1, problem.n_outputs).max(axis=1) * problem.reach
-    running = (moves > max(1, 0.01 * moves.max())) & (problem.ridge == 0)
-    if running[1:].any() or (running[0] and moves[1:].max(initial=0) < 1):
+    running = (moves > 0.01 * moves.max()) & (problem.ridge == 0)
+    if running[1:].any() or (running[0] and moves[1:].max(initial=0) < 0.01 * moves[0]):
         return np.flatnonzero(running[1:])
     return None

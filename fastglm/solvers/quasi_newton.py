@@ -7,10 +7,8 @@ Newton's method; with only its diagonal, preconditioned L-BFGS.
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import inf, isfinite, log
+from math import inf, log, sqrt
 from typing import Protocol
-
-import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
@@ -192,10 +190,11 @@ def search_line(
         if high == inf:
             length *= 4
         elif low:
-            length = np.sqrt(low * high)
+            length = sqrt(low * high)
         else:  # the least of the parabola through the two values, kept within bounds
-            shrink = decrement * length / (2 * (rise + decrement * length)) if isfinite(rise) else 0.0
-            length *= min(max(shrink, 0.1 ** (1 + trial // 4)), 0.5)
+            fall = decrement * length
+            shrink = fall / (2 * (rise + fall)) if rise > 0 else 0.5
+            length *= max(shrink, 0.1 ** (1 + trial // 4))
     if best and renew and not best.curvature:
         return objective.at(best.theta, True)
     return best
