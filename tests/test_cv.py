@@ -286,3 +286,11 @@ def test_bad_data_is_named(rng, estimator):
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_leave_one_out_is_exact_on_powers_of_one_column(rng):
+    X, y = np.linspace(1, 30, 40)[:, None] ** np.arange(1, 11), rng.normal(size=40)
+    found = fg.RidgeCV([1e-3], store_cv_results=True).fit(X, y).cv_results_[:, 0]
+    others = [np.arange(40) != row for row in range(40)]
+    errors = [y[~rest] - fg.Ridge(1e-3).fit(X[rest], y[rest]).predict(X[~rest]) for rest in others]
+    assert_allclose(found, np.ravel(errors) ** 2, rtol=1e-4)

@@ -11,7 +11,6 @@ from sklearn.metrics import get_scorer
 
 from fastglm._typing import Array, Table
 from fastglm.design.columns import Columns
-from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import Targets
 from fastglm.estimators.glm import FamilyRegressor
@@ -26,8 +25,6 @@ from fastglm.families import Family, Loss
 from fastglm.penalties import Lp, Penalty
 from fastglm.solvers.path import PathSolver
 from fastglm.solvers.problem import Fit
-from fastglm.solvers.quasi_newton import Settings
-from fastglm.solvers.solve import Task
 
 
 def _read_ratios(name: str, given: Any) -> Array:
@@ -231,10 +228,10 @@ class LogisticRegressionCV(LogisticModel, CrossValidated):
         best = trials.usable_scores.transpose(0, 2, 1).reshape(len(folds), -1).argmax(axis=1)
         return folds, best % trials.scores.shape[1], best // trials.scores.shape[1]
 
-    def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
-        if self.refit or not (trials := self._pending.trials):
-            return super()._solve(rows, task, settings, start)
-        everything = np.arange(rows.n_columns)
+    def _without_refit(self, trials: Trials, n_columns: int) -> Fit | None:
+        if self.refit:
+            return None
+        everything = np.arange(n_columns)
         fits = [sparse.moved_to(everything).fit for sparse in trials.fits[self._best_of_each_fold(trials)]]
         return Fit(np.mean([f.coef for f in fits], axis=0), np.mean([f.intercept for f in fits], axis=0), 0)
 

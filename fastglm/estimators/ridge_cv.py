@@ -20,10 +20,9 @@ from fastglm.estimators.penalized import read_amounts
 from fastglm.estimators.scoring import weight_option
 from fastglm.estimators.selection import Candidates, CrossValidated, Trials
 from fastglm.penalties import Penalty
-from fastglm.solvers.leave_one_out import leave_one_out_errors
+from fastglm.solvers.leave_one_out import leave_one_out
 from fastglm.solvers.path import PathSolver
-from fastglm.solvers.problem import Fit, Problem
-from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.problem import Problem
 from fastglm.solvers.solve import Task, solve_each
 
 
@@ -90,7 +89,7 @@ class RidgeCV(LeastSquares, CrossValidated):
         counted = rows if len(kept) == rows.n_rows else rows.take(kept)
         ridge = self._with_factors(task, columns).penalty.ridge
         problem = Problem.of(counted, task.loss, ridge, task.fit_intercept, self.n_jobs, task.n_targets)
-        errors = leave_one_out_errors(problem, counted, alphas)
+        errors, fit_at = leave_one_out(problem, counted, alphas)
         apart = self.alpha_per_target and task.n_targets > 1
         groups = [slice(k, k + 1) for k in range(task.n_targets)] if apart else [slice(None)]
         scores = np.array([self._scores(counted, errors, group) for group in groups])
@@ -107,7 +106,10 @@ class RidgeCV(LeastSquares, CrossValidated):
             y = counted.y.reshape(*errors.shape[:2], 1)
             results[kept] = _weighted_squares(counted, errors) if self.scoring is None else y - errors
             found["cv_results_"] = results.reshape(*rows.y.shape, -1)
-        self._pending.alphas = chosen.tolist() if apart else None
+        self._pending.fit = fit_at(np.resize(best, task.n_targets))
+        if apart and not self._pending.fit:
+            each = self._with_factors(task, columns), self._settings(task), None, chosen.tolist()
+            self._pending.fit = solve_each(rows, *each)
         self._refit(rows, replace(task, penalty=task.penalty.times(chosen.max())), targets, columns)
         self.__dict__.update(found)
         return self
@@ -144,11 +146,6 @@ class RidgeCV(LeastSquares, CrossValidated):
             return best
         error = _weighted_squares(rows, errors[..., [best]]).mean(axis=1).std(ddof=1) / len(errors) ** 0.5
         return int(np.argmax(np.where(scores >= scores[best] - error, alphas, -1)))
-
-    def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
-        if alphas := self._pending.alphas:
-            return solve_each(rows, task, settings, start, alphas)
-        return super()._solve(rows, task, settings, start)
 
 
 def _weighted_squares(rows: Observations, errors: Array) -> Array:

@@ -27,6 +27,8 @@ from fastglm.estimators.scoring import Scorer, Scoring
 from fastglm.solvers.folds import Split, training_rows
 from fastglm.solvers.optimality import SparseFit
 from fastglm.solvers.path import PathSolver
+from fastglm.solvers.problem import Fit
+from fastglm.solvers.quasi_newton import Settings
 from fastglm.solvers.solve import Task
 
 
@@ -72,8 +74,7 @@ class Pending:
 
     X: Table
     groups: Any
-    trials: Trials | None = None
-    alphas: list[float] | None = None  # for each target
+    fit: Fit | None = None  # the final one, if choosing has already found it
 
 
 @parameters
@@ -97,6 +98,9 @@ class CrossValidated(PenalizedModel):
 
     def _keeps_fits(self) -> bool:
         return False
+
+    def _without_refit(self, trials: Trials, n_columns: int) -> Fit | None:
+        return None
 
     def _report(self, trials: Trials, columns: Columns) -> dict[str, Any]:
         """The attributes that are this estimator's own."""
@@ -139,13 +143,16 @@ class CrossValidated(PenalizedModel):
         l1_ratio, alpha = float(trials.candidates.l1_ratios[ratio]), float(trials.candidates.alphas[ratio, k])
         found = {"alpha_": alpha, "l1_ratio_": l1_ratio, "scores_": trials.scores}
         found |= {"best_score_": trials.usable_scores[:, ratio, k].mean()} | self._report(trials, columns)
-        self._pending.trials = trials
+        self._pending.fit = self._without_refit(trials, rows.n_columns)
         self._refit(rows, _at(task, l1_ratio, alpha), targets, columns)
         self.__dict__.update(found)
         return self
 
     def _refit(self, rows: Rows, task: Task, targets: Targets, columns: Columns) -> None:
         super()._fit_rows(rows, task, targets, columns, show_steps=False)
+
+    def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
+        return self._pending.fit or super()._solve(rows, task, settings, start)
 
     def _splits(self, rows: Observations, targets: Targets) -> list[Split]:
         """The splitter's folds, less the rows of weight 0."""
@@ -233,6 +240,6 @@ def _in_batches(solver: PathSolver, alphas: Array) -> Iterator[tuple[Array, list
     order = np.argsort(-alphas, kind="stable")
     trace = solver.trace(alphas[order].tolist())
     size = solver.rows.n_columns * solver.task.loss.n_outputs * solver.task.n_targets
-    step = 48 if solver.task.penalty.selects else min(max(2**21 // size, 1), 48)
+    step = 100 if size <= 1000 else 48 if solver.task.penalty.selects else min(max(2**21 // size, 1), 48)
     for first in range(0, len(order), step):
         yield order[first : first + step], list(islice(trace, step))

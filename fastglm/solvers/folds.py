@@ -87,13 +87,15 @@ def held_out_predictors(
     test: Observations, fits: list[SparseFit], n_jobs: int | None
 ) -> Iterator[tuple[Observations, Array]]:
     """A few thousand test rows at a time, with their predictors by row, fit and output."""
-    used = np.zeros(test.n_columns, bool)
-    for sparse in fits:
-        used[sparse.support] = True
-    columns = np.arange(test.n_columns)
-    if used.mean() < 0.5:
-        test = selector(columns := np.flatnonzero(used), n_jobs)(test)
-    fits = [sparse.moved_to(columns) for sparse in fits]
+    columns = fits[0].columns
+    if len(columns) > 64 or any(sparse.columns is not columns for sparse in fits):
+        used = np.zeros(test.n_columns, bool)
+        for sparse in fits:
+            used[sparse.support] = True
+        columns = np.flatnonzero(used | (used.mean() > 0.5))
+        fits = [sparse.moved_to(columns) for sparse in fits]
+    if len(columns) < test.n_columns:
+        test = selector(columns, n_jobs)(test)
     step = max(2**19 // (len(fits) * len(fits[0].fit.intercept)), 64)
     for first in range(0, test.n_rows, step):
         some = test.take(np.arange(first, min(first + step, test.n_rows)))

@@ -1,6 +1,8 @@
 """Exact leave-one-out errors of ridge regression at many penalties, from one factorisation."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -9,18 +11,24 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.curvature import factorize
-from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.least_squares import by_cholesky
+from fastglm.solvers.problem import Fit, NotFiniteError, Problem
+from fastglm.solvers.qr import by_qr
 from fastglm.solvers.wide import Centred
 
 LARGEST_SIDE = 12_000
+WELL_CONDITIONED = 1e7  # the factorisation then gives the coefficients to nine digits
 
 
-def leave_one_out_errors(problem: Problem, rows: Observations, alphas: Array) -> Array:
-    """y less its prediction from the other rows, by row, target and alpha. Every weight is positive.
+class LeaveOneOut(NamedTuple):
+    errors: Array  # y less its prediction from the other rows, by row, target and alpha
+    fit_at: Callable[
+        [Array], Fit | None
+    ]  # the fit with this alpha's index for each target, if it is accurate
 
-    The penalty is each alpha times that of the problem.
-    """
+
+def leave_one_out(problem: Problem, rows: Observations, alphas: Array) -> LeaveOneOut:
+    """The errors when the penalty is each alpha times that of the problem. Every weight is positive."""
     if min(rows.n_rows, rows.n_columns) > LARGEST_SIDE:
         raise ValueError(
             f"Leave-one-out needs at most {LARGEST_SIDE:,} rows or at most as many columns. Pass cv=5."
@@ -34,7 +42,7 @@ def leave_one_out_errors(problem: Problem, rows: Observations, alphas: Array) ->
     return _among_columns(problem, rows, alphas)
 
 
-def _among_columns(problem: Problem, rows: Observations, alphas: Array) -> Array:
+def _among_columns(problem: Problem, rows: Observations, alphas: Array) -> LeaveOneOut:
     """The error is the residual over 1 - leverage.
 
     With G the Gram matrix and F the penalty, a basis V in which V'(G + middle F)V = I and V'FV is diagonal
@@ -44,33 +52,42 @@ def _among_columns(problem: Problem, rows: Observations, alphas: Array) -> Array
     point, second = problem.evaluate(problem.null_start(), kernels.SHARED)
     if point.value == np.inf or not kernels.all_finite(second):
         raise NotFiniteError
-    factor = factorize(second.reshape(size, size), middle * problem.ridge, not problem.fit_intercept)
-    factor.write_upper(upper := np.zeros((size, size)))
-    kept, basis = upper.diagonal() > 0, np.zeros((size, factor.rank))
-    basis[kept] = scipy.linalg.lapack.dtrtri(upper[np.ix_(kept, kept)])[0]
-    shares, rotation = np.linalg.eigh(basis.T * (middle * problem.ridge) @ basis)
-    basis = basis @ rotation
+    at_middle = Problem(rows, problem.summand, middle * problem.ridge, problem.fit_intercept)
+    _, factor, condition = by_cholesky(at_middle, second.reshape(size, size))
+    if condition > 1e10:
+        factor = by_qr(at_middle, point.theta)[0]
+    kept, rank = factor.kept, np.count_nonzero(factor.kept)
+    inverse = scipy.linalg.lapack.dtrtri(np.triu(factor.upper[kept][:, kept]))[0]
+    scaled = inverse * np.sqrt(at_middle.ridge[kept, None])
+    shares, rotation = np.linalg.eigh(scaled.T @ scaled)
+    basis = np.zeros((size, rank))
+    basis[kept] = inverse @ rotation
     gains = 1 / (1 + np.outer(shares.clip(0, 1), alphas / middle - 1))
     steps = (basis.T @ -point.gradient.reshape(size, -1))[:, :, None] * gains[:, None]
-    steps = np.ascontiguousarray(steps.reshape(factor.rank, -1))
+    factors = basis, gains, np.ascontiguousarray(steps.reshape(rank, -1))
 
     level, centre = point.theta[: problem.n_outputs], problem.summand.centre
     y = (rows.y if rows.offset is None else rows.y - rows.offset).reshape(rows.n_rows, -1) - level
     errors = np.empty((rows.n_rows, problem.n_outputs, len(alphas)))
     design = rows.design.with_sparse_centred(centre)
-    kernel = partial(
-        kernels.write_leave_one_out, design.matrix, centre, (basis, gains, steps), y, rows.weights, errors
-    )
+    kernel = partial(kernels.write_leave_one_out, design.matrix, centre, factors, y, rows.weights, errors)
     for_rows(
         kernel,
         rows.n_rows,
-        design.row_cost(size) + 0.03 * size * (len(alphas) + steps.shape[1]),
+        design.row_cost(size) + 0.03 * size * (len(alphas) + steps[0].size),
         problem.summand.n_jobs,
     )
-    return errors
+
+    def fit_at(choice: Array) -> Fit | None:
+        if condition * max(middle / alphas[choice].min(), 1) > WELL_CONDITIONED:
+            return None
+        step = np.einsum("jr,rt", basis, steps[:, np.arange(len(choice)), choice])
+        return Fit(*problem.unpack(point.theta + step.ravel()), 1)
+
+    return LeaveOneOut(errors, fit_at)
 
 
-def _among_rows(problem: Problem, rows: Observations, alphas: Array) -> Array:
+def _among_rows(problem: Problem, rows: Observations, alphas: Array) -> LeaveOneOut:
     """With K = A A', the error is (K + alpha)^-1 b over the diagonal of that inverse."""
     A = Centred(problem, rows)
     gram, null = A.row_gram(), np.sqrt(A.shares)
@@ -86,4 +103,11 @@ def _among_rows(problem: Problem, rows: Observations, alphas: Array) -> Array:
         squares, vectors = singular**2, others @ vectors
     gains = 1 / (squares[:, None] + alphas)
     duals = vectors @ ((vectors.T @ A.b)[:, :, None] * gains[:, None]).reshape(count, -1)
-    return duals.reshape(rows.n_rows, -1, len(alphas)) / (vectors**2 @ gains * A.root)[:, None]
+    duals = duals.reshape(rows.n_rows, -1, len(alphas))
+
+    def fit_at(choice: Array) -> Fit | None:
+        if squares[-1] > WELL_CONDITIONED * (squares[0] + alphas[choice].min()):
+            return None
+        return A.fit(A.transposed_times(np.ascontiguousarray(duals[:, np.arange(len(choice)), choice])))
+
+    return LeaveOneOut(duals / (vectors**2 @ gains * A.root)[:, None], fit_at)

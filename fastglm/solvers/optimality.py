@@ -30,7 +30,7 @@ class SparseFit:
 
     def on(self, columns: Array) -> Array:
         """The coefficients of other columns, which are in order and include the support."""
-        if columns is self.columns:
+        if columns is self.columns or (len(columns) == len(self.columns) and (columns == self.columns).all()):
             return self.fit.coef
         coef, kept = np.zeros((len(columns), self.fit.coef.shape[1])), self.fit.coef.any(axis=1)
         coef[np.searchsorted(columns, self.columns[kept])] = self.fit.coef[kept]
@@ -91,7 +91,7 @@ class Columnwise:
 
 def predictors(block: Observations, fits: list[SparseFit], n_jobs: int | None) -> Array:
     """The linear predictors by row, fit and output. The block has the columns that the fits have."""
-    coef = np.ascontiguousarray(np.hstack([sparse.fit.coef for sparse in fits]))
+    coef = np.ascontiguousarray(np.concatenate([sparse.fit.coef for sparse in fits], axis=1))
     intercept = np.concatenate([sparse.fit.intercept for sparse in fits])
     z = block.design.predictor(coef, intercept, n_jobs=n_jobs).reshape(block.n_rows, len(fits), -1)
     if block.offset is not None:

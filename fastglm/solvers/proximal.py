@@ -1,5 +1,6 @@
 """Proximal Newton: minimise a quadratic model of the loss plus the whole penalty, step there, and repeat."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from math import inf, log, prod
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastglm._kernels import kernels
+from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.penalties import Penalty
@@ -66,8 +68,9 @@ class ProximalNewton:
         if afresh:
             self.model = self.anchor = None
         if self.is_exact:
-            theta, n_iter, failure = self._solve_exact_model(penalty, theta)
-        elif penalty.power < 1 and penalty.strength:
+            theta, (fit,) = self.solve_exactly(penalty, [penalty.alpha], theta)
+            return theta, fit
+        if penalty.power < 1 and penalty.strength:
             theta, n_iter, failure = self._search_supports(penalty, theta)
         else:
             theta, n_iter, failure = self._iterate(penalty, theta)
@@ -103,19 +106,34 @@ class ProximalNewton:
             raise NotFiniteError
         return point
 
-    def _solve_exact_model(self, penalty: Penalty, theta: Array) -> Outcome:
-        """Each fit goes on from the one before, and reads no data."""
+    def solve_exactly(
+        self, penalty: Penalty, alphas: Sequence[float], theta: Array
+    ) -> tuple[Array, list[Fit]]:
+        """The last theta and every fit, for least squares from its Gram matrix alone."""
         if self.anchor is None:
             self.anchor = self._start(theta, penalty, True)
             assert self.model
             self.model.expand(theta, self.anchor.gradient)
         assert self.model
-        goal, before = 1e-6 * self._goal(self.anchor.value), self.model.kernel.n_sweeps
-        for _ in range(self.settings.max_iter):
-            self.model.minimise(penalty, goal, theta := np.empty_like(theta))
-            if self.model.remainder <= 1e4 * goal:
-                return Outcome(theta, self.model.kernel.n_sweeps - before)
-        return self._exhausted(theta)
+        kernel, unit, goal = self.model.kernel, penalty.at(1.0), 1e-6 * self._goal(self.anchor.value)
+        strength, ridge, thetas, endings = (
+            unit.strength,
+            unit.squared_strength,
+            np.empty((len(alphas), len(theta))),
+            [],
+        )
+        for alpha, out in zip(alphas, thetas, strict=True):
+            kernel.penalize(alpha * strength, alpha * ridge, False)
+            n_iter, gain = 1, kernel.improve(1e-10 * goal)
+            while (gain > goal or n_iter == 1) and n_iter <= self.settings.max_iter:
+                checkpoint()
+                n_iter, gain = n_iter + 1, kernel.improve(1e-10 * goal)
+            kernel.write_solution(out)
+            endings.append((n_iter - 1, self._exhausted(out).failure if gain > 1e6 * goal else None))
+        coefs, intercepts = self.problem.unpack(thetas.T)
+        return thetas[-1], [
+            Fit(coefs[:, k : k + 1], intercepts[k : k + 1], *end) for k, end in enumerate(endings)
+        ]
 
     def _search_supports(self, penalty: Penalty, theta: Array) -> Outcome:
         """For a concave penalty: converge on the support, let the model propose another, and keep the better.

@@ -1,7 +1,6 @@
 """Quadratic models of the loss, and their minimum under a penalty by coordinate descent."""
 
 from abc import ABC, abstractmethod
-from math import inf
 
 import numpy as np
 from scipy.special import softmax
@@ -23,7 +22,6 @@ class Model(ABC):
     """A curvature, which may be kept for many gradients."""
 
     kernel: "kernels.Quadratic"
-    remainder: float  # how far from the model's minimum the last answer may be
     frozen = False  # whether the support may not grow, so that a concave penalty has a single minimum
 
     def expand(self, theta: Array, gradient: Array) -> None:
@@ -42,7 +40,6 @@ class Model(ABC):
             if not gain > max(share * gained, 1e-4 * goal) and (cycle or not gain):
                 break
             checkpoint()
-        self.remainder = gain
         self.kernel.write_solution(out)
         return gained
 
@@ -98,7 +95,7 @@ class Columns(Model):
         self.kernel = kernels.ColumnModel(
             store.dense, store.csc, store.order, h, *_description(problem, penalty)
         )
-        self.shift, self.remainder = store.shift, inf
+        self.shift = store.shift
 
     def _shift_intercepts(self, theta: Array, sign: int) -> Array:
         groups = theta.reshape(len(self.shift), -1)

@@ -6,6 +6,7 @@ Along a path, one working set serves several penalties, and one pass over X chec
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from math import inf
 
 import numpy as np
@@ -245,6 +246,12 @@ class Screen(Columnwise):
         solver = ProximalNewton(problem, settings, len(alphas), penalty.power if penalty.strength else 1)
         latest = [(old.alpha, problem.pack(old.on(columns), old.fit.intercept)) for old in done]
         latest = latest or [(inf, problem.null_start())]
+        if solver.is_exact and penalty.power:
+            for first in range(0, len(alphas), 32):
+                some = alphas[first : first + 32]
+                fits = solver.solve_exactly(penalty, some, latest[-1][1])[1]
+                yield from map(SparseFit, some, repeat(columns), fits)
+            return
         extrapolates = self.penalty.power >= 1 and not (self.loss.has_domain or solver.is_exact)
         for k, alpha in enumerate(alphas):
             theta = latest[-1][1]
