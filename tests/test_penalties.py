@@ -214,9 +214,18 @@ def test_a_step_into_a_flat_tail_is_undone(rng):
 def test_unpenalised_columns_can_separate(rng):
     X, y = problem(rng, 80, 3, "binomial")
     frame = pd.DataFrame(X, columns=list("abc")).assign(leak=y)
-    for options in {"l1_ratio": 1, "penalty_factor": {"leak": 0}}, {"penalty": fg.Lp(0)}:
-        with pytest.warns(fg.SeparationWarning, match="leak"):
-            fg.GLM("binomial", alpha=0.05, **options).fit(frame, y)
+    for options in {"l1_ratio": 1, "penalty_factor": {"leak": 0}}, {"penalty": fg.Lp(0)}, {"alpha": 0}:
+        for positive in False, True:
+            with pytest.warns(fg.SeparationWarning, match="leak"):
+                fg.GLM("binomial", alpha=0.05, positive=positive).set_params(**options).fit(frame, y)
+
+
+def test_extreme_strengths(rng):
+    X, y = problem(rng, 30, 300)
+    assert not fg.Lasso(1e308).fit(X, y).coef_.any()
+    interpolating = fg.Lasso(1e-9).fit(X, y)
+    assert np.count_nonzero(interpolating.coef_) == 29
+    assert_allclose(interpolating.predict(X), y, atol=1e-6)
 
 
 def test_factors_follow_a_frame(rng):
@@ -259,8 +268,7 @@ def test_one_vs_rest_and_tall_data(rng):
 
 @pytest.mark.parametrize("model", ["gaussian", "binomial"])
 @pytest.mark.parametrize(("n_columns", "density"), [(20, 1), (5000, 0.01)])
-def test_batches_give_the_same_optimum(rng, monkeypatch, curvature, model, n_columns, density):
-    monkeypatch.setattr("fastglm.design.batches.BatchedRows.gathered", lambda rows: None)
+def test_batches_give_the_same_optimum(rng, curvature, model, n_columns, density):
     X, y = problem(rng, 300, n_columns, model, density=density)
     estimator = fg.GLM(model, alpha=0.01, l1_ratio=0.9)
     streamed = clone(estimator).fit_batches(lambda: ((X[k : k + 100], y[k : k + 100]) for k in (0, 100, 200)))

@@ -14,7 +14,7 @@ from fastglm.design.columns import Columns
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import Targets
 from fastglm.estimators.glm import FamilyRegressor
-from fastglm.estimators.inputs import check_count, check_flag, read_numbers
+from fastglm.estimators.inputs import check_choice, check_count, check_flag, read_numbers
 from fastglm.estimators.lasso import SparseLeastSquares
 from fastglm.estimators.logistic import LogisticModel
 from fastglm.estimators.path import MOST_ALPHAS, read_grid
@@ -181,6 +181,8 @@ class LogisticRegressionCV(LogisticModel, CrossValidated):
         Accuracy by default, as in scikit-learn. "neg_log_loss" tells penalties apart more finely.
     refit : bool
         If false, take each fold's best fit and average those, in place of a fit of all the rows.
+    use_legacy_attributes : False
+        Accepted for programs written for scikit-learn.
     cv, rule
         As in `GLMCV`. See `LogisticRegression` for the other parameters.
 
@@ -196,6 +198,7 @@ class LogisticRegressionCV(LogisticModel, CrossValidated):
     Cs: ArrayLike | int | None = None
     l1_ratios: ArrayLike = (0.0,)
     refit: bool = True
+    use_legacy_attributes: bool = False
 
     def _penalty(self) -> Penalty:
         return self._mixture(1.0, _read_ratios("l1_ratios", self.l1_ratios)[0])
@@ -214,6 +217,7 @@ class LogisticRegressionCV(LogisticModel, CrossValidated):
     def _candidates(self, solver_at: Callable[[float], PathSolver]) -> Candidates:
         ratios = _read_ratios("l1_ratios", self.l1_ratios)
         check_flag("refit", self.refit)
+        check_choice("use_legacy_attributes", self.use_legacy_attributes, (False,))
         return Candidates(ratios, np.tile(self._alphas(), (len(ratios), 1)))
 
     def _default_scoring(self) -> str:

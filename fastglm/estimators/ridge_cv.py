@@ -17,7 +17,7 @@ from fastglm.estimators.batch import Targets
 from fastglm.estimators.inputs import check_choice, check_flag
 from fastglm.estimators.least_squares import LeastSquares
 from fastglm.estimators.penalized import read_amounts
-from fastglm.estimators.scoring import weight_option
+from fastglm.estimators.scoring import DEVIANCE, weight_option
 from fastglm.estimators.selection import Candidates, CrossValidated, Trials
 from fastglm.penalties import Penalty
 from fastglm.solvers.leave_one_out import leave_one_out
@@ -129,7 +129,8 @@ class RidgeCV(LeastSquares, CrossValidated):
         if self.scoring is None:
             weighted = errors if rows.weights is None else errors * rows.weights[:, None, None]
             return -np.einsum("itk,itk->k", weighted, errors) / errors[..., 0].size
-        scorer, y = get_scorer(self.scoring), rows.y.reshape(len(errors), -1)[:, targets]
+        scorer = get_scorer("neg_mean_squared_error" if self.scoring == DEVIANCE else self.scoring)
+        y = rows.y.reshape(len(errors), -1)[:, targets]
         options, shape = weight_option(scorer, rows.weights), y.shape[: 1 + (y.shape[1] > 1)]
         predictions = ((y - errors[..., k]).reshape(shape) for k in range(errors.shape[2]))
         return np.array(

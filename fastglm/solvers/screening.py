@@ -69,7 +69,7 @@ class Screen(Columnwise):
         self, rows: Rows, loss: Loss, penalty: Penalty, fit_intercept: bool, settings: Settings
     ) -> None:
         super().__init__(rows, loss, fit_intercept, settings.n_jobs)
-        self.penalty, self.settings = penalty, settings
+        self.penalty, self.settings = penalty.at(min(penalty.alpha, 1e300)), settings
         self.free = np.flatnonzero(penalty.factor_of_each(rows.n_columns) == 0)
         self.lacks_null = loss.has_domain and not fit_intercept  # a predictor of zero is outside the domain
 
@@ -112,12 +112,17 @@ class Screen(Columnwise):
             top = max(self.largest_strength() / penalty.l1_ratio, penalty.alpha)
             alphas = np.geomspace(top, penalty.alpha, 12).tolist()
         *_, last = self.trace(alphas, near or self._from_sample())
-        if penalty.power == 0 and not (self.loss.is_least_squares or penalty.positive):
-            # Counting the columns puts no bound on their coefficients.
-            support = last.support
-            if (separating := fit_smooth(self.problem(support), self.settings).separating) is not None:
-                last.fit.separating = support[separating]
+        if penalty.power == 0 or not penalty.alpha:  # nothing bounds the coefficients that are in use
+            self._check_separation(last, last.support)
+        elif penalty.positive:
+            self._check_separation(last, np.intersect1d(last.support, self.free))
         return last.moved_to(self.everything).fit
+
+    def _check_separation(self, sparse: SparseFit, columns: Array) -> None:
+        if len(columns) and not self.loss.is_least_squares:
+            separating = fit_smooth(self.problem(columns), replace(self.settings, on_step=None)).separating
+            if separating is not None:
+                sparse.fit.separating = columns[separating]
 
     def _from_sample(self) -> SparseFit | None:
         """A start that saves most of the passes, where rows far outnumber the coefficients."""
@@ -161,7 +166,7 @@ class Screen(Columnwise):
     def trace(self, alphas: Sequence[float], start: SparseFit | None = None) -> Iterator[SparseFit]:
         """The optimum at each alpha, from the largest down."""
         done = [start] if start and self._is_usable(start) else []
-        takes_all = self.takes_all(len(alphas))
+        takes_all, alphas = self.takes_all(len(alphas)), [min(alpha, 1e300) for alpha in alphas]
         if not done and not (takes_all and self.loss.is_least_squares and not len(self.free)):
             done = [self.null]
             if self.penalty.selects and self.penalty.power and not self.lacks_null and len(alphas) > 1:
