@@ -99,6 +99,12 @@ def test_textbook_rule_is_scikit_learns(kind, loss, options):
         assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-10)
 
 
+def test_long_runs_follow_the_reference(kernels):
+    model, X, y = problem("binary", 900, max_iter=3, tol=None, shuffle=False, average=False)
+    expected = reference.unit_free_sgd(X, y, reference.logistic_slope, l2=1e-4, epochs=3)
+    assert_allclose(weights(model.fit(X, y)), np.c_[expected], atol=1e-10)
+
+
 @pytest.mark.parametrize("storage", ["rows", "csr"])
 def test_average_is_exact_under_heavy_shrinkage(kernels, storage):
     model, X, y = problem("real", 120, learning_rate="constant", alpha=50.0, average=True, **ONCE)

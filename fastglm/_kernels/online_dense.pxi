@@ -33,7 +33,6 @@ cdef inline void learn_block(
     cdef double product, intercept = run.model.intercepts[0]  # kept in a register
     cdef int r, s
     for r in range(n_rows):
-        fetch_far_row(run, i + r)
         count_row(&run.model)
         block.masses[r] = run.model.clock.mass
         if n_outputs == 1:
@@ -47,6 +46,7 @@ cdef inline void learn_block(
                 add_scaled(block.pulls + r * spacing, overlaps[s], block.pulls + s * spacing, spacing)
             learn_classes(run, block.rows[r], block.pulls + r * spacing, overlaps[r])
         overlaps += r + 1
+        fetch_far_row(run, i + r)  # while the slope is worked out
     if n_outputs == 1:
         run.model.intercepts[0] = intercept
 

@@ -1,7 +1,7 @@
 # The part of a step that does not depend on how X is stored: step sizes, penalties, and the loss.
 
 cdef enum:
-    TICK = 64  # the default step size and the penalties advance every so many rows
+    TICK = 256  # the default step size and the penalties advance every so many rows
 
 
 cdef struct Ledger:  # rows of a model with one output, whose losses wait to be summed in vectors
@@ -138,7 +138,7 @@ cdef void watch_growth(Run* run, vec loss, vec null_loss, vec overshoot) noexcep
         run.loss = INFINITY
 
 
-cdef apart_void settle(Run* run) noexcept nogil:
+cdef own_void settle(Run* run) noexcept nogil:
     """Add up the ledger's losses and curvatures.
 
     A classifier's curvature is Fisher's estimate. A robust loss's is a geometric mean, which outliers

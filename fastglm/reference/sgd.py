@@ -66,7 +66,7 @@ def unit_free_sgd(
 
     for t in range(epochs * n):
         if t == next_tick:  # set the step for the next few rows, and apply their penalties
-            length, seen = min(64, t // 4 + 1), min(t, n)
+            length, seen = min(256, t // 4 + 1), min(t, n)
             breadth = 1 + np.count_nonzero(X[:seen]) / max(seen, 1)
             bend, damping = recent[1:] / recent[0] if t else (1, 1)
             curvature = max(bend, 0.01) / n_outputs**0.5 if t and slope is not squared_slope else 1
