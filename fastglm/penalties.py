@@ -9,6 +9,7 @@ import numpy as np
 from fastglm._typing import Array
 
 HIGHEST_POWER = 100
+STRONGEST = 1e300  # stands for an alpha whose product with the total weight overflows
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class Penalty:
     power: float = 1.0
     factors: Array | None = None
     positive: bool = False
+
+    def __post_init__(self) -> None:
+        self.alpha = min(self.alpha, STRONGEST)
 
     @property
     def strength(self) -> float:

@@ -10,7 +10,7 @@ from fastglm._typing import Array
 from fastglm.design.observations import Rows
 from fastglm.design.subsets import selector
 from fastglm.families import NegativeBinomial
-from fastglm.penalties import Penalty
+from fastglm.penalties import STRONGEST, Penalty
 from fastglm.solvers.optimality import SparseFit
 from fastglm.solvers.problem import Fit
 from fastglm.solvers.quasi_newton import Settings
@@ -82,7 +82,7 @@ class PathSolver:
     def trace(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
         """The optimum at each alpha. They must not rise."""
         task, everything = self.task, np.arange(self.rows.n_columns)
-        strengths = [alpha * task.penalty.alpha for alpha in alphas]
+        strengths = [min(alpha * task.penalty.alpha, STRONGEST) for alpha in alphas]
         if task.n_targets > 1:
             for fits in zip(*(solver.trace(alphas) for solver in self._of_each_target()), strict=True):
                 whole = Fit.side_by_side([sparse.moved_to(everything).fit for sparse in fits])

@@ -69,7 +69,7 @@ class Screen(Columnwise):
         self, rows: Rows, loss: Loss, penalty: Penalty, fit_intercept: bool, settings: Settings
     ) -> None:
         super().__init__(rows, loss, fit_intercept, settings.n_jobs)
-        self.penalty, self.settings = penalty.at(min(penalty.alpha, 1e300)), settings
+        self.penalty, self.settings = penalty, settings
         self.free = np.flatnonzero(penalty.factor_of_each(rows.n_columns) == 0)
         self.lacks_null = loss.has_domain and not fit_intercept  # a predictor of zero is outside the domain
 
@@ -166,7 +166,7 @@ class Screen(Columnwise):
     def trace(self, alphas: Sequence[float], start: SparseFit | None = None) -> Iterator[SparseFit]:
         """The optimum at each alpha, from the largest down."""
         done = [start] if start and self._is_usable(start) else []
-        takes_all, alphas = self.takes_all(len(alphas)), [min(alpha, 1e300) for alpha in alphas]
+        takes_all = self.takes_all(len(alphas))
         if not done and not (takes_all and self.loss.is_least_squares and not len(self.free)):
             done = [self.null]
             if self.penalty.selects and self.penalty.power and not self.lacks_null and len(alphas) > 1:
@@ -194,7 +194,7 @@ class Screen(Columnwise):
     def _screened(self, alphas: list[float], done: list[SparseFit]) -> Iterator[SparseFit]:
         at_null = not len(done[-1].support) or done[-1].fit is self.null.fit
         levels = self.null_levels if at_null else self._entry_strengths(done[-1:], None)[:, 0]
-        forecast = Forecast(levels, min(self.penalty.at(min(done[-1].alpha, 1e300)).threshold, levels.max()))
+        forecast = Forecast(levels, min(self.penalty.at(done[-1].alpha).threshold, levels.max()))
         kept, batch = self.free, max(min(BATCH, 2**20 // len(levels)) // self.loss.n_outputs, 1)
         n_wanting = np.count_nonzero(levels > self.penalty.at(alphas[0]).threshold) if alphas else 0
         tried: list[SparseFit] = []  # fits that the last check refused
