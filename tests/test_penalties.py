@@ -141,6 +141,11 @@ def test_any_power_is_stationary(rng, curvature, model, power):
     assert found.coef_.all() == (power > 1)
 
 
+def test_a_bridge_penalty_balances_even_minute_coefficients(rng):
+    X, y = problem(rng, 100, 4)
+    assert assert_optimal(X * [1, 1e-3, 1e-5, 1e3], y, 10, power=1.5).coef_.all()
+
+
 @pytest.mark.parametrize("power", [0, 0.25, 0.5, 0.9, 1.1, 3])
 def test_one_column_gets_the_global_optimum(power):
     x, grid = np.array([-1.0, 1.0]), np.linspace(0, 3, 30_001)

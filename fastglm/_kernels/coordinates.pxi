@@ -112,7 +112,11 @@ cdef class Quadratic:
                 new = shrink(curvature, pull, strength, power)
             else:
                 new = copysign(shrink(curvature, fabs(pull), strength, power), pull)
-            if new != old and ((gain := self.gain(j, slope, new)) > negligible or new == 0):
+            if new == old:
+                continue
+            gain = self.gain(j, slope, new)
+            # Above a power of 1, a coefficient too small to matter to the objective still has to balance.
+            if gain > negligible or new == 0 or (power > 1 and fabs(new - old) > 1e-9 * fabs(new)):
                 self.move(j, new - old)
                 self.w[j] = new + 0.0  # never minus zero
                 self.n_switched += new * old <= 0

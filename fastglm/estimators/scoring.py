@@ -35,6 +35,7 @@ class Scoring:
     task: Task
     targets: Targets
     columns: Columns
+    n_jobs: int | None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.scoring, str) or callable(self.scoring)):
@@ -64,7 +65,7 @@ class Scoring:
         return lambda fits: self._mean_over(rows, fits) * (self.multiple or 1)
 
     def _mean_over(self, test: Observations, fits: list[SparseFit]) -> Array:
-        n_jobs, total = self.model.n_jobs, np.zeros(len(fits))
+        n_jobs, total = self.n_jobs, np.zeros(len(fits))
         for some, z in held_out_predictors(test, fits, n_jobs):
             if self.scoring == "accuracy":
                 threshold = self.model._threshold_log_odds()  # type: ignore[attr-defined]

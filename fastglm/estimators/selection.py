@@ -15,7 +15,7 @@ from sklearn.model_selection import check_cv
 from tqdm.auto import tqdm
 
 from fastglm._kernels import kernels
-from fastglm._threads import run_all
+from fastglm._threads import run_all, thread_count
 from fastglm._typing import Array, Table
 from fastglm.design.columns import Columns
 from fastglm.design.observations import Observations, Rows
@@ -178,13 +178,20 @@ class CrossValidated(PenalizedModel):
     def _cross_validate(self, rows: Observations, task: Task, targets: Targets, columns: Columns) -> Trials:
         settings, splits = self._settings(task), self._splits(rows, targets)
         name = self._default_scoring() if self.scoring is None else self.scoring
-        scoring = Scoring(self, name, self._pending.X, rows, task, targets, columns)
+        scoring = Scoring(self, name, self._pending.X, rows, task, targets, columns, self.n_jobs)
         candidates = self._candidates(lambda ratio: PathSolver(rows, _at(task, ratio), settings))
         shape = (len(splits), *candidates.alphas.shape)
         trials = Trials(candidates, np.full(shape, np.nan), np.empty(shape, object), np.zeros(shape, int))
         whole = PathSolver(rows, _at(task, candidates.l1_ratios[0]), settings)
         training = training_rows(whole, splits, shape[2])
         failures: list[str] = []
+
+        # The threads take a fold each, or else share every pass. Small folds would only contend for the
+        # interpreter, and a user's scorer may not be thread-safe.
+        at_once = rows.pass_cost(task.loss.n_outputs, kernels.GRADIENT) > 200_000 and not scoring.scorer
+        at_once &= len(splits) >= max(thread_count(self.n_jobs) / 2, 2)
+        if at_once:
+            settings, scoring.n_jobs = replace(settings, n_jobs=1), 1
 
         def try_fold(fold: int, bar: Any) -> None:
             train, score = training(fold), scoring.on(splits[fold]) if len(splits[fold][1]) else None
@@ -197,8 +204,6 @@ class CrossValidated(PenalizedModel):
                     failures.extend(s.fit.failure for s in fits if s.fit.failure and s.fit.separating is None)
                     bar.update(len(fits))
 
-        # Small folds would only contend for the interpreter, and a user's scorer may not be thread-safe.
-        at_once = rows.pass_cost(task.loss.n_outputs, kernels.GRADIENT) > 200_000 and not scoring.scorer
         with tqdm(
             desc=type(self).__name__, total=trials.scores.size, unit="fit", disable=not self.verbose
         ) as bar:
