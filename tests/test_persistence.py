@@ -320,7 +320,9 @@ def test_foreign_and_newer_files_are_refused(tmp_path):
 
 
 def forge(path, state="{}", arrays="[]", estimator='"Ridge"'):
-    text = f'{{"estimator":{estimator},"parameters":{{}},"state":{state},"arrays":{arrays}}}'.encode()
+    text = (
+        f'{{"estimator":{estimator},"parameters":{{"alpha":[1]}},"state":{state},"arrays":{arrays}}}'.encode()
+    )
     path.write_bytes(b"".join(container.sealed([container.HEADER.pack(container.MAGIC, 1, len(text)), text])))
     return path
 
@@ -336,6 +338,7 @@ FORGERIES = {
     "a huge empty array": {"arrays": '[{"dtype":"<f8","shape":[10000000000,0],"order":"C"}]'},
     "an array of pointers": {"arrays": '[{"dtype":"|O","shape":[0],"order":"C"}]'},
     "huge objects": {"state": '{"a_":{"objects":[[10000000000,0],[]]}}'},
+    "a copy of a parameter": {"state": '{"a_":{"dict":[{"parameter":"alpha"},[1]]}}'},
     "a huge number": {"state": '{"a_":{"fraction":["1e999999999",1]}}'},
     "huge columns": {"state": '{"_columns":{"Columns":{"count":10000000000}}}'},
     "a generator past its end": {

@@ -40,7 +40,7 @@ def save(model: Estimator, path: Path) -> None:
             left_out.append("metadata requests")
         elif key not in given:
             try:
-                state[key] = writer.encode(value)
+                state[key] = writer.encode_attribute(value)
             except UnsavableError as error:
                 raise ValueError(f"The attribute {key} cannot be saved: {error}") from None
     document = {"fastglm": fastglm.__version__, "estimator": name, "parameters": parameters, "state": state}
@@ -76,7 +76,7 @@ def _rebuild(document: Any, arrays: list[Array]) -> Estimator:
         for key, value in document["state"].items():
             if key in vars(model) or hasattr(kind, key):
                 raise ValueError(f"it would replace {kind.__name__}.{key}")
-            setattr(model, key, reader.decode(value))
+            setattr(model, key, reader.decode_attribute(value))
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(
             f"its contents are no valid model ({type(error).__name__}: {error!s:.200})."

@@ -87,5 +87,5 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "Timedelta": lambda duration: _pandas().Timedelta(duration),
     "Period": lambda ordinal, freq: _pandas().Period(ordinal=ordinal, freq=str.strip(freq)),
     "Interval": lambda left, right, closed: _pandas().Interval(left, right, closed),
-    "Series": lambda values, index: _pandas().Series(list(values), list(index)),
+    "Series": lambda values, index: _pandas().Series(list.copy(values), list.copy(index)),
 }

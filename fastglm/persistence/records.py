@@ -57,7 +57,7 @@ RECORDS: dict[str, type] = {
 def vocabulary_of(*names: str) -> Vocabulary:
     """A file holds the names alone, so that the hash table is no part of the format."""
     vocabulary = Vocabulary()
-    kernels.AttributeReader(vocabulary, True).read([[list(names)]])
+    kernels.AttributeReader(vocabulary, True).read([[list(map(str.__str__, names))]])
     return vocabulary
 
 

@@ -33,7 +33,11 @@ KINDS: dict[str, Kind] = {
     "tuple": (tuple, list, lambda *items: items),
     "set": (set, list, lambda *items: set(items)),
     "frozenset": (frozenset, list, lambda *items: frozenset(items)),
-    "dict": (dict, lambda x: [list(x), list(x.values())], lambda k, v: dict(zip(k, v, strict=True))),
+    "dict": (
+        dict,
+        lambda x: [list(x), list(x.values())],
+        lambda *lists: dict(zip(*map(list.__iter__, lists), strict=True)),
+    ),
     "date": (datetime.date, lambda x: [x.isoformat()], datetime.date.fromisoformat),
     "time": (datetime.time, lambda x: [x.isoformat()], datetime.time.fromisoformat),
     "datetime": (datetime.datetime, lambda x: [x.isoformat()], datetime.datetime.fromisoformat),
@@ -61,10 +65,17 @@ class Writer:
         self.parameter_names: dict[int, str] = {}  # by the id of the value
 
     def refer_to(self, parameters: Mapping[str, Any], left_out: Collection[str]) -> None:
-        """From now on, write a mutable parameter as its name, so that it is one object when it is loaded."""
+        """Note the parameters that must be the same object in an attribute, once they are loaded."""
         for name, value in parameters.items():
             if name in left_out or _is_mutable(value):
                 self.parameter_names[id(value)] = name
+
+    def encode_attribute(self, value: Any) -> Any:
+        """An attribute may be a list of the parameters as they last were."""
+        if type(value) is not list:
+            return self.encode(value)
+        names = self.parameter_names
+        return [{"parameter": names[id(item)]} if id(item) in names else self.encode(item) for item in value]
 
     def encode_or_undo(self, value: Any) -> Any:
         count = len(self.arrays)
@@ -78,8 +89,6 @@ class Writer:
         kind = type(value)
         if kind in PLAIN or (kind is float and isfinite(value)):
             return value
-        if id(value) in self.parameter_names:
-            return {"parameter": self.parameter_names[id(value)]}
         if kind is list or kind is range:
             return list(value) if set(map(type, value)) <= PLAIN else [self.encode(item) for item in value]
         if kind in TAGS:
@@ -114,6 +123,15 @@ class Reader:
         self.most = 2**16 + sum(array.size for array in arrays)
         self.parameters: dict[str, Any] = {}
 
+    def decode_attribute(self, node: Any) -> Any:
+        """Nothing is built from a parameter that is named here, so naming it often costs no memory."""
+        if type(node) is not list:
+            return self.decode(node)
+        return [
+            self.parameters[n["parameter"]] if type(n) is dict and "parameter" in n else self.decode(n)
+            for n in node
+        ]
+
     def decode(self, node: Any) -> Any:
         if type(node) is list:
             return node if set(map(type, node)).isdisjoint((list, dict)) else [self.decode(n) for n in node]
@@ -124,10 +142,6 @@ class Reader:
             return self.unused.pop(content)
         if tag == "scalar":
             return self.unused.pop(content).reshape(())[()]
-        if tag == "parameter":
-            if not (_is_mutable(value := self.parameters[content]) or type(value) is RECORDS["Unsaved"]):
-                raise ValueError(f"{content!r:.60} is no parameter to refer to")
-            return value
         if tag in RECORDS:
             return checked(RECORDS[tag](**{name: self.decode(n) for name, n in content.items()}), self.most)
         if type(content) is not list:
