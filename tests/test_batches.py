@@ -1,6 +1,7 @@
 """fit_batches and the exact partial_fit, against the fit in memory."""
 
 import pickle
+import re
 import sqlite3
 import threading
 import tracemalloc
@@ -293,6 +294,27 @@ def test_columns_are_matched_by_name_and_weightless_levels_are_dropped(rng, mode
     batches = Batches(frame, y, weights)
     batches.items[4:] = [(X.iloc[:, ::-1], *rest) for X, *rest in batches.items[4:]]
     assert_same_fit(model.fit_batches(batches), clone(model).fit(frame, y, weights))
+
+
+@pytest.mark.parametrize("model", [fg.Ridge(1e-3), fg.BayesianRidge(), fg.Lasso(0.01)], ids=str)
+def test_levels_under_a_weak_penalty_still_take_one_pass(rng, model):
+    frame, y = policies(rng)
+    model.fit_batches(batches := Batches(frame, y))
+    assert batches.n_passes == 1
+    assert_allclose(model.predict(frame), clone(model).fit(frame, y).predict(frame), rtol=1e-7)
+
+
+@pytest.mark.parametrize(("name", "digits"), [("Filip", 7), ("Longley", 10), ("Wampler3", 9)])
+def test_nist_polynomials_in_chunks(shared_data, name, digits):
+    path = shared_data / "nist_strd" / f"{name}.dat"
+    certified = np.array(re.findall(r"^ +B\d+ +(\S+)", path.read_text(), re.MULTILINE), float)
+    y, *columns = np.loadtxt(path, skiprows=60).T
+    X = np.column_stack(columns if columns[1:] else [columns[0] ** k for k in range(1, len(certified))])
+    batches, chunked = Batches(X, y, cuts=range(0, len(y) + 7, 7)), fg.LinearRegression()
+    for chunk in batches.items:
+        chunked.partial_fit(*chunk)
+    for model, lost in (fg.LinearRegression().fit_batches(batches), 0), (chunked, 1):
+        assert_allclose(np.r_[model.intercept_, model.coef_], certified, 10.0 ** (lost - digits))
 
 
 def test_a_batch_of_missing_text_that_was_read_as_numbers(rng):

@@ -172,6 +172,14 @@ def test_predictions_are_lazy_and_stay_those_of_the_model_at_the_time(rng, model
         compare(found.compute(), wanted)
 
 
+def test_bayesian_spreads_and_diagnostics(rng):
+    X, y = table(rng, "real")
+    model, offset = fg.BayesianRidge().fit(X, y), rng.random(N)
+    assert_allclose(dask.compute(*model.predict(chunked(X), True, offset)), model.predict(X, True, offset))
+    model = fg.LinearRegression().fit(X, y)
+    assert_allclose(model.diagnostics(chunked(X), y).leverage, model.diagnostics(X, y).leverage)
+
+
 def test_only_sums_and_a_sample_leave_the_workers(rng, client):
     X = da.random.default_rng(0).standard_normal((1_600_000, 5), chunks=(400_000, -1))
     X, y = client.persist([X, X[:, 0] + da.random.default_rng(1).logistic(size=len(X), chunks=400_000) > 0])

@@ -45,7 +45,7 @@ class LongStream:
 
 
 class Dask:
-    params = list(MODELS)
+    params = (list(MODELS),)
     param_names = ("model",)
 
     def setup(self, name):

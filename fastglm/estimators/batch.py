@@ -158,15 +158,15 @@ class BatchModel(Inference):
             survey, targets, class_weights = self._survey(source, surveyor)
             task = self._task(targets, survey.weight)
             columns = survey.layout.columns(surveyor.categories, drop_base=not task.penalty.alpha)
-            scatter = survey.squares and survey.squares.in_columns(columns)
-            if scatter and scatter.is_safe(self._weakest_ridge(self._with_factors(task, columns))):
-                yield scatter.digest().stand_ins(targets.y.shape[1:]), task, targets, columns
+            ridge = self._weakest_ridge(self._with_factors(task, columns))
+            if survey.squares and (digest := survey.squares.digest(columns, ridge)):
+                yield digest.stand_ins(targets.y.shape[1:]), task, targets, columns
                 return
             n_outputs = task.loss.n_outputs * task.n_targets
             rows = survey.rows(
                 source, Encoder(columns, n_outputs, surveyor.read_y, targets.classes, class_weights)
             )
-            del survey, scatter
+            del survey  # with its pieces of the sample
             try:
                 yield rows.if_all_kept() or rows, task, targets, columns
             except (NotFiniteError, FloatingPointError) as error:
@@ -221,7 +221,7 @@ class BatchModel(Inference):
                 nonlocal shown
                 if shown != source.n_passes:
                     shown = source.n_passes
-                    bar.set_description(f"{type(self).__name__}, pass {shown}", refresh=False)
+                    bar.set_description_str(f"{type(self).__name__}, pass {shown}", refresh=False)
                     bar.reset(source.first.n_rows or None)
                 bar.update(n_rows)
 

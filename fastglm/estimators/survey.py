@@ -8,13 +8,13 @@ import numpy as np
 
 from fastglm._typing import Array
 from fastglm.design.batches import CHANGED, BatchedRows, Source, concatenate
-from fastglm.design.columns import Categories, Columns, Sheet
+from fastglm.design.columns import Categories, Columns, Factor, Sheet
 from fastglm.design.layout import Layout, recoding
 from fastglm.design.matrix import Design
 from fastglm.design.observations import RUN, Observations
 from fastglm.estimators import inputs
 from fastglm.estimators.streams import Batch, naming_batch
-from fastglm.solvers.digest import MOST_COLUMNS, Scatter
+from fastglm.solvers.digest import MOST_COLUMNS, Digest, Scatter
 from fastglm.solvers.problem import NotFiniteError
 
 SAMPLE_NUMBERS = 2**23  # the most that a sample holds: 64 MB
@@ -98,8 +98,17 @@ class Squares(NamedTuple):
     def in_columns(self, columns: Columns) -> Scatter:
         if columns == self.columns:
             return self.scatter
-        n_targets = len(self.scatter.mean) - len(self.scatter.magnitudes)
-        return self.scatter.recoded(*recoding(self.columns, columns, n_targets))
+        return self.scatter.recoded(*recoding(self.columns, columns, self.scatter.n_targets))
+
+    def digest(self, columns: Columns, ridge: Array | float) -> Digest | None:
+        """Their square root in these columns, if they are accurate enough to solve from."""
+        if (scatter := self.in_columns(columns)).is_safe(ridge):
+            return scatter.digest()
+        # A factor's levels sum to one, which a small ridge leaves ill-conditioned but is known exactly.
+        factors = [f if f.base else Factor(f.position, f.levels[1:], f.levels[:1]) for f in columns.factors]
+        if (fewer := replace(columns, factors=factors)) != columns and (digest := self.digest(fewer, 0.0)):
+            return digest.recoded(*recoding(fewer, columns, scatter.n_targets))
+        return None
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from fastglm.solvers.problem import Fit, NotFiniteError
 from fastglm.solvers.qr import merge_triangles, triangle_of
 
 MOST_COLUMNS = 4096  # their sums take 134 MB
-SAFE_CONDITION = 1e7  # below it, sums of products give nine digits or more
+SAFE_CONDITION = 1e6  # below it, sums of products give ten digits or more
 
 
 def _targets(block: Observations) -> tuple[Array, Array]:
@@ -61,6 +61,10 @@ class Scatter:
         mean = np.concatenate([centre, level]) + totals / weight
         return cls(block.n_rows, weight, mean, products, gram.diagonal()[1:].copy())
 
+    @property
+    def n_targets(self) -> int:
+        return len(self.mean) - len(self.magnitudes)
+
     def __add__(self, other: "Scatter") -> "Scatter":
         """Chan, Golub and LeVeque's update: the sums within each part, and those between the two."""
         weight, gap = self.weight + other.weight, other.mean - self.mean
@@ -74,8 +78,7 @@ class Scatter:
 
     def recoded(self, M: Any, constant: Array) -> "Scatter":
         """The sums of `[X y] @ M + constant`."""
-        n_targets = len(self.mean) - len(self.magnitudes)
-        magnitudes = (np.pad(self.magnitudes, (0, n_targets)) @ abs(M))[:-n_targets]
+        magnitudes = (np.pad(self.magnitudes, (0, self.n_targets)) @ abs(M))[: -self.n_targets]
         return Scatter(
             self.n_rows, self.weight, self.mean @ M + constant, M.T @ self.products @ M, magnitudes
         )
