@@ -104,7 +104,9 @@ def run_all(tasks: Sequence[Callable[[], Result]], n_jobs: int | None = None) ->
         failures.append(interruption)
     if failures:
         raise failures[0]
-    return results
+    finished = results.copy()
+    results.clear()  # in a nested job, an offer that waits for a busy helper would keep them alive
+    return finished
 
 
 def overlapped(work: Callable[[Result], object], items: Iterable[Result]) -> None:
