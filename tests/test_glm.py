@@ -195,6 +195,16 @@ def test_rare_columns_in_many_sorted_rows(rng):
         assert standard_errors_off(model, X, y, "poisson", "log", alpha * len(y)) < 1e-2
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson", "gamma"])
+def test_wide_data_in_raw_units(rng, family):
+    X, signal = table(rng, 60, 2500)
+    y, X = draw(rng, family, fg.GLM(family)._loss().link, signal), (X + 3) * 10 ** rng.uniform(-2, 3, 2500)
+    model = fg.GLM(family, alpha=0.01).fit(X, y)
+    basis = np.linalg.qr((X - X.mean(axis=0)).T)[0][:, :-1]  # the optimum lies in the span of the rows
+    narrow = fg.GLM(family, alpha=0.01).fit(X @ basis, y)
+    assert_allclose(model.coef_, basis @ narrow.coef_, atol=1e-3 * abs(model.coef_).max())
+
+
 def test_warm_start(rng):
     X, signal = table(rng)
     y = draw(rng, "poisson", "log", signal)

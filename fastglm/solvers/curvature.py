@@ -62,16 +62,31 @@ def by_class(grams: Array, ridge: Array, fit_intercept: bool) -> Curvature:
     return Curvature(solve, rough=True)
 
 
-def diagonal(moments: Array, ridge: Array, fit_intercept: bool) -> Curvature:
+def diagonal(moments: Array, ridge: Array, fit_intercept: bool, n_rows: int) -> Curvature:
     """The diagonal of the Hessian, once the columns are centred on their curvature-weighted means.
 
     `moments` has the shape (2, size, n_outputs), and is overwritten.
     """
     means, inverse = moments
+    level = _shared_level(inverse[1:].mean(axis=1), n_rows) if len(ridge) > 2 * n_rows else 0.0
     kernels.invert_diagonal(means, inverse, ridge, fit_intercept, ALIASED)
+    if level > 4 * ridge[1:].max(initial=0) > 0:
+        np.minimum(inverse[1:], 1 / level, out=inverse[1:])
 
     def solve(gradient: Array) -> Array:
         kernels.solve_diagonal(means, inverse, step := gradient.copy())
         return step
 
     return Curvature(solve, rough=True)
+
+
+def _shared_level(squares: Array, n_rows: int) -> float:
+    """The typical eigenvalue of the Hessian within the span of the rows, leaving out the heaviest columns.
+
+    With far more columns than rows, most directions have the ridge's curvature alone. Steps keep out of
+    them as long as the columns share one curvature, and that matters more than each column's own.
+    """
+    level = squares.sum() / n_rows
+    for _ in range(3):
+        level = np.minimum(squares, level).sum() / n_rows
+    return float(level)

@@ -4,9 +4,13 @@ from dataclasses import replace
 from math import inf
 
 import numpy as np
+import scipy.linalg
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Rows
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, Rows
+from fastglm.families import Binomial, Softmax
 from fastglm.solvers.planner import Planner
 from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.quasi_newton import Point, Settings, Solution, minimize
@@ -17,28 +21,37 @@ def fit_smooth(problem: Problem, settings: Settings, warm: Array | None = None) 
     """The optimum of a smooth problem, from the `warm` start if that is any good."""
     if problem.size > 4096 and (occupied := problem.rows.without_empty_columns()):
         return _fit_occupied(problem, *occupied, settings, warm)
+    if (patience := _patience(problem)) >= settings.max_iter:
+        return _fit_checked(problem, settings, warm)
+    fit = _fit_checked(problem, replace(settings, max_iter=int(patience)), warm)
+    return _fit_in_row_space(problem, settings) if fit.failure else fit
+
+
+def _fit_checked(problem: Problem, settings: Settings, warm: Array | None) -> Fit:
     planner, point = start(problem, warm)
     solution = minimize(planner, point, settings)
     n_iter, separating = solution.n_iter, None
     if n_iter < settings.max_iter and planner.overlooks(solution.point):
         planner.uses_qr = True
-        solution = minimize(planner, planner.at(solution.point.theta, True), settings)
+        solution = minimize(planner, planner.at(solution.point.theta, True), settings, point.value)
         n_iter += solution.n_iter
     # Newton's method is slow only where the loss has an exponential tail. Either the tail never ends, or it
     # belongs to a few far-out rows that hide the rest. A long step tells which.
-    while n_iter < settings.max_iter and (far := _long_step(planner, solution)):
-        beyond = minimize(planner, far, settings)
+    while (is_in_tail := _is_in_tail(problem, solution)) and n_iter < settings.max_iter:
+        if not (far := _long_step(planner, solution)):
+            break
+        beyond = minimize(planner, far, settings, point.value)
         n_iter += beyond.n_iter
         if solution.point.value - beyond.point.value <= 1e3 * solution.goal:
             separating = _unbounded_columns(problem, far.theta - solution.point.theta)
             break
         solution = beyond
     theta, failure = solution.theta, solution.failure
-    if problem.loss.has_domain:
-        if problem.evaluate(theta)[0].value == inf:
-            theta = solution.point.theta
-        if failure:
-            failure += f"; the optimum may lie at the edge of what the {problem.loss.link} link allows"
+    if is_in_tail or problem.loss.has_domain:  # here even a step that promises little can do harm
+        is_worse = problem.evaluate(theta)[0].value > solution.point.value + solution.goal
+        theta = solution.point.theta if is_worse else theta
+    if failure and problem.loss.has_domain:
+        failure += f"; the optimum may lie at the edge of what the {problem.loss.link} link allows"
     return Fit(*problem.unpack(theta), n_iter, failure, separating)
 
 
@@ -54,22 +67,60 @@ def _fit_occupied(
     return replace(fit, coef=coef, separating=None if fit.separating is None else columns[fit.separating])
 
 
-def _long_step(planner: Planner, solution: Solution) -> Point | None:
-    """The point far along the last step, if that is a long way and the objective is no higher there."""
-    problem, point = planner.problem, solution.point
+def _patience(problem: Problem) -> float:
+    """How many iterations cost about as much as `_fit_in_row_space`, or infinity where that cannot serve."""
+    rows = problem.rows
+    if rows.n_columns < 1.5 * rows.n_rows or rows.n_rows * problem.n_outputs > 5000:
+        return inf
+    if not isinstance(rows, Observations) or np.ptp(problem.ridge[1:]) or not problem.ridge[1]:
+        return inf
+    entries, step_cost = rows.n_rows * rows.n_columns, rows.pass_cost(problem.n_outputs, kernels.GRADIENT)
+    return (
+        60 + 0.05 * entries * rows.n_rows / (step_cost + 8 * problem.size)
+        if entries <= 2**25 + 4 * step_cost
+        else inf
+    )
+
+
+def _fit_in_row_space(problem: Problem, settings: Settings) -> Fit:
+    """Under an even ridge the optimum lies in the span of the rows, where the Hessian is small."""
+    rows, centre = problem.rows, problem.summand.centre
+    assert isinstance(rows, Observations)
+    X = rows.design.with_sparse_centred(centre).dense_rows(0, rows.n_rows, centre)
+    basis, upper = scipy.linalg.qr(X.T, overwrite_a=True, mode="economic")
+    turned = Observations(Design(upper.T), rows.y, rows.weights, rows.offset)
+    fit = fit_smooth(
+        Problem.of(turned, problem.loss, problem.ridge[1], problem.fit_intercept, settings.n_jobs), settings
+    )
+    coef, intercept = problem.unpack(np.vstack([fit.intercept, basis @ fit.coef]))
+    return replace(fit, coef=coef, intercept=intercept)
+
+
+def _is_in_tail(problem: Problem, solution: Solution) -> bool:
+    """Whether the last step, which hardly changes the objective, moves some predictor a long way."""
     if problem.loss.link in ("identity", "inverse"):
-        return None
+        return False
     if solution.rate < 0.05 or solution.curvature.rough:
-        may_run_off = np.count_nonzero(problem.ridge) < len(problem.ridge) - 1
-        if not (may_run_off and (abs(solution.step) > 0.005 * abs(point.theta)).any()):
-            return None
-    if problem.largest_move(solution.step) < 0.02:
-        return None
-    point = planner.at(point.theta, True)
+        if np.count_nonzero(problem.ridge) == len(problem.ridge) - 1:
+            return False
+        if (abs(solution.step) <= 0.005 * abs(solution.point.theta)).all():
+            return _is_sorted_out(problem, solution)
+    return _is_sorted_out(problem, solution) or problem.largest_move(solution.step) >= 0.02
+
+
+def _is_sorted_out(problem: Problem, solution: Solution) -> bool:
+    """Whether every row's class is certain."""
+    return solution.point.value <= 1e3 * solution.goal and isinstance(problem.loss.family, Binomial | Softmax)
+
+
+def _long_step(planner: Planner, solution: Solution) -> Point | None:
+    """A point far along the way that the fit is going, if the objective is no higher there."""
+    problem, point = planner.problem, planner.at(solution.point.theta, True)
     assert point.curvature is not None
-    for step in -point.curvature.solve(point.gradient), solution.step, point.theta / 30:
-        if problem.evaluate(point.theta + 30 * step)[0].value <= point.value * (1 + 1e-14):
-            return planner.at(point.theta + 30 * step, True)
+    steps = [-30 * point.curvature.solve(point.gradient), 30 * solution.step, point.theta]
+    for step in steps[-1:] if _is_sorted_out(problem, solution) else steps:
+        if problem.evaluate(point.theta + step)[0].value <= point.value * (1 + 1e-14):
+            return planner.at(point.theta + step, True)
     return None
 
 

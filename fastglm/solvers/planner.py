@@ -105,7 +105,7 @@ class Planner:
         elif order == kernels.SEPARATE:
             return curvature.by_class(second.reshape(size, size, -1), ridge, fit_intercept)
         else:
-            return curvature.diagonal(second.reshape(2, size, -1), ridge, fit_intercept)
+            return curvature.diagonal(second.reshape(2, size, -1), ridge, fit_intercept, problem.rows.n_rows)
         lacks_rank = factor.rank < (size - 1 + fit_intercept) * problem.n_outputs
         self.singular = (second, factor) if lacks_rank else None
         return Curvature(factor.solve, False)

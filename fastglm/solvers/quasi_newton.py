@@ -127,22 +127,26 @@ class Memory:
         return result
 
 
-def minimize(objective: Objective, point: Point, settings: Settings) -> Solution:
-    """Descend from `point`, which has a finite value and a curvature."""
+def minimize(objective: Objective, point: Point, settings: Settings, first_value: float = 0.0) -> Solution:
+    """Descend from `point`, which has a finite value and a curvature.
+
+    The value at the start, or the `first_value` of an earlier descent, gives a scale to a perfect fit.
+    """
     assert point.curvature is not None
     memory = Memory(point.curvature, len(point.theta), settings.fewest_pairs)
     values, previous, failure = [point.value], 0.0, None
+    floor = settings.tol * abs(first_value or point.value)
     for n_iter in range(1, settings.max_iter + 1):
         step = memory.step(point.gradient)
         if point.kinks:
             step = point.kinks.downhill(step, point.gradient)
         decrement = -kernels.inner(step, point.gradient)
         rate = decrement / previous if 0 <= decrement < previous else 1.0
-        goal = objective.goal_share * settings.tol * (abs(point.value) + settings.tol * abs(values[0]))
+        goal = objective.goal_share * settings.tol * (abs(point.value) + floor)
         if settings.on_step:
             settings.on_step(point.value)
-        if decrement > 20 * goal:
-            done = False
+        if abs(point.value) <= goal or decrement > 20 * goal:
+            done = abs(point.value) <= goal  # no objective is negative
         elif memory.curvature.rough:
             # The decrement may be far too low, so look at the recent fall in value and at the gradient too.
             settled = values[max(n_iter - 3 - n_iter // 8, 0)] - point.value <= 1e3 * goal or decrement == 0

@@ -94,6 +94,6 @@ def fit_iteratively(problem: Problem, rows: Observations) -> Fit:
         dtype=float,
     )
     damping = problem.ridge[1] ** 0.5
-    solutions = [lsmr(operator, b, damping, 1e-13, 1e-13, 0, 2000)[:2] for b in A.b.T]
+    solutions = [lsmr(operator, b, damping, 1e-11, 1e-11, 0, 2000)[:2] for b in A.b.T]
     failure = "LSMR stopped short" if any(reason == 7 for _, reason in solutions) else None
     return A.fit(np.column_stack([coef for coef, _ in solutions]), failure=failure)
