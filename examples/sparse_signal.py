@@ -20,7 +20,7 @@ y = X @ signal + 0.5 * rng.standard_normal(N_MEASUREMENTS)
 
 print("  p     alpha  spikes found  false non-zeros  relative error")
 for p in 0, 0.5, 1, 2:
-    model = fg.GLMCV(penalty=fg.Lp(p), alphas=25, rule="1se").fit(X, y)
+    model = fg.GLMCV(penalty=fg.Lp(p), alphas=20, eps=1e-3 if p <= 1 else None, rule="1se").fit(X, y)
     found, false = np.count_nonzero(model.coef_[signal != 0]), np.count_nonzero(model.coef_[signal == 0])
     error = np.linalg.norm(model.coef_ - signal) / np.linalg.norm(signal)
     print(f"{p:3}  {model.alpha_:8.3g}  {found:7} of {N_SPIKES}  {false:15}  {error:14.3f}")

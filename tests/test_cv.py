@@ -294,3 +294,9 @@ def test_leave_one_out_is_exact_on_powers_of_one_column(rng):
     others = [np.arange(40) != row for row in range(40)]
     errors = [y[~rest] - fg.Ridge(1e-3).fit(X[rest], y[rest]).predict(X[~rest]) for rest in others]
     assert_allclose(found, np.ravel(errors) ** 2, rtol=1e-4)
+
+
+def test_the_ridge_grid_suits_raw_units(rng):
+    X, y = problem(rng, 300, 6)
+    X[:, 0] *= 1e6
+    assert fg.GLMCV(alphas=30).fit(X, y).score(X, y) > 0.95 * fg.GLM().fit(X, y).score(X, y)

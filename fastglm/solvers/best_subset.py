@@ -21,6 +21,7 @@ from fastglm.solvers.proximal import ProximalNewton
 ALIASED = 1e-10  # of a column's squared length is left once others explain it
 MOST_MEMBERS = 200
 MOST_COLUMNS = 400
+NO_COLUMN = np.array([[1.0], [0], [0], [0]])  # its pivot, pull, price and bar
 TENURE = 3  # moves for which a column that came or went stays so
 
 
@@ -48,21 +49,19 @@ class Tableau:
 
     def best_move(self, barred: Array, record: float) -> list[int]:
         """The columns to flip. A barred one may take part only in a move that beats the `record`."""
-        pivots, pulls = self.table.diagonal(), self.table[:, -1]
+        facts = np.array([self.table.diagonal(), self.table[:, -1], self.prices, barred])
         inside, outside = np.flatnonzero(self.members & (self.prices > 0)), np.flatnonzero(~self.members)
         # Row 0 drops nothing, and column 0 adds nothing.
-        links, change = np.zeros((2, 1 + len(inside), 1 + len(outside)))
-        links[1:, 1:] = self.table[np.ix_(inside, outside)]
-        shares = links / np.r_[1, pivots[inside]][:, None]
-        left = np.r_[1, pivots[outside]] - shares * links
-        pull = np.r_[0, pulls[outside]] - shares * np.r_[0, pulls[inside]][:, None]
-        change += np.where(
-            left > ALIASED, np.r_[0, self.prices[outside]] - pull**2 / 2 / left.clip(ALIASED), inf
-        )
-        change[1:] -= (self.prices[inside] + pulls[inside] ** 2 / pivots[inside] / 2)[:, None]
-        forbidden = np.r_[False, barred[inside]][:, None] | np.r_[False, barred[outside]]
+        pivot_in, pull_in, price_in, barred_in = np.concatenate([NO_COLUMN, facts[:, inside]], 1)[:, :, None]
+        pivot_out, pull_out, price_out, barred_out = np.concatenate([NO_COLUMN, facts[:, outside]], 1)
+        links = np.zeros((1 + len(inside), 1 + len(outside)))
+        links[1:, 1:] = self.table[inside][:, outside]
+        left, pull = pivot_out - links**2 / pivot_in, pull_out - links * (pull_in / pivot_in)
+        change = np.where(left > ALIASED, price_out - pull**2 / 2 / np.maximum(left, ALIASED), inf)
+        change -= price_in + pull_in**2 / pivot_in / 2
+        forbidden = barred_in + barred_out > 0
         change[forbidden & (self.value + change >= record)] = change[0, 0] = inf
-        drop, add = np.unravel_index(np.argmin(change), change.shape)
+        drop, add = divmod(int(change.argmin()), change.shape[1])
         if change[drop, add] == inf:
             return []
         return [*inside[drop - 1 : drop].tolist(), *outside[add - 1 : add].tolist()]
@@ -97,8 +96,8 @@ def improve_subset(solver: ProximalNewton, penalty: Penalty, theta: Array, fit: 
                 found = solver.solve(penalty, start, afresh=True)
                 if (new := solver.objective(penalty, problem.evaluate(found[0])[0])) < value - slack:
                     value, best = new, found
-        if best[1] is fit:
-            break
+        if best[1] is fit or (solver.is_exact and problem.size <= MOST_COLUMNS and not penalty.positive):
+            return best  # a walk on the loss itself has already gone as far as another would
         theta, fit = best
     return theta, fit
 

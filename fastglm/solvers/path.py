@@ -46,38 +46,36 @@ class PathSolver:
 
         A penalty that sets nothing to zero starts where every coefficient is nearly so.
         """
-        penalty, rows = self.task.penalty, self.rows
-        if depth is None:
-            depth = 1e-3 if rows.n_rows > rows.n_columns else 1e-2
-            depth = depth ** (2 - penalty.power) if penalty.selects else depth * 1e-4
-        return (self._top() or 1e-15) * np.geomspace(1, depth, count)
+        penalty, is_tall = self.task.penalty, self.rows.n_rows > self.rows.n_columns
+        tops = self._tops()
+        top = tops.max(initial=0) or 1e-15
+        if depth is None and penalty.selects:
+            depth = (1e-3 if is_tall else 1e-2) ** (2 - penalty.power)
+        elif depth is None:  # far enough to free a typical column, however large the largest is
+            typical = np.median(tops) / top if len(tops) else 1
+            depth = (1e-5 if is_tall else 1e-4) * min(typical, 0.01)
+        return top * np.geomspace(1, depth, count)
 
-    def _top(self) -> float:
+    def _tops(self) -> Array:
+        """Alphas at which to start: the grid takes the largest."""
         if self.task.n_targets > 1:
-            return max(solver._top() for solver in self._of_each_target())
+            return np.concatenate([solver._tops() for solver in self._of_each_target()])
         penalty, screen = self.task.penalty, self.screen
         if screen.lacks_null:
             raise ValueError(f"With the {screen.loss.link} link and no intercept, give the alphas yourself.")
         if penalty.selects:
             top = screen.largest_strength()
             # With a concave penalty, that is only where no column would enter by one quadratic step.
-            while (
-                penalty.power < 1
-                and top
-                and len(next(screen.trace([top])).support) > len(screen.null.support)
-            ):
+            while penalty.power < 1 and 0 < top < STRONGEST and not screen.is_empty_at(top):
                 top *= 1.1
-            return top / penalty.strength
-        # The alpha at which each coefficient is at most a hundredth of what it would be alone, unpenalised.
+            return np.array([top / penalty.strength])
+        # The alpha at which each coefficient is a hundredth of what it would be alone and unpenalised.
         curvatures, factors = screen.curvatures(screen.null), penalty.factor_of_each(self.rows.n_columns)
         pulls = abs(screen.gradients([screen.null])).max(axis=(1, 2))
         used = (factors > 0) & (curvatures > 0) & (pulls > 0)
-        power = penalty.power if penalty.l1_ratio else 2
-        small = 0.01 * pulls[used] / curvatures[used]
-        slopes = (
-            power * penalty.strength * small ** (power - 1) + penalty.squared_strength * small
-        ) * factors[used]
-        return float(np.max(pulls[used] / slopes.clip(1e-200), initial=0))
+        small, power = 0.01 * pulls[used] / curvatures[used], penalty.power if penalty.l1_ratio else 2
+        slopes = power * penalty.strength * small ** (power - 1) + penalty.squared_strength * small
+        return pulls[used] / (slopes * factors[used]).clip(1e-200)
 
     def trace(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
         """The optimum at each alpha. They must not rise."""

@@ -101,6 +101,9 @@ class Screen(Columnwise):
         """The least strength at which every penalised coefficient is zero."""
         return float(self.null_levels.max(initial=0))
 
+    def is_empty_at(self, alpha: float) -> bool:
+        return bool(np.isin(next(self.trace([alpha])).support, self.free).all())
+
     def fit(self, start: Fit | None) -> Fit:
         """The optimum at the penalty's own alpha."""
         penalty, near = self.penalty, None
