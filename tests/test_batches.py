@@ -190,7 +190,12 @@ def test_a_column_and_a_class_that_the_sample_misses(rng):
     X[:, 3] = 0
     X[[500, 31_000, 31_001, 59_000], 3], y[[17, 44_444]] = 1, "wasp"
     model = fg.LogisticRegression(0.1).fit_batches(Batches(X, y, cuts=range(0, 60_001, 10_000)))
-    assert_allclose(model.predict_proba(X), clone(model).fit(X, y).predict_proba(X), atol=1e-4)
+
+    def objective(fitted):
+        own = fitted.predict_log_proba(X)[np.arange(len(y)), fitted.classes_.searchsorted(y)]
+        return 0.05 * (fitted.coef_**2).sum() - own.sum()
+
+    assert objective(model) == pytest.approx(objective(clone(model).fit(X, y)), rel=1e-9)
 
 
 def test_a_lasso_whose_working_set_has_no_room_for_a_gram_matrix(rng, monkeypatch):

@@ -55,7 +55,7 @@ class Sample:
 
     def rate(self, n_rows: float) -> float:
         """The share to keep of this many rows. It never rises, so no dropped row is wanted later."""
-        return min(n_rows, self.most, max(self.fewest, n_rows / 8)) / n_rows
+        return min(n_rows, self.most, max(self.fewest, n_rows / 16)) / n_rows
 
     def thinned(self, *, copy: bool) -> "Sample":
         rate = self.rate(self.n_counted)
