@@ -34,6 +34,7 @@ plugins:
         python:
           options:
             docstring_style: numpy
+            force_inspection: true  # docstrings and signatures are partly built at import
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             inherited_members: true
             filters: ["!^_"]

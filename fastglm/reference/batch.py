@@ -33,11 +33,11 @@ def _with_ones(X: Array) -> Array:
     return np.column_stack([np.ones(len(X)), X])
 
 
-def least_squares(X: Array, y: Array, alpha: float = 0.0) -> tuple[Array, float]:
+def least_squares(X: Array, y: Array, alpha: float = 0.0) -> tuple[Array, Any]:
     """The normal equations, on centred columns."""
     centred = X - X.mean(axis=0)
-    coef = np.linalg.solve(centred.T @ centred + alpha * np.eye(X.shape[1]), centred.T @ (y - y.mean()))
-    return coef, y.mean() - X.mean(axis=0) @ coef
+    coef = np.linalg.solve(centred.T @ centred + alpha * np.eye(X.shape[1]), centred.T @ (y - y.mean(axis=0)))
+    return coef, y.mean(axis=0) - X.mean(axis=0) @ coef
 
 
 def logistic_gradient(X: Array, y: Array, coef: Array, intercept: float) -> tuple[float, Array]:

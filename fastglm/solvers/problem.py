@@ -116,7 +116,7 @@ class Problem:
         coef, intercept = self.unpack(step)
         n_jobs = self.summand.n_jobs
         return self.rows.fold(
-            lambda block: abs(block.design.predictor(coef, intercept, n_jobs=n_jobs)).max(), max
+            lambda block: float(abs(block.design.predictor(coef, intercept, n_jobs=n_jobs)).max()), max
         )
 
     def null_start(self) -> Array:
