@@ -96,8 +96,8 @@ def improve_subset(solver: ProximalNewton, penalty: Penalty, theta: Array, fit: 
                 found = solver.solve(penalty, start, afresh=True)
                 if (new := solver.objective(penalty, problem.evaluate(found[0])[0])) < value - slack:
                     value, best = new, found
-        if best[1] is fit or (solver.is_exact and problem.size <= MOST_COLUMNS and not penalty.positive):
-            return best  # a walk on the loss itself has already gone as far as another would
+        if best[1] is fit:
+            break
         theta, fit = best
     return theta, fit
 
@@ -130,7 +130,7 @@ def _promising_starts(
     for origin in origins:
         tableau = Tableau(H, b, prices)
         tableau.include(np.r_[np.flatnonzero(prices == 0), np.flatnonzero(origin)])
-        values.update(tableau.wander(40 if is_small else 8, slack))
+        values.update(tableau.wander(80 if len(H) <= 24 else 25 if is_small else 8, slack))
     n_tried = 12 if is_small and (penalty.positive or not problem.loss.is_least_squares) else 2
     for key in sorted(values, key=values.__getitem__)[:n_tried]:
         members = np.flatnonzero(np.frombuffer(key, bool))

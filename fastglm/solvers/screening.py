@@ -207,6 +207,8 @@ class Screen(Columnwise):
             some = alphas[: count if len(alphas) > count + batch // 2 else None]
             thresholds = np.array([self.penalty.at(alpha).threshold for alpha in some])
             most = max(len(supports), FEWEST_CANDIDATES // self.loss.n_outputs, 8)
+            if len(alphas) == 1 and tried and len(tried[0].support) > 0.93 * len(tried[0].columns):
+                most *= 3  # nearly every candidate came in, so many more will
             columns = np.union1d(supports, forecast.candidates(thresholds[-1], supports, most))
             if len(columns) > 0.9 * len(self.everything):
                 yield from self._fit_all(alphas, done, tried)
