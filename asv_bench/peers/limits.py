@@ -20,9 +20,7 @@ with ThreadPoolExecutor(threads) as pool:
     bandwidth = X.nbytes / best_time(lambda: list(pool.map(np.max, np.array_split(X, threads))))
 with threadpool_limits(threads):
     flops = 2 * 2000**3 / best_time(lambda: square @ square, 1)
-print(
-    f"NumPy reads {bandwidth / 1e9:.0f} GB/s, and BLAS multiplies at {flops / 1e9:.0f} GFLOP/s, on {threads} threads."
-)
+print(f"{threads} threads: NumPy reads {bandwidth / 1e9:.0f} GB/s, and BLAS does {flops / 1e9:.0f} GFLOP/s.")
 time.sleep(0.5)  # until its threads stop spinning
 
 
@@ -35,9 +33,8 @@ def one_pass(design, order):
 def show(name, job, n_bytes=0, n_flops=0, n_threads=threads):
     seconds = best_time(job)
     limit = n_bytes / bandwidth if n_bytes else n_flops / (flops * n_threads / threads)
-    print(
-        f"| {name} | {1e3 * seconds:.0f} ms | {limit / seconds:.0%} of {'memory' if n_bytes else 'arithmetic'} |"
-    )
+    bound = "memory" if n_bytes else "arithmetic"
+    print(f"| {name} | {1e3 * seconds:.0f} ms | {limit / seconds:.0%} of {bound} |")
 
 
 model, signal = fg.LogisticRegression().fit(X[:5000], y[:5000]), X.ravel()[:200_000]

@@ -1,4 +1,4 @@
-"""Turn the times that `python -m peers` wrote into a Markdown table and a chart: `python -m peers.report CSV PNG`."""
+"""Turn the times from `python -m peers` into tables and a chart: `python -m peers.report CSV PNG`."""
 
 import sys
 
@@ -17,9 +17,7 @@ for some in tables[:7], tables[7:]:
     for job, row in grid.dropna(how="all").fillna("").iterrows():
         print("|", job, "|", " | ".join(row), "|")
     print()
-print(
-    f"{len(cells)} cells: median {cells.ratio.median():.1f}, {(cells.ratio < 2).sum()} below 2. Slower than a peer:"
-)
+print(f"{len(cells)} cells: median {cells.ratio.median():.1f}, {(cells.ratio < 2).sum()} below 2. Below 1:")
 print(cells[cells.ratio < 1].drop(columns="text").to_string(index=False))
 
 medians = cells.groupby("job").ratio.median().sort_values()

@@ -175,12 +175,18 @@ class Design:
             products += (sparse @ sparse.T).toarray()
         return products
 
-    def extents(self) -> Array:
+    def extents(self, n_jobs: int | None = 1) -> Array:
         """The lowest and highest value of each column, as two rows. A sparse column's range includes 0."""
-        out = np.zeros((2, self.n_columns))
-        out[0, : self.n_dense], out[1, : self.n_dense] = np.inf, -np.inf
-        kernels.write_extents(self.matrix, *out)
-        return out
+        found: list[Array] = []
+
+        def of_rows(start: int, stop: int) -> None:
+            found.append(out := np.zeros((2, self.n_columns)))
+            out[0, : self.n_dense], out[1, : self.n_dense] = np.inf, -np.inf
+            kernels.write_extents(self.matrix, out[0], out[1], start, stop)
+
+        is_narrow = self.n_columns < self.n_rows / 8  # else each part's extents would cost more than its rows
+        for_rows(of_rows, self.n_rows, self.row_cost() * is_narrow, n_jobs)
+        return np.array([np.min(found, axis=0)[0], np.max(found, axis=0)[1]])
 
     def centre(self) -> Array:
         """A typical value of each column, which outliers do not move. Subtracting it keeps sums accurate.

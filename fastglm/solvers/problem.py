@@ -108,8 +108,10 @@ class Problem:
     @cached_property
     def reach(self) -> Array:
         """How far the values of each column lie from its centre, at most; 1 for the intercept."""
-        centre = self.summand.centre
-        return np.r_[1, self.rows.fold(lambda block: abs(block.design.extents() - centre).max(0), np.maximum)]
+        centre, n_jobs = self.summand.centre, self.summand.n_jobs
+        return np.r_[
+            1, self.rows.fold(lambda block: abs(block.design.extents(n_jobs) - centre).max(0), np.maximum)
+        ]
 
     def largest_move(self, step: Array) -> float:
         """The most that a step changes any row's linear predictor."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.solvers.planner import ROWS_A_COEFFICIENT, Planner
+from fastglm.solvers.planner import Planner
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.quasi_newton import Curvature, Point, Settings, Solution, minimize
 
@@ -67,7 +67,7 @@ def _fit_samples(problem: Problem) -> Solution | None:
         or problem.loss.has_domain
     ):
         return None
-    counts = [min(largest, max(4 * ROWS_A_COEFFICIENT * size, problem.rows.n_rows // 16))]
+    counts = [largest]
     while counts[-1] // 8 >= fewest:
         counts.append(counts[-1] // 8)
     samples, solution = [problem.on_sample(count) for count in counts], None
@@ -75,7 +75,9 @@ def _fit_samples(problem: Problem) -> Solution | None:
         count = sample.rows.n_rows
         if problem.loss.link != "identity":
             # A rare column may separate a sample. A weak prior keeps its effect on the predictor moderate.
-            prior = 0.25 * np.r_[0, np.minimum(sample.reach[1:], 1e150) ** 2]
+            prior = np.r_[0, np.minimum(sample.reach[1:], 1e150) ** 2] / (
+                1 if problem.loss.link == "log" else 4
+            )
             sample.ridge = problem.ridge + prior * sample.rows.total_weight() / count
         planner, point = (
             _from_sample(sample, solution) if solution else _from_null(sample, samples[0].null_start())
