@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
@@ -20,16 +21,25 @@ def _without_columns(
     return Problem.of(rows, loss, 0.0, True, None), saturated
 
 
+def _sum_of_squares(residuals: Array, weights: Array | None) -> float:
+    return kernels.inner(residuals, residuals if weights is None else weights * residuals)
+
+
 def deviance(loss: Loss, y: Array, z: Array, weights: Array | None) -> float:
     """The weighted sum of the unit deviances at the linear predictors z."""
+    if loss.is_least_squares:
+        return _sum_of_squares(y - z, weights)
     problem, saturated = _without_columns(loss, y, weights, z)
     return 2 * (problem.evaluate(np.zeros(problem.size))[0].value - saturated)
 
 
 def null_deviance(loss: Loss, y: Array, weights: Array | None, offset: Array | None) -> float:
     """The deviance of the best model that has only an intercept and the offset."""
+    if loss.is_least_squares:
+        y = y if offset is None else y - offset
+        return _sum_of_squares(y - np.average(y, weights=weights), weights)
     problem, saturated = _without_columns(loss, y, weights, offset)
-    if loss.is_least_squares or (offset is None and loss.family.bounds[0] == 0):
+    if offset is None and loss.family.bounds[0] == 0:
         theta = problem.null_start()
     else:
         theta = fit_smooth(problem, Settings()).intercept
