@@ -41,6 +41,8 @@ def fit(name, y_kind, solvers, table, *, power=0.0, **options) -> Contest:
     X, y = table.X, table.y(y_kind)
     n_coefficients = table.n_columns * (table.n_classes if table.n_classes > 2 else 1)
     solvers = [s for s in solvers if n_coefficients <= 2000 or s not in ("newton-cholesky", "newton-cd-gram")]
+    if "newton-cd-gram" in solvers:
+        solvers = ["newton-cd-gram"]  # newton-cd takes ten times as long where both apply
     if name == "Ridge" and is_sparse(table):
         solvers = ["sparse_cg", "lsqr"]
 
