@@ -85,7 +85,7 @@ class Memory:
     def __init__(self, curvature: Curvature, size: int, fewest_pairs: int) -> None:
         self.curvature, self.age, self.scale = curvature, 0, 1.0
         self.pairs: deque[tuple[Array, Array, float]] = deque(
-            maxlen=min(max(2**19 // size, fewest_pairs, 0 if size > 2**19 else 6), 20)
+            maxlen=min(max(2**19 // size, fewest_pairs), 20)
         )
 
     def learn(self, old: Point, new: Point) -> None:
