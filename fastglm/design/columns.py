@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property, partial
 from typing import Any, Literal, Protocol, Self
 
@@ -15,6 +16,7 @@ from fastglm.design import frames
 from fastglm.design.matrix import Design
 
 NO_COLUMN, UNSEEN = -1, -2
+ONLY_STRINGS = "Columns are matched by name only if all their labels are strings."
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Categories:
     ----------
     base : mapping from column name to level
         The level that gets no coefficient. A column not named here drops its first level when the fit has
-        no penalty, and keeps every level when it has one.
+        no penalty, and keeps every level when it has one. With no intercept, the first column keeps them too.
     missing : {"error", "level"}
         Whether a missing value is refused or forms a level of its own.
     unseen : {"error", "zero"}
@@ -43,6 +45,18 @@ class Categories:
             raise ValueError(f"missing must be 'error' or 'level', not {self.missing!r}.")
         if self.unseen not in ("error", "zero"):
             raise ValueError(f"unseen must be 'error' or 'zero', not {self.unseen!r}.")
+
+
+class Bases(Enum):
+    """Which categorical columns drop their first level, unless the user names one to drop."""
+
+    NONE = auto()
+    ALL = auto()
+    ALL_BUT_FIRST = auto()  # whose levels then do the work of the intercept
+
+    @classmethod
+    def of(cls, is_penalised: bool, has_intercept: bool) -> "Bases":
+        return cls.NONE if is_penalised else cls.ALL if has_intercept else cls.ALL_BUT_FIRST
 
 
 @dataclass(frozen=True)
@@ -66,6 +80,15 @@ class Header(Protocol):
 
     @property
     def names(self) -> list[str] | None: ...
+
+
+def spelled_labels(table: Header) -> list[str] | None:
+    """The labels of a frame as text, where they are not names: numbers, tuples or a mixture."""
+    return None if table.names or isinstance(table.labels, range) else list(map(str, table.labels))
+
+
+def are_reordered(labels: list[str] | None, others: list[str] | None) -> bool:
+    return bool(labels and others and labels != others and sorted(labels) == sorted(others))
 
 
 class Sheet:
@@ -132,22 +155,24 @@ class Columns:
     names: list[str] | None = None
     factors: list[Factor] = field(default_factory=list)
     categories: Categories = field(default_factory=Categories)
+    labels: list[str] | None = field(default=None, compare=False)  # see `spelled_labels`
 
     @classmethod
-    def of(cls, sheet: Header, levels: dict[int, list[Any]], categories: Categories, drop_base: bool) -> Self:
+    def of(cls, sheet: Header, levels: dict[int, list[Any]], categories: Categories, bases: Bases) -> Self:
         """The columns of a training frame, given the `levels` found in it."""
         labels = [sheet.labels[position] for position in levels]
         if unknown := [label for label in categories.base if label not in labels]:
             raise ValueError(
                 f"A base level is given for {unknown[0]!r}, which is no categorical column of X."
             )
-        factors = []
+        factors: list[Factor] = []
         for label, (position, found) in zip(labels, levels.items(), strict=True):
-            base = [categories.base[label]] if label in categories.base else found[: int(drop_base)]
+            has_base = bases is Bases.ALL or (bases is Bases.ALL_BUT_FIRST and bool(factors))
+            base = [categories.base[label]] if label in categories.base else found[: int(has_base)]
             if base and base[0] not in found:
                 raise ValueError(f"Column {label!r} has no level {base[0]!r} to serve as its base.")
             factors.append(Factor(position, [level for level in found if level not in base], base))
-        return cls(len(sheet.labels), sheet.names, factors, categories)
+        return cls(len(sheet.labels), sheet.names, factors, categories, spelled_labels(sheet))
 
     @cached_property
     def numeric(self) -> list[int]:
@@ -192,6 +217,8 @@ class Columns:
     def encode(self, sheet: Sheet, rows: Array | None = None) -> Design:
         """The design of a frame, whose columns are matched by name. Only `rows` must have known levels."""
         labels = self.names if self.names and sheet.names else sheet.labels
+        if self.labels and are_reordered(self.labels, spelled_labels(sheet)):
+            raise ValueError(f"The columns of X are in another order than in training. {ONLY_STRINGS}")
         if sheet.block is not None and labels == sheet.labels and not self.factors:
             return Design(sheet.block)
         if absent := set(labels) - set(sheet.labels):

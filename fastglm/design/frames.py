@@ -102,12 +102,13 @@ def has_declared_levels(column: Series) -> bool:
 
 
 def refuse_spelled_numbers(name: Any, levels: list[Any]) -> None:
-    """Text such as "1,5" or "12" beside "n/a" is more likely a badly parsed number than a category."""
+    """Text such as "1,5", or "12" beside "n/a" or a stray word, is more likely a bad parse than levels."""
     present = [level for level in levels if level.strip().lower() not in SPELLED_MISSING]
-    if not present or not all(map(SPELLED_NUMBER.fullmatch, present)):
+    words = [level for level in present if not SPELLED_NUMBER.fullmatch(level)]
+    if not present or len(words) > len(present) / 10:
         return
-    if odd := [level for level in levels if not PLAIN_INTEGER.fullmatch(level)]:
+    if odd := words or [level for level in levels if not PLAIN_INTEGER.fullmatch(level)]:
         raise ValueError(
-            f"Column {name!r} holds numbers as text, such as {odd[0]!r}. "
+            f"Column {name!r} holds numbers as text, {'and also' if words else 'such as'} {odd[0]!r}. "
             "Convert it to numbers, or to a categorical type if each value is a level."
         )

@@ -9,7 +9,15 @@ import scipy.sparse as sp
 
 from fastglm._typing import Array
 from fastglm.design import frames
-from fastglm.design.columns import Categories, Columns, Sheet
+from fastglm.design.columns import (
+    ONLY_STRINGS,
+    Bases,
+    Categories,
+    Columns,
+    Sheet,
+    are_reordered,
+    spelled_labels,
+)
 from fastglm.design.matrix import Design
 
 
@@ -69,7 +77,7 @@ class Layout:
     def of_columns(cls, columns: Columns) -> Self:
         known = {factor.position: factor.base + factor.levels for factor in columns.factors}
         levels = {k: Levels.of(found, found)._replace(is_recalled=True) for k, found in known.items()}
-        return cls(columns.names or list(range(columns.count)), columns.names, levels)
+        return cls(columns.names or columns.labels or range(columns.count), columns.names, levels)  # type: ignore[arg-type]
 
     def joined(self, other: "Layout") -> "Layout":
         """The layout of both pieces. Named columns are matched by name."""
@@ -78,6 +86,9 @@ class Layout:
             if odd := set(self.names) ^ set(other.names):
                 raise ValueError(f"Some batches have the columns {sorted(odd)} and others do not.")
             theirs = {self.names.index(other.names[position]): found for position, found in theirs.items()}
+        spelled, their_spelled = spelled_labels(self), spelled_labels(other)
+        if are_reordered(spelled, their_spelled):
+            raise ValueError(f"Some batches have their columns in another order. {ONLY_STRINGS}")
         if len(self.labels) != len(other.labels):
             raise ValueError(f"Some batches have {len(self.labels)} columns and others {len(other.labels)}.")
         if mixed := self.levels.keys() ^ theirs.keys():
@@ -86,19 +97,20 @@ class Layout:
                 "only missing values in others. Give it one type, and fill what is missing."
             )
         levels = {position: self.levels[position].joined(theirs[position]) for position in sorted(theirs)}
-        return Layout(self.labels, self.names, levels)
+        labels = other.labels if spelled and spelled == their_spelled else self.labels  # a model recalls text
+        return Layout(labels, self.names, levels)
 
-    def columns(self, categories: Categories, drop_base: bool) -> Columns:
+    def columns(self, categories: Categories, bases: Bases) -> Columns:
         """What a model learns from these pieces."""
         found = self._found()
         for position, levels in found.items():
             if self.levels[position].is_text:
                 frames.refuse_spelled_numbers(self.labels[position], [x for x in levels if x is not None])
-        return Columns.of(self, found, categories, drop_base)
+        return Columns.of(self, found, categories, bases)
 
     def all_levels(self, categories: Categories) -> Columns:
         """The columns with no base level, for sums that more pieces will join."""
-        return Columns.of(self, self._found(), Categories(missing=categories.missing), False)
+        return Columns.of(self, self._found(), Categories(missing=categories.missing), Bases.NONE)
 
     def _found(self) -> dict[int, list[Any]]:
         return {k: self.levels[k].found(self.labels[k]) for k in sorted(self.levels)}

@@ -97,6 +97,11 @@ class Observations(Rows):
         offset = None if offset is None else np.ascontiguousarray(offset)
         return Observations(self.design, np.ascontiguousarray(y, np.float64), self.weights, offset)
 
+    def y_less_offset(self) -> Array:
+        """What least squares fits, with a column for each target."""
+        y = self.y.reshape(self.n_rows, -1)
+        return y if self.offset is None else y - self.offset.reshape(y.shape)
+
     def take(self, rows: Array) -> "Observations":
         """Some of the rows. X is not copied."""
         weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))

@@ -119,7 +119,7 @@ class BatchModel(Inference):
         task = self._task(targets, n_rows if targets.weights is None else targets.weights.sum())
         offset = inputs.read_offset(offset, n_rows, task.loss.n_outputs * task.n_targets)
         design, columns = inputs.learn_columns(
-            table, self.categories, drop_base=not task.penalty.alpha, weights=targets.weights
+            table, self.categories, bases=task.bases, weights=targets.weights
         )
         try:
             return self._fit_rows(
@@ -157,7 +157,7 @@ class BatchModel(Inference):
         with self._counting_rows(source):
             survey, targets, class_weights = self._survey(source, surveyor)
             task = self._task(targets, survey.weight)
-            columns = survey.layout.columns(surveyor.categories, drop_base=not task.penalty.alpha)
+            columns = survey.layout.columns(surveyor.categories, bases=task.bases)
             ridge = self._weakest_ridge(self._with_factors(task, columns))
             if survey.squares and (digest := survey.squares.digest(columns, ridge)):
                 yield digest.stand_ins(targets.y.shape[1:]), task, targets, columns

@@ -57,6 +57,7 @@ class FamilyRegressor(LinearRegressor, PenalizedModel):
             "n_iter_": fit.n_iter,
             "family_": loss.family,
             "link_": loss.link,
+            "solver_": task.method,
         }
         if isinstance(loss.family, NegativeBinomial):
             attributes["theta_"] = loss.family.theta

@@ -67,7 +67,7 @@ class IncrementalModel(BatchModel):
             if isinstance(table, Design):
                 inputs.match_columns(table, self._columns, type(self).__name__)
             layout = Layout.of_columns(self._columns).joined(layout)
-        columns = layout.columns(categories, drop_base=not task.penalty.alpha)
+        columns = layout.columns(categories, bases=task.bases)
         if (width := len(columns.sources)) > MOST_COLUMNS:
             raise ValueError(
                 f"partial_fit takes at most {MOST_COLUMNS:,} columns and levels, not {width:,}. "

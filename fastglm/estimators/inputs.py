@@ -12,12 +12,16 @@ from sklearn.utils import check_array, column_or_1d
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
-from fastglm.design.columns import Categories, Columns, Sheet
+from fastglm.design.columns import Bases, Categories, Columns, Sheet
 from fastglm.design.frames import as_frame
 from fastglm.design.matrix import Design, checked_sparse, readable
 
 MOST_CLASSES = 10_000
 DEFAULT_CATEGORIES = Categories()
+
+
+class NotNumbersError(ValueError, TypeError):
+    """Bad input like any other, for which scikit-learn's conventions ask a TypeError."""
 
 
 def is_dask(X: Any) -> bool:
@@ -26,7 +30,7 @@ def is_dask(X: Any) -> bool:
 
 def open_table(X: Table) -> Design | Sheet:
     """An array or a sparse matrix as a design; a frame as a sheet, which `Columns` can encode."""
-    if type(X) is np.memmap:
+    if type(X) is np.memmap or type(X) is np.matrix:
         X = np.asarray(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return Design(readable(X))
@@ -40,7 +44,12 @@ def open_table(X: Table) -> Design | Sheet:
         raise ValueError("X is a Dask collection, which this method does not take. Call its compute() first.")
     if np.ma.is_masked(X):
         raise ValueError("X has masked (missing) values. Fill them or drop their rows.")
-    return Design(readable(check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False)))
+    if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
+        raise ValueError(f"X holds {X.dtype}. Convert it to numbers.")
+    try:
+        return Design(readable(check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False)))
+    except TypeError as error:
+        raise NotNumbersError(f"X must be a table of numbers with no missing values: {error}") from None
 
 
 def _refuse_empty(shape: tuple[int, ...]) -> None:
@@ -63,7 +72,7 @@ def learn_columns(
     table: Design | Sheet,
     categories: Categories | None,
     *,
-    drop_base: bool,
+    bases: Bases,
     weights: Array | None = None,
     keep_unused: bool = False,
 ) -> tuple[Design, Columns]:
@@ -73,7 +82,7 @@ def learn_columns(
         return table, Columns(table.n_columns)
     rows = None if weights is None or weights.all() else np.flatnonzero(weights)
     levels = table.levels(rows, keep_unused=keep_unused)
-    columns = Columns.of(table, levels, categories, drop_base)
+    columns = Columns.of(table, levels, categories, bases)
     return columns.encode(table, rows), columns
 
 
@@ -168,6 +177,8 @@ def read_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
     labels = read_array(y, "y", n_rows)
     if labels.dtype.kind in "fiub" and (found := _small_integer_labels(labels)):
         return found
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple) and set(map(type, y)) != {str}:
+        _object_labels(np.array(y, object).ravel())  # refuses a NaN among strings, which NumPy has made "nan"
     if labels.dtype.kind in "fc":
         if (read_numbers(labels, "y", n_rows) % 1).any():
             raise ValueError("Unknown label type: continuous. A classifier needs classes, not fractions.")

@@ -1,8 +1,11 @@
 """Prediction and scoring for every model that has `coef_` and `intercept_`."""
 
+import warnings
+
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.exceptions import UndefinedMetricWarning
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
@@ -83,6 +86,9 @@ class LinearRegressor(RegressorMixin, LinearModel):
         offsets = read_offset(offset, *z.shape)
         loss = self._fitted_loss()
         loss.family.check_targets(targets.ravel())
+        if len(z) < 2:
+            warnings.warn("D² is not defined for one row.", UndefinedMetricWarning, stacklevel=2)
+            return np.nan
         return explained_deviance(loss, targets, z, weights, offsets)
 
 

@@ -40,6 +40,8 @@ class LogisticModel(LinearClassifier, PenalizedModel):
     threshold: float = 0.5
     solver: str = "auto"
     random_state: Any = None
+    dual: bool = False
+    intercept_scaling: float = 1.0
 
     def _penalty(self) -> Penalty:
         raise NotImplementedError
@@ -81,6 +83,7 @@ class LogisticModel(LinearClassifier, PenalizedModel):
             "coef_": coef,
             "intercept_": fit.intercept,
             "n_iter_": np.array([fit.n_iter]),
+            "solver_": task.method,
             "_one_vs_rest": task.one_vs_rest,
         }
 
@@ -112,7 +115,7 @@ class LogisticRegression(LogisticModel):
         Softmax, or one model of each class against the rest.
     threshold : float
         With two classes, `predict` gives `classes_[1]` where its probability is above this.
-    solver, random_state
+    solver, random_state, dual, intercept_scaling
         Accepted for programs written for scikit-learn. They change nothing.
     penalty_factor, positive, fit_intercept, tol, max_iter, warm_start, categories, n_jobs, verbose
         As in `GLM`.

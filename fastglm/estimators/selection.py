@@ -158,6 +158,10 @@ class CrossValidated(PenalizedModel):
         """The splitter's folds, less the rows of weight 0."""
         X, groups, n_rows = self._pending.X, self._pending.groups, rows.n_rows
         y = rows.y if targets.classes is None else targets.classes[rows.y.astype(np.intp)]
+        if isinstance(self.cv, list | tuple | np.ndarray) and any(map(np.isscalar, self.cv)):
+            raise ValueError(
+                "cv must list pairs of row numbers. For each row's fold, use PredefinedSplit(folds)."
+            )
         splitter = check_cv(self.cv, rows.y, classifier=targets.classes is not None)
         counted = np.ones(n_rows, bool) if rows.weights is None else rows.weights > 0
         if self.cv is None or isinstance(self.cv, int | np.integer):

@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
-from fastglm.design.columns import Categories, Columns
+from fastglm.design.columns import Bases, Categories, Columns
 from fastglm.design.matrix import Design
 from fastglm.estimators import inputs
 from fastglm.estimators.base import parameters
@@ -142,15 +142,16 @@ class SGDModel(LinearModel):
             intercept = self.intercept_ * bool(self.fit_intercept) if intercept is None else intercept
         return coef, intercept
 
-    def _is_unpenalised(self) -> bool:
-        return self.penalty is None or check_number("alpha", self.alpha, 0) == 0
+    def _bases(self) -> Bases:
+        is_penalised = self.penalty is not None and check_number("alpha", self.alpha, 0) > 0
+        return Bases.of(is_penalised, inputs.check_flag("fit_intercept", self.fit_intercept))
 
     def _open_stream(self, X: Table) -> tuple[Design, Columns]:
         """The design of a chunk. The first one sets the columns, with every level that its types declare."""
         if "_state" in vars(self):
             return self._design(X).without_duplicates(), self._columns
         design, columns = inputs.learn_columns(
-            inputs.open_table(X), self.categories, drop_base=self._is_unpenalised(), keep_unused=True
+            inputs.open_table(X), self.categories, bases=self._bases(), keep_unused=True
         )
         return design.without_duplicates(), columns
 
@@ -158,9 +159,7 @@ class SGDModel(LinearModel):
         table = inputs.open_table(X)
         weights = inputs.read_weights(sample_weight, inputs.count_rows(table))
         inputs.refuse_zero_weights(weights)
-        design, columns = inputs.learn_columns(
-            table, self.categories, drop_base=self._is_unpenalised(), weights=weights
-        )
+        design, columns = inputs.learn_columns(table, self.categories, bases=self._bases(), weights=weights)
         return design.without_duplicates(), columns, weights
 
     def _is_unchanged(self) -> bool:

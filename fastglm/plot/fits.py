@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
-from fastglm.design.columns import Columns, Sheet
+from fastglm.design.columns import Bases, Columns, Sheet
 from fastglm.design.frames import as_frame
 from fastglm.estimators import inputs
 from fastglm.estimators.bayesian import BayesianRidge
@@ -23,7 +23,7 @@ def _coordinates(X: Table, count: int) -> tuple[Array, list[str]]:
     table = inputs.open_table(X)
     if isinstance(table, Sheet) and table.levels():
         raise ValueError("This plot needs numeric columns, but X has a categorical one.")
-    design, columns = inputs.learn_columns(table, None, drop_base=False)
+    design, columns = inputs.learn_columns(table, None, bases=Bases.NONE)
     if design.n_columns != count:
         raise ValueError(f"This plot needs X with {count} column(s), but it has {design.n_columns}.")
     columns.refuse_non_finite(design)

@@ -26,9 +26,7 @@ SAFE_CONDITION = 1e6  # below it, sums of products give ten digits or more
 
 def _targets(block: Observations) -> tuple[Array, Array]:
     """y less the offset, as a matrix, and about its mean: exactly that where it is constant."""
-    y = block.y.reshape(block.n_rows, -1)
-    if block.offset is not None:
-        y = y - block.offset.reshape(y.shape)
+    y = block.y_less_offset()
     return y, y[0] + block.weighted_sum(y - y[0]) / block.total_weight()
 
 

@@ -67,7 +67,7 @@ def _among_columns(problem: Problem, rows: Observations, alphas: Array) -> Leave
     factors = basis, gains, np.ascontiguousarray(steps.reshape(rank, -1))
 
     level, centre = point.theta[: problem.n_outputs], problem.summand.centre
-    y = (rows.y if rows.offset is None else rows.y - rows.offset).reshape(rows.n_rows, -1) - level
+    y = rows.y_less_offset() - level
     errors = np.empty((rows.n_rows, problem.n_outputs, len(alphas)))
     design = rows.design.with_sparse_centred(centre)
     kernel = partial(kernels.write_leave_one_out, design.matrix, centre, factors, y, rows.weights, errors)

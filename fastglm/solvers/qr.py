@@ -67,7 +67,7 @@ def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept:
     """The R factor of the weighted [1, X - centre, y - level], from a few thousand rows at a time."""
     size = 1 + len(centre)
     design, step = block.design.with_sparse_centred(centre), max(4 * size, 2**18 // size)
-    y = (block.y if block.offset is None else block.y - block.offset).reshape(block.n_rows, -1)
+    y = block.y_less_offset()
     upper = np.zeros((0, size + len(level)))
     for first in range(0, block.n_rows, step):
         checkpoint()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastglm._kernels import kernels
+from fastglm.design.columns import Bases
 from fastglm.design.observations import Observations, Rows
 from fastglm.families import Loss, NegativeBinomial
 from fastglm.penalties import Penalty
@@ -30,6 +31,15 @@ class Task:
     one_vs_rest: bool = False  # whether y is a class index, and target k is `y == k`
     by_descent: bool = False
     learning_rate: float | None = None
+
+    @property
+    def method(self) -> str:
+        """scikit-learn's nearest name for how it is solved."""
+        return "gd" if self.by_descent else "lbfgs" if self.penalty.is_quadratic else "newton-cd"
+
+    @property
+    def bases(self) -> Bases:
+        return Bases.of(bool(self.penalty.alpha), self.fit_intercept)
 
 
 def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) -> Fit:

@@ -24,7 +24,7 @@ class Centred:
         self.weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
         self.root = np.sqrt(self.weights)[:, None]
         self.shares = self.weights * problem.fit_intercept / self.weights.sum()
-        self.y = (rows.y if rows.offset is None else rows.y - rows.offset).reshape(rows.n_rows, -1)
+        self.y = rows.y_less_offset()
         self.b = self.centred(self.y)
 
     def centred(self, values: Array) -> Array:
