@@ -125,6 +125,25 @@ def test_storage_does_not_matter(storage):
         assert before == (pickle.dumps(stored) if sp.issparse(stored) else np.array(stored).tobytes())
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_storage_does_not_matter_for_a_large_table(kernels, rng, shuffle):
+    model, X, y = problem("binary", 17003, max_iter=2, tol=None, random_state=0, shuffle=shuffle)
+    wide = sp.hstack([sp.csr_array(X), sp.csr_array((len(y), 2000))], format="csr")
+    for weight in None, 1.0 * (rng.random(len(y)) < 0.98):
+        expected = model.fit(X, y, sample_weight=weight).coef_
+        for stored in np.asfortranarray(X), sp.csr_array(X), wide:
+            assert_allclose(model.fit(stored, y, sample_weight=weight).coef_[:, :11], expected, atol=1e-10)
+
+
+def test_a_failed_sparse_chunk_leaves_the_columns_that_it_lacks():
+    X = sp.csr_array(([1.0, np.inf], ([0, 1], [0, 1])), shape=(100, 11))
+    model = fg.SGDRegressor().partial_fit(X[:1], [1.0])
+    before = weights(model)
+    with pytest.raises(ValueError, match="inf"):
+        model.partial_fit(X, np.arange(100.0))
+    assert_array_equal(weights(model), before)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @given(st.sampled_from(MODES), st.sets(st.integers(1, 299), max_size=12), st.booleans())
 def test_chunks_equal_one_epoch(kind, mode, cuts, sparse):

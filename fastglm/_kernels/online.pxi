@@ -1,24 +1,32 @@
 # The entry points of stochastic gradient descent.
 
 from cpython.buffer cimport PyBUF_RECORDS_RO
-from libc.stdint cimport uint64_t
 from libc.stdlib cimport malloc
 
 from numpy import empty
 
+include "online_shuffle.pxi"
 include "online_losses.pxi"
 include "online_state.pxi"
 include "online_steps.pxi"
 include "online_sparse.pxi"
+include "online_stage.pxi"
 include "online_lines.pxi"
 include "online_dense.pxi"
 
 cdef enum:
-    FEW_ROWS = 4  # fewer dense rows do not repay turning the records on their side
+    FEW_ROWS = 4        # fewer dense rows do not repay turning the records on their side
+    FEW_COLUMNS = 1024  # the lines of so few stay in the cache
 
 
 cdef inline Py_ssize_t stored_values(const Storage* X) noexcept nogil:
     return index_at(&X.starts, X.n_rows) if X.n_sparse else 0
+
+
+cdef inline Py_ssize_t reach_of(const Run* run) noexcept nogil:
+    """No fewer than the columns that a run over all of X can touch."""
+    cdef Py_ssize_t n_centred = <Py_ssize_t>run.model.clock.n_centred
+    return min(run.X.n_dense + stored_values(&run.X) + n_centred, run.model.n_columns)
 
 
 cdef void copy_touched(const Run* run, double* saved, bint restore) noexcept nogil:
@@ -38,17 +46,23 @@ cdef void copy_touched(const Run* run, double* saved, bint restore) noexcept nog
             memcpy(saved + k * size, model.records + j * size, size * sizeof(double))
 
 
-cdef inline Entries entries_in(double* memory, Py_ssize_t room) noexcept nogil:
-    return Entries(0, <double**>(memory + room), memory)
+cdef inline bint suits_lines(const Run* run, Py_ssize_t n_rows) noexcept nogil:
+    """Whether rows are learned faster with their zeros filled in. An entry costs as much as 8 columns."""
+    cdef Py_ssize_t n_columns = run.model.n_columns
+    if run.X.n_sparse == 0:
+        return n_rows >= FEW_ROWS
+    if n_rows < 16 * FEW_ROWS or n_columns > FEW_COLUMNS or run.model.n_outputs > 1 or run.model.rule.l1 > 0:
+        return False
+    return n_columns <= 8 * (run.X.n_dense + run.X.n_indices // run.n_stored + LANES)
 
 
 cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach, bint alone) except -1:
     """Learn from rows that touch at most `reach` columns. Keep the GIL unless the state is ours `alone`."""
     cdef Py_ssize_t n_outputs = padded(run.model.n_outputs)
-    cdef bint dense = run.X.n_sparse == 0 and stop - start >= FEW_ROWS
-    cdef Scratch scratch = Scratch(lines_size(&run.model) if dense else n_outputs)
-    cdef Py_ssize_t room = LANES if dense else reach + 2 * LANES
-    cdef double* listed = <double*>malloc(4 * room * sizeof(double))  # not cleared, since little is used
+    cdef bint dense = suits_lines(run, stop - start)
+    cdef Scratch scratch = Scratch(lines_size(&run.model) + stage_size(&run.X) if dense else n_outputs)
+    cdef Lists lists
+    cdef double* listed = <double*>malloc(8 * lists_size(0 if dense else reach))  # little of it is used
     if listed == NULL:
         raise MemoryError(f"no memory for {reach} entries")
     cdef PyThreadState* thread = PyEval_SaveThread() if alone else NULL
@@ -56,7 +70,8 @@ cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach,
     if dense:
         learn_dense(run, start, stop, scratch.data)
     else:
-        learn_listed(run, start, stop, entries_in(listed, room), entries_in(listed + 2 * room, room))
+        open_lists(&lists, listed, reach)
+        learn_listed(run, &lists, start, stop)
     free(listed)
     settle(run)
     if alone:
@@ -74,6 +89,7 @@ cdef int open_run(Run* run, state, const Storage* X) except -1:
     run.weights = run.offsets = NULL
     run.loss = run.ledger.count = 0
     run.model, run.X = open_model(state, PyBUF_WRITABLE), X[0]
+    run.n_stored = X.n_rows
     run.model.rule = rule_from(state.rule)
     run.model.tallies = run.model.rule.adaptive
     if X.n_dense + X.n_sparse != run.model.n_columns:
@@ -96,11 +112,12 @@ def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop, bint seen_
     cdef Run run
     open_rows(&run, state, rows)
     run.model.tallies &= not seen_before
+    cdef Py_ssize_t reach = reach_of(&run)
     cdef Layout picks
     if order is not None:
         picks = layout_of(order)
         run.X.picks, run.X.n_rows = <const int64_t*>picks.strip.data, picks.length
-    run_rows(&run, start, stop, run.model.n_columns, True)
+    run_rows(&run, start, stop, reach, True)
     return run.loss
 
 
@@ -141,8 +158,8 @@ def learn_event(state, X, double y):
 cdef double learn_or_undo(Run* run) except? -1:
     cdef Model* model = &run.model
     cdef Py_ssize_t n_centred = <Py_ssize_t>model.clock.n_centred
-    cdef Py_ssize_t reach = run.X.n_dense + stored_values(&run.X) + n_centred
-    cdef bint whole = reach >= model.n_columns
+    cdef Py_ssize_t reach = reach_of(run)
+    cdef bint whole = reach == model.n_columns or suits_lines(run, run.X.n_rows)
     if not model.rule.adaptive:  # absorbing the shrinkage changes every record
         most_shrinkage = pow(1 - model.rule.eta0 * model.rule.l2, run.X.n_rows)
         whole |= model.clock.now.shrink * most_shrinkage < 2 * LEAST_SHRINK
@@ -247,42 +264,3 @@ def longest_row(Matrix X, const double[::1] weights):
             return length
         longest = max(longest, length * (1 if weights is None else weights[i]))
     return longest
-
-
-cdef enum:
-    RUN = 16           # successive rows that a large shuffle keeps near each other, for the caches' sake
-    WINDOW = 32        # runs whose rows take turns, so that sorted data is still well mixed
-    MANY_ROWS = 16384  # fewer rows are shuffled one by one
-
-
-cdef void permute(int64_t* items, Py_ssize_t count, uint64_t seed) noexcept nogil:
-    """Fisher and Yates's shuffle of 0 to count - 1, on Steele, Lea and Flood's SplitMix64."""
-    cdef Py_ssize_t i, j
-    cdef uint64_t bits
-    for i in range(count):
-        seed += 0x9E3779B97F4A7C15ULL
-        bits = (seed ^ (seed >> 30)) * 0xBF58476D1CE4E5B9ULL
-        bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
-        j = <Py_ssize_t>(<int64_t>(bits >> 12) * 2.220446049250313e-16 * (i + 1))
-        items[i] = items[j]
-        items[j] = i
-
-
-def shuffle_rows(int64_t[::1] order, uint64_t seed):
-    """Fill `order` with a random order of its indices."""
-    cdef Py_ssize_t window, turn, r, row, count = 0, n_rows = order.shape[0]
-    cdef Py_ssize_t n_runs = (n_rows + RUN - 1) // RUN
-    if n_rows < MANY_ROWS:
-        permute(&order[0], n_rows, seed)
-        return
-    cdef Scratch scratch = Scratch(n_runs)
-    cdef int64_t* runs = <int64_t*>scratch.data
-    with nogil:
-        permute(runs, n_runs, seed)
-        for window in range((n_runs + WINDOW - 1) // WINDOW):
-            for turn in range(RUN):
-                for r in range(window * WINDOW, min((window + 1) * WINDOW, n_runs)):
-                    row = runs[r] * RUN + turn
-                    if row < n_rows:
-                        order[count] = row
-                        count += 1

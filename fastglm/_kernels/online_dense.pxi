@@ -9,11 +9,15 @@ cdef inline void fetch_far_row(const Run* run, Py_ssize_t i) noexcept nogil:
     """Ask for a row some way past row i."""
     cdef const Storage* X = &run.X
     cdef Py_ssize_t j, row
-    if X.rows.data == NULL and X.picks and i + RUN * WINDOW < X.n_rows:
-        row = X.picks[i + RUN * WINDOW]
-        j = row % 8  # the eight rows that share a cache line also share the work
+    if X.n_sparse:
+        fetch_entries(run, i)
+    if X.rows.data == NULL and X.picks and i + 8 * WINDOW < X.n_rows:
+        row = X.picks[i + 8 * WINDOW]
+        j = row % 8  # eight successive rows share the work of asking for the cache lines that they span
+        row -= j
         while j < X.n_dense:
             prefetch_far(X.columns[j].data + row * X.columns[j].stride)
+            prefetch_far(X.columns[j].data + (row + 7) * X.columns[j].stride)
             j += 8
     if i + run.rows_ahead >= X.n_rows:
         return
@@ -72,8 +76,9 @@ cdef inline void forget_pulls(const Lines* lines, const Model* model) noexcept n
     memset(lines.last.pulls, 0, STEP_BLOCK * padded(model.n_outputs) * sizeof(double))
 
 
-cdef flat_size learn_blocks(Run* run, Lines* lines, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
-    """Learn whole blocks from row i for as long as they fit and revise no column. Return the next row."""
+cdef own_void learn_blocks(Run* run, Lines* lines, Span* rows) noexcept nogil:
+    """Take whole blocks off the front of `rows`, for as long as they fit and revise no column."""
+    cdef Py_ssize_t i = rows.start, stop = rows.stop
     cdef bint learning = False, reading = True
     while reading:
         if learning and run.model.n_outputs == 1:
@@ -86,7 +91,18 @@ cdef flat_size learn_blocks(Run* run, Lines* lines, Py_ssize_t i, Py_ssize_t sto
             accept_next(lines, run.model.clock)
             learning, i = True, i + STEP_BLOCK
     forget_pulls(lines, &run.model)
-    return i
+    rows.start = i
+
+
+cdef inline void push_column(const Lines* lines, const Model* model, Py_ssize_t j) noexcept nogil:
+    """Apply the pulls of the last row to column j ahead of the others."""
+    cdef double* value = in_slab(lines.last, 0, j)
+    cdef double* pull = lines.fields + PULLS * lines.width + j
+    cdef Py_ssize_t k
+    for k in range(model.n_outputs):
+        pull[k * lines.width] += value[0] * lines.last.pulls[k]
+        pull[(model.n_outputs + k) * lines.width] += value[0] * (lines.last.pulls[k] * lines.last.masses[0])
+    value[0] = 0
 
 
 cdef apart_void revise_lines(const Lines* lines, Model* model) noexcept nogil:
@@ -98,8 +114,9 @@ cdef apart_void revise_lines(const Lines* lines, Model* model) noexcept nogil:
         excess = load(slab + (TALLIES + 2) * LANES) - load(lines.fields + LIMIT * width + first)
         for j in range(first, first + LANES if total(larger(excess, splat(0))) > 0 else 0):
             if in_slab(lines.next, TALLIES + 2, j)[0] > lines.fields[LIMIT * width + j]:
+                push_column(lines, model, j)
                 move_tallies(lines, lines.next, j, True)
-                slab[j - first] -= revise(model, lines.fields + j, width)
+                revise(model, lines.fields + j, width, slab + j - first)
                 move_tallies(lines, lines.next, j, False)
                 lines.ease[j] = 1 / (lines.fields[STIFFNESS * width + j] + model.clock.now.ridge)
         length += load(slab) * (load(slab) * load(lines.ease + first))
@@ -111,29 +128,26 @@ cdef own_void advance_singly(const Lines* lines, const Model* model) noexcept no
     advance(lines[0], model, 1)
 
 
-cdef flat_size learn_singly(
-    Run* run, Lines* lines, Py_ssize_t i, Py_ssize_t stop, bint briefly
-) noexcept nogil:
-    """Learn rows one by one until something falls due or, `briefly`, revisions pause. Return the next row."""
+cdef flat_void learn_singly(Run* run, Lines* lines, Span* rows, bint briefly) noexcept nogil:
+    """Take rows one by one until something falls due or, `briefly`, revisions pause."""
     cdef Model* model = &run.model
-    cdef Py_ssize_t calm = 0
+    cdef Py_ssize_t i = rows.start, stop = rows.stop, calm = 0
     cdef bint due
     while True:
         due = read_next(run, lines, i, 1)
-        advance_singly(lines, model)
         if due:
-            forget_pulls(lines, model)
             model.clock.tallied += 1  # the statistics hold this row, though it is counted later
             revise_lines(lines, model)
             model.clock.tallied -= 1
-            advance_singly(lines, model)
+        advance_singly(lines, model)
         accept_next(lines, model.clock)
         learn_block(run, lines.last, i, 1, model.n_outputs)
         i, calm = i + 1, 0 if due else calm + 1
         if i >= stop or (briefly and calm == STEP_BLOCK) or is_due(run, stored_row(&run.X, i)):
             advance_singly(lines, model)
             forget_pulls(lines, model)
-            return i
+            rows.start = i
+            return
 
 
 cdef inline bint is_due(const Run* run, Py_ssize_t row) noexcept nogil:
@@ -146,21 +160,23 @@ cdef inline bint is_due(const Run* run, Py_ssize_t row) noexcept nogil:
 cdef void learn_dense(Run* run, Py_ssize_t start, Py_ssize_t stop, double* memory) noexcept nogil:
     cdef Model* model = &run.model
     cdef Block[2] blocks
-    cdef Lines lines = open_lines(model, memory, blocks)
-    cdef Py_ssize_t i = start
+    cdef Stage stage
+    cdef bint staged = open_stage(&stage, &run.X, memory + lines_size(model), start)
+    cdef Lines lines = open_lines(model, memory, blocks, &stage if staged else NULL)
+    cdef Span rows = Span(start, stop)
     cdef bint linear = model.rule.l1 == 0 and model.clock.now.threshold == 0
     run.rows_ahead = min(96, 8 + 8192 // lines.width)  # enough to cover a trip to memory, yet stay in cache
-    while i < stop and isfinite(run.loss):
-        if weight_at(run, stored_row(&run.X, i)) == 0:
-            i += 1
+    while rows.start < stop and isfinite(run.loss):
+        if weight_at(run, stored_row(&run.X, rows.start)) == 0:
+            rows.start += 1
             continue
         if model.clock.now.shrink < LEAST_SHRINK:
             absorb_shrink(model, lines.fields, 1, lines.width)
-        if prepare_row(run, stored_row(&run.X, i)):
+        if prepare_row(run, stored_row(&run.X, rows.start)):
             set_ease(&lines, model.clock.now.ridge)
-        if linear and block_fits(run, i, stop):
-            i = learn_blocks(run, &lines, i, stop)
-            if i == stop or is_due(run, stored_row(&run.X, i)):
+        if linear and block_fits(run, rows.start, stop):
+            learn_blocks(run, &lines, &rows)
+            if rows.start == stop or is_due(run, stored_row(&run.X, rows.start)):
                 continue
-        i = learn_singly(run, &lines, i, stop, linear)
+        learn_singly(run, &lines, &rows, linear)
     close_lines(&lines, model)

@@ -23,13 +23,13 @@ cdef struct Lines:
     Py_ssize_t n_columns, width  # the second is padded
     double* fields               # a line of `width` numbers for each field of the records
     double* ease                 # 1 / (stiffness + ridge)
-    double* staged               # room for a block of rows that X stores by columns
+    Stage* stage
     Block* last                  # the latest to be accepted, whose tallies are the true ones
     Block* next
 
 
 cdef inline Py_ssize_t lines_size(const Model* model) noexcept nogil:
-    cdef Py_ssize_t n_lines = model.record_size + 1 + STEP_BLOCK + 2 * SLAB
+    cdef Py_ssize_t n_lines = model.record_size + 1 + 2 * SLAB
     return n_lines * padded(model.n_columns) + 2 * STEP_BLOCK * padded(model.n_outputs)
 
 
@@ -54,13 +54,13 @@ cdef void set_ease(const Lines* lines, double ridge) noexcept nogil:
         j += LANES
 
 
-cdef Lines open_lines(const Model* model, double* memory, Block* blocks) noexcept nogil:
+cdef Lines open_lines(const Model* model, double* memory, Block* blocks, Stage* stage) noexcept nogil:
     cdef Py_ssize_t b, j, field, width = padded(model.n_columns)
     cdef double* ease = memory + model.record_size * width
-    cdef Lines lines = Lines(model.n_columns, width, memory, ease, ease + width, blocks, blocks + 1)
+    cdef Lines lines = Lines(model.n_columns, width, memory, ease, stage, blocks, blocks + 1)
     memset(blocks, 0, 2 * sizeof(Block))
     for b in range(2):
-        blocks[b].slab = lines.staged + (STEP_BLOCK + b * SLAB) * width
+        blocks[b].slab = ease + (1 + b * SLAB) * width
         blocks[b].pulls = memory + lines_size(model) - (b + 1) * STEP_BLOCK * padded(model.n_outputs)
     for j in range(model.n_columns):
         for field in range(model.record_size):
@@ -147,13 +147,6 @@ cdef inline bint tally_next(Lines lines, int n_rows) noexcept nogil:
     return total(excess) > 0
 
 
-cdef own_void stage_row(const Storage* X, Py_ssize_t row, double* out) noexcept nogil:
-    cdef const Strip* columns = X.columns
-    cdef Py_ssize_t j
-    for j in range(X.n_dense):
-        out[j] = number_at(&columns[j], row)
-
-
 cdef inline bint read_next(const Run* run, const Lines* lines, Py_ssize_t i, int n_rows) noexcept nogil:
     """Read the rows from i into the next block, with no change to the model. Say whether a revision is due.
 
@@ -164,12 +157,11 @@ cdef inline bint read_next(const Run* run, const Lines* lines, Py_ssize_t i, int
     cdef int r
     for r in range(n_rows):
         lines.next.rows[r] = stored_row(X, i + r)
-        if X.rows.data:
-            x[r] = X.rows.data + lines.next.rows[r] * X.rows.stride
+        if lines.stage:
+            x[r] = <const char*>staged_row(lines.stage, X, i + r)
         else:
-            stage_row(X, lines.next.rows[r], lines.staged + r * lines.width)
-            x[r] = <const char*>(lines.staged + r * lines.width)
-    if X.rows.narrow:
+            x[r] = X.rows.data + lines.next.rows[r] * X.rows.stride
+    if X.rows.narrow and not lines.stage:
         read_columns(lines[0], <const float**>x, n_rows)
     else:
         read_columns(lines[0], <const double**>x, n_rows)

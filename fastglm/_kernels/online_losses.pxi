@@ -6,8 +6,6 @@ cpdef enum:  # losses that have no family, all functions of a gap that is clippe
 
 
 cdef extern from "simd.h":
-    ctypedef double apart_double "APART double"
-    ctypedef Py_ssize_t flat_size "FLAT Py_ssize_t"
     ctypedef void own_void "FLAT APART void"
     ctypedef void flat_void "FLAT void"
     ctypedef void apart_void "APART void"
@@ -18,14 +16,18 @@ cdef struct Reply:
     vec bound  # a curvature high enough that a Newton step with it cannot overshoot this row's target
 
 
+cdef inline Reply hinge_reply(double margin, vec y, vec z) noexcept nogil:
+    """A gap of zero counts, or the perceptron would never start."""
+    cdef vec zero = splat(0), gap = margin - y * z
+    return Reply(larger(gap, zero), if_less(gap, zero, zero, -y), splat(1))
+
+
 cdef inline Reply gap_reply(const Loss* loss, vec y, vec z) noexcept nogil:
     cdef vec zero = splat(0), gap = loss.shape - y * z, sign = -y, bound = splat(1)
     cdef Terms terms
     if loss.family >= INSENSITIVE:
         gap, sign = magnitude(z - y) - loss.shape, if_less(z, y, splat(-1), splat(1))
         bound = reciprocal(larger(magnitude(z - y), splat(1e-300)))
-    if loss.family == HINGE:  # a gap of zero counts, or the perceptron would never start
-        return Reply(larger(gap, zero), if_less(gap, zero, zero, sign), bound)
     gap = larger(gap, zero)
     if loss.family == INSENSITIVE:
         return Reply(gap, if_less(zero, gap, sign, zero), bound)
@@ -34,7 +36,7 @@ cdef inline Reply gap_reply(const Loss* loss, vec y, vec z) noexcept nogil:
 
 
 cdef apart_void write_reply(const Loss* loss, vec y, vec z, Reply* reply) noexcept nogil:
-    if loss.family >= HINGE:
+    if loss.family > HINGE:
         reply[0] = gap_reply(loss, y, z)
         return
     cdef Terms terms = loss_terms(loss, y, z)
@@ -44,13 +46,15 @@ cdef apart_void write_reply(const Loss* loss, vec y, vec z, Reply* reply) noexce
 
 
 cdef inline Reply reply_to(const Loss* loss, vec y, vec z) noexcept nogil:
-    """The two common losses are inlined, since the next row waits for their slope."""
+    """The three common losses are inlined, since the next row waits for their slope."""
     cdef Terms terms
     if loss.family == BINOMIAL:
         return Reply(logistic_terms(y, z).loss, mean_of(LOGIT, z).value - y, splat(0.25))
     if loss.family == TWEEDIE and loss.shape == 0:
         terms = tweedie_terms(0, IDENTITY, y, z)
         return Reply(terms.loss, terms.slope, splat(1))
+    if loss.family == HINGE:
+        return hinge_reply(loss.shape, y, z)
     cdef Reply reply
     write_reply(loss, y, z, &reply)
     return reply

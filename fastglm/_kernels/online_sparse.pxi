@@ -1,13 +1,41 @@
 # Stochastic gradient descent on any storage, at the cost of a row's non-zeros and the centred columns.
 
 cdef enum:
-    CACHED = 65536  # records of fewer numbers than this, all told, need no prefetching
+    CACHED = 4096  # records of fewer numbers than this, all told, need no prefetching
+    QUEUE = 8      # rows that are listed at a time
+    LEAD = 5       # rows between asking for records and learning from them
 
 
-cdef struct Entries:  # the columns where a row may differ from the centre; the arrays have room for padding
+cdef struct Entries:  # the columns where a row may differ from the centre, padded to whole vectors
     Py_ssize_t count
     double** records
-    double* values  # x - centre
+    double* values  # x, and later x - centre
+
+
+cdef struct Lists:
+    Entries[QUEUE] queue  # row i is at i % QUEUE
+    double* spare         # for each entry of the next row to be learned, first `due` and then `scaled`
+    Py_ssize_t n_due      # its entries whose columns have passed their limits
+    double nonzeros       # how many of its values are not zero
+    double length         # its sum of values * scaled
+    double* idle[LANES]   # records of no column, for padding. They differ, so that no store waits for another
+    double[LANES][PULLS + 2] idle_records
+
+
+cdef inline Py_ssize_t lists_size(Py_ssize_t reach) noexcept nogil:
+    return (2 * QUEUE + 1) * (padded(reach) + 2 * LANES) + CACHE_LINE // sizeof(double)
+
+
+cdef inline void open_lists(Lists* lists, double* memory, Py_ssize_t reach) noexcept nogil:
+    """Lay out `memory`, which need not be cleared, for rows that touch at most `reach` columns."""
+    cdef Py_ssize_t k, room = padded(reach) + 2 * LANES
+    memory += (-<uintptr_t>memory) % CACHE_LINE // sizeof(double)
+    for k in range(QUEUE):
+        lists.queue[k] = Entries(0, <double**>(memory + 2 * k * room), memory + (2 * k + 1) * room)
+    lists.spare = memory + 2 * QUEUE * room
+    memset(lists.idle_records, 0, sizeof(lists.idle_records))
+    for k in range(LANES):
+        lists.idle[k] = lists.idle_records[k]
 
 
 cdef inline double dense_at(const Storage* X, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
@@ -18,11 +46,10 @@ cdef inline double dense_at(const Storage* X, Py_ssize_t i, Py_ssize_t j) noexce
     return number_at(&row, j)
 
 
-cdef inline void pad_records(const Model* model, double** records) noexcept nogil:
-    cdef double* first = model.records
-    cdef int lane
-    for lane in range(LANES):
-        records[lane] = first
+cdef inline void end_list(const Lists* lists, Entries* entries, Py_ssize_t count) noexcept nogil:
+    entries.count = count
+    memcpy(entries.records + count, lists.idle, sizeof(lists.idle))
+    store(entries.values + count, splat(0))
 
 
 cdef inline void copy_numbers(double* out, const floating* x, Py_ssize_t count) noexcept nogil:
@@ -33,164 +60,205 @@ cdef inline void copy_numbers(double* out, const floating* x, Py_ssize_t count) 
         k += LANES
 
 
-cdef own_void list_stored(const Run* run, Py_ssize_t i, Entries* entries) noexcept nogil:
-    """List the values that X stores for row i, not yet centred."""
+cdef inline void list_records(const Run* run, Span span, double** records) noexcept nogil:
+    """The records of a sparse row, and perhaps of a few entries past its end."""
+    cdef Py_ssize_t k = span.start, size = run.model.record_size
+    cdef double* first = run.model.records + run.X.n_dense * size
+    cdef Strip indices = run.X.indices
+    if span.stop + LANES > run.X.n_indices or not indices.narrow:
+        for k in range(span.start, span.stop):
+            records[k - span.start] = first + index_at(&indices, k) * size
+        return
+    while k < span.stop:
+        locate(records, first, <const int32_t*>indices.data + k, size)
+        k, records = k + LANES, records + LANES
+
+
+cdef inline void fetch_entries(const Run* run, Py_ssize_t i) noexcept nogil:
+    """Each stage asks for what the next will follow: where a row starts, and then its entries."""
     cdef const Storage* X = &run.X
-    cdef Py_ssize_t k, size = run.model.record_size, n_dense = X.n_dense
-    cdef double* first = run.model.records
-    cdef double** records = entries.records
-    cdef double* out = entries.values
-    cdef Strip values = X.values, indices = X.indices
-    cdef Span span = nonzeros(X, i) if X.n_sparse else Span(0, 0)
-    cdef Py_ssize_t count = span.stop - span.start
-    for k in range(n_dense):
-        records[k], out[k] = first + k * size, dense_at(X, i, k)
-    first, records, out = first + n_dense * size, records + n_dense, out + n_dense
-    for k in range(count):
-        records[k] = first + index_at(&indices, span.start + k) * size
-    if n_dense or values.stride != (4 if values.narrow else 8):
-        for k in range(count):
-            out[k] = number_at(&values, span.start + k)
-        store(out + count, splat(0))
-    elif values.narrow:
-        copy_numbers(out, <const float*>values.data + span.start, count)
-    else:
-        copy_numbers(out, <const double*>values.data + span.start, count)
-    entries.count = n_dense + count
-    pad_records(&run.model, records + count)
-
-
-cdef Entries list_centred(const Model* model, Entries entries) noexcept nogil:
-    """Add a zero for each centred column that the row does not store."""
-    cdef Py_ssize_t k, count = entries.count, n_stored = count
-    cdef Py_ssize_t n_centred = <Py_ssize_t>model.clock.n_centred
-    cdef double* record
-    if count == model.n_columns:
-        return entries
-    for k in range(entries.count):  # for a moment, a negative COUNT marks the stored columns
-        entries.records[k][COUNT] = -entries.records[k][COUNT]
-    for k in range(n_centred):
-        record = model.records + model.centred[k] * model.record_size
-        entries.records[count] = record
-        count += record[COUNT] > 0
-    for k in range(entries.count):
-        entries.records[k][COUNT] = -entries.records[k][COUNT]
-    entries.count = count
-    for k in range((count - n_stored) // LANES + 2):
-        store(entries.values + n_stored + k * LANES, splat(0))
-    pad_records(model, entries.records + count)
-    return entries
-
-
-cdef apart_double revise_listed(Model* model, double* record) noexcept nogil:
-    """revise, and keep the list of centred columns."""
-    cdef bint was_centred = record[CENTRE] != 0
-    cdef double shift = revise(model, record, 1)
-    if record[CENTRE] != 0 and not was_centred:
-        model.centred[<Py_ssize_t>model.clock.n_centred] = (record - model.records) // model.record_size
-        model.clock.n_centred += 1
-    return shift
-
-
-cdef own_void tally_entries(Model* model, Entries entries) noexcept nogil:
-    """Centre the row and add it to the columns' statistics."""
-    cdef Py_ssize_t k, kept = 0
-    cdef double value, present, nonzeros = 0
-    cdef double* record
-    for k in range(entries.count):
-        record = entries.records[k]
-        value, present = entries.values[k] - record[CENTRE], entries.values[k] != 0
-        nonzeros += present
-        record[COUNT] += present
-        record[SUM] += value
-        record[SQUARES] += value * value
-        entries.values[k] = value - revise_listed(model, record) if record[SQUARES] > record[LIMIT] else value
-    model.clock.nonzeros += nonzeros
-    for k in range(<Py_ssize_t>model.clock.n_centred):
-        model.centred[kept] = model.centred[k]
-        kept += model.records[model.centred[k] * model.record_size + CENTRE] != 0
-    model.clock.n_centred = kept
-
-
-cdef inline Entries centre_entries(Model* model, Entries entries) noexcept nogil:
-    cdef Py_ssize_t k
-    cdef vec present, centres
-    if model.clock.n_centred:
-        entries = list_centred(model, entries)
-    if model.tallies:
-        tally_entries(model, entries)
-    elif model.clock.n_centred:
-        for k in range(padded(entries.count) // LANES):
-            present = load_first(&ONES[0], min(entries.count - k * LANES, <Py_ssize_t>LANES))
-            centres = gather(entries.records + k * LANES, CENTRE) * present
-            store(entries.values + k * LANES, load(entries.values + k * LANES) - centres)
-    return entries
-
-
-cdef own_void fetch_ahead(const Run* run, Py_ssize_t i) noexcept nogil:
-    """Each stage asks for what the next will follow: where a row starts, its entries, their records."""
-    cdef const Storage* X = &run.X
-    cdef Py_ssize_t k, count, size = run.model.record_size
-    cdef const double* records = run.model.records + X.n_dense * size
-    cdef Strip indices = X.indices
     if i + 96 >= X.n_rows or X.n_sparse == 0:
         return
     prefetch(X.starts.data + stored_row(X, i + 96) * X.starts.stride)
     fetch_target(run, stored_row(X, i + 96))
-    cdef Span span = nonzeros(X, i + 48)
-    count = min(span.stop - span.start, 256)
-    fetch_far(indices.data + span.start * indices.stride, count * indices.stride)
+    cdef Span span = nonzeros(X, i + 32)
+    cdef Py_ssize_t count = min(padded(span.stop - span.start), 512)  # whole vectors will be loaded
+    fetch_far(X.indices.data + span.start * X.indices.stride, count * X.indices.stride)
     fetch_far(X.values.data + span.start * X.values.stride, count * X.values.stride)
-    span = nonzeros(X, i + 4)
-    if run.model.n_columns * size < CACHED:
+
+
+cdef inline void fetch_records(const Model* model, Entries entries) noexcept nogil:
+    cdef Py_ssize_t k = 0, lane, size = model.record_size
+    if model.n_columns * size < CACHED:
         return
-    for k in range(span.start, span.stop):
-        prefetch(records + index_at(&indices, k) * size)
-    for k in range(span.start, span.stop if size > 8 else 0):
-        fetch(records + index_at(&indices, k) * size + 8, min(size - 8, 48) * sizeof(double))
+    while k < entries.count:
+        for lane in range(LANES):
+            prefetch(entries.records[k + lane])
+        k += LANES
+    for k in range(entries.count if size > 8 else 0):
+        fetch(entries.records[k] + 8, min(size - 8, 48) * sizeof(double))
 
 
-cdef inline double pull_of_entries(Run* run, Py_ssize_t row, Entries entries) noexcept nogil:
-    """learn_single for a listed row."""
-    cdef Pressure now = run.model.clock.now
-    cdef vec values, scaled, product = splat(0), length = splat(0)
+cdef own_void list_stored(const Run* run, Lists* lists, Py_ssize_t i) noexcept nogil:
+    """List the values that X stores for row i, not yet centred."""
+    cdef const Storage* X = &run.X
+    cdef Entries* entries = &lists.queue[<size_t>i % QUEUE]
+    cdef Py_ssize_t k, n_dense = X.n_dense
+    cdef double* out = entries.values + n_dense
+    cdef Strip values = X.values
+    cdef Span span = nonzeros(X, i) if X.n_sparse else Span(0, 0)
+    cdef Py_ssize_t count = span.stop - span.start
+    for k in range(n_dense):
+        entries.records[k] = run.model.records + k * run.model.record_size
+        entries.values[k] = dense_at(X, i, k)
+    list_records(run, span, entries.records + n_dense)
+    if values.stride != (4 if values.narrow else 8):
+        for k in range(count):
+            out[k] = number_at(&values, span.start + k)
+    elif values.narrow:
+        copy_numbers(out, <const float*>values.data + span.start, count)
+    else:
+        copy_numbers(out, <const double*>values.data + span.start, count)
+    end_list(lists, entries, n_dense + count)
+    fetch_entries(run, i)
+
+
+cdef own_void centre_entries(const Model* model, Lists* lists, Entries* entries) noexcept nogil:
+    """Centre a row, and add an entry for each centred column that it does not store.
+
+    For a moment the stored columns lose their centres, so that the others stand out.
+    """
+    cdef Py_ssize_t k = 0, lane, count = entries.count, size = model.record_size
+    cdef Py_ssize_t n_centred = <Py_ssize_t>model.clock.n_centred
+    cdef double** records = entries.records
+    cdef double* values = entries.values
+    cdef double* centres = lists.spare
+    cdef double* record
+    for k in range(n_centred):
+        centres[k] = model.records[model.centred[k] * size + CENTRE]
+    k = 0
+    while k < count:
+        store(values + k, load(values + k) - gather(records + k, CENTRE))
+        for lane in range(LANES):
+            records[k + lane][CENTRE] = 0
+        k += LANES
+    for k in range(n_centred):
+        record = model.records + model.centred[k] * size
+        records[count], values[count] = record, -centres[k]
+        count += fabs(record[CENTRE]) > 0
+        record[CENTRE] = centres[k]
+    end_list(lists, entries, count)
+
+
+cdef own_void revise_listed(Model* model, const Lists* lists, Entries entries) noexcept nogil:
+    """Revise the columns that are due, and keep the list of centred columns."""
+    cdef const Py_ssize_t* due = <Py_ssize_t*>lists.spare
+    cdef Py_ssize_t k, kept = 0
+    cdef bint was_centred, dropped = False
+    cdef double* record
+    for k in range(lists.n_due):
+        record = entries.records[due[k]]
+        was_centred = record[CENTRE] != 0
+        revise(model, record, 1, entries.values + due[k])
+        dropped |= was_centred and record[CENTRE] == 0
+        if record[CENTRE] != 0 and not was_centred:
+            model.centred[<Py_ssize_t>model.clock.n_centred] = (record - model.records) // model.record_size
+            model.clock.n_centred += 1
+    if dropped:
+        for k in range(<Py_ssize_t>model.clock.n_centred):
+            model.centred[kept] = model.centred[k]
+            kept += model.records[model.centred[k] * model.record_size + CENTRE] != 0
+        model.clock.n_centred = kept
+
+
+cdef own_void tally_entries(const Model* model, Lists* lists, Entries entries) noexcept nogil:
+    """Add a centred row to the columns' statistics, and list the entries that take them past their limits."""
+    cdef Py_ssize_t* due = <Py_ssize_t*>lists.spare
+    cdef Py_ssize_t k = 0, lane, n_due = 0
+    cdef vec values, present, nonzeros = splat(0)
+    cdef double[LANES] counts
+    cdef double value, squares
+    cdef double* record
+    while k < entries.count:
+        values = load(entries.values + k)
+        if model.clock.n_centred:
+            values += gather(entries.records + k, CENTRE)
+        present = count_nonzero(splat(0), values)
+        nonzeros += present
+        store(counts, present)
+        for lane in range(LANES):
+            record, value = entries.records[k + lane], entries.values[k + lane]
+            record[COUNT] += counts[lane]
+            record[SQUARES] = squares = record[SQUARES] + value * value
+            record[SUM] += value
+            due[n_due] = k + lane
+            n_due += squares > record[LIMIT]
+        k += LANES
+    lists.n_due, lists.nonzeros = n_due, total(nonzeros)
+
+
+cdef inline void scale_entries(const Model* model, Lists* lists, Entries entries) noexcept nogil:
+    """Work out `scaled`, each value over its column's stiffness + ridge."""
+    cdef vec values, scaled, length = splat(0), ridge = splat(model.clock.now.ridge)
+    cdef double* out = lists.spare
     cdef Py_ssize_t k = 0
     while k < entries.count:
         values = load(entries.values + k)
-        scaled = values / (gather(entries.records + k, STIFFNESS) + now.ridge)
-        product += scaled * vec_soft(gather(entries.records + k, PULLS), splat(now.threshold))
+        scaled = values / (gather(entries.records + k, STIFFNESS) + ridge)
+        store(out + k, scaled)
         length += scaled * values
         k += LANES
-    return learn_single(run, row, total(product), total(length), run.model.intercepts)
+    lists.length = total(length)
+
+
+cdef inline void prepare_entries(Run* run, Lists* lists, Py_ssize_t i) noexcept nogil:
+    """Do as much for row i as does not depend on the pulls of the row before it."""
+    cdef Entries* entries = &lists.queue[<size_t>i % QUEUE]
+    if weight_at(run, stored_row(&run.X, i)) == 0:
+        return
+    if run.model.clock.n_centred > 0:
+        centre_entries(&run.model, lists, entries)
+    if run.model.tallies:
+        tally_entries(&run.model, lists, entries[0])
+    else:
+        scale_entries(&run.model, lists, entries[0])
+
+
+cdef inline double pull_of_entries(
+    Run* run, const Lists* lists, Py_ssize_t row, Entries entries
+) noexcept nogil:
+    """learn_single for a listed row."""
+    cdef vec product = splat(0), threshold = splat(run.model.clock.now.threshold)
+    cdef Py_ssize_t k = 0
+    while k < entries.count:
+        product += load(lists.spare + k) * vec_soft(gather(entries.records + k, PULLS), threshold)
+        k += LANES
+    return learn_single(run, row, total(product), lists.length, run.model.intercepts)
 
 
 cdef inline void push_entries(Entries entries, double pull, double lag) noexcept nogil:
-    cdef Py_ssize_t k
-    cdef double value
-    cdef double* record
-    for k in range(entries.count):
-        record, value = entries.records[k], entries.values[k]
-        record[PULLS], record[PULLS + 1] = record[PULLS] + pull * value, record[PULLS + 1] + lag * value
+    cdef Py_ssize_t k = 0, lane
+    while k < entries.count:
+        for lane in range(LANES):
+            add_pair(entries.records[k + lane] + PULLS, pull, lag, entries.values[k + lane])
+        k += LANES
 
 
-cdef own_void learn_listed_classes(Run* run, Py_ssize_t row, Entries entries, double* scaled) noexcept nogil:
-    """`scaled` is room for a number for each entry."""
-    cdef Py_ssize_t e = 0, k = 0, lanes, n_classes = run.model.n_outputs
-    cdef Pressure now = run.model.clock.now
-    cdef vec sums, push, lag, length = splat(0), threshold = splat(now.threshold)
+cdef own_void learn_listed_classes(
+    Run* run, const Lists* lists, Py_ssize_t row, Entries entries
+) noexcept nogil:
+    cdef Py_ssize_t e, k = 0, lanes, n_classes = run.model.n_outputs
+    cdef vec sums, push, lag, threshold = splat(run.model.clock.now.threshold)
     cdef double mass = run.model.clock.mass
+    cdef const double* scaled = lists.spare
     cdef double* pulls
-    while e < entries.count:
-        store(scaled + e, load(entries.values + e) / (gather(entries.records + e, STIFFNESS) + now.ridge))
-        length += load(scaled + e) * load(entries.values + e)
-        e += LANES
     while k < n_classes:
         lanes, sums = min(n_classes - k, <Py_ssize_t>LANES), splat(0)
         for e in range(entries.count):
             sums += vec_soft(load_first(entries.records[e] + PULLS + k, lanes), threshold) * scaled[e]
         store(run.z + k, sums)
         k += LANES
-    learn_classes(run, row, run.z, total(length))
+    learn_classes(run, row, run.z, lists.length)
     k = 0
     while k < n_classes:
         lanes, push = min(n_classes - k, <Py_ssize_t>LANES), load(run.z + k)
@@ -202,30 +270,40 @@ cdef own_void learn_listed_classes(Run* run, Py_ssize_t row, Entries entries, do
         k += LANES
 
 
-cdef flat_void learn_listed(
-    Run* run, Py_ssize_t start, Py_ssize_t stop, Entries entries, Entries spare
-) noexcept nogil:
+cdef own_void learn_listed(Run* run, Lists* lists, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """The rows to come are listed and prepared while this row's slope is worked out."""
     cdef Model* model = &run.model
+    cdef Entries entries
     cdef Py_ssize_t i, row
     cdef double pull, mass
-    list_stored(run, start, &entries)
+    cdef bint ticked
+    for i in range(start, min(start + QUEUE - 1, stop)):
+        list_stored(run, lists, i)
+    prepare_entries(run, lists, start)
     for i in range(start, stop):
-        row, pull, mass = stored_row(&run.X, i), 0, 0
+        entries, row, pull, mass = lists.queue[<size_t>i % QUEUE], stored_row(&run.X, i), 0, 0
         if weight_at(run, row) != 0:
             if model.clock.now.shrink < LEAST_SHRINK:
                 absorb_shrink(model, model.records, model.record_size, 1)
-            prepare_row(run, row)
+            ticked = prepare_row(run, row)
             count_row(model)
-            entries, mass = centre_entries(model, entries), model.clock.mass
+            if model.tallies:
+                model.clock.nonzeros += lists.nonzeros
+                revise_listed(model, lists, entries)
+            if model.tallies or ticked:
+                scale_entries(model, lists, entries)
+            mass = model.clock.mass
             if model.n_outputs == 1:
-                pull = pull_of_entries(run, row, entries)
+                pull = pull_of_entries(run, lists, row, entries)
             else:
-                learn_listed_classes(run, row, entries, spare.values)
-        if i + 1 < stop:  # while the slope is worked out
-            fetch_ahead(run, i)
-            list_stored(run, i + 1, &spare)
+                learn_listed_classes(run, lists, row, entries)
+        if i + LEAD < stop:
+            fetch_records(model, lists.queue[<size_t>(i + LEAD) % QUEUE])
+        if i + 1 < stop:
+            prepare_entries(run, lists, i + 1)
+        if i + QUEUE - 1 < stop:
+            list_stored(run, lists, i + QUEUE - 1)
         if pull != 0:
             push_entries(entries, pull, pull * mass)
         if not isfinite(run.loss):
             return
-        entries, spare = spare, entries

@@ -245,8 +245,8 @@ cdef void reweigh(
         model.intercepts[n_outputs + k] += (weight - mean_weight) * shift * clock.intercept_mass
 
 
-cdef apart_double revise(Model* model, double* record, Py_ssize_t stride) noexcept nogil:
-    """Fit a column's centre and stiffness to its values so far. Return how far the centre moved.
+cdef apart_void revise(Model* model, double* record, Py_ssize_t stride, double* value) noexcept nogil:
+    """Fit a column's centre and stiffness to its values so far, and centre the latest `value` anew.
 
     It happens at the column's first non-zero, at an outlier, and otherwise ever more rarely. The fields of
     `record` lie `stride` apart.
@@ -256,7 +256,8 @@ cdef apart_double revise(Model* model, double* record, Py_ssize_t stride) noexce
     cdef double shift = 0, mean, scatter, stiffness = FROZEN, keep = 1
     cdef bint common = model.rule.has_intercept and count > rows / 2
     if not squares < 1e300:
-        return NAN
+        value[0] = NAN
+        return
     if common or centre != 0:
         mean = record[SUM * stride] / rows
         scatter = squares - rows * mean * mean
@@ -273,7 +274,7 @@ cdef apart_double revise(Model* model, double* record, Py_ssize_t stride) noexce
         reweigh(model, record, stride, stiffness, keep, shift)
     record[CENTRE * stride], record[STIFFNESS * stride], record[SQUARES * stride] = centre, stiffness, squares
     record[LIMIT * stride] = squares * (1.7183 + 8 / count)  # no round number, so that 0/1 columns never tie
-    return shift
+    value[0] -= shift
 
 
 cdef void absorb_shrink(Model* model, double* records, Py_ssize_t spacing, Py_ssize_t stride) noexcept nogil:

@@ -13,6 +13,7 @@ cdef struct Ledger:  # rows of a model with one output, whose losses wait to be 
 cdef struct Run:  # one call's pass over some rows
     Model model
     Storage X
+    Py_ssize_t n_stored    # the rows of X, picked or not
     const double* y
     const double* weights  # these two may be NULL
     const double* offsets

@@ -87,7 +87,7 @@ static inline vec evens(vec a, vec b) { return SHUFFLE(a, b, EVENS); }
 static inline vec odds(vec a, vec b) { return SHUFFLE(a, b, ODDS); }
 #endif
 
-/* Cython has no words for attributes, so they ride on return types. */
+/* Cython has no words for attributes, so they ride on the return type void. It would repeat any other on a local. */
 #if LANES == 1
 #define FLAT
 #define APART
@@ -182,6 +182,26 @@ static inline vec gather(double *const *r, ptrdiff_t field) {
     return (vec){r[0][field], r[1][field]};
 #else
     return r[0][field];
+#endif
+}
+
+/* The addresses of LANES records, first + j * size. GCC would multiply in pieces. */
+static inline void locate(double **r, double *first, const int32_t *j, ptrdiff_t size) {
+#if LANES == 8
+    __m512i wide = _mm512_cvtepi32_epi64(_mm256_loadu_si256((const __m256i *)j));
+    _mm512_storeu_si512(r, _mm512_mullo_epi64(wide, _mm512_set1_epi64(8 * size)) + (intptr_t)first);
+#else
+    for (int i = 0; i < LANES; i++) r[i] = first + j[i] * size;
+#endif
+}
+
+/* p[0] += a * x and p[1] += b * x, in one step. */
+static inline void add_pair(double *p, double a, double b, double x) {
+#if LANES == 1
+    p[0] += a * x, p[1] += b * x;
+#else
+    typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
+    *(pair *)p += (pair){a, b} * x;
 #endif
 }
 

@@ -25,6 +25,8 @@ cdef extern from "simd.h" nogil:
     vec smaller(vec, vec)
     vec magnitude(vec)
     vec gather(double**, Py_ssize_t)
+    void locate(double**, double*, const int32_t*, Py_ssize_t)
+    void add_pair(double*, double, double, double)
     vec count_nonzero(vec, vec)
     vec evens(vec, vec)
     vec odds(vec, vec)

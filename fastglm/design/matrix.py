@@ -220,10 +220,18 @@ class Design:
         sparse = None if self.sparse is None else self.csr
         return Design(self.dense, sparse, rows if self.picks is None else self.picks[rows])
 
-    def without_duplicates(self) -> Self:
+    def without_duplicates(self, n_jobs: int | None = 1) -> Self:
         """The same matrix with each sparse entry stored once, for loops that are not linear in X."""
-        X = self.sparse
-        if X is None or not kernels.has_duplicates(X.indices, X.indptr, max(X.shape)):
+        X, found = self.sparse, []
+        if X is None:
+            return self
+
+        def scan(start: int, stop: int) -> None:
+            found.append(kernels.has_duplicates(X.indices, X.indptr[start : stop + 1], max(X.shape)))
+
+        count = len(X.indptr) - 1
+        for_rows(scan, count, 2 + 0.2 * len(X.indices) / max(count, 1), n_jobs)
+        if not any(found):
             return self
         summed = X.astype(np.float64, copy=True)
         summed.has_canonical_format = summed.has_sorted_indices = False

@@ -160,7 +160,7 @@ class SGDModel(LinearModel):
         weights = inputs.read_weights(sample_weight, inputs.count_rows(table))
         inputs.refuse_zero_weights(weights)
         design, columns = inputs.learn_columns(table, self.categories, bases=self._bases(), weights=weights)
-        return design.without_duplicates(), columns, weights
+        return design.without_duplicates(self.n_jobs), columns, weights
 
     def _is_unchanged(self) -> bool:
         """Whether the model is fitted, and its parameters are still those that it checked."""
