@@ -139,8 +139,8 @@ def _null_space(factor: Factor, fitted: Fitted) -> Array:
     """The dependencies among the columns, and the columns that are zero."""
     if factor.kept.all():
         return factor.null_space()
-    is_zero = ~factor.upper.any(axis=0)
+    is_zero: Array = np.logical_not(factor.upper.any(axis=0))
     is_zero[:: len(fitted.ridge)] &= fitted.fit_intercept
-    units = np.zeros((len(is_zero), np.count_nonzero(is_zero)))
+    units = np.zeros((len(is_zero), int(is_zero.sum())))
     units[is_zero, np.arange(units.shape[1])] = 1
     return np.hstack([factor.null_space(), units])

@@ -179,7 +179,7 @@ class Summary:
         if not (df and ((errors > 0) & (errors < inf)).all()):
             return WaldTest(nan, df, nan)
         upper = np.linalg.qr(root.T / errors, mode="r")
-        if len(upper) < df or abs(upper.diagonal()).min() < 1e-12:  # there may be too few clusters
+        if len(upper) < df or abs(np.diagonal(upper)).min() < 1e-12:  # there may be too few clusters
             return WaldTest(nan, df, nan)
         chi2 = float(np.sum(scipy.linalg.solve_triangular(upper, estimate / errors, trans="T") ** 2))
         if self.use_t:

@@ -16,7 +16,7 @@ def covariance(
 ) -> Array:
     """From the derivatives of each row's loss under a canonical link. "nonrobust" takes a dispersion of 1."""
     n, p = X.shape
-    bread = np.linalg.inv(X.T @ (curvature[:, None] * X))
+    bread: Array = np.linalg.inv(X.T @ (curvature[:, None] * X))
     if cov_type == "nonrobust":
         return bread
     scores, scale = slope[:, None] * X, n / (n - p) if cov_type == "HC1" else 1.0

@@ -99,7 +99,7 @@ def _among_rows(problem: Problem, rows: Observations, alphas: Array) -> LeaveOne
         # K has lost the small columns beside the large, but the singular vectors of A have not.
         others = scipy.linalg.null_space(null[None]) if problem.fit_intercept else np.eye(count)
         centred = others.T @ A.centred(rows.design.dense_rows(0, rows.n_rows))
-        vectors, singular, _ = np.linalg.svd(np.linalg.qr(centred.T, mode="r").T)
+        vectors, singular, _ = np.linalg.svd(np.transpose(np.linalg.qr(centred.T, mode="r")))
         squares, vectors = singular**2, others @ vectors
     gains = 1 / (squares[:, None] + alphas)
     duals = vectors @ ((vectors.T @ A.b)[:, :, None] * gains[:, None]).reshape(count, -1)

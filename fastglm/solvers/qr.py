@@ -81,7 +81,7 @@ def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept:
 
 def merge_triangles(a: Array, b: Array) -> Array:
     """The R factor of the rows of `a` and `b` together."""
-    return np.linalg.qr(np.vstack([a, b]), mode="r")
+    return np.asarray(np.linalg.qr(np.vstack([a, b]), mode="r"))
 
 
 def curvature_by_qr(problem: Problem, theta: Array) -> Curvature:
