@@ -242,6 +242,14 @@ class Loss:
             return self.link == "inverse" or not (isinstance(self.family, Huber) or self.is_least_squares)
         return self.link == "log" and isinstance(self.family, Binomial)
 
+    @property
+    def has_edge(self) -> bool:
+        """Whether a finite predictor gives a mean at an end of the range of y, with a finite loss."""
+        if isinstance(self.family, Binomial):
+            return self.has_domain
+        is_tweedie = isinstance(self.family, Tweedie) and 1 <= self.family.power < 2
+        return self.link == "identity" and (is_tweedie or isinstance(self.family, NegativeBinomial))
+
     def terms(self, y: Array, z: Array, n_jobs: int | None = None) -> Terms:
         """Each row's loss and its derivatives, unweighted. Not for softmax."""
         if len(y) != len(z):

@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from optimality import draw, variance_of
+from scipy.optimize import minimize
+from scipy.special import xlogy
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
 from storages import STORAGES, patchy
@@ -191,6 +193,35 @@ def test_one_row_has_no_share_explained(data):
 def test_fold_numbers_are_not_splits(data):
     with pytest.raises(ValueError, match="PredefinedSplit"):
         fg.LassoCV(cv=np.arange(60) % 3).fit(*data)
+
+
+@pytest.mark.parametrize(
+    ("family", "link"), [("binomial", "log"), ("binomial", "identity"), ("poisson", "identity")]
+)
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_optimum_that_several_rows_hold_at_the_edge(family, link, alpha, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((200, 4))
+    y = rng.poisson(np.exp(2 * X[:, 0])).clip(max=1 if family == "binomial" else None)
+
+    def chances(theta):
+        mean = LINKS[link].mean(theta[0] + X @ theta[1:])
+        return np.r_[mean, 1 - mean] if family == "binomial" else mean
+
+    def objective(theta):
+        p = chances(theta).clip(1e-12)
+        loss = -xlogy(np.r_[y, 1 - y], p) if family == "binomial" else p - xlogy(y, p) - y + xlogy(y, y)
+        return loss.sum() / len(y) + alpha * abs(theta[1:]).sum()
+
+    model = fg.GLM(family, link, alpha, l1_ratio=1)
+    path = fg.regularization_path(X, y, family, link=link, alphas=[0.1, alpha])
+    found = [np.r_[path.intercepts[1], path.coefs[1]], np.r_[model.fit(X, y).intercept_, model.coef_]]
+    model.fit_batches(lambda: [(X[:50], y[:50]), (X[50:], y[50:])])
+    for theta in *found, np.r_[model.intercept_, model.coef_]:
+        assert 0 <= chances(theta).min() < 1e-6
+        best = minimize(objective, theta, constraints={"type": "ineq", "fun": chances}, tol=1e-13)
+        assert objective(theta) <= best.fun * (1 + 1e-7)
 
 
 FAMILIES = ["poisson", "gamma", "inverse_gaussian", fg.Tweedie(1.5), fg.NegativeBinomial(3), fg.Huber(0.2)]

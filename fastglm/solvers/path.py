@@ -87,7 +87,8 @@ class PathSolver:
                 yield SparseFit(fits[0].alpha, everything, whole)
             return
         n_shared, fit = 0, None
-        if not self.estimates_theta and (not task.penalty.is_quadratic or self.screen.shares_gram()):
+        is_plain = not (self.estimates_theta or task.loss.has_edge)
+        if is_plain and (not task.penalty.is_quadratic or self.screen.shares_gram()):
             n_shared = sum(strength > 0 or task.penalty.positive for strength in strengths)
             for sparse in self.screen.trace(strengths[:n_shared]):
                 yield sparse

@@ -77,8 +77,9 @@ class Problem:
         centre = rows.centre() if fit_intercept else np.zeros(rows.n_columns)
         strengths = np.zeros(1 + rows.n_columns)
         strengths[1:] = ridge
-        # Fisher's curvature grows towards the edge of a domain, which keeps steps inside it.
-        curvature = kernels.EXPECTED if loss.has_domain else kernels.POSITIVE
+        # Fisher's curvature grows towards the edge of a domain, which keeps steps inside it. Where the
+        # optimum may lie on that edge, the barrier that leads there needs its true curvature.
+        curvature = kernels.EXPECTED if loss.has_domain and not loss.has_edge else kernels.POSITIVE
         summand = Summand(loss, centre, loss.n_outputs * n_targets, n_jobs, curvature)
         return cls(rows, summand, strengths, fit_intercept)
 

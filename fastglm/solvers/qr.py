@@ -92,8 +92,9 @@ def curvature_by_qr(problem: Problem, theta: Array) -> Curvature:
         z = block.design.predictor(coef, intercept, block.offset)[:, 0]
         terms = problem.loss.terms(block.y, z)
         weights = terms.expected if problem.summand.curvature == kernels.EXPECTED else terms.positive
+        weights[~((weights > 0) & (weights < np.inf))] = 0  # rounding can put a row past the edge of a domain
         if block.weights is not None:
-            weights = np.where(block.weights > 0, weights, 0) * block.weights
+            weights = weights * block.weights
         return Observations(block.design, block.y, weights)
 
     working = Problem(problem.rows.map(reweighted), problem.summand, problem.ridge, problem.fit_intercept)

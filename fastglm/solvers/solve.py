@@ -10,6 +10,7 @@ from fastglm.design.observations import Observations, Rows
 from fastglm.families import Loss, NegativeBinomial
 from fastglm.penalties import Penalty
 from fastglm.solvers.descent import descend
+from fastglm.solvers.edges import fit_up_to_edge
 from fastglm.solvers.least_squares import fit_least_squares
 from fastglm.solvers.newton import fit_smooth
 from fastglm.solvers.overdispersion import fit_with_theta
@@ -49,6 +50,13 @@ def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) 
         return fit_with_theta(
             rows, loss.link, lambda at, near: solve(rows, replace(task, loss=at), settings, near)
         )
+    if loss.has_edge and not task.by_descent:
+        return fit_up_to_edge(rows, loss, lambda at, near: _solve_inside(at, task, settings, near), start)
+    return _solve_inside(rows, task, settings, start)
+
+
+def _solve_inside(rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
+    loss = task.loss
     if task.by_descent and not task.penalty.is_quadratic:
         raise ValueError("Gradient descent takes only a squared penalty, and no positive=True.")
     if loss.is_least_squares and task.penalty.is_quadratic and not task.by_descent:
