@@ -1,9 +1,11 @@
 """The covariance and the leverage of a generalised linear model, as the textbooks have them."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+Array = NDArray[Any]
 
 
 def leverage(X: Array, curvature: Array) -> Array:
@@ -16,7 +18,7 @@ def covariance(
 ) -> Array:
     """From the derivatives of each row's loss under a canonical link. "nonrobust" takes a dispersion of 1."""
     n, p = X.shape
-    bread: Array = np.linalg.inv(X.T @ (curvature[:, None] * X))
+    bread = np.linalg.inv(X.T @ (curvature[:, None] * X))
     if cov_type == "nonrobust":
         return bread
     scores, scale = slope[:, None] * X, n / (n - p) if cov_type == "HC1" else 1.0
