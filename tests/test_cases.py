@@ -190,6 +190,11 @@ def test_one_row_has_no_share_explained(data):
         assert np.isnan(fg.Ridge().fit(X, y).score(X[:1], y[:1]))
 
 
+def test_a_source_that_returns_nothing_is_named():
+    with pytest.raises(ValueError, match="open_batches"):
+        fg.Ridge().fit_batches(lambda: None)
+
+
 def test_fold_numbers_are_not_splits(data):
     with pytest.raises(ValueError, match="PredefinedSplit"):
         fg.LassoCV(cv=np.arange(60) % 3).fit(*data)
@@ -222,6 +227,13 @@ def test_an_optimum_that_several_rows_hold_at_the_edge(family, link, alpha, seed
         assert 0 <= chances(theta).min() < 1e-6
         best = minimize(objective, theta, constraints={"type": "ineq", "fun": chances}, tol=1e-13)
         assert objective(theta) <= best.fun * (1 + 1e-7)
+
+
+@pytest.mark.parametrize("family", ["poisson", fg.Tweedie(1.5), fg.NegativeBinomial(2)], ids=str)
+@pytest.mark.parametrize("counts", [[3, 0, 5, 7], [300, 0, 5, 7000]])
+def test_an_empty_cell_of_a_saturated_model_is_separation(family, counts):
+    with pytest.warns(fg.SeparationWarning, match="coefficients of 'x0' have"):
+        fg.GLM(family).fit(np.eye(4)[:, 1:], counts)
 
 
 FAMILIES = ["poisson", "gamma", "inverse_gaussian", fg.Tweedie(1.5), fg.NegativeBinomial(3), fg.Huber(0.2)]

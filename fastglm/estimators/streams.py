@@ -153,7 +153,9 @@ class Stream(Source):
         """
         n_rows, previous, group = 0, None, []
         may_run_ahead = False  # whether reading on cannot touch the group that is being summed
-        for index, item in enumerate(self.open_batches()):
+        if (batches := self.open_batches()) is None:
+            raise ValueError("open_batches returned None. It must return or yield the batches.")
+        for index, item in enumerate(batches):
             X, *vectors = self._split(item)
             if is_mapped := isinstance(X, np.memmap) and X.mode == "r":
                 vectors = list(map(copy, vectors))

@@ -39,6 +39,8 @@ def _fit_checked(problem: Problem, settings: Settings, warm: Array | None) -> Fi
     # belongs to a few far-out rows that hide the rest. A long step tells which.
     while (is_in_tail := _is_in_tail(problem, solution)) and n_iter < settings.max_iter:
         if not (far := _long_step(planner, solution)):
+            if solution.point.value <= 1e-12 * problem.evaluate(problem.null_start())[0].value:
+                separating = _unbounded_columns(problem, solution.step)  # the loss left is all rounding
             break
         beyond = minimize(planner, far, settings, point.value)
         n_iter += beyond.n_iter
