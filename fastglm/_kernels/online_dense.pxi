@@ -8,17 +8,8 @@
 cdef inline void fetch_far_row(const Run* run, Py_ssize_t i) noexcept nogil:
     """Ask for a row some way past row i."""
     cdef const Storage* X = &run.X
-    cdef Py_ssize_t j, row
     if X.n_sparse:
         fetch_entries(run, i)
-    if X.rows.data == NULL and X.picks and i + 8 * WINDOW < X.n_rows:
-        row = X.picks[i + 8 * WINDOW]
-        j = row % 8  # eight successive rows share the work of asking for the cache lines that they span
-        row -= j
-        while j < X.n_dense:
-            prefetch_far(X.columns[j].data + row * X.columns[j].stride)
-            prefetch_far(X.columns[j].data + (row + 7) * X.columns[j].stride)
-            j += 8
     if i + run.rows_ahead >= X.n_rows:
         return
     i = stored_row(X, i + run.rows_ahead)

@@ -3,7 +3,7 @@
 cdef enum:
     CACHED = 4096  # records of fewer numbers than this, all told, need no prefetching
     QUEUE = 8      # rows that are listed at a time
-    LEAD = 5       # rows between asking for records and learning from them
+    LEAD = 3       # rows between asking for records and learning from them
 
 
 cdef struct Entries:  # the columns where a row may differ from the centre, padded to whole vectors
@@ -14,10 +14,9 @@ cdef struct Entries:  # the columns where a row may differ from the centre, padd
 
 cdef struct Lists:
     Entries[QUEUE] queue  # row i is at i % QUEUE
-    double* spare         # for each entry of the next row to be learned, first `due` and then `scaled`
-    Py_ssize_t n_due      # its entries whose columns have passed their limits
+    double* spare         # room for a number for each entry
+    Py_ssize_t n_due      # entries of the row last tallied that take columns past their limits
     double nonzeros       # how many of its values are not zero
-    double length         # its sum of values * scaled
     double* idle[LANES]   # records of no column, for padding. They differ, so that no store waits for another
     double[LANES][PULLS + 2] idle_records
 
@@ -81,7 +80,7 @@ cdef inline void fetch_entries(const Run* run, Py_ssize_t i) noexcept nogil:
         return
     prefetch(X.starts.data + stored_row(X, i + 96) * X.starts.stride)
     fetch_target(run, stored_row(X, i + 96))
-    cdef Span span = nonzeros(X, i + 32)
+    cdef Span span = nonzeros(X, i + 16)
     cdef Py_ssize_t count = min(padded(span.stop - span.start), 512)  # whole vectors will be loaded
     fetch_far(X.indices.data + span.start * X.indices.stride, count * X.indices.stride)
     fetch_far(X.values.data + span.start * X.values.stride, count * X.values.stride)
@@ -197,20 +196,6 @@ cdef own_void tally_entries(const Model* model, Lists* lists, Entries entries) n
     lists.n_due, lists.nonzeros = n_due, total(nonzeros)
 
 
-cdef inline void scale_entries(const Model* model, Lists* lists, Entries entries) noexcept nogil:
-    """Work out `scaled`, each value over its column's stiffness + ridge."""
-    cdef vec values, scaled, length = splat(0), ridge = splat(model.clock.now.ridge)
-    cdef double* out = lists.spare
-    cdef Py_ssize_t k = 0
-    while k < entries.count:
-        values = load(entries.values + k)
-        scaled = values / (gather(entries.records + k, STIFFNESS) + ridge)
-        store(out + k, scaled)
-        length += scaled * values
-        k += LANES
-    lists.length = total(length)
-
-
 cdef inline void prepare_entries(Run* run, Lists* lists, Py_ssize_t i) noexcept nogil:
     """Do as much for row i as does not depend on the pulls of the row before it."""
     cdef Entries* entries = &lists.queue[<size_t>i % QUEUE]
@@ -220,20 +205,20 @@ cdef inline void prepare_entries(Run* run, Lists* lists, Py_ssize_t i) noexcept 
         centre_entries(&run.model, lists, entries)
     if run.model.tallies:
         tally_entries(&run.model, lists, entries[0])
-    else:
-        scale_entries(&run.model, lists, entries[0])
 
 
-cdef inline double pull_of_entries(
-    Run* run, const Lists* lists, Py_ssize_t row, Entries entries
-) noexcept nogil:
+cdef inline double pull_of_entries(Run* run, Py_ssize_t row, Entries entries) noexcept nogil:
     """learn_single for a listed row."""
-    cdef vec product = splat(0), threshold = splat(run.model.clock.now.threshold)
+    cdef Pressure now = run.model.clock.now
+    cdef vec values, scaled, product = splat(0), length = splat(0)
     cdef Py_ssize_t k = 0
     while k < entries.count:
-        product += load(lists.spare + k) * vec_soft(gather(entries.records + k, PULLS), threshold)
+        values = load(entries.values + k)
+        scaled = values / (gather(entries.records + k, STIFFNESS) + now.ridge)
+        product += scaled * vec_soft(gather(entries.records + k, PULLS), splat(now.threshold))
+        length += scaled * values
         k += LANES
-    return learn_single(run, row, total(product), lists.length, run.model.intercepts)
+    return learn_single(run, row, total(product), total(length), run.model.intercepts)
 
 
 cdef inline void push_entries(Entries entries, double pull, double lag) noexcept nogil:
@@ -244,21 +229,24 @@ cdef inline void push_entries(Entries entries, double pull, double lag) noexcept
         k += LANES
 
 
-cdef own_void learn_listed_classes(
-    Run* run, const Lists* lists, Py_ssize_t row, Entries entries
-) noexcept nogil:
-    cdef Py_ssize_t e, k = 0, lanes, n_classes = run.model.n_outputs
-    cdef vec sums, push, lag, threshold = splat(run.model.clock.now.threshold)
+cdef own_void learn_listed_classes(Run* run, Py_ssize_t row, Entries entries, double* scaled) noexcept nogil:
+    """`scaled` is room for a number for each entry."""
+    cdef Py_ssize_t e = 0, k = 0, lanes, n_classes = run.model.n_outputs
+    cdef Pressure now = run.model.clock.now
+    cdef vec sums, push, lag, length = splat(0), threshold = splat(now.threshold)
     cdef double mass = run.model.clock.mass
-    cdef const double* scaled = lists.spare
     cdef double* pulls
+    while e < entries.count:
+        store(scaled + e, load(entries.values + e) / (gather(entries.records + e, STIFFNESS) + now.ridge))
+        length += load(scaled + e) * load(entries.values + e)
+        e += LANES
     while k < n_classes:
         lanes, sums = min(n_classes - k, <Py_ssize_t>LANES), splat(0)
         for e in range(entries.count):
             sums += vec_soft(load_first(entries.records[e] + PULLS + k, lanes), threshold) * scaled[e]
         store(run.z + k, sums)
         k += LANES
-    learn_classes(run, row, run.z, lists.length)
+    learn_classes(run, row, run.z, total(length))
     k = 0
     while k < n_classes:
         lanes, push = min(n_classes - k, <Py_ssize_t>LANES), load(run.z + k)
@@ -276,7 +264,6 @@ cdef own_void learn_listed(Run* run, Lists* lists, Py_ssize_t start, Py_ssize_t 
     cdef Entries entries
     cdef Py_ssize_t i, row
     cdef double pull, mass
-    cdef bint ticked
     for i in range(start, min(start + QUEUE - 1, stop)):
         list_stored(run, lists, i)
     prepare_entries(run, lists, start)
@@ -285,18 +272,16 @@ cdef own_void learn_listed(Run* run, Lists* lists, Py_ssize_t start, Py_ssize_t 
         if weight_at(run, row) != 0:
             if model.clock.now.shrink < LEAST_SHRINK:
                 absorb_shrink(model, model.records, model.record_size, 1)
-            ticked = prepare_row(run, row)
+            prepare_row(run, row)
             count_row(model)
             if model.tallies:
                 model.clock.nonzeros += lists.nonzeros
                 revise_listed(model, lists, entries)
-            if model.tallies or ticked:
-                scale_entries(model, lists, entries)
             mass = model.clock.mass
             if model.n_outputs == 1:
-                pull = pull_of_entries(run, lists, row, entries)
+                pull = pull_of_entries(run, row, entries)
             else:
-                learn_listed_classes(run, lists, row, entries)
+                learn_listed_classes(run, row, entries, lists.spare)
         if i + LEAD < stop:
             fetch_records(model, lists.queue[<size_t>(i + LEAD) % QUEUE])
         if i + 1 < stop:
