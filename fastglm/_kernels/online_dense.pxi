@@ -57,11 +57,6 @@ cdef inline bint block_fits(const Run* run, Py_ssize_t i, Py_ssize_t stop) noexc
     return True
 
 
-cdef inline void accept_next(Lines* lines, Clock* clock) noexcept nogil:
-    clock.nonzeros += lines.next.nonzeros
-    lines.last, lines.next = lines.next, lines.last
-
-
 cdef inline void forget_pulls(const Lines* lines, const Model* model) noexcept nogil:
     """Mark the last block's pulls as applied."""
     memset(lines.last.pulls, 0, STEP_BLOCK * padded(model.n_outputs) * sizeof(double))
@@ -76,10 +71,13 @@ cdef own_void learn_blocks(Run* run, Lines* lines, Span* rows) noexcept nogil:
             learn_block(run, lines.last, i - STEP_BLOCK, STEP_BLOCK, 1)
         elif learning:
             learn_block(run, lines.last, i - STEP_BLOCK, STEP_BLOCK, run.model.n_outputs)
-        reading = block_fits(run, i, stop) and not read_next(run, lines, i, STEP_BLOCK)
+        reading = block_fits(run, i, stop)
+        if reading:
+            read_next(run, lines, i, STEP_BLOCK)
+            reading = not run.model.tallies or tally_block(lines, run.model.clock)
         advance(lines[0], &run.model, STEP_BLOCK)
         if reading:
-            accept_next(lines, run.model.clock)
+            lines.last, lines.next = lines.next, lines.last
             learning, i = True, i + STEP_BLOCK
     forget_pulls(lines, &run.model)
     rows.start = i
@@ -87,7 +85,7 @@ cdef own_void learn_blocks(Run* run, Lines* lines, Span* rows) noexcept nogil:
 
 cdef inline void push_column(const Lines* lines, const Model* model, Py_ssize_t j) noexcept nogil:
     """Apply the pulls of the last row to column j ahead of the others."""
-    cdef double* value = in_slab(lines.last, 0, j)
+    cdef double* value = lines.last.slab + j // LANES * STEP_BLOCK * LANES + j % LANES
     cdef double* pull = lines.fields + PULLS * lines.width + j
     cdef Py_ssize_t k
     for k in range(model.n_outputs):
@@ -96,23 +94,37 @@ cdef inline void push_column(const Lines* lines, const Model* model, Py_ssize_t 
     value[0] = 0
 
 
-cdef apart_void revise_lines(const Lines* lines, Model* model) noexcept nogil:
-    """Revise the columns that the next row takes past their limits, and work out its length again."""
-    cdef Py_ssize_t j, first = 0, width = lines.width
-    cdef double* slab = lines.next.slab
-    cdef vec excess, length = splat(0)
-    while first < width:
-        excess = load(slab + (TALLIES + 2) * LANES) - load(lines.fields + LIMIT * width + first)
-        for j in range(first, first + LANES if total(larger(excess, splat(0))) > 0 else 0):
-            if in_slab(lines.next, TALLIES + 2, j)[0] > lines.fields[LIMIT * width + j]:
-                push_column(lines, model, j)
-                move_tallies(lines, lines.next, j, True)
-                revise(model, lines.fields + j, width, slab + j - first)
-                move_tallies(lines, lines.next, j, False)
-                lines.ease[j] = 1 / (lines.fields[STIFFNESS * width + j] + model.clock.now.ridge)
-        length += load(slab) * (load(slab) * load(lines.ease + first))
-        first, slab = first + LANES, slab + SLAB * LANES
-    lines.next.overlaps[0] = total(length)
+cdef apart_void revise_vector(const Lines* lines, Model* model, Py_ssize_t first) noexcept nogil:
+    """Revise those of a vector of columns that the next row has taken past their limits."""
+    cdef Py_ssize_t j, width = lines.width
+    cdef const double* squares = lines.tallies + first * TALLIES + 2 * LANES
+    model.clock.tallied += 1  # the statistics hold this row, though it is counted later
+    for j in range(first, first + LANES):
+        if squares[j - first] > lines.fields[LIMIT * width + j]:
+            push_column(lines, model, j)
+            move_tallies(lines, j, True)
+            revise(model, lines.fields + j, width, lines.next.slab + first * STEP_BLOCK + j - first)
+            move_tallies(lines, j, False)
+            lines.ease[j] = 1 / (lines.fields[STIFFNESS * width + j] + model.clock.now.ridge)
+    model.clock.tallied -= 1
+
+
+cdef inline bint tally_singly(const Lines* lines, Model* model) noexcept nogil:
+    """Add the next row to the statistics, and work out its length again. Say whether a column was revised."""
+    cdef Lines own = lines[0]
+    cdef vec values, nonzeros = splat(0), length = splat(0)
+    cdef Py_ssize_t j = 0
+    cdef bint revised = False
+    while j < own.width:
+        if total(larger(tally_vector(&own, j, 1, own.tallies, &nonzeros), splat(0))) > 0:
+            revise_vector(lines, model, j)
+            revised = True
+        values = load(own.next.slab + j * STEP_BLOCK)
+        length += values * (values * load(own.ease + j))
+        j += LANES
+    own.next.overlaps[0] = total(length)
+    model.clock.nonzeros += total(nonzeros)
+    return revised
 
 
 cdef own_void advance_singly(const Lines* lines, const Model* model) noexcept nogil:
@@ -125,13 +137,10 @@ cdef flat_void learn_singly(Run* run, Lines* lines, Span* rows, bint briefly) no
     cdef Py_ssize_t i = rows.start, stop = rows.stop, calm = 0
     cdef bint due
     while True:
-        due = read_next(run, lines, i, 1)
-        if due:
-            model.clock.tallied += 1  # the statistics hold this row, though it is counted later
-            revise_lines(lines, model)
-            model.clock.tallied -= 1
+        read_next(run, lines, i, 1)
+        due = model.tallies and tally_singly(lines, model)
         advance_singly(lines, model)
-        accept_next(lines, model.clock)
+        lines.last, lines.next = lines.next, lines.last
         learn_block(run, lines.last, i, 1, model.n_outputs)
         i, calm = i + 1, 0 if due else calm + 1
         if i >= stop or (briefly and calm == STEP_BLOCK) or is_due(run, stored_row(&run.X, i)):

@@ -4,18 +4,14 @@
 cdef enum:
     STEP_BLOCK = 4  # rows whose overlaps fit in registers
     N_OVERLAPS = STEP_BLOCK * (STEP_BLOCK + 1) // 2
-
-cdef enum:  # a block's slab has these vectors for each vector of columns: x - centre for each row, and then
-    TALLIES = STEP_BLOCK  # COUNT, SUM and SQUARES as they are after those rows
-    SLAB = TALLIES + 3
+    TALLIES = 3     # COUNT, SUM and SQUARES
 
 
 cdef struct Block:
     Py_ssize_t[STEP_BLOCK] rows
     double[STEP_BLOCK] masses  # what each unit of a row's pull adds to the lags
     double[16] overlaps        # of row r with row s <= r, at r (r + 1) / 2 + s; padded
-    double nonzeros
-    double* slab
+    double* slab               # for each vector of columns, a vector of x - centre for each row
     double* pulls              # for each row, padded(n_outputs) products, which learning turns into pulls
 
 
@@ -23,28 +19,27 @@ cdef struct Lines:
     Py_ssize_t n_columns, width  # the second is padded
     double* fields               # a line of `width` numbers for each field of the records
     double* ease                 # 1 / (stiffness + ridge)
-    Stage* stage
-    Block* last                  # the latest to be accepted, whose tallies are the true ones
+    double* tallies              # for each vector of columns, a vector of each; those in `fields` are stale
+    double* proposed             # the tallies after the next block, should it be accepted
+    Stage* stage                 # NULL if rows are read in place
+    Block* last                  # the latest to be accepted
     Block* next
 
 
 cdef inline Py_ssize_t lines_size(const Model* model) noexcept nogil:
-    cdef Py_ssize_t n_lines = model.record_size + 1 + 2 * SLAB
+    cdef Py_ssize_t n_lines = model.record_size + 1 + 2 * (TALLIES + STEP_BLOCK)
     return n_lines * padded(model.n_columns) + 2 * STEP_BLOCK * padded(model.n_outputs)
 
 
-cdef inline double* in_slab(const Block* block, Py_ssize_t vector, Py_ssize_t j) noexcept nogil:
-    return block.slab + (j // LANES * SLAB + vector) * LANES + j % LANES
-
-
-cdef inline void move_tallies(const Lines* lines, const Block* block, Py_ssize_t j, bint home) noexcept nogil:
-    """Copy column j's tallies from a block home to the fields, or the other way."""
+cdef inline void move_tallies(const Lines* lines, Py_ssize_t j, bint home) noexcept nogil:
+    """Copy column j's tallies home to the fields, or the other way."""
+    cdef double* tallies = lines.tallies + j // LANES * TALLIES * LANES + j % LANES
     cdef Py_ssize_t t
-    for t in range(3):
+    for t in range(TALLIES):
         if home:
-            lines.fields[(COUNT + t) * lines.width + j] = in_slab(block, TALLIES + t, j)[0]
+            lines.fields[(COUNT + t) * lines.width + j] = tallies[t * LANES]
         else:
-            in_slab(block, TALLIES + t, j)[0] = lines.fields[(COUNT + t) * lines.width + j]
+            tallies[t * LANES] = lines.fields[(COUNT + t) * lines.width + j]
 
 
 cdef void set_ease(const Lines* lines, double ridge) noexcept nogil:
@@ -57,15 +52,18 @@ cdef void set_ease(const Lines* lines, double ridge) noexcept nogil:
 cdef Lines open_lines(const Model* model, double* memory, Block* blocks, Stage* stage) noexcept nogil:
     cdef Py_ssize_t b, j, field, width = padded(model.n_columns)
     cdef double* ease = memory + model.record_size * width
-    cdef Lines lines = Lines(model.n_columns, width, memory, ease, stage, blocks, blocks + 1)
+    cdef double* proposed = ease + (1 + TALLIES) * width
+    cdef Lines lines = Lines(
+        model.n_columns, width, memory, ease, ease + width, proposed, stage, blocks, blocks + 1
+    )
     memset(blocks, 0, 2 * sizeof(Block))
     for b in range(2):
-        blocks[b].slab = ease + (1 + b * SLAB) * width
+        blocks[b].slab = proposed + (TALLIES + b * STEP_BLOCK) * width
         blocks[b].pulls = memory + lines_size(model) - (b + 1) * STEP_BLOCK * padded(model.n_outputs)
     for j in range(model.n_columns):
         for field in range(model.record_size):
             memory[field * width + j] = model.records[j * model.record_size + field]
-        move_tallies(&lines, lines.last, j, False)
+        move_tallies(&lines, j, False)
     set_ease(&lines, model.clock.now.ridge)
     return lines
 
@@ -74,7 +72,7 @@ cdef void close_lines(const Lines* lines, Model* model) noexcept nogil:
     cdef Py_ssize_t j, field, n_centred = 0
     for j in range(model.n_columns):
         if model.tallies:
-            move_tallies(lines, lines.last, j, True)
+            move_tallies(lines, j, True)
         for field in range(model.record_size):
             model.records[j * model.record_size + field] = lines.fields[field * lines.width + j]
         model.centred[n_centred] = j
@@ -93,7 +91,7 @@ cdef inline void read_vector(
         scaled = values[r] * ease
         for s in range(r + 1):
             sums[r * (r + 1) // 2 + s] += scaled * values[s]
-        store(slab + j * SLAB + r * LANES, values[r])
+        store(slab + j * STEP_BLOCK + r * LANES, values[r])
 
 
 cdef inline void read_columns(Lines lines, const floating** rows, int n_rows) noexcept nogil:
@@ -122,33 +120,43 @@ cdef inline void read_columns(Lines lines, const floating** rows, int n_rows) no
         write_totals(sums, N_OVERLAPS, lines.next.overlaps)
 
 
-cdef inline bint tally_next(Lines lines, int n_rows) noexcept nogil:
-    """Work out the tallies after the next block. Say whether a column passes its limit."""
-    cdef const double* before = lines.last.slab + TALLIES * LANES
-    cdef double* slab = lines.next.slab
-    cdef vec value, centre, present, shifted, squares, nonzeros = splat(0), excess = splat(0)
-    cdef Py_ssize_t j = 0
+cdef inline vec tally_vector(
+    const Lines* lines, Py_ssize_t j, int n_rows, double* after, vec* nonzeros
+) noexcept nogil:
+    """Write the tallies of the columns from j after the next block. Return how far they pass their limits."""
+    cdef const double* before = lines.tallies + j * TALLIES
+    cdef vec value, centre = load(lines.fields + CENTRE * lines.width + j), present = splat(0)
+    cdef vec shifted = load(before + LANES), squares = load(before + 2 * LANES)
     cdef int r
-    while j < lines.width:
-        centre, present = load(lines.fields + CENTRE * lines.width + j), splat(0)
-        shifted, squares = load(before + LANES), load(before + 2 * LANES)
-        for r in range(n_rows):
-            value = in_register(load(slab + r * LANES))
-            present = count_nonzero(present, value + centre)
-            shifted += value
-            squares += value * value
-        store(slab + TALLIES * LANES, load(before) + present)
-        store(slab + (TALLIES + 1) * LANES, shifted)
-        store(slab + (TALLIES + 2) * LANES, squares)
-        nonzeros += present
-        excess = larger(excess, squares - load(lines.fields + LIMIT * lines.width + j))
-        j, before, slab = j + LANES, before + SLAB * LANES, slab + SLAB * LANES
-    lines.next.nonzeros = total(nonzeros)
-    return total(excess) > 0
+    for r in range(n_rows):
+        value = in_register(load(lines.next.slab + j * STEP_BLOCK + r * LANES))
+        present = count_nonzero(present, value + centre)
+        shifted += value
+        squares += value * value
+    store(after + j * TALLIES, load(before) + present)
+    store(after + j * TALLIES + LANES, shifted)
+    store(after + j * TALLIES + 2 * LANES, squares)
+    nonzeros[0] += present
+    return squares - load(lines.fields + LIMIT * lines.width + j)
 
 
-cdef inline bint read_next(const Run* run, const Lines* lines, Py_ssize_t i, int n_rows) noexcept nogil:
-    """Read the rows from i into the next block, with no change to the model. Say whether a revision is due.
+cdef inline bint tally_block(Lines* lines, Clock* clock) noexcept nogil:
+    """Add the next block to the statistics, unless that takes a column past its limit. Say which."""
+    cdef Lines own = lines[0]
+    cdef vec nonzeros = splat(0), excess = splat(0)
+    cdef Py_ssize_t j = 0
+    while j < own.width:
+        excess = larger(excess, tally_vector(&own, j, STEP_BLOCK, own.proposed, &nonzeros))
+        j += LANES
+    if total(excess) > 0:
+        return False
+    lines.tallies, lines.proposed = own.proposed, own.tallies
+    clock.nonzeros += total(nonzeros)
+    return True
+
+
+cdef inline void read_next(const Run* run, const Lines* lines, Py_ssize_t i, int n_rows) noexcept nogil:
+    """Read the rows from i into the next block, with no change to the model.
 
     Here and below `n_rows` is a constant, 1 or STEP_BLOCK, so that the loops over rows unroll.
     """
@@ -165,7 +173,6 @@ cdef inline bint read_next(const Run* run, const Lines* lines, Py_ssize_t i, int
         read_columns(lines[0], <const float**>x, n_rows)
     else:
         read_columns(lines[0], <const double**>x, n_rows)
-    return run.model.tallies and tally_next(lines[0], n_rows)
 
 
 cdef inline void write_totals(const vec* sums, int count, double* out) noexcept nogil:
@@ -196,14 +203,14 @@ cdef inline void advance_output(
     while j < lines.width:
         pull, lag = load(pulls + j), load(lags + j)
         for r in range(n_rows):
-            values = in_register(load(last + j * SLAB + r * LANES))
+            values = in_register(load(last + j * STEP_BLOCK + r * LANES))
             pull += values * push[r]
             lag += values * lag_push[r]
         store(pulls + j, pull)
         store(lags + j, lag)
         pull = (vec_soft(pull, threshold) if n_rows == 1 else pull) * load(lines.ease + j)
         for r in range(n_rows):
-            sums[r] += pull * load(rows + j * SLAB + r * LANES)
+            sums[r] += pull * load(rows + j * STEP_BLOCK + r * LANES)
         j += LANES
 
 
