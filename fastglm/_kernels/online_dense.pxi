@@ -9,7 +9,7 @@ cdef inline void fetch_far_row(const Run* run, Py_ssize_t i) noexcept nogil:
     """Ask for a row some way past row i."""
     cdef const Storage* X = &run.X
     if X.n_sparse:
-        fetch_entries(run, i)
+        fetch_entries(run, i + RING)
     if i + run.rows_ahead >= X.n_rows:
         return
     i = stored_row(X, i + run.rows_ahead)

@@ -2,8 +2,7 @@
 
 cdef enum:
     CACHED = 4096  # records of fewer numbers than this, all told, need no prefetching
-    QUEUE = 8      # rows that are listed at a time
-    LEAD = 3       # rows between asking for records and learning from them
+    QUEUE = 8      # the most rows that are listed at a time
 
 
 cdef struct Entries:  # the columns where a row may differ from the centre, padded to whole vectors
@@ -264,7 +263,9 @@ cdef own_void learn_listed(Run* run, Lists* lists, Py_ssize_t start, Py_ssize_t 
     cdef Entries entries
     cdef Py_ssize_t i, row
     cdef double pull, mass
-    for i in range(start, min(start + QUEUE - 1, stop)):
+    # Rows between asking for records and using them: enough for a trip to memory, yet they stay in cache.
+    cdef Py_ssize_t lead = min(2 + 100 * run.n_stored // (run.X.n_indices + 1), QUEUE - 2)
+    for i in range(start, min(start + lead + 1, stop)):
         list_stored(run, lists, i)
     prepare_entries(run, lists, start)
     for i in range(start, stop):
@@ -282,12 +283,12 @@ cdef own_void learn_listed(Run* run, Lists* lists, Py_ssize_t start, Py_ssize_t 
                 pull = pull_of_entries(run, row, entries)
             else:
                 learn_listed_classes(run, row, entries, lists.spare)
-        if i + LEAD < stop:
-            fetch_records(model, lists.queue[<size_t>(i + LEAD) % QUEUE])
+        if i + lead < stop:
+            fetch_records(model, lists.queue[<size_t>(i + lead) % QUEUE])
         if i + 1 < stop:
             prepare_entries(run, lists, i + 1)
-        if i + QUEUE - 1 < stop:
-            list_stored(run, lists, i + QUEUE - 1)
+        if i + lead + 1 < stop:
+            list_stored(run, lists, i + lead + 1)
         if pull != 0:
             push_entries(entries, pull, pull * mass)
         if not isfinite(run.loss):

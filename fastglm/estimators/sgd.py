@@ -54,7 +54,7 @@ PARAMETERS = """penalty : {"l2", "l1", "elasticnet", None}
     epsilon : float
         The width of the Huber and epsilon-insensitive losses, in the units of y.
     n_jobs : int or None
-        The threads for prediction and for checking X. Updates are sequential.
+        The threads for prediction and for setting up a fit. Updates are sequential.
     random_state : int, RandomState, Generator or None
         Seeds the shuffle and the rows held out for early stopping.
     learning_rate : {"auto", "constant", "invscaling", "adaptive"}

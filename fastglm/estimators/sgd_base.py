@@ -103,6 +103,7 @@ class SGDModel(LinearModel):
         """Run epochs on a fresh state, from the weights `start` where they are not None."""
         schedule = self._schedule()
         inputs.refuse_zero_weights(rows.weights)
+        state.claim_memory(rows.design, self.n_jobs)
         if start[0] is not None or start[1] is not None:
             _set_weights(state, columns, *start)
         picks = None if rows.weights is None or rows.weights.all() else np.flatnonzero(rows.weights)

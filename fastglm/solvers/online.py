@@ -9,12 +9,13 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fastglm._kernels import kernels
-from fastglm._threads import LONGEST_CALL, checkpoint
+from fastglm._threads import LONGEST_CALL, checkpoint, for_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.exceptions import DivergenceError
 
 CACHE_LINE = 64
+PAGE = 4096
 
 
 class NotFiniteError(ValueError):
@@ -80,6 +81,17 @@ class State:
         )
         kernels.start_clock(state)
         return state
+
+    def claim_memory(self, design: Design, n_jobs: int | None) -> None:
+        """Touch the pages of a fresh state on all threads, if learning would touch them on one.
+
+        The system hands pages out at their first use, which can take longer than an epoch.
+        """
+        records = self.records
+        if design.n_rows * design.nonzeros_a_row * PAGE > records.nbytes:
+            for_rows(
+                lambda start, stop: records[start:stop:8].fill(0), len(records), records.shape[1] / 4, n_jobs
+            )
 
     def copy(self) -> "State":
         records = _aligned_zeros(*self.records.shape)
