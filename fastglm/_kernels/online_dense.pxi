@@ -1,4 +1,4 @@
-# The same steps as online_sparse.pxi, in vectors, for many dense rows.
+# The same steps as online_sparse.pxi, in vectors, for many rows that are dense or nearly so.
 #
 # Without L1 a product is linear in the pulls. So a block of rows is multiplied by the weights as they were
 # before it, and each row's product is then corrected exactly, by its overlaps with the rows before it.
@@ -15,7 +15,7 @@ cdef inline void fetch_far_row(const Run* run, Py_ssize_t i) noexcept nogil:
     i = stored_row(X, i + run.rows_ahead)
     fetch_target(run, i)
     if X.rows.data:
-        fetch_far(X.rows.data + i * X.rows.stride, min(X.n_dense * (4 if X.rows.narrow else 8), 16384))
+        fetch(X.rows.data + i * X.rows.stride, min(X.n_dense * (4 if X.rows.narrow else 8), 16384))
 
 
 cdef inline void learn_block(
@@ -165,7 +165,7 @@ cdef void learn_dense(Run* run, Py_ssize_t start, Py_ssize_t stop, double* memor
     cdef Lines lines = open_lines(model, memory, blocks, &stage if staged else NULL)
     cdef Span rows = Span(start, stop)
     cdef bint linear = model.rule.l1 == 0 and model.clock.now.threshold == 0
-    run.rows_ahead = min(96, 8 + 8192 // lines.width)  # enough to cover a trip to memory, yet stay in cache
+    run.rows_ahead = min(96, 8 + 2048 // lines.width)  # enough to cover a trip to memory, yet stay in cache
     while rows.start < stop and isfinite(run.loss):
         if weight_at(run, stored_row(&run.X, rows.start)) == 0:
             rows.start += 1
