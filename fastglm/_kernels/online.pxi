@@ -23,12 +23,6 @@ cdef inline Py_ssize_t stored_values(const Storage* X) noexcept nogil:
     return index_at(&X.starts, X.n_rows) if X.n_sparse else 0
 
 
-cdef inline Py_ssize_t reach_of(const Run* run) noexcept nogil:
-    """No fewer than the columns that a run over all of X can touch."""
-    cdef Py_ssize_t n_centred = <Py_ssize_t>run.model.clock.n_centred
-    return min(run.X.n_dense + stored_values(&run.X) + n_centred, run.model.n_columns)
-
-
 cdef void copy_touched(const Run* run, double* saved, bint restore) noexcept nogil:
     """Save or restore the records that a run over all of X can change. The centred list is the old one."""
     cdef const Model* model = &run.model
@@ -56,27 +50,21 @@ cdef inline bint suits_lines(const Run* run, Py_ssize_t n_rows) noexcept nogil:
     return n_columns <= 8 * (run.X.n_dense + run.X.n_indices // run.n_stored + LANES)
 
 
-cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t reach, bint alone) except -1:
-    """Learn from rows that touch at most `reach` columns. Keep the GIL unless the state is ours `alone`."""
+cdef bint run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, bint alone) except -1:
+    """Learn from some rows, and say whether memory lasted. Keep the GIL unless the state is ours `alone`."""
     cdef Py_ssize_t n_outputs = padded(run.model.n_outputs)
-    cdef bint dense = suits_lines(run, stop - start)
+    cdef bint dense = suits_lines(run, stop - start), lasted = True
     cdef Scratch scratch = Scratch(lines_size(&run.model) + stage_size(&run.X) if dense else n_outputs)
-    cdef Lists lists
-    cdef double* listed = <double*>malloc(8 * lists_size(0 if dense else reach))  # little of it is used
-    if listed == NULL:
-        raise MemoryError(f"no memory for {reach} entries")
     cdef PyThreadState* thread = PyEval_SaveThread() if alone else NULL
     run.z = scratch.data
     if dense:
         learn_dense(run, start, stop, scratch.data)
     else:
-        open_lists(&lists, listed, reach)
-        learn_listed(run, &lists, start, stop)
-    free(listed)
+        lasted = learn_sparse(run, Span(start, stop))
     settle(run)
     if alone:
         PyEval_RestoreThread(thread)
-    return 0
+    return lasted
 
 
 cdef extern from "Python.h":
@@ -112,12 +100,12 @@ def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop, bint seen_
     cdef Run run
     open_rows(&run, state, rows)
     run.model.tallies &= not seen_before
-    cdef Py_ssize_t reach = reach_of(&run)
     cdef Layout picks
     if order is not None:
         picks = layout_of(order)
         run.X.picks, run.X.n_rows = <const int64_t*>picks.strip.data, picks.length
-    run_rows(&run, start, stop, reach, True)
+    if not run_rows(&run, start, stop, True):
+        raise MemoryError("no memory to list a row's entries")
     return run.loss
 
 
@@ -158,8 +146,8 @@ def learn_event(state, X, double y):
 cdef double learn_or_undo(Run* run) except? -1:
     cdef Model* model = &run.model
     cdef Py_ssize_t n_centred = <Py_ssize_t>model.clock.n_centred
-    cdef Py_ssize_t reach = reach_of(run)
-    cdef bint whole = reach == model.n_columns or suits_lines(run, run.X.n_rows)
+    cdef Py_ssize_t reach = run.X.n_dense + stored_values(&run.X) + n_centred
+    cdef bint whole = reach >= model.n_columns or suits_lines(run, run.X.n_rows)
     if not model.rule.adaptive:  # absorbing the shrinkage changes every record
         most_shrinkage = pow(1 - model.rule.eta0 * model.rule.l2, run.X.n_rows)
         whole |= model.clock.now.shrink * most_shrinkage < 2 * LEAST_SHRINK
@@ -173,14 +161,16 @@ cdef double learn_or_undo(Run* run) except? -1:
         memcpy(saved, model.records, 8 * n_records)
     else:
         copy_touched(run, saved, False)
-    run_rows(run, 0, run.X.n_rows, reach, False)
-    if not isfinite(run.loss):
+    cdef bint lasted = run_rows(run, 0, run.X.n_rows, False)
+    if not (lasted and isfinite(run.loss)):
         memcpy(model.clock, scratch.data, 8 * n_totals)
         memcpy(model.centred, saved + n_records, 4 * n_centred)
         if whole:
             memcpy(model.records, saved, 8 * n_records)
         else:
             copy_touched(run, saved, True)
+    if not lasted:
+        raise MemoryError("no memory to list a row's entries")
     return run.loss
 
 

@@ -12,28 +12,36 @@ cdef struct Entries:  # the columns where a row may differ from the centre, padd
 
 
 cdef struct Lists:
-    Entries[QUEUE] queue  # row i is at i % QUEUE
-    double* spare         # room for a number for each entry
-    Py_ssize_t n_due      # entries of the row last tallied that take columns past their limits
-    double nonzeros       # how many of its values are not zero
-    double* idle[LANES]   # records of no column, for padding. They differ, so that no store waits for another
+    Entries[QUEUE] queue     # row i is at i % QUEUE
+    double* spare            # room for a number for each entry
+    Py_ssize_t most_centred  # with more centred columns, a row might not fit
+    Py_ssize_t n_due         # entries of the row last tallied that take columns past their limits
+    double nonzeros          # how many of its values are not zero
+    double* idle[LANES]      # records of no column, for padding. They differ, so no store waits for another
     double[LANES][PULLS + 2] idle_records
 
 
-cdef inline Py_ssize_t lists_size(Py_ssize_t reach) noexcept nogil:
-    return (2 * QUEUE + 1) * (padded(reach) + 2 * LANES) + CACHE_LINE // sizeof(double)
-
-
-cdef inline void open_lists(Lists* lists, double* memory, Py_ssize_t reach) noexcept nogil:
-    """Lay out `memory`, which need not be cleared, for rows that touch at most `reach` columns."""
-    cdef Py_ssize_t k, room = padded(reach) + 2 * LANES
-    memory += (-<uintptr_t>memory) % CACHE_LINE // sizeof(double)
+cdef void* open_lists(Lists* lists, const Run* run, Span rows) noexcept nogil:
+    """Make room for the entries of some rows. Return the memory to free, or NULL if there is none."""
+    cdef Py_ssize_t k, longest = 0
+    cdef Span span
+    for k in range(rows.start, rows.stop if run.X.n_sparse else 0):
+        span = nonzeros(&run.X, k)
+        longest = max(longest, span.stop - span.start)
+    longest += run.X.n_dense
+    lists.most_centred = 2 * <Py_ssize_t>run.model.clock.n_centred + longest
+    cdef Py_ssize_t room = padded(longest + lists.most_centred) + LANES
+    cdef char* start = <char*>malloc((2 * QUEUE + 1) * room * sizeof(double) + CACHE_LINE)
+    if start == NULL:
+        return NULL
+    cdef double* memory = <double*>(start + CACHE_LINE - <uintptr_t>start % CACHE_LINE)
     for k in range(QUEUE):
         lists.queue[k] = Entries(0, <double**>(memory + 2 * k * room), memory + (2 * k + 1) * room)
     lists.spare = memory + 2 * QUEUE * room
     memset(lists.idle_records, 0, sizeof(lists.idle_records))
     for k in range(LANES):
         lists.idle[k] = lists.idle_records[k]
+    return start
 
 
 cdef inline double dense_at(const Storage* X, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
@@ -257,11 +265,14 @@ cdef own_void learn_listed_classes(Run* run, Py_ssize_t row, Entries entries, do
         k += LANES
 
 
-cdef own_void learn_listed(Run* run, Lists* lists, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    """The rows to come are listed and prepared while this row's slope is worked out."""
+cdef own_void learn_listed(Run* run, Lists* lists, Span* rows) noexcept nogil:
+    """Take rows off the front of `rows` for as long as the lists have room.
+
+    The rows to come are listed and prepared while this row's slope is worked out.
+    """
     cdef Model* model = &run.model
     cdef Entries entries
-    cdef Py_ssize_t i, row
+    cdef Py_ssize_t i, row, start = rows.start, stop = rows.stop
     cdef double pull, mass
     # Rows between asking for records and using them: enough for a trip to memory, yet they stay in cache.
     cdef Py_ssize_t lead = min(2 + 100 * run.n_stored // (run.X.n_indices + 1), QUEUE - 2)
@@ -278,6 +289,7 @@ cdef own_void learn_listed(Run* run, Lists* lists, Py_ssize_t start, Py_ssize_t 
             if model.tallies:
                 model.clock.nonzeros += lists.nonzeros
                 revise_listed(model, lists, entries)
+                stop = i + 1 if model.clock.n_centred > lists.most_centred else stop
             mass = model.clock.mass
             if model.n_outputs == 1:
                 pull = pull_of_entries(run, row, entries)
@@ -291,5 +303,19 @@ cdef own_void learn_listed(Run* run, Lists* lists, Py_ssize_t start, Py_ssize_t 
             list_stored(run, lists, i + lead + 1)
         if pull != 0:
             push_entries(entries, pull, pull * mass)
-        if not isfinite(run.loss):
+        if i + 1 == stop or not isfinite(run.loss):
+            rows.start = i + 1
             return
+
+
+cdef bint learn_sparse(Run* run, Span rows) noexcept nogil:
+    """Say whether there was enough memory."""
+    cdef Lists lists
+    cdef void* memory
+    while rows.start < rows.stop and isfinite(run.loss):
+        memory = open_lists(&lists, run, rows)
+        if memory == NULL:
+            return False
+        learn_listed(run, &lists, &rows)
+        free(memory)
+    return True
