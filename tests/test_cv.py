@@ -300,3 +300,9 @@ def test_the_ridge_grid_suits_raw_units(rng):
     X, y = problem(rng, 300, 6)
     X[:, 0] *= 1e6
     assert fg.GLMCV(alphas=30).fit(X, y).score(X, y) > 0.95 * fg.GLM().fit(X, y).score(X, y)
+
+
+def test_no_finite_score_is_refused(rng):
+    X, y = rng.standard_normal((30, 2)), rng.standard_normal(30)
+    with pytest.raises(ValueError, match="finite score"):
+        fg.GLMCV(scoring=lambda model, X, y: -np.inf).fit(X, y)

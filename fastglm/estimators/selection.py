@@ -60,6 +60,11 @@ class Trials:
         """The ratio and alpha of the best mean score, or its strongest rival within one standard error."""
         scores = self.usable_scores
         means = scores.mean(axis=0)
+        if means.max() == -np.inf:
+            raise ValueError(
+                "No penalty has a finite score in every fold. With an identity or inverse link, the means of "
+                "held-out rows can leave the family's range: use another link, or scoring='r2'."
+            )
         k, ratio = np.unravel_index(np.argmax(means.T), means.T.shape)
         if rule == "1se" and len(scores) > 1 and np.isfinite(means[ratio, k]):
             error = scores[:, ratio, k].std(ddof=1) / len(scores) ** 0.5
