@@ -1,3 +1,4 @@
+import signal
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -10,6 +11,9 @@ from fastglm import _kernels
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests of interrupts would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
