@@ -24,18 +24,18 @@ cdef inline void learn_block(
     """Turn the products of the rows from i into their pulls."""
     cdef Py_ssize_t spacing = padded(n_outputs)
     cdef const double* overlaps = block.overlaps
-    cdef double[STEP_BLOCK] pulls
-    cdef double product, intercept = run.model.intercepts[0]  # kept in a register
+    cdef vec[STEP_BLOCK] pulls
+    cdef vec product, intercept = splat(run.model.intercepts[0])  # kept in a register
     cdef int r, s
     for r in range(n_rows):
         count_row(&run.model)
         block.masses[r] = run.model.clock.mass
         if n_outputs == 1:
-            product = block.pulls[r * LANES]
+            product = splat(block.pulls[r * LANES])
             for s in range(r):
                 product += overlaps[s] * pulls[s]
             pulls[r] = learn_single(run, block.rows[r], product, overlaps[r], &intercept)
-            block.pulls[r * LANES] = pulls[r]
+            block.pulls[r * LANES] = first_lane(pulls[r])
         else:
             for s in range(r):
                 add_scaled(block.pulls + r * spacing, overlaps[s], block.pulls + s * spacing, spacing)
@@ -43,7 +43,7 @@ cdef inline void learn_block(
         overlaps += r + 1
         fetch_far_row(run, i + r)  # while the slope is worked out
     if n_outputs == 1:
-        run.model.intercepts[0] = intercept
+        run.model.intercepts[0] = first_lane(intercept)
 
 
 cdef inline bint block_fits(const Run* run, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:

@@ -225,7 +225,10 @@ cdef inline double pull_of_entries(Run* run, Py_ssize_t row, Entries entries) no
         product += scaled * vec_soft(gather(entries.records + k, PULLS), splat(now.threshold))
         length += scaled * values
         k += LANES
-    return learn_single(run, row, total(product), total(length), run.model.intercepts)
+    cdef vec intercept = splat(run.model.intercepts[0])
+    cdef vec pull = learn_single(run, row, splat(total(product)), total(length), &intercept)
+    run.model.intercepts[0] = first_lane(intercept)
+    return first_lane(pull)
 
 
 cdef inline void push_entries(Entries entries, double pull, double lag) noexcept nogil:

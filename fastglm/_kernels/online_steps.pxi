@@ -186,13 +186,14 @@ cdef inline double target_of(const Rule* rule, double y) noexcept nogil:
     return rule.negative + y * (1 - rule.negative) if rule.has_classes else y
 
 
-cdef inline double learn_single(
-    Run* run, Py_ssize_t row, double product, double length, double* intercept
+cdef inline vec learn_single(
+    Run* run, Py_ssize_t row, vec product, double length, vec* intercept
 ) noexcept nogil:
     """Learn a row of a model with one output. Return the pull to add for each unit of x - centre.
 
     `product` is the row times the weights over `shrink`, and `length` is the sum of its squares, each over
     its column's stiffness + ridge. A default step is damped as an implicit one is, so it cannot overshoot.
+    What the next row waits for stays in every lane of a vector, to save converting it back and forth.
     """
     cdef Model* model = &run.model
     cdef Clock* clock = model.clock
@@ -201,16 +202,16 @@ cdef inline double learn_single(
     cdef double rate = clock.intercept_rate if model.rule.has_intercept else 0
     cdef double step = clock.step * weight, reach = step * (length + rate)
     cdef double y = target_of(&model.rule, run.y[row])
-    cdef double z = product * clock.now.shrink + (intercept[0] + offset)
-    cdef Reply reply = reply_to(&model.rule.loss, splat(y), splat(z))
-    cdef double slope = first_lane(reply.slope)
-    run.ledger.z[i], run.ledger.y[i], run.ledger.weight[i], run.ledger.reach[i] = z, y, weight, reach
+    cdef vec z = product * clock.now.shrink + (intercept[0] + offset)
+    cdef Reply reply = reply_to(&model.rule.loss, splat(y), z)
+    run.ledger.z[i], run.ledger.y[i] = first_lane(z), y
+    run.ledger.weight[i], run.ledger.reach[i] = weight, reach
     run.ledger.count = i + 1
     if model.rule.adaptive:
         step /= 1 + reach * first_lane(reply.bound)
-    intercept[0] -= slope * (step * rate)
-    model.intercepts[1] -= slope * (step * rate * clock.intercept_mass)
-    return slope * (-step * end_row(model))
+    intercept[0] -= reply.slope * (step * rate)
+    model.intercepts[1] -= first_lane(reply.slope) * (step * rate * clock.intercept_mass)
+    return reply.slope * (-step * end_row(model))
 
 
 cdef double[8] PLACES = [0, 1, 2, 3, 4, 5, 6, 7]
