@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -29,6 +30,7 @@ def test_conventions(estimator, check):
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.skipif(sklearn.__version__.startswith("1.6."), reason="its evidence ignored the weights' sum")
 def test_agrees_with_scikit_learn(rng, shape, fit_intercept):
     X, y = sample(rng, *shape)
     weights, new = rng.integers(0, 4, len(y)), rng.standard_normal((7, shape[1]))

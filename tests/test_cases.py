@@ -208,7 +208,7 @@ def test_fold_numbers_are_not_splits(data):
 def test_an_optimum_that_several_rows_hold_at_the_edge(family, link, alpha, seed):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((200, 4))
-    y = rng.poisson(np.exp(2 * X[:, 0])).clip(max=1 if family == "binomial" else None)
+    y = rng.poisson(np.exp(2 * X[:, 0])).clip(0, 1 if family == "binomial" else None)
 
     def chances(theta):
         mean = LINKS[link].mean(theta[0] + X @ theta[1:])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+import sklearn
 from numpy.testing import assert_allclose
 from scipy.stats import nbinom
 from sklearn import linear_model as sk
@@ -31,6 +32,7 @@ ALPHAS = [0.3, 0.03, 0.003]
         ),
     ],
 )
+@pytest.mark.skipif(sklearn.__version__.startswith("1.6."), reason="its alphas could not be a count")
 def test_least_squares_agrees_with_scikit_learn(rng, shape, name, options):
     X, y = problem(rng, *shape)
     options, weights = {"alphas": 8, "eps": 0.03} | options, rng.uniform(0.5, 2, len(y))

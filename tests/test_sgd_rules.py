@@ -87,7 +87,7 @@ def test_kernels_follow_the_reference(kernels, kind, storage):
     + [("binary", loss) for loss in ("log_loss", "hinge", "perceptron", "squared_error")],
 )
 def test_textbook_rule_is_scikit_learns(kind, loss, options):
-    options = {"loss": loss, "learning_rate": "invscaling", "alpha": 0.01, **ONCE, **options}
+    options = {"loss": loss, "learning_rate": "invscaling", "eta0": 0.01, "alpha": 0.01, **ONCE, **options}
     model, X, y = problem(kind, **options)
     weight = np.linspace(0.5, 2, len(y))
     peer = getattr(linear_model, type(model).__name__)(**options).fit(X, y, sample_weight=weight)
