@@ -69,6 +69,7 @@ cdef class AttributeReader:
     cdef Py_ssize_t[NAME_BATCH + 1] pending_starts
     cdef Growing pending, learned_text, indices, values
 
+    @cython.boundscheck(False)  # the text may be empty
     def __cinit__(self, vocabulary, bint learn):
         cdef const uint64_t[::1] text = vocabulary.text
         self.vocabulary, self.learn, self.seed = vocabulary, learn, vocabulary.seed
@@ -83,6 +84,7 @@ cdef class AttributeReader:
         self.slots, self.n_slots = <Slot*>&slots[0], slots.shape[0]
         return 0
 
+    @cython.boundscheck(False)  # the text may be empty
     def read(self, list sequences not None):
         """(values or None, indices, starts), with a row for each token of a list of lists."""
         cdef Py_ssize_t s, t, row = 0

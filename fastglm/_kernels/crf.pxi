@@ -18,6 +18,7 @@ cdef class Tokens:
         if values is not None:
             self.values, self.step = values, 1
 
+    @cython.boundscheck(False)  # it takes the addresses of arrays that may be empty
     cdef inline Blend row(self, Py_ssize_t t) noexcept nogil:
         cdef Py_ssize_t first = self.starts[t]
         cdef const double* factors = &self.values[0] + first if self.step else &ONES[0]
