@@ -205,6 +205,11 @@ def test_wide_data_in_raw_units(rng, family):
     assert_allclose(model.coef_, basis @ narrow.coef_, atol=1e-3 * abs(model.coef_).max())
 
 
+def test_more_columns_than_rows_get_the_least_norm(rng):
+    X, y = rng.random((12, 30)), rng.gamma(2, 1, 12)
+    assert_allclose(fg.GLM("gamma").fit(X, y).coef_, fg.LinearRegression().fit(X, np.log(y)).coef_, atol=1e-7)
+
+
 def test_warm_start(rng):
     X, signal = table(rng)
     y = draw(rng, "poisson", "log", signal)

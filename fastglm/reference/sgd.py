@@ -56,7 +56,7 @@ def unit_free_sgd(
     (n, p), n_outputs = X.shape, y.shape[1]
     bound = 1 if slope is squared_slope else 0.25 if slope is logistic_slope else 0.5  # on the curvature
     pull, intercept = np.zeros((n_outputs, p)), y[0] * float(slope is squared_slope)
-    centre, stiffness, limit = np.zeros(p), np.full(p, np.inf), np.zeros(p)
+    centre, stiffness, grown, limit = np.zeros(p), np.full(p, np.inf), np.zeros(p), np.zeros(p)
     threshold = ridge = 0.0
     recent = np.zeros(3)  # fading sums: of 1, of the squared slopes, and of the shares of steps taken
     next_tick = 0
@@ -76,7 +76,8 @@ def unit_free_sgd(
             recent, next_tick = recent * t / (t + 3 * length), t + length
 
         # In the first epoch, a column whose sum of squares has grown gets a new centre and stiffness.
-        for j in np.flatnonzero(((X[: t + 1] - centre) ** 2).sum(axis=0) > limit) if t < n else ():
+        grown += (X[t % n] - centre) ** 2
+        for j in np.flatnonzero(grown > limit) if t < n else ():
             column = X[: t + 1, j]
             common = np.count_nonzero(column) > len(column) / 2
             new_centre, count = (column.mean(), len(column)) if common else (0.0, np.count_nonzero(column))
@@ -88,7 +89,7 @@ def unit_free_sgd(
                 pull[:, j] = np.where(weight, weight * new + np.sign(weight) * threshold, pull[:, j])
             intercept += weight * (new_centre - centre[j])
             centre[j], stiffness[j] = new_centre, new - ridge if squares else np.inf
-            limit[j] = squares * (1.7183 + 8 / count)
+            grown[j], limit[j] = squares, squares * (1.7183 + 8 / count)
 
         u = X[t % n] - centre
         scaled = u / (stiffness + ridge)

@@ -54,7 +54,23 @@ def _fit_checked(problem: Problem, settings: Settings, warm: Array | None) -> Fi
         theta = solution.point.theta if is_worse else theta
     if failure and problem.loss.has_domain:
         failure += f"; the optimum may lie at the edge of what the {problem.loss.link} link allows"
-    return Fit(*problem.unpack(theta), n_iter, failure, separating)
+    fit = Fit(*problem.unpack(theta), n_iter, failure, separating)
+    is_wide = problem.rows.n_rows < 2 * problem.rows.n_columns
+    return _of_least_norm(problem, fit) if is_wide and planner.singular and not problem.ridge.any() else fit
+
+
+def _of_least_norm(problem: Problem, fit: Fit) -> Fit:
+    """The same fitted values from the smallest coefficients. Else rounding would pick among the optima."""
+    rows = problem.rows
+    if not isinstance(rows, Observations) or rows.n_rows * rows.n_columns > 2**22:
+        return fit
+    X = rows.design.dense_rows(0, rows.n_rows)[slice(None) if rows.weights is None else rows.weights > 0]
+    mean = X.mean(axis=0) * problem.fit_intercept
+    z = (X - mean) @ fit.coef
+    coef = np.linalg.lstsq(X - mean, z, rcond=1e-13)[0]
+    if abs((X - mean) @ coef - z).max() > 1e-9 * abs(z).max():  # the columns' scales are too far apart
+        return fit
+    return replace(fit, coef=np.ascontiguousarray(coef), intercept=fit.intercept + mean @ (fit.coef - coef))
 
 
 def _fit_occupied(
