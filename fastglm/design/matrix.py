@@ -199,7 +199,8 @@ class Design:
             X, rows = self.csr, np.arange(1, 18, 2) * self.n_rows // 18
             rows = rows if self.picks is None else self.picks[rows]
             span = slice(X.indptr[rows[4]], X.indptr[rows[4] + 1])  # such a column is in every row
-            if len(columns := np.unique(X.indices[span][~np.isin(X.data[span], (0, 1))])):
+            values = X.data[span]
+            if len(columns := np.unique(X.indices[span][(values != 0) & (values != 1)])):
                 low, middle, high = np.sort(X[rows][:, columns].toarray(), axis=0)[[1, 4, 7]]
                 far = (low < high) & (high - low < 1e-3 * abs(middle))
                 centre[self.n_dense + columns[far]] = middle[far]

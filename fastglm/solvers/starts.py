@@ -86,6 +86,8 @@ def _fit_samples(problem: Problem) -> Solution | None:
             return None
         planner.polish = inf
         solution = minimize(planner, point, Settings(problem.size / min(count, 1e4) / 20, 30))
+        if planner.renewed_at > 1.05 * solution.point.value:  # the next sample may borrow this curvature
+            solution.curvature = planner.at(solution.point.theta, True).curvature or solution.curvature
     return solution
 
 
