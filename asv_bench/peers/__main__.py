@@ -61,7 +61,7 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="run the cells whose 'job: table' matches")
     parser.add_argument("--output", default="peers.csv")
     options = parser.parse_args()
-    with open(options.output, "w", newline="", encoding="utf-8") as file:
+    with open(options.output, "w", buffering=1, newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["table", "job", "fastglm", "peer", "peer's name"])
         waiting = tables()
