@@ -30,6 +30,14 @@ def hessian_fits(n_entries: int, pass_cost: float) -> bool:
     return n_entries <= 2**22 or n_entries <= min(pass_cost, 2**25)
 
 
+def goal_share(n_rows: int) -> float:
+    """The share of `tol` times the objective that a fit may leave.
+
+    The mean loss is about half the dispersion, so on many rows the goal is a share of a standard error.
+    """
+    return 1e4 / n_rows if n_rows > 1e4 else 1.0
+
+
 def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:
     """The estimates worth having, from the first to use to the best."""
     rows, size, n_outputs = problem.rows, len(problem.ridge), problem.n_outputs
@@ -62,8 +70,7 @@ class Planner:
         self.problem, self.is_near = problem, is_near
         pass_cost = problem.rows.pass_cost(problem.n_outputs, kernels.GRADIENT)
         self.polish = 0.2 if pass_cost > CHEAP else 1e-5 if problem.loss.is_convex else 1e-10
-        # The mean loss is about half the dispersion, so on many rows the goal is a share of a standard error.
-        self.goal_share = 1e4 / problem.rows.n_rows if problem.rows.n_rows > 1e4 else 1.0
+        self.goal_share = goal_share(problem.rows.n_rows)
         self.estimates = estimates_for(problem, pass_cost)
         self.estimate = self.estimates[0]
         self.n_steps, self.uses_qr = 0, False

@@ -12,7 +12,7 @@ from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.penalties import Penalty
-from fastglm.solvers.planner import CHEAP, STEP_COST, hessian_fits
+from fastglm.solvers.planner import CHEAP, STEP_COST, goal_share, hessian_fits
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.quadratic import Columns, ColumnStore, Gram, Model
 from fastglm.solvers.quasi_newton import Point, Settings
@@ -83,7 +83,7 @@ class ProximalNewton:
         return point.value + penalty.value(point.theta.reshape(-1, self.problem.n_outputs)[1:])
 
     def _goal(self, value: float) -> float:
-        return self.settings.tol * value * min(1, 1e4 / self.problem.rows.n_rows)
+        return self.settings.tol * value * goal_share(self.problem.rows.n_rows)
 
     def _at(self, theta: Array, penalty: Penalty, renew: bool) -> tuple[Point, Model | None]:
         """The loss and its gradient, and the model to use there."""
