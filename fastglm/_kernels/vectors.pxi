@@ -86,11 +86,15 @@ cdef inline vec load_first(const floating* p, Py_ssize_t n) noexcept nogil:
         return load_first_double(p, n)
 
 
+cdef inline double first_lane(vec x) noexcept nogil:
+    return (<double*>&x)[0]
+
+
 cdef inline double largest_lane(vec x) noexcept nogil:
     cdef int _
     for _ in range(HALVINGS):
         x = larger(evens(x, x), odds(x, x))
-    return (<double*>&x)[0]
+    return first_lane(x)
 
 
 cdef inline vec reciprocal(vec x) noexcept nogil:
