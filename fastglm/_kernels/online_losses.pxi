@@ -60,12 +60,6 @@ cdef inline Reply reply_to(const Loss* loss, vec y, vec z) noexcept nogil:
     return reply
 
 
-cdef inline double first_lane(vec v) noexcept nogil:
-    cdef double[LANES] lanes
-    store(lanes, v)
-    return lanes[0]
-
-
 cdef inline bint is_robust(const Loss* loss) noexcept nogil:
     """Whether the slope has a limit while z has the units of y."""
     return loss.family == HUBER or loss.family == INSENSITIVE
