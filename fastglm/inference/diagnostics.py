@@ -14,6 +14,7 @@ from fastglm.inference.fitted import Fitted
 from fastglm.inference.likelihood import Spread, pearson_squares
 from fastglm.inference.report import make_frame
 from fastglm.inference.sandwich import inflation, leverage
+from fastglm.solvers.qr import pieces
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ def diagnose(analysis: Analysis) -> Diagnostics:
 
     def of_block(block: Observations) -> list[Diagnostics]:
         if fitted.is_softmax:
-            pieces = softmax.pieces(block, len(root) * fitted.loss.n_outputs)
-            return [_of_softmax(piece, fitted, root, spread, rank) for piece in pieces]
+            parts = pieces(block, len(root) * fitted.loss.n_outputs)
+            return [_of_softmax(piece, fitted, root, spread, rank) for piece in parts]
         return [_of_one_output(block, fitted, root, spread, rank)]
 
     parts = analysis.predicted.fold(of_block)

@@ -33,6 +33,11 @@ class Fitted:
         return isinstance(self.loss.family, Softmax)
 
     @property
+    def absent_intercepts(self) -> slice:
+        """The places among the parameters of the intercepts, if the model has none."""
+        return slice(0) if self.fit_intercept else slice(None, None, len(self.ridge))
+
+    @property
     def variance_loss(self) -> Loss:
         """The loss whose expected curvature is the information. Huber's residuals have one variance."""
         is_huber = isinstance(self.loss.family, Huber)

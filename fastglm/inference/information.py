@@ -7,18 +7,17 @@ class but the first, against which the others are measured.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Rows, Summand
 from fastglm.families import Loss
-from fastglm.inference.fitted import Fitted, reweighted
+from fastglm.inference.fitted import Fitted
 from fastglm.solvers.curvature import ALIASED, softmax_hessian
-from fastglm.solvers.least_squares import EXACT_AT_ONCE, by_cholesky
+from fastglm.solvers.least_squares import EXACT_AT_ONCE, by_cholesky, estimate_condition
 from fastglm.solvers.planner import CHEAP
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.qr import Factor, by_qr
+from fastglm.solvers.qr import Factor, by_qr, weighted_factor, whitened_sums
 
 MOST_PARAMETERS = 10_000
 EIGHT_DIGITS = 1e9  # the condition number up to which a Gram matrix gives that many in its inverse
@@ -68,21 +67,25 @@ def information(rows: Rows, fitted: Fitted) -> Information:
     if fitted.variance_loss != fitted.loss:
         value, gradient, _ = sums_at_fit(rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
     gradient = gradient + fitted.ridge[:, None] * fitted.theta
+    safe_condition = EXACT_AT_ONCE if rows.pass_cost(1, kernels.SHARED) < CHEAP else EIGHT_DIGITS
     if fitted.is_softmax:
-        return _of_softmax(fitted, value, gradient, second.reshape(size, size, -1))
+        return _of_softmax(rows, fitted, value, gradient, second.reshape(size, size, -1), safe_condition)
     gram = second.reshape(size, size)
     sizes, sums = np.sqrt(gram.diagonal()), gram[0].copy()
     _, factor, condition = by_cholesky(squares_problem(rows, fitted), gram)
-    if condition > (EXACT_AT_ONCE if rows.pass_cost(1, order) < CHEAP else EIGHT_DIGITS):
-        working = rows.map(
-            lambda b: reweighted(b, fitted.terms(fitted.predicted(b), fitted.variance_loss).expected)
-        )
-        factor, condition = by_qr(squares_problem(working, fitted), np.zeros(size))[0], np.inf
-    root = _inverse_root(factor)
+    if condition > safe_condition:
+        factor, condition = weighted_factor(_problem(rows, fitted), fitted.theta), np.inf
+    root = factor.inverse_root()
     rank = root.shape[1] - np.einsum("j,jr,jr", fitted.ridge, root, root)
     has_constant = fitted.fit_intercept or (np.einsum("j,jr", sums, root) ** 2).sum() > sums[0] * (1 - 1e-10)
-    null = _null_space(factor, fitted)
+    null = _null_space(factor, fitted.absent_intercepts)
     return Information(value, gradient[:, 0], root, null, sizes, rank, has_constant, condition == np.inf)
+
+
+def _problem(rows: Rows, fitted: Fitted) -> Problem:
+    loss = fitted.variance_loss
+    summand = Summand(loss, fitted.centre, loss.n_outputs, fitted.n_jobs, kernels.EXPECTED)
+    return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
 
 
 def squares_problem(rows: Rows, fitted: Fitted) -> Problem:
@@ -100,47 +103,65 @@ def whitened_gram(rows: Rows, fitted: Fitted, at_fit: Information) -> Array:
     return root.T @ problem.evaluate(np.zeros(len(root)), kernels.SHARED)[1].reshape(len(root), -1) @ root
 
 
-def _of_softmax(fitted: Fitted, value: float, gradient: Array, pairs: Array) -> Information:
+def _of_softmax(
+    rows: Rows, fitted: Fitted, value: float, gradient: Array, pairs: Array, safe_condition: float
+) -> Information:
     size, n_classes = gradient.shape
-    whole = softmax_hessian(pairs, n_classes).reshape(size, n_classes, size, n_classes)
-    hessian = whole[:, 1:, :, 1:].transpose(1, 0, 3, 2).reshape(size * (n_classes - 1), -1).copy()
-    del whole
+    hessian = _against_first_class(pairs, n_classes)
     sizes = np.sqrt(hessian.diagonal())
-    # The penalised weights of a column sum to zero, so their differences from the first class's bear this.
-    coupling = np.eye(n_classes - 1) - 1 / n_classes
-    blocks = np.einsum("kjcj->jkc", hessian.reshape(n_classes - 1, size, n_classes - 1, size))
-    blocks += fitted.ridge[:, None, None] * coupling
-    if not fitted.fit_intercept:
-        hessian[::size] = hessian[:, ::size] = 0
-    cholesky = kernels.Cholesky(hessian, np.zeros(len(hessian)), ALIASED)
-    hessian[:] = 0
-    cholesky.write_upper(hessian)
-    factor = Factor(hessian, hessian.diagonal() > 0)
-    root = _inverse_root(factor)
+    absent = fitted.absent_intercepts
+    hessian[absent] = hessian[:, absent] = 0
+    factor, condition = _factor_with_ridge(hessian, np.diag(fitted.ridge))
+    if needs_qr := condition > safe_condition:
+        problem = _problem(rows, fitted)
+        columns = weighted_factor(problem, fitted.theta)
+        turn = columns.inverse_root()
+        hessian = _against_first_class(whitened_sums(problem, fitted.theta, turn, kernels.COUPLED), n_classes)
+        factor = _factor_with_ridge(hessian, turn.T * fitted.ridge @ turn)[0]
+        root, null = (
+            (turn @ part.reshape(n_classes - 1, turn.shape[1], part.shape[1])).reshape(len(sizes), -1)
+            for part in (factor.inverse_root(), _null_space(factor, slice(0)))
+        )
+        null = np.hstack([null, np.kron(np.eye(n_classes - 1), _null_space(columns, absent))])
+    else:
+        root, null = factor.inverse_root(), _null_space(factor, absent)
     by_class = root.reshape(n_classes - 1, size, -1)
     squares = (
         np.einsum("kjr,kjr->j", by_class, by_class) - (by_class.sum(axis=0) ** 2).sum(axis=1) / n_classes
     )
     rank = root.shape[1] - kernels.inner(fitted.ridge, squares)
-    null = _null_space(factor, fitted)
-    return Information(value, gradient[:, 1:].T.ravel(), root, null, sizes, rank, fitted.fit_intercept)
+    return Information(
+        value, gradient[:, 1:].T.ravel(), root, null, sizes, rank, fitted.fit_intercept, needs_qr
+    )
 
 
-def _inverse_root(factor: Factor) -> Array:
-    if factor.kept.all():
-        return np.ascontiguousarray(np.triu(dtrtri(factor.upper)[0]))
-    root = np.zeros((len(factor.kept), np.count_nonzero(factor.kept)))
-    if root.size:
-        root[factor.kept] = dtrtri(np.triu(factor.upper[np.ix_(factor.kept, factor.kept)]))[0]
-    return root
+def _against_first_class(pairs: Array, n_classes: int) -> Array:
+    """The Hessian in the parameters of the other classes, one class after another."""
+    size = len(pairs)
+    whole = softmax_hessian(pairs, n_classes).reshape(size, n_classes, size, n_classes)
+    return whole[:, 1:, :, 1:].transpose(1, 0, 3, 2).copy().reshape(2 * [size * (n_classes - 1)])
 
 
-def _null_space(factor: Factor, fitted: Fitted) -> Array:
-    """The dependencies among the columns, and the columns that are zero."""
+def _factor_with_ridge(hessian: Array, ridge: Array) -> tuple[Factor, float]:
+    """Factor it in place. The condition number is infinite if columns other than zeros are left out."""
+    n_runs = len(hessian) // len(ridge)
+    # The penalised weights of a column sum to zero, so their differences from the first class's bear this.
+    for run, coupling in zip(np.split(hessian, n_runs), np.eye(n_runs) - 1 / (n_runs + 1), strict=True):
+        run += np.kron(coupling, ridge)
+    sizes = np.sqrt(hessian.diagonal())
+    cholesky = kernels.Cholesky(hessian, np.zeros(len(hessian)), ALIASED)
+    hessian[:] = 0
+    cholesky.write_upper(hessian)
+    condition = estimate_condition(cholesky, sizes) if cholesky.rank == np.count_nonzero(sizes) else np.inf
+    return Factor(hessian, hessian.diagonal() > 0), condition
+
+
+def _null_space(factor: Factor, fixed: slice) -> Array:
+    """The dependencies among the columns, and the columns that are zero, but for the `fixed` ones."""
     if factor.kept.all():
         return factor.null_space()
     is_zero: Array = np.logical_not(factor.upper.any(axis=0))
-    is_zero[:: len(fitted.ridge)] &= fitted.fit_intercept
+    is_zero[fixed] = False
     units = np.zeros((len(is_zero), int(is_zero.sum())))
     units[is_zero, np.arange(units.shape[1])] = 1
     return np.hstack([factor.null_space(), units])

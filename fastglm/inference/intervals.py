@@ -9,8 +9,8 @@ from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import FAMILIES, Loss
-from fastglm.inference import softmax
 from fastglm.inference.fitted import Fitted, group_scores, row_norms
+from fastglm.solvers.qr import pieces
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Uncertainty:
         fitted = self.fitted
         block = fitted.predicted(Observations(design, np.zeros(design.n_rows), None, offset))
         if fitted.is_softmax:
-            pieces = softmax.pieces(block, len(self.root))
-            limits = np.concatenate([self._of_classes(piece, quantile) for piece in pieces])
+            parts = pieces(block, len(self.root))
+            limits = np.concatenate([self._of_classes(piece, quantile) for piece in parts])
         else:
             assert block.offset is not None
             reach = quantile * np.sqrt(row_norms(design, fitted.centre, self.root, fitted.n_jobs) + noise)

@@ -12,6 +12,7 @@ from fastglm.families import FAMILIES, Loss
 from fastglm.inference import softmax
 from fastglm.inference.fitted import Fitted, group_scores, reweighted, row_norms
 from fastglm.inference.information import Information, sums_at_fit, whitened_gram
+from fastglm.solvers.qr import pieces
 
 LEVERAGE_POWERS = {
     "HC0": 0.0,
@@ -58,7 +59,7 @@ def independent_meat(predicted: Rows, fitted: Fitted, at_fit: Information, power
     """An M for which M M' is `root.T @ meat @ root`, where each observation is independent."""
     root = at_fit.root
     if fitted.is_softmax:
-        return _square_root(predicted.fold(lambda block: _softmax_meat(block, fitted, root, power)))
+        return _square_root(predicted.fold(lambda block: _softmax_meat(block, fitted, at_fit, power)))
 
     def by_squared_slope(block: Observations) -> Observations:
         slopes = fitted.terms(block).slope
@@ -69,9 +70,10 @@ def independent_meat(predicted: Rows, fitted: Fitted, at_fit: Information, power
     return _square_root(whitened_gram(predicted.map(by_squared_slope), fitted, at_fit))
 
 
-def _softmax_meat(predicted: Observations, fitted: Fitted, root: Array, power: float) -> Array:
-    meat = np.zeros((len(root), len(root)))
-    for piece in softmax.pieces(predicted, len(root) * (fitted.loss.n_outputs if power else 1)):
+def _softmax_meat(predicted: Observations, fitted: Fitted, at_fit: Information, power: float) -> Array:
+    root = at_fit.root
+    meat = np.zeros(2 * [root.shape[1] if at_fit.needs_qr else len(root)])
+    for piece in pieces(predicted, len(root) * (fitted.loss.n_outputs if power else 1)):
         if power:
             leverages, residuals, B = softmax.influence(piece, fitted, root)
             slopes = np.einsum("ikc,ic->ik", B, residuals * inflation(leverages, power))
@@ -80,8 +82,9 @@ def _softmax_meat(predicted: Observations, fitted: Fitted, root: Array, power: f
         if piece.weights is not None:
             slopes *= np.sqrt(piece.weights * fitted.precisions(piece))[:, None]
         scores = group_scores(piece.design, fitted.centre, slopes, np.arange(piece.n_rows), piece.n_rows)
+        scores = scores @ root if at_fit.needs_qr else scores
         meat += scores.T @ scores
-    return root.T @ meat @ root
+    return meat if at_fit.needs_qr else root.T @ meat @ root
 
 
 def cluster_meat(grouped: Rows, fitted: Fitted, root: Array) -> tuple[Array, int]:

@@ -4,12 +4,9 @@ With p a row's probabilities, `B = diag(sqrt(p)) - p sqrt(p)'` turns its Pearson
 slopes of its loss, and `B B'` is the curvature.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy.special import softmax
 
-from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.inference.fitted import Fitted
@@ -28,14 +25,6 @@ def response_residuals(predicted: Observations, p: Array | None = None) -> Array
 def pearson_residuals(predicted: Observations) -> Array:
     p = probabilities(predicted)
     return response_residuals(predicted, p) / np.sqrt(np.maximum(p, 1e-300))
-
-
-def pieces(block: Observations, width: int) -> Iterator[Observations]:
-    """Runs of rows that are short enough to hold `width` numbers for each."""
-    step = max(2**19 // width, 16)
-    for start in range(0, block.n_rows, step):
-        checkpoint()
-        yield block.take(np.arange(start, min(start + step, block.n_rows)))
 
 
 def influence(predicted: Observations, fitted: Fitted, root: Array) -> tuple[Array, Array, Array]:

@@ -14,11 +14,11 @@ from fastglm.solvers.quasi_newton import Curvature
 ALIASED = 1e-13  # a pivot this small beside its diagonal is rounding: other columns explain this one
 
 
-def factorize(gram: Array, ridge: Array, n_fixed: int) -> "kernels.Cholesky":
+def factorize(gram: Array, ridge: Array, n_fixed: int, aliased: float = ALIASED) -> "kernels.Cholesky":
     """The factor of `gram + diag(ridge)`, in which the first `n_fixed` coefficients do not move."""
     if n_fixed:
         gram[:n_fixed] = gram[:, :n_fixed] = 0
-    return kernels.Cholesky(gram, ridge, ALIASED)
+    return kernels.Cholesky(gram, ridge, aliased)
 
 
 @lru_cache(4)
@@ -59,7 +59,7 @@ def by_class(grams: Array, ridge: Array, fit_intercept: bool) -> Curvature:
         step = np.column_stack([factor.solve(g) for factor, g in zip(factors, columns, strict=True)])
         return (step - step.mean(axis=1, keepdims=True)).ravel()
 
-    return Curvature(solve, rough=True)
+    return Curvature(solve, True, min(factor.rank for factor in factors) < len(ridge) - 1 + fit_intercept)
 
 
 def diagonal(moments: Array, ridge: Array, fit_intercept: bool, n_rows: int) -> Curvature:

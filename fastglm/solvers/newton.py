@@ -31,7 +31,7 @@ def _fit_checked(problem: Problem, settings: Settings, warm: Array | None) -> Fi
     planner, point = start(problem, warm)
     solution = minimize(planner, point, settings)
     n_iter, separating = solution.n_iter, None
-    if n_iter < settings.max_iter and planner.overlooks(solution.point):
+    if n_iter < settings.max_iter and planner.overlooks(solution):
         planner.uses_qr = True
         solution = minimize(planner, planner.at(solution.point.theta, True), settings, point.value)
         n_iter += solution.n_iter

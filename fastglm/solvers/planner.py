@@ -10,7 +10,7 @@ from fastglm._typing import Array
 from fastglm.solvers import curvature
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.qr import curvature_by_qr
-from fastglm.solvers.quasi_newton import Curvature, Point
+from fastglm.solvers.quasi_newton import Curvature, Point, Solution
 
 STEP_COST = 15_000  # of an iteration, besides its pass
 CHEAP = 300_000  # a pass that there is no point in saving
@@ -87,7 +87,7 @@ class Planner:
             return point
         self.renewed_at = point.value
         if self.uses_qr:
-            point.curvature = curvature_by_qr(problem, theta)
+            point.curvature = curvature_by_qr(problem, theta, order)
             return point
         if not is_whole:
             second = problem.on_sample(n_rows).evaluate(theta, order)[1]
@@ -115,15 +115,22 @@ class Planner:
             return curvature.diagonal(second.reshape(2, size, -1), ridge, fit_intercept, problem.rows.n_rows)
         lacks_rank = factor.rank < (size - 1 + fit_intercept) * problem.n_outputs
         self.singular = (second, factor) if lacks_rank else None
-        return Curvature(factor.solve, False)
+        return Curvature(factor.solve, False, lacks_rank)
 
-    def overlooks(self, point: Point) -> bool:
+    def overlooks(self, solution: Solution) -> bool:
         """Whether the objective slopes along a direction that the Hessian could not tell from flat."""
-        if not self.singular or self.problem.n_outputs > 1:
+        problem, point, size = self.problem, solution.point, len(self.problem.ridge)
+        if not solution.curvature.lacks_rank:
             return False
-        gram, step = self.singular[0].reshape(len(point.theta), -1), self.singular[1].solve(point.gradient)
-        left = point.gradient - np.einsum("jk,k", gram, step) - self.problem.ridge * step
-        return bool((left**2 > 1e-22 * abs(point.value) * gram.diagonal()).any())
+        if self.singular and problem.n_outputs == 1:
+            gram, factor = self.singular[0].reshape(size, size), self.singular[1]
+        else:  # the Hessian was borrowed, or is of many classes, which share their columns' dependencies
+            gram = problem.evaluate(point.theta, kernels.SHARED)[1].reshape(size, size)
+            factor = curvature.factorize(gram, problem.ridge, not problem.fit_intercept, 1e-11)
+        gradients = point.gradient.reshape(size, -1).T.copy()
+        steps = np.array([factor.solve(gradient) for gradient in gradients])
+        left = gradients - np.einsum("jk,ck->cj", gram, steps) - problem.ridge * steps
+        return bool((left**2 > 1e-26 * abs(point.value) * gram.diagonal()).any())
 
     def should_renew(self, age: int, steps_left: float) -> bool:
         self.n_steps += 1

@@ -1,14 +1,20 @@
 """QR factorisations, for columns so nearly collinear that their Gram matrix cannot tell them apart."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg.lapack import dtrtri
 
 from fastglm._kernels import kernels
 from fastglm._threads import checkpoint
 from fastglm._typing import Array
+from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
+from fastglm.families import Loss
+from fastglm.solvers.curvature import by_class, factorize_softmax
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.quasi_newton import Curvature
 
@@ -22,6 +28,15 @@ class Factor:
     upper: Array
     kept: Array
 
+    def inverse_root(self) -> Array:
+        """A column for each kept one, such that `root @ root.T` inverts R'R."""
+        if self.kept.all():
+            return np.ascontiguousarray(np.triu(dtrtri(self.upper)[0]))
+        root = np.zeros((len(self.kept), np.count_nonzero(self.kept)))
+        if root.size:
+            root[self.kept] = dtrtri(np.triu(self.upper[np.ix_(self.kept, self.kept)]))[0]
+        return root
+
     def null_space(self) -> Array:
         """A column for each column that was left out: itself, less the kept ones that make it up."""
         if self.kept.all():
@@ -34,6 +49,12 @@ class Factor:
             basis[self.kept] = -np.linalg.solve(rows[:, self.kept], rows[:, left_out])
             # Raw units would magnify the rounding in the columns that take no part.
             basis[abs(basis) * sizes[:, None] < 1e-10 * sizes[left_out]] = 0
+            # Nearly collinear columns magnify it further, so solve again without those that it explains.
+            noise = 1e-14 * np.linalg.norm(self.inverse_root(), axis=1)[:, None] * sizes[left_out]
+            for k in np.flatnonzero(((basis != 0) & (abs(basis) < noise)).any(axis=0)):
+                used, basis[:, k] = abs(basis[:, k]) > noise[:, k], 0
+                rotation, square = np.linalg.qr(rows[:, used])
+                basis[used, k] = -np.linalg.solve(square, rotation.T @ rows[:, left_out[k]])
             basis[left_out, np.arange(len(left_out))] = 1
         return basis / sizes[left_out]
 
@@ -84,26 +105,66 @@ def merge_triangles(a: Array, b: Array) -> Array:
     return np.asarray(np.linalg.qr(np.vstack([a, b]), mode="r"))
 
 
-def curvature_by_qr(problem: Problem, theta: Array) -> Curvature:
-    """The Hessian of a problem with one output, as R'R."""
+def weighted_factor(problem: Problem, theta: Array) -> Factor:
+    """The factor of the columns, with each row weighted by its curvature: for softmax, the classes' mean."""
     coef, intercept = problem.unpack(theta)
 
     def reweighted(block: Observations) -> Observations:
-        z = block.design.predictor(coef, intercept, block.offset)[:, 0]
-        terms = problem.loss.terms(block.y, z)
-        weights = terms.expected if problem.summand.curvature == kernels.EXPECTED else terms.positive
+        if problem.n_outputs > 1:
+            p = block.design.predictor(coef, intercept, block.offset, kernels.SOFTMAX_CLASSES)
+            weights = (p * (1 - p)).mean(axis=1)
+        else:
+            terms = problem.loss.terms(block.y, block.design.predictor(coef, intercept, block.offset)[:, 0])
+            weights = terms.expected if problem.summand.curvature == kernels.EXPECTED else terms.positive
         weights[~((weights > 0) & (weights < np.inf))] = 0  # rounding can put a row past the edge of a domain
         if block.weights is not None:
             weights = weights * block.weights
         return Observations(block.design, block.y, weights)
 
-    working = Problem(problem.rows.map(reweighted), problem.summand, problem.ridge, problem.fit_intercept)
-    factor = by_qr(working, np.zeros_like(theta))[0]
-    square = np.triu(factor.upper[np.ix_(factor.kept, factor.kept)])
+    summand = replace(problem.summand, loss=Loss.named("gaussian"), n_outputs=1)
+    working = Problem(problem.rows.map(reweighted), summand, problem.ridge, problem.fit_intercept)
+    return by_qr(working, np.zeros(working.size))[0]
 
-    def solve(gradient: Array) -> Array:
-        step = np.zeros_like(gradient)
-        step[factor.kept] = scipy.linalg.cho_solve((square, False), gradient[factor.kept])
-        return step
 
-    return Curvature(solve, rough=False)
+def whitened_sums(problem: Problem, theta: Array, root: Array, order: int) -> Array:
+    """The second-order sums of the loss on the columns `[1, X - centre] @ root`, which are well apart."""
+    coef, intercept = problem.unpack(theta)
+    size, n_outputs = 1 + root.shape[1], problem.n_outputs
+    turn, shift = problem.unpack(root)
+    summand, zeros = replace(problem.summand, centre=np.zeros(size - 1)), np.zeros(size * n_outputs)
+
+    def of_piece(piece: Observations) -> Array:
+        X = piece.design.predictor(turn, shift, n_jobs=summand.n_jobs)
+        z = piece.design.predictor(coef, intercept, piece.offset, n_jobs=summand.n_jobs)
+        return Observations(Design(X), piece.y, piece.weights, z).summer(summand)(zeros, order)
+
+    sums = problem.rows.fold(lambda block: reduce(np.add, map(of_piece, pieces(block, size + n_outputs))))
+    return sums[1 + zeros.size :].reshape(size, size, -1)[1:, 1:].copy()
+
+
+def pieces(block: Observations, width: int) -> Iterator[Observations]:
+    """Runs of rows that are short enough to hold `width` numbers for each."""
+    step = max(2**19 // width, 16)
+    for start in range(0, block.n_rows, step):
+        checkpoint()
+        yield block.take(np.arange(start, min(start + step, block.n_rows)))
+
+
+def curvature_by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
+    """The Hessian as R'R. For softmax, as the sums of that `order` on columns that R has made orthogonal."""
+    root, n_outputs = weighted_factor(problem, theta).inverse_root(), problem.n_outputs
+    solve: Callable[[Array], Array] = np.copy
+    if n_outputs > 1:
+        sums, no_ridge = whitened_sums(problem, theta, root, order), np.zeros(root.shape[1])
+        is_own = np.eye(n_outputs)[np.tril_indices(n_outputs)] if order == kernels.COUPLED else 1
+        sums += (root.T * problem.ridge @ root)[:, :, None] * is_own
+        if order == kernels.COUPLED:
+            solve = factorize_softmax(sums, no_ridge, n_outputs, True).solve
+        else:
+            solve = by_class(sums, no_ridge, True).solve
+
+    def step(gradient: Array) -> Array:
+        whitened = solve((root.T @ gradient.reshape(-1, n_outputs)).ravel())
+        return (root @ whitened.reshape(-1, n_outputs)).ravel()
+
+    return Curvature(step, rough=order == kernels.SEPARATE)

@@ -19,6 +19,7 @@ from fastglm.solvers.orthants import Kinks
 class Curvature:
     solve: Callable[[Array], Array]  # gradient -> a new array, about H^-1 gradient
     rough: bool  # whether it leaves out so much that H^-1 may be far larger in some directions
+    lacks_rank: bool = False  # whether it takes some directions for flat, and never steps along them
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """Where Newton's method starts: a warm start, the optimum of a sample, or the model with no columns."""
 
+from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -8,7 +9,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.solvers.planner import Planner
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.quasi_newton import Curvature, Point, Settings, Solution, minimize
+from fastglm.solvers.quasi_newton import Point, Settings, Solution, minimize
 
 
 def start(problem: Problem, warm: Array | None) -> tuple[Planner, Point]:
@@ -54,7 +55,7 @@ def _from_sample(problem: Problem, sampled: Solution) -> tuple[Planner, Point]:
     borrow = planner.estimate.n_rows == problem.rows.n_rows and planner.estimate.order != kernels.DIAGONALS
     point = planner.at(sampled.theta, not borrow)
     if borrow:
-        point.curvature = Curvature(sampled.curvature.solve, rough=True)
+        point.curvature = replace(sampled.curvature, rough=True)
     return planner, point
 
 
