@@ -171,7 +171,7 @@ def test_negative_binomial_compares_likelihoods(rng):
         assert score == pytest.approx(2 * nbinom.logpmf(y[test], single.theta_, chance).mean(), rel=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(60, 11), (25, 70), (12, 12), (12, 11), (30, 1)])
+@pytest.mark.parametrize("shape", [(60, 11), (25, 70), (12, 12), (12, 11), (30, 1), (150, 101), (101, 130)])
 @pytest.mark.parametrize("storage", [np.asarray, sp.csc_array])
 @pytest.mark.parametrize(
     "options",
@@ -197,7 +197,7 @@ def test_ridge_on_folds_agrees_with_scikit_learn(rng):
         assert_allclose(ours.coef_, theirs.coef_, atol=1e-10)
 
 
-@pytest.mark.parametrize("shape", [(30, 6), (12, 30)])
+@pytest.mark.parametrize("shape", [(30, 6), (12, 30), (75, 64), (64, 70)])
 def test_leave_one_out_is_exact_in_raw_units(rng, shape):
     X, y = problem(rng, *shape)
     X[:, 0], X[:, 1], X[:, 2], X[:, 3] = 1.7e9 + 1e6 * X[:, 0], 1e-2 * X[:, 1], 5, X[:, 4]
@@ -212,6 +212,15 @@ def test_leave_one_out_is_exact_in_raw_units(rng, shape):
         assert square == pytest.approx(
             ((y - offset)[row] - target.mean() - (X[row] - mean) @ w) ** 2, rel=1e-5
         )
+
+
+@pytest.mark.parametrize("shape", [(200, 70), (71, 70), (70, 200)])
+@pytest.mark.parametrize("heaviest", [1, 1e6])
+def test_few_penalties_have_the_errors_that_they_have_among_many(rng, shape, heaviest):
+    X, y = problem(rng, *shape)
+    alphas, weights = np.geomspace(1e-3, 1e3, 41), np.r_[heaviest, rng.uniform(0.5, 2, len(y) - 1)]
+    few, many = (fg.RidgeCV(a, store_cv_results=True).fit(X, y, weights) for a in (alphas[::20], alphas))
+    assert_allclose(few.cv_results_, many.cv_results_[:, ::20], rtol=1e-5)
 
 
 def test_leave_one_out_agrees_with_the_reference(rng):

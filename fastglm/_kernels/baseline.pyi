@@ -193,6 +193,7 @@ def write_leave_one_out(
     start: int,
     stop: int,
 ) -> None: ...
+def add_inverse_forms(factor: Cholesky, vectors: Array, out: Array) -> None: ...
 
 # attributes.pxi
 class AttributeReader:
