@@ -12,13 +12,18 @@ cdef void gather_rows(
     """Z += the sparse rows times W."""
     cdef Py_ssize_t i, k, first = 0
     cdef Span span
-    cdef double z
+    cdef double even, odd
     if width == 1:
         for i in range(count):
-            span, z = nonzeros(&X, start + i), 0
-            for k in range(span.start, span.stop):
-                z += number_at(&X.values, k) * W[index_at(&X.indices, k)]
-            Z[i] += z
+            span, even, odd = nonzeros(&X, start + i), 0, 0
+            k = span.start
+            while k + 1 < span.stop:  # two sums, since each addition waits for the last
+                even += number_at(&X.values, k) * W[index_at(&X.indices, k)]
+                odd += number_at(&X.values, k + 1) * W[index_at(&X.indices, k + 1)]
+                k += 2
+            if k < span.stop:
+                even += number_at(&X.values, k) * W[index_at(&X.indices, k)]
+            Z[i] += even + odd
         return
     for i in range(count):
         span, first = nonzeros(&X, start + i), 0

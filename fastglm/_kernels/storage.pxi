@@ -138,6 +138,13 @@ cdef inline void fetch_row(const Storage* X, Py_ssize_t i) noexcept nogil:
         fetch(X.rows.data + stored_row(X, i) * X.rows.stride, X.n_dense * (4 if X.rows.narrow else 8))
 
 
+cdef inline void fetch_nonzeros(const Storage* X, Py_ssize_t i) noexcept nogil:
+    """Ask for the sparse part of row i ahead of its use."""
+    cdef Span span = nonzeros(X, i)
+    fetch(X.values.data + span.start * X.values.stride, (span.stop - span.start) * X.values.stride)
+    fetch(X.indices.data + span.start * X.indices.stride, (span.stop - span.start) * X.indices.stride)
+
+
 cdef struct Layout:
     Strip strip  # along the first axis
     Py_ssize_t length, width, width_stride

@@ -147,11 +147,15 @@ class Observations(Rows):
             cost += sparse * (1 + 0.25 * sparse + 0.1 * dense) * vectors
         return self.n_rows * cost
 
-    def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
-        design, n_outputs = self.design.with_sparse_centred(summand.centre), summand.n_outputs
-        batch = kernels.Batch(
-            design.matrix, self.y, self.weights, self.offset, summand.centre, summand.loss.code, n_outputs
+    def batch(self, summand: Summand) -> "kernels.Batch":
+        """What the kernels take."""
+        matrix, code = self.design.with_sparse_centred(summand.centre).matrix, summand.loss.code
+        return kernels.Batch(
+            matrix, self.y, self.weights, self.offset, summand.centre, code, summand.n_outputs
         )
+
+    def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
+        batch, n_outputs = self.batch(summand), summand.n_outputs
         size, n_rows, n_jobs = 1 + self.n_columns, self.n_rows, summand.n_jobs
         first_second = 1 + size * n_outputs
         plans: dict[int, tuple[int, float]] = {}  # for each order, the count of sums and the cost of a row
@@ -165,7 +169,7 @@ class Observations(Rows):
                 partial(batch.add_sums, theta, order, summand.curvature), count, n_rows, row_cost, n_jobs
             )
             if order >= kernels.SHARED:
-                kernels.mirror_gram(total[first_second:], size, design.n_dense)
+                kernels.mirror_gram(total[first_second:], size, self.design.n_dense)
             return total
 
         return sums

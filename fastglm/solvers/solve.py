@@ -17,6 +17,7 @@ from fastglm.solvers.overdispersion import fit_with_theta
 from fastglm.solvers.planner import hessian_fits
 from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.row_action import fit_by_rows
 from fastglm.solvers.screening import Screen
 from fastglm.solvers.wide import fit_among_rows, fit_iteratively
 
@@ -113,6 +114,7 @@ def _solve_directly(rows: Rows, task: Task, settings: Settings) -> Fit | None:
     if isinstance(rows, Observations) and in_memory:
         if is_affordable(n_rows):
             return fit_among_rows(problem, rows)
-        if not is_unique:
-            return fit_iteratively(problem, rows)
+        if not is_unique and task.n_targets == 1:
+            fit = fit_by_rows(problem, settings)
+            return fit if fit and not fit.failure else fit_iteratively(problem, rows)
     return None
