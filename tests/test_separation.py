@@ -80,3 +80,41 @@ def test_a_perfect_fit_is_no_separation(rng, family):
 def test_a_strong_effect_is_no_separation(rng):
     X = frame(rng, 5000)
     assert fg.LogisticRegression(0).fit(X, rng.random(5000) < expit(100 * X.a)).converged_
+
+
+def tiny_counts(seed):
+    rng = np.random.default_rng(seed)
+    n_rows = rng.integers(2, 12)
+    X = 1.0 * (rng.standard_normal((n_rows, rng.integers(1, 5))) > 0.3)
+    return X, rng.poisson(np.exp(X[:, 0] + rng.normal(0, 1.5, n_rows) + rng.normal()))
+
+
+@pytest.mark.parametrize("family", ["poisson", fg.NegativeBinomial(), fg.NegativeBinomial(0.3)], ids=str)
+@pytest.mark.parametrize("seed", [55, 103, 141, 197, 607, 1029, 1187, 1263, 1613, 1639])
+def test_a_start_from_a_separated_fit_does_not_hide_it(family, seed):
+    model = fg.GLM(family, warm_start=True)
+    for _ in range(4):
+        with pytest.warns(fg.SeparationWarning):
+            model.fit(*tiny_counts(seed))
+
+
+@pytest.mark.parametrize(
+    "family", ["inverse_gaussian", "gamma", fg.Tweedie(1.5), fg.Tweedie(-1), fg.NegativeBinomial(2)], ids=str
+)
+@pytest.mark.parametrize("link", ["log", "inverse", "identity"])
+def test_a_perfect_fit_has_a_summary(rng, family, link):
+    for n_rows in 2, 3, 4, 4, 4:
+        X, y = rng.standard_normal((n_rows, 3)), np.exp(rng.normal(0, 1, n_rows) + rng.normal(0, 3))
+        model = fg.GLM(family, link).fit(X, y)
+        assert model.summary(X, y).r_squared == pytest.approx(1)
+        with pytest.raises(ValueError, match="not the optimum"):
+            model.summary(X, y * 1.01)
+
+
+@pytest.mark.parametrize("size", [1e3, 1e6, 1e9])
+@pytest.mark.parametrize("family", ["binomial", "poisson", fg.NegativeBinomial(0.3)], ids=str)
+def test_a_far_out_row_is_no_separation(rng, family, size):
+    X = np.c_[rng.standard_normal((200, 2)), np.eye(2)[np.arange(200) % 2]]
+    y = 1.0 * (rng.random(200) < expit(X[:, 0]))
+    X[0, 0], y[0] = -size, 0
+    assert fg.GLM(family).fit(X, y).converged_

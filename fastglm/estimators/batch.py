@@ -280,8 +280,8 @@ class BatchModel(Inference):
         return settings
 
     def _warm_start(self, task: Task, targets: Targets, columns: Columns) -> Fit | None:
-        """The last fit, if it has the same columns and classes."""
-        if not self.__sklearn_is_fitted__() or columns != self._columns:
+        """The last fit, if it has the same columns and classes, and did not run off to where the loss is level."""
+        if not self.__sklearn_is_fitted__() or columns != self._columns or self._separating is not None:
             return None
         if targets.classes is not None and not np.array_equal(targets.classes, self.classes_):  # type: ignore[attr-defined]
             return None

@@ -8,6 +8,7 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Rows
+from fastglm.families import NegativeBinomial, Tweedie
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import Information, squares_problem
 from fastglm.inference.likelihood import Spread, spread
@@ -50,4 +51,12 @@ class Analysis:
         lengths = sizes + sizes[0] * abs(np.append(0, fitted.centre))
         size = kernels.inner(lengths, abs(fitted.theta).max(axis=1))
         rounding = 1e-12 * (size + sizes[0] * (fitted.loss.link not in ("identity", "inverse")))
-        return decrement <= min(max(10 * tol * objective, 1e-4 * dispersion), dispersion) + rounding**2
+        excess = decrement - min(max(10 * tol * objective, 1e-4 * dispersion), dispersion) - rounding**2
+        return excess <= 0 or excess <= 1e-13 * self._cancelling_terms()
+
+    def _cancelling_terms(self) -> float:
+        """The size of the terms whose difference is the loss, and whose rounding is all of a perfect fit's."""
+        family = self.fitted.loss.family
+        if not (isinstance(family, (Tweedie, NegativeBinomial)) and family.shape):
+            return 0.0
+        return self.rows.fold(lambda b: b.weighted_sum(b.y**2 / family.variance(np.where(b.y > 0, b.y, 1))))

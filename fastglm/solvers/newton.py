@@ -57,6 +57,8 @@ def _fit_checked(problem: Problem, settings: Settings, warm: Array | None) -> Fi
             separating = _unbounded_columns(problem, far.theta - solution.point.theta)
             break
         solution = beyond
+    if separating is None and n_iter < settings.max_iter:
+        separating = _overshot(planner, solution, is_in_tail)
     theta, failure = solution.theta, solution.failure
     if is_in_tail or problem.loss.has_domain:  # here even a step that promises little can do harm
         is_worse = problem.evaluate(theta)[0].value > solution.point.value + solution.goal
@@ -149,6 +151,23 @@ def _long_step(planner: Planner, solution: Solution) -> Point | None:
         if problem.evaluate(point.theta + step)[0].value <= point.value * (1 + 1e-14):
             return planner.at(point.theta + step, True)
     return None
+
+
+def _overshot(planner: Planner, solution: Solution, is_in_tail: bool) -> Array | None:
+    """The unbounded columns, where one long step went so far down a tail that rounding hides its slope."""
+    problem, theta = planner.problem, solution.theta
+    if is_in_tail:  # a new step is free of the last corrections to other coefficients
+        point = planner.at(theta, True)
+        direction = -point.curvature.solve(point.gradient) if point.curvature else 0 * theta
+    elif planner.singular and problem.n_outputs == 1 and problem.loss.link not in ("identity", "inverse"):
+        gram, factor = planner.singular[0].reshape(len(theta), -1), planner.singular[1]
+        direction = theta - factor.solve(np.einsum("jk,k", gram, theta) + problem.ridge * theta)
+    else:
+        return None
+    if (abs(direction) <= 1e-4 * abs(theta)).all() or (move := problem.largest_move(direction)) < 0.5:
+        return None
+    rise = problem.evaluate(theta + direction * (5 / move))[0].value - solution.point.value
+    return _unbounded_columns(problem, direction) if rise <= 1e3 * solution.goal else None
 
 
 def _unbounded_columns(problem: Problem, direction: Array) -> Array | None:

@@ -21,7 +21,8 @@ def fit_with_theta(rows: Rows, link: str, fit_at: Callable[[Loss, Fit | None], F
 
     def refit(theta: float, start: Fit | None) -> Fit:
         loss = Loss(NegativeBinomial(theta), link)
-        return replace(fit_at(loss, start), loss=loss)
+        is_finite = start and start.separating is None  # so far out, the loss would look level
+        return replace(fit_at(loss, start if is_finite else None), loss=loss)
 
     def total(term: Callable[[Array, Array], Array], fit: Fit) -> float:
         def of_block(block: Observations) -> float:
