@@ -25,6 +25,7 @@ from fastglm.estimators.inference import Inference
 from fastglm.estimators.linear import LinearClassifier
 from fastglm.estimators.streams import Stream
 from fastglm.estimators.survey import Encoder, Survey, Surveyor
+from fastglm.estimators.underflow import find_underflow
 from fastglm.exceptions import SeparationWarning
 from fastglm.solvers.problem import Fit, NotFiniteError
 from fastglm.solvers.quasi_newton import Settings
@@ -229,7 +230,14 @@ class BatchModel(Inference):
             yield
 
     def _fit_rows(
-        self, rows: Rows, task: Task, targets: Targets, columns: Columns, *, show_steps: bool = True
+        self,
+        rows: Rows,
+        task: Task,
+        targets: Targets,
+        columns: Columns,
+        *,
+        show_steps: bool = True,
+        is_partial: bool = False,
     ) -> Self:
         task = self._with_factors(task, columns)
         start = (
@@ -243,6 +251,10 @@ class BatchModel(Inference):
                 fit = self._solve(rows, task, settings, start)
         else:
             fit = self._solve(rows, task, settings, start)
+        if cause := find_underflow(rows, task, fit.coef, columns):
+            if not is_partial:
+                raise ValueError(cause)
+            fit.failure = cause.rstrip(".")
         attributes = self._attributes(fit, task, targets, columns.to_user(fit.coef.T))
         attributes |= self._leftovers(fit, rows)
         if fit.history:
@@ -280,7 +292,7 @@ class BatchModel(Inference):
         return settings
 
     def _warm_start(self, task: Task, targets: Targets, columns: Columns) -> Fit | None:
-        """The last fit, if it has the same columns and classes, and did not run off to where the loss is level."""
+        """The last fit, if it has the same columns and classes and was not separated."""
         if not self.__sklearn_is_fitted__() or columns != self._columns or self._separating is not None:
             return None
         if targets.classes is not None and not np.array_equal(targets.classes, self.classes_):  # type: ignore[attr-defined]

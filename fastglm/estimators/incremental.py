@@ -55,7 +55,9 @@ class IncrementalModel(BatchModel):
         except NotFiniteError as error:
             columns.refuse_non_finite(design)
             raise ValueError(str(error)) from None
-        self._fit_rows(digest.stand_ins(targets.y.shape[1:]), task, Targets(targets.y, None), columns)
+        self._fit_rows(
+            digest.stand_ins(targets.y.shape[1:]), task, Targets(targets.y, None), columns, is_partial=True
+        )
         self._seen = digest
         return self
 

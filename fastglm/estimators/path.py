@@ -20,6 +20,7 @@ from fastglm.estimators.glm import GLM
 from fastglm.estimators.inputs import check_count, check_number
 from fastglm.estimators.logistic import LogisticRegression
 from fastglm.estimators.penalized import read_amounts
+from fastglm.estimators.underflow import find_underflow
 from fastglm.exceptions import SeparationWarning
 from fastglm.families import Family
 from fastglm.solvers.optimality import SparseFit
@@ -127,6 +128,10 @@ class _Tracer(GLM):
         found = [
             sparse.moved_to(sparse.support) if len(sparse.columns) > 4096 else sparse for sparse in trace
         ]
+        last = found[-1].moved_to(np.arange(rows.n_columns)).fit.coef
+        weakest = replace(task, penalty=self._with_factors(task, columns).penalty.at(grid.min()))
+        if cause := find_underflow(rows, weakest, last, columns):
+            raise ValueError(cause)
         fits = [found[k] for k in np.argsort(order)]
         _warn_of_failures(fits, columns)
         intercepts = np.array([sparse.fit.intercept for sparse in fits])

@@ -55,7 +55,7 @@ class Analysis:
         return excess <= 0 or excess <= 1e-13 * self._cancelling_terms()
 
     def _cancelling_terms(self) -> float:
-        """The size of the terms whose difference is the loss, and whose rounding is all of a perfect fit's."""
+        """The size of the terms whose difference is the loss. A perfect fit leaves only their rounding."""
         family = self.fitted.loss.family
         if not (isinstance(family, (Tweedie, NegativeBinomial)) and family.shape):
             return 0.0

@@ -86,6 +86,8 @@ class Scatter:
         p = len(self.magnitudes)
         if not p or not np.isfinite(self.products).all():
             return False
+        if self.products[:p][self.magnitudes == 0].any():  # a column varies, but its squares have vanished
+            return False
         diagonal = ridge + (self.magnitudes == 0.0)  # a constant column has no rounding
         cholesky = kernels.Cholesky(np.ascontiguousarray(self.products[:p, :p]), diagonal, 1e-13)
         sizes = np.sqrt(self.magnitudes + diagonal)
