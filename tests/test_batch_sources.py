@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse as sp
 from sklearn.base import clone
@@ -114,6 +115,56 @@ def test_other_data_on_a_second_pass_is_refused(rng, change, storage):
     passes = ([(storage(X), *rest) for X, *rest in batches] for batches in (items, CHANGES[change](items)))
     with pytest.raises(ValueError, match="data changed between two passes"):
         fg.LogisticRegression().fit_batches(passes.__next__)
+
+
+def with_levels(X):
+    return pd.DataFrame({"a": X[:, 0], "b": X[:, 1].astype("f4"), "c": np.where(X[:, 2] > 0, "yes", "no")})
+
+
+STORAGES = [np.asarray, np.asfortranarray, np.float32, sp.csc_array, pd.DataFrame, with_levels]
+STORAGES += [lambda X: np.repeat(X, 2, axis=1)[:, ::2], lambda X: pl.DataFrame(dict(with_levels(X)))]
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_any_one_value_that_changes_is_noticed(rng, storage):
+    X, y = rng.standard_normal((3000, 3)), rng.choice(["u", "v"], 3000)
+    for row, column in (1, 0), (1234, 1), (2999, 2), (77, None):
+        other_X, other_y = X.copy(), y.copy()
+        if column is None:
+            other_y[row] = "v" if y[row] == "u" else "u"
+        else:
+            other_X[row, column] *= -1
+        passes = iter([[(storage(X), y)], [(storage(other_X), other_y)]])
+        with pytest.raises(ValueError, match="data changed between two passes"):
+            fg.LogisticRegression().fit_batches(passes.__next__)
+
+
+def test_a_checksum_is_the_same_for_any_layout_and_build(rng, kernels):
+    X = rng.standard_normal((37, 11))
+    for A in X, X.astype(np.float32):
+        layouts = A, np.asfortranarray(A), np.c_[A, A][:, :11], A[::-1].copy()[::-1]
+        assert {kernels.checksum(B) for B in layouts} == {fg._kernels.kernels.checksum(A)}
+        assert kernels.checksum(A[::-1]) != kernels.checksum(A)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("model", [fg.Ridge(), fg.PoissonRegressor()], ids=str)
+def test_slices_of_a_memory_map(rng, tmp_path, model, order):
+    X, y = table(rng, "count", 8000)
+    np.save(tmp_path / "X.npy", np.asarray(X, order=order))
+    mapped, weights = np.load(tmp_path / "X.npy", mmap_mode="r"), np.where(np.arange(8000) // 500 == 9, 2, 1)
+
+    def batches(starts, table=mapped):
+        return [(table[k : k + 500], y[k : k + 500], 2 if k == 4500 else None) for k in 500 * starts]
+
+    expected, starts = clone(model).fit(X, y, weights), np.arange(16)
+    assert_same_fit(model.fit_batches(lambda: batches(starts)), expected)
+    assert_same_fit(model.fit_batches(lambda: batches(np.roll(starts, rng.integers(16)))), expected)
+    tables = iter([mapped])  # as a reader does that keeps what it has read
+    assert_same_fit(model.fit_batches(lambda: batches(starts, next(tables, X))), expected)
+    y = np.where(np.arange(8000) == 6001, np.nan, y)
+    with pytest.raises(ValueError, match=r"In batch 12 .* row 1\."):
+        model.fit_batches(lambda: batches(starts))
 
 
 def test_batches_may_come_in_another_order(rng):

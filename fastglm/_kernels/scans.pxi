@@ -1,5 +1,7 @@
 # One-off scans of the input: checks of sparse structure, level codes and class labels.
 
+from libc.stdint cimport uint32_t, uint64_t
+
 
 def check_compressed(values, indices, starts, Py_ssize_t n_major, Py_ssize_t n_minor):
     """Raise ValueError unless the arrays of a CSR or CSC matrix are safe to follow."""
@@ -110,3 +112,44 @@ def rank_small_integers(const double[::1] labels, double[::1] ranks):
     for i in range(labels.shape[0]):
         ranks[i] = rank[<int>labels[i] + 1]
     return classes
+
+
+cdef inline uint64_t hashed(uint64_t bits, uint32_t place) noexcept nogil:
+    """The NH hash of a number: a product of its two halves, each shifted by a key that its place gives."""
+    return <uint64_t><uint32_t>(bits + place) * <uint32_t>((bits >> 32) + (place ^ 0x5bd1e995u)) + bits
+
+
+cdef uint64_t checksum_of_line(const Strip* line, Py_ssize_t n, uint32_t place, uint32_t step) noexcept nogil:
+    cdef const char* data = line.data
+    cdef Py_ssize_t k, stride = line.stride
+    cdef uint64_t bits, total = 0
+    if stride == 8 and not line.narrow:
+        for k in range(n):
+            total += hashed((<const uint64_t*>data)[k], place + <uint32_t>k * step)
+    elif stride == 4:
+        for k in range(n):
+            total += hashed((<const uint32_t*>data)[k], place + <uint32_t>k * step)
+    else:
+        for k in range(n):
+            bits = (<const uint32_t*>data)[0] if line.narrow else (<const uint64_t*>data)[0]
+            total += hashed(bits, place + <uint32_t>k * step)
+            data += stride
+    return total
+
+
+def checksum(array):
+    """Of each value and its place in a vector or matrix of aligned 4- or 8-byte numbers, however it lies."""
+    cdef Layout layout = layout_of(array)
+    cdef Strip line = layout.strip
+    cdef Py_ssize_t k, n = layout.length, n_lines = layout.width, gap = layout.width_stride
+    cdef uint32_t between = 0x9e3779b1u, step = between * <uint32_t>layout.width
+    cdef uint64_t total = 0
+    if n_lines > 1 and abs(gap) < abs(line.stride):  # it lies by rows
+        n, n_lines, line.stride, gap, step, between = n_lines, n, gap, line.stride, between, step
+        if gap == n * line.stride:
+            n, n_lines = n * n_lines, 1
+    with nogil:
+        for k in range(n_lines):
+            total += checksum_of_line(&line, n, <uint32_t>k * between, step)
+            line.data += gap
+    return total

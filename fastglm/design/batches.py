@@ -28,12 +28,16 @@ class Tally(NamedTuple):
     result: Any
     n_rows: int
     checksum: int
+    n_spotted: int = 0  # rows of which the checksum has only a sample
 
     def joined(self, other: "Tally", combine: Combine) -> "Tally":
         if not (self.n_rows and other.n_rows):
             return self if self.n_rows else other
-        result = combine(self.result, other.result)
-        return Tally(result, self.n_rows + other.n_rows, self.checksum + other.checksum)
+        return Tally(combine(self.result, other.result), *map(operator.add, self[1:], other[1:]))
+
+    def matches(self, other: "Tally") -> bool:
+        are_comparable = self.n_spotted == other.n_spotted
+        return self.n_rows == other.n_rows and (self.checksum == other.checksum or not are_comparable)
 
 
 NOTHING = Tally(None, 0, 0)
@@ -65,7 +69,7 @@ class Source(ABC):
                 "The source gave no rows on its second reading. The fit takes several passes, so "
                 "open_batches() must start from the first batch each time that it is called."
             )
-        if tally[1:] != self.first[1:]:
+        if not tally.matches(self.first):
             raise ValueError(CHANGED)
         return tally.result
 

@@ -3,7 +3,6 @@
 import copy
 import uuid
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
@@ -85,7 +84,7 @@ def _aligned(X: Any, **vectors: Any) -> tuple[Cut, list[tuple[Any, ...]]]:
 def _tally(job: tuple[Callable[[Batch], Any], Combine], index: int, n_partitions: int, *parts: Any) -> Tally:
     if (batch := Batch.open(index, *parts[:4])) is None:
         return NOTHING
-    batch = replace(batch, n_known=batch.n_rows * n_partitions, groups=parts[4])
+    batch.n_known, batch.groups = batch.n_rows * n_partitions, parts[4]
     return Tally(job[0](batch), batch.n_rows, batch.checksum())
 
 

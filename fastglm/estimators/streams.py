@@ -5,27 +5,30 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
+from fastglm._kernels import kernels
 from fastglm._threads import overlapped, run_all
 from fastglm._typing import Array, Table
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.columns import Sheet
-from fastglm.design.frames import as_frame
-from fastglm.design.matrix import Design
+from fastglm.design.frames import as_frame, holds_numbers
+from fastglm.design.matrix import FLOATS, Design
 from fastglm.estimators import inputs
 
-SPOT_CHECK = 2048  # numbers of X in a batch's checksum: to read them all would cost as much as the pass
+SPOTS = 32  # rows of a batch that show whether it has been written over
+GROUP_BYTES = 2**27  # of mapped batches that are summed at once, with their Gram matrices
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Batch:
     """Rows whose lengths agree, but whose labels and levels are not yet encoded."""
 
-    table: Design | Sheet
+    table: Any  # a Design or a Sheet
     y: Array
     weights: Array | None
     offset: Array | None
@@ -59,7 +62,7 @@ class Batch:
 
     def take(self, rows: Array | slice) -> Self:
         """Some rows: a copy, unless they are a slice."""
-        table: Any = self.table
+        table = self.table
         if isinstance(table, Sheet):
             table = Sheet(table.frame[rows])
         else:
@@ -67,33 +70,85 @@ class Batch:
         weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))
         return replace(self, table=table, y=self.y[rows], weights=weights, offset=offset, groups=None)
 
-    def checksum(self) -> int:
-        """Of the totals of y, the weights and the offset, and of spread rows; the same in any process."""
-        table: Any = self.table
-        spots, parts = slice(None, None, 1 + self.n_rows // 64), []
+    def checksum(self, *, spots: bool = False) -> int:
+        """Of every value, or of some spread `spots`. It is the same in any process."""
+        table, step = self.table, 1 + self.n_rows // SPOTS * spots
         if isinstance(table, Sheet):
-            rows = np.arange(0, self.n_rows, 1 + self.n_rows // 16)
-            parts.append(repr(table.frame[rows].to_dict(as_series=False)).encode())
-        elif table.sparse is None:
-            parts.append(table.dense[:: 1 + table.dense.size // SPOT_CHECK].tobytes())
+            parts = _columns_of(Sheet(table.frame[np.arange(0, self.n_rows, step)]) if spots else table)
+        elif (X := table.sparse) is None:
+            parts = [table.dense[::step]]
         else:
-            X = table.sparse
-            parts += [v[:: 1 + 4 * len(v) // SPOT_CHECK].tobytes() for v in (X.data, X.indices, X.indptr)]
-        for vector in self.y, self.weights, self.offset:
-            if vector is not None and vector.dtype.kind in "fiub":
-                with np.errstate(all="ignore"):
-                    parts += [vector.sum().tobytes(), vector[spots].tobytes()]
-            elif vector is not None:
-                parts.append(repr(vector[spots].tolist()).encode())
-        return reduce(lambda crc, part: zlib.crc32(part, crc), parts, 0)
+            parts = [X.data[::step], X.indices[::step], X.indptr[::step]]
+        parts += [vector[::step] for vector in (self.y, self.weights, self.offset) if vector is not None]
+        return hash(tuple(map(_checksum, parts)))
 
 
-Opened = tuple[Batch, int]  # with its checksum
+def _columns_of(sheet: Sheet) -> list[Array]:
+    """Arrays that change if any value of the frame does."""
+    if sheet.block is not None:
+        return [sheet.block]
+
+    def of_levels(levels: list[Any], codes: Array) -> Array:
+        return np.array([zlib.crc32(repr(level).encode()) for level in levels], np.uint32)[codes]
+
+    return [
+        column.to_numpy() if holds_numbers(column) else of_levels(*sheet.factorized(column.name))
+        for column in sheet.frame.iter_columns()
+    ]
 
 
-def _group_size(X: Array) -> float:
-    """Batches like X that make about 128 MB with their Gram matrices."""
-    return min(16, 2**27 / (X.nbytes + 8 * X.shape[1] ** 2))
+def _checksum(array: Array) -> int:
+    if array.dtype.kind not in "fiub":
+        return zlib.crc32(array.tobytes() if array.dtype.kind in "SU" else repr(array.tolist()).encode())
+    is_readable = array.itemsize in (4, 8) and array.flags.aligned
+    return kernels.checksum(
+        array if is_readable else array.astype(np.float32 if array.itemsize < 4 else float)
+    )
+
+
+class Run:
+    """Batches that are summed as one: a single batch, or successive slices of a read-only memory map."""
+
+    def __init__(self, batch: Batch, is_mapped: bool) -> None:
+        self.batches, self.is_mapped = [batch], is_mapped
+
+    def takes(self, batch: Batch) -> bool:
+        """Whether a mapped batch starts where this run ends, and is like it."""
+        last = self.batches[-1]
+        A, B = last.table.dense, batch.table.dense
+        return (
+            self.is_mapped
+            and A.strides == B.strides
+            and _kinds(last) == _kinds(batch)
+            and A.ctypes.data + len(A) * A.strides[0] == B.ctypes.data
+        )
+
+    def joined(self) -> Batch:
+        if len(batches := self.batches) == 1:
+            return batches[0]
+        y = np.concatenate([batch.y for batch in batches])
+        others: Any = zip(*((batch.weights, batch.offset) for batch in batches), strict=True)
+        weights, offset = (None if parts[0] is None else np.concatenate(parts) for parts in others)
+        first = batches[0].table.dense
+        X = as_strided(first, (len(y), first.shape[1]), first.strides, writeable=False)
+        return Batch(Design(X), y, weights, offset, batches[0].index, batches[-1].n_known)
+
+    def tally(self, compute: Callable[[Batch], Any]) -> Tally:
+        try:
+            result = compute(joined := self.joined())
+        except ValueError:
+            if len(self.batches) > 1:
+                for batch in self.batches:  # so that the error names the one at fault
+                    compute(batch)
+            raise
+        # Other batches are still in the cache. To read a map again would cost as much as the pass.
+        checksum = sum(batch.checksum(spots=self.is_mapped) for batch in self.batches)
+        return Tally(result, joined.n_rows, checksum, joined.n_rows * self.is_mapped)
+
+
+def _kinds(batch: Batch) -> list[Any]:
+    arrays = batch.table.dense, batch.y, batch.weights, batch.offset
+    return [None if array is None else (array.dtype, array.shape[1:]) for array in arrays]
 
 
 def is_empty(X: Table) -> bool:
@@ -145,37 +200,43 @@ class Stream(Source):
         y, weights, offset = (None if name is None else frame[name].to_numpy() for name in self.names)
         return frame.drop(set(named)).to_native(), y, weights, offset
 
-    def _groups(self) -> Iterator[list[Opened]]:
-        """Batches to sum at once, while the next are read. An empty group waits for the sums to end.
+    def _groups(self) -> Iterator[list[Run]]:
+        """Runs to sum at once, while the next are read. An empty group waits for the sums to end.
 
-        A group is one batch, or several from a read-only memory map: those take no memory to hold, and a
-        batch for each thread is quicker than a share of each batch.
+        A group is one batch, or many from a read-only memory map, which take no memory to hold.
         """
-        n_rows, previous, group = 0, None, []
+        n_rows, size, watched, group = 0, 0, None, list[Run]()
         may_run_ahead = False  # whether reading on cannot touch the group that is being summed
         if (batches := self.open_batches()) is None:
             raise ValueError("open_batches returned None. It must return or yield the batches.")
         for index, item in enumerate(batches):
             X, *vectors = self._split(item)
-            if is_mapped := isinstance(X, np.memmap) and X.mode == "r":
+            if is_mapped := isinstance(X, np.memmap) and X.mode == "r" and X.dtype in FLOATS:
                 vectors = list(map(copy, vectors))
             if not (batch := Batch.open(index, X, *vectors)):
                 continue
-            if previous:
-                self._watch(*previous)
-            n_rows += batch.n_rows
-            group.append((replace(batch, n_known=n_rows), batch.checksum()))
-            previous = group[-1] if self.n_passes == 1 and not self.refills else None
-            if not (is_mapped and may_run_ahead) or len(group) >= _group_size(X):
+            if watched:
+                self._watch(*watched)
+            n_rows = batch.n_known = n_rows + batch.n_rows
+            if is_mapped and group and group[-1].takes(batch):
+                group[-1].batches.append(batch)
+            else:
+                group.append(Run(batch, is_mapped))
+            with naming_batch(index):
+                watched = (
+                    (batch, batch.checksum(spots=True)) if self.n_passes == 1 and not self.refills else None
+                )
+            size += X.nbytes + 8 * X.shape[1] ** 2 + 2**16 if is_mapped and may_run_ahead else GROUP_BYTES
+            if size >= GROUP_BYTES:
                 yield group
-                group, may_run_ahead = [], is_mapped and self.refills is False
+                size, group, may_run_ahead = 0, [], is_mapped and self.refills is False
             if self.refills is not False:
                 yield []
         yield group
 
     def _watch(self, batch: Batch, checksum: int) -> None:
         """Learn from the first batch whether it is safe to read ahead, and hold later batches to that."""
-        is_intact = batch.checksum() == checksum
+        is_intact = batch.checksum(spots=True) == checksum
         if self.refills is None:
             self.refills = not is_intact
         elif not is_intact:
@@ -184,13 +245,12 @@ class Stream(Source):
     def _read(self, compute: Callable[[Batch], Any], combine: Combine) -> Tally:
         total = NOTHING
 
-        def add(group: list[Opened]) -> None:
+        def add(group: list[Run]) -> None:
             nonlocal total
-            results = run_all([partial(compute, batch) for batch, _ in group], self.n_jobs)
-            for result, (batch, checksum) in zip(results, group, strict=True):
-                total = total.joined(Tally(result, batch.n_rows, checksum), combine)
+            for tally in run_all([partial(run.tally, compute) for run in group], self.n_jobs):
+                total = total.joined(tally, combine)
                 if self.on_rows:
-                    self.on_rows(batch.n_rows)
+                    self.on_rows(tally.n_rows)
 
         overlapped(add, self._groups())
         return total
