@@ -3,6 +3,9 @@
 import os
 import pickle
 import signal
+import subprocess
+import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pandas as pd
@@ -26,8 +29,16 @@ def chunked(array, lengths=UNEVEN):
 
 @pytest.fixture(scope="module")
 def cluster():
+    """Its workers have no nanny, since closing one that is restarting a killed worker can hang."""
     options = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
-    with distributed.Client(n_workers=2, threads_per_worker=1, **options) as client:
+    with distributed.Client(n_workers=0, **options) as client, ExitStack() as workers:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
+        command += ["--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1"]
+        for _ in range(2):
+            worker = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
+            workers.enter_context(worker)
+            workers.callback(worker.kill)
+        client.wait_for_workers(2, timeout=120)
         yield client
 
 
