@@ -127,7 +127,7 @@ def mutant(corpus, draw):
     body = bytearray(b"".join([header, text, *rest]))
     for _ in range(draw.choice([0] * 9 + [3])):
         body[draw.randrange(len(body))] = draw.randrange(256)
-    return b"".join(container.sealed([body])), data
+    return body + container.checksum_of([body]), data
 
 
 def use(model, X, y):

@@ -259,28 +259,25 @@ def test_modes_and_links_are_kept_and_what_is_no_file_is_left_alone(tmp_path):
         fg.Ridge().save(tmp_path / "absent" / "model")
 
 
-def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+@pytest.mark.parametrize("n_taps", [3, 200_000])
+def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch, n_taps):
     def full(descriptor):
         raise OSError(28, "No space left on device")
 
-    fg.Ridge(3).save(tmp_path / "model")
+    fg.LMS(n_taps, initial_weights=np.ones(n_taps)).save(tmp_path / "model")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
-        fg.Ridge(4).save(tmp_path / "model")
-    assert (os.listdir(tmp_path), fg.load(tmp_path / "model").alpha) == (["model"], 3)
+        fg.LMS(n_taps, initial_weights=np.zeros(n_taps)).save(tmp_path / "model")
+    assert (os.listdir(tmp_path), fg.load(tmp_path / "model").initial_weights.sum()) == (["model"], n_taps)
 
 
 STALLED_SAVE = """
-import sys, numpy, fastglm
-from fastglm.persistence import container
-def stalling(buffers, sealed=container.sealed):
-    for buffer in sealed(buffers):
-        yield buffer
-        if len(buffer) > 10**5:
-            print("half written", flush=True)
-            sys.stdin.read()
-container.sealed = stalling
-fastglm.LMS(10**5, initial_weights=numpy.ones(10**5)).save(sys.argv[1])
+import os, sys, numpy, fastglm
+def stall(descriptor):
+    print("half written", flush=True)
+    sys.stdin.read()
+os.fsync = stall
+fastglm.LMS(10**6, initial_weights=numpy.ones(10**6)).save(sys.argv[1])
 """
 
 
@@ -323,7 +320,8 @@ def forge(path, state="{}", arrays="[]", estimator='"Ridge"'):
     text = (
         f'{{"estimator":{estimator},"parameters":{{"alpha":[1]}},"state":{state},"arrays":{arrays}}}'.encode()
     )
-    path.write_bytes(b"".join(container.sealed([container.HEADER.pack(container.MAGIC, 1, len(text)), text])))
+    body = container.HEADER.pack(container.MAGIC, 1, len(text)) + text
+    path.write_bytes(body + container.checksum_of([body]))
     return path
 
 

@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from dataclasses import fields
+from functools import cache
 from typing import Any
 
 import fastglm
@@ -14,6 +16,7 @@ from fastglm.persistence.values import Reader, UnsavableError, Writer
 Path = str | os.PathLike[str]
 
 
+@cache
 def _estimators() -> dict[str, type[Estimator]]:
     public = {name: getattr(fastglm, name) for name in fastglm.__all__}
     return {
@@ -26,8 +29,8 @@ def save(model: Estimator, path: Path) -> None:
     name = type(model).__name__
     if _estimators().get(name) is not type(model):
         raise ValueError(f"{name} is a subclass that load could not rebuild without running code. Pickle it.")
-    writer, given, left_out = Writer(), model.get_params(deep=False), []
-    parameters, state = {}, {}
+    given = {field.name: getattr(model, field.name) for field in fields(model)}  # type: ignore[arg-type]
+    writer, left_out, parameters, state = Writer(), [], {}, {}
     for key, value in given.items():
         try:
             parameters[key] = writer.encode_or_undo(value)

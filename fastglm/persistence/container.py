@@ -8,23 +8,25 @@ import json
 import os
 import re
 import secrets
-import shutil
+import stat
 import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from math import prod
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from fastglm._threads import run_all
 from fastglm._typing import Array
 
 MAGIC = b"\x89FASTGLM"
 VERSION = 1
 HEADER = struct.Struct("<8sQQ")  # the magic, the version, and the bytes of JSON
 CHECKSUM_SIZE = hashlib.sha256().digest_size
+LARGE = 2**20  # bytes that are worth hashing while the disk writes them
 DTYPE = re.compile(r"[<|][biufcSU][1-9]\d{0,8}|<[mM]8(\[([1-9]\d{0,8})?[A-Za-z]{1,2}\])?", re.ASCII)
 
 
@@ -42,38 +44,53 @@ def pieces(document: dict[str, Any], arrays: list[Array]) -> Iterator[Any]:
         yield array.ravel("F" if array.flags.fnc else "C").view(np.uint8)
 
 
-def sealed(buffers: Iterable[Any]) -> Iterator[Any]:
+def checksum_of(buffers: list[Any]) -> bytes:
     checksum = hashlib.sha256()
     for buffer in buffers:
         checksum.update(buffer)
-        yield buffer
-    yield checksum.digest()
+    return checksum.digest()
 
 
 def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: list[Array]) -> None:
     """Write a new file beside `path` and then rename it, so that `path` is whole at every moment."""
-    target = Path(path).resolve()  # a link stays a link
-    if target.exists() and not target.is_file():
-        raise ValueError(f"Cannot save to {os.fspath(path)!r}, which is a folder or a device and not a file.")
-    draft = target.with_name(f".fastglm-{secrets.token_hex(8)}.tmp")
+    target, mode = os.path.realpath(path) if os.path.islink(path) else os.fspath(path), None  # a link stays
+    with suppress(FileNotFoundError):
+        if not stat.S_ISREG(mode := os.stat(target).st_mode):
+            raise ValueError(
+                f"Cannot save to {os.fspath(path)!r}, which is a folder or a device and not a file."
+            )
+    draft = os.path.join(os.path.dirname(target), f".fastglm-{secrets.token_hex(8)}.tmp")
     try:
         with open(draft, "xb") as file:
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)  # a private model stays private
-            file.writelines(sealed(pieces(document, arrays)))
-            file.flush()
-            os.fsync(file.fileno())
+            if mode is not None:
+                os.chmod(draft, stat.S_IMODE(mode))  # a private model stays private
+            _write_sealed(file, list(pieces(document, arrays)))
         os.replace(draft, target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
+    except BaseException as error:
         with suppress(OSError):
-            draft.unlink()
+            os.unlink(draft)
+        if isinstance(error, OSError):
+            raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+        raise
+
+
+def _write_sealed(file: BinaryIO, buffers: list[Any]) -> None:
+    """Unless it is on disk before the rename, a power cut could leave neither the old file nor the new."""
+
+    def flush(buffers: list[Any]) -> None:
+        file.writelines(buffers)
+        file.flush()
+        os.fsync(file.fileno())
+
+    if sum(map(len, buffers)) < LARGE:
+        flush([*buffers, checksum_of(buffers)])
+    else:
+        flush(run_all([partial(checksum_of, buffers), partial(flush, buffers)], 2)[:1])
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:
     """The document and the arrays of a file."""
-    with open(Path(path), "rb") as file:
+    with open(os.fspath(path), "rb") as file:
         header = file.read(HEADER.size)
         if not header.startswith(MAGIC):
             raise ValueError("it is not a file that fastglm's save wrote.")
@@ -83,9 +100,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:
                 f"it has the newer format {version}, and this fastglm reads {VERSION}. Upgrade it."
             )
         rest = memoryview(file.read())
-    body, checksum = rest[:-CHECKSUM_SIZE], hashlib.sha256(header)
-    checksum.update(body)
-    if checksum.digest() != rest[-CHECKSUM_SIZE:] or not version:
+    body = rest[:-CHECKSUM_SIZE]
+    if checksum_of([header, body]) != rest[-CHECKSUM_SIZE:] or not version:
         raise ValueError("it is cut short or damaged: its checksum is wrong.")
     try:
         document = json.loads(str(body[:text_size], "ascii"))
