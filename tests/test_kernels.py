@@ -74,6 +74,16 @@ def test_softmax_sums(kernels, rng, shape, n_classes):
         assert_allclose(predicted, p, 1e-12)
 
 
+@pytest.mark.parametrize("shape", [*SHAPES, (50, 421)])
+def test_products(kernels, rng, shape):
+    X, values = patchy(rng, *shape), rng.standard_normal((shape[0], 1))
+    for design in designs(X):
+        centre = np.r_[rng.standard_normal(design.n_dense), np.zeros(shape[1] - design.n_dense)]
+        A = X - centre
+        assert_allclose(design.row_products(centre), A @ A.T, 1e-11, 1e-12)
+        assert_allclose(design.transposed_product(values, centre=centre), A.T @ values, 1e-11, 1e-12)
+
+
 DEVIANCES = {
     "gaussian": lambda y, m: (y - m) ** 2 / 2,
     "binomial": lambda y, m: -stats.bernoulli.logpmf(1, m) * y - stats.bernoulli.logpmf(0, m) * (1 - y),

@@ -1,4 +1,4 @@
-# Arithmetic on whole vectors of coefficients, in one trip through memory and with no threads.
+# Arithmetic on long vectors, in one trip through memory.
 
 
 def inner(a, b):
@@ -111,3 +111,21 @@ cdef inline void solve_classes(
         step *= load_first(inverse + k * LANES, left)
         store(shift + k * LANES, load(shift + k * LANES) + mean * step)
         store_first(x + k * LANES, step - common, left)
+
+
+def add_deviations(
+    const double[::1] y, predictors, double shift, weights, Py_ssize_t start, Py_ssize_t stop, double[::1] out
+):
+    """Add the weighted sums of y - predictors - shift, and of its square. The two arrays may be None."""
+    cdef const double* z = numbers_of(predictors, y.shape[0])
+    cdef const double* w = numbers_of(weights, y.shape[0])
+    cdef Py_ssize_t left
+    cdef vec deviation, term, sums = splat(0), squares = splat(0)
+    with nogil:
+        while start < stop:
+            left = min(<Py_ssize_t>LANES, stop - start)
+            deviation = load_first(&y[start], left) - (load_first(z + start, left) if z else splat(0)) - shift
+            term = deviation * load_first(w + start if w else &ONES[0], left)
+            sums, squares = sums + term, squares + term * deviation
+            start += LANES
+    out[0], out[1] = out[0] + total(sums), out[1] + total(squares)

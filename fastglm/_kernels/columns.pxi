@@ -1,4 +1,4 @@
-# Dense copies of rows, and the ranges and centres of columns.
+# Dense copies of rows, their products, and the ranges and centres of columns.
 
 
 def write_dense(Matrix matrix, centre, Py_ssize_t start, double[:, ::1] out):
@@ -16,7 +16,7 @@ def write_dense(Matrix matrix, centre, Py_ssize_t start, double[:, ::1] out):
                     memset(row + n_dense, 0, panel.X.n_sparse * sizeof(double))
                     span = nonzeros(panel.X, panel.start + i)
                     for k in range(span.start, span.stop):
-                        row[n_dense + index_at(&panel.X.indices, k)] += number_at(&panel.X.values, k)
+                        row[n_dense + index_at(&panel.X.indices, k)] += value_at(panel.X, k)
 
 
 def write_extents(Matrix matrix, double[::1] low, double[::1] high, Py_ssize_t start, Py_ssize_t stop):
@@ -39,9 +39,9 @@ def write_extents(Matrix matrix, double[::1] low, double[::1] high, Py_ssize_t s
             span = nonzeros(panel.X, i)
             for k in range(span.start, span.stop):
                 j = n_dense + index_at(&panel.X.indices, k)
-                if not low[j] <= number_at(&panel.X.values, k) <= high[j]:
-                    low[j] = min(low[j], number_at(&panel.X.values, k))
-                    high[j] = max(high[j], number_at(&panel.X.values, k))
+                if not low[j] <= value_at(panel.X, k) <= high[j]:
+                    low[j] = min(low[j], value_at(panel.X, k))
+                    high[j] = max(high[j], value_at(panel.X, k))
 
 
 cdef inline vec median(vec a, vec b, vec c) noexcept nogil:
@@ -63,3 +63,59 @@ def write_ninther(Matrix matrix, double[::1] out):
             medians[i] = median(load(x), load(x + 3 * width), load(x + 6 * width))
         left = min(<Py_ssize_t>LANES, X.n_dense - j * LANES)
         store_first(&out[j * LANES], median(medians[0], medians[1], medians[2]), left)
+
+
+cdef enum:
+    BAND = 24  # rows; a whole number of tiles each way
+
+
+def add_row_products(Matrix matrix, const double[::1] centre, Py_ssize_t start, Py_ssize_t stop, out):
+    """Add X X' to the lower triangle of `out`, for the dense columns from start to stop, less `centre`."""
+    cdef Storage X
+    cdef Py_ssize_t i, k, n = matrix.storage.n_rows, n_bands = (n + BAND - 1) // BAND
+    cdef Scratch memory = Scratch((n_bands * BAND + LANES + 1) * DEEPEST)
+    cdef double* bands = memory.data  # each is some rows of X, transposed
+    cdef double* rows = bands + n_bands * BAND * DEEPEST
+    cdef double* shift = rows + LANES * DEEPEST
+    cdef double* products = <double*>numbers_of(out, n * n)
+    with nogil:
+        while start < stop:
+            X = dense_columns(matrix.storage, start, min(start + DEEPEST, stop))
+            memcpy(shift, &centre[start], X.n_dense * sizeof(double))
+            for i in range(padded(n) // LANES):
+                for k in range((i + 1) * LANES, (i + 2) * LANES):
+                    fetch_row(&X, k)
+                k = i * LANES
+                pack_rows(&X, k, min(<Py_ssize_t>LANES, n - k), shift, rows, DEEPEST)
+                turn_rows(rows, X.n_dense, bands + k // BAND * BAND * DEEPEST + k % BAND)
+            for i in range(n_bands):
+                for k in range(i + 1):
+                    multiply(Product(
+                        c=products + (i * n + k) * BAND, c_stride=n,
+                        a=bands + i * BAND * DEEPEST, a_stride=1, a_step=BAND,
+                        b=bands + k * BAND * DEEPEST, b_stride=BAND,
+                        rows=min(<Py_ssize_t>BAND, n - i * BAND), columns=min(<Py_ssize_t>BAND, n - k * BAND),
+                        depth=X.n_dense, scale=1,
+                    ), i == k)
+            start += DEEPEST
+
+
+cdef inline void turn_rows(const double* rows, Py_ssize_t width, double* band) noexcept nogil:
+    """Write LANES rows, which lie DEEPEST apart, as columns of a band."""
+    cdef vec[LANES] square
+    cdef Py_ssize_t j, lane
+    for j in range(padded(width) // LANES):
+        for lane in range(LANES):
+            square[lane] = load(rows + lane * DEEPEST + j * LANES)
+        transpose(square)
+        for lane in range(LANES):
+            store(band + (j * LANES + lane) * BAND, square[lane])
+
+
+def mirror_lower(double[:, ::1] square):
+    """Copy the lower triangle over the upper."""
+    cdef Py_ssize_t j, k, band
+    for band in range((square.shape[0] + 7) // 8):  # eight columns at a time, to use whole cache lines
+        for j in range(8 * band, square.shape[0]):
+            for k in range(8 * band, min(8 * band + 8, j)):
+                square[k, j] = square[j, k]

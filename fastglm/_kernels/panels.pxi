@@ -139,7 +139,7 @@ cdef class Panel:
         self.add_transposed(H, width, out)
         if self.X.n_sparse and width == 1:
             scatter_dense(self.X[0], self.start, self.count, weighted, self.stride, cross)
-            scatter_pairs(self.X[0], self.start, self.count, H, body + n_dense * (stride + 1), stride)
+            multiply_sparse(self.X, PAIRS, self.start, self.count, <double*>H, body + n_dense * (stride + 1))
         elif self.X.n_sparse:
             for j in range(self.count):
                 scatter_wide_pairs(

@@ -72,11 +72,11 @@ def predict(
 
 
 def add_transposed_product(
-    Matrix matrix, const double[:, ::1] R, Py_ssize_t start, Py_ssize_t stop, double[::1] out
+    Matrix matrix, centre, const double[:, ::1] R, Py_ssize_t start, Py_ssize_t stop, double[::1] out
 ):
-    """out += [1 X]'R, over a range of rows."""
+    """out += [1, X - centre]'R, over a range of rows."""
     cdef Py_ssize_t i, width = R.shape[1]
-    cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8 if width == 1 else 32)
+    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 8 if width == 1 else 32)
     cdef Scratch values = Scratch(panel.capacity * padded(width))
     with nogil:
         while panel.advance(start, stop):

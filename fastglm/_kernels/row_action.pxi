@@ -21,7 +21,7 @@ def write_row_squares(Matrix matrix, double[::1] out, Py_ssize_t start, Py_ssize
         for i in range(start, stop):
             span, squares = nonzeros(&X, i), 0
             for k in range(span.start, span.stop):
-                squares += number_at(&X.values, k) * number_at(&X.values, k)
+                squares += value_at(&X, k) * value_at(&X, k)
             out[i] = squares
 
 
@@ -64,10 +64,14 @@ cdef class RowAction:
         cdef Storage X = self.batch.matrix.storage
         cdef Py_ssize_t i, k, width = self.batch.width
         cdef Standing found
+        cdef bint is_scattered = width == 1 and X.n_sparse > 2**17  # beyond the second cache
+        X.lookahead = 0
         with nogil:
             for k in range(start, stop):
                 self.fetch_records(&X, order[min(k + 12, stop - 1)])
                 fetch_nonzeros(&X, order[min(k + 4, stop - 1)])
+                if is_scattered:
+                    self.fetch_coefficients(&X, order[min(k + 1, stop - 1)])
                 i = order[k]
                 if not self.batch.weight(i) > 0:
                     continue
@@ -86,6 +90,12 @@ cdef class RowAction:
         prefetch(self.batch.y + i)
         prefetch(self.squares + i)
         fetch(self.duals + i * self.batch.width, self.batch.width * sizeof(double))
+
+    cdef inline void fetch_coefficients(self, const Storage* X, Py_ssize_t i) noexcept nogil:
+        cdef Span span = nonzeros(X, i)
+        cdef Py_ssize_t k
+        for k in range(span.start, span.stop):
+            prefetch(self.theta + 1 + index_at(&X.indices, k))
 
     cdef inline Standing settle(self, Py_ssize_t i, double gain) noexcept nogil:
         """Solve for row i's duals, which move its predictors by `gain` times their `change`."""

@@ -6,24 +6,123 @@ cdef enum:
     STRIP = 4  # vectors of outputs that a sparse row takes at a time
 
 
+ctypedef fused integer:
+    int32_t
+    int64_t
+
+cdef enum SparseProduct:  # with one number a row, r, and one or a row of them for each column, w
+    GATHER   # r += X w
+    SCATTER  # w += X'r
+    SQUARED  # w += (X * X)'r
+    PAIRS    # w += X' diag(r) X
+
+
+cdef void multiply_sparse(
+    const Storage* X, SparseProduct product, Py_ssize_t start, Py_ssize_t count, double* r, double* w
+) noexcept nogil:
+    """These loops are so short that they need a copy for each type of number and index."""
+    cdef const void* values = X.values.data
+    cdef const void* indices = X.indices.data
+    if X.values.narrow and X.indices.narrow:
+        multiply_typed(X, <const float*>values, <const int32_t*>indices, product, start, count, r, w)
+    elif X.values.narrow:
+        multiply_typed(X, <const float*>values, <const int64_t*>indices, product, start, count, r, w)
+    elif X.indices.narrow:
+        multiply_typed(X, <const double*>values, <const int32_t*>indices, product, start, count, r, w)
+    else:
+        multiply_typed(X, <const double*>values, <const int64_t*>indices, product, start, count, r, w)
+
+
+cdef inline void multiply_typed(
+    const Storage* X, const floating* x, const integer* j, SparseProduct product,
+    Py_ssize_t start, Py_ssize_t count, double* r, double* w,
+) noexcept nogil:
+    cdef Py_ssize_t i, k, lookahead = X.lookahead
+    cdef bint is_long = X.has_long_rows
+    cdef Span span
+    if product == GATHER:
+        for i in range(count):
+            r[i] += sparse_dot(x, j, nonzeros(X, start + i), w, lookahead, is_long)
+    elif product == SCATTER:
+        for i in range(count):
+            add_sparse(x, j, nonzeros(X, start + i), r[i], w, lookahead, is_long)
+    elif product == SQUARED:
+        for i in range(count):
+            span = nonzeros(X, start + i)
+            for k in range(span.start, span.stop):
+                w[j[k]] += r[i] * x[k] * x[k]
+    else:
+        for i in range(count):
+            add_pairs(x, j, nonzeros(X, start + i), r[i], w, 1 + X.n_dense + X.n_sparse)
+
+
+cdef inline double sparse_dot(
+    const floating* x, const integer* j, Span span, const double* w, Py_ssize_t lookahead, bint is_long
+) noexcept nogil:
+    cdef Py_ssize_t m, k = span.start
+    cdef double even = 0, odd = 0  # two sums, since each addition waits for the last
+    while is_long and k + 8 <= span.stop:
+        prefetch(x + k + lookahead)  # the reads of w distract the hardware from these streams
+        prefetch(j + k + lookahead)
+        for m in range(4):
+            even += x[k + 2 * m] * w[j[k + 2 * m]]
+            odd += x[k + 2 * m + 1] * w[j[k + 2 * m + 1]]
+        k += 8
+    for m in range(k, span.stop):
+        even += x[m] * w[j[m]]
+    return even + odd
+
+
+cdef inline void add_sparse(
+    const floating* x, const integer* j, Span span, double r, double* w, Py_ssize_t lookahead, bint is_long
+) noexcept nogil:
+    cdef Py_ssize_t m, k = span.start
+    while is_long and k + 8 <= span.stop:
+        prefetch(x + k + lookahead)
+        prefetch(j + k + lookahead)
+        for m in range(8):
+            w[j[k + m]] += x[k + m] * r
+        k += 8
+    for m in range(k, span.stop):
+        w[j[m]] += x[m] * r
+
+
+cdef inline void add_pairs(
+    const floating* x, const integer* j, Span span, double h, double* out, Py_ssize_t stride
+) noexcept nogil:
+    """Add h times the products of a row's non-zeros with one another, for two rows of `out` at a time.
+
+    A pair lands on either side of the diagonal, and a square is halved: `mirror_gram` adds the two sides. So
+    the indices may be unsorted or repeated.
+    """
+    cdef Py_ssize_t m, column, k = span.start
+    cdef double a, b, value
+    cdef double* upper
+    cdef double* lower
+    if (span.stop - k) % 2:
+        out[j[k] * (stride + 1)] += 0.5 * h * x[k] * x[k]
+        k += 1
+    while k < span.stop:
+        upper, a = out + j[k] * stride, h * x[k]
+        lower, b = out + j[k + 1] * stride, h * x[k + 1]
+        for m in range(span.start, k):
+            column, value = j[m], x[m]
+            upper[column] += a * value
+            lower[column] += b * value
+        upper[j[k]] += 0.5 * a * x[k]
+        lower[j[k]] += b * x[k]
+        lower[j[k + 1]] += 0.5 * b * x[k + 1]
+        k += 2
+
+
 cdef void gather_rows(
     Storage X, Py_ssize_t start, Py_ssize_t count, const double* W, Py_ssize_t width, double* Z
 ) noexcept nogil:
     """Z += the sparse rows times W."""
-    cdef Py_ssize_t i, k, first = 0
+    cdef Py_ssize_t i, first = 0
     cdef Span span
-    cdef double even, odd
     if width == 1:
-        for i in range(count):
-            span, even, odd = nonzeros(&X, start + i), 0, 0
-            k = span.start
-            while k + 1 < span.stop:  # two sums, since each addition waits for the last
-                even += number_at(&X.values, k) * W[index_at(&X.indices, k)]
-                odd += number_at(&X.values, k + 1) * W[index_at(&X.indices, k + 1)]
-                k += 2
-            if k < span.stop:
-                even += number_at(&X.values, k) * W[index_at(&X.indices, k)]
-            Z[i] += even + odd
+        multiply_sparse(&X, GATHER, start, count, Z, <double*>W)
         return
     for i in range(count):
         span, first = nonzeros(&X, start + i), 0
@@ -55,7 +154,7 @@ cdef inline void gather_strip(
         sums[v] = splat(0)
     for k in range(span.start, span.stop):
         fetch_strip(X, k, W, stride, left)
-        w, x = W + index_at(&X.indices, k) * stride, number_at(&X.values, k)
+        w, x = W + index_at(&X.indices, k) * stride, value_at(X, k)
         for v in range(STRIP):
             if v * LANES < left:
                 sums[v] += load_first(w + v * LANES, min(<Py_ssize_t>LANES, left - v * LANES)) * x
@@ -69,15 +168,10 @@ cdef void scatter_rows(
     bint squared,
 ) noexcept nogil:
     """out += the sparse rows, or their squares, transposed, times R."""
-    cdef Py_ssize_t i, k, first
+    cdef Py_ssize_t i, first
     cdef Span span
-    cdef double r, x
     if width == 1:
-        for i in range(count):
-            span, r = nonzeros(&X, start + i), R[i]
-            for k in range(span.start, span.stop):
-                x = number_at(&X.values, k)
-                out[index_at(&X.indices, k)] += (x * x if squared else x) * r
+        multiply_sparse(&X, SQUARED if squared else SCATTER, start, count, <double*>R, out)
         return
     for i in range(count):
         span, first = nonzeros(&X, start + i), 0
@@ -95,7 +189,7 @@ cdef inline void scatter_strip(
     cdef vec x
     for k in range(span.start, span.stop):
         fetch_strip(X, k, out, stride, left)
-        place, x = out + index_at(&X.indices, k) * stride, splat(number_at(&X.values, k))
+        place, x = out + index_at(&X.indices, k) * stride, splat(value_at(X, k))
         x = x * x if squared else x
         for v in range(STRIP):
             lanes = left - v * LANES
@@ -106,54 +200,21 @@ cdef inline void scatter_strip(
             place += LANES
 
 
-# A pair of non-zeros lands on either side of the diagonal, and a square is halved: `mirror_gram` adds the two
-# sides. So a row's indices may be unsorted or repeated.
-
-cdef void scatter_pairs(
-    Storage X, Py_ssize_t start, Py_ssize_t count, const double* h, double* out, Py_ssize_t stride
-) noexcept nogil:
-    """Add h[i] times the products of row i's non-zeros with one another, for two rows of `out` at a time."""
-    cdef Py_ssize_t i, j, k, m
-    cdef Span span
-    cdef double x, a, b
-    cdef double* upper
-    cdef double* lower
-    for i in range(count):
-        span = nonzeros(&X, start + i)
-        k = span.start
-        if (span.stop - k) % 2:
-            j, x = index_at(&X.indices, k), number_at(&X.values, k)
-            out[j * stride + j] += 0.5 * h[i] * x * x
-            k += 1
-        while k < span.stop:
-            upper, a = out + index_at(&X.indices, k) * stride, h[i] * number_at(&X.values, k)
-            lower, b = out + index_at(&X.indices, k + 1) * stride, h[i] * number_at(&X.values, k + 1)
-            for m in range(span.start, k):
-                j, x = index_at(&X.indices, m), number_at(&X.values, m)
-                upper[j] += a * x
-                lower[j] += b * x
-            j, x = index_at(&X.indices, k), number_at(&X.values, k)
-            upper[j] += 0.5 * a * x
-            lower[j] += b * x
-            lower[index_at(&X.indices, k + 1)] += 0.5 * b * number_at(&X.values, k + 1)
-            k += 2
-
-
 cdef void scatter_wide_pairs(
     Storage X, Py_ssize_t i, const double* dense, const double* h, Py_ssize_t width, double* out
 ) noexcept nogil:
-    """Add the vector h times the products of row i's non-zeros with its dense part and with one another."""
+    """`add_pairs` for a vector h, and with the products of row i's non-zeros with its dense part."""
     cdef Py_ssize_t j, k, m
     cdef Span span = nonzeros(&X, i)
     cdef double x
     cdef double* row
     for k in range(span.start, span.stop):
-        j, x = index_at(&X.indices, k), number_at(&X.values, k)
+        j, x = index_at(&X.indices, k), value_at(&X, k)
         row = out + (j * (1 + X.n_dense + X.n_sparse) + X.n_dense) * width
         for m in range(X.n_dense):
             add_scaled(row + (m - X.n_dense) * width, x * dense[m], h, width)
         for m in range(span.start, k):
-            add_scaled(row + index_at(&X.indices, m) * width, x * number_at(&X.values, m), h, width)
+            add_scaled(row + index_at(&X.indices, m) * width, x * value_at(&X, m), h, width)
         add_scaled(row + j * width, 0.5 * x * x, h, width)
 
 
@@ -170,4 +231,4 @@ cdef void scatter_dense(
             span, some = nonzeros(&X, start + i), load(rows + i * stride + j * LANES)
             for k in range(span.start, span.stop):
                 place = out + index_at(&X.indices, k) * stride + j * LANES
-                store(place, load(place) + some * number_at(&X.values, k))
+                store(place, load(place) + some * value_at(&X, k))

@@ -14,8 +14,10 @@ cdef struct Storage:  # dense columns, followed by the columns of a CSR matrix
     const int64_t* picks  # which stored rows are in view; NULL for all
     Strip rows            # the first number of each dense row; no data unless rows are contiguous
     Strip* columns        # each dense column otherwise
-    Strip values, indices, starts
+    Strip values, indices, starts  # contiguous
     Py_ssize_t n_indices
+    Py_ssize_t lookahead  # how many non-zeros ahead to ask for; 0 if rows are not read in order
+    bint has_long_rows    # so long that they repay the mispredicted end of an unrolled loop
 
 
 cdef struct Span:  # where a row's non-zeros lie in `values` and `indices`
@@ -25,6 +27,11 @@ cdef struct Span:  # where a row's non-zeros lie in `values` and `indices`
 cdef inline double number_at(const Strip* strip, Py_ssize_t k) noexcept nogil:
     cdef const char* place = strip.data + k * strip.stride
     return (<const float*>place)[0] if strip.narrow else (<const double*>place)[0]
+
+
+cdef inline double value_at(const Storage* X, Py_ssize_t k) noexcept nogil:
+    """Non-zero k."""
+    return (<const float*>X.values.data)[k] if X.values.narrow else (<const double*>X.values.data)[k]
 
 
 cdef inline Py_ssize_t index_at(const Strip* strip, Py_ssize_t k) noexcept nogil:
@@ -125,6 +132,16 @@ cdef void pack_rows(
             i += 1
 
 
+cdef inline Storage dense_columns(Storage X, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """A view of some of the dense columns."""
+    if X.rows.data:
+        X.rows.data += start * (4 if X.rows.narrow else 8)
+    else:
+        X.columns += start
+    X.n_dense = stop - start
+    return X
+
+
 cdef inline Lookahead memory_of_rows(const Storage* X, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     """Where the dense part of some rows lies, if that is one stretch with few gaps."""
     if X.rows.data == NULL or X.picks or not 0 < X.rows.stride <= 16 * X.n_dense or stop <= start:
@@ -210,7 +227,8 @@ cdef class Matrix:
             X.picks = <const int64_t*>layout_of(picks).strip.data
         if csr is not None:
             X.values, X.indices = layout_of(csr[0]).strip, layout_of(csr[1]).strip
-            X.n_indices = len(csr[1])
+            X.n_indices, X.lookahead = len(csr[1]), 256 if picks is None else 0
+            X.has_long_rows = X.n_indices > 16 * len(csr[2])
             X.starts, X.n_sparse = layout_of(csr[2]).strip, csr[3]
         if isinstance(dense, list):
             self.allocate_columns(len(dense))

@@ -42,7 +42,8 @@ def checked_sparse(X: Any) -> Any:
 def _checked_arrays(values: Array, X: Any, n_major: int, n_minor: int) -> tuple[Array, Array, Array]:
     if values.ndim != 1:
         raise ValueError("X is a broken sparse matrix: its data must be a vector.")
-    values, indices, starts = readable(values), _as_indices(X.indices), _as_indices(X.indptr)
+    values = np.ascontiguousarray(readable(values))
+    indices, starts = _as_indices(X.indices), _as_indices(X.indptr)
     kernels.check_compressed(values, indices, starts, n_major, n_minor)
     return values, indices, starts
 
@@ -145,10 +146,12 @@ class Design:
     def _lies_by_columns(self) -> bool:
         return self.sparse.format == "csc" and self.picks is None and "csr" not in vars(self)
 
-    def transposed_product(self, values: Array, n_jobs: int | None = None) -> Array:
-        """X' values, for `values` with a row for each of X's."""
+    def transposed_product(
+        self, values: Array, n_jobs: int | None = None, centre: Array | None = None
+    ) -> Array:
+        """X' values, for `values` with a row for each of X's, and with `centre` taken from dense columns."""
         width = values.shape[1]
-        kernel = partial(kernels.add_transposed_product, self.matrix, np.ascontiguousarray(values))
+        kernel = partial(kernels.add_transposed_product, self.matrix, centre, np.ascontiguousarray(values))
         sums = sum_rows(kernel, (1 + self.n_columns) * width, self.n_rows, self.row_cost(width), n_jobs)
         return sums[width:].reshape(-1, width)
 
@@ -158,19 +161,13 @@ class Design:
         kernels.write_dense(self.matrix, centre, start, out)
         return out
 
-    def row_products(self, centre: Array) -> Array:
+    def row_products(self, centre: Array, n_jobs: int | None = None) -> Array:
         """X X', with `centre` taken from the dense columns."""
-        rows = slice(None) if self.picks is None else self.picks
-        products = np.zeros((self.n_rows, self.n_rows))
-        step = max(256, 2**19 // self.n_rows)
-        for first in range(0, self.n_dense, step):
-            assert self.dense is not None
-            some = slice(first, first + step)
-            dense = self.dense[some] if isinstance(self.dense, list) else self.dense[:, some]
-            block = Design(dense, None, self.picks).dense_rows(0, self.n_rows, centre[some])
-            with np.errstate(all="ignore"):  # the caller judges products that are not finite
-                products += block @ block.T
+        n_rows, kernel = self.n_rows, partial(kernels.add_row_products, self.matrix, centre)
+        products = sum_rows(kernel, n_rows**2, self.n_dense, 0.01 * n_rows**2 + n_rows, n_jobs)
+        kernels.mirror_lower(products := products.reshape(n_rows, n_rows))
         if self.sparse is not None:
+            rows = slice(None) if self.picks is None else self.picks
             sparse = sp.csr_array(self.csr[rows], dtype=np.float64)
             products += (sparse @ sparse.T).toarray()
         return products

@@ -17,7 +17,7 @@ from fastglm.families import Loss
 
 Result = TypeVar("Result")
 
-RUN = 8  # successive rows in a sample: one cache line of a matrix that lies by columns
+RUN = 8  # the fewest successive rows in a sample: one cache line of a matrix that lies by columns
 
 
 @dataclass(slots=True)
@@ -177,9 +177,10 @@ class Observations(Rows):
 
 def spread_rows(n_rows: int, count: int) -> Array:
     """About `count` rows: a short run from each stretch, at a place that no period in the data can match."""
-    n_runs = max(count // RUN, 1)
-    if n_runs * RUN >= n_rows:
+    run = RUN * min(1 + count // 8192, 8)
+    n_runs = max(count // run, 1)
+    if n_runs * run >= n_rows:
         return np.arange(n_rows)
     runs, stretch = np.arange(n_runs), n_rows / n_runs
-    starts = runs * stretch + (runs * 0.6180339887498949 % 1) * (stretch - RUN)
-    return (starts.astype(np.int64)[:, None] + np.arange(RUN)).ravel()
+    starts = runs * stretch + (runs * 0.6180339887498949 % 1) * (stretch - run)
+    return (starts.astype(np.int64)[:, None] + np.arange(run)).ravel()

@@ -3,7 +3,6 @@
 The answer lies in the span of the centred rows, which makes it the one of least norm.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,8 @@ class Centred:
 
     def __init__(self, problem: Problem, rows: Observations) -> None:
         self.problem, self.rows = problem, rows
+        self.centre, self.n_jobs = problem.summand.centre, problem.summand.n_jobs
+        self.design = rows.design.with_sparse_centred(self.centre)
         self.weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
         self.root = np.sqrt(self.weights)[:, None]
         self.shares = self.weights * problem.fit_intercept / self.weights.sum()
@@ -31,30 +32,35 @@ class Centred:
         return self.root * (values - np.einsum("i,ik", self.shares, values))
 
     def predictor(self, coef: Array) -> Array:
-        return self.rows.design.predictor(coef, np.zeros(coef.shape[1]), n_jobs=self.problem.summand.n_jobs)
+        return self.rows.design.predictor(coef, np.zeros(coef.shape[1]), n_jobs=self.n_jobs)
 
     def times(self, coef: Array) -> Array:
         return self.centred(self.predictor(coef))
 
     def transposed_times(self, values: Array) -> Array:
-        """A' values, as minus the gradient of unweighted least squares at zero."""
         scaled = self.root * values
-        targets = Observations(self.rows.design, self.shares[:, None] * scaled.sum(axis=0) - scaled)
-        summand = replace(self.problem.summand, n_outputs=values.shape[1])
-        size = (1 + self.rows.n_columns) * values.shape[1]
-        return targets.summer(summand)(np.zeros(size), kernels.GRADIENT)[1:].reshape(-1, values.shape[1])[1:]
+        return self.design.transposed_product(
+            scaled - self.shares[:, None] * scaled.sum(axis=0), self.n_jobs, self.centre
+        )
 
     def row_gram(self) -> Array:
         """A A'."""
-        centre = self.problem.summand.centre
-        gram = self.rows.design.with_sparse_centred(centre).row_products(centre)
+        gram = self.design.row_products(self.centre, self.n_jobs)
         if not kernels.all_finite(gram.ravel()):
             raise NotFiniteError
-        return np.ascontiguousarray(self.centred(self.centred(gram).T))
+        means = np.einsum("ij,j", gram, self.shares)
+        gram -= means
+        gram -= (means - kernels.inner(means, self.shares))[:, None]
+        if self.rows.weights is not None:
+            gram *= self.root
+            gram *= self.root.T
+        return gram
 
-    def fit(self, coef: Array, **details: Any) -> Fit:
+    def fit(self, coef: Array, z: Array | None = None, **details: Any) -> Fit:
+        """These coefficients with their intercept. `z` is their `predictor`, where that is at hand."""
         coef = np.ascontiguousarray(coef)
-        return Fit(coef, np.einsum("i,ik", self.shares, self.y - self.predictor(coef)), 1, **details)
+        z = self.predictor(coef) if z is None else z
+        return Fit(coef, np.einsum("i,ik", self.shares, self.y - z), 1, **details)
 
 
 def fit_among_rows(problem: Problem, rows: Observations) -> Fit:
@@ -62,18 +68,23 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit:
     A, ridge = Centred(problem, rows), problem.ridge[1]
     gram = A.row_gram()
     # Centring makes sqrt(weights) a null vector of A A', and b has no part along it. Fill that direction in.
-    null = np.sqrt(A.shares)
-    filled = gram + np.outer(null, null * gram.diagonal().mean())
-    cholesky = kernels.Cholesky(filled, np.full(len(gram), ridge), 1e-11)
+    null, lift = np.sqrt(A.shares), gram.diagonal().mean()
+    _add_outer(gram, null, lift)
+    cholesky = kernels.Cholesky(gram, np.full(len(gram), ridge), 1e-11)
+
+    def spectrum() -> Array:
+        _add_outer(unfilled := gram.copy(), null, -lift)
+        return np.sqrt(np.linalg.eigvalsh(unfilled).clip(0))[::-1]
+
     dual, coef, residual = np.zeros_like(A.b), np.zeros((rows.n_columns, A.b.shape[1])), A.b
     for _ in range(4):
         change = np.column_stack([cholesky.solve(column) for column in residual.T])
         dual += change
         coef += A.transposed_times(change)
-        residual = A.b - A.times(coef) - ridge * dual
+        residual = A.b - A.centred(z := A.predictor(coef)) - ridge * dual
         if (abs(residual).max(axis=0) <= 1e-12 * abs(A.b).max(axis=0)).all():
             rank = cholesky.rank - problem.fit_intercept
-            return A.fit(coef, rank=rank, spectrum=lambda: np.sqrt(np.linalg.eigvalsh(gram).clip(0))[::-1])
+            return A.fit(coef, z, rank=rank, spectrum=spectrum)
     if rows.n_rows * rows.n_columns > max(2**24, rows.pass_cost(1, kernels.GRADIENT) * 4):
         return fit_iteratively(problem, rows)  # a dense copy would dwarf the sparse matrix
     U, singular, Vt = scipy.linalg.svd(A.centred(rows.design.dense_rows(0, rows.n_rows)), full_matrices=False)
@@ -82,6 +93,12 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit:
     return A.fit(
         Vt[kept].T @ (gains[:, None] * (U[:, kept].T @ A.b)), rank=int(kept.sum()), spectrum=lambda: singular
     )
+
+
+def _add_outer(square: Array, vector: Array, scale: float) -> None:
+    """square += scale * vector vector', with no second square."""
+    for first in range(0, len(square), 64):
+        square[first : first + 64] += np.outer(scale * vector[first : first + 64], vector)
 
 
 def fit_iteratively(problem: Problem, rows: Observations) -> Fit:
