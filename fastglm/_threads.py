@@ -154,23 +154,37 @@ def for_rows(kernel: Callable[[int, int], object], n_rows: int, row_cost: float,
 
 
 def sum_rows(
-    kernel: Callable[[int, int, Array], object], size: int, n_rows: int, row_cost: float, n_jobs: int | None
+    kernel: Callable[..., object],
+    size: int,
+    n_rows: int,
+    row_cost: float,
+    n_jobs: int | None,
+    most_shares: int = 1,
 ) -> Array:
-    """The `size` sums to which `kernel(start, stop, sums)` adds the share of a range of rows."""
+    """The `size` sums to which `kernel(start, stop, sums)` adds the terms of a range of rows.
 
-    def part_sums(rows: range) -> Array:
-        sums = np.zeros(size)
-        _in_steps(kernel, rows, row_cost, sums)
-        return sums
-
+    Where threads outnumber the ranges, up to `most_shares` of them take the same range, each with
+    `share=(index, count)`, and add to different sums.
+    """
     cost = n_rows * row_cost
     if cost < 2 * SMALLEST_PART:
         kernel(0, n_rows, sums := np.zeros(size))
         return sums
     # Each part has sums of its own to clear, keep and add, so long sums get few parts.
-    affordable = max(min(cost / (200 * size), 2**23 / size), 2 if cost > 2 * size else 1)
+    affordable = max(min(cost / (100 * size), 2**23 / size), 2 if cost > 2 * size else 1)
     parts = _cut(n_rows, min(cost / SMALLEST_PART, affordable))
-    sums, *others = run_all([partial(part_sums, rows) for rows in parts], n_jobs)
+    shares = [kernel]
+    if most_shares > 1 and (count := min(most_shares, thread_count(n_jobs) // len(parts))) > 1:
+        shares = [partial(kernel, share=(index, count)) for index in range(count)]
+    sums, *others = totals = [np.zeros(size) for _ in parts]
+    run_all(
+        [
+            partial(_in_steps, share, rows, row_cost, total)
+            for rows, total in zip(parts, totals, strict=True)
+            for share in shares
+        ],
+        n_jobs,
+    )
     with np.errstate(over="ignore", invalid="ignore"):  # the caller judges sums that are not finite
         for other in others:
             sums += other

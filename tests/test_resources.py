@@ -10,6 +10,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from joblib import Parallel, delayed
@@ -32,6 +33,25 @@ def fitted_coef(X, y, n_jobs=None):
 
 def test_threads_do_not_change_a_single_bit(data):
     assert_array_equal(fitted_coef(*data, 1), fitted_coef(*data, 5))
+
+
+@pytest.mark.parametrize(
+    ("model", "shape", "n_classes"),
+    [
+        (fg.Ridge, (2000, 403), 2),
+        (fg.Ridge, (403, 2000), 2),
+        (fg.LogisticRegression, (3000, 150), 2),
+        (fg.LogisticRegression, (700, 19), 4),
+    ],
+)
+def test_nor_do_threads_that_share_a_gram_matrix(rng, kernels, model, shape, n_classes):
+    X = (
+        pd.DataFrame(rng.standard_normal(shape))
+        .add_prefix("x")
+        .assign(level=pd.Categorical(rng.integers(0, 5, shape[0])))
+    )
+    y = rng.integers(0, n_classes, len(X))
+    assert_array_equal(model(n_jobs=1).fit(X, y).coef_, model(n_jobs=48).fit(X, y).coef_)
 
 
 def test_concurrent_calls(data):

@@ -65,13 +65,12 @@ def write_ninther(Matrix matrix, double[::1] out):
         store_first(&out[j * LANES], median(medians[0], medians[1], medians[2]), left)
 
 
-cdef enum:
-    BAND = 24  # rows; a whole number of tiles each way
-
-
-def add_row_products(Matrix matrix, const double[::1] centre, Py_ssize_t start, Py_ssize_t stop, out):
+def add_row_products(
+    Matrix matrix, const double[::1] centre, Py_ssize_t start, Py_ssize_t stop, out, tuple share=(0, 1)
+):
     """Add X X' to the lower triangle of `out`, for the dense columns from start to stop, less `centre`."""
     cdef Storage X
+    cdef Share own = Share(share[0], share[1])
     cdef Py_ssize_t i, k, n = matrix.storage.n_rows, n_bands = (n + BAND - 1) // BAND
     cdef Scratch memory = Scratch((n_bands * BAND + LANES + 1) * DEEPEST)
     cdef double* bands = memory.data  # each is some rows of X, transposed
@@ -89,7 +88,7 @@ def add_row_products(Matrix matrix, const double[::1] centre, Py_ssize_t start, 
                 pack_rows(&X, k, min(<Py_ssize_t>LANES, n - k), shift, rows, DEEPEST)
                 turn_rows(rows, X.n_dense, bands + k // BAND * BAND * DEEPEST + k % BAND)
             for i in range(n_bands):
-                for k in range(i + 1):
+                for k in range(i + 1 if i % own.count == own.index else 0):
                     multiply(Product(
                         c=products + (i * n + k) * BAND, c_stride=n,
                         a=bands + i * BAND * DEEPEST, a_stride=1, a_step=BAND,

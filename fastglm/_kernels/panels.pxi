@@ -116,10 +116,13 @@ cdef class Panel:
         if self.X.n_sparse:
             scatter_rows(self.X[0], self.start, self.count, R, width, out + (1 + n_dense) * width, squared)
 
-    cdef void add_gram(self, const double* H, Py_ssize_t width, double* out, double* cross) noexcept nogil:
+    cdef void add_gram(
+        self, const double* H, Py_ssize_t width, double* out, double* cross, Share share
+    ) noexcept nogil:
         """out[j, l, :] += the sum of x[j] x[l] H[i, :] over the rows x of [1 X], as `mirror_gram` expects.
 
         For one weight a row, the sparse-by-dense block gathers in `cross`, whose rows are whole vectors.
+        Only the dense block is shared out: the first share has all the rest.
         """
         cdef Py_ssize_t j, n_dense = self.X.n_dense, stride = (1 + n_dense + self.X.n_sparse) * width
         cdef double* body = out + stride + width
@@ -131,11 +134,15 @@ cdef class Panel:
                 weighted = self.products
             square = self.turned(weighted, n_dense, self.rows, n_dense, body)
             square.c_stride, square.b_stride = stride, self.stride
-            multiply(square, True, &self.ahead)
+            multiply_lower(square, share, &self.ahead)
         else:
-            for j in range(n_dense):
+            j = share.index
+            while j < n_dense:
                 self.scale_rows(self.rows + j, self.stride, j + 1)
                 multiply(self.turned(self.products, j + 1, H, width, body + j * stride), False, &self.ahead)
+                j += share.count
+        if share.index:
+            return
         self.add_transposed(H, width, out)
         if self.X.n_sparse and width == 1:
             scatter_dense(self.X[0], self.start, self.count, weighted, self.stride, cross)

@@ -120,7 +120,9 @@ cdef class Batch:
             )
         return loss + total(logs)
 
-    def add_sums(self, coefficients, int order, int kind, Py_ssize_t start, Py_ssize_t stop, out):
+    def add_sums(
+        self, coefficients, int order, int kind, Py_ssize_t start, Py_ssize_t stop, out, tuple share=(0, 1)
+    ):
         """Add the loss, the gradient and the curvature of that `order` and `kind`, one after the other."""
         cdef Py_ssize_t width = self.width, n_grams = gram_count(order, width)
         cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
@@ -136,22 +138,26 @@ cdef class Batch:
         cdef double* cross = memory.data + n_curvatures
         cdef Derivatives rows = Derivatives(predictor.z, memory.data, order, kind)
         cdef double* second = sums + 1 + size * width
+        cdef Share own = Share(share[0], share[1])
+        cdef double loss
         with nogil:
             while panel.advance(start, stop):
-                sums[0] += predictor.compute(panel)
+                loss = predictor.compute(panel)
                 if width == 1:
-                    sums[0] += self.single_terms(panel, rows)
+                    loss += self.single_terms(panel, rows)
                 elif self.loss.family == SOFTMAX:
-                    sums[0] += self.softmax_terms(panel, rows)
+                    loss += self.softmax_terms(panel, rows)
                 else:
-                    sums[0] += self.squares_terms(panel, rows)
-                panel.add_transposed(rows.slopes, width, sums + 1)
+                    loss += self.squares_terms(panel, rows)
+                if own.index == 0:
+                    sums[0] += loss
+                    panel.add_transposed(rows.slopes, width, sums + 1)
                 if order >= SHARED:
-                    panel.add_gram(rows.curvatures, n_grams, second, cross)
+                    panel.add_gram(rows.curvatures, n_grams, second, cross, own)
                 elif order != GRADIENT:
                     panel.add_transposed(rows.curvatures, n_grams, second)
                     panel.add_transposed(rows.curvatures, n_grams, second + size * n_grams, True)
-            if has_cross:
+            if has_cross and own.index == 0:
                 panel.add_cross(cross, second)
 
 

@@ -5,6 +5,7 @@ from libc.math cimport sqrt
 cdef enum:
     TILE_ROWS = 4 + 4 * (LANES == 8)  # AVX-512 has twice the registers
     TILE_VECTORS = 3
+    BAND = 24  # a whole number of tiles each way
     DEEPEST = 192  # so that a strip of B stays in the first cache
     PIVOT_BLOCK = 48
 
@@ -18,6 +19,10 @@ cdef struct Product:  # C (rows x columns) += scale * A (rows x depth) B (depth 
     Py_ssize_t b_stride
     Py_ssize_t rows, columns, depth
     double scale
+
+
+cdef struct Share:  # which of the threads that sum the same rows this is. Each has its own rows of the sums.
+    Py_ssize_t index, count
 
 
 cdef inline void multiply_tile(
@@ -75,6 +80,20 @@ cdef void multiply(Product p, bint lower=False, Lookahead* ahead=NULL) noexcept 
         p.a += p.depth * p.a_step
         p.b += p.depth * p.b_stride
         depth -= p.depth
+
+
+cdef inline void multiply_lower(Product p, Share share, Lookahead* ahead) noexcept nogil:
+    """Add a share of the lower triangle: a run of rows with its part of the area."""
+    cdef Py_ssize_t first = first_row(p.rows, share.index, share.count)
+    p.rows, p.columns = first_row(p.rows, share.index + 1, share.count) - first, first
+    p.c, p.a = p.c + first * p.c_stride, p.a + first * p.a_stride
+    multiply(p, False, ahead)
+    p.c, p.b, p.columns = p.c + first, p.b + first, p.rows
+    multiply(p, True, ahead)
+
+
+cdef inline Py_ssize_t first_row(Py_ssize_t n, Py_ssize_t index, Py_ssize_t count) noexcept nogil:
+    return n if index == count else <Py_ssize_t>(n * sqrt(<double>index / count)) // BAND * BAND
 
 
 cdef inline Py_ssize_t row_stride(Py_ssize_t width) noexcept nogil:

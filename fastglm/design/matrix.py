@@ -164,7 +164,7 @@ class Design:
     def row_products(self, centre: Array, n_jobs: int | None = None) -> Array:
         """X X', with `centre` taken from the dense columns."""
         n_rows, kernel = self.n_rows, partial(kernels.add_row_products, self.matrix, centre)
-        products = sum_rows(kernel, n_rows**2, self.n_dense, 0.01 * n_rows**2 + n_rows, n_jobs)
+        products = sum_rows(kernel, n_rows**2, self.n_dense, 0.01 * n_rows**2 + n_rows, n_jobs, n_rows // 96)
         kernels.mirror_lower(products := products.reshape(n_rows, n_rows))
         if self.sparse is not None:
             rows = slice(None) if self.picks is None else self.picks
@@ -183,7 +183,11 @@ class Design:
 
         is_narrow = self.n_columns < self.n_rows / 8  # else each part's extents would cost more than its rows
         for_rows(of_rows, self.n_rows, self.row_cost() * is_narrow, n_jobs)
-        return np.array([np.min(found, axis=0)[0], np.max(found, axis=0)[1]])
+        low, high = extents = found.pop()
+        for other in found:
+            np.minimum(low, other[0], out=low)
+            np.maximum(high, other[1], out=high)
+        return extents
 
     def centre(self) -> Array:
         """A typical value of each column, which outliers do not move. Subtracting it keeps sums accurate.

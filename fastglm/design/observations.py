@@ -158,16 +158,19 @@ class Observations(Rows):
         batch, n_outputs = self.batch(summand), summand.n_outputs
         size, n_rows, n_jobs = 1 + self.n_columns, self.n_rows, summand.n_jobs
         first_second = 1 + size * n_outputs
-        plans: dict[int, tuple[int, float]] = {}  # for each order, the count of sums and the cost of a row
+        plans: dict[int, tuple[int, int, float, int | None, int]] = {}  # for each order, how to sum it
+
+        def plan(order: int) -> tuple[int, int, float, int | None, int]:
+            count = first_second + kernels.second_order_size(order, size, n_outputs)
+            # Each share of a Gram matrix reads the rows again, so it must have much to do besides.
+            least_columns = 64 if kernels.gram_count(order, n_outputs) == 1 else 4
+            most_shares = self.design.n_dense // least_columns if order >= kernels.SHARED else 1
+            return count, n_rows, self.pass_cost(n_outputs, order) / (n_rows or 1), n_jobs, most_shares
 
         def sums(theta: Array, order: int) -> Array:
             if order not in plans:
-                count = first_second + kernels.second_order_size(order, size, n_outputs)
-                plans[order] = count, self.pass_cost(n_outputs, order) / (n_rows or 1)
-            count, row_cost = plans[order]
-            total = sum_rows(
-                partial(batch.add_sums, theta, order, summand.curvature), count, n_rows, row_cost, n_jobs
-            )
+                plans[order] = plan(order)
+            total = sum_rows(partial(batch.add_sums, theta, order, summand.curvature), *plans[order])
             if order >= kernels.SHARED:
                 kernels.mirror_gram(total[first_second:], size, self.design.n_dense)
             return total

@@ -66,7 +66,9 @@ def fit_by_rows(problem: Problem, settings: Settings) -> Fit | None:
     With no ridge this needs rows that can be fitted exactly, and gives the coefficients of least norm.
     """
     rows = problem.rows
-    if not isinstance(rows, Observations) or (squares := _squares_if_suited(problem, rows)) is None:
+    if problem.size <= max(rows.n_rows, 4096) or not isinstance(rows, Observations):
+        return None
+    if (squares := _squares_if_suited(problem, rows)) is None:
         return None
     ascent, gaps = Ascent(problem, rows, squares), list[float]()
     # The error lies in common columns, so for its gap it leaves a larger gradient than L-BFGS would.
@@ -92,7 +94,7 @@ def _squares_if_suited(problem: Problem, rows: Observations) -> Array | None:
     design, ridge = rows.design, problem.ridge[1:]
     # Visits cannot share vector instructions, so they need long rows, or long vectors for L-BFGS.
     is_long = design.nonzeros_a_row + 8 * problem.size / rows.n_rows > 60
-    if design.n_dense or problem.size <= max(rows.n_rows, 4096) or not is_long:
+    if design.n_dense or not is_long:
         return None
     if not problem.loss.is_convex or np.ptp(ridge) or problem.summand.centre.any():
         return None
