@@ -87,6 +87,10 @@ class Penalty:
     def factor_of_each(self, n_columns: int) -> Array:
         return np.ones(n_columns) if self.factors is None else self.factors
 
+    def free_columns(self) -> Array:
+        """Those that it leaves alone."""
+        return np.arange(0) if self.factors is None else np.flatnonzero(self.factors == 0)
+
     def value(self, coef: Array) -> float:
         """The penalty of `coef`, which has a row for each column."""
         sizes = abs(coef)

@@ -5,6 +5,32 @@ from libc.math cimport hypot
 
 cdef double DAMPING = 1e-12  # of the diagonal: a step along collinear columns is long, but finite
 
+cdef enum:
+    JOINING = 96  # members that one triangular solve adds
+
+
+cdef struct Substitution:  # U'Z = B, with Z written over B a row at a time
+    const double* U
+    Py_ssize_t u_stride
+    double* Z
+    Py_ssize_t z_stride, n_rows, n_columns
+
+
+cdef double* reduced_row(const Substitution* s, Py_ssize_t j) noexcept nogil:
+    """Row j, less what the finished rows explain. Dividing it by its pivot then finishes it."""
+    cdef Py_ssize_t i, tile = j - j % TILE_ROWS, block = j - j % PIVOT_BLOCK
+    cdef Py_ssize_t first = 0 if j == block else block, count = PIVOT_BLOCK if j == block else <int>TILE_ROWS
+    cdef double* row = s.Z + j * s.z_stride
+    if j == tile:  # for a whole block of rows at once, or within it for a tile
+        multiply(Product(
+            c=row, c_stride=s.z_stride, a=s.U + first * s.u_stride + j, a_stride=1, a_step=s.u_stride,
+            b=s.Z + first * s.z_stride, b_stride=s.z_stride,
+            rows=min(count, s.n_rows - j), columns=s.n_columns, depth=j - first, scale=-1,
+        ))
+    for i in range(tile, j):
+        add_scaled(row, -s.U[i * s.u_stride + j], s.Z + i * s.z_stride, s.n_columns)
+    return row
+
 
 @cython.final
 cdef class Face:
@@ -14,18 +40,16 @@ cdef class Face:
     cdef Scratch memory
     cdef double* U
     cdef double* inverse_pivots
-    cdef double* spare
     cdef int64_t* members  # the coefficient in each slot, or -1
     cdef int64_t* slots    # the slot of each coefficient, or -1
 
     def __cinit__(self, Py_ssize_t size):
         self.capacity = size + 16
         self.stride = row_stride(self.capacity)
-        self.memory = Scratch((self.capacity + 4) * self.stride)
-        self.inverse_pivots, self.spare = self.memory.data, self.memory.data + self.stride
-        self.members = <int64_t*>(self.spare + self.stride)
+        self.memory = Scratch((self.capacity + 4) * self.stride)  # a vector may be read past the last row
+        self.inverse_pivots, self.members = self.memory.data, <int64_t*>(self.memory.data + self.stride)
         self.slots = self.members + self.stride
-        self.U = self.spare + 3 * self.stride
+        self.U = self.memory.data + 3 * self.stride
         self.clear()
 
     cdef void clear(self) noexcept nogil:
@@ -37,54 +61,35 @@ cdef class Face:
         self.used += 1
         self.count += 1
 
-    cdef int factorize(self, const double* H, Py_ssize_t size, const double* added) except -1:
-        """Start afresh from the enlisted members, with `added` on the diagonal."""
-        cdef Py_ssize_t a, b, n = self.used
-        with nogil:
-            for a in range(n):
-                self.spare[a] = added[self.members[a]]
-                for b in range(a, n):
-                    self.U[a * n + b] = H[self.members[a] * size + self.members[b]]
-        if n:
-            factor = Cholesky(<double[:n, :n]>self.U, <double[:n]>self.spare, 0)
-            factor.write_upper(<double[:n, :self.stride]>self.U)
-        for a in range(n):
-            if self.U[a * self.stride + a] > 0:
-                self.inverse_pivots[a] = 1 / self.U[a * self.stride + a]
-            else:
-                self.vacate(a)
-        return 0
+    cdef void extend(
+        self, Py_ssize_t first, const double* H, Py_ssize_t size, const double* added
+    ) noexcept nogil:
+        """Bring in the members enlisted from slot `first` on, with `added` on the diagonal of H."""
+        cdef Py_ssize_t a, b, j, count = self.used - first, stride = self.stride
+        cdef Substitution new = Substitution(self.U, stride, self.U + first, stride, self.used, count)
+        cdef double* row
+        for a in range(self.used):
+            j, row = self.members[a], new.Z + a * stride
+            for b in range(count):
+                row[b] = H[self.members[first + b] * size + j] if j >= 0 else 0
+        for a in range(self.used):
+            row = reduced_row(&new, a)
+            if a >= first:
+                row[a - first] = max(row[a - first], 0.0) + added[self.members[a]]
+                self.inverse_pivots[a] = 1 / sqrt(row[a - first])
+            for b in range(count):
+                row[b] = row[b] * self.inverse_pivots[a] if first + b >= a else 0
 
-    cdef void vacate(self, Py_ssize_t slot) noexcept nogil:
-        self.slots[self.members[slot]] = -1
-        self.members[slot], self.inverse_pivots[slot] = -1, 0
-        self.count -= 1
-
-    cdef void forward(self, double* x) noexcept nogil:
+    cdef void solve(self, double* x) noexcept nogil:
         cdef Py_ssize_t a
         for a in range(self.used):
             x[a] *= self.inverse_pivots[a]
             if x[a]:
                 add_scaled(x + a + 1, -x[a], self.U + a * self.stride + a + 1, self.used - a - 1)
-
-    cdef void solve(self, double* x) noexcept nogil:
-        cdef Py_ssize_t a
-        self.forward(x)
         for a in range(self.used - 1, -1, -1):
             if self.inverse_pivots[a]:
                 x[a] -= dot(self.U + a * self.stride + a + 1, x + a + 1, self.used - a - 1)
                 x[a] *= self.inverse_pivots[a]
-
-    cdef void add(self, Py_ssize_t j, const double* row, double added) noexcept nogil:
-        cdef Py_ssize_t a, n = self.used
-        for a in range(n):
-            self.spare[a] = row[self.members[a]] if self.members[a] >= 0 else 0
-        self.forward(self.spare)
-        self.spare[n] = sqrt(max(row[j] - dot(self.spare, self.spare, n), 0.0) + added)
-        self.inverse_pivots[n] = 1 / self.spare[n]
-        for a in range(n + 1):
-            self.U[a * self.stride + n] = self.spare[a]
-        self.enlist(j)
 
     cdef void remove(self, Py_ssize_t slot) noexcept nogil:
         """Rotate the member's row into the rows below it."""
@@ -92,7 +97,9 @@ cdef class Face:
         cdef double* left = self.U + slot * self.stride
         cdef double* row
         cdef double length, cosine, sine
-        self.vacate(slot)
+        self.slots[self.members[slot]] = -1
+        self.members[slot], self.inverse_pivots[slot] = -1, 0
+        self.count -= 1
         for a in range(slot + 1, self.used):
             if self.inverse_pivots[a]:
                 row = self.U + a * self.stride
@@ -182,9 +189,8 @@ cdef class GramModel(Quadratic):
                     gained += self.sweep(negligible, ZEROS | NONZEROS)
                     if self.n_switched <= 2:
                         break
-        if gained > 0 or not self.settled:
-            self.follow_face()
-            with nogil:
+            if gained > 0 or not self.settled:
+                self.follow_face()
                 gained += self.settle()
         return gained
 
@@ -197,33 +203,31 @@ cdef class GramModel(Quadratic):
         cdef double w = self.w[j], scale = self.strength * self.factors[j] * self.power
         return scale * raised(w, self.power) / w / w if w and scale else 0
 
-    cdef int follow_face(self) except -1:
+    cdef void follow_face(self) noexcept nogil:
         """Make the factor that of the present non-zeros, by updates or afresh."""
-        cdef Face face = self.face
-        cdef Py_ssize_t j, n_changes = 0
+        cdef Py_ssize_t j, first, n_joining = 0, n_leaving = 0, count = self.face.count
         for j in range(self.first, self.size):
-            n_changes += self.belongs(j) != (face.slots[j] >= 0)
+            n_joining += self.face.slots[j] < 0 and self.belongs(j)
+            n_leaving += self.face.slots[j] >= 0 and not self.belongs(j)
             self.added[j] = DAMPING * self.diagonal[j] + self.ridge * self.factors[j]
             if self.power > 1:
                 self.added[j] += min(self.pull(j) * (self.power - 1), 1e300)
         if (
-            self.power > 1 or self.ridge != self.factored_ridge or n_changes > 16 + face.count // 8
-            or face.used + n_changes > min(face.capacity, face.count * 5 // 4 + 32)
+            self.power > 1 or self.ridge != self.factored_ridge or n_leaving > 8 + count // 16
+            or self.face.used + n_joining > self.face.capacity or self.face.used > count * 9 // 8 + 16
         ):
-            face.clear()
-            for j in range(self.first, self.size):
-                if self.belongs(j):
-                    face.enlist(j)
-            face.factorize(self.H, self.size, self.added)
+            self.face.clear()
             self.factored_ridge = self.ridge
-        with nogil:
-            for j in range(self.first, self.size):
-                if face.slots[j] >= 0 and not self.belongs(j):
-                    face.remove(face.slots[j])
-            for j in range(self.first, self.size):
-                if face.slots[j] < 0 and self.belongs(j) and face.used < face.capacity:
-                    face.add(j, self.H + j * self.size, self.added[j])
-        return 0
+        for j in range(self.first, self.size):
+            if self.face.slots[j] >= 0 and not self.belongs(j):
+                self.face.remove(self.face.slots[j])
+        first = self.face.used
+        for j in range(self.first, self.size):
+            if self.face.slots[j] < 0 and self.belongs(j):
+                self.face.enlist(j)
+            if self.face.used - first >= (JOINING if j + 1 < self.size else 1):
+                self.face.extend(first, self.H, self.size, self.added)
+                first = self.face.used
 
     cdef double settle(self) noexcept nogil:
         """Step towards the minimum on the face, dropping each coefficient that reaches zero on the way."""
@@ -258,13 +262,33 @@ cdef class GramModel(Quadratic):
         self.settled, self.unfinished = blocking < 0, blocking >= 0
         return self.try_target(6 if self.power > 1 else 1)
 
-    def write_solution(self, double[::1] out):
+    def write_solution(self, solution):
         cdef Py_ssize_t j, k, size = self.size
+        cdef double* out = <double*>numbers_of(solution, size)
         cdef double pull
-        memcpy(<double*>numbers_of(out, size), self.w, size * sizeof(double))
+        memcpy(out, self.w, size * sizeof(double))
         for j in range(size):
             self.target[j] = self.w[j] - self.anchor[j]
         for k in range(self.width - 1, -1, -1):
             pull = self.gradient[k] + dot(self.H + k * size + k + 1, self.target + k + 1, size - k - 1)
             self.target[k] = -pull * self.inverse_pivots[k]
             out[k] += self.target[k]
+
+
+def add_gram_columns(
+    Matrix matrix, centre, const int64_t[::1] places, weights, Py_ssize_t start, Py_ssize_t stop, sums
+):
+    """Add [1 X]' diag(weights) X[:, places], for a dense X less its `centre`."""
+    cdef Py_ssize_t i, k, count = places.shape[0], stride = spaced(count)
+    cdef const double* h = numbers_of(weights, matrix.storage.n_rows)
+    cdef double* out = <double*>numbers_of(sums, (1 + matrix.storage.n_dense) * count)
+    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 96)
+    cdef Scratch chosen = Scratch(panel.capacity * stride)
+    cdef double weight
+    with nogil:
+        while panel.advance(start, stop):
+            for i in range(panel.count):
+                weight = h[panel.start + i] if h else 1
+                for k in range(count):
+                    chosen.data[i * stride + k] = weight * panel.rows[i * panel.stride + places[k]]
+            panel.add_transposed(chosen.data, count, out)

@@ -44,29 +44,19 @@ def write_leave_one_out(
 
 def add_inverse_forms(Cholesky factor, const double[:, ::1] vectors, double[::1] out):
     """Add x'(U'U)^-1 x for each x that is one of the `vectors`, with zeros in front to fill it out."""
-    cdef Py_ssize_t i, j, first, last, count = vectors.shape[0], n = vectors.shape[1]
+    cdef Py_ssize_t i, j, group, count = vectors.shape[0], n = vectors.shape[1]
     cdef Py_ssize_t skipped = factor.size - n, stride = row_stride(count)
     cdef const double* U = factor.memory.data + skipped * (factor.stride + 1)
     cdef Scratch memory = Scratch(n * stride)
-    cdef double* Z = memory.data  # solves U'Z = vectors', in place
+    cdef Substitution solution = Substitution(U, factor.stride, memory.data, stride, n, count)
     cdef double* z
     with nogil:
-        for first in range((count + 7) // 8):
+        for group in range((count + 7) // 8):  # eight at a time, to write whole cache lines
             for j in range(n):
-                for i in range(8 * first, min(8 * first + 8, count)):
-                    Z[j * stride + i] = vectors[i, j]
+                for i in range(8 * group, min(8 * group + 8, count)):
+                    solution.Z[j * stride + i] = vectors[i, j]
         for j in range(n):
-            z = Z + j * stride
-            if j % TILE_ROWS == 0:  # take out the finished rows: for a block at once, then for a tile
-                first = j - j % PIVOT_BLOCK if j % PIVOT_BLOCK else 0
-                last = min(j + <Py_ssize_t>(TILE_ROWS if j % PIVOT_BLOCK else PIVOT_BLOCK), n)
-                multiply(Product(
-                    c=z, c_stride=stride, a=U + first * factor.stride + j, a_stride=1, a_step=factor.stride,
-                    b=Z + first * stride, b_stride=stride,
-                    rows=last - j, columns=count, depth=j - first, scale=-1,
-                ))
-            for i in range(j - j % TILE_ROWS, j):
-                add_scaled(z, -U[i * factor.stride + j], Z + i * stride, count)
+            z = reduced_row(&solution, j)
             for i in range(count):
                 z[i] *= factor.inverse_pivots[skipped + j]
                 out[i] += z[i] * z[i]

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, TypeGuard
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastglm._kernels import kernels
 from fastglm._threads import for_rows
@@ -82,26 +81,9 @@ def _turned(part: Design) -> Design | None:
     )
 
 
-def by_columns(design: Design) -> tuple[Array, tuple[Array, Array, Array], Array]:
-    """A copy for coordinate descent: [1 X] as dense rows and CSC arrays, and the column that each one is.
-
-    A sparse column that is mostly non-zero joins the dense ones, so that it can be centred.
-    """
-    n_rows, n_dense = design.n_rows, design.n_dense
-    sparse = sp.csc_array((n_rows, 0))
-    if design.sparse is not None:
-        sparse = design.sparse if design.picks is None else design.csr[design.picks]
-        sparse = sp.csc_array(sparse, dtype=np.float64, copy=True)
-        sparse.sum_duplicates()
-    is_full = np.diff(sparse.indptr) > n_rows / 2
-    full, thin = np.flatnonzero(is_full), np.flatnonzero(~is_full)
-    dense = np.empty((1 + n_dense + len(full), n_rows))
-    dense[0] = 1
-    if n_dense:
-        part, step = Design(design.dense, None, design.picks), max(2**16 // n_dense, 8)
-        for first in range(0, n_rows, step):
-            dense[1 : 1 + n_dense, first : first + step] = part.dense_rows(first, first + step).T
-    if len(full):
-        dense[1 + n_dense :], sparse = sparse[:, full].T.toarray(), sparse[:, thin]
-    order = np.concatenate([np.arange(1 + n_dense), 1 + n_dense + full, 1 + n_dense + thin]).astype(np.int64)
-    return dense, (sparse.data, sparse.indices.astype(np.int64), sparse.indptr.astype(np.int64)), order
+def absolute_sums(design: Design, n_jobs: int | None) -> Array:
+    """At least the sum of the absolute values in each column; infinity for a dense one."""
+    X = design.sparse
+    sizes = Design(None, type(X)((abs(X.data), X.indices, X.indptr), shape=X.shape), design.picks)
+    sums = transposed_times(sizes, np.ones((design.n_rows, 1)), n_jobs)
+    return np.r_[np.full(design.n_dense, np.inf), sums.ravel()]

@@ -43,7 +43,7 @@ class SparseLeastSquares(LeastSquares, PenalizedModel):
         for k in range(task.n_targets):
             own_rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows
             own_fit = Fit(fit.coef[:, [k]], fit.intercept[[k]], 0)
-            gaps[k] = duality_gap(own_rows, task.penalty, task.fit_intercept, own_fit, settings.n_jobs)
+            gaps[k] = duality_gap(own_rows, task.penalty, task.fit_intercept, own_fit, settings)
         return CertifiedFit(fit.coef, fit.intercept, fit.n_iter, fit.failure, gaps=gaps / rows.total_weight())
 
     def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import groupby
 from numbers import Integral
 from typing import Any, Self
 
@@ -105,10 +106,8 @@ def regularization_path(
     """
     tracer_type = _SoftmaxTracer if isinstance(family, str) and family == "multinomial" else _Tracer
     tracer = tracer_type(family, alpha=1.0, l1_ratio=l1_ratio, **options)
-    tracer.alphas, tracer.eps = alphas, eps
-    path = tracer.fit(X, y, sample_weight, offset).path
-    is_dense = not sp.issparse(X) and np.prod(path.coefs.shape) <= LARGEST_DENSE
-    return replace(path, coefs=path.coefs.toarray()) if is_dense else path
+    tracer.alphas, tracer.eps, tracer.may_be_dense = alphas, eps, not sp.issparse(X)
+    return tracer.fit(X, y, sample_weight, offset).path
 
 
 class _Tracer(GLM):
@@ -116,6 +115,7 @@ class _Tracer(GLM):
 
     alphas: Any
     eps: Any
+    may_be_dense: bool
     path: RegularizationPath
 
     def _fit_rows(self, rows: Rows, task: Task, targets: Targets, columns: Columns, **_: Any) -> Self:
@@ -132,12 +132,12 @@ class _Tracer(GLM):
         weakest = replace(task, penalty=self._with_factors(task, columns).penalty.at(grid.min()))
         if cause := find_underflow(rows, weakest, last, columns):
             raise ValueError(cause)
-        fits = [found[k] for k in np.argsort(order)]
+        fits = [found[k] for k in np.argsort(order).tolist()]
         _warn_of_failures(fits, columns)
         intercepts = np.array([sparse.fit.intercept for sparse in fits])
         self.path = RegularizationPath(
             grid,
-            stack_coefs(fits, columns),
+            stack_coefs(fits, columns, self.may_be_dense),
             intercepts[:, 0] if intercepts.shape[1] == 1 else intercepts,
             np.array([sparse.fit.n_iter for sparse in fits]),
             np.array([not sparse.fit.failure and sparse.fit.separating is None for sparse in fits]),
@@ -167,13 +167,23 @@ def read_grid(alphas: Any, eps: Any, solver: PathSolver) -> Array:
     return read_amounts("alphas", alphas)
 
 
-def stack_coefs(fits: list[SparseFit], columns: Columns) -> Any:
-    """A sparse row for each fit, with one output after another, in the order of the user's columns."""
+def stack_coefs(fits: list[SparseFit], columns: Columns, may_be_dense: bool) -> Any:
+    """A row for each fit, with one output after another, in the order of the user's columns."""
     size, width = len(columns.sources), len(fits[0].fit.intercept)
-    place = columns.to_design(np.arange(size))
-    indices = np.concatenate([(place[s.columns, None] + size * np.arange(width)).ravel() for s in fits])
+    place, blocks = columns.to_design(np.arange(size)), []
+    for _, group in groupby(fits, lambda sparse: id(sparse.columns)):  # those of one working set
+        run = list(group)
+        indices = (place[run[0].columns, None] + size * np.arange(width)).ravel()
+        blocks.append((indices, np.array([sparse.fit.coef for sparse in run]).reshape(len(run), -1)))
+    if may_be_dense and len(fits) * size * width <= LARGEST_DENSE:
+        dense, first = np.zeros((len(fits), size * width)), 0
+        for indices, values in blocks:
+            dense[first : first + len(values), indices] = values
+            first += len(values)
+        return dense
     starts = np.cumsum([0] + [sparse.fit.coef.size for sparse in fits])
-    values = np.concatenate([sparse.fit.coef.ravel() for sparse in fits])
+    indices = np.concatenate([np.tile(indices, len(values)) for indices, values in blocks])
+    values = np.concatenate([values.ravel() for _, values in blocks])
     coefs = sp.csr_array((values, indices, starts), shape=(len(fits), size * width))
     coefs.eliminate_zeros()
     coefs.sort_indices()

@@ -14,9 +14,11 @@ from fastglm._kernels import kernels
 from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.penalties import Penalty
-from fastglm.solvers.curvature import softmax_hessian
-from fastglm.solvers.problem import Fit
-from fastglm.solvers.proximal import ProximalNewton
+from fastglm.solvers.concave import search_supports
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.proximal import Outcome, ProximalNewton
+from fastglm.solvers.quadratic import gram_order, hessian
+from fastglm.solvers.quasi_newton import Point
 
 ALIASED = 1e-10  # of a column's squared length is left once others explain it
 MOST_MEMBERS = 200
@@ -82,40 +84,39 @@ class Tableau:
             yield self.members.tobytes(), self.value
 
 
-def improve_subset(solver: ProximalNewton, penalty: Penalty, theta: Array, fit: Fit) -> tuple[Array, Fit]:
+def improve_subset(solver: ProximalNewton, penalty: Penalty, best: Outcome) -> Outcome:
     """From a fit that no single coefficient can improve, one that no swap can."""
-    problem = solver.problem
-    if solver.gram_cost == inf or np.count_nonzero(theta) > MOST_MEMBERS or problem.size == problem.n_outputs:
-        return theta, fit
+    problem, n_members = solver.problem, np.count_nonzero(best.theta)
+    if solver.models.gram_cost == inf or n_members > MOST_MEMBERS or problem.size == problem.n_outputs:
+        return best
     for _ in range(50):
-        point, second = problem.evaluate(theta, solver.order)
-        value, best = solver.objective(penalty, point), (theta, fit)
+        theta = best.theta
+        point, second = problem.evaluate(theta, gram_order(problem.n_outputs))
+        value = solver.objective(penalty, point)
         slack = 1e-9 * value
-        for start in _promising_starts(solver, penalty, theta, point.gradient, second, slack):
+        for start in _promising_starts(problem, penalty, point, hessian(problem, second), slack):
             if not np.array_equal(start != 0, theta != 0) and problem.evaluate(start)[0].value < 4 * value:
-                found = solver.solve(penalty, start, afresh=True)
-                if (new := solver.objective(penalty, problem.evaluate(found[0])[0])) < value - slack:
-                    value, best = new, found
-        if best[1] is fit:
+                solver.forget()
+                found = search_supports(solver, penalty, start)
+                if (new_value := solver.objective_at(penalty, found.theta)) < value - slack:
+                    value, best = new_value, found
+        if best.theta is theta:
             break
-        theta, fit = best
-    return theta, fit
+    return best
 
 
 def _promising_starts(
-    solver: ProximalNewton, penalty: Penalty, theta: Array, gradient: Array, second: Array, slack: float
+    problem: Problem, penalty: Penalty, point: Point, H: Array, slack: float
 ) -> Iterator[Array]:
     """The model's minimum on each of the best supports that walks from here, from none and from all find."""
-    problem, width = solver.problem, solver.problem.n_outputs
-    size = len(problem.ridge)
-    H = second.reshape(size, size) if width == 1 else softmax_hessian(second.reshape(size, size, -1), width)
+    theta, gradient, width = point.theta, point.gradient, problem.n_outputs
     if not problem.fit_intercept:
         H[:width] = H[:, :width] = 0
     scales = np.sqrt(H.diagonal())
     scales = np.divide(1, scales, np.zeros(len(H)), where=scales > 0)
     b = (np.einsum("jk,k", H, theta) - gradient) * scales
     H = H * scales * scales[:, None]
-    prices = penalty.strength * np.repeat(np.r_[0, penalty.factor_of_each(size - 1)], width)
+    prices = penalty.strength * np.repeat(np.r_[0, penalty.factor_of_each(problem.rows.n_columns)], width)
     near = np.arange(len(H))
     if len(H) > MOST_COLUMNS:  # keep those that are most like the residual or like a member
         likeness = abs(H[theta != 0]).max(axis=0, initial=0) + 2 * ((theta != 0) | (prices == 0))

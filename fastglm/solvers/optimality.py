@@ -14,6 +14,7 @@ from fastglm.design.subsets import selector, transposed_times
 from fastglm.families import Loss
 from fastglm.penalties import Penalty
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
+from fastglm.solvers.quasi_newton import Settings
 
 
 @dataclass(slots=True)
@@ -41,11 +42,20 @@ class SparseFit:
 
 
 class Columnwise:
-    """A loss, as a function of any set of the columns."""
+    """A penalised loss, as a function of any set of the columns."""
 
-    def __init__(self, rows: Rows, loss: Loss, fit_intercept: bool, n_jobs: int | None) -> None:
-        self.rows, self.loss, self.fit_intercept, self.n_jobs = rows, loss, fit_intercept, n_jobs
-        self.everything = np.arange(rows.n_columns)
+    def __init__(
+        self, rows: Rows, loss: Loss, penalty: Penalty, fit_intercept: bool, settings: Settings
+    ) -> None:
+        self.rows, self.loss, self.penalty, self.fit_intercept = rows, loss, penalty, fit_intercept
+        self.settings, self.n_jobs = settings, settings.n_jobs
+        self.everything, self.free = np.arange(rows.n_columns), penalty.free_columns()
+        self.steepest = 0.0  # the largest slope of a row in memory, among all the `gradients` so far
+
+    def on(self, columns: Array) -> "Columnwise":
+        """The same, with a copy of these columns alone."""
+        rows = self.rows.map(selector(columns, self.n_jobs))
+        return Columnwise(rows, self.loss, self.penalty.on(columns), self.fit_intercept, self.settings)
 
     def problem(self, columns: Array, ridge: float = 0.0) -> Problem:
         """The loss on a copy of these columns, or on `everything` in place."""
@@ -71,6 +81,7 @@ class Columnwise:
             if self.fit_intercept:
                 level = np.einsum("ik->k", slopes) / rows.total_weight()
                 slopes -= level if rows.weights is None else np.outer(rows.weights, level)
+            self.steepest = max(self.steepest, slopes.max(), -slopes.min())
             gradients = transposed_times(rows.design, slopes, n_jobs)
         else:
             sums = rows.fold(products)
@@ -78,6 +89,13 @@ class Columnwise:
         if not kernels.all_finite(gradients.ravel()):
             raise NotFiniteError
         return gradients.reshape(rows.n_columns, len(fits), -1)
+
+    def entry_levels(self, fits: list[SparseFit], selected: Rows | None = None) -> Array:
+        """The threshold at which each column would enter each fit."""
+        curvature = (
+            np.column_stack([self.curvatures(sparse) for sparse in fits]) if self.penalty.power < 1 else None
+        )
+        return self.penalty.entry_strength(self.gradients(fits, selected), curvature)
 
     def curvatures(self, sparse: SparseFit) -> Array:
         """Of the loss in each column, if the intercept follows it."""
@@ -113,9 +131,9 @@ def _slopes(loss: Loss, fits: list[SparseFit], n_jobs: int | None, block: Observ
     return np.where(block.weights[:, None] > 0, slopes, 0) * block.weights[:, None]
 
 
-def duality_gap(rows: Rows, penalty: Penalty, fit_intercept: bool, fit: Fit, n_jobs: int | None) -> float:
+def duality_gap(rows: Rows, penalty: Penalty, fit_intercept: bool, fit: Fit, settings: Settings) -> float:
     """For least squares with the elastic net, a bound on how far the objective is above its minimum."""
-    loss = Columnwise(rows, Loss.named("gaussian"), fit_intercept, n_jobs)
+    loss = Columnwise(rows, Loss.named("gaussian"), penalty, fit_intercept, settings)
     sparse = SparseFit(penalty.alpha, loss.everything, fit)
     if len(support := sparse.support) < rows.n_columns / 8:
         sparse = sparse.moved_to(support)

@@ -30,7 +30,7 @@ class PathSolver:
     def screen(self) -> Screen:
         rows, task, loss = self.rows, self.task, self.task.loss
         if self.estimates_theta:  # that of the unpenalised columns, from which a path starts
-            free = np.flatnonzero(task.penalty.factor_of_each(rows.n_columns) == 0)
+            free = task.penalty.free_columns()
             null_task = replace(task, penalty=Penalty(0.0))
             loss = (
                 solve(rows.map(selector(free, self.settings.n_jobs)), null_task, self.settings).loss or loss

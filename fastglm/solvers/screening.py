@@ -1,77 +1,33 @@
-"""Fit on a working set of columns, then check that every other column would stay at zero.
-
-Along a path, one working set serves several penalties, and one pass over X checks them all.
-"""
+"""Fits under a penalty that is not a plain ridge: where they start, and which columns they work on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from itertools import repeat
 from math import inf
 
 import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Rows
-from fastglm.design.subsets import is_worth_copying
-from fastglm.families import Loss
+from fastglm.design.observations import Observations
 from fastglm.penalties import Penalty
-from fastglm.solvers.best_subset import improve_subset
 from fastglm.solvers.newton import fit_smooth
 from fastglm.solvers.optimality import Columnwise, SparseFit
 from fastglm.solvers.planner import hessian_fits
-from fastglm.solvers.problem import Fit, Problem
-from fastglm.solvers.proximal import ProximalNewton, gram_order
-from fastglm.solvers.quasi_newton import Settings
-
-BATCH = 8  # penalties that one pass checks
-FEWEST_CANDIDATES = 96
-ROUGH = 1e-2  # the tolerance on a working set that is sure to grow
-MARGIN = 0.6  # of the fall in the threshold, by which a forecast may be wrong
-
-
-@dataclass
-class Forecast:
-    """Which columns will enter as the threshold falls, from their entry `levels` at the `known` one."""
-
-    levels: Array
-    known: float
-    trend: Array | None = None  # of the levels, as the threshold falls by 1
-    overdue: Array | None = None  # columns that an earlier fit lacked
-
-    @classmethod
-    def after(cls, each: Array, thresholds: Array, overdue: Array) -> "Forecast":
-        earlier = max(len(thresholds) - 4, 0)
-        fall = thresholds[earlier] - thresholds[-1]
-        levels = each[:, -1].copy()
-        return cls(levels, thresholds[-1], (levels - each[:, earlier]) / fall if fall > 0 else None, overdue)
-
-    def candidates(self, threshold: float, taken: Array, most: int) -> Array:
-        """At most `most` columns besides those `taken`: the nearest to entering at `threshold`."""
-        fall = max(self.known - threshold, 0.0)
-        if self.trend is None:
-            levels, cutoff = self.levels.copy(), min(threshold - fall, 0.8 * threshold)
-        else:
-            levels = np.maximum(self.levels + fall * self.trend, self.levels - fall)
-            cutoff = threshold - max(MARGIN * fall, 0.05 * threshold)
-        if self.overdue is not None:
-            levels[self.overdue] = np.maximum(self.levels[self.overdue], self.known) + 2 * fall + 1e-300
-        levels[taken] = 0
-        near = np.flatnonzero(levels > max(cutoff, 0))
-        return near if len(near) <= most else near[np.argpartition(levels[near], -most)[-most:]]
+from fastglm.solvers.problem import Fit
+from fastglm.solvers.proximal import ProximalNewton
+from fastglm.solvers.quadratic import gram_order
+from fastglm.solvers.renewal import Models
+from fastglm.solvers.working_sets import FEWEST_CANDIDATES, WorkingSets, fit_on_all
 
 
 class Screen(Columnwise):
     """Fits of one loss, under a penalty at any strength."""
 
-    def __init__(
-        self, rows: Rows, loss: Loss, penalty: Penalty, fit_intercept: bool, settings: Settings
-    ) -> None:
-        super().__init__(rows, loss, fit_intercept, settings.n_jobs)
-        self.penalty, self.settings = penalty, settings
-        self.free = np.flatnonzero(penalty.factor_of_each(rows.n_columns) == 0)
-        self.lacks_null = loss.has_domain and not fit_intercept  # a predictor of zero is outside the domain
+    @property
+    def lacks_null(self) -> bool:
+        """Whether a predictor of zero is outside the domain of the loss."""
+        return self.loss.has_domain and not self.fit_intercept
 
     @cached_property
     def null(self) -> SparseFit:
@@ -82,10 +38,9 @@ class Screen(Columnwise):
             return SparseFit(inf, self.everything, replace(fit, coef=self._allowed(fit.coef)))
         problem = self.problem(self.free)
         if self.penalty.positive and len(self.free):
-            solver = ProximalNewton(problem, settings, 1)
-            return SparseFit(
-                inf, self.free, solver.solve(Penalty(0.0, positive=True), problem.null_start())[1]
-            )
+            bound = Penalty(0.0, positive=True)
+            solver = ProximalNewton(Models(problem, bound, 1), settings)
+            return SparseFit(inf, self.free, solver.as_fit(solver.solve(bound, problem.null_start())))
         fit = fit_smooth(problem, settings)
         fit.separating = None if fit.separating is None else self.free[fit.separating]
         return SparseFit(inf, self.free, fit)
@@ -95,7 +50,7 @@ class Screen(Columnwise):
 
     @cached_property
     def null_levels(self) -> Array:
-        return self._entry_strengths([self.null], None)[:, 0]
+        return self.entry_levels([self.null])[:, 0]
 
     def largest_strength(self) -> float:
         """The least strength at which every penalised coefficient is zero."""
@@ -168,19 +123,29 @@ class Screen(Columnwise):
 
     def trace(self, alphas: Sequence[float], start: SparseFit | None = None) -> Iterator[SparseFit]:
         """The optimum at each alpha, from the largest down."""
-        done = [start] if start and self._is_usable(start) else []
-        takes_all = self.takes_all(len(alphas))
-        if not done and not (takes_all and self.loss.is_least_squares and not len(self.free)):
-            done = [self.null]
-            if self.penalty.selects and self.penalty.power and not self.lacks_null and len(alphas) > 1:
-                top = self.largest_strength() * (1 - 1e-12) / self.penalty.l1_ratio
-                yield from (replace(self.null, alpha=alpha) for alpha in alphas if alpha >= top)
-                alphas = [alpha for alpha in alphas if alpha < top]
-                done = [replace(self.null, alpha=top)]
-        if takes_all:
-            yield from self._fit_all(alphas, done)
-        else:
-            yield from self._screened(list(alphas), done)
+        penalty, takes_all = self.penalty, self.takes_all(len(alphas))
+        if not (start and self._is_usable(start)):
+            if (
+                takes_all and self.loss.is_least_squares and not len(self.free)
+            ):  # the Gram matrix needs no start
+                yield from fit_on_all(self, alphas, [])
+                return
+            start = self.null
+            if penalty.selects and penalty.power and not self.lacks_null and len(alphas) > 1:
+                top = self.largest_strength() * (1 - 1e-12) / penalty.l1_ratio
+                yield from (replace(start, alpha=alpha) for alpha in alphas if alpha >= top)
+                start, alphas = replace(start, alpha=top), [alpha for alpha in alphas if alpha < top]
+        if not alphas:
+            return
+        fits = fit_on_all(self, alphas, [start]) if takes_all else self._screened(alphas, start)
+        for sparse in fits:
+            sparse.fit.separating = self.null.fit.separating
+            yield sparse
+
+    def _screened(self, alphas: Sequence[float], start: SparseFit) -> Iterator[SparseFit]:
+        is_null = start.fit is self.null.fit or not len(start.support)
+        levels = self.null_levels if is_null else self.entry_levels([start])[:, 0]
+        return iter(WorkingSets(self, alphas, start, levels))
 
     def _is_usable(self, start: SparseFit) -> bool:
         """Whether a warm start is better than none."""
@@ -193,119 +158,3 @@ class Screen(Columnwise):
             return loss + self.penalty.on(support).value(coef)
 
         return objective(start) <= objective(self.null)
-
-    def _screened(self, alphas: list[float], done: list[SparseFit]) -> Iterator[SparseFit]:
-        at_null = not len(done[-1].support) or done[-1].fit is self.null.fit
-        levels = self.null_levels if at_null else self._entry_strengths(done[-1:], None)[:, 0]
-        forecast = Forecast(levels, min(self.penalty.at(done[-1].alpha).threshold, levels.max()))
-        kept, batch = self.free, max(min(BATCH, 2**20 // len(levels)) // self.loss.n_outputs, 1)
-        n_wanting = np.count_nonzero(levels > self.penalty.at(alphas[0]).threshold) if alphas else 0
-        tried: list[SparseFit] = []  # fits that the last check refused
-        while alphas:
-            supports = np.unique(np.concatenate([kept, *(sparse.support for sparse in done[-2:] + tried)]))
-            count = 2 * batch if len(supports) < 32 else min(len(tried) + batch, 2 * batch)
-            some = alphas[: count if len(alphas) > count + batch // 2 else None]
-            thresholds = np.array([self.penalty.at(alpha).threshold for alpha in some])
-            most = max(len(supports), FEWEST_CANDIDATES // self.loss.n_outputs, 8)
-            if len(alphas) == 1 and tried and len(tried[0].support) > 0.93 * len(tried[0].columns):
-                most *= 3  # nearly every candidate came in, so many more will
-            columns = np.union1d(supports, forecast.candidates(thresholds[-1], supports, most))
-            if len(columns) > 0.9 * len(self.everything):
-                yield from self._fit_all(alphas, done, tried)
-                return
-            problem = self.problem(columns)
-            is_rough = len(alphas) == 1 and int(n_wanting) > most
-            is_rough &= self.penalty.power == 1 and (len(columns) > 1000 or not self.loss.is_least_squares)
-            tried = list(self._fit_each(problem, columns, some, done, tried, is_rough))
-            each = self._entry_strengths(tried, problem.rows)
-            del problem  # so that the next copy can have its memory
-            each[columns] = np.minimum(each[columns], thresholds)
-            # With no threshold to compare with, leave out what rounding could cause.
-            limits = np.where(thresholds > 0, thresholds * (1 + 1e-7), 1e-9 * levels.max())
-            violators, refused = np.divmod(np.flatnonzero(each > limits[-1]), len(some))
-            is_over = each[violators, refused] > limits[refused]
-            n_right = 0 if is_rough else int(refused[is_over].min(initial=len(some)))
-            n_wanting = np.count_nonzero(is_over)
-            yield from tried[:n_right]
-            done, tried, alphas = (done + tried[:n_right])[-2:], tried[n_right:], alphas[n_right:]
-            kept = self.free if n_right else columns  # with no progress the set must grow, or it might cycle
-            forecast = Forecast.after(each, thresholds, violators[is_over])
-            del each
-
-    def _fit_all(
-        self, alphas: Sequence[float], done: list[SparseFit], tried: Sequence[SparseFit] = ()
-    ) -> Iterator[SparseFit]:
-        columns, rows = self.everything, self.rows
-        is_read_often = len(alphas) > 4 and not self.loss.is_least_squares
-        if is_read_often and isinstance(rows, Observations) and is_worth_copying(rows.design):
-            columns = columns.copy()
-        return self._fit_each(self.problem(columns), self.everything, alphas, done, tried)
-
-    def _fit_each(
-        self,
-        problem: Problem,
-        columns: Array,
-        alphas: Sequence[float],
-        done: list[SparseFit],
-        tried: Sequence[SparseFit] = (),
-        is_rough: bool = False,
-    ) -> Iterator[SparseFit]:
-        """The fits on these columns. Each starts from an earlier try, or else from the fits before it."""
-        settings = replace(self.settings, tol=max(self.settings.tol, ROUGH)) if is_rough else self.settings
-        penalty = self.penalty.on(columns)
-        solver = ProximalNewton(problem, settings, len(alphas), penalty.power if penalty.strength else 1)
-        latest = [(old.alpha, problem.pack(old.on(columns), old.fit.intercept)) for old in done]
-        latest = latest or [(inf, problem.null_start())]
-        if solver.is_exact and penalty.power:
-            for first in range(0, len(alphas), 32):
-                some = alphas[first : first + 32]
-                fits = solver.solve_exactly(penalty, some, latest[-1][1])[1]
-                yield from map(SparseFit, some, repeat(columns), fits)
-            return
-        extrapolates = self.penalty.power >= 1 and not (self.loss.has_domain or solver.is_exact)
-        for k, alpha in enumerate(alphas):
-            theta = latest[-1][1]
-            if k < len(tried):
-                theta = problem.pack(tried[k].on(columns), tried[k].fit.intercept)
-            elif extrapolates:
-                predicted = solver.predicted(penalty.at(alpha))
-                theta = _extrapolate(latest, alpha, problem.n_outputs) if predicted is None else predicted
-            theta, fit = solver.solve(penalty.at(alpha), theta)
-            if penalty.power == 0 and alpha:
-                theta, fit = improve_subset(solver, penalty.at(alpha), theta, fit)
-            if problem.n_outputs > 1:
-                fit.coef = _centred_across_classes(fit.coef, penalty)
-            if done:
-                fit.separating = self.null.fit.separating
-                fit.n_iter += tried[k].fit.n_iter if k < len(tried) else 0
-            latest = [latest[-1], (alpha, theta)]
-            yield SparseFit(alpha, columns, fit)
-
-    def _entry_strengths(self, fits: list[SparseFit], selected: Rows | None) -> Array:
-        """The threshold at which each column would enter each fit. `selected` has the fits' columns."""
-        curvature = None
-        if self.penalty.power < 1:
-            curvature = np.column_stack([self.curvatures(sparse) for sparse in fits])
-        return self.penalty.entry_strength(self.gradients(fits, selected), curvature)
-
-
-def _centred_across_classes(coef: Array, penalty: Penalty) -> Array:
-    """Adding a number to a column in every class changes no probability. Where the penalty too is level
-    in that direction, pick one of the tied optima: the same one whatever the route to it."""
-    if penalty.positive:
-        return coef
-    if penalty.power == penalty.l1_ratio == 1:
-        shift = np.sort(coef, axis=1)[:, (coef.shape[1] - 1) // 2]
-    else:
-        shift = np.zeros(len(coef))
-    return coef - np.where(penalty.factor_of_each(len(coef)) > 0, shift, coef.mean(axis=1))[:, None]
-
-
-def _extrapolate(latest: list[tuple[float, Array]], alpha: float, width: int) -> Array:
-    """The line through the last two optima, at `alpha`. No coefficient changes its sign."""
-    (far, older), (near, theta) = latest[0], latest[-1]
-    if not alpha < near < min(far, 2 * alpha) or far == inf:
-        return theta
-    ahead = theta + min((near - alpha) / (far - near), 2) * (theta - older)
-    ahead[width:] *= ahead[width:] * theta[width:] > 0
-    return ahead

@@ -1,0 +1,223 @@
+# The quadratic model as the columns themselves: sweeps of coordinate descent, with Anderson's acceleration.
+#
+# Sweeps are bound by memory, so dense columns are float32. That rounds the curvature alone: the gradient
+# comes from the data, so the optimum is where it was.
+
+cdef enum:
+    SWEEPS = 5  # between accelerations
+
+
+def write_packed(
+    Matrix matrix, means, const double[::1] scales, float[:, ::1] out, Py_ssize_t start, Py_ssize_t stop
+):
+    """out[j, i] = (X[i, j] - means[j]) / scales[j], held finite: a row of weight zero may have any size."""
+    cdef Panel panel = Panel.__new__(Panel, matrix, means, stop - start, 32)
+    cdef Py_ssize_t i, j, stride = panel.stride
+    cdef const double* x
+    cdef float* packed
+    cdef double inverse
+    with nogil:
+        while panel.advance(start, stop):
+            for j in range(scales.shape[0]):
+                x, packed, inverse = panel.rows + j, &out[j, panel.start], 1 / scales[j]
+                fetch_far(packed + panel.capacity, panel.capacity * sizeof(float))
+                for i in range(panel.count):
+                    packed[i] = <float>max(min(x[i * stride] * inverse, 1e30), -1e30)
+
+
+cdef struct Column:  # `scale` times `packed` if it is dense, or else `values` in `rows`
+    const float* packed
+    double scale
+    const double* values
+    const int64_t* rows
+    Py_ssize_t count
+
+
+cdef inline double entry(Column x, Py_ssize_t k) noexcept nogil:
+    return x.scale * x.packed[k] if x.packed else x.values[k]
+
+
+@cython.final
+cdef class ColumnModel(Quadratic):
+    """H = X' diag(h) X, never formed: for working sets that are too large for a Gram matrix.
+
+    `store` is a `PackedColumns`, and `h` has a row for each output. For softmax it holds the weighted
+    probabilities, and a row's Hessian is diag(h) - h h' / sum(h).
+    """
+
+    cdef Py_ssize_t n_rows
+    cdef Scratch table, memory
+    cdef Column* columns
+    cdef object arrays
+    cdef const double* h
+    cdef bint is_unweighted
+    cdef double* pulls   # h times the change in each output's linear predictor
+    cdef double* common  # for softmax, their sum over the classes
+    cdef double* shares  # for softmax, h over its sum in each row
+    cdef double* extra   # on the diagonal
+    cdef double* history
+
+    def __init__(self, store, const double[:, ::1] h, *penalty):
+        cdef Py_ssize_t i, j, k, n = h.shape[1], width = h.shape[0]
+        self.allocate(penalty[0], width, penalty[1], penalty[2])
+        self.n_rows, self.h, self.arrays = n, &h[0, 0], (store, h)
+        self.is_unweighted = width == 1 and all_equal(self.h, n, 1)
+        self.memory = Scratch((2 * width + 1) * n + (SWEEPS + 2) * self.size)
+        self.pulls, self.common = self.memory.data, self.memory.data + width * n
+        self.shares, self.extra = self.common + n, self.common + (1 + width) * n
+        self.history = self.extra + self.size
+        self.find_columns(store)
+        with nogil:
+            for k in range(width if width > 1 else 0):
+                add_scaled(self.common, 1, self.h + k * n, n)
+            for k in range(width):
+                for i in range(n):
+                    self.shares[k * n + i] = h[k, i] / self.common[i] if self.common[i] > 0 else 0
+                    self.pulls[i] = h[k, i] * max(1 - self.shares[k * n + i], 1e-12)
+                for j in range(self.size // width):
+                    self.diagonal[j * width + k] = self.weighted_square(self.columns[j], self.pulls)
+
+    cdef int find_columns(self, store) except -1:
+        cdef const float[:, ::1] dense = store.dense
+        cdef const double[::1] scales = store.scales, values = store.values
+        cdef const int64_t[::1] rows = store.rows, starts = store.starts, order = store.order
+        cdef Py_ssize_t j, k, n_dense = dense.shape[0]
+        self.table = Scratch(order.shape[0] * sizeof(Column) // sizeof(double))
+        self.columns = <Column*>self.table.data
+        for j in range(n_dense):
+            self.columns[order[j]] = Column(&dense[j, 0], scales[j], NULL, NULL, self.n_rows)
+        for j in range(order.shape[0] - n_dense):
+            k = starts[j]
+            self.columns[order[n_dense + j]] = Column(NULL, 0, &values[k], &rows[k], starts[j + 1] - k)
+        return 0
+
+    cdef double weighted_square(self, Column x, const double* weights) noexcept nogil:
+        cdef Py_ssize_t k = 0
+        cdef vec sums = splat(0)
+        while x.packed and k + LANES <= x.count:
+            sums += load(x.packed + k) * load(x.packed + k) * load(weights + k)
+            k += LANES
+        cdef double result = total(sums) * x.scale * x.scale
+        for k in range(k, x.count):
+            result += entry(x, k) * entry(x, k) * weights[k if x.packed else x.rows[k]]
+        return result
+
+    cdef double slope(self, Py_ssize_t j) noexcept nogil:
+        cdef Column x = self.columns[j // self.width]
+        cdef const double* pulls = self.pulls + j % self.width * self.n_rows
+        cdef const double* shares = self.shares + j % self.width * self.n_rows
+        cdef const double* common = self.common
+        cdef Py_ssize_t i, k = 0
+        cdef vec sums = splat(0)
+        cdef double even = 0, odd = self.gradient[j] + self.extra[j] * (self.w[j] - self.anchor[j])
+        self.cost += 20 + x.count * (0.4 if x.packed else 1.5) * min(self.width, 2)
+        if x.packed and self.width == 1:
+            return odd + x.scale * dot(x.packed, pulls, x.count)
+        while x.packed and k + LANES <= x.count:
+            sums += load(x.packed + k) * (load(pulls + k) - load(shares + k) * load(common + k))
+            k += LANES
+        while self.width == 1 and k + 2 <= x.count:
+            even += x.values[k] * pulls[x.rows[k]]
+            odd += x.values[k + 1] * pulls[x.rows[k + 1]]
+            k += 2
+        for k in range(k, x.count):
+            i = k if x.packed else x.rows[k]
+            even += entry(x, k) * (pulls[i] - shares[i] * common[i])
+        return even + odd + x.scale * total(sums)
+
+    cdef void move(self, Py_ssize_t j, double step) noexcept nogil:
+        cdef Column x = self.columns[j // self.width]
+        cdef const double* h = self.h + j % self.width * self.n_rows
+        cdef double* pulls = self.pulls + j % self.width * self.n_rows
+        cdef double* common = self.common
+        cdef const float* following = self.next_nonzero(j)
+        cdef bint is_coupled = self.width > 1, is_unweighted = self.is_unweighted
+        cdef Py_ssize_t i, k = 0
+        cdef vec change
+        while x.packed and k + LANES <= x.count:
+            prefetch_far(following + k)
+            change = load(x.packed + k) * (step * x.scale)
+            if not is_unweighted:
+                change *= load(h + k)
+            store(pulls + k, load(pulls + k) + change)
+            if is_coupled:
+                store(common + k, load(common + k) + change)
+            k += LANES
+        for k in range(k, x.count):
+            i = k if x.packed else x.rows[k]
+            pulls[i] += step * entry(x, k) * h[i]
+            if is_coupled:
+                common[i] += step * entry(x, k) * h[i]
+
+    cdef inline const float* next_nonzero(self, Py_ssize_t j) noexcept nogil:
+        """The dense column that a sweep is likely to visit after coefficient j, or else j's own."""
+        cdef Py_ssize_t later = j + self.width
+        cdef const float* own = self.columns[j // self.width].packed
+        while own and later < min(self.size, j + 16 * self.width):
+            if self.w[later] and self.columns[later // self.width].packed:
+                return self.columns[later // self.width].packed
+            later += self.width
+        return own
+
+    def raise_diagonal(self, const double[::1] floor):
+        """Make the curvature in each coefficient at least this."""
+        cdef Py_ssize_t j
+        for j in range(self.width, min(self.size, floor.shape[0])):
+            self.extra[j] = max(floor[j] - self.diagonal[j], 0.0)
+            self.diagonal[j] += self.extra[j]
+
+    def expand(self, theta, gradient):
+        """Make the model that of a loss with this gradient at `theta`."""
+        self.set_anchor(theta, gradient)
+        self.cost = 0
+        memset(self.pulls, 0, (self.width + 1) * self.n_rows * sizeof(double))
+
+    def improve(self, double negligible):
+        """A few sweeps, and Anderson's extrapolation from them; return the gain."""
+        cdef Py_ssize_t k
+        cdef double gained = 0
+        with nogil:
+            for k in range(SWEEPS + 1):
+                gained += self.sweep(negligible, NONZEROS if k else ZEROS | NONZEROS)
+                memcpy(self.history + k * self.size, self.w, self.size * sizeof(double))
+            if gained > 0 and self.extrapolate():
+                gained += self.try_target(1)
+        return gained
+
+    cdef bint extrapolate(self) noexcept nogil:
+        """Set `target` to the mixture of the latest iterates whose steps most nearly cancel."""
+        cdef double[SWEEPS][SWEEPS] products
+        cdef double[SWEEPS] steps, shares
+        cdef Py_ssize_t a, b, j, size = self.size
+        cdef double share
+        memset(products, 0, sizeof(products))
+        for j in range(size):
+            if self.w[j]:
+                for a in range(SWEEPS):
+                    steps[a] = self.history[(a + 1) * size + j] - self.history[a * size + j]
+                for a in range(SWEEPS):
+                    add_scaled(products[a], steps[a] * self.diagonal[j], &steps[0], SWEEPS)
+        for a in range(SWEEPS):
+            shares[a], products[a][a] = 1, products[a][a] * (1 + 1e-10)
+        for a in range(SWEEPS):  # Gauss-Jordan elimination
+            if not products[a][a] > 0:
+                return False
+            for b in range(SWEEPS):
+                share = products[b][a] / products[a][a] if b != a else 0
+                add_scaled(products[b], -share, &products[a][0], SWEEPS)
+                shares[b] -= share * shares[a]
+        for a in range(SWEEPS):
+            shares[a] /= products[a][a]
+        share = sum_of(shares, SWEEPS)
+        if not 0 < share < INFINITY:
+            return False
+        memset(self.target, 0, size * sizeof(double))
+        for a in range(SWEEPS):
+            add_scaled(self.target, shares[a] / share, self.history + (a + 1) * size, size)
+        for j in range(size):
+            if self.w[j] == 0 or (self.target[j] * self.w[j] < 0 and self.has_kink(j)):
+                self.target[j] = 0
+        return True
+
+    def write_solution(self, out):
+        memcpy(<double*>numbers_of(out, self.size), self.w, self.size * sizeof(double))

@@ -1,0 +1,63 @@
+"""A copy of a design that lies by columns, for coordinate descent."""
+
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastglm._kernels import kernels
+from fastglm._threads import for_rows
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, Summand
+from fastglm.families import Loss
+
+
+class PackedColumns:
+    """[1 X] less `means`: the rows of `dense` times `scales`, and then the CSC `values`, `rows` and `starts`.
+
+    `order` says which column of [1 X] each of those is. With an intercept, the dense columns are centred, and
+    so a sparse column that is mostly non-zero joins them.
+    """
+
+    def __init__(self, rows: Observations, fit_intercept: bool, n_jobs: int | None) -> None:
+        self.source, design, n_dense = rows, rows.design, rows.design.n_dense
+        sparse = _by_columns(design)
+        is_full = np.diff(sparse.indptr) > rows.n_rows / 2
+        full, thin = np.flatnonzero(is_full), np.flatnonzero(~is_full)
+        self.order = np.r_[: 1 + n_dense, 1 + n_dense + full, 1 + n_dense + thin].astype(np.int64)
+        self.dense = np.empty((1 + n_dense + len(full), rows.n_rows), np.float32)
+        self.dense[0] = fit_intercept
+        self.means, self.scales = np.zeros(len(self.order)), np.ones(len(self.dense))
+        if n_dense:
+            self._pack(Design(design.dense, None, design.picks), 1, rows.weights, fit_intercept, n_jobs)
+        if len(full):
+            self._pack(Design(sparse[:, full].toarray()), 1 + n_dense, rows.weights, fit_intercept, n_jobs)
+            sparse = sparse[:, thin]
+        self.values = sparse.data
+        self.rows, self.starts = sparse.indices.astype(np.int64), sparse.indptr.astype(np.int64)
+
+    def _pack(
+        self, part: Design, first: int, weights: Array | None, centred: bool, n_jobs: int | None
+    ) -> None:
+        """Store dense columns with a mean square near 1, which float32 can hold whatever their units."""
+        places, size = slice(first, first + part.n_columns), 1 + part.n_columns
+        rows = Observations(part, np.zeros(part.n_rows), weights)
+        centre = rows.centre() * centred
+        summer = rows.summer(Summand(Loss.named("gaussian"), centre, 1, n_jobs))
+        sums, squares = summer(np.zeros(size), kernels.DIAGONAL)[1 + size :].reshape(2, size)
+        means = centre + centred * sums[1:] / sums[0]
+        scales = np.sqrt(np.where(squares[1:] > 0, squares[1:], sums[0])) / np.sqrt(sums[0])
+        self.means[self.order[places]], self.scales[places] = means, scales
+        kernel = partial(kernels.write_packed, part.matrix, means, scales, self.dense[places])
+        for_rows(kernel, part.n_rows, part.n_columns, n_jobs)
+
+
+def _by_columns(design: Design) -> sp.csc_array:
+    """The sparse part, with each entry stored once."""
+    if design.sparse is None:
+        return sp.csc_array((design.n_rows, 0))
+    sparse = design.sparse if design.picks is None else design.csr[design.picks]
+    sparse = sp.csc_array(sparse, dtype=np.float64, copy=True)
+    sparse.sum_duplicates()
+    return sparse

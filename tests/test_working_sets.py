@@ -1,0 +1,106 @@
+"""Each route through the working sets ends at the optimum. Spies check that the data takes that route."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sparse_problems import path_violation, problem, violation
+
+import fastglm as fg
+from fastglm.solvers import kept_gram, renewal, shortlist, working_sets
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """The list of the instance and the result of each call to a method."""
+
+    def watch(owner, name):
+        calls, method = [], getattr(owner, name)
+
+        def recorded(self, *args):
+            calls.append((self, result := method(self, *args)))
+            return result
+
+        monkeypatch.setattr(owner, name, recorded)
+        return calls
+
+    return watch
+
+
+@pytest.mark.parametrize("model", ["gaussian", "binomial"])
+@pytest.mark.parametrize(
+    ("dtype", "options"), [(np.float32, {}), (np.float64, {"fit_intercept": False, "l1_ratio": 0.5})]
+)
+def test_a_gram_matrix_is_extended(rng, kernels, spy, monkeypatch, model, options, dtype):
+    monkeypatch.setattr(kept_gram, "FEWEST_ROWS", 0)
+    extensions = spy(kept_gram.KeptGram, "extended")
+    X, y = problem(rng, 200, 400, model)
+    X, weights = (X + 1e3 * options.get("fit_intercept", True)).astype(dtype), rng.integers(3, size=200) / 2
+    path = fg.regularization_path(X, y, model, alphas=70, eps=0.04, sample_weight=weights, **options)
+    assert any(new and not np.isin(new.columns, old.columns).all() for old, new in extensions)
+    assert path_violation(X, y, path, model, sample_weight=weights, **options) < 2e-5
+
+
+@pytest.mark.parametrize("model", ["gaussian", "binomial"])
+@pytest.mark.parametrize("is_patient", [True, False])
+def test_sweeps_over_all_columns(rng, spy, monkeypatch, model, is_patient):
+    for module in renewal, working_sets:
+        monkeypatch.setattr(module, "sweeping_cost", lambda *_: 0)
+    monkeypatch.setattr(working_sets, "gram_cost", lambda *_: 1e12 if is_patient else 1)
+    monkeypatch.setattr(renewal, "gram_cost", lambda *_: 1e13)
+    plans = spy(working_sets.WorkingSets, "_plan")
+    X, y = problem(rng, 200, 700, model)
+    found = fg.GLM(model, alpha=0.02, l1_ratio=0.3).fit(X, y)
+    assert any(plan and len(plan.columns) == 700 for _, plan in plans)
+    assert plans[0][0].sweeps_are_slow != is_patient
+    assert found.converged_
+    assert violation(X, y, found.coef_, found.intercept_, 0.02, model, 0.3) < 2e-5
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_packed_columns_hold_any_units(rng, kernels, monkeypatch, unit):
+    X, y = problem(rng, 101, 20, raw=True)
+    X[:, 3], weights = 7.1, np.r_[0, np.ones(100)]
+    expected = fg.Lasso(0.1).fit(X[1:], y[1:])
+    X[0, :5] = 1e45  # beyond float32, in a row that does not count
+    monkeypatch.setattr(renewal, "hessian_fits", lambda *sizes: False)
+    found = fg.Lasso(0.1 * unit).fit(X * unit, y, weights)
+    assert_allclose(found.coef_ * unit * X[1:].std(axis=0), expected.coef_ * X[1:].std(axis=0), atol=1e-5)
+
+
+def rare_columns(rng, n_rows=150):
+    X = sp.random_array((n_rows, 12_000), density=5e-4, random_state=rng, format="csr") * 0.2
+    return sp.hstack([X, problem(rng, n_rows, 40, density=0.2)[0]], format="csr")
+
+
+@pytest.mark.parametrize("model", ["gaussian", "binomial", "multinomial"])
+@pytest.mark.parametrize("storage", [sp.csr_array, sp.csc_array])
+def test_rare_columns_are_not_checked(rng, spy, model, storage):
+    covers, X = spy(shortlist.Shortlist, "_cover"), storage(rare_columns(rng))
+    y = (X[:, -3:].sum(axis=1) + rng.normal(size=150)).clip(0, 1 + (model != "binomial")).round().astype(int)
+    options = {"sample_weight": rng.uniform(0, 2, 150), "penalty_factor": rng.uniform(0.2, 2, X.shape[1])}
+    options["penalty_factor"][:6000:1000] = 1e-3
+    path = fg.regularization_path(X, y, model, alphas=7, eps=0.01, **options)
+    assert len(covers[0][0].columns) < 6000
+    assert path_violation(X, y, path, model, **options) < 2e-5
+
+
+def test_the_shortlist_grows_with_the_slopes(rng, spy):
+    """One row's residual grows tenfold along the path, until a column that is only in that row enters."""
+    covers, signal = spy(shortlist.Shortlist, "_cover"), np.resize([1.0, -1.0], 2000)
+    signal[0], y = 12, signal.copy()
+    X = sp.csr_array((np.r_[signal, 1], (np.r_[:2000, 0], np.r_[np.zeros(2000, int), 5])), (2000, 10_000))
+    path = fg.regularization_path(X, y, alphas=6, eps=0.002)
+    assert len(covers) == 2
+    assert path.coefs[-1, 5] < 0
+    assert_allclose(
+        path.coefs[:, :6].toarray(), fg.regularization_path(X[:, :6], y, alphas=path.alphas).coefs.toarray()
+    )
+
+
+def test_hundreds_of_columns_join_a_face_at_once(rng, kernels):
+    X, y = problem(rng, 400, 187)
+    X[:, 100] = X[:, 3]
+    path = fg.regularization_path(X, y, alphas=[0.1, 1e-4, 5e-5])
+    assert path.n_nonzero[1] > 170
+    assert path_violation(X, y, path) < 2e-6
