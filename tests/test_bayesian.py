@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
@@ -180,3 +181,14 @@ def test_batches_and_dask_give_the_same_posterior(rng):
     assert_allclose(expected.predict(lazy).compute(), expected.predict(X))
     mean, spread = expected.predict(lazy, return_std=True)
     assert_allclose([mean.compute(), spread.compute()], expected.predict(X, return_std=True))
+
+
+@pytest.mark.parametrize("width", [1, 7, 25, 49, 200])
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_the_spread_for_any_width(rng, kernels, width, storage):
+    X, y = rng.standard_normal((500, width)) * np.geomspace(1, 1e4, width), rng.standard_normal(500)
+    model, centred = fg.BayesianRidge().fit(X, y + X[:, 0]), X - X.mean(axis=0)
+    covariance = np.linalg.inv(model.lambda_ * np.eye(width) + model.alpha_ * centred.T @ centred)
+    assert_allclose(model.sigma_.diagonal(), covariance.diagonal(), 1e-6)
+    expected = (centred @ covariance * centred).sum(axis=1)
+    assert_allclose(model.predict(storage(X), True)[1] ** 2 - 1 / model.alpha_, expected, 1e-6, 1e-14)

@@ -9,20 +9,35 @@ def write_row_norms(
     Py_ssize_t start,
     Py_ssize_t stop,
 ):
-    """Write the squared length of each row of [1, X - centre] R, which is not finite if the row is not."""
-    cdef Py_ssize_t i, width = R.shape[1]
-    if R.shape[0] != 1 + matrix.storage.n_dense + matrix.storage.n_sparse or not width:
+    """Write the squared length of each row of [1, X - centre] R. An upper triangle takes half the work."""
+    cdef Py_ssize_t i, k, width = R.shape[1], n_dense = matrix.storage.n_dense, stride = spaced(width)
+    if R.shape[0] != 1 + n_dense + matrix.storage.n_sparse or not width:
         raise ValueError("R must have a row for the intercept and for each column")
     cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 64)
-    cdef Predictor predictor = Predictor.__new__(Predictor)
-    cdef const double* row
-    predictor.prepare(panel, &R[0, 0], &R[0, 0] + width, width, NULL)
+    cdef Py_ssize_t strip = TILE_VECTORS * LANES, n_strips = (width + strip - 1) // strip
+    cdef Scratch packed = Scratch(n_strips * strip * n_dense), depths = Scratch(n_strips)
+    cdef Scratch z = Scratch(panel.capacity * stride + LANES)
+    cdef double* part
     with nogil:
+        for i in range(n_dense):
+            for k in range(n_strips):
+                part = packed.data + (k * n_dense + i) * strip
+                memcpy(part, &R[1 + i, k * strip], min(strip, width - k * strip) * sizeof(double))
+                if not all_equal(part, strip, 0):
+                    depths.data[k] = i + 1
         while panel.advance(start, stop):
-            predictor.compute(panel)
             for i in range(panel.count):
-                row = predictor.z + i * spaced(width)
-                out[panel.start + i] = dot(row, row, width)
+                memcpy(z.data + i * stride, &R[0, 0], width * sizeof(double))
+            for k in range(n_strips):
+                multiply(Product(
+                    c=z.data + k * strip, c_stride=stride, a=panel.rows, a_stride=panel.stride, a_step=1,
+                    b=packed.data + k * strip * n_dense, b_stride=strip, scale=1,
+                    rows=panel.count, columns=min(strip, width - k * strip), depth=<Py_ssize_t>depths.data[k],
+                ), False, &panel.ahead)
+            if panel.X.n_sparse:
+                gather_rows(panel.X[0], panel.start, panel.count, &R[1 + n_dense, 0], width, z.data)
+            for i in range(panel.count):
+                out[panel.start + i] = dot(z.data + i * stride, z.data + i * stride, width)
 
 
 def add_group_scores(

@@ -156,9 +156,8 @@ class BayesianRidge(LinearRegressor, BatchModel):
     def _variance_of_mean(self, design: Design) -> Array:
         x_mean, root, prior = self._covariance()
         centre = np.where(np.arange(len(x_mean)) < design.n_dense, x_mean, 0)  # the sparse part stays sparse
-        norms = row_norms(
-            design, centre, np.vstack([np.einsum("j,jr", centre - x_mean, root), root]), self.n_jobs
-        )
+        root = np.concatenate([[np.einsum("j,jr", centre - x_mean, root)], root])
+        norms = row_norms(design, centre, root, self.n_jobs)
         if not prior:
             return norms
         step = 1 + 2**18 // len(x_mean)

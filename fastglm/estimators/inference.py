@@ -1,6 +1,5 @@
 """`summary` and `diagnostics`, for every estimator that is fitted to its optimum."""
 
-from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows
 from fastglm.estimators import inputs
 from fastglm.estimators.linear import LinearModel
-from fastglm.families import NegativeBinomial
+from fastglm.families import Loss, NegativeBinomial
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.diagnostics import Diagnostics, diagnose
 from fastglm.inference.fitted import Fitted
@@ -23,7 +22,7 @@ from fastglm.inference.information import information
 from fastglm.inference.summarize import COV_TYPES, Request, summarize
 from fastglm.inference.summary import Summary
 from fastglm.solvers.problem import NotFiniteError
-from fastglm.solvers.solve import Task
+from fastglm.solvers.solve import Task, one_target
 
 if TYPE_CHECKING:
     from fastglm.estimators.batch import Targets
@@ -168,8 +167,10 @@ class Inference(LinearModel):
                 f"these have {weight:,.10g}. {SAME_DATA}"
             )
         k = self._target_index(target)
-        fitted = replace(self._fitted(rows, k), precision_weights=weight_type == "precision")
-        own_rows = rows.map(partial(_one_target, self._fitted_task, k))
+        fitted = self._fitted(rows, k, weight_type == "precision")
+        own_rows = (
+            one_target(rows, task, k)[0] if (task := self._fitted_task).n_targets > 1 else rows.map(_flat)
+        )
         try:
             analysis = Analysis(own_rows, fitted, information(own_rows, fitted), dispersion, self._separating)
         except NotFiniteError:
@@ -200,16 +201,18 @@ class Inference(LinearModel):
             )
         return choices.index(target)
 
-    def _fitted(self, rows: Rows, k: int) -> Fitted:
+    def _fitted(self, rows: Rows, k: int, precision_weights: bool = False) -> Fitted:
         task = self._fitted_task
-        loss = replace(task.loss, family=getattr(self, "family_", task.loss.family))
+        loss = Loss(getattr(self, "family_", task.loss.family), task.loss.link)
         coef = self._columns.to_design(np.atleast_2d(np.array(self.coef_, np.float64))).T
         if coef.shape != (rows.n_columns, loss.n_outputs * task.n_targets):
             raise ValueError("The shape of coef_ does not fit the columns of X.")
         outputs = slice(k, k + loss.n_outputs)
         ridge = np.zeros(1 + rows.n_columns)
-        alphas = np.ravel(getattr(self, "alpha_", getattr(self, "alpha", 0)))  # ridge may have one a target
-        ridge[1:] = (task.penalty.at(alphas[k]) if len(alphas) == task.n_targets > 1 else task.penalty).ridge
+        ridge[1:] = task.penalty.ridge
+        if task.n_targets > 1:  # ridge may have an alpha for each
+            alphas = np.ravel(getattr(self, "alpha_", getattr(self, "alpha", 0)))
+            ridge[1:] = (task.penalty.at(alphas[k]) if len(alphas) == task.n_targets else task.penalty).ridge
         return Fitted(
             loss,
             np.ascontiguousarray(coef[:, outputs]),
@@ -217,7 +220,8 @@ class Inference(LinearModel):
             ridge,
             task.fit_intercept,
             rows.centre() if task.fit_intercept else np.zeros(rows.n_columns),
-            n_jobs=self.n_jobs,
+            precision_weights,
+            self.n_jobs,
         )
 
 
@@ -228,11 +232,8 @@ WEIGHT_NOTES = {
 }
 
 
-def _one_target(task: Task, k: int, block: Observations) -> Observations:
-    if task.n_targets == 1:
-        return block.with_targets(block.y.ravel(), block.offset)
-    y = block.y == k if task.one_vs_rest else block.y[:, k]
-    return block.with_targets(y, None if block.offset is None else block.offset[:, k])
+def _flat(block: Observations) -> Observations:
+    return block if block.y.ndim == 1 else block.with_targets(block.y.ravel(), block.offset)
 
 
 def _grouped(rows: Rows, groups: Any) -> Rows:

@@ -47,12 +47,16 @@ class Analysis:
         dispersion = 2 * objective / min(count, self.rows.n_rows)
         if self.separating is not None:  # the loss may be on its way to zero
             dispersion = max(dispersion, self.rows.total_weight() / self.rows.n_rows)
-        sizes = at_fit.sizes.reshape(-1, len(fitted.ridge)).max(axis=0)
+        excess = decrement - min(max(10 * tol * objective, 1e-4 * dispersion), dispersion)
+        return excess <= 0 or excess <= self._rounding_of_predictors() + 1e-13 * self._cancelling_terms()
+
+    def _rounding_of_predictors(self) -> float:
+        """The decrement that it can cause."""
+        fitted = self.fitted
+        sizes = self.information.sizes.reshape(-1, len(fitted.ridge)).max(axis=0)
         lengths = sizes + sizes[0] * abs(np.append(0, fitted.centre))
         size = kernels.inner(lengths, abs(fitted.theta).max(axis=1))
-        rounding = 1e-12 * (size + sizes[0] * (fitted.loss.link not in ("identity", "inverse")))
-        excess = decrement - min(max(10 * tol * objective, 1e-4 * dispersion), dispersion) - rounding**2
-        return excess <= 0 or excess <= 1e-13 * self._cancelling_terms()
+        return (1e-12 * (size + sizes[0] * (fitted.loss.link not in ("identity", "inverse")))) ** 2
 
     def _cancelling_terms(self) -> float:
         """The size of the terms whose difference is the loss. A perfect fit leaves only their rounding."""

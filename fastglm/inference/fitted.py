@@ -12,8 +12,6 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import FAMILIES, Huber, Loss, Softmax, Terms
 
-BAND = 192  # the fewest rows that repay a kernel's packing of a large root
-
 
 @dataclass(frozen=True)
 class Fitted:
@@ -46,7 +44,7 @@ class Fitted:
     @cached_property
     def theta(self) -> Array:
         """The coefficients on the centred columns, under a first row of intercepts."""
-        return np.vstack([self.intercept + np.einsum("j,jk", self.centre, self.coef), self.coef])
+        return np.concatenate([[self.intercept + np.einsum("j,jk", self.centre, self.coef)], self.coef])
 
     def predictor(self, block: Observations, response: int = kernels.IDENTITY) -> Array:
         return block.design.predictor(self.coef, self.intercept, block.offset, response, self.n_jobs)
@@ -88,11 +86,12 @@ def row_norms(design: Design, centre: Array, root: Array, n_jobs: int | None) ->
     if root.shape[1]:
         matrix = design.with_sparse_centred(centre).matrix
         kernel = partial(kernels.write_row_norms, matrix, centre, np.ascontiguousarray(root), out)
+        band = max(192, min(3 * root.shape[1] // 2, 2**33 // root.size))  # rows that repay packing the root
 
         def of_bands(first: int, last: int) -> None:
-            kernel(first * BAND, min(last * BAND, design.n_rows))
+            kernel(first * band, min(last * band, design.n_rows))
 
-        for_rows(of_bands, -(-design.n_rows // BAND), BAND * design.row_cost(root.shape[1]), n_jobs)
+        for_rows(of_bands, -(-design.n_rows // band), band * design.row_cost(root.shape[1]), n_jobs)
     return out
 
 

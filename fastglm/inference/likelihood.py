@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from math import nan
+from math import log, nan, pi
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,6 +129,8 @@ def _perfect_likelihood(block: Observations, fitted: Fitted, dispersion: float) 
     family, y = fitted.loss.family, block.y
     if isinstance(family, Softmax):
         return 0.0
+    if family == FAMILIES["gaussian"] and not fitted.precision_weights:
+        return -0.5 * log(2 * pi * dispersion) * block.total_weight()
     counted = y < 1 if isinstance(family, Binomial) else np.True_
     counted = counted & (y > family.bounds[0]) & (True if block.weights is None else block.weights > 0)
     some = block if counted.all() else _targets(block, np.flatnonzero(counted))

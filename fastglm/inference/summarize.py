@@ -12,7 +12,7 @@ from fastglm.design.observations import Rows
 from fastglm.inference import likelihood, sandwich
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.intervals import Uncertainty
-from fastglm.inference.summary import Summary, Term
+from fastglm.inference.summary import Summary
 
 COV_TYPES = ("nonrobust", *sandwich.LEVERAGE_POWERS, "cluster")
 FEW_CLUSTERS = 30
@@ -37,11 +37,14 @@ class Layout:
     """Which of the parameters the table shows, and in which order."""
 
     def __init__(self, analysis: Analysis, request: Request) -> None:
-        self.fitted, self.columns = analysis.fitted, request.columns
+        self.fitted = analysis.fitted
         self.size, self.first = len(self.fitted.ridge), int(self.fitted.fit_intercept)
         self.n_runs = max(self.fitted.loss.n_outputs - 1, 1)
-        self.order = np.append(0, self.columns.to_user(np.arange(1, self.size)))[1 - self.first :]
-        self.names = np.append("intercept", self.columns.design_names())[self.order].tolist()
+        self.order = np.arange(1 - self.first, self.size)
+        self.order[self.first :] = request.columns.to_user(self.order[self.first :])
+        self.names = ["intercept"] * self.first + list(
+            request.columns.to_user(request.columns.design_names())
+        )
         if self.fitted.is_softmax and request.classes is not None:
             self.names = [f"{label}: {name}" for label in request.classes[1:] for name in self.names]
 
@@ -49,7 +52,7 @@ class Layout:
         return parameters.reshape(self.n_runs, self.size, parameters.size // (self.n_runs * self.size))
 
     def shown(self, by_run: Array) -> Array:
-        return by_run[:, self.order].reshape(len(self.names), -1 if by_run.size else 0)
+        return by_run.take(self.order, axis=1).reshape(len(self.names), -1 if by_run.size else 0)
 
     def uncentred(self, parameters: Array) -> Array:
         """The same directions on the raw columns, where only the intercept differs."""
@@ -57,23 +60,13 @@ class Layout:
         by_run[:, 0] -= np.einsum("j,kjr->kr", self.fitted.centre, by_run[:, 1:])
         return by_run
 
-    def terms(self) -> dict[str, Term]:
-        columns, runs = self.columns, len(self.order) * np.arange(self.n_runs)[:, None]
-        counts = np.bincount(columns.sources, minlength=columns.count)
-        positions = np.split(self.first + np.arange(self.size - 1) + runs, np.cumsum(counts)[:-1], axis=1)
-        lacks_base = {factor.position: bool(self.first and not factor.base) for factor in columns.factors}
-        return {
-            columns.name(j): Term(own, j in lacks_base, lacks_base.get(j, False))
-            for j, own in enumerate(positions)
-        }
-
 
 def summarize(analysis: Analysis, request: Request) -> Summary:
     rows, fitted, information, spread = analysis.rows, analysis.fitted, analysis.information, analysis.spread
     layout = Layout(analysis, request)
     null_deviance = likelihood.null_deviance(rows, fitted, information, spread.deviance)
     root, n_groups = _covariance_root(analysis, request)
-    estimate = np.vstack([fitted.intercept, fitted.coef]).T
+    estimate = np.concatenate([fitted.intercept[None], fitted.coef]).T
     if fitted.is_softmax:
         estimate = estimate[1:] - estimate[0]
     null, unbounded = _null_on_raw_columns(analysis, layout), _unbounded(analysis, layout)
@@ -103,8 +96,7 @@ def summarize(analysis: Analysis, request: Request) -> Summary:
         _df_null=float(spread.n_observations - has_intercept * layout.n_runs),
         _df_tests=float(n_groups - 1 if n_groups else spread.df_residual),
         _root=layout.shown(layout.uncentred(root)),
-        _null=np.hstack([null, np.arange(len(null))[:, None] == np.flatnonzero(unbounded)]),
-        _terms=layout.terms(),
+        _null=np.concatenate([null, np.arange(len(null))[:, None] == unbounded.nonzero()[0]], axis=1),
         _columns=request.columns,
         _uncertainty=Uncertainty(fitted, root, _null_probe(analysis, layout)),
         _read=request.read,
@@ -153,12 +145,13 @@ def _null_probe(analysis: Analysis, layout: Layout) -> Array:
 
 def _unbounded(analysis: Analysis, layout: Layout) -> Array:
     """The coefficients that separation drives to infinity."""
+    if analysis.separating is None:
+        return np.zeros(len(layout.names), bool)
     unbounded = np.zeros((layout.n_runs, layout.size), bool)
-    if analysis.separating is not None:
-        unbounded[:, 1 + analysis.separating] = True
-        unbounded[:, 0] = abs(layout.uncentred(analysis.information.step)[:, 0, 0]) > 0.01
-        if analysis.spread.deviance < 1e-6 * analysis.rows.total_weight() / analysis.rows.n_rows:
-            unbounded[:] = True  # no row is left to say anything
+    unbounded[:, 1 + analysis.separating] = True
+    unbounded[:, 0] = abs(layout.uncentred(analysis.information.step)[:, 0, 0]) > 0.01
+    if analysis.spread.deviance < 1e-6 * analysis.rows.total_weight() / analysis.rows.n_rows:
+        unbounded[:] = True  # no row is left to say anything
     return layout.shown(unbounded)[:, 0]
 
 
@@ -188,7 +181,7 @@ def _gaps(names: list[str], aliased: Array, unbounded: Array) -> list[str]:
     causes = {"constant or collinear columns": aliased, "separation, so no finite optimum": unbounded}
     notes = []
     for cause, marked in causes.items():
-        if found := [names[j] for j in np.flatnonzero(marked)]:
+        if found := [names[j] for j in marked.nonzero()[0]]:
             more = f" and {len(found) - 20} more" if len(found) > 20 else ""
             notes.append(f"Cannot be estimated ({cause}): {', '.join(found[:20])}{more}.")
     return notes

@@ -85,10 +85,21 @@ class Summary:
     _df_tests: float
     _root: Array  # root @ root.T is the covariance
     _null: Array  # directions in which the estimate could move unseen
-    _terms: dict[str, Term]
     _columns: Columns
     _uncertainty: Uncertainty
     _read: Callable[[Table, ArrayLike | None, ArrayLike | None], tuple[Design, Array | None, Array | None]]
+
+    @cached_property
+    def _terms(self) -> dict[str, Term]:
+        columns, fitted = self._columns, self._uncertainty.fitted
+        first = int(fitted.fit_intercept)
+        places = np.arange(len(self.names)).reshape(max(fitted.loss.n_outputs - 1, 1), -1)[:, first:]
+        ends = np.cumsum(np.bincount(columns.sources, minlength=columns.count))
+        lacks_base = {factor.position: bool(first and not factor.base) for factor in columns.factors}
+        return {
+            columns.name(j): Term(own, j in lacks_base, lacks_base.get(j, False))
+            for j, own in enumerate(np.split(places, ends[:-1], axis=1))
+        }
 
     @cached_property
     def std_error(self) -> Array:

@@ -85,7 +85,8 @@ def _write_sealed(file: BinaryIO, buffers: list[Any]) -> None:
     if sum(map(len, buffers)) < LARGE:
         flush([*buffers, checksum_of(buffers)])
     else:
-        flush(run_all([partial(checksum_of, buffers), partial(flush, buffers)], 2)[:1])
+        tasks: list[Any] = [partial(checksum_of, buffers), partial(flush, buffers)]
+        flush(run_all(tasks, 2)[:1])
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:

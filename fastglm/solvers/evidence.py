@@ -167,6 +167,10 @@ def fit_bayesian(
     variances = 1 / (lam + alpha * spectrum.eigenvalues)
     along = alpha * variances * np.sqrt(spectrum.eigenvalues) * spectrum.targets
     coef = np.einsum("jr,r", spectrum.directions, along)
+    directions = spectrum.directions
+    if 32 < len(coef) == len(variances):  # the same covariance as a triangle, for half the work in `predict`
+        directions = np.ascontiguousarray(scipy.linalg.rq(directions * np.sqrt(variances), mode="r"))
+        variances = np.ones(len(coef))
     return Posterior(
         coef[:, None],
         np.array([spectrum.y_mean - kernels.inner(spectrum.x_mean, coef)]),
@@ -174,7 +178,7 @@ def fit_bayesian(
         None if converged else f"the search for the precisions reached max_iter={settings.max_iter}",
         noise_precision=alpha,
         weight_precision=lam,
-        directions=spectrum.directions,
+        directions=directions,
         variances=variances,
         x_mean=spectrum.x_mean,
         scores=[evidence.score(*trial) for trial in trials] if keep_scores else [],

@@ -31,10 +31,10 @@ class Factor:
     def inverse_root(self) -> Array:
         """A column for each kept one, such that `root @ root.T` inverts R'R."""
         if self.kept.all():
-            return np.ascontiguousarray(np.triu(dtrtri(self.upper)[0]))
+            return np.ascontiguousarray(dtrtri(self.upper)[0])
         root = np.zeros((len(self.kept), np.count_nonzero(self.kept)))
         if root.size:
-            root[self.kept] = dtrtri(np.triu(self.upper[np.ix_(self.kept, self.kept)]))[0]
+            root[self.kept] = dtrtri(self.upper[np.ix_(self.kept, self.kept)])[0]
         return root
 
     def null_space(self) -> Array:
@@ -81,6 +81,7 @@ def by_qr(problem: Problem, start: Array) -> tuple[Factor, Array]:
     theta[kept] += scipy.linalg.solve_triangular(square, rotation.T @ targets)
     echelon = np.zeros_like(upper)
     echelon[kept] = rotation.T @ upper
+    echelon[np.ix_(kept, kept)] = square  # with no rounding below the diagonal
     return Factor(echelon, kept), theta.ravel()
 
 
