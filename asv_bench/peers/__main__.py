@@ -4,6 +4,7 @@ import argparse
 import csv
 import os
 import re
+import signal
 import time
 import warnings
 from math import inf
@@ -15,14 +16,26 @@ from .jobs import CLASSIFIER_JOBS, REGRESSOR_JOBS, Contest
 from .tables import Table, tables
 
 SLACK = 1e-6
-PATIENCE = 3  # seconds, after which a peer that is still short of the optimum gets no tighter tolerance
 
 
-def timed(job):
-    """The best time of the job, and its result."""
+class OutOfTimeError(BaseException):
+    """Not an `Exception`, which a peer's search over penalties would take for one failed fit."""
+
+
+def give_up(*_):
+    raise OutOfTimeError
+
+
+def timed(job, limit: float = 0):
+    """The best time of the job, and its result: `None` if it was stopped at the limit."""
     time.sleep(0.1)  # until the last job's BLAS threads stop spinning
     start = time.perf_counter()
-    result = job()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, limit)
+        result = job()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except OutOfTimeError:
+        return time.perf_counter() - start, None
     first = time.perf_counter() - start
     return (min(first, best_time(job, 0.05)) if first < 0.5 else first), result
 
@@ -31,18 +44,19 @@ def run(contest: Contest) -> tuple[float, float, str]:
     """fastglm's time, and the time and name of the fastest peer that is as accurate."""
     ours, result = timed(contest.ours)
     mark = contest.objective(result) if contest.objective else None
-    finished, short = [], []
+    finished, unfinished = [], []
     for name, settings in contest.peers.items():
+        limit = min([max(2, 5 * ours)] + [1.5 * seconds + 0.05 for seconds, _ in finished])
         for setting in settings:
-            seconds, result = timed(setting)
-            excess = 0 if mark is None else contest.objective(result) / mark - 1
+            seconds, result = timed(setting, limit)
+            excess = inf if result is None else 0 if mark is None else contest.objective(result) / mark - 1
             if excess < -SLACK:
                 raise AssertionError(f"{name} found an objective lower than fastglm's by {-excess:.0e}")
-            if excess <= SLACK or seconds > min(finished, default=(PATIENCE,))[0]:
+            if excess <= SLACK or result is None or any(seconds > best for best, _ in finished):
                 break
-        (finished if excess <= SLACK else short).append((seconds, name))
-    seconds, name = min(finished or short, default=(inf, ""))
-    return ours, seconds, name if finished else f"{name} (short of the optimum)"
+        (finished if excess <= SLACK else unfinished).append((seconds, name))
+    seconds, name = min(finished or unfinished)
+    return ours, seconds, name if finished else f"{name} (unfinished)"
 
 
 def cells(table: Table, pattern: str):
@@ -61,6 +75,7 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="run the cells whose 'job: table' matches")
     parser.add_argument("--output", default="peers.csv")
     options = parser.parse_args()
+    signal.signal(signal.SIGALRM, give_up)
     with open(options.output, "w", buffering=1, newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["table", "job", "fastglm", "peer", "peer's name"])
@@ -69,7 +84,7 @@ def main() -> None:
             table = waiting.pop(0)  # and so free the last one
             for job, ours, theirs, peer in cells(table, options.pattern):
                 writer.writerow([table.name, job, f"{ours:.3g}", f"{theirs:.3g}", peer])
-                print(f"{job:15} {table.name:28} {theirs / ours:6.1f}x  {ours:9.3g} s  {peer}", flush=True)
+                print(f"{job:15} {table.name:34} {theirs / ours:6.1f}x  {ours:9.3g} s  {peer}", flush=True)
 
 
 main()

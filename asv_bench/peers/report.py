@@ -8,10 +8,10 @@ import pandas as pd
 cells = pd.read_csv(sys.argv[1])
 cells["ratio"] = cells.peer / cells.fastglm
 cells["text"] = cells.ratio.map(lambda ratio: f"{ratio:.0f}" if ratio >= 9.95 else f"{ratio:.1f}")
-cells.loc[cells["peer's name"].str.contains("short"), "text"] += "*"
+cells.loc[cells["peer's name"].str.contains("unfinished"), "text"] += "+"
 
 tables = cells.table.unique().tolist()
-for some in tables[:7], tables[7:]:
+for some in tables[:9], tables[9:]:
     grid = cells.pivot(index="job", columns="table", values="text").loc[cells.job.unique(), some]
     print("| Job |", " | ".join(some), "|\n|", "--- |" + " ---: |" * len(some))
     for job, row in grid.dropna(how="all").fillna("").iterrows():
