@@ -80,8 +80,9 @@ class WorkingSets:
         whole, rows, width = self.whole, self.whole.rows, self.whole.loss.n_outputs
         used = _union(self.required, *(sparse.support for sparse in self.done + self.tried))
         is_last = len(self.alphas) == 1 and self.penalty.power == 1
-        if is_last and self.tried and self.shortlist.listed is whole and isinstance(rows, Observations):
-            share = (len(used) + min(self.n_wanting, rows.n_rows)) / rows.n_columns  # likely to be needed
+        n_likely = len(used) + self.n_wanting
+        if is_last and self.tried and n_likely < rows.n_rows and self.shortlist.listed is whole and isinstance(rows, Observations):
+            share = n_likely / rows.n_columns
             by_gram, by_sweeps = gram_cost(rows, width, share), sweeping_cost(rows, width, share)
             if share > 0.75:
                 return None
