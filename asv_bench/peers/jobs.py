@@ -19,7 +19,7 @@ import fastglm as fg
 from .rivals import Model, Rivals, fits, lasso_paths
 from .tables import Table
 
-TOLERANCES = (1e-3, 1e-4, 1e-6, 1e-8)
+TOLERANCES = (1e-3, 1e-4, 1e-6, 1e-8, 1e-10)
 DEPTH = 0.02  # the weakest L1 penalty, over the one that keeps every coefficient at zero
 
 

@@ -1,5 +1,6 @@
 """The peers' ways to reach an optimum. Each is a function of a tolerance. Absent libraries are left out."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 import sklearn.linear_model as sk
 
+os.environ.setdefault("OMP_PROC_BIND", "false")  # else importing adelie pins every later thread to one core
 OPTIONAL = {}
 for module in "adelie", "celer", "glum", "sklearnex.linear_model":
     with suppress(ImportError):
