@@ -1,9 +1,10 @@
-"""Sparse tables with more coefficients than rows, which are fitted a row at a time."""
+"""Sparse tables with more coefficients than rows, which are fitted through their duals."""
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from sklearn.linear_model import Ridge
 from sparse_problems import MODELS, violation
 from storages import STORAGES
 
@@ -11,7 +12,7 @@ import fastglm as fg
 from fastglm.solvers import newton, solve
 
 
-def documents(rng, n_rows=300, n_columns=5000, length=30):
+def documents(rng, n_rows=300, n_columns=6000, length=50):
     """Rows of words, some far commoner than others, and a signal in the common ones."""
     words = (n_columns * rng.random(n_rows * length) ** 3).astype(int)
     values = rng.integers(1, 9, len(words)) / 16
@@ -23,8 +24,8 @@ def documents(rng, n_rows=300, n_columns=5000, length=30):
 
 @pytest.fixture
 def no_other_route(monkeypatch):
-    monkeypatch.setattr(newton, "_fit_by_steps", None)
-    monkeypatch.setattr(solve, "fit_iteratively", None)
+    monkeypatch.setattr(newton, "_fit_checked", None)
+    monkeypatch.setattr(solve, "fit_by_lsmr", None)
     monkeypatch.setattr(solve, "hessian_fits", lambda *_: False)
 
 
@@ -77,23 +78,36 @@ def least_norm(X, y):
     return np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(axis=0), rcond=1e-10)[0].T
 
 
-def test_least_squares_has_the_least_norm(rng, no_other_route):
-    X, z = documents(rng)
+@pytest.mark.parametrize("length", [50, 400], ids=["by rows", "by conjugate gradients"])
+def test_least_squares_has_the_least_norm(rng, no_other_route, length):
+    X, z = documents(rng, length=length)
     y = np.c_[z, 1e6 * rng.normal(100 + z)]
     fitted, expected = fg.LinearRegression().fit(X, y), least_norm(X, y)
     assert (abs(fitted.coef_ - expected).max(axis=1) < 1e-8 * abs(expected).max(axis=1)).all()
     assert_allclose(fitted.predict(X), y, atol=1e-8)
 
 
-def test_least_squares_on_rows_that_disagree(rng, monkeypatch):
+def test_ridge_on_long_rows_with_several_targets(rng, no_other_route):
+    X, z = documents(rng, length=400)
+    y, weights = np.c_[z, 1e6 * rng.normal(100 + z), 0 * z], rng.integers(0, 4, len(z))
+    fitted, expected = fg.Ridge().fit(X, y, weights), Ridge().fit(X.toarray(), y, weights)
+    assert (abs(fitted.coef_ - expected.coef_).max(axis=1) <= 1e-5 * abs(expected.coef_).max(axis=1)).all()
+    assert_allclose(fitted.intercept_, expected.intercept_, 1e-4)
+
+
+@pytest.mark.parametrize("length", [50, 400])
+def test_least_squares_on_rows_that_disagree(rng, monkeypatch, length):
     monkeypatch.setattr(solve, "hessian_fits", lambda *_: False)
-    X, z = documents(rng)
+    X, z = documents(rng, length=length)
     X = X[np.arange(len(z)) // 2]
     assert_allclose(fg.LinearRegression().fit(X, z).coef_, least_norm(X, z), atol=1e-8)
 
 
-def test_a_missing_value_is_refused(rng):
-    X, z = documents(rng)
+@pytest.mark.parametrize("model", [fg.LogisticRegression, fg.Ridge, fg.LinearRegression])
+@pytest.mark.parametrize("length", [50, 400])
+def test_a_missing_value_is_refused(rng, monkeypatch, model, length):
+    monkeypatch.setattr(solve, "hessian_fits", lambda *_: False)
+    X, z = documents(rng, length=length)
     X.data[0] = np.nan
     with pytest.raises(ValueError, match="NaN"):
-        fg.LogisticRegression().fit(X, z > 0, sample_weight=np.arange(len(z)))
+        model().fit(X, z > 0, sample_weight=np.arange(len(z)))

@@ -20,16 +20,12 @@ from fastglm.solvers.starts import start
 
 def fit_smooth(problem: Problem, settings: Settings, warm: Array | None = None) -> Fit:
     """The optimum of a smooth problem, from the `warm` start if that is any good."""
+    if problem.size > 4096 and (occupied := problem.rows.without_empty_columns()):
+        return _fit_occupied(problem, *occupied, settings, warm)
     if by_rows := fit_by_rows(problem, settings):
         if not by_rows.failure:
             return by_rows
         warm = problem.pack(by_rows.coef, by_rows.intercept) if warm is None else warm
-    return _fit_by_steps(problem, settings, warm)
-
-
-def _fit_by_steps(problem: Problem, settings: Settings, warm: Array | None) -> Fit:
-    if problem.size > 4096 and (occupied := problem.rows.without_empty_columns()):
-        return _fit_occupied(problem, *occupied, settings, warm)
     if (patience := _patience(problem)) >= settings.max_iter:
         return _fit_checked(problem, settings, warm)
     fit = _fit_checked(problem, replace(settings, max_iter=int(patience)), warm)
@@ -90,7 +86,7 @@ def _fit_occupied(
     """Fit the `columns` that hold anything, which `rows` has alone. The others' coefficients are zero."""
     groups, summand = np.r_[0, 1 + columns], replace(problem.summand, centre=problem.summand.centre[columns])
     warm = None if warm is None else warm.reshape(len(problem.ridge), -1)[groups].ravel()
-    fit = _fit_by_steps(Problem(rows, summand, problem.ridge[groups], problem.fit_intercept), settings, warm)
+    fit = fit_smooth(Problem(rows, summand, problem.ridge[groups], problem.fit_intercept), settings, warm)
     coef = np.zeros((problem.rows.n_columns, problem.n_outputs))
     coef[columns] = fit.coef
     return replace(fit, coef=coef, separating=None if fit.separating is None else columns[fit.separating])

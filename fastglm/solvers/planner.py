@@ -1,7 +1,7 @@
 """Which curvature to pay for, and when. Costs are rough nanoseconds on one core."""
 
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fastglm._typing import Array
 from fastglm.solvers import curvature
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.qr import curvature_by_qr
-from fastglm.solvers.quasi_newton import Curvature, Point, Solution
+from fastglm.solvers.quasi_newton import Curvature, Point, Settings, Solution
 
 STEP_COST = 15_000  # of an iteration, besides its pass
 CHEAP = 300_000  # a pass that there is no point in saving
@@ -36,6 +36,11 @@ def goal_share(n_rows: int) -> float:
     The mean loss is about half the dispersion, so on many rows the goal is a share of a standard error.
     """
     return 1e4 / n_rows if n_rows > 1e4 else 1.0
+
+
+def dual_goal(problem: Problem, settings: Settings, value: Any, first_gap: Any) -> Any:
+    """What twice the duality gap must fall to. With no ridge the fit is perfect, so its value is no scale."""
+    return settings.tol * (goal_share(problem.rows.n_rows) * value if problem.ridge[1] else 1e-10 * first_gap)
 
 
 def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:

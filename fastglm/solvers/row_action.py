@@ -13,7 +13,7 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows, sum_rows
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.planner import CHEAP, goal_share
+from fastglm.solvers.planner import CHEAP, dual_goal
 from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.quasi_newton import Settings
 
@@ -81,7 +81,7 @@ def fit_by_rows(problem: Problem, settings: Settings) -> Fit | None:
             if settings.on_step:
                 settings.on_step(value)
             gaps.append(gap)
-            goal = settings.tol * (goal_share(rows.n_rows) * value if ascent.ridge else 1e-10 * gaps[0])
+            goal = dual_goal(problem, settings, value, gaps[0])
             is_stuck = len(gaps) > PATIENCE and gap > gaps[-1 - PATIENCE] / 2
             if gap <= polish * goal or is_stuck or len(gaps) >= settings.max_iter:
                 break

@@ -19,7 +19,7 @@ from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.quasi_newton import Settings
 from fastglm.solvers.row_action import fit_by_rows
 from fastglm.solvers.screening import Screen
-from fastglm.solvers.wide import fit_among_rows, fit_iteratively
+from fastglm.solvers.wide import fit_among_rows, fit_by_conjugate_gradients, fit_by_lsmr
 
 
 @dataclass(slots=True)
@@ -112,9 +112,27 @@ def _solve_directly(rows: Rows, task: Task, settings: Settings) -> Fit | None:
     if is_affordable(size) and not (in_memory and size > max(n_rows, 64)):
         return fit_least_squares(problem)
     if isinstance(rows, Observations) and in_memory:
-        if is_affordable(n_rows):
-            return fit_among_rows(problem, rows)
-        if not is_unique and task.n_targets == 1:
-            fit = fit_by_rows(problem, settings)
-            return fit if fit and not fit.failure else fit_iteratively(problem, rows)
+        return fit_among_rows(problem, rows) if is_affordable(n_rows) else _iterate(problem, rows, settings)
     return None
+
+
+def _iterate(problem: Problem, rows: Observations, settings: Settings) -> Fit | None:
+    """Least squares under an even ridge or none, by a method of its own, or `None` to leave it to others."""
+    design, has_ridge = rows.design, problem.ridge[1] > 0
+    is_wide = rows.n_columns > rows.n_rows
+    has_long_vectors = (
+        not design.n_dense and 8 * rows.n_columns > design.nonzeros_a_row * rows.n_rows
+    )  # beside the cost of a pass
+    if has_ridge:
+        suits = is_wide and not design.n_dense and design.nonzeros_a_row > 60 and not has_long_vectors
+        return fit_by_conjugate_gradients(problem, rows, settings) if suits else None
+    if is_wide and has_long_vectors and problem.n_outputs > 1:
+        return None
+    fit = None
+    if is_wide:
+        fit = (
+            fit_by_rows(problem, settings)
+            if has_long_vectors
+            else fit_by_conjugate_gradients(problem, rows, settings)
+        )
+    return fit if fit and not fit.failure else fit_by_lsmr(problem, rows)
