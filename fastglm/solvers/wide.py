@@ -125,7 +125,7 @@ def fit_by_conjugate_gradients(problem: Problem, rows: Observations, settings: S
             is_stuck = not ridge and n_iter > 100 and (gaps[-1] > gaps[n_iter // 2] / 10).any()
             if is_stuck or not (gap <= 1e10 * gaps[-1]).all():
                 return None
-            if (gap <= goal / 100).all():
+            if (gap <= goal / 10).all():
                 break
         z = A.predictor(coef := A.transposed_times(duals))
         residual = A.b - A.centred(z) - ridge * duals  # rounding makes the running one drift
