@@ -127,5 +127,7 @@ def test_cholesky_solves_and_leaves_out_a_repeated_column(kernels, rng, size):
     A, right = rng.standard_normal((2 * size + 3, size)), rng.standard_normal(size)
     factor = kernels.Cholesky(A.T @ A, np.full(size, 0.5), 1e-13)
     assert_allclose(factor.solve(right), np.linalg.solve(A.T @ A + 0.5 * np.eye(size), right), 1e-9, 1e-13)
+    several = rng.standard_normal((size, 2 + size % 30))
+    assert_allclose(factor.solve(several), np.column_stack([*map(factor.solve, several.T)]), 1e-9, 1e-13)
     A = np.column_stack([A, A[:, 0]])
     assert kernels.Cholesky(A.T @ A, np.zeros(size + 1), 1e-13).rank == size

@@ -9,29 +9,6 @@ cdef enum:
     JOINING = 96  # members that one triangular solve adds
 
 
-cdef struct Substitution:  # U'Z = B, with Z written over B a row at a time
-    const double* U
-    Py_ssize_t u_stride
-    double* Z
-    Py_ssize_t z_stride, n_rows, n_columns
-
-
-cdef double* reduced_row(const Substitution* s, Py_ssize_t j) noexcept nogil:
-    """Row j, less what the finished rows explain. Dividing it by its pivot then finishes it."""
-    cdef Py_ssize_t i, tile = j - j % TILE_ROWS, block = j - j % PIVOT_BLOCK
-    cdef Py_ssize_t first = 0 if j == block else block, count = PIVOT_BLOCK if j == block else <int>TILE_ROWS
-    cdef double* row = s.Z + j * s.z_stride
-    if j == tile:  # for a whole block of rows at once, or within it for a tile
-        multiply(Product(
-            c=row, c_stride=s.z_stride, a=s.U + first * s.u_stride + j, a_stride=1, a_step=s.u_stride,
-            b=s.Z + first * s.z_stride, b_stride=s.z_stride,
-            rows=min(count, s.n_rows - j), columns=s.n_columns, depth=j - first, scale=-1,
-        ))
-    for i in range(tile, j):
-        add_scaled(row, -s.U[i * s.u_stride + j], s.Z + i * s.z_stride, s.n_columns)
-    return row
-
-
 @cython.final
 cdef class Face:
     """U'U = H on the members. A member that leaves makes a hole, whose inverse pivot is zero."""
@@ -66,7 +43,7 @@ cdef class Face:
     ) noexcept nogil:
         """Bring in the members enlisted from slot `first` on, with `added` on the diagonal of H."""
         cdef Py_ssize_t a, b, j, count = self.used - first, stride = self.stride
-        cdef Substitution new = Substitution(self.U, stride, self.U + first, stride, self.used, count)
+        cdef Substitution new = Substitution(self.U, stride, 1, self.U + first, stride, self.used, count)
         cdef double* row
         for a in range(self.used):
             j, row = self.members[a], new.Z + a * stride

@@ -48,7 +48,7 @@ def add_inverse_forms(Cholesky factor, const double[:, ::1] vectors, double[::1]
     cdef Py_ssize_t skipped = factor.size - n, stride = row_stride(count)
     cdef const double* U = factor.memory.data + skipped * (factor.stride + 1)
     cdef Scratch memory = Scratch(n * stride)
-    cdef Substitution solution = Substitution(U, factor.stride, memory.data, stride, n, count)
+    cdef Substitution solution = Substitution(U, factor.stride, 1, memory.data, stride, n, count)
     cdef double* z
     with nogil:
         for group in range((count + 7) // 8):  # eight at a time, to write whole cache lines

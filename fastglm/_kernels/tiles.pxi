@@ -7,7 +7,6 @@ cdef enum:
     TILE_VECTORS = 3
     BAND = 24  # a whole number of tiles each way
     DEEPEST = 192  # so that a strip of B stays in the first cache
-    PIVOT_BLOCK = 48
 
 
 cdef struct Product:  # C (rows x columns) += scale * A (rows x depth) B (depth x columns)
@@ -99,78 +98,3 @@ cdef inline Py_ssize_t first_row(Py_ssize_t n, Py_ssize_t index, Py_ssize_t coun
 cdef inline Py_ssize_t row_stride(Py_ssize_t width) noexcept nogil:
     """Room for a row. A multiple of 256 bytes would crowd a column into few of the cache's sets."""
     return padded(width) + (8 if padded(width) % 32 == 0 and width else 0)
-
-
-@cython.final
-cdef class Cholesky:
-    """U'U = H + diag(ridge), leaving out each column that those before it explain.
-
-    A column is left out when its pivot is at most `tolerance` times its diagonal. `solve` gives it zero.
-    """
-
-    cdef Scratch memory
-    cdef double* inverse_pivots
-    cdef Py_ssize_t stride
-    cdef readonly Py_ssize_t size, rank
-
-    def __cinit__(self, matrix, diagonal, double tolerance):
-        cdef Vector ridge = vector_of(diagonal)
-        cdef Py_ssize_t i, first = 0, last, n = ridge.length, stride = row_stride(n)
-        cdef const double* H = numbers_of(matrix, n * n)
-        self.memory, self.size, self.stride = Scratch((n + 1) * stride + LANES), n, stride
-        cdef double* U = self.memory.data
-        self.inverse_pivots = U + n * stride
-        with nogil:
-            for i in range(n):
-                memcpy(U + i * stride + i, H + i * n + i, (n - i) * sizeof(double))
-                U[i * stride + i] += ridge.data[i]
-            while first < n:
-                last = min(first + PIVOT_BLOCK, n)
-                self.subtract_rows(0, first, last)
-                for i in range(first, last):
-                    self.eliminate(first, i, last, tolerance * (H[i * n + i] + ridge.data[i]))
-                first = last
-
-    cdef void subtract_rows(self, Py_ssize_t top, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-        """Take from the rows `first` to `last` what the finished rows `top` to `first` explain."""
-        cdef double* above = self.memory.data + top * self.stride + first
-        multiply(Product(
-            c=above + (first - top) * self.stride, c_stride=self.stride,
-            a=above, a_stride=1, a_step=self.stride,
-            b=above, b_stride=self.stride,
-            rows=last - first, columns=self.size - first, depth=first - top, scale=-1,
-        ))
-
-    cdef void eliminate(self, Py_ssize_t first, Py_ssize_t i, Py_ssize_t last, double floor) noexcept nogil:
-        """Finish row i of the block of rows from `first` to `last`."""
-        cdef Py_ssize_t j, n = self.size, stride = self.stride, group = i - i % TILE_ROWS
-        cdef double* U = self.memory.data
-        cdef double* row = U + i * stride
-        if i == group:
-            self.subtract_rows(first, i, min(i + TILE_ROWS, last))
-        for j in range(group, i):
-            add_scaled(row + group, -U[j * stride + i], U + j * stride + group, padded(n - group))
-        if row[i] > floor:
-            self.inverse_pivots[i] = 1 / sqrt(row[i])
-            self.rank += 1
-        for j in range(group, n):
-            row[j] = row[j] * self.inverse_pivots[i] if j >= i else 0
-
-    def solve(self, right):
-        """The x that solves U'U x = right."""
-        solution = right.copy()
-        cdef Py_ssize_t i, n = self.size
-        cdef double* x = <double*>numbers_of(solution, n)
-        cdef const double* U = self.memory.data
-        for i in range(n):
-            x[i] *= self.inverse_pivots[i]
-            add_scaled(x + i + 1, -x[i], U + i * self.stride + i + 1, n - i - 1)
-        for i in range(n - 1, -1, -1):
-            x[i] = (x[i] - dot(U + i * self.stride + i + 1, x + i + 1, n - i - 1)) * self.inverse_pivots[i]
-        return solution
-
-    def write_upper(self, double[:, ::1] out):
-        """Copy U into a zeroed square. The rows of the columns that were left out are zero."""
-        cdef Py_ssize_t i
-        for i in range(self.size):
-            memcpy(&out[i, i], self.memory.data + i * self.stride + i, (self.size - i) * sizeof(double))

@@ -26,7 +26,7 @@ def fit_least_squares(problem: Problem) -> Fit:
         raise NotFiniteError
     cholesky, factor, condition = by_cholesky(problem, second.reshape(size, size))
     if condition <= REFINABLE:
-        theta = point.theta - _solve_each(cholesky, point.gradient)
+        theta = point.theta - cholesky.solve(point.gradient)
         if condition > EXACT_AT_ONCE or problem.rows.pass_cost(problem.n_outputs, kernels.GRADIENT) < CHEAP:
             theta = _refine(problem, cholesky, theta)
     else:
@@ -67,10 +67,6 @@ def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", Fact
     return cholesky, factor, condition
 
 
-def _solve_each(cholesky: "kernels.Cholesky", gradient: Array) -> Array:
-    return np.column_stack([cholesky.solve(g) for g in gradient.reshape(cholesky.size, -1).T]).ravel()
-
-
 def estimate_condition(cholesky: "kernels.Cholesky", sizes: Array) -> float:
     """An estimate by inverse iteration, for the matrix whose columns are divided by their `sizes`."""
     probe, growth = np.sin(np.arange(1.0, len(sizes) + 1) ** 2), 1.0
@@ -101,7 +97,7 @@ def _refine(problem: Problem, cholesky: "kernels.Cholesky", theta: Array) -> Arr
     previous = np.inf
     for _ in range(4):
         gradient = problem.evaluate(theta)[0].gradient
-        correction = _solve_each(cholesky, gradient)
+        correction = cholesky.solve(gradient)
         decrement = kernels.inner(correction, gradient)
         if not decrement < previous / 4:
             break

@@ -88,7 +88,7 @@ class AmongColumns:
         if condition > WELL_CONDITIONED:
             return None
         design, rows, summand = self.design, self.rows, self.problem.summand
-        steps = np.column_stack([factor.solve(pull) for pull in self.pull.T])
+        steps = factor.solve(self.pull)
 
         def with_ones(start: int, stop: int) -> Array:
             return np.column_stack([np.ones(stop - start), design.dense_rows(start, stop, summand.centre)])
@@ -162,7 +162,7 @@ class AmongRows:
         sizes = np.sqrt(self.gram.diagonal() + alpha)
         if factor.rank < size or estimate_condition(factor, sizes) > WELL_CONDITIONED:
             return None
-        duals = np.column_stack([factor.solve(b) for b in self.A.b.T])
+        duals = factor.solve(self.A.b)
         whole = _inverse_forms(factor, lambda start, stop: np.eye(stop - start, size - start), size, n_jobs)
         diagonal = whole - self.null**2 / (self.lift + alpha)
         return (duals / (diagonal[:, None] * self.A.root), duals) if (diagonal > whole / 1000).all() else None

@@ -132,10 +132,10 @@ class Planner:
         else:  # the Hessian was borrowed, or is of many classes, which share their columns' dependencies
             gram = problem.evaluate(point.theta, kernels.SHARED)[1].reshape(size, size)
             factor = curvature.factorize(gram, problem.ridge, not problem.fit_intercept, 1e-11)
-        gradients = point.gradient.reshape(size, -1).T.copy()
-        steps = np.array([factor.solve(gradient) for gradient in gradients])
-        left = gradients - np.einsum("jk,ck->cj", gram, steps) - problem.ridge * steps
-        return bool((left**2 > 1e-26 * abs(point.value) * gram.diagonal()).any())
+        gradients = point.gradient.reshape(size, -1)
+        steps = factor.solve(gradients)
+        left = gradients - np.einsum("jk,kc", gram, steps) - problem.ridge[:, None] * steps
+        return bool((left**2 > 1e-26 * abs(point.value) * gram.diagonal()[:, None]).any())
 
     def should_renew(self, age: int, steps_left: float) -> bool:
         self.n_steps += 1

@@ -81,7 +81,7 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit:
 
     dual, coef, residual = np.zeros_like(A.b), np.zeros((rows.n_columns, A.b.shape[1])), A.b
     for _ in range(4):
-        change = np.column_stack([cholesky.solve(column) for column in residual.T])
+        change = cholesky.solve(residual)
         dual += change
         coef += A.transposed_times(change)
         residual = A.b - A.centred(z := A.predictor(coef)) - ridge * dual

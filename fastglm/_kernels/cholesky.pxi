@@ -1,0 +1,134 @@
+# The Cholesky factor, and triangular solves.
+
+cdef enum:
+    PIVOT_BLOCK = 48
+
+
+cdef struct Substitution:  # U'Z = B, with Z written over B a row at a time
+    const double* U
+    Py_ssize_t u_stride, u_step  # U[i, j] is U[i * u_stride + j * u_step]
+    double* Z
+    Py_ssize_t z_stride, n_rows, n_columns
+
+
+cdef double* reduced_row(const Substitution* s, Py_ssize_t j) noexcept nogil:
+    """Row j, less what the finished rows explain. Dividing it by its pivot then finishes it."""
+    cdef Py_ssize_t i, tile = j - j % TILE_ROWS, block = j - j % PIVOT_BLOCK
+    cdef Py_ssize_t first = 0 if j == block else block, count = PIVOT_BLOCK if j == block else <int>TILE_ROWS
+    cdef double* row = s.Z + j * s.z_stride
+    if j == tile:  # for a whole block of rows at once, or within it for a tile
+        multiply(Product(
+            c=row, c_stride=s.z_stride,
+            a=s.U + first * s.u_stride + j * s.u_step, a_stride=s.u_step, a_step=s.u_stride,
+            b=s.Z + first * s.z_stride, b_stride=s.z_stride,
+            rows=min(count, s.n_rows - j), columns=s.n_columns, depth=j - first, scale=-1,
+        ))
+    for i in range(tile, j):
+        add_scaled(row, -s.U[i * s.u_stride + j * s.u_step], s.Z + i * s.z_stride, s.n_columns)
+    return row
+
+
+@cython.final
+cdef class Cholesky:
+    """U'U = H + diag(ridge), leaving out each column that those before it explain.
+
+    A column is left out when its pivot is at most `tolerance` times its diagonal. `solve` gives it zero.
+    """
+
+    cdef Scratch memory
+    cdef double* inverse_pivots
+    cdef Py_ssize_t stride
+    cdef readonly Py_ssize_t size, rank
+
+    def __cinit__(self, matrix, diagonal, double tolerance):
+        cdef Vector ridge = vector_of(diagonal)
+        cdef Py_ssize_t i, first = 0, last, n = ridge.length, stride = row_stride(n)
+        cdef const double* H = numbers_of(matrix, n * n)
+        self.memory, self.size, self.stride = Scratch((n + 1) * stride + LANES), n, stride
+        cdef double* U = self.memory.data
+        self.inverse_pivots = U + n * stride
+        with nogil:
+            for i in range(n):
+                memcpy(U + i * stride + i, H + i * n + i, (n - i) * sizeof(double))
+                U[i * stride + i] += ridge.data[i]
+            while first < n:
+                last = min(first + PIVOT_BLOCK, n)
+                self.subtract_rows(0, first, last)
+                for i in range(first, last):
+                    self.eliminate(first, i, last, tolerance * (H[i * n + i] + ridge.data[i]))
+                first = last
+
+    cdef void subtract_rows(self, Py_ssize_t top, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+        """Take from the rows `first` to `last` what the finished rows `top` to `first` explain."""
+        cdef double* above = self.memory.data + top * self.stride + first
+        multiply(Product(
+            c=above + (first - top) * self.stride, c_stride=self.stride,
+            a=above, a_stride=1, a_step=self.stride,
+            b=above, b_stride=self.stride,
+            rows=last - first, columns=self.size - first, depth=first - top, scale=-1,
+        ))
+
+    cdef void eliminate(self, Py_ssize_t first, Py_ssize_t i, Py_ssize_t last, double floor) noexcept nogil:
+        """Finish row i of the block of rows from `first` to `last`."""
+        cdef Py_ssize_t j, n = self.size, stride = self.stride, group = i - i % TILE_ROWS
+        cdef double* U = self.memory.data
+        cdef double* row = U + i * stride
+        if i == group:
+            self.subtract_rows(first, i, min(i + TILE_ROWS, last))
+        for j in range(group, i):
+            add_scaled(row + group, -U[j * stride + i], U + j * stride + group, padded(n - group))
+        if row[i] > floor:
+            self.inverse_pivots[i] = 1 / sqrt(row[i])
+            self.rank += 1
+        for j in range(group, n):
+            row[j] = row[j] * self.inverse_pivots[i] if j >= i else 0
+
+    def solve(self, right):
+        """The x that solves U'U x = right. `right` has a number or a row for each column, and may be flat."""
+        solution = right.copy()
+        cdef Py_ssize_t width = vector_of(solution).length // max(self.size, 1)
+        cdef double* x = <double*>numbers_of(solution, self.size * width)
+        if width == 1:
+            self.solve_one(x)
+        elif width:
+            self.solve_many(x, width)
+        return solution
+
+    cdef void solve_one(self, double* x) noexcept:
+        cdef Py_ssize_t i, n = self.size
+        cdef const double* U = self.memory.data
+        for i in range(n):
+            x[i] *= self.inverse_pivots[i]
+            add_scaled(x + i + 1, -x[i], U + i * self.stride + i + 1, n - i - 1)
+        for i in range(n - 1, -1, -1):
+            x[i] = (x[i] - dot(U + i * self.stride + i + 1, x + i + 1, n - i - 1)) * self.inverse_pivots[i]
+
+    cdef int solve_many(self, double* x, Py_ssize_t width) except -1:
+        cdef Py_ssize_t i, k, n = self.size, stride = row_stride(width)
+        cdef Scratch memory = Scratch(n * stride)
+        cdef const double* U = self.memory.data
+        cdef double* Z = memory.data
+        cdef double* z
+        cdef Substitution forward = Substitution(U, self.stride, 1, Z, stride, n, width)
+        # Solving with U is solving with U' from the far corner.
+        cdef Substitution back = Substitution(
+            U + (n - 1) * (self.stride + 1), -1, -self.stride, Z + (n - 1) * stride, -stride, n, width
+        )
+        with nogil:
+            for i in range(n):
+                memcpy(Z + i * stride, x + i * width, width * sizeof(double))
+            for i in range(n):
+                z = reduced_row(&forward, i)
+                for k in range(padded(width)):
+                    z[k] *= self.inverse_pivots[i]
+            for i in range(n - 1, -1, -1):
+                z = reduced_row(&back, n - 1 - i)
+                for k in range(width):
+                    x[i * width + k] = z[k] = z[k] * self.inverse_pivots[i]
+        return 0
+
+    def write_upper(self, double[:, ::1] out):
+        """Copy U into a zeroed square. The rows of the columns that were left out are zero."""
+        cdef Py_ssize_t i
+        for i in range(self.size):
+            memcpy(&out[i, i], self.memory.data + i * self.stride + i, (self.size - i) * sizeof(double))
