@@ -140,6 +140,39 @@ def test_what_is_not_numbers_is_named_and_changes_nothing(model, data):
     assert_array_equal(response(model, X), before)
 
 
+def test_stray_spaces_are_named(model, data):
+    X, y = data
+    frame = pd.DataFrame({"a": X[:, 0], "town": ["u", "v", "v "] * 20})
+    with pytest.warns(UserWarning, match="column 'town', the levels 'v' and 'v ' differ only in spaces"):
+        model.fit(frame, y)
+    model.fit(frame.astype({"town": "category"}), y)
+    if is_classifier(model):
+        with pytest.warns(UserWarning, match="labels ' no' and 'no' differ"):
+            model.fit(X, ["no", " no", "yes"] * 20)
+
+
+def test_rows_that_pandas_would_match_otherwise_are_named(data):
+    frame, y = pd.DataFrame(data[0]).sort_values(0), pd.Series(data[1])
+    with pytest.warns(UserWarning, match="X and y have the same index in another order") as caught:
+        fg.Ridge().fit(frame, y)
+    assert caught[0].filename == __file__
+    expected = fg.Ridge().fit(*data).coef_
+    for aligned in y.loc[frame.index], y.loc[frame.index].set_axis(range(1, 61)):
+        assert_allclose(fg.Ridge().fit(frame, aligned).coef_, expected)
+
+
+def test_what_is_no_table_is_named(data):
+    X, y = data
+    for cause, arguments in [
+        ("X is a dict", ({"a": X[:, 0]}, y)),
+        ("X is a structured array", (np.rec.fromarrays(X.T), y)),
+        ("X holds text.*data frame", ([[1, "a"]] * 60, y)),
+        (r"frame\['price'\]", (X, "price")),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            fg.Ridge().fit(*arguments)
+
+
 def test_a_few_numbers_and_a_word_are_levels(data):
     frame = pd.DataFrame({"rooms": ["1", "2", "3", "4", "5+"] * 12})
     assert len(fg.Ridge().fit(frame, data[1]).coef_) == 5

@@ -68,6 +68,13 @@ def test_sorted_uneven_and_empty_partitions_give_the_fit_in_memory(rng, client, 
     assert_same_fit(model.fit(*client.persist(list(map(chunked, data)))), clone(model).fit(*data))
 
 
+def test_a_softmax_path_on_partitions_that_lack_classes(rng):
+    X, y = table(rng, "labels")
+    X, y = X[np.argsort(y)], np.sort(y)
+    paths = [fg.regularization_path(A, y, "multinomial", alphas=[0.01]) for A in (chunked(X), X)]
+    assert_allclose(paths[0].coefs, paths[1].coefs, atol=1e-3)
+
+
 def test_solvers_that_send_their_own_functions(rng, client):
     X, y = table(rng, "real")
     X = np.c_[X, X[:, 0], X[:, 1] + 1e-7 * X[:, 2] ** 2]

@@ -1,6 +1,7 @@
 """Numbers and level codes from the columns of pandas, polars and Arrow frames."""
 
 import re
+import warnings
 from numbers import Number
 from typing import Any
 
@@ -103,6 +104,7 @@ def has_declared_levels(column: Series) -> bool:
 
 def refuse_spelled_numbers(name: Any, levels: list[Any]) -> None:
     """Text such as "1,5", or "12" beside "n/a" or a stray word, is more likely a bad parse than levels."""
+    warn_of_stray_spaces(f"In column {name!r}, the levels", levels)
     present = [level for level in levels if level.strip().lower() not in SPELLED_MISSING]
     words = [level for level in present if not SPELLED_NUMBER.fullmatch(level)]
     if not present or len(words) > len(present) / 10:
@@ -112,3 +114,11 @@ def refuse_spelled_numbers(name: Any, levels: list[Any]) -> None:
             f"Column {name!r} holds numbers as text, {'and also' if words else 'such as'} {odd[0]!r}. "
             "Convert it to numbers, or to a categorical type if each value is a level."
         )
+
+
+def warn_of_stray_spaces(subject: str, texts: list[str]) -> None:
+    """Of distinct texts, "yes" and "yes " are more likely one that was typed twice."""
+    if len({text.strip() or text for text in texts}) < len(texts):
+        seen: dict[str, str] = {}
+        a, b = next((a, b) for b in texts if (a := seen.setdefault(b.strip() or b, b)) != b)
+        warnings.warn(f"{subject} {a!r} and {b!r} differ only in spaces, and are kept apart.", stacklevel=2)

@@ -119,12 +119,8 @@ class Observations(Rows):
         """The sum over the rows of `values`, which has one or a row of them for each."""
         return np.add.reduce(values) if self.weights is None else np.einsum("i,i...", self.weights, values)
 
-    def _counted(self) -> Array | None:
-        """The rows of positive weight, or `None` for all."""
-        return None if self.weights is None or self.weights.all() else np.flatnonzero(self.weights)
-
     def sample(self, count: int) -> "Observations":
-        counted = self._counted()
+        counted = counted_rows(self.weights)
         rows = spread_rows(self.n_rows if counted is None else len(counted), count)
         sample = self.take(rows if counted is None else counted[rows])
         scale = self.total_weight() / sample.total_weight()
@@ -132,7 +128,7 @@ class Observations(Rows):
         return sample
 
     def centre(self) -> Array:
-        counted = self._counted()
+        counted = counted_rows(self.weights)
         return (self.design if counted is None else self.design.take(counted)).centre()
 
     def pass_cost(self, n_outputs: int, order: int) -> float:
@@ -176,6 +172,11 @@ class Observations(Rows):
             return total
 
         return sums
+
+
+def counted_rows(weights: Array | None) -> Array | None:
+    """The rows of positive weight, or `None` for all."""
+    return None if weights is None or weights.all() else np.flatnonzero(weights)
 
 
 def spread_rows(n_rows: int, count: int) -> Array:

@@ -2,16 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import KW_ONLY, replace
-from functools import partial
-from typing import Any, NamedTuple, Self
+from contextlib import contextmanager, nullcontext
+from dataclasses import KW_ONLY
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from tqdm.auto import tqdm
 
 from fastglm._threads import thread_count
 from fastglm._typing import Array, Table
@@ -22,12 +19,13 @@ from fastglm.estimators import inputs
 from fastglm.estimators.base import parameters
 from fastglm.estimators.cluster import Partitions
 from fastglm.estimators.inference import Inference
-from fastglm.estimators.linear import LinearClassifier
+from fastglm.estimators.progress import counting_rows, progress
 from fastglm.estimators.streams import Stream
-from fastglm.estimators.survey import Encoder, Survey, Surveyor
+from fastglm.estimators.survey import Encoder
+from fastglm.estimators.training import Targets
 from fastglm.estimators.underflow import find_underflow
 from fastglm.exceptions import SeparationWarning
-from fastglm.solvers.problem import Fit, NotFiniteError
+from fastglm.solvers.problem import Fit
 from fastglm.solvers.quasi_newton import Settings
 from fastglm.solvers.solve import Task, solve
 
@@ -36,27 +34,6 @@ SOLVERS = (
     "auto", "cholesky", "lbfgs", "liblinear", "lsqr", "newton-cd", "newton-cd-gram", "newton-cg",
     "newton-cholesky", "sag", "saga", "sparse_cg", "svd",
 )  # fmt: skip
-
-
-class Targets(NamedTuple):
-    """y as the solvers take it."""
-
-    y: Array
-    weights: Array | None
-    classes: Array | None = None
-
-
-@contextmanager
-def progress(name: str, settings: Settings) -> Iterator[None]:
-    """Show a bar with the objective while a solver runs with these settings."""
-    with tqdm(desc=name, unit="step") as bar:
-
-        def show(objective: float) -> None:
-            bar.set_postfix(objective=f"{objective:.9g}", refresh=False)
-            bar.update()
-
-        settings.on_step = show
-        yield
 
 
 @parameters
@@ -71,9 +48,6 @@ class BatchModel(Inference):
     categories: Categories | None = None
     n_jobs: int | None = None
     verbose: bool | int = False
-
-    def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
-        raise NotImplementedError
 
     def _task(self, targets: Targets, total_weight: float) -> Task:
         raise NotImplementedError
@@ -112,23 +86,13 @@ class BatchModel(Inference):
         if inputs.is_dask(X):
             with self._surveyed(Partitions(X, y, sample_weight, offset)) as found:
                 return self._fit_rows(*found, show_steps=False)
-        table = inputs.open_table(X)
-        n_rows = inputs.count_rows(table)
-        weights = inputs.read_weights(sample_weight, n_rows)
-        inputs.refuse_zero_weights(weights)
-        targets = self._read_targets(y, n_rows, weights)
-        task = self._task(targets, n_rows if targets.weights is None else targets.weights.sum())
-        offset = inputs.read_offset(offset, n_rows, task.loss.n_outputs * task.n_targets)
-        design, columns = inputs.learn_columns(
-            table, self.categories, bases=task.bases, weights=targets.weights
-        )
-        try:
-            return self._fit_rows(
-                Observations(design, targets.y, targets.weights, offset), task, targets, columns
-            )
-        except (NotFiniteError, FloatingPointError) as error:
-            columns.refuse_non_finite(design)
-            raise ValueError(str(error)) from None
+        table, targets = self._open(X, y, sample_weight)
+        y, weights = targets.y, targets.weights
+        task = self._task(targets, len(y) if weights is None else weights.sum())
+        offset = inputs.read_offset(offset, len(y), task.n_outputs)
+        design, columns = inputs.learn_columns(table, self.categories, bases=task.bases, weights=weights)
+        with inputs.naming_bad_values(columns, rows := Observations(design, y, weights, offset)):
+            return self._fit_rows(rows, task, targets, columns)
 
     def fit_batches(
         self,
@@ -153,81 +117,22 @@ class BatchModel(Inference):
     @contextmanager
     def _surveyed(self, source: Source) -> Iterator[tuple[Rows, Task, Targets, Columns]]:
         """Make the first pass over a source, and give what `_fit_rows` takes."""
-        trial = self._task(Targets(np.zeros(1), None, np.arange(2)), 1.0)  # refuses bad parameters at once
-        surveyor = self._surveyor(trial, trial.loss.is_least_squares and not trial.by_descent)
-        with self._counting_rows(source):
-            survey, targets, class_weights = self._survey(source, surveyor)
+        trial = self._task(Targets(np.zeros(1), None, np.arange(2)), 1.0)
+        self._settings(trial)  # so that bad parameters are refused before a long pass
+        with counting_rows(type(self).__name__, source) if self.verbose else nullcontext():
+            wants_squares = trial.loss.is_least_squares and not trial.by_descent
+            survey, targets, class_weights = self._survey(source, wants_squares)
             task = self._task(targets, survey.weight)
-            columns = survey.layout.columns(surveyor.categories, bases=task.bases)
+            columns = survey.layout.columns(inputs.read_categories(self.categories), bases=task.bases)
             ridge = self._weakest_ridge(self._with_factors(task, columns))
             if survey.squares and (digest := survey.squares.digest(columns, ridge)):
                 yield digest.stand_ins(targets.y.shape[1:]), task, targets, columns
                 return
-            n_outputs = task.loss.n_outputs * task.n_targets
-            rows = survey.rows(
-                source, Encoder(columns, n_outputs, surveyor.read_y, targets.classes, class_weights)
-            )
+            encoder = Encoder(columns, task.n_outputs, self._y_reader(), targets.classes, class_weights)
+            rows = survey.rows(source, encoder)
             del survey  # with its pieces of the sample
-            try:
+            with inputs.naming_bad_values(columns, rows):
                 yield rows.if_all_kept() or rows, task, targets, columns
-            except (NotFiniteError, FloatingPointError) as error:
-                rows.fold(lambda block: columns.refuse_non_finite(block.design), lambda a, b: None)
-                raise ValueError(str(error)) from None
-
-    def _surveyor(self, task: Task, wants_squares: bool) -> Surveyor:
-        read_y = None if isinstance(self, LinearClassifier) else partial(_read_y, clone(self))
-        categories = inputs.read_categories(self.categories)
-        return Surveyor(read_y, categories, wants_squares, self._settings(task).n_jobs)
-
-    def _survey(self, source: Source, surveyor: Surveyor) -> tuple[Survey, Targets, Array | None]:
-        """The first pass, the targets of a few rows, and the weight of each class unless all are 1."""
-        survey = source.fold(surveyor, surveyor.join)
-        inputs.refuse_zero_weights(np.array([survey.weight]))
-        if not survey.classes:
-            return survey, Targets(survey.first_y, None), None
-        labels, totals = survey.classes
-        targets = self._read_targets(labels, len(labels), totals)  # one row stands for each class
-        if targets.weights is None or np.array_equal(targets.weights, totals):
-            return survey, targets, None
-        class_weights = targets.weights[totals > 0] / totals[totals > 0]
-        return replace(survey, weight=float(targets.weights.sum())), targets, class_weights
-
-    def _training_rows(
-        self,
-        X: Table,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        offset: ArrayLike | None,
-        groups: Any = None,
-    ) -> tuple[Rows, bool]:
-        if not inputs.is_dask(X):
-            return super()._training_rows(X, y, sample_weight, offset)
-        columns, task = self._fitted_columns(), self._fitted_task
-        source, surveyor = Partitions(X, y, sample_weight, offset, groups), self._surveyor(task, False)
-        survey, targets, class_weights = self._survey(source, surveyor)
-        self._refuse_other_targets(targets)
-        n_outputs = task.loss.n_outputs * task.n_targets
-        encoder = Encoder(columns, n_outputs, surveyor.read_y, targets.classes, class_weights)
-        return survey.rows(source, encoder), sample_weight is not None or class_weights is not None
-
-    @contextmanager
-    def _counting_rows(self, source: Source) -> Iterator[None]:
-        if not self.verbose:
-            yield
-            return
-        with tqdm(desc=type(self).__name__, unit=" rows", unit_scale=True) as bar:
-            shown = 0
-
-            def show(n_rows: int) -> None:
-                nonlocal shown
-                if shown != source.n_passes:
-                    shown = source.n_passes
-                    bar.set_description_str(f"{type(self).__name__}, pass {shown}", refresh=False)
-                    bar.reset(source.first.n_rows or None)
-                bar.update(n_rows)
-
-            source.on_rows = show
-            yield
 
     def _fit_rows(
         self,
@@ -240,39 +145,25 @@ class BatchModel(Inference):
         is_partial: bool = False,
     ) -> Self:
         task = self._with_factors(task, columns)
-        start = (
-            self._warm_start(task, targets, columns)
-            if inputs.check_flag("warm_start", self.warm_start)
-            else None
-        )
-        settings = self._settings(task)
-        if self.verbose and show_steps:
-            with progress(type(self).__name__, settings):
-                fit = self._solve(rows, task, settings, start)
-        else:
+        start, settings = self._warm_start(task, targets, columns), self._settings(task)
+        with progress(type(self).__name__, settings) if self.verbose and show_steps else nullcontext():
             fit = self._solve(rows, task, settings, start)
         if cause := find_underflow(rows, task, fit.coef, columns):
-            if not is_partial:
+            if not is_partial:  # else later rows may be larger
                 raise ValueError(cause)
             fit.failure = cause.rstrip(".")
         attributes = self._attributes(fit, task, targets, columns.to_user(fit.coef.T))
-        attributes |= self._leftovers(fit, rows)
-        if fit.history:
-            losses, thetas = fit.history
-            attributes |= {"loss_history_": losses, "intercept_history_": thetas[:, 0]}
-            attributes["coef_history_"] = columns.to_user(thetas[:, 1:])
+        attributes |= self._leftovers(fit, rows) | _history(fit, columns)
         if fit.separating is not None:
             warnings.warn(_separation_message(fit.separating, columns), SeparationWarning, stacklevel=3)
         elif fit.failure and settings.tol:
-            warnings.warn(
-                f"{type(self).__name__} did not converge: {fit.failure}.", ConvergenceWarning, stacklevel=3
-            )
+            message = f"{type(self).__name__} did not converge: {fit.failure}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         if self.__sklearn_is_fitted__():
             for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
                 delattr(self, name)
-        self.__dict__.update(
-            attributes, converged_=not fit.failure and fit.separating is None, _columns=columns
-        )
+        self.__dict__.update(attributes)
+        self._columns, self.converged_ = columns, not fit.failure and fit.separating is None
         self._fitted_task, self._total_weight, self._separating = task, rows.total_weight(), fit.separating
         return self
 
@@ -293,18 +184,21 @@ class BatchModel(Inference):
 
     def _warm_start(self, task: Task, targets: Targets, columns: Columns) -> Fit | None:
         """The last fit, if it has the same columns and classes and was not separated."""
-        if not self.__sklearn_is_fitted__() or columns != self._columns or self._separating is not None:
+        if not (inputs.check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()):
             return None
-        if targets.classes is not None and not np.array_equal(targets.classes, self.classes_):  # type: ignore[attr-defined]
+        if columns != self._columns or not self._has_classes(targets) or self._separating is not None:
             return None
-        coef = columns.to_design(np.atleast_2d(np.asarray(self.coef_, np.float64))).T
-        if coef.shape != (len(columns.sources), task.loss.n_outputs * task.n_targets):
+        if (coef := self._design_coef()).shape != (len(columns.sources), task.n_outputs):
             return None
-        return Fit(coef, np.zeros(coef.shape[1]) + self.intercept_, 0)
+        return Fit(coef, np.zeros(task.n_outputs) + self.intercept_, 0)
 
 
-def _read_y(model: BatchModel, y: Array) -> Array:
-    return model._read_targets(y, len(y), None).y
+def _history(fit: Fit, columns: Columns) -> dict[str, Array]:
+    if not fit.history:
+        return {}
+    losses, thetas = fit.history
+    coefs = columns.to_user(thetas[:, 1:])
+    return {"loss_history_": losses, "intercept_history_": thetas[:, 0], "coef_history_": coefs}
 
 
 def _separation_message(separating: Array, columns: Columns) -> str:

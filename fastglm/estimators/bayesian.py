@@ -10,10 +10,11 @@ from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import BatchModel, Targets
+from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.cluster import predict_lazily
 from fastglm.estimators.inputs import check_flag, check_number, is_dask, read_numbers
 from fastglm.estimators.linear import LinearRegressor
+from fastglm.estimators.training import Targets
 from fastglm.families import Loss
 from fastglm.inference.fitted import row_norms
 from fastglm.penalties import Penalty

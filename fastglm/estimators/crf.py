@@ -15,8 +15,8 @@ from fastglm._threads import thread_count
 from fastglm._typing import Array
 from fastglm.design.sequences import LabelledSequences, PairRule, Pairs, Sequences, Vocabulary
 from fastglm.estimators.base import Estimator, parameters
-from fastglm.estimators.batch import progress
 from fastglm.estimators.inputs import check_choice, check_count, check_flag, check_number
+from fastglm.estimators.progress import progress
 from fastglm.estimators.tokens import by_sequence, flat_labels, is_matrix, number_labels, read_sequences
 from fastglm.exceptions import SeparationWarning
 from fastglm.solvers.crf import fit_chain

@@ -12,7 +12,6 @@ from sklearn.metrics import get_scorer
 from fastglm._typing import Array, Table
 from fastglm.design.columns import Columns
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import Targets
 from fastglm.estimators.glm import FamilyRegressor
 from fastglm.estimators.inputs import check_choice, check_count, check_flag, read_numbers
 from fastglm.estimators.lasso import SparseLeastSquares
@@ -21,6 +20,7 @@ from fastglm.estimators.path import MOST_ALPHAS, read_grid
 from fastglm.estimators.penalized import read_amounts
 from fastglm.estimators.scoring import DEVIANCE, as_scored, weight_option
 from fastglm.estimators.selection import Candidates, CrossValidated, Trials
+from fastglm.estimators.training import Targets
 from fastglm.families import Family, Loss
 from fastglm.penalties import Lp, Penalty
 from fastglm.solvers.path import PathSolver

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from fastglm._typing import Array
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import SOLVERS, Targets
+from fastglm.estimators.batch import SOLVERS
 from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_numbers
 from fastglm.estimators.linear import LinearRegressor
 from fastglm.estimators.penalized import PenalizedModel
+from fastglm.estimators.training import Targets
 from fastglm.families import Family, Loss, NegativeBinomial, Tweedie
 from fastglm.penalties import Lp, Penalty
 from fastglm.solvers.problem import Fit

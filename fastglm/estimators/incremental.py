@@ -2,18 +2,18 @@
 
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
 from fastglm.design.columns import Columns
 from fastglm.design.layout import Layout, recoding
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Rows
+from fastglm.design.observations import Observations, Rows, counted_rows
 from fastglm.estimators import inputs
-from fastglm.estimators.batch import BatchModel, Targets
+from fastglm.estimators.batch import BatchModel
+from fastglm.estimators.training import Targets
 from fastglm.solvers.digest import MOST_COLUMNS, Digest, Solved
-from fastglm.solvers.problem import Fit, NotFiniteError
+from fastglm.solvers.problem import Fit
 from fastglm.solvers.solve import Task
 
 MOST_KEPT_BY_FIT = 1024  # columns, whose factor adds 8 MB to the model
@@ -42,19 +42,15 @@ class IncrementalModel(BatchModel):
         targets = self._read_targets(y, n_rows, weights)
         task = self._task(targets, 1.0)
         offset = inputs.read_offset(offset, n_rows, task.n_targets)
-        counted = None if weights is None or weights.all() else np.flatnonzero(weights)
+        counted = counted_rows(weights)
         columns, digest = self._so_far(table, counted, task)
         design = inputs.match_columns(table, columns, type(self).__name__, counted)
         block = Observations(design, targets.y, weights, offset)
         if not block.total_weight():
             return self
-        try:
-            digest = digest.including(
-                block, self._weakest_ridge(self._with_factors(task, columns)), self._settings(task).n_jobs
-            )
-        except NotFiniteError as error:
-            columns.refuse_non_finite(design)
-            raise ValueError(str(error)) from None
+        ridge, n_jobs = self._weakest_ridge(self._with_factors(task, columns)), self._settings(task).n_jobs
+        with inputs.naming_bad_values(columns, block):
+            digest = digest.including(block, ridge, n_jobs)
         self._fit_rows(
             digest.stand_ins(targets.y.shape[1:]), task, Targets(targets.y, None), columns, is_partial=True
         )

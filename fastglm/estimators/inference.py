@@ -2,7 +2,7 @@
 
 from functools import partial
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from fastglm.design.columns import Columns
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows
 from fastglm.estimators import inputs
-from fastglm.estimators.linear import LinearModel
+from fastglm.estimators.training import SAME_DATA, TrainingReader
 from fastglm.families import Loss, NegativeBinomial
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.diagnostics import Diagnostics, diagnose
@@ -21,27 +21,16 @@ from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import information
 from fastglm.inference.summarize import COV_TYPES, Request, summarize
 from fastglm.inference.summary import Summary
-from fastglm.solvers.problem import NotFiniteError
-from fastglm.solvers.solve import Task, one_target
-
-if TYPE_CHECKING:
-    from fastglm.estimators.batch import Targets
-
-SAME_DATA = "Pass the same X, y, sample_weight and offset as to fit."
+from fastglm.solvers.solve import one_target
 
 
-class Inference(LinearModel):
+class Inference(TrainingReader):
     """Standard errors and residuals. A model keeps no training data, so both methods take them again."""
 
     tol: float | None
-    n_jobs: int | None
     converged_: bool
-    _fitted_task: Task
     _total_weight: float
     _separating: Array | None
-
-    def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> "Targets":
-        raise NotImplementedError
 
     def summary(
         self,
@@ -120,35 +109,6 @@ class Inference(LinearModel):
         """Whether the fit is one that standard errors can describe."""
         return self._fitted_task.penalty.is_quadratic
 
-    def _training_rows(
-        self,
-        X: Table,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        offset: ArrayLike | None,
-        groups: Any = None,
-    ) -> tuple[Rows, bool]:
-        """The rows as `fit` saw them, and whether they have weights. Batches carry their `groups` along."""
-        columns, task, table = self._fitted_columns(), self._fitted_task, inputs.open_table(X)
-        n_rows = inputs.count_rows(table)
-        weights = inputs.read_weights(sample_weight, n_rows)
-        inputs.refuse_zero_weights(weights)
-        targets = self._read_targets(y, n_rows, weights)
-        self._refuse_other_targets(targets)
-        counted = (
-            None if targets.weights is None or targets.weights.all() else np.flatnonzero(targets.weights)
-        )
-        design = inputs.match_columns(table, columns, type(self).__name__, counted)
-        offset = inputs.read_offset(offset, n_rows, task.loss.n_outputs * task.n_targets)
-        return Observations(design, targets.y, targets.weights, offset), targets.weights is not None
-
-    def _refuse_other_targets(self, targets: "Targets") -> None:
-        task = self._fitted_task
-        n_targets = task.n_targets if task.one_vs_rest else targets.y[0].size
-        same_classes = targets.classes is None or np.array_equal(targets.classes, vars(self)["classes_"])
-        if n_targets != task.n_targets or not same_classes:
-            raise ValueError(f"y has other classes or columns than the training data. {SAME_DATA}")
-
     def _analyse(self, rows: Rows, weight_type: str, dispersion: Any, target: Any) -> Analysis:
         if not self._has_summary():
             raise ValueError(
@@ -166,17 +126,12 @@ class Inference(LinearModel):
                 f"These are not the training data: those had {self._total_weight:,.10g} rows by weight, and "
                 f"these have {weight:,.10g}. {SAME_DATA}"
             )
-        k = self._target_index(target)
+        task, k = self._fitted_task, self._target_index(target)
         fitted = self._fitted(rows, k, weight_type == "precision")
-        own_rows = (
-            one_target(rows, task, k)[0] if (task := self._fitted_task).n_targets > 1 else rows.map(_flat)
-        )
-        try:
-            analysis = Analysis(own_rows, fitted, information(own_rows, fitted), dispersion, self._separating)
-        except NotFiniteError:
-            rows.fold(lambda block: self._columns.refuse_non_finite(block.design), lambda a, b: None)
-            raise ValueError(f"The loss is not finite on these rows. {SAME_DATA}") from None
-        if self._separating is not None and self._fitted_task.one_vs_rest and not analysis.is_running_off():
+        rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
+        with inputs.naming_bad_values(self._columns, rows, NOT_FINITE):
+            analysis = Analysis(rows, fitted, information(rows, fitted), dispersion, self._separating)
+        if self._separating is not None and task.one_vs_rest and not analysis.is_running_off():
             analysis.separating = None  # that was another class
         if analysis.is_at_optimum(self.tol or 0.0):
             return analysis
@@ -204,8 +159,7 @@ class Inference(LinearModel):
     def _fitted(self, rows: Rows, k: int, precision_weights: bool = False) -> Fitted:
         task = self._fitted_task
         loss = Loss(getattr(self, "family_", task.loss.family), task.loss.link)
-        coef = self._columns.to_design(np.atleast_2d(np.array(self.coef_, np.float64))).T
-        if coef.shape != (rows.n_columns, loss.n_outputs * task.n_targets):
+        if (coef := self._design_coef()).shape != (rows.n_columns, task.n_outputs):
             raise ValueError("The shape of coef_ does not fit the columns of X.")
         outputs = slice(k, k + loss.n_outputs)
         ridge = np.zeros(1 + rows.n_columns)
@@ -225,6 +179,7 @@ class Inference(LinearModel):
         )
 
 
+NOT_FINITE = f"The loss is not finite on these rows. {SAME_DATA}"
 WEIGHT_NOTES = {
     "frequency": "Weights are frequencies: a row of weight 3 is three observations. For exposures, numbers "
     "of trials or inverse variances, pass weight_type='precision'.",

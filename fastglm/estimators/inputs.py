@@ -1,20 +1,25 @@
 """Checks and conversions of what users pass: tables, targets, labels, weights and options."""
 
-from collections.abc import Collection, Mapping
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from math import inf
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array, column_or_1d
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.columns import Bases, Categories, Columns, Sheet
-from fastglm.design.frames import as_frame
+from fastglm.design.frames import as_frame, warn_of_stray_spaces
 from fastglm.design.matrix import Design, checked_sparse, readable
+from fastglm.design.observations import Rows, counted_rows
+from fastglm.solvers.problem import NotFiniteError
 
 MOST_CLASSES = 10_000
 DEFAULT_CATEGORIES = Categories()
@@ -46,10 +51,17 @@ def open_table(X: Table) -> Design | Sheet:
         raise ValueError("X has masked (missing) values. Fill them or drop their rows.")
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
         raise ValueError(f"X holds {X.dtype}. Convert it to numbers.")
+    if isinstance(X, Mapping | str) or (isinstance(X, np.ndarray) and X.dtype.names):
+        kind = "structured array" if isinstance(X, np.ndarray) else type(X).__name__
+        raise NotNumbersError(f"X is a {kind}, not a table. Make a pandas or polars DataFrame of it.")
     try:
         return Design(readable(check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False)))
     except TypeError as error:
         raise NotNumbersError(f"X must be a table of numbers with no missing values: {error}") from None
+    except ValueError as error:
+        if "convert string" not in str(error):
+            raise
+        raise ValueError(f"X holds text ({error}). Pass a data frame, whose text becomes levels.") from None
 
 
 def _refuse_empty(shape: tuple[int, ...]) -> None:
@@ -80,7 +92,7 @@ def learn_columns(
     categories = read_categories(categories)
     if isinstance(table, Design):
         return table, Columns(table.n_columns)
-    rows = None if weights is None or weights.all() else np.flatnonzero(weights)
+    rows = counted_rows(weights)
     levels = table.levels(rows, keep_unused=keep_unused)
     columns = Columns.of(table, levels, categories, bases)
     return columns.encode(table, rows), columns
@@ -101,6 +113,29 @@ def match_columns(table: Design | Sheet, columns: Columns, model: str, rows: Arr
             f"X has {count} features, but {model} is expecting {columns.count} features as input."
         )
     return table if isinstance(table, Design) else columns.encode(table, rows)
+
+
+@contextmanager
+def naming_bad_values(columns: Columns, rows: Rows, otherwise: str | None = None) -> Iterator[None]:
+    """If a sum turns out not to be finite, look for the column that holds NaN or infinity."""
+    try:
+        yield
+    except (NotFiniteError, FloatingPointError) as error:
+        rows.fold(lambda block: columns.refuse_non_finite(block.design), lambda a, b: None)
+        raise ValueError(otherwise or str(error)) from None
+
+
+def warn_of_other_order(X: Table, **vectors: Any) -> None:
+    """Rows are matched by position, which is doubtful if pandas would match them otherwise."""
+    for name, vector in vectors.items() if is_pandas_dataframe(X) else ():
+        if not (is_pandas_series(vector) or is_pandas_dataframe(vector)) or X.index.equals(vector.index):
+            continue
+        if len(X) == len(vector) and vector.index.isin(X.index).all() and vector.index.is_unique:
+            warnings.warn(
+                f"X and {name} have the same index in another order, but rows are matched by position. Pass "
+                f"{name}.loc[X.index] to match them by index, or {name}.to_numpy() if they are in step.",
+                stacklevel=4,
+            )
 
 
 def read_numbers(values: ArrayLike, name: str, n_rows: int, *, several: bool = False) -> Array:
@@ -128,6 +163,8 @@ def read_array(values: Any, name: str, n_rows: int, several: bool = False) -> Ar
             raise ValueError(f"This estimator requires {name} to be passed, but the target {name} is None.")
         if sp.issparse(values) or np.ma.is_masked(values):
             raise ValueError(f"{name} must be a dense array with no masked values.")
+        if isinstance(values, str):
+            raise ValueError(f"{name} must hold a value for each row. For a column, pass frame[{values!r}].")
         values = np.asarray(values)
     if values.ndim != 1 and not (several and values.ndim == 2 and values.shape[1]):
         if values.ndim != 2 or values.shape[1] != 1:
@@ -179,13 +216,15 @@ def read_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
         return found
     if labels.dtype.kind == "U" and isinstance(y, list | tuple) and set(map(type, y)) != {str}:
         _object_labels(np.array(y, object).ravel())  # refuses a NaN among strings, which NumPy has made "nan"
-    if labels.dtype.kind in "fc":
-        if (read_numbers(labels, "y", n_rows) % 1).any():
-            raise ValueError("Unknown label type: continuous. A classifier needs classes, not fractions.")
-    elif labels.dtype == object:
-        return _object_labels(labels)
-    classes, codes = np.unique(labels, return_inverse=True)
-    return classes, codes.astype(np.float64)
+    if labels.dtype.kind in "fc" and (read_numbers(labels, "y", n_rows) % 1).any():
+        raise ValueError("Unknown label type: continuous. A classifier needs classes, not fractions.")
+    if labels.dtype == object:
+        classes, codes = _object_labels(labels)
+    else:
+        classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) > 1 and isinstance(classes[0], str):
+        warn_of_stray_spaces("The labels", classes.tolist())
+    return classes, codes.astype(np.float64, copy=False)
 
 
 def refuse_many_classes(count: int) -> None:

@@ -9,10 +9,10 @@ import scipy.sparse as sp
 from fastglm._typing import Array
 from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import Targets
 from fastglm.estimators.inputs import check_choice, check_number
 from fastglm.estimators.least_squares import LeastSquares
 from fastglm.estimators.penalized import PenalizedModel
+from fastglm.estimators.training import Targets
 from fastglm.penalties import Penalty
 from fastglm.solvers.optimality import duality_gap
 from fastglm.solvers.problem import Fit

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from fastglm._typing import Array
 from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import SOLVERS, BatchModel, Targets
+from fastglm.estimators.batch import SOLVERS, BatchModel
 from fastglm.estimators.incremental import IncrementalModel
 from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_numbers
 from fastglm.estimators.linear import LinearRegressor
 from fastglm.estimators.penalized import PenalizedModel
+from fastglm.estimators.training import Targets
 from fastglm.families import Loss
 from fastglm.penalties import Penalty
 from fastglm.solvers.problem import Fit

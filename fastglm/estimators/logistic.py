@@ -11,7 +11,7 @@ from scipy.special import logit
 
 from fastglm._typing import Array
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import SOLVERS, Targets
+from fastglm.estimators.batch import SOLVERS
 from fastglm.estimators.inputs import (
     check_choice,
     check_flag,
@@ -22,6 +22,7 @@ from fastglm.estimators.inputs import (
 )
 from fastglm.estimators.linear import LinearClassifier
 from fastglm.estimators.penalized import PenalizedModel
+from fastglm.estimators.training import Targets
 from fastglm.families import Binomial, Loss, Softmax
 from fastglm.penalties import Penalty
 from fastglm.solvers.problem import Fit

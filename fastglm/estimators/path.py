@@ -16,11 +16,12 @@ from tqdm.auto import tqdm
 from fastglm._typing import Array, Table
 from fastglm.design.columns import Columns
 from fastglm.design.observations import Rows
-from fastglm.estimators.batch import Targets, _separation_message
+from fastglm.estimators.batch import _separation_message
 from fastglm.estimators.glm import GLM
 from fastglm.estimators.inputs import check_count, check_number
 from fastglm.estimators.logistic import LogisticRegression
 from fastglm.estimators.penalized import read_amounts
+from fastglm.estimators.training import Targets
 from fastglm.estimators.underflow import find_underflow
 from fastglm.exceptions import SeparationWarning
 from fastglm.families import Family

@@ -13,12 +13,12 @@ from fastglm._typing import Array
 from fastglm.design.columns import Columns
 from fastglm.design.observations import Observations, Rows
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import Targets
 from fastglm.estimators.inputs import check_choice, check_flag
 from fastglm.estimators.least_squares import LeastSquares
 from fastglm.estimators.penalized import read_amounts
 from fastglm.estimators.scoring import DEVIANCE, weight_option
 from fastglm.estimators.selection import Candidates, CrossValidated, Trials
+from fastglm.estimators.training import Targets
 from fastglm.penalties import Penalty
 from fastglm.solvers.leave_one_out import leave_one_out
 from fastglm.solvers.path import PathSolver

@@ -15,7 +15,8 @@ from sklearn.utils import _safe_indexing
 from fastglm._typing import Array, Table
 from fastglm.design.columns import Columns
 from fastglm.design.observations import Observations
-from fastglm.estimators.batch import BatchModel, Targets
+from fastglm.estimators.batch import BatchModel
+from fastglm.estimators.training import Targets
 from fastglm.solvers.folds import Split, held_out_predictors, negative_binomial_shift, unit_deviances
 from fastglm.solvers.optimality import SparseFit
 from fastglm.solvers.solve import Task

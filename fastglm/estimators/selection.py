@@ -20,10 +20,11 @@ from fastglm._typing import Array, Table
 from fastglm.design.columns import Columns
 from fastglm.design.observations import Observations, Rows
 from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import BatchModel, Targets
+from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.inputs import check_choice
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.scoring import Scorer, Scoring
+from fastglm.estimators.training import Targets
 from fastglm.solvers.folds import Split, training_rows
 from fastglm.solvers.optimality import SparseFit
 from fastglm.solvers.path import PathSolver

@@ -56,10 +56,6 @@ class Batch:
     def n_rows(self) -> int:
         return len(self.y)
 
-    def counted(self) -> Array | None:
-        """The rows of positive weight, or `None` for all."""
-        return None if self.weights is None or self.weights.all() else np.flatnonzero(self.weights)
-
     def take(self, rows: Array | slice) -> Self:
         """Some rows: a copy, unless they are a slice."""
         table = self.table

@@ -11,11 +11,10 @@ from fastglm.design.batches import CHANGED, BatchedRows, Source, concatenate
 from fastglm.design.columns import Categories, Columns, Factor, Sheet
 from fastglm.design.layout import Layout, recoding
 from fastglm.design.matrix import Design
-from fastglm.design.observations import RUN, Observations
+from fastglm.design.observations import RUN, Observations, counted_rows
 from fastglm.estimators import inputs
 from fastglm.estimators.streams import Batch, naming_batch
 from fastglm.solvers.digest import MOST_COLUMNS, Digest, Scatter
-from fastglm.solvers.problem import NotFiniteError
 
 SAMPLE_NUMBERS = 2**23  # the most that a sample holds: 64 MB
 
@@ -122,7 +121,7 @@ class Encoder:
     class_weights: Array | None = None
 
     def __call__(self, batch: Batch) -> Observations:
-        weights, offset, counted = batch.weights, batch.offset, batch.counted()
+        weights, offset, counted = batch.weights, batch.offset, counted_rows(batch.weights)
         with naming_batch(batch.index):
             y = self.read_y(batch.y) if self.read_y else self._codes(batch.y, counted)
             if self.class_weights is not None:
@@ -184,7 +183,7 @@ class Surveyor:
     n_jobs: int | None
 
     def __call__(self, batch: Batch) -> Survey:
-        counted = batch.counted()
+        counted = counted_rows(batch.weights)
         weight = batch.n_rows if batch.weights is None else float(batch.weights.sum())
         with naming_batch(batch.index):
             layout = Layout.of(batch.table, counted, self.categories)
@@ -198,12 +197,8 @@ class Surveyor:
 
     def _squares(self, batch: Batch, columns: Columns, n_targets: int) -> Squares:
         block = Encoder(columns, n_targets, self.read_y)(batch)
-        with naming_batch(batch.index):
-            try:
-                return Squares(Scatter.of(block, self.n_jobs), columns)
-            except NotFiniteError:
-                columns.refuse_non_finite(block.design)
-                raise
+        with naming_batch(batch.index), inputs.naming_bad_values(columns, block):
+            return Squares(Scatter.of(block, self.n_jobs), columns)
 
     def _sample(self, batch: Batch, counted: Array | None, width: int, is_needed: bool) -> Sample:
         """Enough rows for a start and a Hessian, or else for the centre and the costs."""

@@ -172,7 +172,7 @@ class Summary:
 
     def test(self, *names: str) -> WaldTest:
         """Wald's test that the named columns of X, or single coefficients, all have no effect."""
-        if unknown := [name for name in names if name not in self._terms and name not in self.names]:
+        if unknown := [name for name in names if str(name) not in self._terms and name not in self.names]:
             raise ValueError(f"{unknown[0]!r} is neither a column of X nor a name in the table.")
         if not names:
             raise ValueError("Name the columns or coefficients to test.")

@@ -36,7 +36,7 @@ def _problem(
     if not isinstance(model, Inference):
         raise ValueError(f"This plot needs a fastglm model such as GLM, not {type(model).__name__}.")
     rows, _ = model._training_rows(X, y, weights, offset)
-    if model._fitted_task.n_targets * model._fitted_task.loss.n_outputs > 1 or not model._has_summary():
+    if model._fitted_task.n_outputs > 1 or not model._has_summary():
         raise ValueError("This plot needs one target or two classes, and no penalty but ridge.")
     fitted = model._fitted(rows, 0)
     summand = Summand(fitted.loss, np.zeros(rows.n_columns), 1, model.n_jobs)

@@ -37,9 +37,8 @@ def coefficients(
         raise ValueError(
             f"{len(shown):,} coefficients are too many to read. Pick {MOST_COEFFICIENTS} at most with names=."
         )
-    middle, low, high = (table.ratios(level) if ratios else np.c_[table.estimate, table.conf_int(level)])[
-        shown
-    ].T
+    intervals = table.ratios(level) if ratios else np.c_[table.estimate, table.conf_int(level)]
+    middle, low, high = intervals[shown].T
     is_new, ax, heights = ax is None, axes(ax), np.arange(len(shown))
     if is_new:
         ax.figure.set_figheight(max(2.5, 1 + 0.24 * len(shown)))
@@ -129,7 +128,6 @@ def _trend(x: Array, y: Array) -> tuple[Array, Array]:
     sample = np.sort(x[:: 1 + len(x) // 20_000])
     n_bins = int(np.clip(len(x) ** 0.5 / 2, 1, 30))
     bins = sample[len(sample) * np.arange(1, n_bins) // n_bins].searchsorted(x)
-    counts = np.bincount(bins)
-    return np.bincount(bins, x)[counts > 0] / counts[counts > 0], np.bincount(bins, y)[counts > 0] / counts[
-        counts > 0
-    ]
+    sums = np.array([np.bincount(bins, values) for values in (None, x, y)])
+    counts, across, up = sums[:, sums[0] > 0]
+    return across / counts, up / counts

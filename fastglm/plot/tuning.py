@@ -40,13 +40,7 @@ def regularization_path(
             labels = [
                 f"{path.classes[j // len(names)]}: {name}" for j, name in zip(largest, labels, strict=False)
             ]
-        legend(
-            ax,
-            ax.plot(path.alphas, curves[:, :N_NAMED]),
-            labels,
-            fontsize="small",
-            ncols=2,
-        )
+        legend(ax, ax.plot(path.alphas, curves[:, :N_NAMED]), labels, fontsize="small", ncols=2)
     ax.axhline(0, **GUIDE)
     if alpha is not None:
         ax.axvline(alpha, linestyle="--", **GUIDE)
@@ -76,18 +70,10 @@ def cross_validation(model: CrossValidated, *, ax: Axes | None = None) -> Axes:
     ax, grids = axes(ax), np.broadcast_to(found["alphas_"], means.shape)
     ratios = np.ravel(found.get("l1_ratios_", getattr(model, "l1_ratio", 1)))
     for alphas, mean, error, ratio in zip(grids, means, errors, ratios, strict=False):
-        order = np.argsort(alphas)
-        (line,) = ax.plot(
-            alphas[order], mean[order], label=f"l1_ratio = {ratio:g}" if len(ratios) > 1 else None
-        )
-        ax.fill_between(
-            alphas[order],
-            (mean - error)[order],
-            (mean + error)[order],
-            color=line.get_color(),
-            alpha=0.2,
-            linewidth=0,
-        )
+        order, label = np.argsort(alphas), f"l1_ratio = {ratio:g}" if len(ratios) > 1 else None
+        (line,) = ax.plot(alphas[order], mean[order], label=label)
+        band = (mean - error)[order], (mean + error)[order]
+        ax.fill_between(alphas[order], *band, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.axvline(found["alpha_"], linestyle="--", label=f"chosen: alpha = {found['alpha_']:.3g}", **GUIDE)
     _alpha_axis(ax, grids)
     ax.set(ylabel=f"cross-validated {name.removeprefix('neg_').replace('_', ' ')}")

@@ -40,6 +40,11 @@ class Task:
         return "gd" if self.by_descent else "lbfgs" if self.penalty.is_quadratic else "newton-cd"
 
     @property
+    def n_outputs(self) -> int:
+        """The linear predictors of a row, over all the targets."""
+        return self.loss.n_outputs * self.n_targets
+
+    @property
     def bases(self) -> Bases:
         return Bases.of(bool(self.penalty.alpha), self.fit_intercept)
 

@@ -1,0 +1,40 @@
+"""The bars that `verbose=True` shows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm.auto import tqdm
+
+from fastglm.design.batches import Source
+from fastglm.solvers.quasi_newton import Settings
+
+
+@contextmanager
+def progress(name: str, settings: Settings) -> Iterator[None]:
+    """Show a bar with the objective while a solver runs with these settings."""
+    with tqdm(desc=name, unit="step") as bar:
+
+        def show(objective: float) -> None:
+            bar.set_postfix(objective=f"{objective:.9g}", refresh=False)
+            bar.update()
+
+        settings.on_step = show
+        yield
+
+
+@contextmanager
+def counting_rows(name: str, source: Source) -> Iterator[None]:
+    """Show a bar with the pass over a source, and the rows that it has reached."""
+    with tqdm(desc=name, unit=" rows", unit_scale=True) as bar:
+        shown = 0
+
+        def show(n_rows: int) -> None:
+            nonlocal shown
+            if shown != source.n_passes:
+                shown = source.n_passes
+                bar.set_description_str(f"{name}, pass {shown}", refresh=False)
+                bar.reset(source.first.n_rows or None)
+            bar.update(n_rows)
+
+        source.on_rows = show
+        yield
