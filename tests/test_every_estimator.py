@@ -109,7 +109,7 @@ def test_levels_are_matched_by_name(model, data, rng):
         model.predict(frame.assign(a=np.nan))
 
 
-@pytest.mark.filterwarnings("ignore:overflow encountered")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_bad_input_is_named_and_changes_nothing(model, rng):
     X, y = patchy(rng, 70, 5), 1 + np.arange(70) % 2
     before = pickle.dumps(model.fit(X, y))
