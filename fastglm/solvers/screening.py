@@ -103,7 +103,7 @@ class Screen(Columnwise):
         size, one_pass = (1 + rows.n_columns) * width, rows.pass_cost(width, kernels.GRADIENT)
         affordable = hessian_fits(size**2, one_pass) and size**3 / 200 < 5 * one_pass + 1e5
         return affordable and (
-            self.loss.is_least_squares or rows.pass_cost(width, gram_order(width)) < 20 * one_pass
+            self.loss.is_least_squares or rows.pass_cost(width, gram_order(width)) < 60 * one_pass
         )
 
     def takes_all(self, n_fits: int) -> bool:
