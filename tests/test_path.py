@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -149,3 +150,24 @@ def test_progress_bar(rng, capsys):
 def test_bad_parameters(rng, options, message):
     with pytest.raises(ValueError, match=message):
         fg.regularization_path(*problem(rng, 20, 3), **options)
+
+
+@pytest.mark.parametrize(
+    ("model", "kind"),
+    [
+        *product(["gaussian", "binomial", "multinomial"], ["plain", "raw", "sparse"]),
+        *product(["gaussian", "binomial"], ["one huge column", "repeated row"]),
+    ],
+)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_ridge_path_on_wide_data(rng, model, kind, fit_intercept):
+    X, y = problem(
+        rng, 40, 300, model, raw=kind == "raw" and fit_intercept, density=0.3 if kind == "sparse" else 1
+    )
+    if kind == "one huge column":
+        X[:, 0] *= 1e7
+    elif kind == "repeated row":
+        X[1] = X[0]
+    options = {"l1_ratio": 0, "fit_intercept": fit_intercept, "sample_weight": rng.integers(3, size=40) / 2}
+    path = fg.regularization_path(X, y, model, alphas=np.geomspace(100, 0.01, 26), **options)
+    assert path_violation(X, y, path, model, **options) < 2e-5

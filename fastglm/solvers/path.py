@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from fastglm._typing import Array
-from fastglm.design.observations import Rows
+from fastglm.design.observations import Observations, Rows
 from fastglm.design.subsets import selector
 from fastglm.families import NegativeBinomial
 from fastglm.penalties import STRONGEST, Penalty
 from fastglm.solvers.optimality import SparseFit
-from fastglm.solvers.problem import Fit
+from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.row_space import RowSpace, turning_pays
 from fastglm.solvers.screening import Screen
 from fastglm.solvers.solve import Task, one_target, solve
 
@@ -79,20 +81,45 @@ class PathSolver:
 
     def trace(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
         """The optimum at each alpha. They must not rise."""
+        if self.task.n_targets > 1:
+            return self._side_by_side(alphas)
+        space = self._row_space(alphas)
+        return self._in_row_space(space, alphas) if space else self._one_by_one(alphas)
+
+    def _side_by_side(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
+        everything = np.arange(self.rows.n_columns)
+        for fits in zip(*(solver.trace(alphas) for solver in self._of_each_target()), strict=True):
+            whole = Fit.side_by_side([sparse.moved_to(everything).fit for sparse in fits])
+            yield SparseFit(fits[0].alpha, everything, whole)
+
+    def _row_space(self, alphas: Sequence[float]) -> RowSpace | None:
+        rows, task = self.rows, self.task
+        is_even_ridge = task.penalty.is_quadratic and task.penalty.factors is None and alphas[-1] > 0
+        if not is_even_ridge or task.loss.has_domain or not isinstance(rows, Observations):
+            return None
+        if not turning_pays(rows, task.loss.n_outputs, len(alphas)):
+            return None
+        return RowSpace.of(Problem.of(rows, task.loss, 0.0, task.fit_intercept, self.settings.n_jobs), rows)
+
+    def _in_row_space(self, space: RowSpace, alphas: Sequence[float]) -> Iterator[SparseFit]:
+        everything = np.arange(self.rows.n_columns)
+        trace = PathSolver(space.rows, self.task, self.settings).trace(alphas)
+        at_once = min(1 + 2**21 // (len(everything) * self.task.loss.n_outputs), 24)
+        while some := list(islice(trace, at_once)):
+            for sparse, fit in zip(some, space.turned_back([sparse.fit for sparse in some]), strict=True):
+                yield SparseFit(sparse.alpha, everything, fit)
+
+    def _one_by_one(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
+        """The fits that gain from sharing their work, and then each of the rest from the one before."""
         task, everything = self.task, np.arange(self.rows.n_columns)
         strengths = [min(alpha * task.penalty.alpha, STRONGEST) for alpha in alphas]
-        if task.n_targets > 1:
-            for fits in zip(*(solver.trace(alphas) for solver in self._of_each_target()), strict=True):
-                whole = Fit.side_by_side([sparse.moved_to(everything).fit for sparse in fits])
-                yield SparseFit(fits[0].alpha, everything, whole)
-            return
         n_shared, fit = 0, None
         is_plain = not (self.estimates_theta or task.loss.has_edge)
         if is_plain and (not task.penalty.is_quadratic or self.screen.shares_gram()):
             n_shared = sum(strength > 0 or task.penalty.positive for strength in strengths)
             for sparse in self.screen.trace(strengths[:n_shared]):
                 yield sparse
-            fit = sparse.moved_to(everything).fit if n_shared else None
+            fit = sparse.moved_to(everything).fit if 0 < n_shared < len(alphas) else None
         for strength in strengths[n_shared:]:
             fit = solve(self.rows, replace(task, penalty=task.penalty.at(strength)), self.settings, fit)
             yield SparseFit(strength, everything, fit)
