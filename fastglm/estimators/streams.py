@@ -105,8 +105,13 @@ def _checksum(array: Array) -> int:
 class Run:
     """Batches that are summed as one: a single batch, or successive slices of a read-only memory map."""
 
-    def __init__(self, batch: Batch, is_mapped: bool) -> None:
-        self.batches, self.is_mapped = [batch], is_mapped
+    def __init__(self, is_mapped: bool) -> None:
+        self.batches, self.is_mapped, self.checksum = list[Batch](), is_mapped, 0
+
+    def add(self, batch: Batch) -> None:
+        """To read all of a map for its checksum would cost as much as the pass."""
+        self.batches.append(batch)
+        self.checksum += batch.checksum(spots=self.is_mapped)
 
     def takes(self, batch: Batch) -> bool:
         """Whether a mapped batch starts where this run ends, and is like it."""
@@ -137,9 +142,7 @@ class Run:
                 for batch in self.batches:  # so that the error names the one at fault
                     compute(batch)
             raise
-        # Other batches are still in the cache. To read a map again would cost as much as the pass.
-        checksum = sum(batch.checksum(spots=self.is_mapped) for batch in self.batches)
-        return Tally(result, joined.n_rows, checksum, joined.n_rows * self.is_mapped)
+        return Tally(result, joined.n_rows, self.checksum, joined.n_rows * self.is_mapped)
 
 
 def _kinds(batch: Batch) -> list[Any]:
@@ -214,14 +217,11 @@ class Stream(Source):
             if watched:
                 self._watch(*watched)
             n_rows = batch.n_known = n_rows + batch.n_rows
-            if is_mapped and group and group[-1].takes(batch):
-                group[-1].batches.append(batch)
-            else:
-                group.append(Run(batch, is_mapped))
+            if not (is_mapped and group and group[-1].takes(batch)):
+                group.append(Run(is_mapped))
             with naming_batch(index):
-                watched = (
-                    (batch, batch.checksum(spots=True)) if self.n_passes == 1 and not self.refills else None
-                )
+                group[-1].add(batch)
+            watched = (batch, batch.checksum(spots=True)) if self.n_passes == 1 and not self.refills else None
             size += X.nbytes + 8 * X.shape[1] ** 2 + 2**16 if is_mapped and may_run_ahead else GROUP_BYTES
             if size >= GROUP_BYTES:
                 yield group
