@@ -1,5 +1,7 @@
 """Each route through the working sets ends at the optimum. Spies check that the data takes that route."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -7,7 +9,15 @@ from numpy.testing import assert_allclose
 from sparse_problems import path_violation, problem, violation
 
 import fastglm as fg
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.families import Loss
+from fastglm.penalties import Penalty
 from fastglm.solvers import kept_gram, renewal, shortlist, working_sets
+from fastglm.solvers.duality import duality_gap, summed_once
+from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.screening import Screen
+from fastglm.solvers.summed_rows import SummedRows
 
 
 @pytest.fixture
@@ -104,3 +114,18 @@ def test_hundreds_of_columns_join_a_face_at_once(rng, kernels):
     path = fg.regularization_path(X, y, alphas=[0.1, 1e-4, 5e-5])
     assert path.n_nonzero[1] > 170
     assert path_violation(X, y, path) < 2e-6
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_gap_from_a_gram_matrix_is_that_from_the_rows(rng, fit_intercept):
+    X, y = problem(rng, 30_000, 30, raw=True)
+    rows, penalty = Observations(Design(X), y, rng.random(len(y))), Penalty(3000.0, 0.5)
+
+    def screen(rows):
+        return Screen(rows, Loss.named("gaussian"), penalty, fit_intercept, Settings())
+
+    summed, best = summed_once(screen(rows)), screen(rows).fit(None)
+    rough = replace(best, coef=0.9 * best.coef)
+    assert isinstance(summed, SummedRows)
+    assert duality_gap(screen(summed), rough) == pytest.approx(duality_gap(screen(rows), rough))
+    assert duality_gap(screen(summed), best) < 1e-4 * duality_gap(screen(summed), rough)

@@ -14,9 +14,10 @@ from fastglm.estimators.least_squares import LeastSquares
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
 from fastglm.penalties import Penalty
-from fastglm.solvers.optimality import duality_gap
+from fastglm.solvers.duality import duality_gap, summed_once
 from fastglm.solvers.problem import Fit
 from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.screening import Screen
 from fastglm.solvers.solve import Task, one_target
 
 
@@ -39,11 +40,15 @@ class SparseLeastSquares(LeastSquares, PenalizedModel):
         return super()._task(targets, total_weight)
 
     def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
+        def screen(own_rows: Rows) -> Screen:
+            return Screen(own_rows, task.loss, task.penalty, task.fit_intercept, settings)
+
+        if task.n_targets == 1:
+            rows = summed_once(screen(rows))
         fit, gaps = super()._solve(rows, task, settings, start), np.empty(task.n_targets)
         for k in range(task.n_targets):
             own_rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows
-            own_fit = Fit(fit.coef[:, [k]], fit.intercept[[k]], 0)
-            gaps[k] = duality_gap(own_rows, task.penalty, task.fit_intercept, own_fit, settings)
+            gaps[k] = duality_gap(screen(own_rows), Fit(fit.coef[:, [k]], fit.intercept[[k]], 0))
         return CertifiedFit(fit.coef, fit.intercept, fit.n_iter, fit.failure, gaps=gaps / rows.total_weight())
 
     def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:

@@ -7,44 +7,14 @@ from scipy.special import betaln, logsumexp, xlogy
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Summand
+from fastglm.design.observations import Observations
 from fastglm.design.subsets import selector
 from fastglm.families import Binomial, Loss
 from fastglm.solvers.optimality import SparseFit, predictors
 from fastglm.solvers.path import PathSolver
+from fastglm.solvers.summed_rows import SummedRows
 
 Split = tuple[Array, Array]  # the numbers of the training rows, and of the test rows
-
-
-class SummedRows(Observations):
-    """Rows whose least-squares sums at `theta` are known, and so at any other coefficients."""
-
-    def __init__(self, rows: Observations, centre: Array, theta: Array, sums: Array) -> None:
-        super().__init__(rows.design, rows.y, rows.weights, rows.offset)
-        self.known = centre, theta, sums
-
-    def centre(self) -> Array:
-        return self.known[0]
-
-    def pass_cost(self, n_outputs: int, order: int) -> float:
-        return super().pass_cost(n_outputs, kernels.GRADIENT if order == kernels.SHARED else order)
-
-    def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
-        from_rows, (_, origin, known) = super().summer(summand), self.known
-
-        def sums(theta: Array, order: int) -> Array:
-            if order != kernels.SHARED or not np.array_equal(summand.centre, self.centre()):
-                return from_rows(theta, order)
-            moved, step = known.copy(), theta - origin
-            gradient, change = (
-                moved[1 : 1 + len(step)],
-                np.einsum("jk,k", known[1 + len(step) :].reshape(len(step), -1), step),
-            )
-            moved[0] += kernels.inner(step, gradient + change / 2)
-            gradient += change
-            return moved
-
-        return sums
 
 
 def training_rows(whole: PathSolver, splits: list[Split], n_fits: int) -> Callable[[int], Observations]:

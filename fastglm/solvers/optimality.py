@@ -129,27 +129,3 @@ def _slopes(loss: Loss, fits: list[SparseFit], n_jobs: int | None, block: Observ
     if block.weights is None:
         return slopes
     return np.where(block.weights[:, None] > 0, slopes, 0) * block.weights[:, None]
-
-
-def duality_gap(rows: Rows, penalty: Penalty, fit_intercept: bool, fit: Fit, settings: Settings) -> float:
-    """For least squares with the elastic net, a bound on how far the objective is above its minimum."""
-    loss = Columnwise(rows, Loss.named("gaussian"), penalty, fit_intercept, settings)
-    sparse = SparseFit(penalty.alpha, loss.everything, fit)
-    if len(support := sparse.support) < rows.n_columns / 8:
-        sparse = sparse.moved_to(support)
-    problem, w = loss.problem(sparse.columns), fit.coef[:, 0]
-    point = problem.evaluate(problem.pack(sparse.fit.coef, fit.intercept))[0]
-    if sparse.columns is loss.everything:
-        gradient = point.gradient[1:] + penalty.ridge * w
-    else:
-        gradient = loss.gradients([sparse], problem.rows).ravel() + penalty.ridge * w
-    if not penalty.strength:  # strong convexity bounds the gap
-        gradient[(w == 0) & (gradient > 0) & penalty.positive] = 0
-        return float(np.sum(gradient**2 / np.where(penalty.ridge, penalty.ridge, np.inf))) / 2
-    # The ridge part counts as extra rows, and the dual point is the residual, shrunk until it is feasible.
-    ridge_part = float(np.sum(penalty.ridge * w**2)) / 2
-    shrink = penalty.strength / max(
-        penalty.entry_strength(gradient[:, None, None].copy(), None).max(), penalty.strength
-    )
-    gap = (point.value + ridge_part) * (1 - shrink) ** 2 + penalty.value(fit.coef) - ridge_part
-    return max(gap + shrink * kernels.inner(np.ascontiguousarray(w), gradient), 0.0)

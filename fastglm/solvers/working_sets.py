@@ -22,7 +22,6 @@ from fastglm.solvers.proximal import ProximalNewton
 from fastglm.solvers.renewal import Models, gram_cost, sweeping_cost
 from fastglm.solvers.shortlist import Shortlist
 
-BATCH = 8  # penalties that one pass checks
 FEWEST_CANDIDATES = 96
 ROUGH = 1e-2  # the tolerance on a working set that is sure to grow
 
@@ -81,7 +80,13 @@ class WorkingSets:
         used = _union(self.required, *(sparse.support for sparse in self.done + self.tried))
         is_last = len(self.alphas) == 1 and self.penalty.power == 1
         n_likely = len(used) + self.n_wanting
-        if is_last and self.tried and n_likely < rows.n_rows and self.shortlist.listed is whole and isinstance(rows, Observations):
+        if (
+            is_last
+            and self.tried
+            and n_likely < rows.n_rows
+            and self.shortlist.listed is whole
+            and isinstance(rows, Observations)
+        ):
             share = n_likely / rows.n_columns
             by_gram, by_sweeps = gram_cost(rows, width, share), sweeping_cost(rows, width, share)
             if share > 0.75:
@@ -103,7 +108,8 @@ class WorkingSets:
 
     def _next_alphas(self, n_used: int) -> list[float]:
         """Those of one working set: as many as a forecast can cover, and their slopes in memory."""
-        batch = max(min(BATCH, 2**20 // len(self.forecast.levels)) // self.whole.loss.n_outputs, 1)
+        batch = 12 if self.whole.loss.is_least_squares else 8  # where fits cost less, risk more of them
+        batch = max(min(batch, 2**20 // len(self.forecast.levels)) // self.whole.loss.n_outputs, 1)
         count = 2 * batch if n_used < 32 else min(len(self.tried) + batch, 2 * batch)
         return self.alphas[: count if len(self.alphas) > count + batch // 2 else None]
 

@@ -1,0 +1,54 @@
+"""The duality gap of least squares with the elastic net: a bound on the distance to its minimum."""
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations, Rows
+from fastglm.solvers.optimality import Columnwise, SparseFit
+from fastglm.solvers.planner import CHEAP
+from fastglm.solvers.problem import Fit
+from fastglm.solvers.screening import Screen
+from fastglm.solvers.summed_rows import SummedRows
+
+
+def summed_once(screen: Screen) -> Rows:
+    """The screen's rows, with their Gram matrix if the fit needs all of it. The gap then takes no pass."""
+    rows = screen.rows
+    if not isinstance(rows, Observations) or rows.pass_cost(1, kernels.GRADIENT) < CHEAP:
+        return rows
+    if not (screen.penalty.strength and screen.takes_all(1)):
+        return rows
+    problem = screen.problem(screen.everything)
+    theta = problem.null_start()
+    return SummedRows(rows, problem.summand.centre, theta, problem.sums(theta, kernels.SHARED))
+
+
+def duality_gap(whole: Columnwise, fit: Fit) -> float:
+    penalty, w = whole.penalty, fit.coef[:, 0]
+    loss, gradient = _loss_and_gradient(whole, fit)
+    gradient = gradient + penalty.ridge * w
+    if not penalty.strength:  # strong convexity bounds the gap
+        gradient[(w == 0) & (gradient > 0) & penalty.positive] = 0
+        return float(np.sum(gradient**2 / np.where(penalty.ridge, penalty.ridge, np.inf))) / 2
+    # The ridge part counts as extra rows, and the dual point is the residual, shrunk until it is feasible.
+    ridge_part = float(np.sum(penalty.ridge * w**2)) / 2
+    highest_level = penalty.entry_strength(gradient[:, None, None].copy(), None).max()
+    shrink = penalty.strength / max(highest_level, penalty.strength)
+    gap = (loss + ridge_part) * (1 - shrink) ** 2 + penalty.value(fit.coef) - ridge_part
+    return max(gap + shrink * kernels.inner(np.ascontiguousarray(w), gradient), 0.0)
+
+
+def _loss_and_gradient(whole: Columnwise, fit: Fit) -> tuple[float, Array]:
+    sparse, is_summed = (
+        SparseFit(whole.penalty.alpha, whole.everything, fit),
+        isinstance(whole.rows, SummedRows),
+    )
+    if not is_summed and len(support := sparse.support) < whole.rows.n_columns / 8:
+        sparse = sparse.moved_to(support)
+    problem = whole.problem(sparse.columns)
+    theta = problem.pack(sparse.fit.coef, fit.intercept)
+    point = problem.evaluate(theta, kernels.SHARED if is_summed else kernels.GRADIENT)[0]
+    if sparse.columns is whole.everything:
+        return point.value, point.gradient[1:]
+    return point.value, whole.gradients([sparse], problem.rows).ravel()
