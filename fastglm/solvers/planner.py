@@ -134,7 +134,7 @@ class Planner:
             factor = curvature.factorize(gram, problem.ridge, not problem.fit_intercept, 1e-11)
         gradients = point.gradient.reshape(size, -1)
         steps = factor.solve(gradients)
-        left = gradients - np.einsum("jk,kc", gram, steps) - problem.ridge[:, None] * steps
+        left = gradients - np.einsum("jk,kc->jc", gram, steps) - problem.ridge[:, None] * steps
         return bool((left**2 > 1e-26 * abs(point.value) * gram.diagonal()[:, None]).any())
 
     def should_renew(self, age: int, steps_left: float) -> bool:
