@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from flat_memory import assert_flat_memory
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -257,6 +258,12 @@ def test_changes_between_calls_are_refused(model, rng):
         model.predict(frame[list("edcba")])
     with pytest.raises(ValueError, match="Call reset"):
         model.set_params(n_taps=6).adapt(1.0, 1.0)
+
+
+@pytest.mark.parametrize("kind", [fg.NLMS, fg.RLS])
+def test_an_endless_signal_keeps_memory_flat(rng, kind):
+    model, x = kind(5), rng.standard_normal(1000)
+    assert_flat_memory(lambda i: model.adapt(x[i % 1000], x[i % 1000] / 2))
 
 
 def test_an_interrupted_call_changes_nothing(rng):

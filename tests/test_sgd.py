@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from flat_memory import assert_flat_memory
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import load_wine
@@ -270,6 +271,40 @@ def test_a_million_columns_cost_a_few_vectors_and_a_row_none(rng):
     tracemalloc.stop()
     assert peak < 9 * 8e6
     assert extra < 1e5
+
+
+@pytest.mark.parametrize("n_rows", [3, 400])
+def test_a_bad_chunk_of_a_wide_stream_changes_nothing(n_rows):
+    model, X, y = problem("binary", 500)
+    X = sp.hstack([sp.csr_array(X), sp.csr_array((500, 3000))], format="csr")
+    before = snapshot(stream(model, X, y, [0, 100]))
+    chunk = X[100 : 100 + n_rows]
+    chunk.data[-1] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        model.partial_fit(chunk, y[100 : 100 + n_rows])
+    assert snapshot(model) == before
+
+
+def test_coefficients_follow_each_change_and_cannot_be_written():
+    model, X, y = problem("softmax")
+    for stop in 100, 101, 300:
+        expected = stream(clone(model), X, y, [0, stop]).coef_
+        assert_allclose(
+            stream(model, X, y, [int(getattr(model, "t_", 1)) - 1, stop]).coef_, expected, atol=1e-10
+        )
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        model.coef_.flags.writeable = True
+    model.coef_ = 2 * expected
+    assert_allclose(model.coef_, 2 * expected)
+
+
+@pytest.mark.parametrize("storage", [np.array, sp.csr_array])
+def test_an_endless_stream_keeps_memory_flat(monkeypatch, storage):
+    monkeypatch.setattr("fastglm.estimators.sgd_base.LONGEST_HISTORY", 100)
+    model, X, y = problem("binary")
+    rows = [(storage(X[i : i + 1]), y[i : i + 1]) for i in range(len(y))]
+    model.partial_fit(X, y, [0, 1])
+    assert_flat_memory(lambda i: model.partial_fit(*rows[i % len(rows)]))
 
 
 def test_ctrl_c_ends_a_fit_and_keeps_the_model():

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from sklearn import linear_model
 from sklearn.datasets import load_svmlight_files
 from storages import STORAGES, patchy
@@ -133,6 +134,40 @@ def test_storage_does_not_matter_for_a_large_table(kernels, rng, shuffle):
         expected = model.fit(X, y, sample_weight=weight).coef_
         for stored in np.asfortranarray(X), sp.csr_array(X), wide:
             assert_allclose(model.fit(stored, y, sample_weight=weight).coef_[:, :11], expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("level", [2, 1.7e9])
+@pytest.mark.parametrize("kind", ["real", "binary"])
+def test_common_columns_among_many_rare_ones_are_centred_exactly(kernels, kind, level):
+    model, X, y = problem(kind, 700, max_iter=3, tol=None, random_state=0)
+    X[:, 0] += level
+    wide = sp.hstack([sp.csr_array(X), sp.csr_array((len(y), 2000))], format="csr")
+    expected = model.fit(X, y).coef_
+    assert_allclose(model.fit(wide, y).coef_[..., :11], expected, atol=1e-10 if level == 2 else 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["binary", "softmax"])
+def test_wide_rows_follow_the_reference(kernels, kind):
+    model, X, y = problem(kind, 40, 2101, max_iter=2, tol=None, shuffle=False, average=False)
+    y[:10] = np.arange(10) % (y.max() + 1)
+    expected = reference.unit_free_sgd(X, *for_reference(kind, y), l2=1e-4, epochs=2)
+    assert_allclose(weights(model.fit(X, y)), np.c_[expected], atol=1e-10)
+
+
+def test_the_logistic_slope_is_exact_far_into_the_tails(kernels):
+    model = fg.SGDClassifier(penalty=None, learning_rate="constant", eta0=1, fit_intercept=False, **ONCE)
+    z, y = np.r_[np.linspace(-299, 299, 401), np.linspace(-2, 2, 99), -1e300, 1e300], np.arange(502) % 2
+    steps = model.fit(sp.eye_array(502), y, offset=z).coef_[0]
+    assert_allclose(steps, np.where(y, expit(-z), -expit(z)), rtol=1e-13, atol=1e-130)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_row_of_weight_zero_is_never_read(kernels, rng, bad):
+    model, X, y = problem("real", 2000)
+    kept = rng.random(2000) < 0.9
+    expected = weights(problem("real")[0].partial_fit(X[kept], y[kept]))
+    X[~kept] = bad
+    assert_allclose(weights(model.partial_fit(X, y, 1.0 * kept)), expected, atol=1e-10)
 
 
 def test_a_failed_sparse_chunk_leaves_the_columns_that_it_lacks():

@@ -143,6 +143,7 @@ INSENSITIVE: int
 SQUARED_INSENSITIVE: int
 PULLS: int
 CLOCK_SIZE: int
+MANY_ROWS: int
 
 def is_sound(state: Any) -> bool: ...
 def start_clock(state: Any) -> None: ...

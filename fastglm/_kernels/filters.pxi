@@ -8,8 +8,6 @@ cdef enum:
     LMS_BLOWN_UP = 100  # times the largest target
     LMS_MOST_TURNOVER = 8192  # keeps the sliding sums good to twelve digits
 
-cdef double[8] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7]
-
 
 cdef struct Windows:  # input vector t is the n_taps numbers from x + t * stride
     const double* x

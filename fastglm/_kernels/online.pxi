@@ -9,6 +9,7 @@ include "online_shuffle.pxi"
 include "online_losses.pxi"
 include "online_state.pxi"
 include "online_steps.pxi"
+include "online_centres.pxi"
 include "online_sparse.pxi"
 include "online_stage.pxi"
 include "online_lines.pxi"
@@ -23,35 +24,58 @@ cdef inline Py_ssize_t stored_values(const Storage* X) noexcept nogil:
     return index_at(&X.starts, X.n_rows) if X.n_sparse else 0
 
 
-cdef void copy_touched(const Run* run, double* saved, bint restore) noexcept nogil:
-    """Save or restore the records that a run over all of X can change. The centred list is the old one."""
+cdef Py_ssize_t count_touched(const Run* run) noexcept nogil:
+    """How many records to save before a run over all of X. All of them, if that is as quick."""
+    cdef const Model* model = &run.model
+    cdef Py_ssize_t count = run.X.n_dense + stored_values(&run.X) + <Py_ssize_t>model.clock.n_centred
+    if suits_lines(run, run.X.n_rows):
+        return 0
+    if not model.rule.adaptive:  # absorbing the shrinkage changes every record
+        if model.clock.now.shrink * pow(1 - model.rule.eta0 * model.rule.l2, run.X.n_rows) < 2 * LEAST_SHRINK:
+            return model.n_columns
+    return count if 2 * count < model.n_columns else model.n_columns
+
+
+cdef void copy_touched(const Run* run, double* saved, Py_ssize_t count, bint restore) noexcept nogil:
+    """Save or restore that many records. The list of centred columns must be the old one."""
     cdef const Model* model = &run.model
     cdef Py_ssize_t k, j, n_dense = run.X.n_dense, n_values = stored_values(&run.X), size = model.record_size
-    for k in range(n_dense + n_values + <Py_ssize_t>model.clock.n_centred):
+    if count == model.n_columns:
+        copy_numbers(saved, model.records, count * size, restore)
+        return
+    for k in range(count):
         if k < n_dense:
             j = k
         elif k < n_dense + n_values:
+            j = n_dense + index_at(&run.X.indices, min(k - n_dense + 48, n_values - 1))
+            prefetch(model.records + j * size)
             j = n_dense + index_at(&run.X.indices, k - n_dense)
         else:
             j = model.centred[k - n_dense - n_values]
-        if restore:
-            memcpy(model.records + j * size, saved + k * size, size * sizeof(double))
-        else:
-            memcpy(saved + k * size, model.records + j * size, size * sizeof(double))
+        copy_numbers(saved + k * size, model.records + j * size, size, restore)
+
+
+cdef inline void copy_numbers(double* to, double* source, Py_ssize_t count, bint back) noexcept nogil:
+    if back:
+        to, source = source, to
+    if count == 8:  # the usual record, with no call
+        memcpy(to, source, 8 * sizeof(double))
+    else:
+        memcpy(to, source, count * sizeof(double))
 
 
 cdef inline bint suits_lines(const Run* run, Py_ssize_t n_rows) noexcept nogil:
-    """Whether rows are learned faster with their zeros filled in. An entry costs as much as 8 columns."""
-    cdef Py_ssize_t n_columns = run.model.n_columns
+    """Whether rows are learned faster with their zeros filled in."""
+    cdef Py_ssize_t n_columns = run.model.n_columns, entry_cost = 8 if run.model.tallies else 3  # in columns
     if run.X.n_sparse == 0:
         return n_rows >= FEW_ROWS
     if n_rows < 16 * FEW_ROWS or n_columns > FEW_COLUMNS or run.model.n_outputs > 1 or run.model.rule.l1 > 0:
         return False
-    return n_columns <= 8 * (run.X.n_dense + run.X.n_indices // run.n_stored + LANES)
+    return n_columns <= entry_cost * (run.X.n_dense + run.X.n_indices // run.n_stored + LANES)
 
 
-cdef bint run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, bint alone) except -1:
-    """Learn from some rows, and say whether memory lasted. Keep the GIL unless the state is ours `alone`."""
+cdef int run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, bint alone) except -1:
+    """Learn from some rows. Keep the GIL unless the state is ours `alone`."""
     cdef Py_ssize_t n_outputs = padded(run.model.n_outputs)
     cdef bint dense = suits_lines(run, stop - start), lasted = True
     cdef Scratch scratch = Scratch(lines_size(&run.model) + stage_size(&run.X) if dense else n_outputs)
@@ -61,10 +85,11 @@ cdef bint run_rows(Run* run, Py_ssize_t start, Py_ssize_t stop, bint alone) exce
         learn_dense(run, start, stop, scratch.data)
     else:
         lasted = learn_sparse(run, Span(start, stop))
-    settle(run)
     if alone:
         PyEval_RestoreThread(thread)
-    return lasted
+    if not lasted:
+        raise MemoryError("no memory to list a row's entries")
+    return 0
 
 
 cdef extern from "Python.h":
@@ -104,8 +129,7 @@ def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop, bint seen_
     if order is not None:
         picks = layout_of(order)
         run.X.picks, run.X.n_rows = <const int64_t*>picks.strip.data, picks.length
-    if not run_rows(&run, start, stop, True):
-        raise MemoryError("no memory to list a row's entries")
+    run_rows(&run, start, stop, True)
     return run.loss
 
 
@@ -145,32 +169,23 @@ def learn_event(state, X, double y):
 
 cdef double learn_or_undo(Run* run) except? -1:
     cdef Model* model = &run.model
-    cdef Py_ssize_t n_centred = <Py_ssize_t>model.clock.n_centred
-    cdef Py_ssize_t reach = run.X.n_dense + stored_values(&run.X) + n_centred
-    cdef bint whole = reach >= model.n_columns or suits_lines(run, run.X.n_rows)
-    if not model.rule.adaptive:  # absorbing the shrinkage changes every record
-        most_shrinkage = pow(1 - model.rule.eta0 * model.rule.l2, run.X.n_rows)
-        whole |= model.clock.now.shrink * most_shrinkage < 2 * LEAST_SHRINK
-    reach = model.n_columns if whole else reach
-    cdef Py_ssize_t n_totals = sizeof(Clock) // 8 + 2 * model.n_outputs, n_records = reach * model.record_size
-    cdef Scratch scratch = Scratch(n_totals + n_records + n_centred)
-    cdef double* saved = scratch.data + n_totals
-    memcpy(scratch.data, model.clock, 8 * n_totals)
-    memcpy(saved + n_records, model.centred, 4 * n_centred)
-    if whole:
-        memcpy(saved, model.records, 8 * n_records)
-    else:
-        copy_touched(run, saved, False)
-    cdef bint lasted = run_rows(run, 0, run.X.n_rows, False)
-    if not (lasted and isfinite(run.loss)):
-        memcpy(model.clock, scratch.data, 8 * n_totals)
-        memcpy(model.centred, saved + n_records, 4 * n_centred)
-        if whole:
-            memcpy(model.records, saved, 8 * n_records)
-        else:
-            copy_touched(run, saved, True)
-    if not lasted:
-        raise MemoryError("no memory to list a row's entries")
+    cdef Py_ssize_t n_centred = <Py_ssize_t>model.clock.n_centred, n_touched = count_touched(run)
+    cdef Py_ssize_t n_totals = sizeof(Clock) // 8 + 2 * model.n_outputs
+    cdef Py_ssize_t size = n_totals + n_centred + n_touched * model.record_size
+    backup = Scratch(size) if size < FIRST_CACHE else empty(size)  # uncleared, and on large pages
+    cdef double* saved = (<Scratch>backup).data if size < FIRST_CACHE else vector_of(backup).data
+    cdef bint learned = False
+    memcpy(saved, model.clock, 8 * n_totals)
+    memcpy(saved + n_totals, model.centred, 4 * n_centred)
+    copy_touched(run, saved + n_totals + n_centred, n_touched, False)
+    try:
+        run_rows(run, 0, run.X.n_rows, False)
+        learned = isfinite(run.loss)
+    finally:
+        if not learned:
+            memcpy(model.clock, saved, 8 * n_totals)
+            memcpy(model.centred, saved + n_totals, 4 * n_centred)
+            copy_touched(run, saved + n_totals + n_centred, n_touched, True)
     return run.loss
 
 
@@ -198,20 +213,19 @@ cdef object respond(const Model* model, const Storage* rows, const double* offse
     cdef double* intercepts = z + padded(n_outputs)
     cdef const double* record
     cdef double product
-    cdef Span span = Span(0, 0)
+    cdef Span span
     if rows.n_dense + rows.n_sparse != model.n_columns or (response == TWO_CLASSES and n_outputs > 1):
         return None
     show_intercepts(model, &average, intercepts)
     for i in range(rows.n_rows):
-        if rows.n_sparse:
-            span = nonzeros(rows, i)
+        span = stored_span(rows, i)
         for k in range(n_outputs):
             product = offset[i * n_outputs + k] if offset else 0
             for j in range(rows.n_dense):
                 product += shown_weight(model, &average, model.records + j * size, k) * dense_at(rows, i, j)
             for j in range(span.start, span.stop):
                 record = model.records + (rows.n_dense + index_at(&rows.indices, j)) * size
-                product += shown_weight(model, &average, record, k) * number_at(&rows.values, j)
+                product += shown_weight(model, &average, record, k) * value_at(rows, j)
             z[k] = product + intercepts[k]
             if not isfinite(z[k]):
                 return None
@@ -241,15 +255,13 @@ def longest_row(Matrix X, const double[::1] weights):
     cdef const Storage* rows = &X.storage
     cdef Py_ssize_t i, j
     cdef double length, longest = 0
-    cdef Span span = Span(0, 0)
+    cdef Span span
     for i in range(rows.n_rows):
-        length = 1
-        if rows.n_sparse:
-            span = nonzeros(rows, i)
+        length, span = 1, stored_span(rows, i)
         for j in range(rows.n_dense):
             length += dense_at(rows, i, j) ** 2
         for j in range(span.start, span.stop):
-            length += number_at(&rows.values, j) ** 2
+            length += value_at(rows, j) ** 2
         if not isfinite(length):
             return length
         longest = max(longest, length * (1 if weights is None else weights[i]))

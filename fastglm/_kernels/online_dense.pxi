@@ -5,51 +5,49 @@
 # The weights are read and written once a block, and only a short chain leads from one slope to the next.
 
 
-cdef inline void fetch_far_row(const Run* run, Py_ssize_t i) noexcept nogil:
-    """Ask for a row some way past row i."""
-    cdef const Storage* X = &run.X
-    if X.n_sparse:
-        fetch_entries(run, i + RING)
-    if i + run.rows_ahead >= X.n_rows:
-        return
-    i = stored_row(X, i + run.rows_ahead)
-    fetch_target(run, i)
-    if X.rows.data:
-        fetch(X.rows.data + i * X.rows.stride, min(X.n_dense * (4 if X.rows.narrow else 8), 16384))
+cdef inline const double* start_row(Run* run, Block* block, int r) noexcept nogil:
+    """Count row r of a block, and return its overlaps."""
+    count_row(&run.model)
+    block.masses[r] = run.model.clock.mass
+    return &block.overlaps[r * (r + 1) // 2]
 
 
-cdef inline void learn_block(
-    Run* run, Block* block, Py_ssize_t i, int n_rows, Py_ssize_t n_outputs
-) noexcept nogil:
-    """Turn the products of the rows from i into their pulls."""
-    cdef Py_ssize_t spacing = padded(n_outputs)
-    cdef const double* overlaps = block.overlaps
+cdef inline void learn_singles(Run* run, Block* block, int first, int stop) noexcept nogil:
+    """learn_block for one output. What the next row waits for stays in registers."""
+    cdef const double* overlaps
     cdef vec[STEP_BLOCK] pulls
-    cdef vec product, intercept = splat(run.model.intercepts[0])  # kept in a register
+    cdef vec product, intercept = splat(run.model.intercepts[0])
     cdef int r, s
-    for r in range(n_rows):
-        count_row(&run.model)
-        block.masses[r] = run.model.clock.mass
-        if n_outputs == 1:
-            product = splat(block.pulls[r * LANES])
-            for s in range(r):
-                product += overlaps[s] * pulls[s]
-            pulls[r] = learn_single(run, block.rows[r], product, overlaps[r], &intercept)
-            block.pulls[r * LANES] = first_lane(pulls[r])
-        else:
-            for s in range(r):
-                add_scaled(block.pulls + r * spacing, overlaps[s], block.pulls + s * spacing, spacing)
-            learn_classes(run, block.rows[r], block.pulls + r * spacing, overlaps[r])
-        overlaps += r + 1
-        fetch_far_row(run, i + r)  # while the slope is worked out
-    if n_outputs == 1:
-        run.model.intercepts[0] = first_lane(intercept)
+    for r in range(first):
+        pulls[r] = splat(block.pulls[r * LANES])
+    for r in range(first, stop):
+        overlaps, product = start_row(run, block, r), splat(block.pulls[r * LANES])
+        for s in range(r):
+            product += overlaps[s] * pulls[s]
+        pulls[r] = learn_single(run, block.rows[r], product, overlaps[r], &intercept)
+        block.pulls[r * LANES] = first_lane(pulls[r])
+    run.model.intercepts[0] = first_lane(intercept)
 
 
-cdef inline bint block_fits(const Run* run, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
-    """Whether nothing falls due in a block from row i."""
+cdef inline void learn_block(Run* run, Block* block, int first, int stop) noexcept nogil:
+    """Turn the products of some rows of a block into their pulls."""
+    cdef Py_ssize_t spacing = padded(run.model.n_outputs)
+    cdef const double* overlaps
+    cdef int r, s
+    if run.model.n_outputs == 1:
+        learn_singles(run, block, first, stop)
+        return
+    for r in range(first, stop):
+        overlaps = start_row(run, block, r)
+        for s in range(r):
+            add_scaled(block.pulls + r * spacing, overlaps[s], block.pulls + s * spacing, spacing)
+        learn_classes(run, block.rows[r], block.pulls + r * spacing, overlaps[r])
+
+
+cdef inline bint block_fits(const Run* run, Py_ssize_t i, Py_ssize_t stop, int n_waiting) noexcept nogil:
+    """Whether the rows from i fill a block with no tick, once `n_waiting` rows before them are learned."""
     cdef int r
-    if i + STEP_BLOCK > stop or ticks_within(&run.model, STEP_BLOCK) or is_due(run, stored_row(&run.X, i)):
+    if i + STEP_BLOCK > stop or ticks_within(&run.model, n_waiting + STEP_BLOCK):
         return False
     for r in range(STEP_BLOCK if run.weights else 0):
         if run.weights[stored_row(&run.X, i + r)] == 0:
@@ -63,18 +61,23 @@ cdef inline void forget_pulls(const Lines* lines, const Model* model) noexcept n
 
 
 cdef own_void learn_blocks(Run* run, Lines* lines, Span* rows) noexcept nogil:
-    """Take whole blocks off the front of `rows`, for as long as they fit and revise no column."""
+    """Take whole blocks off the front of `rows`, for as long as they fit and revise no column.
+
+    The next block is read before the last row of this one, so that the processor has work while it waits.
+    """
     cdef Py_ssize_t i = rows.start, stop = rows.stop
     cdef bint learning = False, reading = True
     while reading:
-        if learning and run.model.n_outputs == 1:
-            learn_block(run, lines.last, i - STEP_BLOCK, STEP_BLOCK, 1)
-        elif learning:
-            learn_block(run, lines.last, i - STEP_BLOCK, STEP_BLOCK, run.model.n_outputs)
-        reading = block_fits(run, i, stop)
-        if reading:
-            read_next(run, lines, i, STEP_BLOCK)
-            reading = not run.model.tallies or tally_block(lines, run.model.clock)
+        reading = block_fits(run, i, stop, learning * STEP_BLOCK)
+        if learning:
+            learn_block(run, lines.last, 0, STEP_BLOCK - 1)
+        reading = reading and read_next(run, lines, i, STEP_BLOCK)
+        if learning:
+            learn_block(run, lines.last, STEP_BLOCK - 1, STEP_BLOCK)
+        reading = reading and not is_due(run, stored_row(&run.X, i))
+        if reading and run.model.tallies:
+            lines.tallies, lines.proposed = lines.proposed, lines.tallies
+            run.model.clock.nonzeros += lines.next.nonzeros
         advance(lines[0], &run.model, STEP_BLOCK)
         if reading:
             lines.last, lines.next = lines.next, lines.last
@@ -85,63 +88,58 @@ cdef own_void learn_blocks(Run* run, Lines* lines, Span* rows) noexcept nogil:
 
 cdef inline void push_column(const Lines* lines, const Model* model, Py_ssize_t j) noexcept nogil:
     """Apply the pulls of the last row to column j ahead of the others."""
-    cdef double* value = lines.last.slab + j // LANES * STEP_BLOCK * LANES + j % LANES
+    cdef double value = lines.last.slab[j]
     cdef double* pull = lines.fields + PULLS * lines.width + j
     cdef Py_ssize_t k
     for k in range(model.n_outputs):
-        pull[k * lines.width] += value[0] * lines.last.pulls[k]
-        pull[(model.n_outputs + k) * lines.width] += value[0] * (lines.last.pulls[k] * lines.last.masses[0])
-    value[0] = 0
+        pull[k * lines.width] += value * lines.last.pulls[k]
+        pull[(model.n_outputs + k) * lines.width] += value * (lines.last.pulls[k] * lines.last.masses[0])
+    lines.last.slab[j] = 0
 
 
-cdef apart_void revise_vector(const Lines* lines, Model* model, Py_ssize_t first) noexcept nogil:
-    """Revise those of a vector of columns that the next row has taken past their limits."""
-    cdef Py_ssize_t j, width = lines.width
-    cdef const double* squares = lines.tallies + first * TALLIES + 2 * LANES
+cdef own_void revise_lines(const Lines* lines, Model* model) noexcept nogil:
+    """Revise the columns that the next row has taken past their limits."""
+    cdef const double* squares = lines.tallies + SQUARES * lines.width
+    cdef const double* limits = lines.fields + LIMIT * lines.width
+    cdef Py_ssize_t j, k, first = 0, width = lines.width, n_vectors = 0, n_due = 0
+    cdef Py_ssize_t* due = lines.due
+    cdef Py_ssize_t* vectors = due + width - width // LANES  # read before the columns reach them
+    cdef Average average = average_of(model.clock)
+    while first < width:  # with no branch between them, revisions overlap
+        vectors[n_vectors] = first
+        n_vectors += any_less(load(limits + first), load(squares + first))
+        first += LANES
+    for k in range(n_vectors):
+        first = vectors[k]
+        for j in range(first, first + LANES):
+            due[n_due] = j
+            n_due += limits[j] < squares[j]
     model.clock.tallied += 1  # the statistics hold this row, though it is counted later
-    for j in range(first, first + LANES):
-        if squares[j - first] > lines.fields[LIMIT * width + j]:
-            push_column(lines, model, j)
-            move_tallies(lines, j, True)
-            revise(model, lines.fields + j, width, lines.next.slab + first * STEP_BLOCK + j - first)
-            move_tallies(lines, j, False)
-            lines.ease[j] = 1 / (lines.fields[STIFFNESS * width + j] + model.clock.now.ridge)
+    for k in range(n_due):
+        j = due[k]
+        push_column(lines, model, j)
+        revise(model, &average, lines.fields + j, width, lines.tallies + j, lines.next.slab + j)
+        lines.ease[j] = 1 / (lines.fields[STIFFNESS * width + j] + model.clock.now.ridge)
     model.clock.tallied -= 1
-
-
-cdef inline bint tally_singly(const Lines* lines, Model* model) noexcept nogil:
-    """Add the next row to the statistics, and work out its length again. Say whether a column was revised."""
-    cdef Lines own = lines[0]
-    cdef vec values, nonzeros = splat(0), length = splat(0)
-    cdef Py_ssize_t j = 0
-    cdef bint revised = False
-    while j < own.width:
-        if total(larger(tally_vector(&own, j, 1, own.tallies, &nonzeros), splat(0))) > 0:
-            revise_vector(lines, model, j)
-            revised = True
-        values = load(own.next.slab + j * STEP_BLOCK)
-        length += values * (values * load(own.ease + j))
-        j += LANES
-    own.next.overlaps[0] = total(length)
-    model.clock.nonzeros += total(nonzeros)
-    return revised
 
 
 cdef own_void advance_singly(const Lines* lines, const Model* model) noexcept nogil:
     advance(lines[0], model, 1)
 
 
-cdef flat_void learn_singly(Run* run, Lines* lines, Span* rows, bint briefly) noexcept nogil:
+cdef own_void learn_singly(Run* run, Lines* lines, Span* rows, bint briefly) noexcept nogil:
     """Take rows one by one until something falls due or, `briefly`, revisions pause."""
     cdef Model* model = &run.model
     cdef Py_ssize_t i = rows.start, stop = rows.stop, calm = 0
     cdef bint due
     while True:
-        read_next(run, lines, i, 1)
-        due = model.tallies and tally_singly(lines, model)
+        due = not read_next(run, lines, i, 1)
+        model.clock.nonzeros += lines.next.nonzeros
+        if due:
+            revise_lines(lines, model)
         advance_singly(lines, model)
         lines.last, lines.next = lines.next, lines.last
-        learn_block(run, lines.last, i, 1, model.n_outputs)
+        learn_block(run, lines.last, 0, 1)
         i, calm = i + 1, 0 if due else calm + 1
         if i >= stop or (briefly and calm == STEP_BLOCK) or is_due(run, stored_row(&run.X, i)):
             advance_singly(lines, model)
@@ -158,14 +156,15 @@ cdef inline bint is_due(const Run* run, Py_ssize_t row) noexcept nogil:
 
 
 cdef void learn_dense(Run* run, Py_ssize_t start, Py_ssize_t stop, double* memory) noexcept nogil:
+    """If the run fails, the records are as they were."""
     cdef Model* model = &run.model
     cdef Block[2] blocks
     cdef Stage stage
     cdef bint staged = open_stage(&stage, &run.X, memory + lines_size(model), start)
     cdef Lines lines = open_lines(model, memory, blocks, &stage if staged else NULL)
     cdef Span rows = Span(start, stop)
-    cdef bint linear = model.rule.l1 == 0 and model.clock.now.threshold == 0
-    run.rows_ahead = min(96, 8 + 2048 // lines.width)  # enough to cover a trip to memory, yet stay in cache
+    cdef bint linear = is_linear(model)
+    run.rows_ahead = min(96, 4 + 4096 // lines.width)  # enough to cover a trip to memory, yet stay in cache
     while rows.start < stop and isfinite(run.loss):
         if weight_at(run, stored_row(&run.X, rows.start)) == 0:
             rows.start += 1
@@ -174,9 +173,11 @@ cdef void learn_dense(Run* run, Py_ssize_t start, Py_ssize_t stop, double* memor
             absorb_shrink(model, lines.fields, 1, lines.width)
         if prepare_row(run, stored_row(&run.X, rows.start)):
             set_ease(&lines, model.clock.now.ridge)
-        if linear and block_fits(run, rows.start, stop):
+        if linear and block_fits(run, rows.start, stop, 0):
             learn_blocks(run, &lines, &rows)
             if rows.start == stop or is_due(run, stored_row(&run.X, rows.start)):
                 continue
         learn_singly(run, &lines, &rows, linear)
-    close_lines(&lines, model)
+    settle(run)
+    if isfinite(run.loss):
+        close_lines(&lines, model)

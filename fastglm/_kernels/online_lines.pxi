@@ -5,12 +5,14 @@ cdef enum:
     STEP_BLOCK = 4  # rows whose overlaps fit in registers
     N_OVERLAPS = STEP_BLOCK * (STEP_BLOCK + 1) // 2
     TALLIES = 3     # COUNT, SUM and SQUARES
+    LONG_ROW = 2048  # columns, past which other rows would push the lines out of the cache
 
 
 cdef struct Block:
     Py_ssize_t[STEP_BLOCK] rows
     double[STEP_BLOCK] masses  # what each unit of a row's pull adds to the lags
     double[16] overlaps        # of row r with row s <= r, at r (r + 1) / 2 + s; padded
+    double nonzeros            # how many values are not zero, if the rows were tallied
     double* slab               # for each vector of columns, a vector of x - centre for each row
     double* pulls              # for each row, padded(n_outputs) products, which learning turns into pulls
 
@@ -19,27 +21,22 @@ cdef struct Lines:
     Py_ssize_t n_columns, width  # the second is padded
     double* fields               # a line of `width` numbers for each field of the records
     double* ease                 # 1 / (stiffness + ridge)
-    double* tallies              # for each vector of columns, a vector of each; those in `fields` are stale
-    double* proposed             # the tallies after the next block, should it be accepted
+    double* tallies              # `fields`, or a stand-in that has only the lines of the tallies
+    double* proposed             # the other of those two: the tallies if the next block is accepted
+    Py_ssize_t* due              # room for a list of columns
     Stage* stage                 # NULL if rows are read in place
     Block* last                  # the latest to be accepted
     Block* next
 
 
+cdef struct Tally:  # of the next block
+    vec nonzeros
+    vec excess  # how far the columns pass their limits
+
+
 cdef inline Py_ssize_t lines_size(const Model* model) noexcept nogil:
-    cdef Py_ssize_t n_lines = model.record_size + 1 + 2 * (TALLIES + STEP_BLOCK)
+    cdef Py_ssize_t n_lines = model.record_size + 2 + TALLIES + 2 * STEP_BLOCK
     return n_lines * padded(model.n_columns) + 2 * STEP_BLOCK * padded(model.n_outputs)
-
-
-cdef inline void move_tallies(const Lines* lines, Py_ssize_t j, bint home) noexcept nogil:
-    """Copy column j's tallies home to the fields, or the other way."""
-    cdef double* tallies = lines.tallies + j // LANES * TALLIES * LANES + j % LANES
-    cdef Py_ssize_t t
-    for t in range(TALLIES):
-        if home:
-            lines.fields[(COUNT + t) * lines.width + j] = tallies[t * LANES]
-        else:
-            tallies[t * LANES] = lines.fields[(COUNT + t) * lines.width + j]
 
 
 cdef void set_ease(const Lines* lines, double ridge) noexcept nogil:
@@ -52,36 +49,55 @@ cdef void set_ease(const Lines* lines, double ridge) noexcept nogil:
 cdef Lines open_lines(const Model* model, double* memory, Block* blocks, Stage* stage) noexcept nogil:
     cdef Py_ssize_t b, j, field, width = padded(model.n_columns)
     cdef double* ease = memory + model.record_size * width
-    cdef double* proposed = ease + (1 + TALLIES) * width
     cdef Lines lines = Lines(
-        model.n_columns, width, memory, ease, ease + width, proposed, stage, blocks, blocks + 1
+        model.n_columns, width, memory, ease, memory, ease + (2 - COUNT) * width, <Py_ssize_t*>(ease + width),
+        stage, blocks, blocks + 1,
     )
     memset(blocks, 0, 2 * sizeof(Block))
     for b in range(2):
-        blocks[b].slab = proposed + (TALLIES + b * STEP_BLOCK) * width
+        blocks[b].slab = ease + (2 + TALLIES + b * STEP_BLOCK) * width
         blocks[b].pulls = memory + lines_size(model) - (b + 1) * STEP_BLOCK * padded(model.n_outputs)
     for j in range(model.n_columns):
         for field in range(model.record_size):
             memory[field * width + j] = model.records[j * model.record_size + field]
-        move_tallies(&lines, j, False)
     set_ease(&lines, model.clock.now.ridge)
     return lines
 
 
 cdef void close_lines(const Lines* lines, Model* model) noexcept nogil:
-    cdef Py_ssize_t j, field, n_centred = 0
+    cdef Py_ssize_t j, field, n_centred = 0, width = lines.width
+    if lines.tallies != lines.fields:
+        memcpy(lines.fields + COUNT * width, lines.tallies + COUNT * width, TALLIES * width * sizeof(double))
     for j in range(model.n_columns):
-        if model.tallies:
-            move_tallies(lines, j, True)
         for field in range(model.record_size):
-            model.records[j * model.record_size + field] = lines.fields[field * lines.width + j]
+            model.records[j * model.record_size + field] = lines.fields[field * width + j]
         model.centred[n_centred] = j
-        n_centred += lines.fields[CENTRE * lines.width + j] != 0
+        n_centred += lines.fields[CENTRE * width + j] != 0
     model.clock.n_centred = n_centred
 
 
+cdef inline void tally_vector(
+    const Lines* lines, Py_ssize_t j, const vec* x, const vec* values, int n_rows, Tally* tally
+) noexcept nogil:
+    """A single row is added to the tallies. A block is only proposed."""
+    cdef Py_ssize_t width = lines.width
+    cdef double* after = (lines.tallies if n_rows == 1 else lines.proposed) + j
+    cdef vec present = splat(0), shifted = load(lines.tallies + SUM * width + j)
+    cdef vec squares = load(lines.tallies + SQUARES * width + j)
+    cdef int r
+    for r in range(n_rows):
+        present = count_nonzero(present, x[r])
+        shifted += values[r]
+        squares += values[r] * values[r]
+    store(after + COUNT * width, load(lines.tallies + COUNT * width + j) + present)
+    store(after + SUM * width, shifted)
+    store(after + SQUARES * width, squares)
+    tally.nonzeros += present
+    tally.excess = larger(tally.excess, squares - load(lines.fields + LIMIT * width + j))
+
+
 cdef inline void read_vector(
-    const Lines* lines, double* slab, Py_ssize_t j, const vec* x, int n_rows, vec* sums
+    const Lines* lines, double* slab, Py_ssize_t j, const vec* x, int n_rows, vec* overlaps, Tally* tally
 ) noexcept nogil:
     cdef vec[STEP_BLOCK] values
     cdef vec scaled, centre = load(lines.fields + CENTRE * lines.width + j), ease = load(lines.ease + j)
@@ -90,89 +106,81 @@ cdef inline void read_vector(
         values[r] = x[r] - centre
         scaled = values[r] * ease
         for s in range(r + 1):
-            sums[r * (r + 1) // 2 + s] += scaled * values[s]
-        store(slab + j * STEP_BLOCK + r * LANES, values[r])
+            overlaps[r * (r + 1) // 2 + s] += scaled * values[s]
+        store(slab + j * n_rows + r * LANES, values[r])
+    if tally:
+        tally_vector(lines, j, x, values, n_rows, tally)
 
 
-cdef inline void read_columns(Lines lines, const floating** rows, int n_rows) noexcept nogil:
-    cdef const floating* row[STEP_BLOCK]
+cdef inline void read_columns(
+    Lines lines, const char** rows, const char** later, bint narrow, int n_rows, Tally* tally
+) noexcept nogil:
+    """Read `rows`, and meanwhile ask for `later` ones."""
+    cdef const char* row[STEP_BLOCK]
+    cdef const char* ahead[STEP_BLOCK]
     cdef vec[STEP_BLOCK] x
-    cdef vec[N_OVERLAPS] sums
+    cdef vec[N_OVERLAPS] overlaps
     cdef double* slab = lines.next.slab
-    cdef Py_ssize_t j = 0
+    cdef Py_ssize_t j = 0, size = 4 if narrow else 8
     cdef int r
     for r in range(n_rows):
-        row[r] = rows[r]
+        row[r], ahead[r] = rows[r], later[r]
+        prefetch(ahead[r] + lines.n_columns * size - 1)
     for r in range(N_OVERLAPS):
-        sums[r] = in_register(splat(0))
+        overlaps[r] = in_register(splat(0))
     while j + LANES <= lines.n_columns:
         for r in range(n_rows):
-            x[r] = load(row[r] + j)
-        read_vector(&lines, slab, j, x, n_rows, sums)
+            prefetch(ahead[r] + j * size)
+            x[r] = load(<const float*>row[r] + j) if narrow else load(<const double*>row[r] + j)
+        read_vector(&lines, slab, j, x, n_rows, overlaps, tally)
         j += LANES
     if j < lines.n_columns:
         for r in range(n_rows):
-            x[r] = load_first(row[r] + j, lines.n_columns - j)
-        read_vector(&lines, slab, j, x, n_rows, sums)
-    if n_rows == 1:
-        lines.next.overlaps[0] = total(sums[0])
-    else:
-        write_totals(sums, N_OVERLAPS, lines.next.overlaps)
+            prefetch(ahead[r] + j * size)
+            x[r] = load_numbers(row[r], narrow, j, lines.n_columns - j)
+        read_vector(&lines, slab, j, x, n_rows, overlaps, tally)
+    if n_rows > 1:  # a single row may yet revise the columns, so its length is left to `advance`
+        write_totals(overlaps, N_OVERLAPS, lines.next.overlaps)
 
 
-cdef inline vec tally_vector(
-    const Lines* lines, Py_ssize_t j, int n_rows, double* after, vec* nonzeros
+cdef inline void read_rows(
+    const Lines* lines, const char** rows, const char** later, bint narrow, int n_rows, Tally* tally
 ) noexcept nogil:
-    """Write the tallies of the columns from j after the next block. Return how far they pass their limits."""
-    cdef const double* before = lines.tallies + j * TALLIES
-    cdef vec value, centre = load(lines.fields + CENTRE * lines.width + j), present = splat(0)
-    cdef vec shifted = load(before + LANES), squares = load(before + 2 * LANES)
-    cdef int r
-    for r in range(n_rows):
-        value = in_register(load(lines.next.slab + j * STEP_BLOCK + r * LANES))
-        present = count_nonzero(present, value + centre)
-        shifted += value
-        squares += value * value
-    store(after + j * TALLIES, load(before) + present)
-    store(after + j * TALLIES + LANES, shifted)
-    store(after + j * TALLIES + 2 * LANES, squares)
-    nonzeros[0] += present
-    return squares - load(lines.fields + LIMIT * lines.width + j)
+    """A loop for each precision."""
+    if narrow:
+        read_columns(lines[0], rows, later, True, n_rows, tally)
+    else:
+        read_columns(lines[0], rows, later, False, n_rows, tally)
 
 
-cdef inline bint tally_block(Lines* lines, Clock* clock) noexcept nogil:
-    """Add the next block to the statistics, unless that takes a column past its limit. Say which."""
-    cdef Lines own = lines[0]
-    cdef vec nonzeros = splat(0), excess = splat(0)
-    cdef Py_ssize_t j = 0
-    while j < own.width:
-        excess = larger(excess, tally_vector(&own, j, STEP_BLOCK, own.proposed, &nonzeros))
-        j += LANES
-    if total(excess) > 0:
-        return False
-    lines.tallies, lines.proposed = own.proposed, own.tallies
-    clock.nonzeros += total(nonzeros)
-    return True
+cdef inline bint read_next(const Run* run, const Lines* lines, Py_ssize_t i, int n_rows) noexcept nogil:
+    """Read the rows from i into the next block. Say whether they keep every column within its limit.
 
-
-cdef inline void read_next(const Run* run, const Lines* lines, Py_ssize_t i, int n_rows) noexcept nogil:
-    """Read the rows from i into the next block, with no change to the model.
-
-    Here and below `n_rows` is a constant, 1 or STEP_BLOCK, so that the loops over rows unroll.
+    Here and above `n_rows` is a constant, 1 or STEP_BLOCK, so that the loops over rows unroll.
     """
     cdef const Storage* X = &run.X
     cdef const char* x[STEP_BLOCK]
+    cdef const char* later[STEP_BLOCK]
+    cdef Py_ssize_t row
+    cdef Tally tally
     cdef int r
     for r in range(n_rows):
+        row = stored_row(X, min(i + r + run.rows_ahead, X.n_rows - 1))
+        fetch_target(run, row)
         lines.next.rows[r] = stored_row(X, i + r)
-        if lines.stage:
-            x[r] = <const char*>staged_row(lines.stage, X, i + r)
-        else:
-            x[r] = X.rows.data + lines.next.rows[r] * X.rows.stride
-    if X.rows.narrow and not lines.stage:
-        read_columns(lines[0], <const float**>x, n_rows)
-    else:
-        read_columns(lines[0], <const double**>x, n_rows)
+        x[r] = X.rows.data + lines.next.rows[r] * X.rows.stride
+        later[r] = x[r] + 24 * CACHE_LINE if lines.width > LONG_ROW else X.rows.data + row * X.rows.stride
+    for r in range(n_rows if lines.stage else 0):
+        fetch_staged(run, lines.stage, i + r)
+        x[r] = later[r] = <const char*>staged_row(lines.stage, X, i + r)
+    cdef bint narrow = X.rows.narrow and not lines.stage
+    if not run.model.tallies:
+        read_rows(lines, x, later, narrow, n_rows, NULL)
+        return True
+    tally.nonzeros = tally.excess = splat(0)
+    read_rows(lines, x, later, narrow, n_rows, &tally)
+    lines.next.nonzeros = total(tally.nonzeros)
+    return not any_less(splat(0), tally.excess)
 
 
 cdef inline void write_totals(const vec* sums, int count, double* out) noexcept nogil:
@@ -190,7 +198,7 @@ cdef inline void advance_output(
 ) noexcept nogil:
     """Apply the pulls of the last block to output k, and multiply its new weights by the next block."""
     cdef vec[STEP_BLOCK] push, lag_push
-    cdef vec pull, lag, values, threshold = splat(model.clock.now.threshold)
+    cdef vec pull, lag, values, length = splat(0), threshold = splat(model.clock.now.threshold)
     cdef double* pulls = lines.fields + (PULLS + k) * lines.width
     cdef double* lags = pulls + model.n_outputs * lines.width
     cdef const double* last = lines.last.slab
@@ -203,15 +211,19 @@ cdef inline void advance_output(
     while j < lines.width:
         pull, lag = load(pulls + j), load(lags + j)
         for r in range(n_rows):
-            values = in_register(load(last + j * STEP_BLOCK + r * LANES))
+            values = in_register(load(last + j * n_rows + r * LANES))
             pull += values * push[r]
             lag += values * lag_push[r]
         store(pulls + j, pull)
         store(lags + j, lag)
         pull = (vec_soft(pull, threshold) if n_rows == 1 else pull) * load(lines.ease + j)
         for r in range(n_rows):
-            sums[r] += pull * load(rows + j * STEP_BLOCK + r * LANES)
+            sums[r] += pull * load(rows + j * n_rows + r * LANES)
+        if n_rows == 1:
+            length += load(rows + j) * (load(rows + j) * load(lines.ease + j))
         j += LANES
+    if n_rows == 1:  # not known until now, after any revisions
+        lines.next.overlaps[0] = total(length)
 
 
 cdef inline void advance(Lines lines, const Model* model, int n_rows) noexcept nogil:

@@ -45,11 +45,29 @@ cdef apart_void write_reply(const Loss* loss, vec y, vec z, Reply* reply) noexce
     reply[0] = Reply(terms.loss, terms.slope, terms.expected)
 
 
+cdef inline vec logistic_slope(vec y, vec z) noexcept nogil:
+    """1 / (1 + exp(-z)) - y, by a shorter chain of operations than `vec_exp` would give.
+
+    With -z = k log(2) + r, Pade's exp(r) = (even + odd) / (even - odd) is exact to rounding, and shares the
+    one division.
+    """
+    if any_less(splat(300), magnitude(z)):  # a branch is no link in the chain
+        z = larger(smaller(z, splat(300)), splat(-300))
+    cdef vec shift = splat(6755399441055744.0)  # adding it rounds to an integer
+    cdef vec rounded = z * -1.4426950408889634 + shift
+    cdef vec r = (shift - rounded) * 0.6931471805599453 - z
+    cdef vec r2 = r * r
+    cdef vec even = (r2 * (5.0 / 44) + 1.0) + (r2 * r2) * (r2 * (1.0 / 665280) + 1.0 / 792)
+    cdef vec odd = (r * 0.5 + r2 * (r * (1.0 / 66))) + (r2 * r2) * (r * (1.0 / 15840))
+    cdef vec yes = even - odd, no = even + odd, scale = power_of_two(rounded)
+    return (yes * (1.0 - y) - no * (scale * y)) / (yes + scale * no)
+
+
 cdef inline Reply reply_to(const Loss* loss, vec y, vec z) noexcept nogil:
     """The three common losses are inlined, since the next row waits for their slope."""
     cdef Terms terms
     if loss.family == BINOMIAL:
-        return Reply(logistic_terms(y, z).loss, mean_of(LOGIT, z).value - y, splat(0.25))
+        return Reply(logistic_terms(y, z).loss, logistic_slope(y, z), splat(0.25))
     if loss.family == TWEEDIE and loss.shape == 0:
         terms = tweedie_terms(0, IDENTITY, y, z)
         return Reply(terms.loss, terms.slope, splat(1))

@@ -2,10 +2,12 @@
 
 from libc.stdint cimport uint64_t
 
-cdef enum:
-    RUN = 16           # successive rows that a large shuffle keeps near each other, for the caches' sake
-    WINDOW = 32        # runs whose rows take turns, so that sorted data is still well mixed
+cpdef enum:
     MANY_ROWS = 16384  # fewer rows are shuffled one by one
+
+cdef enum:
+    RUN = 16     # successive rows that a large shuffle keeps near each other, for the caches' sake
+    WINDOW = 32  # runs whose rows take turns, so that sorted data is still well mixed
 
 
 cdef void permute(int64_t* items, Py_ssize_t count, uint64_t seed) noexcept nogil:

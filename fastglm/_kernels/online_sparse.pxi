@@ -1,8 +1,9 @@
 # Stochastic gradient descent on any storage, at the cost of a row's non-zeros and the centred columns.
 
 cdef enum:
-    CACHED = 4096  # records of fewer numbers than this, all told, need no prefetching
-    QUEUE = 8      # the most rows that are listed at a time
+    FIRST_CACHE = 1 << 12  # so many numbers fit the first cache
+    LAST_CACHE = 1 << 20
+    QUEUE = 8              # the most rows that are listed at a time
 
 
 cdef struct Entries:  # the columns where a row may differ from the centre, padded to whole vectors
@@ -17,6 +18,7 @@ cdef struct Lists:
     Py_ssize_t most_centred  # with more centred columns, a row might not fit
     Py_ssize_t n_due         # entries of the row last tallied that take columns past their limits
     double nonzeros          # how many of its values are not zero
+    Centres centres
     double* idle[LANES]      # records of no column, for padding. They differ, so no store waits for another
     double[LANES][PULLS + 2] idle_records
 
@@ -52,18 +54,22 @@ cdef inline double dense_at(const Storage* X, Py_ssize_t i, Py_ssize_t j) noexce
     return number_at(&row, j)
 
 
+cdef inline Span stored_span(const Storage* X, Py_ssize_t i) noexcept nogil:
+    return nonzeros(X, i) if X.n_sparse else Span(0, 0)
+
+
 cdef inline void end_list(const Lists* lists, Entries* entries, Py_ssize_t count) noexcept nogil:
     entries.count = count
     memcpy(entries.records + count, lists.idle, sizeof(lists.idle))
     store(entries.values + count, splat(0))
 
 
-cdef inline void copy_numbers(double* out, const floating* x, Py_ssize_t count) noexcept nogil:
-    """Copy in whole vectors, so that zeros fill the last."""
-    cdef Py_ssize_t k = 0
-    while k < count:
-        store(out + k, load_first(x + k, min(count - k, <Py_ssize_t>LANES)))
-        k += LANES
+cdef inline vec load_numbers(const char* start, bint narrow, Py_ssize_t k, Py_ssize_t count) noexcept nogil:
+    """Up to LANES of `count` contiguous numbers from the k-th, and then zeros."""
+    count = min(count, <Py_ssize_t>LANES)
+    if narrow:
+        return load_first(<const float*>start + k, count)
+    return load_first(<const double*>start + k, count)
 
 
 cdef inline void list_records(const Run* run, Span span, double** records) noexcept nogil:
@@ -95,8 +101,6 @@ cdef inline void fetch_entries(const Run* run, Py_ssize_t i) noexcept nogil:
 
 cdef inline void fetch_records(const Model* model, Entries entries) noexcept nogil:
     cdef Py_ssize_t k = 0, lane, size = model.record_size
-    if model.n_columns * size < CACHED:
-        return
     while k < entries.count:
         for lane in range(LANES):
             prefetch(entries.records[k + lane])
@@ -112,19 +116,16 @@ cdef own_void list_stored(const Run* run, Lists* lists, Py_ssize_t i) noexcept n
     cdef Py_ssize_t k, n_dense = X.n_dense
     cdef double* out = entries.values + n_dense
     cdef Strip values = X.values
-    cdef Span span = nonzeros(X, i) if X.n_sparse else Span(0, 0)
+    cdef Span span = stored_span(X, i)
     cdef Py_ssize_t count = span.stop - span.start
     for k in range(n_dense):
         entries.records[k] = run.model.records + k * run.model.record_size
         entries.values[k] = dense_at(X, i, k)
     list_records(run, span, entries.records + n_dense)
-    if values.stride != (4 if values.narrow else 8):
-        for k in range(count):
-            out[k] = number_at(&values, span.start + k)
-    elif values.narrow:
-        copy_numbers(out, <const float*>values.data + span.start, count)
-    else:
-        copy_numbers(out, <const double*>values.data + span.start, count)
+    k = 0
+    while k < count:
+        store(out + k, load_numbers(values.data, values.narrow, span.start + k, count - k))
+        k += LANES
     end_list(lists, entries, n_dense + count)
     fetch_entries(run, i)
 
@@ -160,12 +161,13 @@ cdef own_void revise_listed(Model* model, const Lists* lists, Entries entries) n
     """Revise the columns that are due, and keep the list of centred columns."""
     cdef const Py_ssize_t* due = <Py_ssize_t*>lists.spare
     cdef Py_ssize_t k, kept = 0
+    cdef Average average = average_of(model.clock)
     cdef bint was_centred, dropped = False
     cdef double* record
     for k in range(lists.n_due):
         record = entries.records[due[k]]
         was_centred = record[CENTRE] != 0
-        revise(model, record, 1, entries.values + due[k])
+        revise(model, &average, record, 1, record, entries.values + due[k])
         dropped |= was_centred and record[CENTRE] == 0
         if record[CENTRE] != 0 and not was_centred:
             model.centred[<Py_ssize_t>model.clock.n_centred] = (record - model.records) // model.record_size
@@ -208,27 +210,40 @@ cdef inline void prepare_entries(Run* run, Lists* lists, Py_ssize_t i) noexcept 
     cdef Entries* entries = &lists.queue[<size_t>i % QUEUE]
     if weight_at(run, stored_row(&run.X, i)) == 0:
         return
-    if run.model.clock.n_centred > 0:
+    if run.model.clock.n_centred > 0 and not lists.centres.carried:
         centre_entries(&run.model, lists, entries)
     if run.model.tallies:
         tally_entries(&run.model, lists, entries[0])
 
 
-cdef inline double pull_of_entries(Run* run, Py_ssize_t row, Entries entries) noexcept nogil:
-    """learn_single for a listed row."""
+cdef inline double pull_of_entries(
+    Run* run, Py_ssize_t row, Entries entries, Centres* centres
+) noexcept nogil:
+    """learn_single for a listed row, which is either centred or comes with `centres`."""
     cdef Pressure now = run.model.clock.now
-    cdef vec values, scaled, product = splat(0), length = splat(0)
+    cdef vec values, scaled, pulls, products = splat(0), lengths = splat(0), overlaps = splat(0)
     cdef Py_ssize_t k = 0
     while k < entries.count:
-        values = load(entries.values + k)
+        values, pulls = load(entries.values + k), gather(entries.records + k, PULLS)
         scaled = values / (gather(entries.records + k, STIFFNESS) + now.ridge)
-        product += scaled * vec_soft(gather(entries.records + k, PULLS), splat(now.threshold))
-        length += scaled * values
+        products += scaled * (pulls if centres else vec_soft(pulls, splat(now.threshold)))
+        lengths += scaled * values
+        if centres:
+            overlaps += scaled * gather(entries.records + k, CENTRE)
         k += LANES
+    cdef double product = total(products), length = total(lengths), overlap = total(overlaps)
+    cdef double mass = run.model.clock.mass
+    if centres:
+        product -= centres.product + centres.pull * overlap
+        length += centres.length - 2 * overlap
     cdef vec intercept = splat(run.model.intercepts[0])
-    cdef vec pull = learn_single(run, row, splat(total(product)), total(length), &intercept)
+    cdef double pull = first_lane(learn_single(run, row, splat(product), length, &intercept))
     run.model.intercepts[0] = first_lane(intercept)
-    return first_lane(pull)
+    if centres:
+        centres.product += pull * (overlap - centres.length)
+        centres.pull += pull
+        centres.lag += pull * mass
+    return pull
 
 
 cdef inline void push_entries(Entries entries, double pull, double lag) noexcept nogil:
@@ -277,8 +292,7 @@ cdef own_void learn_listed(Run* run, Lists* lists, Span* rows) noexcept nogil:
     cdef Entries entries
     cdef Py_ssize_t i, row, start = rows.start, stop = rows.stop
     cdef double pull, mass
-    # Rows between asking for records and using them: enough for a trip to memory, yet they stay in cache.
-    cdef Py_ssize_t lead = min(2 + 100 * run.n_stored // (run.X.n_indices + 1), QUEUE - 2)
+    cdef Py_ssize_t lead = max(run.rows_ahead, 1)
     for i in range(start, min(start + lead + 1, stop)):
         list_stored(run, lists, i)
     prepare_entries(run, lists, start)
@@ -287,18 +301,22 @@ cdef own_void learn_listed(Run* run, Lists* lists, Span* rows) noexcept nogil:
         if weight_at(run, row) != 0:
             if model.clock.now.shrink < LEAST_SHRINK:
                 absorb_shrink(model, model.records, model.record_size, 1)
-            prepare_row(run, row)
+            if prepare_row(run, row):
+                settle_centres(model, &lists.centres)
             count_row(model)
             if model.tallies:
                 model.clock.nonzeros += lists.nonzeros
-                revise_listed(model, lists, entries)
+                if lists.n_due:
+                    revise_listed(model, lists, entries)
                 stop = i + 1 if model.clock.n_centred > lists.most_centred else stop
             mass = model.clock.mass
-            if model.n_outputs == 1:
-                pull = pull_of_entries(run, row, entries)
+            if lists.centres.carried:
+                pull = pull_of_entries(run, row, entries, &lists.centres)
+            elif model.n_outputs == 1:
+                pull = pull_of_entries(run, row, entries, NULL)
             else:
                 learn_listed_classes(run, row, entries, lists.spare)
-        if i + lead < stop:
+        if run.rows_ahead and i + lead < stop:
             fetch_records(model, lists.queue[<size_t>(i + lead) % QUEUE])
         if i + 1 < stop:
             prepare_entries(run, lists, i + 1)
@@ -311,14 +329,32 @@ cdef own_void learn_listed(Run* run, Lists* lists, Span* rows) noexcept nogil:
             return
 
 
+cdef inline Py_ssize_t sparse_lead(const Run* run) noexcept nogil:
+    """Rows between asking for records and using them: enough for a trip to memory, yet they stay in cache.
+
+    It is 0 if asking would cost more than it saves. Waits for the last cache overlap along a long row.
+    """
+    cdef const Model* model = &run.model
+    cdef Py_ssize_t length = run.X.n_indices // run.n_stored
+    cdef bint overlap = length >= 64 and model.n_outputs == 1 and not model.tallies
+    if model.n_columns * model.record_size < (LAST_CACHE if overlap else FIRST_CACHE):
+        return 0
+    return min(2 + 120 // (length + 1), QUEUE - 2)
+
+
 cdef bint learn_sparse(Run* run, Span rows) noexcept nogil:
     """Say whether there was enough memory."""
     cdef Lists lists
     cdef void* memory
+    run.rows_ahead = sparse_lead(run)
+    lists.centres = Centres(can_carry_centres(&run.model), 0, 0, 0, 0)
+    settle_centres(&run.model, &lists.centres)
     while rows.start < rows.stop and isfinite(run.loss):
         memory = open_lists(&lists, run, rows)
         if memory == NULL:
             return False
         learn_listed(run, &lists, &rows)
         free(memory)
+    settle_centres(&run.model, &lists.centres)
+    settle(run)
     return True

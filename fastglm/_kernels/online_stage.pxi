@@ -42,14 +42,14 @@ cdef inline bint open_stage(Stage* stage, const Storage* X, double* memory, Py_s
 
 cdef own_void write_row_out(const Stage* stage, const Storage* X, Py_ssize_t i, double* out) noexcept nogil:
     cdef Storage own = X[0]
-    cdef Span span = nonzeros(&own, i) if own.n_sparse else Span(0, 0)
+    cdef Span span = stored_span(&own, i)
     cdef Py_ssize_t k
     if own.n_sparse:
         memset(out, 0, stage.width * sizeof(double))
     if own.n_dense:
         pack_row(&own, i, stage.zeros, out)
     for k in range(span.start, span.stop):
-        out[own.n_dense + index_at(&own.indices, k)] = number_at(&own.values, k)
+        out[own.n_dense + index_at(&own.indices, k)] = value_at(&own, k)
 
 
 cdef own_void turn_square(const Stage* stage, const Storage* X, Py_ssize_t s) noexcept nogil:
@@ -66,6 +66,26 @@ cdef inline bint write_square(Stage* stage, const Storage* X, Py_ssize_t i, Py_s
     stage.first[s] = row
     turn_square(stage, X, s)
     return True
+
+
+cdef inline void fetch_staged(const Run* run, const Stage* stage, Py_ssize_t i) noexcept nogil:
+    """Ask for rows some way past row i. In a shuffle of columns, the rows of a run share that work."""
+    cdef const Storage* X = &run.X
+    cdef const Strip* column
+    cdef Py_ssize_t j, row
+    if X.n_sparse:
+        fetch_entries(run, i + RING)
+        fetch_row(X, i + 2 * RING)
+    elif stage.n_squares == WINDOW and i + WINDOW * RUN < X.n_rows:
+        row = X.picks[i + WINDOW * RUN]
+        j = <size_t>row % RUN
+        row -= j
+        while j < X.n_dense:
+            column = &X.columns[j]
+            prefetch_far(column.data + row * column.stride)
+            prefetch_far(column.data + (row + RUN // 2) * column.stride)
+            prefetch_far(column.data + (row + RUN - 1) * column.stride)
+            j += RUN
 
 
 cdef inline const double* staged_row(Stage* stage, const Storage* X, Py_ssize_t i) noexcept nogil:

@@ -166,13 +166,13 @@ def read_intercepts(state, double[::1] out):
 
 
 def read_coefficients(state, double[:, ::1] out):
-    """Write a row of coefficients for each output."""
+    """Write a column of coefficients for each output."""
     cdef Model model = open_model(state, 0)
     cdef Average average = average_of(model.clock)
     cdef Py_ssize_t j, k
     for j in range(model.n_columns):
         for k in range(model.n_outputs):
-            out[k, j] = shown_weight(&model, &average, model.records + j * model.record_size, k)
+            out[j, k] = shown_weight(&model, &average, model.records + j * model.record_size, k)
 
 
 def is_sound(state):
@@ -224,12 +224,12 @@ cdef inline double stiffening(const Clock* clock, double count) noexcept nogil:
     return sqrt(1 + count / (10 * clock.breadth))
 
 
-cdef void reweigh(
-    Model* model, double* record, Py_ssize_t stride, double stiffness, double keep, double shift
+cdef inline void reweigh(
+    Model* model, const Average* average, double* record, Py_ssize_t stride, double stiffness, double keep,
+    double shift,
 ) noexcept nogil:
     """Change a column's stiffness, keep a share of its weights, and move its centre by `shift`."""
     cdef Clock* clock = model.clock
-    cdef Average average = average_of(clock)
     cdef Py_ssize_t k, n_outputs = model.n_outputs
     cdef double weight, mean_weight, mean_pull, old = record[STIFFNESS * stride]
     cdef double* pull
@@ -245,34 +245,37 @@ cdef void reweigh(
         model.intercepts[n_outputs + k] += (weight - mean_weight) * shift * clock.intercept_mass
 
 
-cdef apart_void revise(Model* model, double* record, Py_ssize_t stride, double* value) noexcept nogil:
+cdef inline void revise(
+    Model* model, const Average* average, double* record, Py_ssize_t stride, double* tallies, double* value
+) noexcept nogil:
     """Fit a column's centre and stiffness to its values so far, and centre the latest `value` anew.
 
     It happens at the column's first non-zero, at an outlier, and otherwise ever more rarely. The fields of
-    `record` lie `stride` apart.
+    `record` lie `stride` apart. COUNT, SUM and SQUARES are those of `tallies`, which may be the same record.
     """
-    cdef double rows = model.clock.tallied, count = record[COUNT * stride], old = record[STIFFNESS * stride]
-    cdef double centre = record[CENTRE * stride], squares = record[SQUARES * stride]
+    cdef double rows = model.clock.tallied, count = tallies[COUNT * stride], old = record[STIFFNESS * stride]
+    cdef double centre = record[CENTRE * stride], squares = tallies[SQUARES * stride]
     cdef double shift = 0, mean, scatter, stiffness = FROZEN, keep = 1
     cdef bint common = model.rule.has_intercept and count > rows / 2
     if not squares < 1e300:
         value[0] = NAN
         return
     if common or centre != 0:
-        mean = record[SUM * stride] / rows
+        mean = tallies[SUM * stride] / rows
         scatter = squares - rows * mean * mean
         shift = mean if common else -centre
         squares = (scatter if scatter > 1e-12 * squares else 0) + rows * (mean - shift) * (mean - shift)
         centre += shift
-        record[SUM * stride] = rows * (mean - shift)
+        tallies[SUM * stride] = rows * (mean - shift)
     count = rows if common else count
     if squares > 0:  # a spread that is only rounding must not look like a signal
         stiffness = (squares / count + 1e-20 * centre * centre) * stiffening(model.clock, count)
     if old != 0:
         if squares > 0 and old != FROZEN:  # weights learned on far smaller values are noise at the new scale
             keep = min(1.0, sqrt(count * (old + model.clock.now.ridge) / (stiffness + model.clock.now.ridge)))
-        reweigh(model, record, stride, stiffness, keep, shift)
-    record[CENTRE * stride], record[STIFFNESS * stride], record[SQUARES * stride] = centre, stiffness, squares
+        reweigh(model, average, record, stride, stiffness, keep, shift)
+    record[CENTRE * stride], record[STIFFNESS * stride] = centre, stiffness
+    tallies[SQUARES * stride] = squares
     record[LIMIT * stride] = squares * (1.7183 + 8 / count)  # no round number, so that 0/1 columns never tie
     value[0] -= shift
 

@@ -19,7 +19,7 @@ cdef struct Run:  # one call's pass over some rows
     const double* offsets
     double* z              # room for a few rows' products with each output's weights
     double loss            # not finite once the run has failed
-    Py_ssize_t rows_ahead  # between asking for a dense row and reading it
+    Py_ssize_t rows_ahead  # between asking for a row's memory and reading it
     Ledger ledger
 
 
@@ -65,6 +65,11 @@ cdef apart_void tick(Model* model, double weight) noexcept nogil:
 
 cdef inline double weight_at(const Run* run, Py_ssize_t row) noexcept nogil:
     return run.weights[row] if run.weights else 1
+
+
+cdef inline bint is_linear(const Model* model) noexcept nogil:
+    """Whether the weights are linear in the pulls, as they are without L1."""
+    return model.rule.l1 == 0 and model.clock.now.threshold == 0
 
 
 cdef inline bint ticks_within(const Model* model, Py_ssize_t n_rows) noexcept nogil:
@@ -214,9 +219,6 @@ cdef inline vec learn_single(
     return reply.slope * (-step * end_row(model))
 
 
-cdef double[8] PLACES = [0, 1, 2, 3, 4, 5, 6, 7]
-
-
 cdef Reply reply_to_classes(const Rule* rule, double* z, Py_ssize_t n_classes, double label) noexcept nogil:
     """Replace z, which is padded, by the slopes. Each lane of the reply has the whole loss."""
     cdef double top, own = z[<Py_ssize_t>label], normaliser
@@ -228,7 +230,7 @@ cdef Reply reply_to_classes(const Rule* rule, double* z, Py_ssize_t n_classes, d
         z[<Py_ssize_t>label] -= 1
         return Reply(splat(log(normaliser) + (top - own)), zero, splat(0.5))
     while k < n_classes:
-        place = load(&PLACES[0]) + <double>k
+        place = load(&LANE_NUMBERS[0]) + <double>k
         y = if_less(magnitude(place - label), splat(0.5), splat(1), splat(rule.negative))
         reply = reply_to(&rule.loss, y, load(z + k))
         losses += if_less(place, splat(n_classes), reply.loss, zero)

@@ -34,6 +34,7 @@ static inline vec load_float(const float *p) { return *p; }
 static inline vec splat(double x) { return x; }
 static inline double total(vec v) { return v; }
 static inline vec if_less(vec a, vec b, vec yes, vec no) { return a < b ? yes : no; }
+static inline int any_less(vec a, vec b) { return a < b; }
 static inline vec evens(vec a, vec b) { return a; }
 static inline vec odds(vec a, vec b) { return b; }
 static inline void prefetch(const void *p) {}
@@ -74,6 +75,15 @@ static inline vec if_less(vec a, vec b, vec yes, vec no) {
 #else
     vec_bits mask = (vec_bits)(a < b);
     return (vec)((mask & (vec_bits)yes) | (~mask & (vec_bits)no));
+#endif
+}
+
+/* Whether a < b in any lane. */
+static inline int any_less(vec a, vec b) {
+#if LANES == 8
+    return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ) != 0;
+#else
+    return total(if_less(a, b, splat(1), splat(0))) > 0;
 #endif
 }
 

@@ -21,6 +21,7 @@ cdef extern from "simd.h" nogil:
     vec in_register(vec)
     double total(vec)
     vec if_less(vec, vec, vec, vec)
+    bint any_less(vec, vec)
     vec larger(vec, vec)
     vec smaller(vec, vec)
     vec magnitude(vec)
@@ -43,6 +44,7 @@ cdef enum:
     HALVINGS = (LANES > 1) + (LANES > 2) + (LANES > 4)  # log2(LANES)
 
 cdef double[8] ONES = [1, 1, 1, 1, 1, 1, 1, 1]
+cdef double[8] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7]
 
 
 def widest_supported():

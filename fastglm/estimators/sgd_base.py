@@ -103,6 +103,8 @@ class SGDModel(LinearModel):
         """Run epochs on a fresh state, from the weights `start` where they are not None."""
         schedule = self._schedule()
         inputs.refuse_zero_weights(rows.weights)
+        if schedule.shuffle:
+            rows.design = online.ready_to_shuffle(rows.design, self.n_jobs)
         state.claim_memory(rows.design, self.n_jobs)
         if start[0] is not None or start[1] is not None:
             _set_weights(state, columns, *start)
@@ -171,15 +173,15 @@ class SGDModel(LinearModel):
         unchanged = self._is_unchanged()
         if self.early_stopping:
             raise ValueError("early_stopping should be False with partial_fit.")
-        if unchanged:
-            state = self._state
-        elif "_state" in vars(self):
-            state = self._state.under(self._rule(n_outputs))
-        else:
-            state = State.fresh(self._rule(n_outputs), rows.design.n_columns, n_outputs)
-            fitted |= {"loss_history_": [], "validation_loss_history_": []}
         try:
-            state, loss = online.learn_chunk(state, rows)
+            if "_state" in vars(self):
+                state = self._state if unchanged else self._state.under(self._rule(n_outputs))
+                state, loss = online.learn_chunk(state, rows)
+            else:
+                state = State.fresh(self._rule(n_outputs), rows.design.n_columns, n_outputs)
+                state.claim_memory(rows.design, self.n_jobs)
+                loss = online.learn_in_steps(state, rows)
+                fitted |= {"loss_history_": [], "validation_loss_history_": []}
         except online.NotFiniteError:
             columns.refuse_non_finite(rows.design)
             raise
@@ -231,7 +233,7 @@ class SGDModel(LinearModel):
 
     @property  # type: ignore[override]
     def coef_(self) -> Array:
-        """The coefficients, worked out afresh and read-only. To change them, assign a new array."""
+        """The coefficients, read-only. To change them, assign a new array."""
         state = self._fitted_state()
         coef = self._columns.to_user(state.coef())
         coef.flags.writeable = False

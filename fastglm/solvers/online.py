@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf, isfinite
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -16,6 +16,7 @@ from fastglm.exceptions import DivergenceError
 
 CACHE_LINE = 64
 PAGE = 4096
+LARGEST_COPY = 2**27  # numbers
 
 
 class NotFiniteError(ValueError):
@@ -55,6 +56,21 @@ class Rows:
         if self.weights is None:
             return self.design.n_rows if picks is None else len(picks)
         return float((self.weights if picks is None else self.weights[picks]).sum())
+
+
+def ready_to_shuffle(design: Design, n_jobs: int | None) -> Design:
+    """The design, with a copy of its dense part by rows where reading it in place would be far slower.
+
+    A shuffled row of a table that lies by columns takes a page of memory from each column. That is bearable
+    only with few columns, and with so many rows that the shuffle keeps them in runs.
+    """
+    dense, n_rows, n_dense = design.dense, design.n_rows, design.n_dense
+    by_rows = isinstance(dense, np.ndarray) and dense.strides[1] == dense.itemsize
+    if by_rows or n_dense <= (100 if n_rows >= kernels.MANY_ROWS else 8) or n_rows * n_dense > LARGEST_COPY:
+        return design
+    matrix, copy = Design(dense).matrix, np.empty((n_rows, n_dense))
+    for_rows(lambda i, stop: kernels.write_dense(matrix, None, i, copy[i:stop]), n_rows, n_dense, n_jobs)
+    return Design(copy, design.sparse)
 
 
 def _aligned_zeros(n_rows: int, width: int) -> Array:
@@ -115,9 +131,16 @@ class State:
         return float(self.totals[0])
 
     def coef(self) -> Array:
-        """A row of coefficients for each output."""
-        kernels.read_coefficients(self, coef := np.empty((self.n_outputs, len(self.records))))
-        return coef
+        """A read-only row of coefficients for each output. They are kept until the clock moves."""
+        then, coef = vars(self).get("_shown", (None, None))
+        if then != (now := self.totals.tobytes()):
+            kernels.read_coefficients(self, coef := np.empty((len(self.records), self.n_outputs)))
+            coef.flags.writeable = False
+            vars(self)["_shown"] = now, coef
+        return coef.T
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).copy().items() if name != "_shown"}
 
     def intercepts(self) -> Array:
         kernels.read_intercepts(self, intercepts := np.empty(self.n_outputs))
@@ -125,6 +148,7 @@ class State:
 
     def set_weights(self, coef: Array, intercepts: Array) -> None:
         kernels.write_weights(self, np.ascontiguousarray(coef), np.ascontiguousarray(intercepts))
+        vars(self).pop("_shown", None)
 
 
 def _row_cost(design: Design, n_outputs: int) -> float:
@@ -141,15 +165,15 @@ def learn_chunk(state: State, rows: Rows) -> tuple[State, float]:
     short = design.n_rows == 1 or design.n_rows * _row_cost(design, state.n_outputs) < LONGEST_CALL
     if not (short and state.records.flags.writeable):
         state = state.copy()
-        return state, _learn_in_steps(state, rows, None, False)
+        return state, learn_in_steps(state, rows)
     loss = kernels.learn_chunk(state, rows)
     if not isfinite(loss):
         _explain_failure(state.rule, rows)
     return state, loss
 
 
-def _learn_in_steps(state: State, rows: Rows, order: Array | None, seen_before: bool) -> float:
-    """One pass, in calls short enough for Ctrl-C to be answered."""
+def learn_in_steps(state: State, rows: Rows, order: Array | None = None, seen_before: bool = False) -> float:
+    """One pass, in calls short enough for Ctrl-C to be answered. If it fails, the state is lost."""
     n_rows = rows.design.n_rows if order is None else len(order)
     step, loss = int(4 * LONGEST_CALL / _row_cost(rows.design, state.n_outputs)) + 1, 0.0
     for start in range(0, n_rows, step):
@@ -211,7 +235,7 @@ def run_epochs(
         if schedule.shuffle:
             kernels.shuffle_rows(shuffled, schedule.random.bit_generator.random_raw())
             order = shuffled if picks is None else picks[shuffled]
-        history.losses.append(_learn_in_steps(state, rows, order, epoch > 0) / total_weight)
+        history.losses.append(learn_in_steps(state, rows, order, epoch > 0) / total_weight)
         if validate:
             watched.append(validate())
         if isinstance(epochs, tqdm):
@@ -248,9 +272,8 @@ def hold_out(
 
 def mean_loss(state: State, rows: Rows, n_jobs: int | None) -> float:
     """The model's loss on rows that it does not learn from."""
-    coef = np.ascontiguousarray(state.coef().T)
     try:
-        z = rows.design.predictor(coef, state.intercepts(), rows.offsets, n_jobs=n_jobs)
+        z = rows.design.predictor(state.coef().T, state.intercepts(), rows.offsets, n_jobs=n_jobs)
     except FloatingPointError:
         _explain_failure(state.rule, rows)
     return kernels.summed_loss(state.rule, rows.y, z, rows.weights) / rows.total_weight()
