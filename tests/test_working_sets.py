@@ -13,7 +13,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
 from fastglm.penalties import Penalty
-from fastglm.solvers import kept_gram, renewal, shortlist, working_sets
+from fastglm.solvers import kept_gram, plans, renewal, shortlist
 from fastglm.solvers.duality import duality_gap, summed_once
 from fastglm.solvers.quasi_newton import Settings
 from fastglm.solvers.screening import Screen
@@ -51,20 +51,20 @@ def test_a_gram_matrix_is_extended(rng, kernels, spy, monkeypatch, model, option
     assert path_violation(X, y, path, model, sample_weight=weights, **options) < 2e-5
 
 
-@pytest.mark.parametrize("model", ["gaussian", "binomial"])
+@pytest.mark.parametrize(("model", "alpha"), [("gaussian", 0.08), ("binomial", 0.02)])
 @pytest.mark.parametrize("is_patient", [True, False])
-def test_sweeps_over_all_columns(rng, spy, monkeypatch, model, is_patient):
-    for module in renewal, working_sets:
+def test_sweeps_over_all_columns(rng, spy, monkeypatch, model, alpha, is_patient):
+    for module in renewal, plans:
         monkeypatch.setattr(module, "sweeping_cost", lambda *_: 0)
-    monkeypatch.setattr(working_sets, "gram_cost", lambda *_: 1e12 if is_patient else 1)
+    monkeypatch.setattr(plans, "gram_cost", lambda *_: 1e12 if is_patient else 1)
     monkeypatch.setattr(renewal, "gram_cost", lambda *_: 1e13)
-    plans = spy(working_sets.WorkingSets, "_plan")
-    X, y = problem(rng, 200, 700, model)
-    found = fg.GLM(model, alpha=0.02, l1_ratio=0.3).fit(X, y)
-    assert any(plan and len(plan.columns) == 700 for _, plan in plans)
-    assert plans[0][0].sweeps_are_slow != is_patient
+    made = spy(plans.Plans, "next")
+    X, y = problem(rng, 500, 500, model)
+    found = fg.GLM(model, alpha=alpha, l1_ratio=0.3).fit(X, y)
+    assert any(plan and len(plan.columns) == 500 for _, plan in made)
+    assert made[0][0].sweeps_are_slow != is_patient
     assert found.converged_
-    assert violation(X, y, found.coef_, found.intercept_, 0.02, model, 0.3) < 2e-5
+    assert violation(X, y, found.coef_, found.intercept_, alpha, model, 0.3) < 2e-5
 
 
 @pytest.mark.parametrize("unit", [1e-100, 1e100])
@@ -124,7 +124,7 @@ def test_the_gap_from_a_gram_matrix_is_that_from_the_rows(rng, fit_intercept):
     def screen(rows):
         return Screen(rows, Loss.named("gaussian"), penalty, fit_intercept, Settings())
 
-    summed, best = summed_once(screen(rows)), screen(rows).fit(None)
+    summed, best = summed_once(screen(rows)).rows, screen(rows).fit(None)
     rough = replace(best, coef=0.9 * best.coef)
     assert isinstance(summed, SummedRows)
     assert duality_gap(screen(summed), rough) == pytest.approx(duality_gap(screen(rows), rough))

@@ -32,6 +32,21 @@ class Path:
         fg.GLM(family, alpha=self.alpha, l1_ratio=1).fit(self.X, self.y)
 
 
+class Wide:
+    def setup(self):
+        self.X = dense(1_000, 2_500)
+        self.y, self.classes = targets(self.X), labels(self.X)
+
+    def time_many_non_zeros(self):
+        fg.ElasticNet(0.02).fit(self.X, self.y)
+
+    def time_leave_one_out(self):
+        fg.RidgeCV().fit(self.X, self.y)
+
+    def time_ridge_path(self):
+        fg.regularization_path(self.X, self.classes, "binomial", l1_ratio=0, alphas=20)
+
+
 class Powers:
     params = ([0, 0.5, 1, 1.5],)
     param_names = ("p",)

@@ -1,6 +1,7 @@
 """Least squares with the lasso and elastic-net penalties."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,15 +41,17 @@ class SparseLeastSquares(LeastSquares, PenalizedModel):
         return super()._task(targets, total_weight)
 
     def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
-        def screen(own_rows: Rows) -> Screen:
-            return Screen(own_rows, task.loss, task.penalty, task.fit_intercept, settings)
-
+        screen_of = partial(
+            Screen, loss=task.loss, penalty=task.penalty, fit_intercept=task.fit_intercept, settings=settings
+        )
         if task.n_targets == 1:
-            rows = summed_once(screen(rows))
-        fit, gaps = super()._solve(rows, task, settings, start), np.empty(task.n_targets)
-        for k in range(task.n_targets):
-            own_rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows
-            gaps[k] = duality_gap(screen(own_rows), Fit(fit.coef[:, [k]], fit.intercept[[k]], 0))
+            only = summed_once(screen_of(rows))
+            rows, screens = only.rows, iter([only])
+        else:
+            screens = (screen_of(one_target(rows, task, k)[0]) for k in range(task.n_targets))
+        fit = super()._solve(rows, task, settings, start)
+        each = (Fit(fit.coef[:, k : k + 1], fit.intercept[k : k + 1], 0) for k in range(task.n_targets))
+        gaps = np.array(list(map(duality_gap, screens, each)))
         return CertifiedFit(fit.coef, fit.intercept, fit.n_iter, fit.failure, gaps=gaps / rows.total_weight())
 
     def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:

@@ -92,13 +92,13 @@ def improve_subset(solver: ProximalNewton, penalty: Penalty, best: Outcome) -> O
     for _ in range(50):
         theta = best.theta
         point, second = problem.evaluate(theta, gram_order(problem.n_outputs))
-        value = solver.objective(penalty, point)
+        value = solver.penalized(penalty, point).value
         slack = 1e-9 * value
         for start in _promising_starts(problem, penalty, point, hessian(problem, second), slack):
             if not np.array_equal(start != 0, theta != 0) and problem.evaluate(start)[0].value < 4 * value:
                 solver.forget()
                 found = search_supports(solver, penalty, start)
-                if (new_value := solver.objective_at(penalty, found.theta)) < value - slack:
+                if (new_value := solver.objective(penalty, found.theta)) < value - slack:
                     value, best = new_value, found
         if best.theta is theta:
             break

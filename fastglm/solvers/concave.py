@@ -25,19 +25,17 @@ def search_supports(solver: ProximalNewton, penalty: Penalty, theta: Array) -> O
 
 
 def _better_support(solver: ProximalNewton, penalty: Penalty, theta: Array) -> Outcome | None:
-    point = solver.start(theta, True)
-    value = solver.objective(penalty, point)
-    goal = solver.goal(value)
-    proposals = [
-        solver.models.minimum(
-            replace(point, gradient=point.gradient / d), penalty.times(1 / d), 1e-4 * goal / d
-        )[0]
-        for d in DAMPINGS
+    point, value = solver.penalized(penalty, solver.start(theta, True))
+    goal = solver.rule.goal(value)
+    # More curvature has the same minimum as less of the gradient and of the penalty.
+    damped = [
+        (replace(point, gradient=point.gradient / d), penalty.times(1 / d), 1e-4 * goal / d) for d in DAMPINGS
     ]
+    proposals = [solver.models.minimum(*arguments)[0] for arguments in damped]
     for proposal in proposals:
-        if np.array_equal(proposal != 0, theta != 0) or solver.objective_at(penalty, proposal) > 2 * value:
+        if np.array_equal(proposal != 0, theta != 0) or solver.objective(penalty, proposal) > 2 * value:
             continue
         found = solver.solve(penalty, proposal, frozen=True)
-        if solver.objective_at(penalty, found.theta) < value - 100 * goal:
+        if solver.objective(penalty, found.theta) < value - 100 * goal:
             return found
     return None

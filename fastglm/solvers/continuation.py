@@ -71,7 +71,7 @@ class Continuation:
         """Where the optimum is likely to lie. It costs no pass."""
         is_smooth = penalty.power >= 1 and not self.problem.loss.has_domain
         if is_smooth and (point := self._ahead_on_trail(penalty)):
-            return self.solver.models.minimum(point, penalty, 0.01 * self.solver.goal(point.value))[0]
+            return self.solver.models.minimum(point, penalty, 0.01 * self.solver.rule.goal(point.value))[0]
         if tried:
             return self._theta_of(tried)
         return self._ahead_in_line(penalty.alpha) if is_smooth else self.optima[-1][1]

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Rows
+from fastglm.design.observations import Observations
 from fastglm.solvers.optimality import Columnwise, SparseFit
 from fastglm.solvers.planner import CHEAP
 from fastglm.solvers.problem import Fit
@@ -12,16 +12,14 @@ from fastglm.solvers.screening import Screen
 from fastglm.solvers.summed_rows import SummedRows
 
 
-def summed_once(screen: Screen) -> Rows:
-    """The screen's rows, with their Gram matrix if the fit needs all of it. The gap then takes no pass."""
+def summed_once(screen: Screen) -> Screen:
+    """The screen, with its Gram matrix in hand if the fit needs all of it. The gap then takes no pass."""
     rows = screen.rows
-    if not isinstance(rows, Observations) or rows.pass_cost(1, kernels.GRADIENT) < CHEAP:
-        return rows
-    if not (screen.penalty.strength and screen.takes_all(1)):
-        return rows
-    problem = screen.problem(screen.everything)
-    theta = problem.null_start()
-    return SummedRows(rows, problem.summand.centre, theta, problem.sums(theta, kernels.SHARED))
+    is_costly = isinstance(rows, Observations) and rows.pass_cost(1, kernels.GRADIENT) > CHEAP
+    if not (is_costly and screen.penalty.strength and screen.takes_all(1)):
+        return screen
+    rows = SummedRows.of(screen.problem(screen.everything))
+    return Screen(rows, screen.loss, screen.penalty, screen.fit_intercept, screen.settings)
 
 
 def duality_gap(whole: Columnwise, fit: Fit) -> float:

@@ -4,7 +4,7 @@ A column at zero enters once the penalty's threshold falls below the column's le
 of its slope.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -20,7 +20,7 @@ class Forecast:
     levels: Array
     threshold: float  # of the fit that has these levels
     trend: Array | None = None  # of the levels, as the threshold falls by 1
-    overdue: Array | None = None  # the places of the columns that an earlier fit lacked
+    overdue: Array = field(default_factory=lambda: np.arange(0))  # places of columns that a fit lacked
 
     @classmethod
     def after(cls, columns: Array, levels: Array, thresholds: Array, overdue: Array) -> Self:
@@ -38,8 +38,8 @@ class Forecast:
         else:
             levels = np.maximum(self.levels + fall * self.trend, self.levels - fall)
             cutoff = threshold - max(fall, 0.05 * threshold)  # the trend may be wrong by as much
-        if self.overdue is not None:  # ahead of all the others
-            levels[self.overdue] = np.maximum(self.levels[self.overdue], self.threshold) + 2 * fall + 1e-300
+        # The overdue columns go ahead of all the others.
+        levels[self.overdue] = np.maximum(self.levels[self.overdue], self.threshold) + 2 * fall + 1e-300
         levels[np.searchsorted(self.columns, taken)] = 0
         near = np.flatnonzero(levels > max(cutoff, 0))
         return self.columns[near if len(near) <= most else near[np.argpartition(levels[near], -most)[-most:]]]

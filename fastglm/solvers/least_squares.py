@@ -15,6 +15,7 @@ from fastglm.solvers.qr import ROUNDING, Factor, by_qr
 
 # Condition numbers of the Gram matrix, once its diagonal is scaled to one.
 EXACT_AT_ONCE = 1e5  # the normal equations alone give eleven digits
+WELL_CONDITIONED = 1e7  # and here nine
 REFINABLE = 1e11  # each refinement gains four digits or more
 
 

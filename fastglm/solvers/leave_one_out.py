@@ -16,13 +16,12 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows, run_all
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.least_squares import by_cholesky, estimate_condition
+from fastglm.solvers.least_squares import WELL_CONDITIONED, by_cholesky, estimate_condition
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.qr import by_qr
 from fastglm.solvers.wide import Centred
 
 LARGEST_SIDE = 12_000
-WELL_CONDITIONED = 1e7  # the factorisation then gives the coefficients to nine digits
 SMALLEST_FACTORED = 64  # the side of a matrix below which its eigenvectors cost next to nothing
 FACTORS_A_SPECTRUM = 12  # Cholesky factors, with their inverses, that cost as much as the eigenvectors
 BLOCK = 96  # vectors in one triangular solve

@@ -56,7 +56,8 @@ class Models:
         # Of doing without sweeps. Any other loss than least squares needs more than one Gram matrix.
         self.price = min(self.gram_cost, instead) * (1 if problem.loss.is_least_squares else 2)
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
-        self.has_overshot = self.sweeps_are_slow = False
+        self.is_fresh = False  # whether the model was made at the last point
+        self.limits_moves = self.sweeps_are_slow = False
         self.summed: tuple[Array, Array] | None = None  # the latest Gram matrix from a pass, and its theta
         self.latest: Model | None = None if gram is None else Gram(problem, penalty, gram)
         self.store: PackedColumns | None = None
@@ -70,19 +71,24 @@ class Models:
         """Whether the model is the loss itself."""
         return self.store is None and self.problem.loss.is_least_squares
 
+    @property
+    def has_given_up(self) -> bool:
+        return self.sweeps_are_slow and self.store is not None
+
     def at(self, theta: Array, renew: bool) -> Point:
         """The loss and its gradient. With `renew`, and if the loss is finite, the model is made there."""
         problem = self.problem
         order = gram_order(problem.n_outputs) if renew and not self.store else kernels.GRADIENT
         point, second = problem.evaluate(theta, order)
-        if not renew or point.value == inf:
+        self.is_fresh = renew and point.value < inf
+        if not self.is_fresh:
             return point
         if self.store:
             h = row_curvatures(problem, self.store.source, theta)
             self.latest = Columns(problem, self.penalty, self.store, h)
         else:
             self.latest, self.summed = Gram(problem, self.penalty, second), (second, theta)
-        if self.has_overshot:  # a column whose rows are far out in a tail has next to no curvature
+        if self.limits_moves:  # a column whose rows are far out in a tail has next to no curvature
             reach = np.repeat(problem.reach, problem.n_outputs)
             self.latest.kernel.raise_diagonal(abs(point.gradient) * reach / LONGEST_MOVE)
         return point
@@ -104,24 +110,27 @@ class Models:
 
     def should_renew(self, steps_left: float | None = None, is_far: bool = False) -> bool:
         """Whether a new model would repay its cost, with about `steps_left` to go, or else before a fit."""
-        is_least_squares = self.problem.loss.is_least_squares
-        if self.store:
-            assert self.latest
+        if self.store and self.latest:
             to_come = inf if steps_left is None else max(steps_left, 1) * self.latest.kernel.cost
             self.sweeps_are_slow = min(self.spent, 2 * to_come) > self.price or self.spent > 4 * self.price
             if self.sweeps_are_slow and self.gram_cost < self.instead:
                 self.store, self.spent = None, 0.0
                 return True
-            return not is_least_squares
-        step_cost, steps_left = self.pass_cost + self.problem.size**2 / 2 + STEP_COST, steps_left or 0
-        self.spent += step_cost * (steps_left > 1)
-        if is_least_squares or (
-            max(self.spent, min(steps_left, 10) * step_cost) < self.gram_cost and not is_far
-        ):
+        if self.problem.loss.is_least_squares:  # its curvature never changes
             return False
-        self.spent = 0.0
-        return True
+        return self.store is not None or self._gram_pays(steps_left or 0, is_far)
 
-    @property
-    def has_given_up(self) -> bool:
-        return self.sweeps_are_slow and self.store is not None
+    def _gram_pays(self, steps_left: float, is_far: bool) -> bool:
+        """Whether the steps that a stale Gram matrix has taken, or will, cost as much as a fresh one."""
+        step_cost = self.pass_cost + self.problem.size**2 / 2 + STEP_COST
+        self.spent += step_cost * (steps_left > 1)
+        if pays := is_far or max(self.spent, min(steps_left, 10) * step_cost) >= self.gram_cost:
+            self.spent = 0.0
+        return pays
+
+    def limit_moves(self) -> bool:
+        """After a step went much too far, give later models more curvature. Say whether that is a change."""
+        if self.limits_moves or self.problem.loss.link in ("identity", "inverse"):  # these have no flat tails
+            return False
+        self.limits_moves = True
+        return True

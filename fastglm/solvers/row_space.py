@@ -11,12 +11,11 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.solvers.least_squares import estimate_condition
+from fastglm.solvers.least_squares import WELL_CONDITIONED, estimate_condition
 from fastglm.solvers.problem import Fit, Problem
 
 PASSES_A_FIT = 10  # from the fit before it
 MOST_ROWS = 4000
-WELL_CONDITIONED = 1e7  # the basis is then right to nine digits
 
 
 def turning_pays(rows: Observations, n_outputs: int, n_fits: int) -> bool:
@@ -60,8 +59,7 @@ class RowSpace:
         """Fits v of these rows as the problem's, X'U^-1 v = X'(U'U)^-1 U'v, in one pass."""
         summand, coefs = self.problem.summand, np.ascontiguousarray(np.hstack([fit.coef for fit in fits]))
         z = self.rows.design.predictor(coefs, np.zeros(coefs.shape[1]), n_jobs=summand.n_jobs)
-        duals = np.column_stack([self.factor.solve(column) for column in z.T])
-        coefs = self.design.transposed_product(duals, summand.n_jobs, summand.centre)
+        coefs = self.design.transposed_product(self.factor.solve(z), summand.n_jobs, summand.centre)
         return [
             replace(fit, coef=coef.copy(), intercept=fit.intercept - np.einsum("j,jk", summand.centre, coef))
             for fit, coef in zip(fits, np.hsplit(coefs, len(fits)), strict=True)

@@ -1,8 +1,9 @@
 """Fits under a penalty that is not a plain ridge: where they start, and which columns they work on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from math import inf
 
 import numpy as np
@@ -14,11 +15,12 @@ from fastglm.penalties import Penalty
 from fastglm.solvers.newton import fit_smooth
 from fastglm.solvers.optimality import Columnwise, SparseFit
 from fastglm.solvers.planner import hessian_fits
+from fastglm.solvers.plans import FEWEST_CANDIDATES
 from fastglm.solvers.problem import Fit
 from fastglm.solvers.proximal import ProximalNewton
 from fastglm.solvers.quadratic import gram_order
 from fastglm.solvers.renewal import Models
-from fastglm.solvers.working_sets import FEWEST_CANDIDATES, WorkingSets, fit_on_all
+from fastglm.solvers.working_sets import WorkingSets, fit_on_all
 
 
 class Screen(Columnwise):
@@ -85,12 +87,8 @@ class Screen(Columnwise):
     def _from_sample(self) -> SparseFit | None:
         """A start that saves most of the passes, where rows far outnumber the coefficients."""
         count, size = self.rows.n_rows // 16, (1 + self.rows.n_columns) * self.loss.n_outputs
-        if (
-            self.loss.is_least_squares
-            or self.loss.has_domain
-            or self.penalty.power < 1
-            or count < max(30 * size, 2000)
-        ):
+        can_gain = not (self.loss.is_least_squares or self.loss.has_domain) and self.penalty.power >= 1
+        if not can_gain or count < max(30 * size, 2000):
             return None
         settings = replace(self.settings, tol=1e-4, max_iter=20, on_step=None)
         sample = Screen(self.rows.sample(count), self.loss, self.penalty, self.fit_intercept, settings)
@@ -123,29 +121,28 @@ class Screen(Columnwise):
 
     def trace(self, alphas: Sequence[float], start: SparseFit | None = None) -> Iterator[SparseFit]:
         """The optimum at each alpha, from the largest down."""
-        penalty, takes_all = self.penalty, self.takes_all(len(alphas))
-        if not (start and self._is_usable(start)):
-            if (
-                takes_all and self.loss.is_least_squares and not len(self.free)
-            ):  # the Gram matrix needs no start
-                yield from fit_on_all(self, alphas, [])
-                return
-            start = self.null
-            if penalty.selects and penalty.power and not self.lacks_null and len(alphas) > 1:
-                top = self.largest_strength() * (1 - 1e-12) / penalty.l1_ratio
-                yield from (replace(start, alpha=alpha) for alpha in alphas if alpha >= top)
-                start, alphas = replace(start, alpha=top), [alpha for alpha in alphas if alpha < top]
-        if not alphas:
-            return
-        fits = fit_on_all(self, alphas, [start]) if takes_all else self._screened(alphas, start)
-        for sparse in fits:
-            sparse.fit.separating = self.null.fit.separating
-            yield sparse
+        if start and self._is_usable(start):
+            return self._from(start, alphas)
+        if self.loss.is_least_squares and not len(self.free) and self.takes_all(len(alphas)):
+            return fit_on_all(self, alphas, [])  # the Gram matrix is all that it needs
+        penalty, null = self.penalty, self.null
+        if len(alphas) == 1 or not (penalty.selects and penalty.power) or self.lacks_null:
+            return self._from(null, alphas)
+        top = self.largest_strength() * (1 - 1e-12) / penalty.l1_ratio
+        empty = [replace(null, alpha=alpha) for alpha in alphas if alpha >= top]
+        return chain(empty, self._from(replace(null, alpha=top), alphas[len(empty) :]))
 
-    def _screened(self, alphas: Sequence[float], start: SparseFit) -> Iterator[SparseFit]:
-        is_null = start.fit is self.null.fit or not len(start.support)
-        levels = self.null_levels if is_null else self.entry_levels([start])[:, 0]
-        return iter(WorkingSets(self, alphas, start, levels))
+    def _from(self, start: SparseFit, alphas: Sequence[float]) -> Iterator[SparseFit]:
+        fits: Iterable[SparseFit] = []
+        if alphas and self.takes_all(len(alphas)):
+            fits = fit_on_all(self, alphas, [start])
+        elif alphas:
+            is_null = start.fit is self.null.fit or not len(start.support)
+            levels = self.null_levels if is_null else self.entry_levels([start])[:, 0]
+            fits = WorkingSets(self, alphas, start, levels)
+        for sparse in fits:
+            sparse.fit.separating = self.null.fit.separating  # no penalty holds the free columns
+            yield sparse
 
     def _is_usable(self, start: SparseFit) -> bool:
         """Whether a warm start is better than none."""
