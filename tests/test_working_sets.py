@@ -13,7 +13,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
 from fastglm.penalties import Penalty
-from fastglm.solvers import kept_gram, plans, renewal, shortlist
+from fastglm.solvers import kept_gram, plans, proximal, renewal, shortlist, stopping
 from fastglm.solvers.duality import duality_gap, summed_once
 from fastglm.solvers.quasi_newton import Settings
 from fastglm.solvers.screening import Screen
@@ -129,3 +129,13 @@ def test_the_gap_from_a_gram_matrix_is_that_from_the_rows(rng, fit_intercept):
     assert isinstance(summed, SummedRows)
     assert duality_gap(screen(summed), rough) == pytest.approx(duality_gap(screen(rows), rough))
     assert duality_gap(screen(summed), best) < 1e-4 * duality_gap(screen(summed), rough)
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.5}, {"positive": True}])
+def test_steps_of_a_stale_model_are_corrected(rng, spy, monkeypatch, options):
+    monkeypatch.setattr(stopping, "CHEAP", 0)
+    slides = spy(proximal.ProximalNewton, "_slide")
+    X, y = problem(rng, 100, 600, "binomial")
+    path = fg.regularization_path(X, y, "binomial", alphas=30, **options)
+    assert slides
+    assert path_violation(X, y, path, "binomial", **options) < 2e-5

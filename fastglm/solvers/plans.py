@@ -71,7 +71,8 @@ class Plans:
         # The Gram matrix of so many columns costs about as much as the pass that checks them.
         n_cheap = int(sqrt(1.5 * rows.pass_cost(1, kernels.GRADIENT) / (0.01 * rows.n_rows + 10)))
         room = self._room(len(used), max(min(n_cheap, self.n_wanting), FEWEST_CANDIDATES))
-        if tried and len(used) > 0.93 * len(tried[0].columns):  # nearly all came in, so many more will
+        all_came_in = tried and len(used) > 0.93 * len(tried[0].columns)
+        if all_came_in and not len(used) < rows.n_rows < len(used) + 3 * room:  # see `_likely_share`
             room *= 3
         plan = self._with_candidates(alphas, used, room)
         return (

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.penalties import Penalty
 from fastglm.solvers.problem import Fit, NotFiniteError
@@ -41,18 +42,19 @@ class ProximalNewton:
     def solve(self, penalty: Penalty, theta: Array, frozen: bool = False) -> Outcome:
         """The optimum, from a start at which the loss is finite. With `frozen`, the support may not grow."""
         models, rule = self.models, self.rule
-        here = self.penalized(penalty, self.start(theta, frozen or models.should_renew()))
+        before = here = self.penalized(penalty, self.start(theta, frozen or models.should_renew()))
         rule.begin(here.value)
         for n_iter in range(1, self.settings.max_iter + 1):
             if self.settings.on_step:
                 self.settings.on_step(here.value)
-            target, gain = models.minimum(here.point, penalty, rule.precision * rule.goal(here.value), frozen)
+            base = self._slide(penalty, before, here) if rule.is_slow and not frozen else here.point
+            target, gain = models.minimum(base, penalty, rule.precision * rule.goal(here.value), frozen)
             if rule.is_met_by(gain, here.value):
                 is_outside = self.problem.loss.has_domain and self.objective(penalty, target) == inf
                 return Outcome(here.point.theta if is_outside else target, n_iter, last=here.point)
             if not (lower := self._step(penalty, here, target, gain)):
                 return Outcome(here.point.theta, n_iter, self._why_stalled(here, gain))
-            here = lower
+            before, here = here, lower
             if models.has_given_up:
                 return Outcome(here.point.theta, n_iter, "its sweeps were slow")
         return Outcome(here.point.theta, self.settings.max_iter, self.exhausted)
@@ -70,6 +72,24 @@ class ProximalNewton:
         self.rule.forget_rate()
         best = new if new.value < here.value else here
         return self.penalized(penalty, models.at(best.point.theta, True))
+
+    def _slide(self, penalty: Penalty, before: Iterate, here: Iterate) -> Point:
+        """The lowest point on the line of the last step, from the gradients at its ends. It costs no pass.
+
+        A stale model has the wrong curvature, so its steps are all too short or all too long.
+        """
+        point, step = here.point, here.point.theta - before.point.theta
+        change = point.gradient - before.point.gradient
+
+        def at(length: float) -> Iterate:
+            gradient = point.gradient + length * change
+            value = point.value + length * kernels.inner(step, point.gradient + gradient) / 2
+            return self.penalized(penalty, Point(point.theta + length * step, value, gradient))
+
+        near, far = here.value - at(0.5).value, here.value - at(1.0).value  # a parabola through these gains
+        bend = 4 * near - 2 * far
+        best = at((4 * near - far) / (2 * bend)) if bend > 0 and not penalty.positive else here
+        return (best if best.value < here.value else here).point
 
     def _back_off(self, penalty: Penalty, here: Iterate, end: Point, gain: float) -> tuple[Iterate, float]:
         """The first place from `end` towards `here` at which Armijo's rule holds, and the step's length."""

@@ -40,6 +40,13 @@ class StoppingRule:
         is_at_rounding = self.n_steps > 1 and self.rate == 1
         return gain <= goal and (is_at_rounding or gain * self._next_rate() <= self.polish * goal)
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether a step has been taken, by a Gram matrix that is large and has gone stale."""
+        models = self.models
+        is_stale = not (models.is_fresh or models.store) and self.stale_rate > 0.03
+        return is_stale and self.n_steps > 0 and models.pass_cost > CHEAP
+
     def _next_rate(self) -> float:
         if self.models.is_fresh and not self.models.store:  # Newton's method squares the error
             return self.rate**2
