@@ -144,12 +144,18 @@ def _in_steps(kernel: Callable[..., object], rows: range, row_cost: float, *outp
         kernel(start, min(start + step, rows.stop), *outputs)
 
 
-def for_rows(kernel: Callable[[int, int], object], n_rows: int, row_cost: float, n_jobs: int | None) -> None:
+def for_rows(
+    kernel: Callable[[int, int], object],
+    n_rows: int,
+    row_cost: float,
+    n_jobs: int | None,
+    least_rows: int = 1,
+) -> None:
     """Call `kernel(start, stop)` on ranges that cover the rows."""
     if n_rows * row_cost < 2 * SMALLEST_PART:
         kernel(0, n_rows)
         return
-    parts = _cut(n_rows, n_rows * row_cost / SMALLEST_PART)
+    parts = _cut(n_rows, min(n_rows * row_cost / SMALLEST_PART, max(n_rows / least_rows, 2)))
     run_all([partial(_in_steps, kernel, rows, row_cost) for rows in parts], n_jobs)
 
 

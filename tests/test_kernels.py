@@ -31,7 +31,7 @@ def designs(X):
     yield Design(np.asfortranarray(padded[:, :split]), sp.csc_array(padded[:, split:])).take(picks)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, (11, 1213)])
 def test_logistic_sums(kernels, rng, shape):
     X, y = patchy(rng, *shape), rng.integers(0, 2, shape[0]).astype(float)
     theta, A = rng.standard_normal(1 + shape[1]), np.column_stack([np.ones(len(X)), X])
@@ -52,7 +52,7 @@ def test_logistic_sums(kernels, rng, shape):
         assert_allclose(design.dense_rows(0, len(X)), X)
 
 
-@pytest.mark.parametrize(("shape", "n_classes"), list(zip(SHAPES, [3, 8, 35, 11, 4], strict=True)))
+@pytest.mark.parametrize(("shape", "n_classes"), list(zip(SHAPES, [3, 67, 35, 11, 8], strict=True)))
 def test_softmax_sums(kernels, rng, shape, n_classes):
     X, y, weights = patchy(rng, *shape), rng.integers(0, n_classes, shape[0]), rng.random(shape[0])
     theta, offset = rng.standard_normal((1 + shape[1], n_classes)), rng.standard_normal((shape[0], n_classes))
@@ -74,7 +74,7 @@ def test_softmax_sums(kernels, rng, shape, n_classes):
         assert_allclose(predicted, p, 1e-12)
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, (50, 421)])
+@pytest.mark.parametrize("shape", [*SHAPES, (50, 421), (1213, 5)])
 def test_products(kernels, rng, shape):
     X, values = patchy(rng, *shape), rng.standard_normal((shape[0], 1))
     for design in designs(X):

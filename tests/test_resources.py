@@ -40,6 +40,7 @@ def test_threads_do_not_change_a_single_bit(data):
     [
         (fg.Ridge, (2000, 403), 2),
         (fg.Ridge, (403, 2000), 2),
+        (fg.Ridge, (1300, 1213), 2),
         (fg.LogisticRegression, (3000, 150), 2),
         (fg.LogisticRegression, (700, 19), 4),
     ],

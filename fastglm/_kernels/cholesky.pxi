@@ -1,5 +1,7 @@
 # The Cholesky factor, and triangular solves.
 
+from functools import partial
+
 cdef enum:
     PIVOT_BLOCK = 48
 
@@ -33,6 +35,7 @@ cdef class Cholesky:
     """U'U = H + diag(ridge), leaving out each column that those before it explain.
 
     A column is left out when its pivot is at most `tolerance` times its diagonal. `solve` gives it zero.
+    Given the pool's `for_rows`, it shares bands of columns out among `n_jobs` threads.
     """
 
     cdef Scratch memory
@@ -40,9 +43,9 @@ cdef class Cholesky:
     cdef Py_ssize_t stride
     cdef readonly Py_ssize_t size, rank
 
-    def __cinit__(self, matrix, diagonal, double tolerance):
+    def __cinit__(self, matrix, diagonal, double tolerance, for_rows=None, n_jobs=1):
         cdef Vector ridge = vector_of(diagonal)
-        cdef Py_ssize_t i, first = 0, last, n = ridge.length, stride = row_stride(n)
+        cdef Py_ssize_t i, first, last, n = ridge.length, stride = row_stride(n)
         cdef const double* H = numbers_of(matrix, n * n)
         self.memory, self.size, self.stride = Scratch((n + 1) * stride + LANES), n, stride
         cdef double* U = self.memory.data
@@ -51,21 +54,32 @@ cdef class Cholesky:
             for i in range(n):
                 memcpy(U + i * stride + i, H + i * n + i, (n - i) * sizeof(double))
                 U[i * stride + i] += ridge.data[i]
-            while first < n:
-                last = min(first + PIVOT_BLOCK, n)
-                self.subtract_rows(0, first, last)
+        for first in range(0, n, PIVOT_BLOCK):
+            last = min(first + PIVOT_BLOCK, n)
+            if for_rows is None or first * (n - first) < 2**17:
+                self.subtract_earlier(first, 0, n)
+            else:
+                n_bands, cost = (n - first + BAND - 1) // BAND, 0.02 * BAND * PIVOT_BLOCK * first
+                for_rows(partial(self.subtract_earlier, first), n_bands, cost, n_jobs)
+            with nogil:
                 for i in range(first, last):
                     self.eliminate(first, i, last, tolerance * (H[i * n + i] + ridge.data[i]))
-                first = last
 
-    cdef void subtract_rows(self, Py_ssize_t top, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-        """Take from the rows `first` to `last` what the finished rows `top` to `first` explain."""
-        cdef double* above = self.memory.data + top * self.stride + first
+    cpdef subtract_earlier(self, Py_ssize_t first, Py_ssize_t start, Py_ssize_t stop):
+        """Take from the block of rows at `first` what all earlier rows explain, in some bands of columns."""
+        cdef Span columns = Span(first + start * BAND, min(first + stop * BAND, self.size))
+        with nogil:
+            self.subtract_rows(0, Span(first, min(first + PIVOT_BLOCK, self.size)), columns)
+
+    cdef void subtract_rows(self, Py_ssize_t top, Span rows, Span columns) noexcept nogil:
+        """Take from some `rows` what the finished rows from `top` explain."""
+        cdef double* U = self.memory.data
         multiply(Product(
-            c=above + (first - top) * self.stride, c_stride=self.stride,
-            a=above, a_stride=1, a_step=self.stride,
-            b=above, b_stride=self.stride,
-            rows=last - first, columns=self.size - first, depth=first - top, scale=-1,
+            c=U + rows.start * self.stride + columns.start, c_stride=self.stride,
+            a=U + top * self.stride + rows.start, a_stride=1, a_step=self.stride,
+            b=U + top * self.stride + columns.start, b_stride=self.stride,
+            rows=rows.stop - rows.start, columns=columns.stop - columns.start,
+            depth=rows.start - top, scale=-1,
         ))
 
     cdef void eliminate(self, Py_ssize_t first, Py_ssize_t i, Py_ssize_t last, double floor) noexcept nogil:
@@ -74,7 +88,7 @@ cdef class Cholesky:
         cdef double* U = self.memory.data
         cdef double* row = U + i * stride
         if i == group:
-            self.subtract_rows(first, i, min(i + TILE_ROWS, last))
+            self.subtract_rows(first, Span(i, min(i + TILE_ROWS, last)), Span(i, n))
         for j in range(group, i):
             add_scaled(row + group, -U[j * stride + i], U + j * stride + group, padded(n - group))
         if row[i] > floor:

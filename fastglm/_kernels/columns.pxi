@@ -71,12 +71,15 @@ def add_row_products(
     """Add X X' to the lower triangle of `out`, for the dense columns from start to stop, less `centre`."""
     cdef Storage X
     cdef Share own = Share(share[0], share[1])
-    cdef Py_ssize_t i, k, n = matrix.storage.n_rows, n_bands = (n + BAND - 1) // BAND
-    cdef Scratch memory = Scratch((n_bands * BAND + LANES + 1) * DEEPEST)
-    cdef double* bands = memory.data  # each is some rows of X, transposed
-    cdef double* rows = bands + n_bands * BAND * DEEPEST
+    cdef Py_ssize_t i, k, n = matrix.storage.n_rows, stride = row_stride(n)
+    cdef Scratch memory = Scratch((stride + LANES + 1) * DEEPEST + lower_room(n))
+    cdef double* turned = memory.data  # a block of columns, each as a row
+    cdef double* rows = turned + stride * DEEPEST
     cdef double* shift = rows + LANES * DEEPEST
-    cdef double* products = <double*>numbers_of(out, n * n)
+    cdef Product square = Product(
+        c=<double*>numbers_of(out, n * n), c_stride=n, a=turned, a_stride=1, a_step=stride,
+        b=turned, b_stride=stride, rows=n, columns=n, depth=0, scale=1,
+    )
     with nogil:
         while start < stop:
             X = dense_columns(matrix.storage, start, min(start + DEEPEST, stop))
@@ -84,23 +87,17 @@ def add_row_products(
             for i in range(padded(n) // LANES):
                 for k in range((i + 1) * LANES, (i + 2) * LANES):
                     fetch_row(&X, k)
-                k = i * LANES
-                pack_rows(&X, k, min(<Py_ssize_t>LANES, n - k), shift, rows, DEEPEST)
-                turn_rows(rows, X.n_dense, bands + k // BAND * BAND * DEEPEST + k % BAND)
-            for i in range(n_bands):
-                for k in range(i + 1 if i % own.count == own.index else 0):
-                    multiply(Product(
-                        c=products + (i * n + k) * BAND, c_stride=n,
-                        a=bands + i * BAND * DEEPEST, a_stride=1, a_step=BAND,
-                        b=bands + k * BAND * DEEPEST, b_stride=BAND,
-                        rows=min(<Py_ssize_t>BAND, n - i * BAND), columns=min(<Py_ssize_t>BAND, n - k * BAND),
-                        depth=X.n_dense, scale=1,
-                    ), i == k)
+                pack_rows(&X, i * LANES, min(<Py_ssize_t>LANES, n - i * LANES), shift, rows, DEEPEST)
+                turn_rows(rows, X.n_dense, turned + i * LANES, stride)
+            square.depth = X.n_dense
+            multiply_lower(square, own, shift + DEEPEST, NULL)
             start += DEEPEST
 
 
-cdef inline void turn_rows(const double* rows, Py_ssize_t width, double* band) noexcept nogil:
-    """Write LANES rows, which lie DEEPEST apart, as columns of a band."""
+cdef inline void turn_rows(
+    const double* rows, Py_ssize_t width, double* out, Py_ssize_t stride
+) noexcept nogil:
+    """Write LANES rows, which lie DEEPEST apart, as columns."""
     cdef vec[LANES] square
     cdef Py_ssize_t j, lane
     for j in range(padded(width) // LANES):
@@ -108,7 +105,7 @@ cdef inline void turn_rows(const double* rows, Py_ssize_t width, double* band) n
             square[lane] = load(rows + lane * DEEPEST + j * LANES)
         transpose(square)
         for lane in range(LANES):
-            store(band + (j * LANES + lane) * BAND, square[lane])
+            store(out + (j * LANES + lane) * stride, square[lane])
 
 
 def mirror_lower(double[:, ::1] square):

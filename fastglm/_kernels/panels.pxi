@@ -117,7 +117,7 @@ cdef class Panel:
             scatter_rows(self.X[0], self.start, self.count, R, width, out + (1 + n_dense) * width, squared)
 
     cdef void add_gram(
-        self, const double* H, Py_ssize_t width, double* out, double* cross, Share share
+        self, const double* H, Py_ssize_t width, double* out, double* cross, double* room, Share share
     ) noexcept nogil:
         """out[j, l, :] += the sum of x[j] x[l] H[i, :] over the rows x of [1 X], as `mirror_gram` expects.
 
@@ -134,7 +134,7 @@ cdef class Panel:
                 weighted = self.products
             square = self.turned(weighted, n_dense, self.rows, n_dense, body)
             square.c_stride, square.b_stride = stride, self.stride
-            multiply_lower(square, share, &self.ahead)
+            multiply_lower(square, share, room, &self.ahead)
         else:
             j = share.index
             while j < n_dense:
@@ -204,7 +204,9 @@ def mirror_gram(sums, Py_ssize_t size, Py_ssize_t n_dense):
 cdef class Predictor:
     """The linear predictors of a panel's rows, `spaced`, in `z`."""
 
-    cdef Py_ssize_t width
+    cdef Py_ssize_t width, n_in_place
+    cdef bint skips_dense  # since their coefficients are zero
+    cdef const double* coef
     cdef Scratch memory
     cdef double* z
     cdef double* intercept
@@ -216,12 +218,16 @@ cdef class Predictor:
         self, Panel panel, const double* intercept, const double* coef, Py_ssize_t width, const double* offset
     ) except -1:
         cdef Py_ssize_t j, n_dense = panel.X.n_dense, z_size = panel.capacity * spaced(width)
+        # Many outputs are read where they lie, but for the last row, whose last vector could overrun.
+        self.n_in_place = max(n_dense - 1, 0) if width >= 64 else 0
+        n_dense -= self.n_in_place
         self.memory = Scratch(z_size + padded(width) + padded(n_dense * spaced(width)))
-        self.width, self.offset, self.sparse = width, offset, coef + n_dense * width
+        self.width, self.offset, self.coef, self.sparse = width, offset, coef, coef + panel.X.n_dense * width
         self.z = self.memory.data
         self.intercept = self.z + z_size
         self.dense = self.intercept + padded(width)
         memcpy(self.intercept, intercept, width * sizeof(double))
+        coef += self.n_in_place * width
         if spaced(width) == width:
             memcpy(self.dense, coef, n_dense * width * sizeof(double))
         else:
@@ -233,13 +239,12 @@ cdef class Predictor:
         """Fill `z`. Return NaN if any of it is not finite, as a NaN or infinity in X makes it, and else 0."""
         cdef Py_ssize_t i, k, width = self.width, stride = spaced(width), size = panel.count * stride
         cdef vec poison = splat(0)
-        cdef Product product
         if width == 1:
             for i in range(padded(panel.count) // LANES):
                 store(self.z + i * LANES, splat(self.intercept[0]))
             if self.offset:
                 add_scaled(self.z, 1, self.offset + panel.start, panel.count)
-            if panel.X.n_dense:
+            if panel.X.n_dense and not self.skips_dense:
                 panel.add_dots(self.dense, self.z)
         else:
             for i in range(panel.count):
@@ -247,14 +252,21 @@ cdef class Predictor:
                     store(self.z + i * stride + k * LANES, load(self.intercept + k * LANES))
                 if self.offset:
                     add_scaled(self.z + i * stride, 1, self.offset + (panel.start + i) * width, width)
-            product = Product(
-                c=self.z, c_stride=stride, a=panel.rows, a_stride=panel.stride, a_step=1,
-                b=self.dense, b_stride=stride,
-                rows=panel.count, columns=stride, depth=panel.X.n_dense, scale=1,
-            )
-            multiply(product, False, &panel.ahead)
+            if not self.skips_dense:
+                self.add_dense(panel)
         if panel.X.n_sparse:
             gather_rows(panel.X[0], panel.start, panel.count, self.sparse, width, self.z)
         for i in range(padded(size) // LANES):
             poison += load(self.z + i * LANES) * 0.0
         return total(poison)
+
+    cdef inline void add_dense(self, Panel panel) noexcept nogil:
+        cdef Py_ssize_t width = self.width, stride = padded(width)
+        cdef Product product = Product(
+            c=self.z, c_stride=stride, a=panel.rows, a_stride=panel.stride, a_step=1,
+            b=self.coef, b_stride=width, rows=panel.count, columns=width, depth=self.n_in_place, scale=1,
+        )
+        multiply(product, False, &panel.ahead)
+        product.a, product.depth = panel.rows + self.n_in_place, panel.X.n_dense - self.n_in_place
+        product.b, product.b_stride, product.columns = self.dense, stride, stride
+        multiply(product, False, &panel.ahead)

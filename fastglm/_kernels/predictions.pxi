@@ -53,7 +53,7 @@ def predict(
     cdef Py_ssize_t count = (matrix.storage.n_dense + matrix.storage.n_sparse) * width
     if not 0 < width == (1 if response == TWO_CLASSES else out.shape[1]) or vector_of(coef).length != count:
         raise ValueError("The shapes of coef_ and intercept_ do not fit the columns of X.")
-    cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8)
+    cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8 if width <= 8 else 48)
     cdef Predictor predictor = Predictor.__new__(Predictor)
     cdef double poison = 0
     predictor.prepare(

@@ -132,9 +132,11 @@ cdef class Batch:
         cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, depth)
         cdef Predictor predictor = Predictor.__new__(Predictor)
         predictor.prepare(panel, theta, theta + width, width, self.offset)
+        predictor.skips_dense = order >= SHARED and all_equal(theta + width, panel.X.n_dense * width, 0)
         cdef Py_ssize_t n_curvatures = panel.capacity * spaced(n_grams) + LANES
         cdef bint has_cross = order >= SHARED and n_grams == 1
-        cdef Scratch memory = Scratch(n_curvatures + panel.X.n_sparse * panel.stride * has_cross)
+        cdef Py_ssize_t n_cross = panel.X.n_sparse * panel.stride * has_cross
+        cdef Scratch memory = Scratch(n_curvatures + n_cross + lower_room(panel.X.n_dense) * has_cross)
         cdef double* cross = memory.data + n_curvatures
         cdef Derivatives rows = Derivatives(predictor.z, memory.data, order, kind)
         cdef double* second = sums + 1 + size * width
@@ -153,10 +155,12 @@ cdef class Batch:
                     sums[0] += loss
                     panel.add_transposed(rows.slopes, width, sums + 1)
                 if order >= SHARED:
-                    panel.add_gram(rows.curvatures, n_grams, second, cross, own)
+                    panel.add_gram(rows.curvatures, n_grams, second, cross, cross + n_cross, own)
                 elif order != GRADIENT:
                     panel.add_transposed(rows.curvatures, n_grams, second)
                     panel.add_transposed(rows.curvatures, n_grams, second + size * n_grams, True)
+            if predictor.skips_dense and own.index == 0:  # a NaN in X must still reach the loss
+                sums[0] += 0.0 * sum_of(sums + 1, (1 + panel.X.n_dense) * width)
             if has_cross and own.index == 0:
                 panel.add_cross(cross, second)
 

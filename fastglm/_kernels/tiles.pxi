@@ -7,6 +7,7 @@ cdef enum:
     TILE_VECTORS = 3
     BAND = 24  # a whole number of tiles each way
     DEEPEST = 192  # so that a strip of B stays in the first cache
+    TALLEST = 288  # and a block of A in the second
 
 
 cdef struct Product:  # C (rows x columns) += scale * A (rows x depth) B (depth x columns)
@@ -60,32 +61,43 @@ cdef inline void multiply_tile(
 cdef void multiply(Product p, bint lower=False, Lookahead* ahead=NULL) noexcept nogil:
     """Add the product. With `lower`, skip the tiles above the diagonal."""
     cdef Lookahead idle = Lookahead(NULL, NULL)
-    cdef Py_ssize_t row, column, width, depth = p.depth
+    cdef Py_ssize_t top, row, column, width, depth = p.depth
     ahead = ahead if ahead else &idle
     while depth > 0:
-        p.depth, column = min(depth, <Py_ssize_t>DEEPEST), 0
-        while column < p.columns:
-            row = column if lower else 0
-            while row < p.rows:
-                width = (min(p.columns, row + TILE_ROWS) if lower else p.columns) - column
-                if width > 2 * LANES:
-                    multiply_tile(&p, row, column, 3, ahead)
-                elif width > LANES:
-                    multiply_tile(&p, row, column, 2, ahead)
-                else:
-                    multiply_tile(&p, row, column, 1, ahead)
-                row += TILE_ROWS
-            column += TILE_VECTORS * LANES
+        p.depth, top = min(depth, <Py_ssize_t>DEEPEST), 0
+        while top < p.rows:
+            column = 0
+            while column < p.columns:
+                row = max(top, column) if lower else top
+                while row < min(top + TALLEST, p.rows):
+                    width = (min(p.columns, row + TILE_ROWS) if lower else p.columns) - column
+                    if width > 2 * LANES:
+                        multiply_tile(&p, row, column, 3, ahead)
+                    elif width > LANES:
+                        multiply_tile(&p, row, column, 2, ahead)
+                    else:
+                        multiply_tile(&p, row, column, 1, ahead)
+                    row += TILE_ROWS
+                column += TILE_VECTORS * LANES
+            top += TALLEST
         p.a += p.depth * p.a_step
         p.b += p.depth * p.b_stride
         depth -= p.depth
 
 
-cdef inline void multiply_lower(Product p, Share share, Lookahead* ahead) noexcept nogil:
-    """Add a share of the lower triangle: a run of rows with its part of the area."""
+cdef inline Py_ssize_t lower_room(Py_ssize_t n) noexcept nogil:
+    """How many numbers `multiply_lower` needs to copy A' and B. Small ones stay in the cache as they lie."""
+    return 2 * (n + BAND) * DEEPEST if n > 1200 else 0
+
+
+cdef void multiply_lower(Product p, Share share, double* room, Lookahead* ahead) noexcept nogil:
+    """Add a share of the lower triangle: a run of rows with its part of the area. A' must lie as B does."""
     cdef Py_ssize_t first = first_row(p.rows, share.index, share.count)
-    p.rows, p.columns = first_row(p.rows, share.index + 1, share.count) - first, first
-    p.c, p.a = p.c + first * p.c_stride, p.a + first * p.a_stride
+    cdef Py_ssize_t last = first_row(p.rows, share.index + 1, share.count)
+    if lower_room(p.rows):
+        multiply_bands(p, first, last, room, room + lower_room(p.rows) // 2)
+        return
+    p.c, p.a, p.rows, p.columns = p.c + first * p.c_stride, p.a + first, last - first, first
     multiply(p, False, ahead)
     p.c, p.b, p.columns = p.c + first, p.b + first, p.rows
     multiply(p, True, ahead)
@@ -93,6 +105,26 @@ cdef inline void multiply_lower(Product p, Share share, Lookahead* ahead) noexce
 
 cdef inline Py_ssize_t first_row(Py_ssize_t n, Py_ssize_t index, Py_ssize_t count) noexcept nogil:
     return n if index == count else <Py_ssize_t>(n * sqrt(<double>index / count)) // BAND * BAND
+
+
+cdef void multiply_bands(Product p, Py_ssize_t first, Py_ssize_t last, double* a, double* b) noexcept nogil:
+    """Rows `first` to `last` of the lower triangle, from copies in which each band is contiguous."""
+    cdef Py_ssize_t i, j, k, n_bands = (last + BAND - 1) // BAND, size = BAND * p.depth
+    cdef Product square = p
+    square.a_step = square.b_stride = BAND
+    for k in range(p.depth):
+        for i in range(n_bands):
+            j = min(<Py_ssize_t>BAND, last - i * BAND) * sizeof(double)
+            memcpy(a + i * size + k * BAND, p.a + k * p.a_step + i * BAND, j)
+            memcpy(b + i * size + k * BAND, p.b + k * p.b_stride + i * BAND, j)
+    for i in range(first // BAND, n_bands):
+        square.a, square.rows = a + i * size, min(<Py_ssize_t>BAND, last - i * BAND)
+        for j in range(i + 1):
+            square.b, square.columns = b + j * size, square.rows if j == i else <Py_ssize_t>BAND
+            square.c = p.c + (i * p.c_stride + j) * BAND
+            for k in range(square.rows):  # the next square, which the hardware cannot foresee
+                fetch_far(square.c + k * p.c_stride + BAND, BAND * sizeof(double))
+            multiply(square, j == i)
 
 
 cdef inline Py_ssize_t row_stride(Py_ssize_t width) noexcept nogil:

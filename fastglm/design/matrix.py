@@ -16,7 +16,14 @@ INDICES = (np.dtype(np.int32), np.dtype(np.int64))
 
 def readable(numbers: Array) -> Array:
     """`numbers` itself if the kernels can read it in place, else a float64 copy."""
-    return numbers if numbers.dtype in FLOATS and numbers.flags.aligned else numbers.astype(np.float64)
+    if numbers.dtype in FLOATS and numbers.flags.aligned:
+        return numbers
+    if numbers.size < 2**18 or numbers.dtype.kind not in "biuf":
+        return numbers.astype(np.float64)
+    copy = np.empty_like(numbers, np.float64, subok=False)
+    source, target = (numbers.T, copy.T) if copy.flags.f_contiguous else (numbers, copy)
+    for_rows(lambda a, b: np.copyto(target[a:b], source[a:b]), len(source), source.size / len(source), None)
+    return copy
 
 
 def checked_sparse(X: Any) -> Any:
@@ -140,7 +147,7 @@ class Design:
             kernels.predict(self.matrix, coef, intercept, offset, response, out, 0, self.n_rows)
         else:
             kernel = partial(kernels.predict, self.matrix, coef, intercept, offset, response, out)
-            for_rows(kernel, self.n_rows, self.row_cost(n_outputs), n_jobs)
+            for_rows(kernel, self.n_rows, self.row_cost(n_outputs), n_jobs, 1 if n_outputs == 1 else 48)
         return out
 
     def _lies_by_columns(self) -> bool:

@@ -140,7 +140,8 @@ class Observations(Rows):
             n_grams = kernels.gram_count(order, n_outputs)
             vectors = 1 if n_grams == 1 else 2 + n_grams / 8
             cost += 0.01 * dense**2 * (1 if n_grams == 1 else 8 * vectors)
-            cost += sparse * (1 + 0.25 * sparse + 0.1 * dense) * vectors
+            pair = 0.25 if self.n_columns < 700 else 1.5  # once the sums leave the cache
+            cost += sparse * (1 + pair * sparse + 0.1 * dense) * vectors
         return self.n_rows * cost
 
     def batch(self, summand: Summand) -> "kernels.Batch":

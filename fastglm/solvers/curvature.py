@@ -8,17 +8,20 @@ from functools import lru_cache
 import numpy as np
 
 from fastglm._kernels import kernels
+from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.solvers.quasi_newton import Curvature
 
 ALIASED = 1e-13  # a pivot this small beside its diagonal is rounding: other columns explain this one
 
 
-def factorize(gram: Array, ridge: Array, n_fixed: int, aliased: float = ALIASED) -> "kernels.Cholesky":
+def factorize(
+    gram: Array, ridge: Array, n_fixed: int, n_jobs: int | None = 1, aliased: float = ALIASED
+) -> "kernels.Cholesky":
     """The factor of `gram + diag(ridge)`, in which the first `n_fixed` coefficients do not move."""
     if n_fixed:
         gram[:n_fixed] = gram[:, :n_fixed] = 0
-    return kernels.Cholesky(gram, ridge, aliased)
+    return kernels.Cholesky(gram, ridge, aliased, for_rows, n_jobs)
 
 
 @lru_cache(4)
@@ -38,7 +41,9 @@ def softmax_hessian(pairs: Array, n_classes: int) -> Array:
     return hessian.reshape(size * n_classes, -1)
 
 
-def factorize_softmax(pairs: Array, ridge: Array, n_classes: int, fit_intercept: bool) -> "kernels.Cholesky":
+def factorize_softmax(
+    pairs: Array, ridge: Array, n_classes: int, fit_intercept: bool, n_jobs: int | None = 1
+) -> "kernels.Cholesky":
     """Adding a number to a column's weight in every class changes no probability, so the Hessian is singular.
 
     Gradients have no part in those directions, so any curvature may be put there: steps then sum to zero.
@@ -46,17 +51,16 @@ def factorize_softmax(pairs: Array, ridge: Array, n_classes: int, fit_intercept:
     hessian = softmax_hessian(pairs, n_classes)
     blocks = np.einsum("jkjc->jkc", hessian.reshape(len(pairs), n_classes, -1, n_classes))
     blocks += np.einsum("jkk->jk", blocks).min(axis=1)[:, None, None] / n_classes
-    return factorize(hessian, np.repeat(ridge, n_classes), 0 if fit_intercept else n_classes)
+    return factorize(hessian, np.repeat(ridge, n_classes), 0 if fit_intercept else n_classes, n_jobs)
 
 
-def by_class(grams: Array, ridge: Array, fit_intercept: bool) -> Curvature:
-    """Each class's own Hessian, with the coupling between classes left out."""
-    n_classes = grams.shape[2]
-    factors = [factorize(grams[:, :, k].copy(), ridge, not fit_intercept) for k in range(n_classes)]
+def by_class(grams: Array, ridge: Array, fit_intercept: bool, n_jobs: int | None = 1) -> Curvature:
+    """Each class's own Hessian, or one for all of them, with the coupling between classes left out."""
+    factors = [factorize(gram.copy(), ridge, not fit_intercept, n_jobs) for gram in np.moveaxis(grams, 2, 0)]
 
     def solve(gradient: Array) -> Array:
-        columns = gradient.reshape(-1, n_classes).T
-        step = np.column_stack([factor.solve(g) for factor, g in zip(factors, columns, strict=True)])
+        parts = gradient.reshape(len(ridge), len(factors), -1)
+        step = np.hstack([factor.solve(parts[:, k]) for k, factor in enumerate(factors)])
         return (step - step.mean(axis=1, keepdims=True)).ravel()
 
     return Curvature(solve, True, min(factor.rank for factor in factors) < len(ridge) - 1 + fit_intercept)

@@ -43,10 +43,14 @@ def dual_goal(problem: Problem, settings: Settings, value: Any, first_gap: Any) 
     return settings.tol * (goal_share(problem.rows.n_rows) * value if problem.ridge[1] else 1e-10 * first_gap)
 
 
+def _exact_order(problem: Problem) -> int:
+    return kernels.SHARED if problem.n_outputs == 1 else kernels.COUPLED
+
+
 def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:
     """The estimates worth having, from the first to use to the best."""
     rows, size, n_outputs = problem.rows, len(problem.ridge), problem.n_outputs
-    exact = kernels.SHARED if n_outputs == 1 else kernels.COUPLED
+    exact = _exact_order(problem)
     if pass_cost < STEP_COST and problem.size <= 32:
         return [Estimate(exact, rows.n_rows, 0.0)]
 
@@ -56,15 +60,19 @@ def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:
         return Estimate(order, n_rows, (summing + factoring) / (pass_cost + STEP_COST + 8 * problem.size))
 
     found = [Estimate(kernels.DIAGONALS, rows.n_rows, 1.0)]
-    if n_outputs > 1 and hessian_fits(size * problem.size, pass_cost):
-        by_class = estimate(kernels.SEPARATE, min(rows.n_rows, 20 * size), n_outputs, size)
-        found = [by_class] if by_class.cost < 40 else [*found, by_class]
-    if hessian_fits(problem.size**2, pass_cost):
+    if n_outputs > 1:  # one block for all the classes, then one for each
+        for order, n_blocks, cheap in (kernels.SHARED, 1, 18), (kernels.SEPARATE, n_outputs, 8):
+            if hessian_fits(n_blocks * size**2, 4 * pass_cost):
+                blocks = estimate(order, min(rows.n_rows, 20 * size), n_blocks, size)
+                found = [blocks] if blocks.cost < cheap else [*found, blocks]
+    if hessian_fits(problem.size**2, 4 * pass_cost):
         hessians = [estimate(exact, rows.n_rows, 1, problem.size)]
         count = max(ROWS_A_COEFFICIENT * problem.size, rows.n_rows // 64)
         if hessians[0].cost >= 3 and 2 * count < rows.n_rows:
             hessians.insert(0, estimate(exact, count, 1, problem.size))
-        found = hessians if hessians[0].cost < 40 else found + hessians
+        # Far from the optimum, as without a sample's start, blocks serve about as well as the Hessian.
+        cheap = 40 if n_outputs == 1 or rows.n_rows >= 40 * problem.size else 20
+        found = hessians if hessians[0].cost < cheap else found + hessians
     return found
 
 
@@ -105,19 +113,19 @@ class Planner:
         return point
 
     def _invert(self, second: Array, order: int) -> Curvature:
-        problem = self.problem
+        problem, n_jobs = self.problem, self.problem.summand.n_jobs
         size, ridge, fit_intercept = len(problem.ridge), problem.ridge, problem.fit_intercept
         if not kernels.all_finite(second):
             raise NotFiniteError
-        if order == kernels.SHARED:
-            factor = curvature.factorize(second.reshape(size, size), ridge, not fit_intercept)
-        elif order == kernels.COUPLED:
-            pairs = second.reshape(size, size, -1)
-            factor = curvature.factorize_softmax(pairs, ridge, problem.n_outputs, fit_intercept)
-        elif order == kernels.SEPARATE:
-            return curvature.by_class(second.reshape(size, size, -1), ridge, fit_intercept)
-        else:
+        if order == kernels.DIAGONALS:
             return curvature.diagonal(second.reshape(2, size, -1), ridge, fit_intercept, problem.rows.n_rows)
+        if order != _exact_order(problem):
+            return curvature.by_class(second.reshape(size, size, -1), ridge, fit_intercept, n_jobs)
+        if order == kernels.SHARED:
+            factor = curvature.factorize(second.reshape(size, size), ridge, not fit_intercept, n_jobs)
+        else:
+            pairs = second.reshape(size, size, -1)
+            factor = curvature.factorize_softmax(pairs, ridge, problem.n_outputs, fit_intercept, n_jobs)
         lacks_rank = factor.rank < (size - 1 + fit_intercept) * problem.n_outputs
         self.singular = (second, factor) if lacks_rank else None
         return Curvature(factor.solve, False, lacks_rank)
@@ -131,7 +139,7 @@ class Planner:
             gram, factor = self.singular[0].reshape(size, size), self.singular[1]
         else:  # the Hessian was borrowed, or is of many classes, which share their columns' dependencies
             gram = problem.evaluate(point.theta, kernels.SHARED)[1].reshape(size, size)
-            factor = curvature.factorize(gram, problem.ridge, not problem.fit_intercept, 1e-11)
+            factor = curvature.factorize(gram, problem.ridge, not problem.fit_intercept, aliased=1e-11)
         gradients = point.gradient.reshape(size, -1)
         steps = factor.solve(gradients)
         left = gradients - np.einsum("jk,kc->jc", gram, steps) - problem.ridge[:, None] * steps
@@ -146,7 +154,7 @@ class Planner:
             return current.cost < 2 * self.n_steps
         if self.n_steps == 1 and self.is_near:
             return False
-        is_rough = current.order in (kernels.DIAGONALS, kernels.SEPARATE)
+        is_rough = current.order != _exact_order(self.problem)
         budget = min(steps_left - 1, (age + 1) * (1 if is_rough else 3))
         for better in reversed(self.estimates[self.estimates.index(current) + 1 :]):
             if better.cost < budget:

@@ -168,4 +168,4 @@ def curvature_by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
         whitened = solve((root.T @ gradient.reshape(-1, n_outputs)).ravel())
         return (root @ whitened.reshape(-1, n_outputs)).ravel()
 
-    return Curvature(step, rough=order == kernels.SEPARATE)
+    return Curvature(step, rough=n_outputs > 1 and order != kernels.COUPLED)

@@ -111,7 +111,7 @@ def _solve_directly(rows: Rows, task: Task, settings: Settings) -> Fit | None:
 
     def is_affordable(side: int) -> bool:
         quick = side**3 / 200 < 300 * pass_cost * task.n_targets + 1e6
-        return hessian_fits(side**2, pass_cost) and (quick or not is_unique)
+        return hessian_fits(side**2, 4 * pass_cost) and (quick or not is_unique)
 
     in_memory = isinstance(rows, Observations) and size > 1 and np.ptp(ridge) == 0
     if is_affordable(size) and not (in_memory and size > max(n_rows, 64)):

@@ -13,6 +13,7 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
+from fastglm.solvers.curvature import factorize
 from fastglm.solvers.planner import dual_goal
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.quasi_newton import Settings
@@ -73,7 +74,7 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit:
     # Centring makes sqrt(weights) a null vector of A A', and b has no part along it. Fill that direction in.
     null, lift = np.sqrt(A.shares), gram.diagonal().mean()
     _add_outer(gram, null, lift)
-    cholesky = kernels.Cholesky(gram, np.full(len(gram), ridge), 1e-11)
+    cholesky = factorize(gram, np.full(len(gram), ridge), 0, A.n_jobs, 1e-11)
 
     def spectrum() -> Array:
         _add_outer(unfilled := gram.copy(), null, -lift)
