@@ -78,6 +78,15 @@ def test_packed_columns_hold_any_units(rng, kernels, monkeypatch, unit):
     assert_allclose(found.coef_ * unit * X[1:].std(axis=0), expected.coef_ * X[1:].std(axis=0), atol=1e-5)
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_packing_names_a_column_that_is_not_finite(rng, monkeypatch, bad):
+    monkeypatch.setattr(renewal, "hessian_fits", lambda *sizes: False)
+    X, y = problem(rng, 50, 8)
+    X[7, 2] = bad
+    with pytest.raises(ValueError, match="column 2"):
+        fg.Lasso(0.1, fit_intercept=False).fit(X, y)
+
+
 def rare_columns(rng, n_rows=150):
     X = sp.random_array((n_rows, 12_000), density=5e-4, random_state=rng, format="csr") * 0.2
     return sp.hstack([X, problem(rng, n_rows, 40, density=0.2)[0]], format="csr")

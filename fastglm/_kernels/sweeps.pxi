@@ -79,8 +79,10 @@ cdef class ColumnModel(Quadratic):
 
     cdef int find_columns(self, store) except -1:
         cdef const float[:, ::1] dense = store.dense
-        cdef const double[::1] scales = store.scales, values = store.values
-        cdef const int64_t[::1] rows = store.rows, starts = store.starts, order = store.order
+        cdef const double[::1] scales = store.scales
+        cdef const double* values = vector_of(store.values).data
+        cdef const int64_t* rows = <const int64_t*>layout_of(store.rows).strip.data
+        cdef const int64_t[::1] starts = store.starts, order = store.order
         cdef Py_ssize_t j, k, n_dense = dense.shape[0]
         self.table = Scratch(order.shape[0] * sizeof(Column) // sizeof(double))
         self.columns = <Column*>self.table.data
@@ -88,7 +90,7 @@ cdef class ColumnModel(Quadratic):
             self.columns[order[j]] = Column(&dense[j, 0], scales[j], NULL, NULL, self.n_rows)
         for j in range(order.shape[0] - n_dense):
             k = starts[j]
-            self.columns[order[n_dense + j]] = Column(NULL, 0, &values[k], &rows[k], starts[j + 1] - k)
+            self.columns[order[n_dense + j]] = Column(NULL, 0, values + k, rows + k, starts[j + 1] - k)
         return 0
 
     cdef double weighted_square(self, Column x, const double* weights) noexcept nogil:

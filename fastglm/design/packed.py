@@ -46,6 +46,8 @@ class PackedColumns:
         centre = rows.centre() * centred
         summer = rows.summer(Summand(Loss.named("gaussian"), centre, 1, n_jobs))
         sums, squares = summer(np.zeros(size), kernels.DIAGONAL)[1 + size :].reshape(2, size)
+        if not np.isfinite(squares).all():
+            raise FloatingPointError("The sums of squares overflow: X is too large. Rescale it.")
         means = centre + centred * sums[1:] / sums[0]
         scales = np.sqrt(np.where(squares[1:] > 0, squares[1:], sums[0])) / np.sqrt(sums[0])
         self.means[self.order[places]], self.scales[places] = means, scales

@@ -7,6 +7,7 @@ from math import inf, log, prod
 
 import numpy as np
 
+from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.penalties import Penalty
 from fastglm.solvers.best_subset import improve_subset
@@ -25,9 +26,7 @@ class Continuation:
         self.problem, self.penalty = solver.problem, solver.models.penalty
         optima = [(old.alpha, self._theta_of(old)) for old in done] or [(inf, self.problem.null_start())]
         self.optima = deque(optima, 2)
-        self.trail: deque[tuple[float, Point]] = deque(
-            maxlen=3
-        )  # points near the last optima, with gradients
+        self.trail: deque[tuple[float, Point]] = deque(maxlen=3)  # evaluated points near the last optima
 
     def fits(self, alphas: Sequence[float], tried: Sequence[SparseFit] = ()) -> Iterator[SparseFit]:
         """The optimum at each alpha. The first few may have been `tried` on fewer columns."""
@@ -40,6 +39,7 @@ class Continuation:
     def _exact_fits(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
         step = min(1 + 100_000 // self.problem.size**2, 100)  # small fits share the overhead of Python
         for first in range(0, len(alphas), step):
+            checkpoint()
             some = alphas[first : first + step]
             thetas, endings = self.solver.solve_exactly(self.penalty, some, self.optima[-1][1])
             coefs, intercepts = self.problem.unpack(thetas.T)

@@ -43,10 +43,8 @@ class Gram(Model):
     def __init__(self, problem: Problem, penalty: Penalty, second: Array) -> None:
         if not kernels.all_finite(second):
             raise NotFiniteError
-        form = _form_of(penalty, problem)
-        self.kernel = kernels.GramModel(
-            hessian(problem, second), problem.n_outputs, problem.fit_intercept, *form
-        )
+        H, form = hessian(problem, second), _form_of(penalty, problem)
+        self.kernel = kernels.GramModel(H, problem.n_outputs, problem.fit_intercept, *form)
 
     def minimise(self, enough: float, budget: float, out: Array) -> float:
         return self.descend(enough, MOST_CYCLES, out)[1] + self.kernel.intercept_gain()
@@ -68,9 +66,7 @@ class Columns(Model):
 
     def __init__(self, problem: Problem, penalty: Penalty, store: PackedColumns, h: Array) -> None:
         self.kernel = kernels.ColumnModel(store, h, *_form_of(penalty, problem))
-        self.shift = (
-            store.means - np.r_[0, problem.summand.centre]
-        )  # from the problem's centre to the store's
+        self.shift = store.means - np.r_[0, problem.summand.centre]  # from the one centre to the other
 
     def expand(self, theta: Array, gradient: Array) -> None:
         groups = gradient.reshape(len(self.shift), -1)
@@ -104,10 +100,8 @@ def gram_order(n_outputs: int) -> int:
 
 def hessian(problem: Problem, second: Array) -> Array:
     """The square matrix, from the sums of `gram_order`."""
-    size, width = len(problem.ridge), problem.n_outputs
-    return (
-        second.reshape(size, size) if width == 1 else softmax_hessian(second.reshape(size, size, -1), width)
-    )
+    pairs = second.reshape(len(problem.ridge), len(problem.ridge), -1)
+    return pairs[:, :, 0] if problem.n_outputs == 1 else softmax_hessian(pairs, problem.n_outputs)
 
 
 def row_curvatures(problem: Problem, rows: Observations, theta: Array) -> Array:
