@@ -269,6 +269,14 @@ def test_mostly_zero_targets_keep_their_mean_in_one_pass(rng, loss):
     assert_allclose(model.coef_, [0.5, -0.3, 0], atol=0.1)
 
 
+@pytest.mark.parametrize("n_zeros", [1, 9, 300])
+def test_a_table_may_start_with_counts_of_zero(kernels, rng, n_zeros):
+    _, X, _ = problem("real")
+    y = rng.poisson(2, 300) * (np.arange(300) >= n_zeros)
+    expected = weights(stream(fg.SGDRegressor("poisson"), X, y, range(301)))
+    assert_allclose(weights(fg.SGDRegressor("poisson").partial_fit(X, y)), expected, atol=1e-9)
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 def test_penalties_reach_the_optimum_with_exact_zeros(rng, l1_ratio):
     X = patchy(rng, 5000, 20, 0.3) * np.geomspace(0.5, 5, 20)

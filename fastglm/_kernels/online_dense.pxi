@@ -173,7 +173,7 @@ cdef void learn_dense(Run* run, Py_ssize_t start, Py_ssize_t stop, double* memor
             absorb_shrink(model, lines.fields, 1, lines.width)
         if prepare_row(run, stored_row(&run.X, rows.start)):
             set_ease(&lines, model.clock.now.ridge)
-        if linear and block_fits(run, rows.start, stop, 0):
+        if linear and model.clock.has_level and block_fits(run, rows.start, stop, 0):
             learn_blocks(run, &lines, &rows)
             if rows.start == stop or is_due(run, stored_row(&run.X, rows.start)):
                 continue
