@@ -12,6 +12,8 @@ TABLES = {
     "rows": lambda: dense(100_000, 50),
     "float32": lambda: dense(100_000, 50, "float32"),
     "columns": lambda: dense(50, 100_000).T,
+    "wide": lambda: dense(500, 5000),
+    "wide columns": lambda: dense(1000, 3000).T,
     "sparse": lambda: sparse(50_000, 200_000, 30),
 }
 TASKS = {  # the model, and the maker of its y
@@ -58,6 +60,26 @@ class AgainstReference:
     @ratio
     def track_classifier(self):
         return self.relative(fg.SGDClassifier(**self.options), self.labels, fg.reference.logistic_slope)
+
+
+class WideStream:
+    params = ([1000, 50_000],)
+    param_names = ("rows",)
+    number = 1
+
+    def setup(self, rows):
+        self.X = sparse(rows, 1_000_000, 40)
+        self.y = labels(self.X)
+        self.model = fg.SGDClassifier().partial_fit(self.X, self.y, [0, 1])
+
+    def time_partial_fit(self, rows):
+        self.model.partial_fit(self.X, self.y)
+
+    def peakmem_partial_fit(self, rows):
+        self.model.partial_fit(self.X, self.y)
+
+    def time_predict(self, rows):
+        self.model.predict(self.X)
 
 
 class OneRow:

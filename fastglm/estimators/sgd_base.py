@@ -147,7 +147,7 @@ class SGDModel(LinearModel):
 
     def _bases(self) -> Bases:
         is_penalised = self.penalty is not None and check_number("alpha", self.alpha, 0) > 0
-        return Bases.of(is_penalised, inputs.check_flag("fit_intercept", self.fit_intercept))
+        return Bases.of(is_penalised, check_flag("fit_intercept", self.fit_intercept))
 
     def _open_stream(self, X: Table) -> tuple[Design, Columns]:
         """The design of a chunk. The first one sets the columns, with every level that its types declare."""
@@ -236,7 +236,7 @@ class SGDModel(LinearModel):
         """The coefficients, read-only. To change them, assign a new array."""
         state = self._fitted_state()
         coef = self._columns.to_user(state.coef())
-        coef.flags.writeable = False
+        coef.flags.writeable = False  # reordering makes a copy
         return coef if state.rule.has_classes else coef[0]
 
     @coef_.setter
