@@ -24,6 +24,8 @@ def designs(X):
     yield Design(X)
     yield Design(np.asfortranarray(X, np.float32))
     yield Design(X.astype(np.float32))
+    yield Design(X[::-1].copy()[::-1])
+    yield Design([X[:, j].astype([np.float32, float][j % 2]) for j in range(X.shape[1])])
     yield Design([X[:, j] if j % 2 else X[:, j].astype(np.float32) for j in range(X.shape[1])])
     yield Design(sparse=duplicated(X))
     yield Design(X[:, :split], unsorted(X[:, split:]))
@@ -40,6 +42,7 @@ def test_logistic_sums(kernels, rng, shape):
     for design in designs(X):
         sums = Observations(design, y).summer(Summand(Loss.named("binomial"), np.zeros(shape[1]), 1))
         assert_allclose(sums(theta, kernels.SHARED), np.r_[loss, gradient, hessian.ravel()], 1e-11, 1e-12)
+        assert_allclose(sums(theta, kernels.GRADIENT), np.r_[loss, gradient], 1e-11, 1e-12)
         sums = Observations(design.without_duplicates(), y).summer(
             Summand(Loss.named("binomial"), 0 * X[0], 1)
         )
@@ -80,6 +83,7 @@ def test_products(kernels, rng, shape):
     for design in designs(X):
         centre = np.r_[rng.standard_normal(design.n_dense), np.zeros(shape[1] - design.n_dense)]
         A = X - centre
+        assert_allclose(design.predictor(X[:1].T, np.ones(1)), X @ X[:1].T + 1, 1e-11, 1e-12)
         assert_allclose(design.row_products(centre), A @ A.T, 1e-11, 1e-12)
         assert_allclose(design.transposed_product(values, centre=centre), A.T @ values, 1e-11, 1e-12)
 

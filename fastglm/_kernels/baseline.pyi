@@ -9,6 +9,7 @@ def widest_supported() -> int: ...
 
 # storage.pxi
 class Matrix:
+    has_plain_columns: bool
     def __init__(
         self, n_rows: int, dense: Array | list[Array] | None, csr: tuple[Any, ...] | None, picks: Array | None
     ) -> None: ...

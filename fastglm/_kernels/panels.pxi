@@ -18,16 +18,18 @@ cdef class Panel:
     cdef double* products  # of the same shape, for the second-order sums
     cdef double* centre
     cdef Lookahead ahead
+    cdef bint packs
 
-    def __cinit__(self, Matrix matrix, centre, Py_ssize_t n_rows, Py_ssize_t least_rows):
-        self.X = &matrix.storage
+    def __cinit__(self, Matrix matrix, centre, Py_ssize_t n_rows, Py_ssize_t least_rows, bint packs=True):
+        """Unless it `packs`, it serves only the products with one vector, and reads X in place."""
+        self.X, self.packs = &matrix.storage, packs
         self.stride = row_stride(self.X.n_dense)
-        self.capacity = max(PANEL_SIZE // max(self.stride, 1) // 8 * 8, least_rows)
+        self.capacity = max(PANEL_SIZE // max(self.stride * packs, 1) // 8 * 8, least_rows)
         self.capacity = min(self.capacity, <Py_ssize_t>MOST_ROWS, padded(n_rows))
-        self.memory = Scratch((2 * self.capacity + 1) * self.stride)
+        self.memory = Scratch((2 * self.capacity * packs + 1) * self.stride)
         self.centre = self.memory.data
         self.rows = self.centre + self.stride
-        self.products = self.rows + self.capacity * self.stride
+        self.products = self.rows + self.capacity * self.stride * packs
         if centre is not None and self.X.n_dense:
             given = vector_of(centre)
             memcpy(self.centre, given.data, min(self.X.n_dense, given.length) * sizeof(double))
@@ -36,14 +38,25 @@ cdef class Panel:
         """Pack the next rows between start and stop; say whether there were any."""
         self.start = max(start, self.start + self.count)
         self.count = min(self.capacity, stop - self.start)
-        if self.X.n_dense:
+        if self.X.n_dense and self.packs:
             pack_rows(self.X, self.start, self.count, self.centre, self.rows, self.stride)
         start = self.start + self.count
         self.ahead = memory_of_rows(self.X, start, min(start + self.capacity, stop))
         return self.count > 0
 
-    cdef void add_dots(self, const double* w, double* z) noexcept nogil:
+    cdef inline void add_dots(self, const double* w, double* z) noexcept nogil:
         """z += the dense rows times one padded vector."""
+        cdef Span rows = Span(self.start, self.start + self.count)
+        if self.packs:
+            self.add_packed_dots(w, z)
+        elif self.X.rows.data == NULL:
+            add_columns(self.X, rows, self.centre, w, z)
+        elif self.X.rows.narrow:
+            add_row_dots(self.X, <const float*>self.X.rows.data, rows, w, z)
+        else:
+            add_row_dots(self.X, <const double*>self.X.rows.data, rows, w, z)
+
+    cdef void add_packed_dots(self, const double* w, double* z) noexcept nogil:
         cdef vec[LANES] sums
         cdef const double* rows = self.rows
         cdef Lookahead ahead = self.ahead
@@ -108,7 +121,10 @@ cdef class Panel:
             self.products[i] = self.rows[i] * self.rows[i]
         if width == 1:
             out[0] += sum_of(R, self.count)
-            self.add_rows(rows, R, out + 1)
+            if self.packs:
+                self.add_rows(rows, R, out + 1)
+            else:
+                add_column_dots(self.X, Span(self.start, self.start + self.count), self.centre, R, out + 1)
         else:
             for i in range(self.count):
                 add_scaled(out, 1, R + i * padded(width), width)

@@ -53,7 +53,9 @@ def predict(
     cdef Py_ssize_t count = (matrix.storage.n_dense + matrix.storage.n_sparse) * width
     if not 0 < width == (1 if response == TWO_CLASSES else out.shape[1]) or vector_of(coef).length != count:
         raise ValueError("The shapes of coef_ and intercept_ do not fit the columns of X.")
-    cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8 if width <= 8 else 48)
+    cdef const Storage* X = &matrix.storage
+    cdef bint packs = width > 1 or not (X.has_plain_columns or (X.rows.data and not X.picks))
+    cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8 if width <= 8 else 48, packs)
     cdef Predictor predictor = Predictor.__new__(Predictor)
     cdef double poison = 0
     predictor.prepare(
@@ -76,7 +78,8 @@ def add_transposed_product(
 ):
     """out += [1, X - centre]'R, over a range of rows."""
     cdef Py_ssize_t i, width = R.shape[1]
-    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 8 if width == 1 else 32)
+    cdef bint packs = width > 1 or not matrix.storage.has_plain_columns
+    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 8 if width == 1 else 32, packs)
     cdef Scratch values = Scratch(panel.capacity * padded(width))
     with nogil:
         while panel.advance(start, stop):

@@ -14,6 +14,7 @@ cdef struct Storage:  # dense columns, followed by the columns of a CSR matrix
     const int64_t* picks  # which stored rows are in view; NULL for all
     Strip rows            # the first number of each dense row; no data unless rows are contiguous
     Strip* columns        # each dense column otherwise
+    bint has_plain_columns  # each dense column is contiguous, with every row in view
     Strip values, indices, starts  # contiguous
     Py_ssize_t n_indices
     Py_ssize_t lookahead  # how many non-zeros ahead to ask for; 0 if rows are not read in order
@@ -243,6 +244,13 @@ cdef class Matrix:
                 for j in range(X.n_dense):
                     X.columns[j] = layout.strip
                     X.columns[j].data += j * layout.width_stride
+        X.has_plain_columns = X.columns != NULL and picks is None
+        for j in range(X.n_dense if X.has_plain_columns else 0):
+            X.has_plain_columns &= X.columns[j].stride == (4 if X.columns[j].narrow else 8)
+
+    @property
+    def has_plain_columns(self):
+        return self.storage.has_plain_columns
 
     cdef int allocate_columns(self, Py_ssize_t count) except -1:
         self.storage.columns = <Strip*>calloc(count + 1, sizeof(Strip))

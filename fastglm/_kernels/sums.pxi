@@ -129,7 +129,8 @@ cdef class Batch:
         cdef const double* theta = numbers_of(coefficients, size * width)
         cdef double* sums = <double*>numbers_of(out, 1 + size * width + second_order_size(order, size, width))
         cdef Py_ssize_t depth = panel_depth(size, width, order)
-        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, depth)
+        cdef bint packs = width > 1 or order != GRADIENT or not self.matrix.storage.has_plain_columns
+        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, depth, packs)
         cdef Predictor predictor = Predictor.__new__(Predictor)
         predictor.prepare(panel, theta, theta + width, width, self.offset)
         predictor.skips_dense = order >= SHARED and all_equal(theta + width, panel.X.n_dense * width, 0)

@@ -68,7 +68,7 @@ cdef void multiply(Product p, bint lower=False, Lookahead* ahead=NULL) noexcept 
         while top < p.rows:
             column = 0
             while column < p.columns:
-                row = max(top, column) if lower else top
+                row = max(top, column - column % TILE_ROWS) if lower else top
                 while row < min(top + TALLEST, p.rows):
                     width = (min(p.columns, row + TILE_ROWS) if lower else p.columns) - column
                     if width > 2 * LANES:

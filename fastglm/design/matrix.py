@@ -147,7 +147,8 @@ class Design:
             kernels.predict(self.matrix, coef, intercept, offset, response, out, 0, self.n_rows)
         else:
             kernel = partial(kernels.predict, self.matrix, coef, intercept, offset, response, out)
-            for_rows(kernel, self.n_rows, self.row_cost(n_outputs), n_jobs, 1 if n_outputs == 1 else 48)
+            least_rows = 256 if self.matrix.has_plain_columns else 1 if n_outputs == 1 else 48
+            for_rows(kernel, self.n_rows, self.row_cost(n_outputs), n_jobs, least_rows)
         return out
 
     def _lies_by_columns(self) -> bool:
