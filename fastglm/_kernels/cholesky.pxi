@@ -45,22 +45,21 @@ cdef class Cholesky:
 
     def __cinit__(self, matrix, diagonal, double tolerance, for_rows=None, n_jobs=1):
         cdef Vector ridge = vector_of(diagonal)
-        cdef Py_ssize_t i, first, last, n = ridge.length, stride = row_stride(n)
+        cdef Py_ssize_t i, first, last = 0, n = ridge.length, stride = row_stride(n)
         cdef const double* H = numbers_of(matrix, n * n)
         self.memory, self.size, self.stride = Scratch((n + 1) * stride + LANES), n, stride
         cdef double* U = self.memory.data
         self.inverse_pivots = U + n * stride
-        with nogil:
-            for i in range(n):
-                memcpy(U + i * stride + i, H + i * n + i, (n - i) * sizeof(double))
-                U[i * stride + i] += ridge.data[i]
-        for first in range(0, n, PIVOT_BLOCK):
-            last = min(first + PIVOT_BLOCK, n)
-            if for_rows is None or first * (n - first) < 2**17:
-                self.subtract_earlier(first, 0, n)
-            else:
+        for i in range(n):
+            memcpy(U + i * stride + i, H + i * n + i, (n - i) * sizeof(double))
+            U[i * stride + i] += ridge.data[i]
+        while last < n:
+            first, last = last, min(last + PIVOT_BLOCK, n)
+            if for_rows is not None and first * (n - first) > 2**17:
                 n_bands, cost = (n - first + BAND - 1) // BAND, 0.02 * BAND * PIVOT_BLOCK * first
                 for_rows(partial(self.subtract_earlier, first), n_bands, cost, n_jobs)
+            elif first:
+                self.subtract_earlier(first, 0, n)
             with nogil:
                 for i in range(first, last):
                     self.eliminate(first, i, last, tolerance * (H[i * n + i] + ridge.data[i]))

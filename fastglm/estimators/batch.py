@@ -91,7 +91,7 @@ class BatchModel(Inference):
         task = self._task(targets, len(y) if weights is None else weights.sum())
         offset = inputs.read_offset(offset, len(y), task.n_outputs)
         design, columns = inputs.learn_columns(table, self.categories, bases=task.bases, weights=weights)
-        with inputs.naming_bad_values(columns, rows := Observations(design, y, weights, offset)):
+        with inputs.NamingBadValues(columns, rows := Observations(design, y, weights, offset)):
             return self._fit_rows(rows, task, targets, columns)
 
     def fit_batches(
@@ -131,7 +131,7 @@ class BatchModel(Inference):
             encoder = Encoder(columns, task.n_outputs, self._y_reader(), targets.classes, class_weights)
             rows = survey.rows(source, encoder)
             del survey  # with its pieces of the sample
-            with inputs.naming_bad_values(columns, rows):
+            with inputs.NamingBadValues(columns, rows):
                 yield rows.if_all_kept() or rows, task, targets, columns
 
     def _fit_rows(

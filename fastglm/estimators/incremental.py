@@ -49,7 +49,7 @@ class IncrementalModel(BatchModel):
         if not block.total_weight():
             return self
         ridge, n_jobs = self._weakest_ridge(self._with_factors(task, columns)), self._settings(task).n_jobs
-        with inputs.naming_bad_values(columns, block):
+        with inputs.NamingBadValues(columns, block):
             digest = digest.including(block, ridge, n_jobs)
         self._fit_rows(
             digest.stand_ins(targets.y.shape[1:]), task, Targets(targets.y, None), columns, is_partial=True

@@ -129,7 +129,7 @@ class Inference(TrainingReader):
         task, k = self._fitted_task, self._target_index(target)
         fitted = self._fitted(rows, k, weight_type == "precision")
         rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
-        with inputs.naming_bad_values(self._columns, rows, NOT_FINITE):
+        with inputs.NamingBadValues(self._columns, rows, NOT_FINITE):
             analysis = Analysis(rows, fitted, information(rows, fitted), dispersion, self._separating)
         if self._separating is not None and task.one_vs_rest and not analysis.is_running_off():
             analysis.separating = None  # that was another class

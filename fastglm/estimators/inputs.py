@@ -1,8 +1,8 @@
 """Checks and conversions of what users pass: tables, targets, labels, weights and options."""
 
 import warnings
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from math import inf
 from numbers import Real
 from typing import Any
@@ -91,7 +91,7 @@ def learn_columns(
     """The design of a training table, and its columns. Rows of weight 0 contribute no levels."""
     categories = read_categories(categories)
     if isinstance(table, Design):
-        return table, Columns(table.n_columns)
+        return table, Columns(table.n_columns, categories=DEFAULT_CATEGORIES)
     rows = counted_rows(weights)
     levels = table.levels(rows, keep_unused=keep_unused)
     columns = Columns.of(table, levels, categories, bases)
@@ -115,19 +115,28 @@ def match_columns(table: Design | Sheet, columns: Columns, model: str, rows: Arr
     return table if isinstance(table, Design) else columns.encode(table, rows)
 
 
-@contextmanager
-def naming_bad_values(columns: Columns, rows: Rows, otherwise: str | None = None) -> Iterator[None]:
-    """If a sum turns out not to be finite, look for the column that holds NaN or infinity."""
-    try:
-        yield
-    except (NotFiniteError, FloatingPointError) as error:
-        rows.fold(lambda block: columns.refuse_non_finite(block.design), lambda a, b: None)
-        raise ValueError(otherwise or str(error)) from None
+@dataclass(slots=True)
+class NamingBadValues:
+    """A context in which, if a sum is not finite, the error names the column that holds NaN or infinity."""
+
+    columns: Columns
+    rows: Rows
+    otherwise: str | None = None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and isinstance(error, NotFiniteError | FloatingPointError):
+            self.rows.fold(lambda block: self.columns.refuse_non_finite(block.design), lambda a, b: None)
+            raise ValueError(self.otherwise or str(error)) from None
 
 
 def warn_of_other_order(X: Table, **vectors: Any) -> None:
     """Rows are matched by position, which is doubtful if pandas would match them otherwise."""
-    for name, vector in vectors.items() if is_pandas_dataframe(X) else ():
+    if type(X) is np.ndarray or not is_pandas_dataframe(X):
+        return
+    for name, vector in vectors.items():
         if not (is_pandas_series(vector) or is_pandas_dataframe(vector)) or X.index.equals(vector.index):
             continue
         if len(X) == len(vector) and vector.index.isin(X.index).all() and vector.index.is_unique:
@@ -299,4 +308,4 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
 
 
 def check_flag(name: str, value: Any) -> bool:
-    return bool(check_choice(name, value, (True, False)))
+    return value if type(value) is bool else bool(check_choice(name, value, (True, False)))

@@ -197,7 +197,7 @@ class Surveyor:
 
     def _squares(self, batch: Batch, columns: Columns, n_targets: int) -> Squares:
         block = Encoder(columns, n_targets, self.read_y)(batch)
-        with naming_batch(batch.index), inputs.naming_bad_values(columns, block):
+        with naming_batch(batch.index), inputs.NamingBadValues(columns, block):
             return Squares(Scatter.of(block, self.n_jobs), columns)
 
     def _sample(self, batch: Batch, counted: Array | None, width: int, is_needed: bool) -> Sample:

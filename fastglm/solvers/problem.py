@@ -103,8 +103,10 @@ class Problem:
 
     def unpack(self, theta: Array) -> tuple[Array, Array]:
         """The coefficients and the intercepts on the raw columns."""
-        groups = theta.reshape(len(self.ridge), -1)
-        return groups[1:], groups[0] - np.einsum("j,jk", self.summand.centre, groups[1:])
+        groups, centre = theta.reshape(len(self.ridge), -1), self.summand.centre
+        if theta.shape == self.ridge.shape:
+            return groups[1:], theta[:1] - kernels.inner(centre, theta[1:])
+        return groups[1:], groups[0] - np.einsum("j,jk", centre, groups[1:])
 
     @cached_property
     def reach(self) -> Array:
