@@ -35,9 +35,13 @@ def timed(job, limit: float = 0):
         result = job()
         signal.setitimer(signal.ITIMER_REAL, 0)
     except OutOfTimeError:
-        return time.perf_counter() - start, None
-    first = time.perf_counter() - start
-    return (min(first, best_time(job, 0.05)) if first < 0.5 else first), result
+        result = None
+    times = [time.perf_counter() - start]
+    if 0 < limit <= times[0]:  # adelie catches the exception, and returns what it has
+        return times[0], None
+    if times[0] < 0.3:  # the first two runs may be of fresh memory
+        times += [best_time(job, 0), best_time(job, 0.05)]
+    return min(times), result
 
 
 def run(contest: Contest) -> tuple[float, float, str]:
