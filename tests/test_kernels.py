@@ -75,6 +75,9 @@ def test_softmax_sums(kernels, rng, shape, n_classes):
         assert_allclose(separate[len(first) :], np.einsum("jklk->jlk", hessian).ravel(), 1e-10, 1e-12)
         predicted = design.predictor(theta[1:], theta[0], offset, kernels.SOFTMAX_CLASSES)
         assert_allclose(predicted, p, 1e-12)
+        ties = offset.round()
+        likeliest = design.predictor(0 * theta[1:], 0 * theta[0], ties, kernels.LIKELIEST_CLASS)
+        assert (likeliest[:, 0] == ties.argmax(axis=1)).all()
 
 
 @pytest.mark.parametrize("shape", [*SHAPES, (50, 421), (1213, 5)])

@@ -86,3 +86,14 @@ def test_partial_fit_refuses_what_it_cannot_do_exactly(rng):
         fg.Ridge().partial_fit(X, y).set_params(fit_intercept=False).partial_fit(X, y)
     with pytest.raises(ValueError, match="at most 4,096"):
         fg.Ridge().partial_fit(sp.eye_array(10, 10**6), y)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("shape", [(50, 4), (5, 9), (700, 520)])
+def test_singular_values_follow_the_rows(rng, fit_intercept, shape):
+    X, y = rng.normal(3, 1, shape), rng.standard_normal(shape[0])
+    model, half = fg.LinearRegression(fit_intercept=fit_intercept), len(X) // 5 * 4
+    assert not hasattr(model, "singular_")
+    for call, rows, seen in (model.fit, slice(half), X[:half]), (model.partial_fit, slice(half, None), X):
+        expected = np.linalg.svd(seen - fit_intercept * seen.mean(axis=0), compute_uv=False)
+        assert_allclose(call(X[rows], y[rows]).singular_, expected, atol=1e-7 * expected[0])

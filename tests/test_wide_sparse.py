@@ -9,7 +9,7 @@ from sparse_problems import MODELS, violation
 from storages import STORAGES
 
 import fastglm as fg
-from fastglm.solvers import newton, solve
+from fastglm.solvers import krylov, newton, solve
 
 
 def documents(rng, n_rows=300, n_columns=6000, length=50):
@@ -25,7 +25,7 @@ def documents(rng, n_rows=300, n_columns=6000, length=50):
 @pytest.fixture
 def no_other_route(monkeypatch):
     monkeypatch.setattr(newton, "_fit_checked", None)
-    monkeypatch.setattr(solve, "fit_by_lsmr", None)
+    monkeypatch.setattr(krylov, "fit_by_lsmr", None)
     monkeypatch.setattr(solve, "hessian_fits", lambda *_: False)
 
 

@@ -18,6 +18,7 @@ def all_finite(array):
     cdef vec poison = splat(0)
     cdef Py_ssize_t j = 0
     while j < x.length:
+        prefetch_far(x.data + j + 512)
         poison += load_first(x.data + j, min(<Py_ssize_t>LANES, x.length - j)) * 0.0
         j += LANES
     return total(poison) == 0

@@ -205,7 +205,7 @@ def predict_event(state, X, int response):
 cdef object respond(const Model* model, const Storage* rows, const double* offset, int response):
     cdef Average average = average_of(model.clock)
     cdef Py_ssize_t i, j, k, n_outputs = model.n_outputs, size = model.record_size
-    cdef Py_ssize_t n_responses = 2 if response == TWO_CLASSES else n_outputs
+    cdef Py_ssize_t n_responses = response_width(response, n_outputs)
     out = empty((rows.n_rows, n_responses))
     cdef double* responses = <double*>numbers_of(out, rows.n_rows * n_responses)
     cdef Scratch scratch = Scratch(2 * padded(n_outputs))

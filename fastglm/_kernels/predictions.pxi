@@ -4,6 +4,12 @@ cpdef enum:  # what a prediction may be besides the mean under a link
     TWO_CLASSES = 100  # both probabilities of one log-odds
     SOFTMAX_CLASSES
     ONE_VS_REST_CLASSES  # each class's own probability, scaled so that they sum to one
+    LIKELIEST_CLASS      # the index of the first of the largest predictors
+
+
+cpdef Py_ssize_t response_width(int response, Py_ssize_t n_outputs) noexcept nogil:
+    """How many numbers a row's response has."""
+    return 2 if response == TWO_CLASSES else 1 if response == LIKELIEST_CLASS else n_outputs
 
 
 cdef inline void write_response(int response, double* z, Py_ssize_t count, double* out) noexcept nogil:
@@ -25,10 +31,25 @@ cdef inline void write_response(int response, double* z, Py_ssize_t count, doubl
         i += LANES
 
 
+cdef inline Py_ssize_t index_of_largest(const double* z, Py_ssize_t n) noexcept nogil:
+    """Without a branch on the values, which would be mispredicted."""
+    cdef double[8] positions = [0, 1, 2, 3, 4, 5, 6, 7]
+    cdef vec values, places = load(&positions[0]), best = splat(-INFINITY), found = splat(0)
+    cdef Py_ssize_t k
+    for k in range(padded(n) // LANES):
+        values = if_less(places, splat(n), load(z + k * LANES), best)
+        found, best = if_less(best, values, places, found), larger(best, values)
+        places += splat(LANES)
+    return <Py_ssize_t>-largest_lane(if_less(best, splat(largest_lane(best)), splat(-n), -found))
+
+
 cdef inline void write_row(int response, double* z, Py_ssize_t width, double* out) noexcept nogil:
     """The responses of one row's several predictors."""
     cdef Py_ssize_t k
     cdef double top
+    if response == LIKELIEST_CLASS:
+        out[0] = index_of_largest(z, width)
+        return
     if response == ONE_VS_REST_CLASSES:  # a softmax of log-probabilities, which cannot all underflow
         for k in range(padded(width) // LANES):
             store(z + k * LANES, -logistic_terms(splat(1), load(z + k * LANES)).loss)
@@ -51,7 +72,8 @@ def predict(
     """Write response(X coef + intercept + offset). Raise FloatingPointError if a predictor is not finite."""
     cdef Py_ssize_t i, width = intercept.shape[0]
     cdef Py_ssize_t count = (matrix.storage.n_dense + matrix.storage.n_sparse) * width
-    if not 0 < width == (1 if response == TWO_CLASSES else out.shape[1]) or vector_of(coef).length != count:
+    cdef bint suits = width == 1 if response == TWO_CLASSES else width > (response == LIKELIEST_CLASS)
+    if not suits or vector_of(coef).length != count:
         raise ValueError("The shapes of coef_ and intercept_ do not fit the columns of X.")
     cdef const Storage* X = &matrix.storage
     cdef bint packs = width > 1 or not (X.has_plain_columns or (X.rows.data and not X.picks))

@@ -71,6 +71,7 @@ cdef class Batch:
         cdef Terms terms
         while i < panel.count:
             left = min(<Py_ssize_t>LANES, panel.count - i)
+            prefetch(self.y + panel.start + panel.count + i)  # the next panel's
             weight = load_first(self.weights + panel.start + i if self.weights else &ONES[0], left)
             terms = loss_terms(&self.loss, load_first(self.y + panel.start + i, left), load(out.slopes + i))
             loss += weighted(weight, terms.loss)

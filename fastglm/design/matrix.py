@@ -142,7 +142,7 @@ class Design:
             z = Design(sparse=self.sparse.T).transposed_product(coef, n_jobs)  # cheaper than turning X round
             z += 0 if offset is None else offset.reshape(z.shape)
             return Design(np.empty((self.n_rows, 0))).predictor(coef[:0], intercept, z, response, n_jobs)
-        out = np.empty((self.n_rows, 2 if response == kernels.TWO_CLASSES else n_outputs))
+        out = np.empty((self.n_rows, kernels.response_width(response, n_outputs)))
         if self.n_rows <= 8:
             kernels.predict(self.matrix, coef, intercept, offset, response, out, 0, self.n_rows)
         else:

@@ -19,14 +19,18 @@ from fastglm.solvers.solve import Task
 MOST_KEPT_BY_FIT = 1024  # columns, whose factor adds 8 MB to the model
 
 
+def is_kept(fit: Fit) -> bool:
+    """Whether the model keeps a digest of the rows of this fit."""
+    return fit.upper is not None and len(fit.coef) <= MOST_KEPT_BY_FIT
+
+
 class IncrementalModel(BatchModel):
     """A least-squares model that keeps a digest of the rows that it has seen."""
 
     _seen: Digest | Solved | None
 
     def _leftovers(self, fit: Fit, rows: Rows) -> dict[str, Any]:
-        is_kept = fit.upper is not None and rows.n_columns <= MOST_KEPT_BY_FIT
-        return {"_seen": Solved.of(fit, rows.n_rows, rows.total_weight()) if is_kept else None}
+        return {"_seen": Solved.of(fit, rows.n_rows, rows.total_weight()) if is_kept(fit) else None}
 
     def partial_fit(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None

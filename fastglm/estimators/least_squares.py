@@ -1,6 +1,7 @@
 """Ordinary and ridge least squares, for one target or several."""
 
 from dataclasses import KW_ONLY
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ from fastglm._typing import Array
 from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import SOLVERS, BatchModel
-from fastglm.estimators.incremental import IncrementalModel
+from fastglm.estimators.incremental import IncrementalModel, is_kept
 from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_numbers
 from fastglm.estimators.linear import LinearRegressor
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
 from fastglm.families import Loss
 from fastglm.penalties import Penalty
+from fastglm.solvers.least_squares import singular_values
 from fastglm.solvers.problem import Fit
 from fastglm.solvers.quasi_newton import Settings
 from fastglm.solvers.solve import Task, solve_each
@@ -77,8 +79,19 @@ class LinearRegression(LeastSquares, IncrementalModel):
         if targets.y.ndim == 2:
             attributes["coef_"] = coef
         if fit.spectrum:
-            attributes |= {"rank_": fit.rank, "singular_": fit.spectrum()}
+            attributes |= {"rank_": fit.rank} | ({} if is_kept(fit) else {"singular_": fit.spectrum()})
         return attributes
+
+    @cached_property
+    def singular_(self) -> Array:
+        """Worked out from the digest when first read, since they can cost as much as the fit."""
+        if not hasattr(self, "rank_"):
+            raise AttributeError("singular_ needs a fit by factorisation.")
+        digest, n_columns = self._digest(self._fitted_task), len(self._columns.sources)
+        root = digest.root
+        if not self._fitted_task.fit_intercept:
+            root = np.vstack([root, digest.weight**0.5 * digest.mean])
+        return singular_values(root[:, :n_columns], digest.n_rows)
 
 
 @parameters

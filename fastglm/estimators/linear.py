@@ -127,9 +127,9 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         """The likeliest class. With a `threshold`, `classes_[1]` wherever its probability is above that."""
         if is_dask(X):
             return predict_lazily(self, "predict", X, offset)
+        if len(getattr(self, "classes_", ())) > 2:
+            return self.classes_.take(self._respond(X, offset, kernels.LIKELIEST_CLASS)[:, 0].astype(np.intp))
         z = self._respond(X, offset, kernels.IDENTITY)
-        if z.shape[1] > 1:
-            return self.classes_.take(z.argmax(axis=1))
         return self.classes_.take(z[:, 0] > self._threshold_log_odds())
 
     def _threshold_log_odds(self) -> float:

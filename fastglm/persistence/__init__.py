@@ -3,7 +3,7 @@
 import os
 import warnings
 from dataclasses import fields
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import fastglm
@@ -77,7 +77,8 @@ def _rebuild(document: Any, arrays: list[Array]) -> Estimator:
         reader.parameters = {key: reader.decode(value) for key, value in document["parameters"].items()}
         model = kind(**reader.parameters)
         for key, value in document["state"].items():
-            if key in vars(model) or hasattr(kind, key):
+            is_fixed = hasattr(kind, key) and not isinstance(getattr(kind, key), cached_property)
+            if key in vars(model) or is_fixed:
                 raise ValueError(f"it would replace {kind.__name__}.{key}")
             setattr(model, key, reader.decode_attribute(value))
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:

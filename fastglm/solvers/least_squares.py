@@ -36,22 +36,24 @@ def fit_least_squares(problem: Problem) -> Fit:
     if null_space.shape[1]:
         null_space /= abs(null_space[1:]).max(axis=0)
         coef -= null_space @ np.linalg.lstsq(null_space[1:], coef[1:], rcond=None)[0]
-    count = min(size - 1, problem.rows.n_rows)
-
-    def spectrum() -> Array:
-        R = factor.upper[1:, 1:]
-        if size > 512:  # four times as fast, and right to 1e-8 of the largest
-            return np.sqrt(np.linalg.eigvalsh(R.T @ R).clip(0))[::-1][:count]
-        return np.linalg.svd(R, compute_uv=False)[:count]
-
     return Fit(
         *problem.unpack(theta),
         1,
         rank=int(factor.kept[1:].sum()),
-        spectrum=spectrum,
+        spectrum=lambda: singular_values(factor.upper[1:, 1:], problem.rows.n_rows),
         upper=factor.upper,
         centre=problem.summand.centre,
     )
+
+
+def singular_values(root: Array, n_rows: int) -> Array:
+    """Those of a table of `n_rows` whose Gram matrix is root' root."""
+    n_columns = root.shape[1]
+    if n_columns >= 512:  # four times as fast, and right to 1e-8 of the largest
+        values = np.sqrt(np.linalg.eigvalsh(root.T @ root).clip(0))[::-1]
+    else:
+        values = np.r_[np.linalg.svd(root, compute_uv=False), np.zeros(n_columns)]
+    return values[: min(n_columns, n_rows)]
 
 
 def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", Factor, float]:

@@ -103,7 +103,8 @@ class Columnwise:
         problem = Problem.of(rows, self.loss, 0.0, self.fit_intercept, self.n_jobs)
         theta = problem.pack(sparse.on(self.everything), sparse.fit.intercept)
         sums, squares = problem.evaluate(theta, kernels.DIAGONAL)[1].reshape(2, -1)
-        spread = squares[1:] - self.fit_intercept * sums[1:] ** 2 / max(sums[0], 1e-300)
+        with np.errstate(over="ignore", invalid="ignore"):  # the fit refuses such a column
+            spread = squares[1:] - self.fit_intercept * sums[1:] ** 2 / max(sums[0], 1e-300)
         return np.where(spread > 1e-13 * squares[1:], spread, 0)
 
 

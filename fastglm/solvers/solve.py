@@ -11,15 +11,15 @@ from fastglm.families import Loss, NegativeBinomial
 from fastglm.penalties import Penalty
 from fastglm.solvers.descent import descend
 from fastglm.solvers.edges import fit_up_to_edge
+from fastglm.solvers.krylov import fit_by_lsmr, fit_iteratively
 from fastglm.solvers.least_squares import fit_least_squares
 from fastglm.solvers.newton import fit_smooth
 from fastglm.solvers.overdispersion import fit_with_theta
 from fastglm.solvers.planner import hessian_fits
 from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.quasi_newton import Settings
-from fastglm.solvers.row_action import fit_by_rows
 from fastglm.solvers.screening import Screen
-from fastglm.solvers.wide import fit_among_rows, fit_by_conjugate_gradients, fit_by_lsmr
+from fastglm.solvers.wide import fit_among_rows
 
 
 @dataclass(slots=True)
@@ -116,28 +116,8 @@ def _solve_directly(rows: Rows, task: Task, settings: Settings) -> Fit | None:
     in_memory = isinstance(rows, Observations) and size > 1 and np.ptp(ridge) == 0
     if is_affordable(size) and not (in_memory and size > max(n_rows, 64)):
         return fit_least_squares(problem)
-    if isinstance(rows, Observations) and in_memory:
-        return fit_among_rows(problem, rows) if is_affordable(n_rows) else _iterate(problem, rows, settings)
-    return None
-
-
-def _iterate(problem: Problem, rows: Observations, settings: Settings) -> Fit | None:
-    """Least squares under an even ridge or none, by a method of its own, or `None` to leave it to others."""
-    design, has_ridge = rows.design, problem.ridge[1] > 0
-    is_wide = rows.n_columns > rows.n_rows
-    has_long_vectors = (
-        not design.n_dense and 8 * rows.n_columns > design.nonzeros_a_row * rows.n_rows
-    )  # beside the cost of a pass
-    if has_ridge:
-        suits = is_wide and not design.n_dense and design.nonzeros_a_row > 60 and not has_long_vectors
-        return fit_by_conjugate_gradients(problem, rows, settings) if suits else None
-    if is_wide and has_long_vectors and problem.n_outputs > 1:
+    if not (isinstance(rows, Observations) and in_memory):
         return None
-    fit = None
-    if is_wide:
-        fit = (
-            fit_by_rows(problem, settings)
-            if has_long_vectors
-            else fit_by_conjugate_gradients(problem, rows, settings)
-        )
-    return fit if fit and not fit.failure else fit_by_lsmr(problem, rows)
+    if is_affordable(n_rows):
+        return fit_among_rows(problem, rows) or fit_by_lsmr(problem, rows)
+    return fit_iteratively(problem, rows, settings)

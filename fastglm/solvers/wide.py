@@ -3,20 +3,16 @@
 The answer lies in the span of the centred rows, which makes it the one of least norm.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.linalg
-from scipy.sparse.linalg import LinearOperator, lsmr
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.solvers.curvature import factorize
-from fastglm.solvers.planner import dual_goal
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
-from fastglm.solvers.quasi_newton import Settings
 
 
 class Centred:
@@ -43,9 +39,8 @@ class Centred:
 
     def transposed_times(self, values: Array) -> Array:
         scaled = self.root * values
-        return self.design.transposed_product(
-            scaled - self.shares[:, None] * scaled.sum(axis=0), self.n_jobs, self.centre
-        )
+        scaled -= self.shares[:, None] * scaled.sum(axis=0)
+        return self.design.transposed_product(scaled, self.n_jobs, self.centre)
 
     def row_gram(self) -> Array:
         """A A'."""
@@ -67,7 +62,7 @@ class Centred:
         return Fit(coef, np.einsum("i,ik", self.shares, self.y - z), 1, **details)
 
 
-def fit_among_rows(problem: Problem, rows: Observations) -> Fit:
+def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
     """w = A'(A A' + ridge)^-1 b, refined; by the SVD of A if A A' is too ill-conditioned for that."""
     A, ridge = Centred(problem, rows), problem.ridge[1]
     gram = A.row_gram()
@@ -90,7 +85,7 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit:
             rank = cholesky.rank - problem.fit_intercept
             return A.fit(coef, z, rank=rank, spectrum=spectrum)
     if rows.n_rows * rows.n_columns > max(2**24, rows.pass_cost(1, kernels.GRADIENT) * 4):
-        return fit_by_lsmr(problem, rows)  # a dense copy would dwarf the sparse matrix
+        return None  # a dense copy would dwarf the sparse matrix
     U, singular, Vt = scipy.linalg.svd(A.centred(rows.design.dense_rows(0, rows.n_rows)), full_matrices=False)
     kept = singular > 1e-14 * singular[0]
     gains = singular[kept] / (singular[kept] ** 2 + ridge)
@@ -103,51 +98,3 @@ def _add_outer(square: Array, vector: Array, scale: float) -> None:
     """square += scale * vector vector', with no second square."""
     for first in range(0, len(square), 64):
         square[first : first + 64] += np.outer(scale * vector[first : first + 64], vector)
-
-
-def fit_by_conjugate_gradients(problem: Problem, rows: Observations, settings: Settings) -> Fit | None:
-    """Solve (A A' + ridge) duals = b. The squared residual is twice the duality gap.
-
-    With no ridge this needs rows that can be fitted exactly, and gives `None` if they cannot.
-    """
-    A, ridge = Centred(problem, rows), problem.ridge[1]
-    duals, residual, direction = np.zeros_like(A.b), A.b.copy(), A.b
-    gaps = [gap := _column_dots(residual, residual)]
-    with np.errstate(all="ignore"):
-        for n_iter in range(1, settings.max_iter + 1):
-            product = A.times(A.transposed_times(direction)) + ridge * direction
-            length = np.where(gap > 0, gap / _column_dots(direction, product), 0)
-            duals += length * direction
-            residual -= length * product
-            previous, gap = gap, _column_dots(residual, residual)
-            direction = residual + np.where(gap > 0, gap / previous, 0) * direction
-            goal = dual_goal(problem, settings, ridge / 2 * _column_dots(duals, A.b), gaps[0])
-            gaps.append(np.minimum(gap, gaps[-1]))
-            is_stuck = not ridge and n_iter > 100 and (gaps[-1] > gaps[n_iter // 2] / 10).any()
-            if is_stuck or not (gap <= 1e10 * gaps[-1]).all():
-                return None
-            if (gap <= goal / 10).all():
-                break
-        z = A.predictor(coef := A.transposed_times(duals))
-        residual = A.b - A.centred(z) - ridge * duals  # rounding makes the running one drift
-        failure = None if (_column_dots(residual, residual) <= goal).all() else "the gap stayed open"
-    return replace(A.fit(coef, z, failure=failure), n_iter=n_iter)
-
-
-def _column_dots(a: Array, b: Array) -> Array:
-    return np.einsum("ik,ik->k", a, b)
-
-
-def fit_by_lsmr(problem: Problem, rows: Observations) -> Fit:
-    """For any shape and rank. A preconditioner would spoil the least norm, so Newton's method checks it."""
-    A = Centred(problem, rows)
-    operator = LinearOperator(
-        (rows.n_rows, rows.n_columns),
-        lambda v: A.times(np.ascontiguousarray(v.reshape(-1, 1))),
-        lambda u: A.transposed_times(u.reshape(-1, 1)),
-        dtype=float,
-    )
-    damping = problem.ridge[1] ** 0.5
-    solutions = [lsmr(operator, b, damping, 1e-11, 1e-11, 0, 2000)[:2] for b in A.b.T]
-    failure = "LSMR stopped short" if any(reason == 7 for _, reason in solutions) else None
-    return A.fit(np.column_stack([coef for coef, _ in solutions]), failure=failure)
