@@ -117,6 +117,17 @@ def test_losses_and_their_derivatives(kernels, rng, family):
         assert_allclose(loss.terms(terms.mean, z).observed, loss.terms(terms.mean, z).expected, 1e-9)
 
 
+def test_tails_under_the_log_link(kernels):
+    z, y = np.array([50.0, 650, 5000]), np.full(3, 2.0)
+    for family, target, predictor, expected in [
+        ("poisson", y, -z, 2 * (np.log(2) + z - 1)),
+        ("gamma", y, z, z - np.log(2) - 1),
+        (fg.NegativeBinomial(3), y, z, 2 * np.log(2) - 5 * np.log(5) + 3 * z),
+        (fg.Tweedie(1.5), 0 * y, -z, 2 * np.exp(-z / 2)),
+    ]:
+        assert_allclose(Loss.named(family).terms(target, predictor).loss, expected, 1e-12, 1e-100)
+
+
 def test_binomial_tails(kernels):
     z = np.array([-600.0, -50, -31, -29, -8, 0, 8, 29, 50, 200])
     for link, log_yes, log_no in [

@@ -148,7 +148,10 @@ cdef inline Terms negative_binomial_terms(double theta, int link, vec y, vec z) 
     cdef Mean mean = mean_of(link, z)
     cdef vec mu = mean.value
     cdef vec rate = mean.first / mu, share = reciprocal(mu + theta)
-    cdef vec loss = times_log(y, y / mu) - (y + theta) * vec_log1p((y - mu) * share)
+    # The second term is what rounding the ratio loses near 1. log1p would lose all of a ratio near 0.
+    cdef vec ratio = (y + theta) * share
+    cdef vec log_ratio = vec_log(ratio) + ((y - mu) * share - (ratio - 1.0))
+    cdef vec loss = times_log(y, y / mu) - (y + theta) * log_ratio
     loss = if_less(splat(0), mu, loss, splat(NAN))
     return through_mean(loss, y, mean, rate * share * theta, rate * (mu * share + 1.0))
 
@@ -167,11 +170,17 @@ cdef inline Terms loss_terms(const Loss* loss, vec y, vec z) noexcept nogil:
     """The terms of LANES rows. The loss is not finite where the mean is outside the family's domain."""
     if loss.family == BINOMIAL:
         return logistic_terms(y, z) if loss.link == LOGIT else binomial_terms(loss.link, y, z)
+    # Where exp would leave the range of doubles, a loss that is not huge is straight.
+    cdef vec held = larger(smaller(z, splat(600)), splat(-600)) if loss.link == LOG else z
+    cdef Terms terms
     if loss.family == TWEEDIE:
-        return tweedie_terms(loss.shape, loss.link, y, z)
-    if loss.family == HUBER:
-        return huber_terms(loss.shape, loss.link, y, z)
-    return negative_binomial_terms(loss.shape, loss.link, y, z)
+        terms = tweedie_terms(loss.shape, loss.link, y, held)
+    elif loss.family == HUBER:
+        terms = huber_terms(loss.shape, loss.link, y, held)
+    else:
+        terms = negative_binomial_terms(loss.shape, loss.link, y, held)
+    terms.loss += terms.slope * (z - held)
+    return terms
 
 
 cdef inline double softmax(const double* z, double* out, Py_ssize_t n_classes, double* top) noexcept nogil:

@@ -141,7 +141,8 @@ def _is_sorted_out(problem: Problem, solution: Solution) -> bool:
 def _long_step(planner: Planner, solution: Solution) -> Point | None:
     """A point far along the way that the fit is going, if the objective is no higher there."""
     problem, point = planner.problem, planner.at(solution.point.theta, True)
-    assert point.curvature is not None
+    if not point.curvature:  # rounding has taken it over the edge of the domain
+        return None
     steps = [-30 * point.curvature.solve(point.gradient), 30 * solution.step, point.theta]
     for step in steps[-1:] if _is_sorted_out(problem, solution) else steps:
         if problem.evaluate(point.theta + step)[0].value <= point.value * (1 + 1e-14):
