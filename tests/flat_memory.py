@@ -4,6 +4,7 @@ import gc
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 MEMORY_STATUS = Path("/proc/self/statm")
@@ -21,9 +22,12 @@ def assert_flat_memory(call, n_calls=100_000):
         pytest.skip("needs Linux's account of memory")
     for i in range(1000):
         call(i)
-    blocks, pages = _in_use()
-    for i in range(n_calls):
-        call(i)
-    later_blocks, later_pages = _in_use()
-    assert later_blocks - blocks < 1000
-    assert later_pages - pages < 256
+    in_use = [_in_use()]
+    for tenth in np.array_split(range(n_calls), 10):
+        for i in tenth.tolist():
+            call(i)
+        in_use.append(_in_use())
+    # A leak grows in every tenth, whereas the system may add a huge page in any one.
+    blocks, pages = np.median(np.diff(in_use, axis=0), axis=0)
+    assert blocks < 100
+    assert pages < 25

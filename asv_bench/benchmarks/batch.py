@@ -76,3 +76,16 @@ class Storages:
 
     def time_predict_proba(self, storage):
         self.model.predict_proba(self.X)
+
+
+class WideSparse:
+    params = (["LinearRegression", "Ridge", "LogisticRegression", "softmax"],)
+    param_names = ("model",)
+
+    def setup(self, name):
+        self.model, make_y, _ = MODELS[name]
+        self.X = sparse(8000, 50_000, 80)
+        self.y = make_y(self.X)
+
+    def time_fit(self, name):
+        self.model.fit(self.X, self.y)
