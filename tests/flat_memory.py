@@ -1,33 +1,47 @@
 """A check that many small calls leak nothing."""
 
+import ctypes
 import gc
+import platform
 import sys
-from pathlib import Path
 
-import numpy as np
 import pytest
 
-MEMORY_STATUS = Path("/proc/self/statm")
+FIELDS = [
+    "arena",
+    "ordblks",
+    "smblks",
+    "hblks",
+    "hblkhd",
+    "usmblks",
+    "fsmblks",
+    "uordblks",
+    "fordblks",
+    "keepcost",
+]
 
 
-def _in_use():
-    """Python's blocks, and the process's pages, which include what the kernels allocate."""
+class MallocInfo(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in FIELDS]
+
+
+def _in_use(mallinfo2):
+    """Python's blocks, and the bytes from malloc, which include what the kernels allocate."""
     gc.collect()
-    return sys.getallocatedblocks(), int(MEMORY_STATUS.read_text().split()[1])
+    info = mallinfo2()
+    return sys.getallocatedblocks(), info.uordblks + info.hblkhd
 
 
 def assert_flat_memory(call, n_calls=100_000):
-    """One object or 16 bytes lost in each `call(i)` would fail."""
-    if not MEMORY_STATUS.exists():
-        pytest.skip("needs Linux's account of memory")
+    """One object or one allocation lost in each `call(i)` would fail."""
+    if platform.libc_ver()[0] != "glibc" or not (mallinfo2 := getattr(ctypes.CDLL(None), "mallinfo2", None)):
+        pytest.skip("needs glibc's account of memory")
+    mallinfo2.restype = MallocInfo
     for i in range(1000):
         call(i)
-    in_use = [_in_use()]
-    for tenth in np.array_split(range(n_calls), 10):
-        for i in tenth.tolist():
-            call(i)
-        in_use.append(_in_use())
-    # A leak grows in every tenth, whereas the system may add a huge page in any one.
-    blocks, pages = np.median(np.diff(in_use, axis=0), axis=0)
-    assert blocks < 100
-    assert pages < 25
+    blocks, n_bytes = _in_use(mallinfo2)
+    for i in range(n_calls):
+        call(i)
+    later_blocks, later_bytes = _in_use(mallinfo2)
+    assert later_blocks - blocks < 1000
+    assert later_bytes - n_bytes < 4 * n_calls
