@@ -62,7 +62,7 @@ class Plans:
     def _for_one(self, alphas: list[float], used: Array, tried: list[SparseFit]) -> Plan | None:
         rows, is_convex = self.rows, self.whole.penalty.power == 1
         share = self._likely_share(len(used)) if tried and is_convex else 0
-        if share > 0.75:
+        if share > (0.6 if self.whole.loss.is_least_squares else 0.75):
             return None
         if share > 0.3 and not self.sweeps_are_slow:  # sweeps over all columns need no copy and no check
             by_gram = gram_cost(rows, self.width, share)
