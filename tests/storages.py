@@ -25,6 +25,12 @@ def duplicated(X):
     return sp.csr_array((np.repeat(X.data / 2, 2), np.repeat(X.indices, 2), 2 * X.indptr), shape=X.shape)
 
 
+def strided_values(X):
+    X = sp.csr_array(X)
+    X.data = np.repeat(X.data, 2)[::2]
+    return X
+
+
 def memory_map(X):
     with tempfile.TemporaryFile() as file:
         X.tofile(file)
@@ -53,6 +59,7 @@ STORAGES = {
     "coo": sp.coo_array,
     "64-bit indices": wide_indices,
     "unsorted": unsorted,
+    "strided values": strided_values,
     "duplicated": duplicated,
     "pandas": lambda X: pd.DataFrame(named(X)),
     "polars": lambda X: pl.DataFrame(named(X)),

@@ -55,6 +55,14 @@ def test_nor_do_threads_that_share_a_gram_matrix(rng, kernels, model, shape, n_c
     assert_array_equal(model(n_jobs=1).fit(X, y).coef_, model(n_jobs=48).fit(X, y).coef_)
 
 
+@pytest.mark.parametrize("model", [fg.Ridge, fg.PoissonRegressor, fg.Lasso, fg.SGDRegressor])
+@pytest.mark.parametrize("shape", [(400_000, 4), (900, 800), (800, 900)])
+def test_one_job_means_no_other_thread(rng, monkeypatch, model, shape):
+    monkeypatch.setattr(_threads._pool, "offer", None)
+    X, y = rng.integers(0, 3, shape), rng.poisson(2, shape[0])
+    assert model(n_jobs=1).fit(X, y).score(X, y) > -1
+
+
 def test_concurrent_calls(data):
     X, y = data
     model = fg.LogisticRegression().fit(X, y)

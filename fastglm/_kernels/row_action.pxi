@@ -34,7 +34,7 @@ cdef class RowAction:
     cdef const double* squares
     cdef double* duals
     cdef double* theta
-    cdef double* gaps
+    cdef double* gaps    # of each row, at its last visit
     cdef Scratch memory
     cdef double* z       # the row's predictors, which follow its duals
     cdef double* change  # of its duals, in this visit

@@ -10,7 +10,7 @@ import numpy as np
 from narwhals.dependencies import get_pyarrow, is_into_dataframe, is_polars_lazyframe
 
 from fastglm._typing import Array
-from fastglm.design.matrix import FLOATS, readable
+from fastglm.design.arrays import FLOATS, readable
 
 Frame = nw.DataFrame[Any]
 Series = nw.Series[Any]

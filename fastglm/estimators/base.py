@@ -67,7 +67,9 @@ class TableEstimator(Estimator):
     def _design(self, X: Table | Design) -> Design:
         """X, encoded as the training table was."""
         columns = self._fitted_columns()
-        return X if isinstance(X, Design) else match_columns(open_table(X), columns, type(self).__name__)
+        if isinstance(X, Design):
+            return X
+        return match_columns(open_table(X, getattr(self, "n_jobs", None)), columns, type(self).__name__)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_columns")

@@ -15,9 +15,10 @@ from sklearn.utils import check_array, column_or_1d
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
+from fastglm.design.arrays import checked_sparse, readable
 from fastglm.design.columns import Bases, Categories, Columns, Sheet
 from fastglm.design.frames import as_frame, warn_of_stray_spaces
-from fastglm.design.matrix import Design, checked_sparse, readable
+from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows, counted_rows
 from fastglm.solvers.problem import NotFiniteError
 
@@ -33,12 +34,12 @@ def is_dask(X: Any) -> bool:
     return type(X) is not np.ndarray and hasattr(type(X), "__dask_graph__")
 
 
-def open_table(X: Table) -> Design | Sheet:
+def open_table(X: Table, n_jobs: int | None = 1) -> Design | Sheet:
     """An array or a sparse matrix as a design; a frame as a sheet, which `Columns` can encode."""
     if type(X) is np.memmap or type(X) is np.matrix:
         X = np.asarray(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
-        return Design(readable(X))
+        return Design(readable(X, n_jobs))
     if sp.issparse(X):
         _refuse_empty(X.shape)
         return Design(sparse=checked_sparse(X))

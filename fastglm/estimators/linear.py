@@ -89,7 +89,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         if len(z) < 2:
             warnings.warn("D² is not defined for one row.", UndefinedMetricWarning, stacklevel=2)
             return np.nan
-        return explained_deviance(loss, targets, z, weights, offsets)
+        return explained_deviance(loss, targets, z, weights, offsets, getattr(self, "n_jobs", None))
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):

@@ -159,7 +159,7 @@ class SGDModel(LinearModel):
         return design.without_duplicates(), columns
 
     def _open_table(self, X: Table, sample_weight: ArrayLike | None) -> tuple[Design, Columns, Array | None]:
-        table = inputs.open_table(X)
+        table = inputs.open_table(X, self.n_jobs)
         weights = inputs.read_weights(sample_weight, inputs.count_rows(table))
         inputs.refuse_zero_weights(weights)
         design, columns = inputs.learn_columns(table, self.categories, bases=self._bases(), weights=weights)

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastglm._typing import Array
+from fastglm.design.arrays import checked_sparse
 from fastglm.design.frames import as_frame
-from fastglm.design.matrix import checked_sparse
 from fastglm.estimators.inputs import read_numbers
 
 PIECE = 2**16  # numbers converted at a time, which stay in the cache

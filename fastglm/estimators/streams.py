@@ -14,10 +14,11 @@ from numpy.lib.stride_tricks import as_strided
 from fastglm._kernels import kernels
 from fastglm._threads import overlapped, run_all
 from fastglm._typing import Array, Table
+from fastglm.design.arrays import FLOATS
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.columns import Sheet
 from fastglm.design.frames import as_frame, holds_numbers
-from fastglm.design.matrix import FLOATS, Design
+from fastglm.design.matrix import Design
 from fastglm.estimators import inputs
 
 SPOTS = 32  # rows of a batch that show whether it has been written over

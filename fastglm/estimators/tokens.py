@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.arrays import checked_sparse
 from fastglm.design.frames import as_frame
-from fastglm.design.matrix import checked_sparse
 from fastglm.design.sequences import Sequences, Vocabulary
 
 MOST_LABELS = 2048

@@ -48,7 +48,7 @@ class TrainingReader(LinearModel):
     def _open(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None
     ) -> tuple[Design | Sheet, Targets]:
-        table = inputs.open_table(X)
+        table = inputs.open_table(X, self.n_jobs)
         n_rows = inputs.count_rows(table)
         weights = inputs.read_weights(sample_weight, n_rows)
         inputs.refuse_zero_weights(weights)
