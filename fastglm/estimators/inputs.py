@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import _safe_indexing, check_array, column_or_1d
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
@@ -69,6 +69,13 @@ def _refuse_empty(shape: tuple[int, ...]) -> None:
     if 0 in shape:
         what = "sample(s)" if shape[0] == 0 else "feature(s)"
         raise ValueError(f"Found array with 0 {what} (shape={shape}) while a minimum of 1 is required.")
+
+
+def take_rows(X: Table, rows: Array) -> Table:
+    """Some rows of X, as a table of the same kind, for an estimator or a scorer to read."""
+    if (frame := as_frame(X)) is not None:
+        return frame[rows].to_native()
+    return _safe_indexing(sp.csr_array(X) if sp.issparse(X) else X, rows)
 
 
 def count_rows(table: Design | Sheet) -> int:

@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
-from sklearn.utils import _safe_indexing, check_consistent_length, check_random_state
+from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastglm._typing import Array, Table
-from fastglm.estimators.inputs import check_count, read_labels, read_numbers
+from fastglm.estimators.inputs import check_count, read_labels, read_numbers, take_rows
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _predictions(
 ) -> Array:
     """What each model predicts after a fit to one sample, with a column for each target or class."""
     rows = np.random.default_rng(seed).integers(len(y), size=len(y))
-    sample, found = (_safe_indexing(X, rows), y[rows]), []
+    sample, found = (take_rows(X, rows), y[rows]), []
     for model in models:
         fitted = clone(model).fit(*sample)
         if classes is not None and hasattr(fitted, "predict_proba"):  # the sample may lack a class

@@ -8,14 +8,13 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.metrics import get_scorer
-from sklearn.utils import _safe_indexing
 
 from fastglm._typing import Array, Table
 from fastglm.design.columns import Columns
 from fastglm.design.observations import Observations
 from fastglm.estimators.batch import BatchModel
+from fastglm.estimators.inputs import take_rows
 from fastglm.estimators.training import Targets
 from fastglm.solvers.folds import Split, held_out_predictors, negative_binomial_shift, unit_deviances
 from fastglm.solvers.optimality import SparseFit
@@ -93,7 +92,7 @@ class Scoring:
                 weights = np.r_[np.ones(len(test)) if weights is None else weights, np.zeros(len(lacking))]
                 test = np.r_[test, lacking]
         held = rows.take(test)
-        X = _safe_indexing(sp.csr_array(self.X) if sp.issparse(self.X) else self.X, test)
+        X = take_rows(self.X, test)
         y = held.y if classes is None else classes[held.y.astype(np.intp)]
         options, everything = weight_option(scorer, weights), np.arange(rows.n_columns)
 
