@@ -1,13 +1,6 @@
 # Products of the dense part with one vector, read in place: packing would cost more than the sums.
 
 
-cdef inline vec load_rows(const Strip* column, Py_ssize_t row, Py_ssize_t count) noexcept nogil:
-    """Up to LANES numbers of a contiguous column."""
-    if column.narrow:
-        return load_first(<const float*>column.data + row, count)
-    return load_first(<const double*>column.data + row, count)
-
-
 cdef inline const char* next_stretch(const Storage* X, Py_ssize_t j, Span rows) noexcept nogil:
     """Where to ask for memory while column j is read: a later column, or the next rows of an early one."""
     cdef Py_ssize_t later = j + min(X.n_dense, 3)
@@ -19,41 +12,41 @@ cdef void add_columns(
     const Storage* X, Span rows, const double* centre, const double* w, double* z
 ) noexcept nogil:
     """z += (X - centre) w, for some rows of plain columns."""
-    cdef Py_ssize_t i, j, count = rows.stop - rows.start
-    cdef Strip column
+    cdef Py_ssize_t i, j, row = rows.start, count = rows.stop - row
+    cdef Strip x
     cdef const char* wanted
     cdef vec shift, weight
     for j in range(X.n_dense):
-        column, wanted, shift, weight = X.columns[j], next_stretch(X, j, rows), splat(centre[j]), splat(w[j])
+        x, wanted, shift, weight = X.columns[j], next_stretch(X, j, rows), splat(centre[j]), splat(w[j])
         i = 0
         while i + LANES <= count:
-            prefetch(wanted + i * column.stride)
-            store(z + i, load(z + i) + (load_rows(&column, rows.start + i, LANES) - shift) * weight)
+            prefetch(wanted + i * x.stride)
+            store(z + i, load(z + i) + (load_numbers(x.data, x.narrow, row + i, LANES) - shift) * weight)
             i += LANES
         if i < count:
-            store(z + i, load(z + i) + (load_rows(&column, rows.start + i, count - i) - shift) * weight)
+            store(z + i, load(z + i) + (load_numbers(x.data, x.narrow, row + i, count - i) - shift) * weight)
 
 
 cdef void add_column_dots(
     const Storage* X, Span rows, const double* centre, const double* r, double* out
 ) noexcept nogil:
     """out += (X - centre)'r, for some rows of plain columns."""
-    cdef Py_ssize_t i, j, left, count = rows.stop - rows.start
-    cdef Strip column
+    cdef Py_ssize_t i, j, left, row = rows.start, count = rows.stop - row
+    cdef Strip x
     cdef const char* wanted
     cdef vec shift, even, odd
     for j in range(X.n_dense):
-        column, wanted, shift = X.columns[j], next_stretch(X, j, rows), splat(centre[j])
+        x, wanted, shift = X.columns[j], next_stretch(X, j, rows), splat(centre[j])
         even, odd, i = splat(0), splat(0), 0
         while i + 2 * LANES <= count:
-            prefetch(wanted + i * column.stride)
-            prefetch(wanted + (i + LANES) * column.stride)
-            even += (load_rows(&column, rows.start + i, LANES) - shift) * load(r + i)
-            odd += (load_rows(&column, rows.start + i + LANES, LANES) - shift) * load(r + i + LANES)
+            prefetch(wanted + i * x.stride)
+            prefetch(wanted + (i + LANES) * x.stride)
+            even += (load_numbers(x.data, x.narrow, row + i, LANES) - shift) * load(r + i)
+            odd += (load_numbers(x.data, x.narrow, row + i + LANES, LANES) - shift) * load(r + i + LANES)
             i += 2 * LANES
         while i < count:
             left = min(<Py_ssize_t>LANES, count - i)
-            even += (load_rows(&column, rows.start + i, left) - shift) * load_first(r + i, left)
+            even += (load_numbers(x.data, x.narrow, row + i, left) - shift) * load_first(r + i, left)
             i += LANES
         out[j] += total(even + odd)
 

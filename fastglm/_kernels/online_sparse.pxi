@@ -64,14 +64,6 @@ cdef inline void end_list(const Lists* lists, Entries* entries, Py_ssize_t count
     store(entries.values + count, splat(0))
 
 
-cdef inline vec load_numbers(const char* start, bint narrow, Py_ssize_t k, Py_ssize_t count) noexcept nogil:
-    """Up to LANES of `count` contiguous numbers from the k-th, and then zeros."""
-    count = min(count, <Py_ssize_t>LANES)
-    if narrow:
-        return load_first(<const float*>start + k, count)
-    return load_first(<const double*>start + k, count)
-
-
 cdef inline void list_records(const Run* run, Span span, double** records) noexcept nogil:
     """The records of a sparse row, and perhaps of a few entries past its end."""
     cdef Py_ssize_t k = span.start, size = run.model.record_size

@@ -33,8 +33,7 @@ cdef inline void write_response(int response, double* z, Py_ssize_t count, doubl
 
 cdef inline Py_ssize_t index_of_largest(const double* z, Py_ssize_t n) noexcept nogil:
     """Without a branch on the values, which would be mispredicted."""
-    cdef double[8] positions = [0, 1, 2, 3, 4, 5, 6, 7]
-    cdef vec values, places = load(&positions[0]), best = splat(-INFINITY), found = splat(0)
+    cdef vec values, places = load(&LANE_NUMBERS[0]), best = splat(-INFINITY), found = splat(0)
     cdef Py_ssize_t k
     for k in range(padded(n) // LANES):
         values = if_less(places, splat(n), load(z + k * LANES), best)

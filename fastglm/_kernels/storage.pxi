@@ -30,6 +30,14 @@ cdef inline double number_at(const Strip* strip, Py_ssize_t k) noexcept nogil:
     return (<const float*>place)[0] if strip.narrow else (<const double*>place)[0]
 
 
+cdef inline vec load_numbers(const char* start, bint narrow, Py_ssize_t k, Py_ssize_t count) noexcept nogil:
+    """Up to LANES of `count` contiguous numbers from the k-th, and then zeros."""
+    count = min(count, <Py_ssize_t>LANES)
+    if narrow:
+        return load_first(<const float*>start + k, count)
+    return load_first(<const double*>start + k, count)
+
+
 cdef inline double value_at(const Storage* X, Py_ssize_t k) noexcept nogil:
     """Non-zero k."""
     return (<const float*>X.values.data)[k] if X.values.narrow else (<const double*>X.values.data)[k]

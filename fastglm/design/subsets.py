@@ -26,7 +26,7 @@ def _select_dense(design: Design, columns: Array, n_jobs: int | None) -> Array:
     X, picks = design.dense, design.picks
     if not len(columns):
         return np.empty((design.n_rows, 0))
-    if _lies_by_rows(X) and X.flags.c_contiguous and picks is None:
+    if lies_by_rows(X) and X.flags.c_contiguous and picks is None:
         out = np.empty((design.n_rows, len(columns)), X.dtype)
         for_rows(lambda a, b: X[a:b].take(columns, 1, out[a:b], "clip"), len(out), 2 * len(columns), n_jobs)
     else:
@@ -36,13 +36,13 @@ def _select_dense(design: Design, columns: Array, n_jobs: int | None) -> Array:
     return out
 
 
-def _lies_by_rows(dense: Any) -> TypeGuard[Array]:
+def lies_by_rows(dense: Any) -> TypeGuard[Array]:
     return isinstance(dense, np.ndarray) and dense.strides[1] == dense.itemsize
 
 
 def is_worth_copying(design: Design) -> bool:
     """Whether a copy of every column is small, and much quicker to read than the dense part as it lies."""
-    return not _lies_by_rows(design.dense) and 0 < design.n_rows * design.n_dense <= 2**24
+    return not lies_by_rows(design.dense) and 0 < design.n_rows * design.n_dense <= 2**24
 
 
 def _selected(columns: Array, n_jobs: int | None, block: Observations) -> Observations:

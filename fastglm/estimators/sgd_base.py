@@ -16,6 +16,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.columns import Bases, Categories, Columns
 from fastglm.design.matrix import Design
+from fastglm.design.observations import counted_rows
 from fastglm.estimators import inputs
 from fastglm.estimators.base import parameters
 from fastglm.estimators.inputs import check_choice, check_count, check_flag, check_number
@@ -108,7 +109,7 @@ class SGDModel(LinearModel):
         state.claim_memory(rows.design, self.n_jobs)
         if start[0] is not None or start[1] is not None:
             _set_weights(state, columns, *start)
-        picks = None if rows.weights is None or rows.weights.all() else np.flatnonzero(rows.weights)
+        picks = counted_rows(rows.weights)
         validate = None
         if check_flag("early_stopping", self.early_stopping):
             share = check_number("validation_fraction", self.validation_fraction, 0, 1, above=True)

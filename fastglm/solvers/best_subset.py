@@ -15,9 +15,10 @@ from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.penalties import Penalty
 from fastglm.solvers.concave import search_supports
+from fastglm.solvers.curvature import gram_order
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal import Outcome, ProximalNewton
-from fastglm.solvers.quadratic import gram_order, hessian
+from fastglm.solvers.quadratic import hessian
 from fastglm.solvers.quasi_newton import Point
 
 ALIASED = 1e-10  # of a column's squared length is left once others explain it

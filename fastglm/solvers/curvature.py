@@ -15,6 +15,11 @@ from fastglm.solvers.quasi_newton import Curvature
 ALIASED = 1e-13  # a pivot this small beside its diagonal is rounding: other columns explain this one
 
 
+def gram_order(n_outputs: int) -> int:
+    """The order of the sums that make the whole Hessian."""
+    return kernels.SHARED if n_outputs == 1 else kernels.COUPLED
+
+
 def factorize(
     gram: Array, ridge: Array, n_fixed: int, n_jobs: int | None = 1, aliased: float = ALIASED
 ) -> "kernels.Cholesky":

@@ -17,7 +17,7 @@ from scipy.optimize import brentq
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.least_squares import fit_least_squares
+from fastglm.solvers.least_squares import fit_least_squares, gram_at_null
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.quasi_newton import Settings
 from fastglm.solvers.wide import Centred
@@ -203,10 +203,7 @@ def _spectra(problem: Problem) -> Iterator[Spectrum]:
 
 
 def _from_gram(problem: Problem) -> Spectrum:
-    point, second = problem.evaluate(problem.null_start(), kernels.SHARED)
-    if point.value == np.inf or not kernels.all_finite(second):
-        raise NotFiniteError
-    gram = second.reshape(len(problem.ridge), -1)
+    point, gram = gram_at_null(problem)
     shift = gram[0, 1:] * (problem.fit_intercept / gram[0, 0])
     eigenvalues, V = np.linalg.eigh(gram[1:, 1:] - shift[:, None] * gram[0, 1:])
     rounding = 1e-15 * gram.diagonal()[1:].sum()

@@ -12,6 +12,7 @@ from fastglm.solvers.curvature import factorize
 from fastglm.solvers.planner import CHEAP
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.qr import ROUNDING, Factor, by_qr
+from fastglm.solvers.quasi_newton import Point
 
 # Condition numbers of the Gram matrix, once its diagonal is scaled to one.
 EXACT_AT_ONCE = 1e5  # the normal equations alone give eleven digits
@@ -22,10 +23,8 @@ REFINABLE = 1e11  # each refinement gains four digits or more
 def fit_least_squares(problem: Problem) -> Fit:
     """The optimum of a Gaussian problem whose Gram matrix fits in memory, for all targets at once."""
     size = len(problem.ridge)
-    point, second = problem.evaluate(problem.null_start(), kernels.SHARED)
-    if point.value == np.inf or not kernels.all_finite(second):
-        raise NotFiniteError
-    cholesky, factor, condition = by_cholesky(problem, second.reshape(size, size))
+    point, gram = gram_at_null(problem)
+    cholesky, factor, condition = by_cholesky(problem, gram)
     if condition <= REFINABLE:
         theta = point.theta - cholesky.solve(point.gradient)
         if condition > EXACT_AT_ONCE or problem.rows.pass_cost(problem.n_outputs, kernels.GRADIENT) < CHEAP:
@@ -44,6 +43,14 @@ def fit_least_squares(problem: Problem) -> Fit:
         upper=factor.upper,
         centre=problem.summand.centre,
     )
+
+
+def gram_at_null(problem: Problem) -> tuple[Point, Array]:
+    """The model with no columns, and the Gram matrix of [1, X - centre], from one pass."""
+    point, second = problem.evaluate(problem.null_start(), kernels.SHARED)
+    if point.value == np.inf or not kernels.all_finite(second):
+        raise NotFiniteError
+    return point, second.reshape(len(problem.ridge), -1)
 
 
 def singular_values(root: Array, n_rows: int) -> Array:

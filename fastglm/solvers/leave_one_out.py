@@ -16,8 +16,8 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows, run_all
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.least_squares import WELL_CONDITIONED, by_cholesky, estimate_condition
-from fastglm.solvers.problem import Fit, NotFiniteError, Problem
+from fastglm.solvers.least_squares import WELL_CONDITIONED, by_cholesky, estimate_condition, gram_at_null
+from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.qr import by_qr
 from fastglm.solvers.wide import Centred
 
@@ -60,10 +60,8 @@ class AmongColumns:
 
     def __init__(self, problem: Problem, rows: Observations) -> None:
         self.problem, self.rows, size = problem, rows, len(problem.ridge)
-        point, second = problem.evaluate(problem.null_start(), kernels.SHARED)
-        if point.value == np.inf or not kernels.all_finite(second):
-            raise NotFiniteError
-        self.gram, self.start = second.reshape(size, size), point.theta
+        point, self.gram = gram_at_null(problem)
+        self.start = point.theta
         self.pull = -point.gradient.reshape(size, -1)
         self.design = rows.design.with_sparse_centred(problem.summand.centre)
         self.y = rows.y_less_offset() - point.theta[: problem.n_outputs]
@@ -144,9 +142,9 @@ class AmongRows:
 
     def __init__(self, problem: Problem, rows: Observations) -> None:
         self.problem, self.rows, self.A = problem, rows, Centred(problem, rows)
-        self.gram, self.null = self.A.row_gram(), np.sqrt(self.A.shares)
+        self.gram, self.null = self.A.row_gram(), self.A.null
         self.lift = 2 * abs(self.gram).sum(axis=0).max() or 1.0  # makes `null` the last eigenvector
-        self.gram += np.outer(self.null, self.lift * self.null)
+        self.A.lift_null(self.gram, self.lift)
 
     def most_factors(self) -> float:
         return FACTORS_A_SPECTRUM

@@ -12,6 +12,7 @@ from fastglm._kernels import kernels
 from fastglm._threads import LONGEST_CALL, checkpoint, for_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
+from fastglm.design.subsets import lies_by_rows
 from fastglm.exceptions import DivergenceError
 
 CACHE_LINE = 64
@@ -65,8 +66,8 @@ def ready_to_shuffle(design: Design, n_jobs: int | None) -> Design:
     only with few columns, and with so many rows that the shuffle keeps them in runs.
     """
     dense, n_rows, n_dense = design.dense, design.n_rows, design.n_dense
-    by_rows = isinstance(dense, np.ndarray) and dense.strides[1] == dense.itemsize
-    if by_rows or n_dense <= (100 if n_rows >= kernels.MANY_ROWS else 8) or n_rows * n_dense > LARGEST_COPY:
+    is_narrow = n_dense <= (100 if n_rows >= kernels.MANY_ROWS else 8)
+    if lies_by_rows(dense) or is_narrow or n_rows * n_dense > LARGEST_COPY:
         return design
     matrix, copy = Design(dense).matrix, np.empty((n_rows, n_dense))
     for_rows(lambda i, stop: kernels.write_dense(matrix, None, i, copy[i:stop]), n_rows, n_dense, n_jobs)

@@ -43,14 +43,10 @@ def dual_goal(problem: Problem, settings: Settings, value: Any, first_gap: Any) 
     return settings.tol * (goal_share(problem.rows.n_rows) * value if problem.ridge[1] else 1e-10 * first_gap)
 
 
-def _exact_order(problem: Problem) -> int:
-    return kernels.SHARED if problem.n_outputs == 1 else kernels.COUPLED
-
-
 def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:
     """The estimates worth having, from the first to use to the best."""
     rows, size, n_outputs = problem.rows, len(problem.ridge), problem.n_outputs
-    exact = _exact_order(problem)
+    exact = curvature.gram_order(n_outputs)
     if pass_cost < STEP_COST and problem.size <= 32:
         return [Estimate(exact, rows.n_rows, 0.0)]
 
@@ -119,7 +115,7 @@ class Planner:
             raise NotFiniteError
         if order == kernels.DIAGONALS:
             return curvature.diagonal(second.reshape(2, size, -1), ridge, fit_intercept, problem.rows.n_rows)
-        if order != _exact_order(problem):
+        if order != curvature.gram_order(problem.n_outputs):
             return curvature.by_class(second.reshape(size, size, -1), ridge, fit_intercept, n_jobs)
         if order == kernels.SHARED:
             factor = curvature.factorize(second.reshape(size, size), ridge, not fit_intercept, n_jobs)
@@ -154,7 +150,7 @@ class Planner:
             return current.cost < 2 * self.n_steps
         if self.n_steps == 1 and self.is_near:
             return False
-        is_rough = current.order != _exact_order(self.problem)
+        is_rough = current.order != curvature.gram_order(self.problem.n_outputs)
         budget = min(steps_left - 1, (age + 1) * (1 if is_rough else 3))
         for better in reversed(self.estimates[self.estimates.index(current) + 1 :]):
             if better.cost < budget:

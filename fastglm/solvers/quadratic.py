@@ -93,11 +93,6 @@ def _form_of(penalty: Penalty, problem: Problem) -> tuple[Array, float, bool]:
     return penalty.factor_of_each(problem.rows.n_columns), penalty.power, penalty.positive
 
 
-def gram_order(n_outputs: int) -> int:
-    """The order of the sums that make the whole Hessian."""
-    return kernels.SHARED if n_outputs == 1 else kernels.COUPLED
-
-
 def hessian(problem: Problem, second: Array) -> Array:
     """The square matrix, from the sums of `gram_order`."""
     pairs = second.reshape(len(problem.ridge), len(problem.ridge), -1)

@@ -10,9 +10,10 @@ from fastglm.design.batches import gather
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.packed import PackedColumns
 from fastglm.penalties import Penalty
+from fastglm.solvers.curvature import gram_order
 from fastglm.solvers.planner import CHEAP, STEP_COST, hessian_fits
 from fastglm.solvers.problem import Problem
-from fastglm.solvers.quadratic import Columns, Gram, Model, gram_order, row_curvatures
+from fastglm.solvers.quadratic import Columns, Gram, Model, row_curvatures
 from fastglm.solvers.quasi_newton import Point
 
 LONGEST_MOVE = 10  # of a linear predictor by one column, once a step has had to be cut very short

@@ -12,13 +12,13 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.penalties import Penalty
+from fastglm.solvers.curvature import gram_order
 from fastglm.solvers.newton import fit_smooth
 from fastglm.solvers.optimality import Columnwise, SparseFit
 from fastglm.solvers.planner import hessian_fits
 from fastglm.solvers.plans import FEWEST_CANDIDATES
 from fastglm.solvers.problem import Fit
 from fastglm.solvers.proximal import ProximalNewton
-from fastglm.solvers.quadratic import gram_order
 from fastglm.solvers.renewal import Models
 from fastglm.solvers.working_sets import WorkingSets, fit_on_all
 

@@ -25,6 +25,7 @@ class Centred:
         self.weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
         self.root = np.sqrt(self.weights)[:, None]
         self.shares = self.weights * problem.fit_intercept / self.weights.sum()
+        self.null = np.sqrt(self.shares)  # centring makes it a null vector of A A'
         self.y = rows.y_less_offset()
         self.b = self.centred(self.y)
 
@@ -55,6 +56,11 @@ class Centred:
             gram *= self.root.T
         return gram
 
+    def lift_null(self, gram: Array, lift: float) -> None:
+        """gram += lift * null null', with no second square."""
+        for first in range(0, len(gram), 64):
+            gram[first : first + 64] += np.outer(lift * self.null[first : first + 64], self.null)
+
     def fit(self, coef: Array, z: Array | None = None, **details: Any) -> Fit:
         """These coefficients with their intercept. `z` is their `predictor`, where that is at hand."""
         coef = np.ascontiguousarray(coef)
@@ -66,13 +72,11 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
     """w = A'(A A' + ridge)^-1 b, refined; by the SVD of A if A A' is too ill-conditioned for that."""
     A, ridge = Centred(problem, rows), problem.ridge[1]
     gram = A.row_gram()
-    # Centring makes sqrt(weights) a null vector of A A', and b has no part along it. Fill that direction in.
-    null, lift = np.sqrt(A.shares), gram.diagonal().mean()
-    _add_outer(gram, null, lift)
+    A.lift_null(gram, lift := gram.diagonal().mean())  # b has no part along it
     cholesky = factorize(gram, np.full(len(gram), ridge), 0, A.n_jobs, 1e-11)
 
     def spectrum() -> Array:
-        _add_outer(unfilled := gram.copy(), null, -lift)
+        A.lift_null(unfilled := gram.copy(), -lift)
         return np.sqrt(np.linalg.eigvalsh(unfilled).clip(0))[::-1]
 
     dual, coef, residual = np.zeros_like(A.b), np.zeros((rows.n_columns, A.b.shape[1])), A.b
@@ -92,9 +96,3 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
     return A.fit(
         Vt[kept].T @ (gains[:, None] * (U[:, kept].T @ A.b)), rank=int(kept.sum()), spectrum=lambda: singular
     )
-
-
-def _add_outer(square: Array, vector: Array, scale: float) -> None:
-    """square += scale * vector vector', with no second square."""
-    for first in range(0, len(square), 64):
-        square[first : first + 64] += np.outer(scale * vector[first : first + 64], vector)
