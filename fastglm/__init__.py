@@ -2,25 +2,25 @@
 
 from fastglm import plot, reference
 from fastglm._about import __version__, build_info
-from fastglm.design.columns import Categories
+from fastglm.crf.estimator import CRF
+from fastglm.design.schema.columns import Categories
 from fastglm.estimators.bayesian import BayesianRidge
-from fastglm.estimators.crf import CRF
-from fastglm.estimators.cross_validated import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV
-from fastglm.estimators.filters import LMS, NLMS, RLS
+from fastglm.estimators.cv import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastglm.estimators.lasso import ElasticNet, Lasso
 from fastglm.estimators.least_squares import LinearRegression, Ridge
 from fastglm.estimators.logistic import LogisticRegression
 from fastglm.estimators.path import RegularizationPath, regularization_path
-from fastglm.estimators.resampling import bias_variance
 from fastglm.estimators.ridge_cv import RidgeCV
 from fastglm.estimators.sgd import SGDClassifier, SGDRegressor
 from fastglm.exceptions import DivergenceError, SeparationWarning
 from fastglm.families import Huber, NegativeBinomial, Tweedie
+from fastglm.filters.estimators import LMS, NLMS, RLS
 from fastglm.inference.diagnostics import Diagnostics
 from fastglm.inference.summary import Summary
 from fastglm.penalties import Lp
 from fastglm.persistence import load
+from fastglm.selection.bias_variance import bias_variance
 
 __all__ = [
     "CRF",

@@ -3,8 +3,8 @@
 import numpy as np
 
 import fastglm as fg
-from fastglm.design.sequences import LabelledSequences, PairRule, Vocabulary
-from fastglm.estimators.tokens import read_sequences
+from fastglm.crf.sequences import LabelledSequences, PairRule, Vocabulary
+from fastglm.crf.tokens import read_sequences
 
 from .common import labels, ratio, relative_time, sparse
 

@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from fastglm._typing import Array, Table
-from fastglm.design.columns import Columns
 from fastglm.design.matrix import Design
-from fastglm.estimators.inputs import match_columns, open_table
+from fastglm.design.schema.columns import Columns
+from fastglm.inputs.tables import match_columns, open_table
 
 Model = TypeVar("Model")
 

@@ -13,21 +13,21 @@ from sklearn.exceptions import ConvergenceWarning
 from fastglm._threads import thread_count
 from fastglm._typing import Array, Table
 from fastglm.design.batches import Source
-from fastglm.design.columns import Categories, Columns
 from fastglm.design.observations import Observations, Rows
-from fastglm.estimators import inputs
+from fastglm.design.schema.columns import Categories, Columns
 from fastglm.estimators.base import parameters
-from fastglm.estimators.cluster import Partitions
 from fastglm.estimators.inference import Inference
 from fastglm.estimators.progress import counting_rows, progress
-from fastglm.estimators.streams import Stream
-from fastglm.estimators.survey import Encoder
 from fastglm.estimators.training import Targets
-from fastglm.estimators.underflow import find_underflow
 from fastglm.exceptions import SeparationWarning
+from fastglm.inputs import tables as inputs
+from fastglm.inputs.dask import Partitions
+from fastglm.inputs.streams import Stream
+from fastglm.inputs.survey import Encoder
+from fastglm.inputs.underflow import find_underflow
+from fastglm.solvers.dispatch import Task, solve
 from fastglm.solvers.problem import Fit
-from fastglm.solvers.quasi_newton import Settings
-from fastglm.solvers.solve import Task, solve
+from fastglm.solvers.smooth.lbfgs import Settings
 
 # scikit-learn's names for its routes to the optimum, which are accepted and change nothing.
 SOLVERS = (

@@ -11,17 +11,17 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel
-from fastglm.estimators.cluster import predict_lazily
-from fastglm.estimators.inputs import check_flag, check_number, is_dask, read_numbers
 from fastglm.estimators.linear import LinearRegressor
 from fastglm.estimators.training import Targets
 from fastglm.families import Loss
 from fastglm.inference.fitted import row_norms
+from fastglm.inputs.dask import predict_lazily
+from fastglm.inputs.tables import check_flag, check_number, is_dask, read_numbers
 from fastglm.penalties import Penalty
-from fastglm.solvers.evidence import Posterior, Prior, fit_bayesian
+from fastglm.solvers.dispatch import Task
+from fastglm.solvers.least_squares.bayesian import Posterior, Prior, fit_bayesian
 from fastglm.solvers.problem import Fit, Problem
-from fastglm.solvers.quasi_newton import Settings
-from fastglm.solvers.solve import Task
+from fastglm.solvers.smooth.lbfgs import Settings
 
 
 @parameters

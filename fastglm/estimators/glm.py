@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from fastglm._typing import Array
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import SOLVERS
-from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_numbers
 from fastglm.estimators.linear import LinearRegressor
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
 from fastglm.families import Family, Loss, NegativeBinomial, Tweedie
+from fastglm.inputs.tables import check_choice, check_flag, check_number, read_numbers
 from fastglm.penalties import Lp, Penalty
+from fastglm.solvers.dispatch import Task
 from fastglm.solvers.problem import Fit
-from fastglm.solvers.solve import Task
 
 
 class FamilyRegressor(LinearRegressor, PenalizedModel):

@@ -5,16 +5,16 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
-from fastglm.design.columns import Columns
-from fastglm.design.layout import Layout, recoding
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, counted_rows
-from fastglm.estimators import inputs
+from fastglm.design.schema.columns import Columns
+from fastglm.design.schema.merge import Layout, recoding
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.training import Targets
-from fastglm.solvers.digest import MOST_COLUMNS, Digest, Solved
+from fastglm.inputs import tables as inputs
+from fastglm.solvers.dispatch import Task
+from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Digest, Solved
 from fastglm.solvers.problem import Fit
-from fastglm.solvers.solve import Task
 
 MOST_KEPT_BY_FIT = 1024  # columns, whose factor adds 8 MB to the model
 

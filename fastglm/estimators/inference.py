@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
 from fastglm.design.batches import BatchedRows
-from fastglm.design.columns import Columns
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows
-from fastglm.estimators import inputs
+from fastglm.design.schema.columns import Columns
 from fastglm.estimators.training import SAME_DATA, TrainingReader
 from fastglm.families import Loss, NegativeBinomial
 from fastglm.inference.analysis import Analysis
@@ -21,7 +20,8 @@ from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import information
 from fastglm.inference.summarize import COV_TYPES, Request, summarize
 from fastglm.inference.summary import Summary
-from fastglm.solvers.solve import one_target
+from fastglm.inputs import tables as inputs
+from fastglm.solvers.dispatch import one_target
 
 
 class Inference(TrainingReader):

@@ -10,16 +10,16 @@ import scipy.sparse as sp
 from fastglm._typing import Array
 from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
-from fastglm.estimators.inputs import check_choice, check_number
 from fastglm.estimators.least_squares import LeastSquares
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
+from fastglm.inputs.tables import check_choice, check_number
 from fastglm.penalties import Penalty
-from fastglm.solvers.duality import duality_gap, summed_once
+from fastglm.solvers.dispatch import Task, one_target
 from fastglm.solvers.problem import Fit
-from fastglm.solvers.quasi_newton import Settings
-from fastglm.solvers.screening import Screen
-from fastglm.solvers.solve import Task, one_target
+from fastglm.solvers.proximal.duality import duality_gap, summed_once
+from fastglm.solvers.proximal.problem import Screen
+from fastglm.solvers.smooth.lbfgs import Settings
 
 
 @dataclass(slots=True)

@@ -12,16 +12,16 @@ from fastglm.design.observations import Rows
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import SOLVERS, BatchModel
 from fastglm.estimators.incremental import IncrementalModel, is_kept
-from fastglm.estimators.inputs import check_choice, check_flag, check_number, read_numbers
 from fastglm.estimators.linear import LinearRegressor
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
 from fastglm.families import Loss
+from fastglm.inputs.tables import check_choice, check_flag, check_number, read_numbers
 from fastglm.penalties import Penalty
-from fastglm.solvers.least_squares import singular_values
+from fastglm.solvers.dispatch import Task, solve_each
+from fastglm.solvers.least_squares.normal import singular_values
 from fastglm.solvers.problem import Fit
-from fastglm.solvers.quasi_newton import Settings
-from fastglm.solvers.solve import Task, solve_each
+from fastglm.solvers.smooth.lbfgs import Settings
 
 
 @parameters

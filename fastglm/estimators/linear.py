@@ -11,8 +11,10 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.estimators.base import TableEstimator
-from fastglm.estimators.cluster import gather, predict_lazily
-from fastglm.estimators.inputs import (
+from fastglm.families import LINKS, Loss
+from fastglm.inference.deviance import explained_deviance
+from fastglm.inputs.dask import gather, predict_lazily
+from fastglm.inputs.tables import (
     is_dask,
     read_labels,
     read_numbers,
@@ -20,8 +22,6 @@ from fastglm.estimators.inputs import (
     read_weights,
     refuse_zero_weights,
 )
-from fastglm.families import LINKS, Loss
-from fastglm.solvers.deviance import explained_deviance
 
 
 class LinearModel(TableEstimator):

@@ -12,7 +12,11 @@ from scipy.special import logit
 from fastglm._typing import Array
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import SOLVERS
-from fastglm.estimators.inputs import (
+from fastglm.estimators.linear import LinearClassifier
+from fastglm.estimators.penalized import PenalizedModel
+from fastglm.estimators.training import Targets
+from fastglm.families import Binomial, Loss, Softmax
+from fastglm.inputs.tables import (
     check_choice,
     check_flag,
     check_number,
@@ -20,13 +24,9 @@ from fastglm.estimators.inputs import (
     refuse_many_classes,
     weigh_classes,
 )
-from fastglm.estimators.linear import LinearClassifier
-from fastglm.estimators.penalized import PenalizedModel
-from fastglm.estimators.training import Targets
-from fastglm.families import Binomial, Loss, Softmax
 from fastglm.penalties import Penalty
+from fastglm.solvers.dispatch import Task
 from fastglm.solvers.problem import Fit
-from fastglm.solvers.solve import Task
 
 LOG_LOSS = Loss(Binomial(), "logit")
 

@@ -14,20 +14,20 @@ from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
 from fastglm._typing import Array, Table
-from fastglm.design.columns import Columns
 from fastglm.design.observations import Rows
+from fastglm.design.schema.columns import Columns
 from fastglm.estimators.batch import _separation_message
 from fastglm.estimators.glm import GLM
-from fastglm.estimators.inputs import check_count, check_number
 from fastglm.estimators.logistic import LogisticRegression
 from fastglm.estimators.penalized import read_amounts
 from fastglm.estimators.training import Targets
-from fastglm.estimators.underflow import find_underflow
 from fastglm.exceptions import SeparationWarning
 from fastglm.families import Family
-from fastglm.solvers.optimality import SparseFit
+from fastglm.inputs.tables import check_count, check_number
+from fastglm.inputs.underflow import find_underflow
+from fastglm.solvers.dispatch import Task
 from fastglm.solvers.path import PathSolver
-from fastglm.solvers.solve import Task
+from fastglm.solvers.proximal.kkt import SparseFit
 
 MOST_ALPHAS = 100_000
 LARGEST_DENSE = 2**22  # coefficients in a path

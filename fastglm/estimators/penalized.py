@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array
-from fastglm.design.columns import Columns
+from fastglm.design.schema.columns import Columns
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel
-from fastglm.estimators.inputs import check_flag, check_number
+from fastglm.inputs.tables import check_flag, check_number
 from fastglm.penalties import Lp, Penalty
-from fastglm.solvers.solve import Task
+from fastglm.solvers.dispatch import Task
 
 
 @parameters

@@ -10,20 +10,20 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 
 from fastglm._typing import Array
-from fastglm.design.columns import Columns
 from fastglm.design.observations import Observations, Rows
+from fastglm.design.schema.columns import Columns
 from fastglm.estimators.base import parameters
-from fastglm.estimators.inputs import check_choice, check_flag
 from fastglm.estimators.least_squares import LeastSquares
 from fastglm.estimators.penalized import read_amounts
-from fastglm.estimators.scoring import DEVIANCE, weight_option
 from fastglm.estimators.selection import Candidates, CrossValidated, Trials
 from fastglm.estimators.training import Targets
+from fastglm.inputs.tables import check_choice, check_flag
 from fastglm.penalties import Penalty
-from fastglm.solvers.leave_one_out import leave_one_out
+from fastglm.selection.scoring import DEVIANCE, weight_option
+from fastglm.solvers.dispatch import Task, solve_each
+from fastglm.solvers.least_squares.leave_one_out import leave_one_out
 from fastglm.solvers.path import PathSolver
 from fastglm.solvers.problem import Problem
-from fastglm.solvers.solve import Task, solve_each
 
 
 @parameters

@@ -17,20 +17,20 @@ from tqdm.auto import tqdm
 from fastglm._kernels import kernels
 from fastglm._threads import run_all, thread_count
 from fastglm._typing import Array, Table
-from fastglm.design.columns import Columns
 from fastglm.design.observations import Observations, Rows
+from fastglm.design.schema.columns import Columns
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel
-from fastglm.estimators.inputs import check_choice
 from fastglm.estimators.penalized import PenalizedModel
-from fastglm.estimators.scoring import Scorer, Scoring
 from fastglm.estimators.training import Targets
-from fastglm.solvers.folds import Split, training_rows
-from fastglm.solvers.optimality import SparseFit
+from fastglm.inputs.tables import check_choice
+from fastglm.selection.folds import Split, training_rows
+from fastglm.selection.scoring import Scorer, Scoring
+from fastglm.solvers.dispatch import Task
 from fastglm.solvers.path import PathSolver
 from fastglm.solvers.problem import Fit
-from fastglm.solvers.quasi_newton import Settings
-from fastglm.solvers.solve import Task
+from fastglm.solvers.proximal.kkt import SparseFit
+from fastglm.solvers.smooth.lbfgs import Settings
 
 
 class Candidates(NamedTuple):

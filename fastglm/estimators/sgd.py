@@ -10,14 +10,14 @@ from sklearn.utils.metaestimators import available_if
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
-from fastglm.estimators import inputs
 from fastglm.estimators.base import parameters
-from fastglm.estimators.cluster import predict_lazily
-from fastglm.estimators.inputs import check_choice, check_number
 from fastglm.estimators.linear import LinearClassifier, LinearRegressor
 from fastglm.estimators.sgd_base import SGDModel
 from fastglm.families import Loss, Tweedie
-from fastglm.solvers.online import Rows, State
+from fastglm.inputs import tables as inputs
+from fastglm.inputs.dask import predict_lazily
+from fastglm.inputs.tables import check_choice, check_number
+from fastglm.solvers.sgd import Rows, State
 
 # The kernels' family, and its shape; None stands for `epsilon`.
 DISTANCES: dict[str, tuple[int, float | None]] = {

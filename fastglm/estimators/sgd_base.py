@@ -14,15 +14,15 @@ from sklearn.utils import check_random_state
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
-from fastglm.design.columns import Bases, Categories, Columns
 from fastglm.design.matrix import Design
 from fastglm.design.observations import counted_rows
-from fastglm.estimators import inputs
+from fastglm.design.schema.columns import Bases, Categories, Columns
 from fastglm.estimators.base import parameters
-from fastglm.estimators.inputs import check_choice, check_count, check_flag, check_number
 from fastglm.estimators.linear import LinearModel
-from fastglm.solvers import online
-from fastglm.solvers.online import Rows, Rule, State
+from fastglm.inputs import tables as inputs
+from fastglm.inputs.tables import check_choice, check_count, check_flag, check_number
+from fastglm.solvers import sgd as online
+from fastglm.solvers.sgd import Rows, Rule, State
 
 FEW_ROWS = 4  # so few are predicted from the state, without working out every coefficient
 LONGEST_HISTORY = 100_000  # so that an endless stream does not fill memory

@@ -11,14 +11,14 @@ from sklearn.base import clone
 
 from fastglm._typing import Array, Table
 from fastglm.design.batches import Source
-from fastglm.design.columns import Categories, Sheet
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, counted_rows
-from fastglm.estimators import inputs
-from fastglm.estimators.cluster import Partitions
+from fastglm.design.schema.columns import Categories, Sheet
 from fastglm.estimators.linear import LinearClassifier, LinearModel
-from fastglm.estimators.survey import Encoder, Survey, Surveyor
-from fastglm.solvers.solve import Task
+from fastglm.inputs import tables as inputs
+from fastglm.inputs.dask import Partitions
+from fastglm.inputs.survey import Encoder, Survey, Surveyor
+from fastglm.solvers.dispatch import Task
 
 SAME_DATA = "Pass the same X, y, sample_weight and offset as to fit."
 

@@ -14,7 +14,7 @@ from fastglm.inference.fitted import Fitted
 from fastglm.inference.likelihood import Spread, pearson_squares
 from fastglm.inference.report import make_frame
 from fastglm.inference.sandwich import inflation, leverage
-from fastglm.solvers.qr import pieces
+from fastglm.solvers.linalg.qr import pieces
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from fastglm._typing import Array
 from fastglm.design.observations import Rows, Summand
 from fastglm.families import Loss
 from fastglm.inference.fitted import Fitted
-from fastglm.solvers.curvature import ALIASED, softmax_hessian
-from fastglm.solvers.least_squares import EXACT_AT_ONCE, by_cholesky, estimate_condition
-from fastglm.solvers.planner import CHEAP
+from fastglm.solvers.least_squares.normal import EXACT_AT_ONCE, by_cholesky, estimate_condition
+from fastglm.solvers.linalg.qr import Factor, by_qr, weighted_factor, whitened_sums
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.qr import Factor, by_qr, weighted_factor, whitened_sums
+from fastglm.solvers.smooth.curvature import ALIASED, softmax_hessian
+from fastglm.solvers.smooth.preconditioner import CHEAP
 
 MOST_PARAMETERS = 10_000
 EIGHT_DIGITS = 1e9  # the condition number up to which a Gram matrix gives that many in its inverse

@@ -10,7 +10,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import FAMILIES, Loss
 from fastglm.inference.fitted import Fitted, group_scores, row_norms
-from fastglm.solvers.qr import pieces
+from fastglm.solvers.linalg.qr import pieces
 
 
 @dataclass(frozen=True)

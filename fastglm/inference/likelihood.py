@@ -16,9 +16,9 @@ from fastglm.families import FAMILIES, Binomial, Family, Huber, NegativeBinomial
 from fastglm.inference import softmax
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import Information
-from fastglm.solvers.newton import fit_smooth
 from fastglm.solvers.problem import Problem
-from fastglm.solvers.quasi_newton import Settings
+from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.solvers.smooth.newton import fit_smooth
 
 
 class Spread(NamedTuple):

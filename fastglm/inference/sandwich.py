@@ -12,7 +12,7 @@ from fastglm.families import FAMILIES, Loss
 from fastglm.inference import softmax
 from fastglm.inference.fitted import Fitted, group_scores, reweighted, row_norms
 from fastglm.inference.information import Information, sums_at_fit, whitened_gram
-from fastglm.solvers.qr import pieces
+from fastglm.solvers.linalg.qr import pieces
 
 LEVERAGE_POWERS = {
     "HC0": 0.0,

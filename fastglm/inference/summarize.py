@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastglm._typing import Array
-from fastglm.design.columns import Columns
 from fastglm.design.observations import Rows
+from fastglm.design.schema.columns import Columns
 from fastglm.inference import likelihood, sandwich
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.intervals import Uncertainty

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from fastglm._typing import Array, Table
-from fastglm.design.columns import Columns
 from fastglm.design.matrix import Design
+from fastglm.design.schema.columns import Columns
 from fastglm.families import Binomial, NegativeBinomial, Softmax, Tweedie
 from fastglm.inference import report
 from fastglm.inference.intervals import Uncertainty

@@ -7,15 +7,15 @@ import numpy as np
 
 from fastglm import families
 from fastglm._kernels import kernels
-from fastglm.design.columns import Categories, Columns, Factor
-from fastglm.design.sequences import Pairs, Vocabulary
-from fastglm.estimators.crf import Tagger
-from fastglm.estimators.filters import FilterState
-from fastglm.estimators.tokens import MOST_LABELS
+from fastglm.crf.estimator import Tagger
+from fastglm.crf.sequences import Pairs, Vocabulary
+from fastglm.crf.tokens import MOST_LABELS
+from fastglm.design.schema.columns import Categories, Columns, Factor
+from fastglm.filters.estimators import FilterState
 from fastglm.penalties import Lp, Penalty
-from fastglm.solvers import online
-from fastglm.solvers.digest import Digest, Solved
-from fastglm.solvers.solve import Task
+from fastglm.solvers import sgd as online
+from fastglm.solvers.dispatch import Task
+from fastglm.solvers.least_squares.incremental import Digest, Solved
 
 
 @dataclass(frozen=True, eq=False, repr=False)

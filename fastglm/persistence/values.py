@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from fastglm._typing import Array
-from fastglm.design.sequences import Vocabulary
+from fastglm.crf.sequences import Vocabulary
 from fastglm.persistence import foreign
 from fastglm.persistence.container import DTYPE, check_shape
 from fastglm.persistence.records import RECORDS, checked, vocabulary_of

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
-from fastglm.design.columns import Bases, Columns, Sheet
-from fastglm.design.frames import as_frame
-from fastglm.estimators import inputs
+from fastglm.design.schema.columns import Bases, Columns, Sheet
+from fastglm.design.schema.frames import as_frame
 from fastglm.estimators.bayesian import BayesianRidge
 from fastglm.estimators.inference import Inference
+from fastglm.inputs import tables as inputs
 from fastglm.plot.canvas import Axes, axes, dots, legend, scatter, text, visible
 
 RESOLUTION = 300

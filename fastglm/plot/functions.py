@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fastglm.estimators.inputs import check_choice, check_number
 from fastglm.families import Huber, Loss
+from fastglm.inputs.tables import check_choice, check_number
 from fastglm.plot.canvas import GUIDE, Axes, axes
 
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from fastglm._typing import Array, Table
-from fastglm.estimators.inputs import check_choice
 from fastglm.inference.summary import Summary
+from fastglm.inputs.tables import check_choice
 from fastglm.plot.canvas import GUIDE, Axes, axes, scatter, text
 
 MOST_COEFFICIENTS = 200

@@ -7,11 +7,11 @@ import scipy.sparse as sp
 
 from fastglm._typing import Array
 from fastglm.estimators.path import RegularizationPath
-from fastglm.estimators.resampling import BiasVariance
 from fastglm.estimators.ridge_cv import RidgeCV
-from fastglm.estimators.scoring import DEVIANCE
 from fastglm.estimators.selection import CrossValidated
 from fastglm.plot.canvas import GUIDE, Axes, axes, legend, text
+from fastglm.selection.bias_variance import BiasVariance
+from fastglm.selection.scoring import DEVIANCE
 
 N_NAMED = 10
 MOST_CURVES = 500

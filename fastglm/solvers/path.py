@@ -12,12 +12,12 @@ from fastglm.design.observations import Observations, Rows
 from fastglm.design.subsets import selector
 from fastglm.families import NegativeBinomial
 from fastglm.penalties import STRONGEST, Penalty
-from fastglm.solvers.optimality import SparseFit
+from fastglm.solvers.dispatch import Task, one_target, solve
+from fastglm.solvers.linalg.row_space import RowSpace, turning_pays
 from fastglm.solvers.problem import Fit, Problem
-from fastglm.solvers.quasi_newton import Settings
-from fastglm.solvers.row_space import RowSpace, turning_pays
-from fastglm.solvers.screening import Screen
-from fastglm.solvers.solve import Task, one_target, solve
+from fastglm.solvers.proximal.kkt import SparseFit
+from fastglm.solvers.proximal.problem import Screen
+from fastglm.solvers.smooth.lbfgs import Settings
 
 
 class PathSolver:

@@ -12,7 +12,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows, Summand
 from fastglm.families import LINKS, Binomial, Loss, Softmax
-from fastglm.solvers.quasi_newton import Point
+from fastglm.solvers.smooth.lbfgs import Point
 
 
 class NotFiniteError(ValueError):

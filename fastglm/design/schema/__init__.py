@@ -1,0 +1,1 @@
+"""What a model knows of its input's columns, and how it encodes them."""

@@ -1,0 +1,1 @@
+"""Adaptive filters: LMS, normalised LMS and recursive least squares."""

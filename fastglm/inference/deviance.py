@@ -1,0 +1,74 @@
+"""The deviance of a model, and of the baseline that has only an intercept."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._threads import sum_rows
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.families import Binomial, Loss
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.solvers.smooth.newton import fit_smooth
+
+
+@dataclass(slots=True)
+class Target:
+    """One column of y, under a loss."""
+
+    loss: Loss
+    y: Array
+    weights: Array | None
+    n_jobs: int | None
+
+    def deviance(self, z: Array) -> float:
+        """The weighted sum of the unit deviances at the linear predictors z."""
+        if self.loss.is_least_squares:
+            return self._deviations(z, 0)[1]
+        problem, saturated = self._without_columns(z)
+        return 2 * (problem.evaluate(np.zeros(problem.size))[0].value - saturated)
+
+    def null_deviance(self, offset: Array | None) -> float:
+        """The deviance of the best model that has only an intercept and the offset."""
+        y, weights = self.y, self.weights
+        if offset is None and y[0] == y[-1] and np.ptp(y) == 0:
+            return 0.0
+        if self.loss.is_least_squares:
+            row, total = (0, len(y)) if weights is None else (weights.argmax(), weights.sum())
+            level = y[row] - (0 if offset is None else offset[row])  # so that a constant leaves exactly 0
+            return self._deviations(offset, level + self._deviations(offset, level)[0] / total)[1]
+        problem, saturated = self._without_columns(offset)
+        if offset is None and self.loss.family.bounds[0] == 0:
+            theta = problem.null_start()
+        else:
+            theta = fit_smooth(problem, Settings(n_jobs=self.n_jobs)).intercept
+        return 2 * (problem.evaluate(theta)[0].value - saturated)
+
+    def _deviations(self, z: Array | None, shift: float) -> list[float]:
+        """The weighted sums of y - z - shift, and of its square."""
+        kernel = partial(kernels.add_deviations, self.y, z, shift, self.weights)
+        return sum_rows(kernel, 2, len(self.y), 0.4, self.n_jobs).tolist()
+
+    def _without_columns(self, offset: Array | None) -> tuple[Problem, float]:
+        """The problem of an intercept alone, and the loss of a perfect fit."""
+        loss, y = self.loss, self.y
+        rows = Observations(Design(np.empty((len(y), 0))), y, self.weights, offset)
+        saturated = rows.weighted_sum(loss.saturated(y)) if isinstance(loss.family, Binomial) else 0.0
+        return Problem.of(rows, loss, 0.0, True, self.n_jobs), saturated
+
+
+def explained_deviance(
+    loss: Loss, y: Array, z: Array, weights: Array | None, offset: Array | None, n_jobs: int | None
+) -> float:
+    """D², averaged over the columns of y and z. A constant target scores 1 if it is predicted, else 0."""
+    scores = []
+    for k in range(y.shape[1]):
+        target = Target(loss, np.ascontiguousarray(y[:, k]), weights, n_jobs)
+        left = target.deviance(np.ascontiguousarray(z[:, k]))
+        whole = target.null_deviance(None if offset is None else offset.reshape(y.shape)[:, k].copy())
+        scores.append(1 - left / whole if whole > 0 else float(left == 0))
+    return sum(scores) / len(scores)

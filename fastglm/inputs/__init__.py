@@ -1,0 +1,1 @@
+"""Checks and conversions of what users pass, in memory or in batches."""

@@ -1,0 +1,145 @@
+"""Dask arrays and frames. A pass is one graph: a task for each partition, and a tree that adds the sums."""
+
+import copy
+import uuid
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fastglm._typing import Array
+from fastglm.design.batches import NOTHING, Combine, Source, Tally
+from fastglm.design.matrix import Design
+from fastglm.inputs.streams import Batch, is_empty
+from fastglm.inputs.tables import is_dask
+
+FAN_IN = 16  # results that one task, or the client, combines
+
+
+class Cut:
+    """A Dask collection as delayed partitions of whole rows. An array in memory is one partition."""
+
+    def __init__(self, collection: Any) -> None:
+        import dask.array
+
+        if not is_dask(collection):
+            collection = dask.array.from_array(np.asarray(collection), -1, name=False)
+        self.lengths: tuple[int, ...] | None = None
+        if isinstance(collection, dask.array.Array):
+            collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+            self.parts = list(collection.to_delayed().ravel())
+            self.lengths = None if np.isnan(collection.shape[0]) else collection.chunks[0]
+        else:
+            self.parts = collection.to_delayed()
+
+    def edges(self) -> Array:
+        """The row at which each partition starts, and the end. Where they are unknown, this is a pass."""
+        import dask
+
+        self.lengths = self.lengths or dask.compute(*map(dask.delayed(_count_rows), self.parts))
+        return np.cumsum([0, *self.lengths])
+
+    def like(self, X: "Cut", name: str) -> list[Any]:
+        """The partitions that go with those of X."""
+        import dask
+
+        if len(self.parts) == len(X.parts) and self.lengths == X.lengths:
+            return self.parts
+        own, wanted, parts = self.edges(), X.edges(), []
+        if own[-1] != wanted[-1]:
+            raise ValueError(
+                f"Found inconsistent numbers of samples: X has {wanted[-1]} rows and {name} has {own[-1]}."
+            )
+        for start, stop in pairwise(wanted):
+            overlapping = np.flatnonzero((own[:-1] < stop) & (own[1:] > start))
+            pieces = [dask.delayed(_slice)(self.parts[k], start - own[k], stop - own[k]) for k in overlapping]
+            parts.append(dask.delayed(np.concatenate)(pieces) if pieces else np.empty(0))
+        return parts
+
+
+def _count_rows(partition: Any) -> int:
+    return partition.shape[0]
+
+
+def _slice(partition: Any, start: int, stop: int) -> Array:
+    return np.asarray(partition)[max(start, 0) : stop]
+
+
+def _aligned(X: Any, **vectors: Any) -> tuple[Cut, list[tuple[Any, ...]]]:
+    """X, and each of its partitions with the same rows of each vector, which may be `None` or a number."""
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must have rows and columns, but it has {X.ndim} dimension(s). Reshape your data."
+        )
+    cut = Cut(X)
+    columns = [
+        [vector] * len(cut.parts) if vector is None or np.isscalar(vector) else Cut(vector).like(cut, name)
+        for name, vector in vectors.items()
+    ]
+    return cut, list(zip(cut.parts, *columns, strict=True))
+
+
+def _tally(job: tuple[Callable[[Batch], Any], Combine], index: int, n_partitions: int, *parts: Any) -> Tally:
+    if (batch := Batch.open(index, *parts[:4])) is None:
+        return NOTHING
+    batch.n_known, batch.groups = batch.n_rows * n_partitions, parts[4]
+    return Tally(job[0](batch), batch.n_rows, batch.checksum())
+
+
+def _join(job: tuple[Any, Combine], *tallies: Tally) -> Tally:
+    return reduce(lambda a, b: a.joined(b, job[1]), tallies)
+
+
+class Partitions(Source):
+    """The partitions of Dask collections, wherever the current scheduler keeps them."""
+
+    batch_cost = 5_000_000
+
+    def __init__(self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any = None) -> None:
+        super().__init__()
+        _, self.parts = _aligned(X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
+
+    def _read(self, compute: Callable[[Batch], Any], combine: Combine) -> Tally:
+        import dask
+
+        job, name = (compute, combine), f"fastglm-{uuid.uuid4().hex}"
+        tally, join = dask.delayed(partial(_tally, job)), dask.delayed(partial(_join, job))
+        count = len(self.parts)
+        level = [tally(k, count, *parts, dask_key_name=(name, k)) for k, parts in enumerate(self.parts)]
+        while len(level) > FAN_IN:
+            level = [join(*level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)]
+        total = _join(job, *dask.compute(*level, optimize_graph=False))
+        if self.on_rows:
+            self.on_rows(total.n_rows)
+        return total
+
+
+def gather(*values: Any) -> tuple[Any, ...]:
+    """The values, with each Dask collection among them computed."""
+    import dask
+
+    return dask.compute(*values, traverse=False)
+
+
+def _predict(model: Any, method: str, empty: Array, X: Any, offset: Any) -> Array:
+    return empty if is_empty(X) else getattr(model, method)(X, offset=offset)
+
+
+def predict_lazily(model: Any, method: str, X: Any, offset: Any) -> Any:
+    """`model.method(X, offset)` as a Dask array, of the model as it is now."""
+    import dask.array
+
+    blank = Design(np.zeros((1, len(model._fitted_columns().sources))))
+    empty = getattr(model, method)(blank)[:0]  # shows the shape and the type
+    cut, parts = _aligned(X, offset=offset)
+    frozen = dask.delayed(copy.deepcopy(model), name=f"model-{uuid.uuid4().hex}", traverse=False)
+    lengths = cut.lengths or [np.nan] * len(parts)
+    blocks = [dask.delayed(_predict)(frozen, method, empty, *part) for part in parts]
+    return dask.array.concatenate(
+        [
+            dask.array.from_delayed(b, (n, *empty.shape[1:]), meta=empty)
+            for b, n in zip(blocks, lengths, strict=True)
+        ]
+    )

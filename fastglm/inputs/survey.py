@@ -1,0 +1,245 @@
+"""The first pass over a source, which finds its classes, levels and totals and keeps a sample of its rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastglm._typing import Array
+from fastglm.design.batches import CHANGED, BatchedRows, Source, concatenate
+from fastglm.design.matrix import Design
+from fastglm.design.observations import RUN, Observations, counted_rows
+from fastglm.design.schema.columns import Categories, Columns, Factor, Sheet
+from fastglm.design.schema.merge import Layout, recoding
+from fastglm.inputs import tables as inputs
+from fastglm.inputs.streams import Batch, naming_batch
+from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Digest, Scatter
+
+SAMPLE_NUMBERS = 2**23  # the most that a sample holds: 64 MB
+
+
+class Piece(NamedTuple):
+    """The rows of one batch that drew a ticket below `rate`, in the order of their tickets."""
+
+    batch: Batch
+    tickets: Array
+    rate: float
+
+    @classmethod
+    def drawn(cls, batch: Batch, counted: Array | None, rate: float) -> "Piece":
+        """Each short run of rows gets a ticket, in a sequence that no period in the data can match."""
+        n_rows = batch.n_rows if counted is None else len(counted)
+        tickets = np.arange(-(-n_rows // RUN)) * 0.6180339887498949 + batch.index * 0.4142135623730951
+        tickets -= np.floor(tickets)
+        runs = np.flatnonzero(tickets < rate)
+        rows = (RUN * runs[tickets[runs].argsort(), None] + np.arange(RUN)).ravel()
+        rows = rows[rows < n_rows]
+        return cls(batch.take(rows if counted is None else counted[rows]), tickets[rows // RUN], rate)
+
+    def thinned(self, rate: float, *, copy: bool) -> "Piece":
+        count = int(self.tickets.searchsorted(rate))
+        if count == len(self.tickets):
+            return self._replace(rate=min(rate, self.rate))
+        return Piece(self.batch.take(np.arange(count) if copy else slice(count)), self.tickets[:count], rate)
+
+
+@dataclass(frozen=True)
+class Sample:
+    pieces: tuple[Piece, ...]
+    n_kept: int
+    n_counted: int  # the rows of positive weight that it was drawn from
+    fewest: int  # to keep of a small source
+    most: int
+
+    def rate(self, n_rows: float) -> float:
+        """The share to keep of this many rows. It never rises, so no dropped row is wanted later."""
+        return min(n_rows, self.most, max(self.fewest, n_rows / 16)) / n_rows
+
+    def thinned(self, *, copy: bool) -> "Sample":
+        rate = self.rate(self.n_counted)
+        pieces = tuple(piece.thinned(rate, copy=copy) for piece in self.pieces if piece.tickets[0] < rate)
+        return replace(self, pieces=pieces, n_kept=sum(len(piece.tickets) for piece in pieces))
+
+    def __add__(self, other: "Sample") -> "Sample":
+        both = Sample(
+            self.pieces + other.pieces,
+            self.n_kept + other.n_kept,
+            self.n_counted + other.n_counted,
+            max(self.fewest, other.fewest),
+            max(self.most, other.most),
+        )
+        return both.thinned(copy=True) if both.n_kept > 3 * both.most else both
+
+
+class Classes(NamedTuple):
+    labels: Array
+    totals: Array  # of the weights
+
+    @classmethod
+    def of(cls, y: Array, weights: Array | None) -> "Classes":
+        labels, codes = inputs.read_labels(y, len(y))
+        inputs.refuse_many_classes(len(labels))
+        return cls(labels, np.bincount(codes.astype(np.intp), weights).astype(np.float64))
+
+    def joined(self, other: "Classes") -> "Classes":
+        if isinstance(self.labels[0], str) != isinstance(other.labels[0], str):
+            raise ValueError(f"y has labels of mixed types: {self.labels[0]!r} and {other.labels[0]!r}.")
+        return Classes.of(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+class Squares(NamedTuple):
+    """The sums of least squares, and the columns that they are in."""
+
+    scatter: Scatter
+    columns: Columns
+
+    def in_columns(self, columns: Columns) -> Scatter:
+        if columns == self.columns:
+            return self.scatter
+        return self.scatter.recoded(*recoding(self.columns, columns, self.scatter.n_targets))
+
+    def digest(self, columns: Columns, ridge: Array | float) -> Digest | None:
+        """Their square root in these columns, if they are accurate enough to solve from."""
+        if (scatter := self.in_columns(columns)).is_safe(ridge):
+            return scatter.digest()
+        # A factor's levels sum to one, which a small ridge leaves ill-conditioned but is known exactly.
+        factors = [f if f.base else Factor(f.position, f.levels[1:], f.levels[:1]) for f in columns.factors]
+        if (fewer := replace(columns, factors=factors)) != columns and (digest := self.digest(fewer, 0.0)):
+            return digest.recoded(*recoding(fewer, columns, scatter.n_targets))
+        return None
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns a batch into observations. It travels to the workers of a cluster."""
+
+    columns: Columns
+    n_outputs: int
+    read_y: Callable[[Array], Array] | None  # checks a y of numbers
+    classes: Array | None = None
+    class_weights: Array | None = None
+
+    def __call__(self, batch: Batch) -> Observations:
+        weights, offset, counted = batch.weights, batch.offset, counted_rows(batch.weights)
+        with naming_batch(batch.index):
+            y = self.read_y(batch.y) if self.read_y else self._codes(batch.y, counted)
+            if self.class_weights is not None:
+                weights = self.class_weights[y.astype(np.intp)] * (1 if weights is None else weights)
+            offset = inputs.read_offset(offset, batch.n_rows, self.n_outputs)
+            design = inputs.match_columns(batch.table, self.columns, "The model", counted)
+        return Observations(design, y, weights, offset)
+
+    def _codes(self, y: Array, counted: Array | None) -> Array:
+        assert self.classes is not None
+        if len(self.classes) == 2 and y.ndim == 1 and y.dtype.kind in "fiub":
+            is_second = y == self.classes[1]
+            if np.count_nonzero(is_second) + np.count_nonzero(y == self.classes[0]) == len(y):
+                return is_second.astype(np.float64)
+        labels, codes = inputs.read_labels(y, len(y))
+        if np.array_equal(labels, self.classes):
+            return codes
+        index = {label: k for k, label in enumerate(self.classes.tolist())}
+        codes = np.array([index.get(label, -1.0) for label in labels.tolist()], float)[codes.astype(np.intp)]
+        if (codes if counted is None else codes[counted]).min(initial=0) < 0:
+            raise ValueError(f"y has a label that is not among the classes. {CHANGED}")
+        return codes.clip(0)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What is known of some batches."""
+
+    n_rows: int
+    n_batches: int
+    weight: float
+    layout: Layout
+    first_y: Array  # one row, which shows the shape
+    classes: Classes | None
+    sample: Sample
+    squares: Squares | None  # if they were asked for, and the columns are few enough
+
+    def rows(self, source: Source, encode: Encoder) -> BatchedRows:
+        def weighted(piece: Piece) -> Observations:
+            block = encode(piece.batch)
+            block.weights = (np.ones(block.n_rows) if block.weights is None else block.weights) / piece.rate
+            return block
+
+        kept = concatenate([weighted(piece) for piece in self.sample.thinned(copy=False).pieces])
+        if not (sampled := kept.total_weight()):  # class_weight gave nothing to each class in the sample
+            kept.weights, sampled = np.ones(kept.n_rows), kept.n_rows
+        assert kept.weights is not None
+        kept.weights *= self.weight / sampled
+        return BatchedRows(source, encode, kept, self.n_rows, self.n_batches)
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    """Surveys a batch, and joins surveys. It travels to the workers of a cluster."""
+
+    read_y: Callable[[Array], Array] | None  # `None` if y holds classes
+    categories: Categories
+    wants_squares: bool
+    n_jobs: int | None
+
+    def __call__(self, batch: Batch) -> Survey:
+        counted = counted_rows(batch.weights)
+        weight = batch.n_rows if batch.weights is None else float(batch.weights.sum())
+        with naming_batch(batch.index):
+            layout = Layout.of(batch.table, counted, self.categories)
+            y = self.read_y(batch.y) if self.read_y else batch.y
+            classes = None if self.read_y else Classes.of(y, batch.weights)
+        width, squares = _width(layout), None
+        if self.wants_squares and weight and width <= MOST_COLUMNS:
+            squares = self._squares(batch, layout.all_levels(self.categories), y[0].size)
+        sample = self._sample(batch, counted, width, is_needed=squares is None)
+        return Survey(batch.n_rows, 1, weight, layout, y[:1].copy(), classes, sample, squares)
+
+    def _squares(self, batch: Batch, columns: Columns, n_targets: int) -> Squares:
+        block = Encoder(columns, n_targets, self.read_y)(batch)
+        with naming_batch(batch.index), inputs.NamingBadValues(columns, block):
+            return Squares(Scatter.of(block, self.n_jobs), columns)
+
+    def _sample(self, batch: Batch, counted: Array | None, width: int, is_needed: bool) -> Sample:
+        """Enough rows for a start and a Hessian, or else for the centre and the costs."""
+        most = max(int(SAMPLE_NUMBERS / _numbers_a_row(batch.table)), 64)
+        most = min(most, max(600 * width, 20_000) if is_needed else 1000)
+        n_counted = batch.n_rows if counted is None else len(counted)
+        sample = Sample((), 0, n_counted, max(100 * width, 5000), most)
+        if not n_counted:
+            return sample
+        rate = max(sample.rate(batch.n_known * n_counted / batch.n_rows), min(4 * RUN / n_counted, 1))
+        piece = Piece.drawn(batch, counted, rate)
+        return replace(sample, pieces=(piece,), n_kept=len(piece.tickets))
+
+    def join(self, a: Survey, b: Survey) -> Survey:
+        if a.first_y.shape != b.first_y.shape:
+            raise ValueError(
+                f"A row of y has the shape {a.first_y.shape[1:]} in some batches but not in all."
+            )
+        layout, squares = a.layout.joined(b.layout), None
+        if not (a.weight and b.weight):
+            squares = a.squares or b.squares
+        elif a.squares and b.squares and _width(layout) <= MOST_COLUMNS:
+            columns = layout.all_levels(self.categories)
+            squares = Squares(a.squares.in_columns(columns) + b.squares.in_columns(columns), columns)
+        return Survey(
+            a.n_rows + b.n_rows,
+            a.n_batches + b.n_batches,
+            a.weight + b.weight,
+            layout,
+            a.first_y,
+            a.classes and b.classes and a.classes.joined(b.classes),
+            a.sample + b.sample,
+            squares,
+        )
+
+
+def _width(layout: Layout) -> int:
+    """The columns of the design, if no level is dropped."""
+    return len(layout.labels) + sum(sum(levels.used.values()) - 1 for levels in layout.levels.values())
+
+
+def _numbers_a_row(table: Design | Sheet) -> Any:
+    """With four for y, the weight, the offset and the ticket."""
+    return 4 + (len(table.labels) if isinstance(table, Sheet) else table.n_dense + 2 * table.nonzeros_a_row)

@@ -1,0 +1,53 @@
+"""Columns and targets so small that their squares vanish, and the solvers take them for zeros."""
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations, Rows
+from fastglm.design.schema.columns import Columns
+from fastglm.solvers.dispatch import Task
+
+TINY = 1e-150
+USUAL = 1e10  # data that small leave a coefficient above this size, or below its inverse
+
+
+def find_underflow(rows: Rows, task: Task, coef: Array, columns: Columns) -> str | None:
+    """What is too small, if that has harmed the fit. Usual coefficients spare a look at the data."""
+    penalty, flat = task.penalty, coef.ravel()
+    are_all_odd = not USUAL**-2 < kernels.inner(flat, flat) < USUAL**2
+    if not are_all_odd and penalty.factors is None and (penalty.alpha > TINY or abs(flat).min() > 1 / USUAL):
+        return None
+    cause = f"has no value above {TINY:g} in size, so its squares vanish. Rescale it"
+    has_units = task.loss.family.bounds[0] == -np.inf  # else the loss is no square of y
+    if are_all_odd and has_units and _is_tiny(rows.fold(_largest_y, np.maximum)).any():
+        return f"y {cause}."
+    sizes = abs(coef).max(axis=1, initial=0)
+    # A penalty rightly holds such a column at zero, unless it was chosen for a table that has no other kind.
+    is_free = penalty.alpha * penalty.factor_of_each(len(coef)) <= TINY
+    suspects = is_free & ((sizes < 1 / USUAL) | (sizes > USUAL))
+    if not (suspects.any() or are_all_odd) or not len(coef):
+        return None
+    for some in rows.sample(64), rows:
+        largest = some.fold(_largest_x, np.maximum)
+        if largest[suspects].min(initial=largest.max()) > TINY:
+            return None
+    found = np.flatnonzero(_is_tiny(largest) & (suspects | _is_tiny(largest.max())))
+    return f"Column {columns.design_names()[found[0]]!r} {cause} or drop it." if len(found) else None
+
+
+def _is_tiny(sizes: Array) -> Array:
+    return (sizes > 0) & (sizes <= TINY)
+
+
+def _counted(block: Observations) -> Observations:
+    return block if block.weights is None else block.take(np.flatnonzero(block.weights))
+
+
+def _largest_y(block: Observations) -> Array:
+    return abs(_counted(block).y).max(axis=0, initial=0)
+
+
+def _largest_x(block: Observations) -> Array:
+    design = _counted(block).design
+    return abs(design.extents()).max(axis=0) if design.n_rows else np.zeros(design.n_columns)

@@ -1,0 +1,1 @@
+"""Choosing among penalties, and judging models, on rows that were held out."""

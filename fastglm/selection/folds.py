@@ -1,0 +1,93 @@
+"""Training and test rows as views of the data, and the losses of fits on rows that they have not seen."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.special import betaln, logsumexp, xlogy
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.design.subsets import selector
+from fastglm.families import Binomial, Loss
+from fastglm.solvers.path import PathSolver
+from fastglm.solvers.proximal.kkt import SparseFit, predictors
+from fastglm.solvers.proximal.summed_rows import SummedRows
+
+Split = tuple[Array, Array]  # the numbers of the training rows, and of the test rows
+
+
+def training_rows(whole: PathSolver, splits: list[Split], n_fits: int) -> Callable[[int], Observations]:
+    """The function from a split's number to its training rows.
+
+    In k-fold least squares, those are the other splits' test rows, so one pass sums every Gram matrix.
+    """
+    rows, size = whole.rows, 1 + whole.rows.n_columns
+    assert isinstance(rows, Observations)
+    is_shared = (
+        whole.task.loss.is_least_squares and whole.task.n_targets == 1 and len(splits) * size**2 <= 2**24
+    )
+    if not (
+        is_shared
+        and len(splits) <= 50
+        and whole.screen.takes_all(n_fits * len(splits))
+        and _is_k_fold(splits, rows.n_rows)
+    ):
+        return lambda k: rows.take(splits[k][0])
+    problem = whole.screen.problem(whole.screen.everything)
+    theta = problem.null_start()
+    parts = [rows.take(test).summer(problem.summand)(theta, kernels.SHARED) for _, test in splits]
+
+    def summed(k: int) -> Observations:
+        with np.errstate(all="ignore"):  # the solver judges sums that are not finite
+            sums = np.sum(parts[:k] + parts[k + 1 :], axis=0)
+        return SummedRows(rows.take(splits[k][0]), problem.summand.centre, theta, sums)
+
+    return summed
+
+
+def _is_k_fold(splits: list[Split], n_rows: int) -> bool:
+    tested = np.bincount(np.concatenate([test for _, test in splits]), minlength=n_rows)
+    return all(
+        np.array_equal(np.bincount(np.concatenate(split), minlength=n_rows), tested) for split in splits
+    )
+
+
+def held_out_predictors(
+    test: Observations, fits: list[SparseFit], n_jobs: int | None
+) -> Iterator[tuple[Observations, Array]]:
+    """A few thousand test rows at a time, with their predictors by row, fit and output."""
+    columns = fits[0].columns
+    if len(columns) > 64 or any(sparse.columns is not columns for sparse in fits):
+        used = np.zeros(test.n_columns, bool)
+        for sparse in fits:
+            used[sparse.support] = True
+        columns = np.flatnonzero(used | (used.mean() > 0.5))
+        fits = [sparse.moved_to(columns) for sparse in fits]
+    if len(columns) < test.n_columns:
+        test = selector(columns, n_jobs)(test)
+    step = max(2**19 // (len(fits) * len(fits[0].fit.intercept)), 64)
+    for first in range(0, test.n_rows, step):
+        some = test.take(np.arange(first, min(first + step, test.n_rows)))
+        yield some, predictors(some, fits, n_jobs)
+
+
+def unit_deviances(loss: Loss, y: Array, z: Array, n_jobs: int | None) -> Array:
+    """By row and fit, from predictors by row, fit and output. Infinite outside the family's domain."""
+    if loss.is_least_squares:
+        errors = np.subtract(z, y.reshape(len(y), 1, -1), out=z)
+        return np.einsum("ijk,ijk->ij", errors, errors) / z.shape[2]
+    if loss.n_outputs > 1:
+        return 2 * (logsumexp(z, axis=2) - z[np.arange(len(y)), :, y.astype(np.intp)])
+    losses = loss.terms(np.repeat(y, z.shape[1]), z.ravel(), n_jobs).loss.reshape(len(y), -1)
+    if isinstance(loss.family, Binomial):
+        losses -= loss.saturated(y)[:, None]
+    return np.where(np.isnan(losses), np.inf, 2 * losses)
+
+
+def negative_binomial_shift(loss: Loss, y: Array) -> Array:
+    """What turns each unit deviance into minus twice the log-likelihood, which compares different thetas."""
+    theta = loss.family.shape
+    return 2 * (
+        np.log(y + theta) + betaln(theta, y + 1) + theta * np.log1p(y / theta) - xlogy(y, y / (y + theta))
+    )

@@ -1,0 +1,135 @@
+"""The scores of a path's fits on held-out rows. Higher is better."""
+
+import warnings
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+
+from fastglm._typing import Array, Table
+from fastglm.design.observations import Observations
+from fastglm.design.schema.columns import Columns
+from fastglm.estimators.batch import BatchModel
+from fastglm.estimators.training import Targets
+from fastglm.inputs.tables import take_rows
+from fastglm.selection.folds import Split, held_out_predictors, negative_binomial_shift, unit_deviances
+from fastglm.solvers.dispatch import Task
+from fastglm.solvers.proximal.kkt import SparseFit
+
+DEVIANCE = "deviance"
+Scorer = Callable[[list[SparseFit]], Array]
+
+
+@dataclass
+class Scoring:
+    """Common scores come from one product for many fits. Any other scorer is shown one model at a time."""
+
+    model: BatchModel
+    scoring: Any
+    X: Table
+    rows: Observations
+    task: Task
+    targets: Targets
+    columns: Columns
+    n_jobs: int | None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.scoring, str) or callable(self.scoring)):
+            raise ValueError(
+                f"scoring must be None, the name of a scorer or a callable, not {self.scoring!r}."
+            )
+        own = {DEVIANCE: -1.0}  # each is this multiple of a mean over the rows
+        if self.task.loss.is_least_squares:
+            own["neg_mean_squared_error"] = -1.0
+        elif self.task.one_vs_rest:
+            own = {"accuracy": 1.0}
+        elif self.targets.classes is not None:
+            own |= {"neg_log_loss": -0.5, "accuracy": 1.0}
+        self.multiple = own.get(self.scoring) if isinstance(self.scoring, str) else None
+        self.scorer = None if self.multiple else get_scorer(self.scoring)
+
+    def on(self, split: Split) -> Scorer:
+        train, test = split
+        if self.scorer:
+            return self._by_scorer(test)
+        if self.targets.classes is not None and self.scoring != "accuracy":
+            # No penalty can predict a class that training lacked, and its infinite loss would hide the rest.
+            test = test[np.isin(self.rows.y[test], np.unique(self.rows.y[train]))]
+        if not len(test):
+            return lambda fits: np.full(len(fits), np.nan)
+        rows = self.rows.take(test)
+        return lambda fits: self._mean_over(rows, fits) * (self.multiple or 1)
+
+    def _mean_over(self, test: Observations, fits: list[SparseFit]) -> Array:
+        n_jobs, total = self.n_jobs, np.zeros(len(fits))
+        for some, z in held_out_predictors(test, fits, n_jobs):
+            if self.scoring == "accuracy":
+                threshold = self.model._threshold_log_odds()  # type: ignore[attr-defined]
+                values = 1.0 * (
+                    (z.argmax(axis=2) if z.shape[2] > 1 else z[:, :, 0] > threshold) == some.y[:, None]
+                )
+            elif fits[0].fit.loss:  # each fit has a theta of its own
+                values = np.empty(z.shape[:2])
+                for k, loss in enumerate(sparse.fit.loss or self.task.loss for sparse in fits):
+                    values[:, [k]] = unit_deviances(loss, some.y, z[:, [k]], n_jobs)
+                    values[:, k] += negative_binomial_shift(loss, some.y)
+            else:
+                values = unit_deviances(self.task.loss, some.y, z, n_jobs)
+            total += some.weighted_sum(values)
+        return total / test.total_weight()
+
+    def _by_scorer(self, test: Array) -> Scorer:
+        rows, classes, scorer = self.rows, self.targets.classes, self.scorer
+        assert scorer
+        weights = None if rows.weights is None else rows.weights[test]
+        if classes is not None and takes_weights(scorer):  # scorers of probabilities must see every class
+            first = np.unique(rows.y, return_index=True)[1]
+            if len(lacking := first[~np.isin(rows.y[first], rows.y[test])]):
+                weights = np.r_[np.ones(len(test)) if weights is None else weights, np.zeros(len(lacking))]
+                test = np.r_[test, lacking]
+        held = rows.take(test)
+        X = take_rows(self.X, test)
+        y = held.y if classes is None else classes[held.y.astype(np.intp)]
+        options, everything = weight_option(scorer, weights), np.arange(rows.n_columns)
+
+        def score(sparse: SparseFit) -> float:
+            fit, model = sparse.moved_to(everything).fit, as_scored(self.model, held.offset)
+            model.__dict__.update(
+                self.model._attributes(fit, self.task, self.targets, self.columns.to_user(fit.coef.T)),
+                _columns=self.columns,
+                _design=lambda table: held.design if table is X else type(model)._design(model, table),
+            )
+            return scorer(model, X, y, **options)
+
+        return lambda fits: np.array([score(sparse) for sparse in fits], float)
+
+
+def as_scored(model: BatchModel, offset: Any) -> BatchModel:
+    """A copy to show a scorer, which cannot pass the offset itself, and may call `score`."""
+    shown = copy(model)
+
+    def respond(X: Table, given: Any, response: int) -> Array:
+        return type(model)._respond(shown, X, offset if given is None else given, response)
+
+    shown.__dict__.update(_respond=respond, scoring=None)
+    return shown
+
+
+def takes_weights(scorer: Callable[..., float]) -> bool:
+    accepted = signature(getattr(scorer, "_score_func", scorer)).parameters
+    return "sample_weight" in accepted or any(p.kind == p.VAR_KEYWORD for p in accepted.values())
+
+
+def weight_option(scorer: Callable[..., float], weights: Any) -> dict[str, Any]:
+    if weights is None:
+        return {}
+    if not takes_weights(scorer):
+        warnings.warn(
+            f"The scorer {scorer!r} takes no sample_weight, so its scores are unweighted.", stacklevel=2
+        )
+        return {}
+    return {"sample_weight": weights}

@@ -1,0 +1,1 @@
+"""Solvers for a squared loss under a ridge or no penalty."""

@@ -1,0 +1,98 @@
+"""Least squares with too many columns for their Gram matrix: work among the rows instead.
+
+The answer lies in the span of the centred rows, which makes it the one of least norm.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.solvers.problem import Fit, NotFiniteError, Problem
+from fastglm.solvers.smooth.curvature import factorize
+
+
+class Centred:
+    """A = sqrt(W) (X - column means) and b = sqrt(W) (y - offset - its mean), without forming A."""
+
+    def __init__(self, problem: Problem, rows: Observations) -> None:
+        self.problem, self.rows = problem, rows
+        self.centre, self.n_jobs = problem.summand.centre, problem.summand.n_jobs
+        self.design = rows.design.with_sparse_centred(self.centre)
+        self.weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+        self.root = np.sqrt(self.weights)[:, None]
+        self.shares = self.weights * problem.fit_intercept / self.weights.sum()
+        self.null = np.sqrt(self.shares)  # centring makes it a null vector of A A'
+        self.y = rows.y_less_offset()
+        self.b = self.centred(self.y)
+
+    def centred(self, values: Array) -> Array:
+        return self.root * (values - np.einsum("i,ik", self.shares, values))
+
+    def predictor(self, coef: Array) -> Array:
+        return self.rows.design.predictor(coef, np.zeros(coef.shape[1]), n_jobs=self.n_jobs)
+
+    def times(self, coef: Array) -> Array:
+        return self.centred(self.predictor(coef))
+
+    def transposed_times(self, values: Array) -> Array:
+        scaled = self.root * values
+        scaled -= self.shares[:, None] * scaled.sum(axis=0)
+        return self.design.transposed_product(scaled, self.n_jobs, self.centre)
+
+    def row_gram(self) -> Array:
+        """A A'."""
+        gram = self.design.row_products(self.centre, self.n_jobs)
+        if not kernels.all_finite(gram.ravel()):
+            raise NotFiniteError
+        means = np.einsum("ij,j", gram, self.shares)
+        gram -= means
+        gram -= (means - kernels.inner(means, self.shares))[:, None]
+        if self.rows.weights is not None:
+            gram *= self.root
+            gram *= self.root.T
+        return gram
+
+    def lift_null(self, gram: Array, lift: float) -> None:
+        """gram += lift * null null', with no second square."""
+        for first in range(0, len(gram), 64):
+            gram[first : first + 64] += np.outer(lift * self.null[first : first + 64], self.null)
+
+    def fit(self, coef: Array, z: Array | None = None, **details: Any) -> Fit:
+        """These coefficients with their intercept. `z` is their `predictor`, where that is at hand."""
+        coef = np.ascontiguousarray(coef)
+        z = self.predictor(coef) if z is None else z
+        return Fit(coef, np.einsum("i,ik", self.shares, self.y - z), 1, **details)
+
+
+def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
+    """w = A'(A A' + ridge)^-1 b, refined; by the SVD of A if A A' is too ill-conditioned for that."""
+    A, ridge = Centred(problem, rows), problem.ridge[1]
+    gram = A.row_gram()
+    A.lift_null(gram, lift := gram.diagonal().mean())  # b has no part along it
+    cholesky = factorize(gram, np.full(len(gram), ridge), 0, A.n_jobs, 1e-11)
+
+    def spectrum() -> Array:
+        A.lift_null(unfilled := gram.copy(), -lift)
+        return np.sqrt(np.linalg.eigvalsh(unfilled).clip(0))[::-1]
+
+    dual, coef, residual = np.zeros_like(A.b), np.zeros((rows.n_columns, A.b.shape[1])), A.b
+    for _ in range(4):
+        change = cholesky.solve(residual)
+        dual += change
+        coef += A.transposed_times(change)
+        residual = A.b - A.centred(z := A.predictor(coef)) - ridge * dual
+        if (abs(residual).max(axis=0) <= 1e-12 * abs(A.b).max(axis=0)).all():
+            rank = cholesky.rank - problem.fit_intercept
+            return A.fit(coef, z, rank=rank, spectrum=spectrum)
+    if rows.n_rows * rows.n_columns > max(2**24, rows.pass_cost(1, kernels.GRADIENT) * 4):
+        return None  # a dense copy would dwarf the sparse matrix
+    U, singular, Vt = scipy.linalg.svd(A.centred(rows.design.dense_rows(0, rows.n_rows)), full_matrices=False)
+    kept = singular > 1e-14 * singular[0]
+    gains = singular[kept] / (singular[kept] ** 2 + ridge)
+    return A.fit(
+        Vt[kept].T @ (gains[:, None] * (U[:, kept].T @ A.b)), rank=int(kept.sum()), spectrum=lambda: singular
+    )

@@ -1,0 +1,216 @@
+"""Exact leave-one-out errors of ridge regression at several penalties.
+
+The work lies among the columns or among the rows, whichever are fewer. There, a few penalties get a Cholesky
+factor each. Many penalties, or ill-conditioned ones, share one eigendecomposition.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import blas, lapack
+
+from fastglm._kernels import kernels
+from fastglm._threads import for_rows, run_all
+from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.solvers.least_squares.dual import Centred
+from fastglm.solvers.least_squares.normal import (
+    WELL_CONDITIONED,
+    by_cholesky,
+    estimate_condition,
+    gram_at_null,
+)
+from fastglm.solvers.linalg.qr import by_qr
+from fastglm.solvers.problem import Fit, Problem
+
+LARGEST_SIDE = 12_000
+SMALLEST_FACTORED = 64  # the side of a matrix below which its eigenvectors cost next to nothing
+FACTORS_A_SPECTRUM = 12  # Cholesky factors, with their inverses, that cost as much as the eigenvectors
+BLOCK = 96  # vectors in one triangular solve
+
+
+class LeaveOneOut(NamedTuple):
+    errors: Array  # y less its prediction from the other rows, by row, target and alpha
+    fit_at: Callable[[Array], Fit | None]  # from the index of each target's alpha; `None` if inaccurate
+
+
+def leave_one_out(problem: Problem, rows: Observations, alphas: Array) -> LeaveOneOut:
+    """The errors when the penalty is each alpha times that of the problem. Every weight is positive."""
+    if min(rows.n_rows, rows.n_columns) > LARGEST_SIDE:
+        raise ValueError(
+            f"Leave-one-out needs at most {LARGEST_SIDE:,} rows or at most as many columns. Pass cv=5."
+        )
+    side: AmongRows | AmongColumns
+    if rows.n_columns >= rows.n_rows and (problem.ridge[1:] == 1).all():
+        side = AmongRows(problem, rows)
+    elif rows.n_columns <= LARGEST_SIDE:
+        side = AmongColumns(problem, rows)
+    else:
+        raise ValueError(
+            f"With penalty_factor, leave-one-out takes {LARGEST_SIDE:,} columns at most. Pass cv=5."
+        )
+    if len(side.gram) >= SMALLEST_FACTORED and len(alphas) <= side.most_factors():
+        each = run_all([partial(side.by_factor, alpha) for alpha in alphas], problem.summand.n_jobs)
+        if all(each):
+            errors, solutions = (np.stack(part, axis=2) for part in zip(*each, strict=True))
+            return LeaveOneOut(errors, lambda choice: side.fit(_chosen(solutions, choice)))
+    return side.by_spectrum(alphas)
+
+
+class AmongColumns:
+    """With G = [1 X]'W[1 X] and F the penalty, the error is the residual over 1 - w x'(G + alpha F)^-1 x."""
+
+    def __init__(self, problem: Problem, rows: Observations) -> None:
+        self.problem, self.rows, size = problem, rows, len(problem.ridge)
+        point, self.gram = gram_at_null(problem)
+        self.start = point.theta
+        self.pull = -point.gradient.reshape(size, -1)
+        self.design = rows.design.with_sparse_centred(problem.summand.centre)
+        self.y = rows.y_less_offset() - point.theta[: problem.n_outputs]
+
+    def most_factors(self) -> float:
+        """Each factor needs a triangular product with X, where the eigenvectors need one full product."""
+        n_rows, size = self.rows.n_rows, len(self.gram)
+        full_product = 2 * n_rows * (self.design.n_dense + 4 * self.design.nonzeros_a_row)
+        return (2 * FACTORS_A_SPECTRUM * size**2 + full_product) / (size**2 + n_rows * size)
+
+    def _at(self, alpha: float) -> Problem:
+        problem = self.problem
+        return Problem(self.rows, problem.summand, alpha * problem.ridge, problem.fit_intercept)
+
+    def fit(self, steps: Array) -> Fit:
+        return Fit(*self.problem.unpack(self.start + steps.ravel()), 1)
+
+    def by_factor(self, alpha: float) -> tuple[Array, Array] | None:
+        """The errors and the steps from the start, by target, unless they would be inaccurate."""
+        factor, _, condition = by_cholesky(self._at(alpha), self.gram.copy())
+        if condition > WELL_CONDITIONED:
+            return None
+        design, rows, summand = self.design, self.rows, self.problem.summand
+        steps = factor.solve(self.pull)
+
+        def with_ones(start: int, stop: int) -> Array:
+            return np.column_stack([np.ones(stop - start), design.dense_rows(start, stop, summand.centre)])
+
+        leverages = _inverse_forms(factor, with_ones, rows.n_rows, summand.n_jobs)
+        leverages *= 1 if rows.weights is None else rows.weights
+        residuals = self.y - rows.design.predictor(*self.problem.unpack(steps), n_jobs=summand.n_jobs)
+        return (residuals / (1 - leverages[:, None]), steps) if leverages.max() < 0.999 else None
+
+    def by_spectrum(self, alphas: Array) -> LeaveOneOut:
+        """A basis V in which V'(G + middle F)V = I and V'FV is diagonal inverts G + alpha F for every alpha.
+
+        Unlike the eigenvectors of G, it is accurate in any units.
+        """
+        middle = float(np.sqrt(alphas.min()) * np.sqrt(alphas.max()))
+        at_middle = self._at(middle)
+        _, factor, condition = by_cholesky(at_middle, self.gram)
+        if condition > 1e10:
+            factor = by_qr(at_middle, self.start)[0]
+        kept = factor.kept
+        # All by SciPy: NumPy has another BLAS, and the threads of one would spin while the other works.
+        inverse = lapack.dtrtri(np.triu(factor.upper[kept][:, kept]))[0]
+        scaled = inverse * np.sqrt(at_middle.ridge[kept, None])
+        shares, rotation = scipy.linalg.eigh(blas.dsyrk(1, scaled, trans=1), lower=False, driver="evd")
+        basis = np.zeros((len(kept), len(inverse)))
+        basis[kept] = blas.dtrmm(1, inverse, rotation)
+        gains = 1 / (1 + np.outer(shares.clip(0, 1), alphas / middle - 1))
+        steps = np.einsum("jr,jt", basis, self.pull)[:, :, None] * gains[:, None]
+
+        def fit_at(choice: Array) -> Fit | None:
+            if condition * max(middle / alphas[choice].min(), 1) > WELL_CONDITIONED:
+                return None
+            return self.fit(np.einsum("jr,rt", basis, _chosen(steps, choice)))
+
+        return LeaveOneOut(self._errors(basis, gains, steps), fit_at)
+
+    def _errors(self, basis: Array, gains: Array, steps: Array) -> Array:
+        design, rows, summand = self.design, self.rows, self.problem.summand
+        errors = np.empty((rows.n_rows, *steps.shape[1:]))
+        factors = basis, gains, np.ascontiguousarray(steps.reshape(len(steps), -1))
+        kernel = partial(
+            kernels.write_leave_one_out, design.matrix, summand.centre, factors, self.y, rows.weights, errors
+        )
+        row_cost = design.row_cost(len(basis)) + 0.03 * len(basis) * (gains.shape[1] + steps[0].size)
+        for_rows(kernel, rows.n_rows, row_cost, summand.n_jobs)
+        return errors
+
+
+class AmongRows:
+    """With K = A A', the error is the dual (K + alpha)^-1 b over the diagonal of that inverse.
+
+    Centring makes `null` a null vector of K, which the inverse must leave out.
+    """
+
+    def __init__(self, problem: Problem, rows: Observations) -> None:
+        self.problem, self.rows, self.A = problem, rows, Centred(problem, rows)
+        self.gram, self.null = self.A.row_gram(), self.A.null
+        self.lift = 2 * abs(self.gram).sum(axis=0).max() or 1.0  # makes `null` the last eigenvector
+        self.A.lift_null(self.gram, self.lift)
+
+    def most_factors(self) -> float:
+        return FACTORS_A_SPECTRUM
+
+    def fit(self, duals: Array) -> Fit:
+        return self.A.fit(self.A.transposed_times(duals))
+
+    def by_factor(self, alpha: float) -> tuple[Array, Array] | None:
+        """The errors and the duals, by target, unless they would be inaccurate."""
+        size, n_jobs = len(self.gram), self.problem.summand.n_jobs
+        factor = kernels.Cholesky(self.gram, np.full(size, alpha), 0)
+        sizes = np.sqrt(self.gram.diagonal() + alpha)
+        if factor.rank < size or estimate_condition(factor, sizes) > WELL_CONDITIONED:
+            return None
+        duals = factor.solve(self.A.b)
+        whole = _inverse_forms(factor, lambda start, stop: np.eye(stop - start, size - start), size, n_jobs)
+        diagonal = whole - self.null**2 / (self.lift + alpha)
+        return (duals / (diagonal[:, None] * self.A.root), duals) if (diagonal > whole / 1000).all() else None
+
+    def by_spectrum(self, alphas: Array) -> LeaveOneOut:
+        squares, vectors = self._spectrum(alphas.min())
+        gains = 1 / (squares[:, None] + alphas)
+        duals = vectors @ ((vectors.T @ self.A.b)[:, :, None] * gains[:, None]).reshape(len(squares), -1)
+        duals = duals.reshape(len(vectors), -1, len(alphas))
+
+        def fit_at(choice: Array) -> Fit | None:
+            if squares[-1] > WELL_CONDITIONED * (squares[0] + alphas[choice].min()):
+                return None
+            return self.fit(_chosen(duals, choice))
+
+        return LeaveOneOut(duals / (vectors**2 @ gains * self.A.root)[:, None], fit_at)
+
+    def _spectrum(self, least_alpha: float) -> tuple[Array, Array]:
+        """The eigenvalues and eigenvectors of K, without `null`."""
+        rows, fit_intercept = self.rows, self.problem.fit_intercept
+        count = rows.n_rows - fit_intercept
+        squares, vectors = np.linalg.eigh(self.gram)
+        squares, vectors = squares[:count].clip(0), vectors[:, :count]
+        if 1e-9 * squares[-1] <= squares[0] + least_alpha or rows.n_rows * rows.n_columns > 2**26:
+            return squares, vectors
+        # K has lost the small columns beside the large, but the singular vectors of A have not.
+        others = scipy.linalg.null_space(self.null[None]) if fit_intercept else np.eye(count)
+        centred = others.T @ self.A.centred(rows.design.dense_rows(0, rows.n_rows))
+        vectors, singular, _ = np.linalg.svd(np.transpose(np.linalg.qr(centred.T, mode="r")))
+        return singular**2, others @ vectors
+
+
+def _chosen(values: Array, choice: Array) -> Array:
+    """From values by row, target and alpha, those of each target's own alpha."""
+    return np.ascontiguousarray(values[:, np.arange(len(choice)), choice])
+
+
+def _inverse_forms(
+    factor: "kernels.Cholesky", vectors: Callable[[int, int], Array], count: int, n_jobs: int | None
+) -> Array:
+    """x'(U'U)^-1 x for `count` vectors, which come a range at a time."""
+    forms = np.zeros(count)
+
+    def add_block(start: int) -> None:
+        stop = min(start + BLOCK, count)
+        kernels.add_inverse_forms(factor, vectors(start, stop), forms[start:stop])
+
+    run_all([partial(add_block, start) for start in range(0, count, BLOCK)], n_jobs)
+    return forms

@@ -1,0 +1,171 @@
+"""QR factorisations, for columns so nearly collinear that their Gram matrix cannot tell them apart."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg.lapack import dtrtri
+
+from fastglm._kernels import kernels
+from fastglm._threads import checkpoint
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.families import Loss
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.smooth.curvature import by_class, factorize_softmax
+from fastglm.solvers.smooth.lbfgs import Curvature
+
+ROUNDING = 2e-14  # what is left of a column that others explain, over its size before centring
+
+
+@dataclass
+class Factor:
+    """R'R = X'WX + ridge, in which `kept` are the columns that no others explain."""
+
+    upper: Array
+    kept: Array
+
+    def inverse_root(self) -> Array:
+        """A column for each kept one, such that `root @ root.T` inverts R'R."""
+        if self.kept.all():
+            return np.ascontiguousarray(dtrtri(self.upper)[0])
+        root = np.zeros((len(self.kept), np.count_nonzero(self.kept)))
+        if root.size:
+            root[self.kept] = dtrtri(self.upper[np.ix_(self.kept, self.kept)])[0]
+        return root
+
+    def null_space(self) -> Array:
+        """A column for each column that was left out: itself, less the kept ones that make it up."""
+        if self.kept.all():
+            return np.zeros((len(self.kept), 0))
+        sizes = np.sqrt(np.einsum("ij,ij->j", self.upper, self.upper))
+        left_out = np.flatnonzero(~self.kept & (sizes > 0))
+        basis = np.zeros((len(sizes), len(left_out)))
+        if len(left_out):
+            rows = self.upper[self.upper.any(axis=1)]
+            basis[self.kept] = -np.linalg.solve(rows[:, self.kept], rows[:, left_out])
+            # Raw units would magnify the rounding in the columns that take no part.
+            basis[abs(basis) * sizes[:, None] < 1e-10 * sizes[left_out]] = 0
+            # Nearly collinear columns magnify it further, so solve again without those that it explains.
+            noise = 1e-14 * np.linalg.norm(self.inverse_root(), axis=1)[:, None] * sizes[left_out]
+            for k in np.flatnonzero(((basis != 0) & (abs(basis) < noise)).any(axis=0)):
+                used, basis[:, k] = abs(basis[:, k]) > noise[:, k], 0
+                rotation, square = np.linalg.qr(rows[:, used])
+                basis[used, k] = -np.linalg.solve(square, rotation.T @ rows[:, left_out[k]])
+            basis[left_out, np.arange(len(left_out))] = 1
+        return basis / sizes[left_out]
+
+
+def by_qr(problem: Problem, start: Array) -> tuple[Factor, Array]:
+    """The factor and the solution from a QR factorisation of [1 X y]."""
+    size, centre, level = len(problem.ridge), problem.summand.centre, start[: problem.n_outputs]
+    both = merge_triangles(
+        problem.rows.fold(
+            lambda block: triangle_of(block, centre, level, problem.fit_intercept), merge_triangles
+        ),
+        np.sqrt(problem.ridge)[:, None] * np.eye(size, size + len(level)),
+    )
+    upper, targets = both[:size, :size], both[:size, size:]
+    uncentred = np.hypot(np.sqrt(np.einsum("ij,ij->j", upper, upper)), upper[0, 0] * np.r_[0, centre])
+    uncentred[uncentred == 0] = 1
+    scaled = upper / uncentred
+    scaled[0, 0] *= 2  # so that the intercept is the first pivot
+    pivoted, order = scipy.linalg.qr(scaled, mode="r", pivoting=True)
+    kept = np.zeros(size, bool)
+    kept[order[abs(pivoted.diagonal()) > ROUNDING]] = True
+    rotation, square = np.linalg.qr(upper[:, kept])
+    theta = start.reshape(size, -1).copy()
+    theta[kept] += scipy.linalg.solve_triangular(square, rotation.T @ targets)
+    echelon = np.zeros_like(upper)
+    echelon[kept] = rotation.T @ upper
+    echelon[np.ix_(kept, kept)] = square  # with no rounding below the diagonal
+    return Factor(echelon, kept), theta.ravel()
+
+
+def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept: bool) -> Array:
+    """The R factor of the weighted [1, X - centre, y - level], from a few thousand rows at a time."""
+    size = 1 + len(centre)
+    design, step = block.design.with_sparse_centred(centre), max(4 * size, 2**18 // size)
+    y = block.y_less_offset()
+    upper = np.zeros((0, size + len(level)))
+    for first in range(0, block.n_rows, step):
+        checkpoint()
+        X = design.dense_rows(first, first + step, centre)
+        rows = np.column_stack([np.full(len(X), float(fit_intercept)), X, y[first : first + step] - level])
+        if block.weights is not None:
+            rows *= np.sqrt(block.weights[first : first + step, None])
+        upper = merge_triangles(upper, rows)
+    return upper
+
+
+def merge_triangles(a: Array, b: Array) -> Array:
+    """The R factor of the rows of `a` and `b` together."""
+    return np.asarray(np.linalg.qr(np.vstack([a, b]), mode="r"))
+
+
+def weighted_factor(problem: Problem, theta: Array) -> Factor:
+    """The factor of the columns, with each row weighted by its curvature: for softmax, the classes' mean."""
+    coef, intercept = problem.unpack(theta)
+
+    def reweighted(block: Observations) -> Observations:
+        if problem.n_outputs > 1:
+            p = block.design.predictor(coef, intercept, block.offset, kernels.SOFTMAX_CLASSES)
+            weights = (p * (1 - p)).mean(axis=1)
+        else:
+            terms = problem.loss.terms(block.y, block.design.predictor(coef, intercept, block.offset)[:, 0])
+            weights = terms.expected if problem.summand.curvature == kernels.EXPECTED else terms.positive
+        weights[~((weights > 0) & (weights < np.inf))] = 0  # rounding can put a row past the edge of a domain
+        if block.weights is not None:
+            weights = weights * block.weights
+        return Observations(block.design, block.y, weights)
+
+    summand = replace(problem.summand, loss=Loss.named("gaussian"), n_outputs=1)
+    working = Problem(problem.rows.map(reweighted), summand, problem.ridge, problem.fit_intercept)
+    return by_qr(working, np.zeros(working.size))[0]
+
+
+def whitened_sums(problem: Problem, theta: Array, root: Array, order: int) -> Array:
+    """The second-order sums of the loss on the columns `[1, X - centre] @ root`, which are well apart."""
+    coef, intercept = problem.unpack(theta)
+    size, n_outputs = 1 + root.shape[1], problem.n_outputs
+    turn, shift = problem.unpack(root)
+    summand, zeros = replace(problem.summand, centre=np.zeros(size - 1)), np.zeros(size * n_outputs)
+
+    def of_piece(piece: Observations) -> Array:
+        X = piece.design.predictor(turn, shift, n_jobs=summand.n_jobs)
+        z = piece.design.predictor(coef, intercept, piece.offset, n_jobs=summand.n_jobs)
+        return Observations(Design(X), piece.y, piece.weights, z).summer(summand)(zeros, order)
+
+    sums = problem.rows.fold(lambda block: reduce(np.add, map(of_piece, pieces(block, size + n_outputs))))
+    return sums[1 + zeros.size :].reshape(size, size, -1)[1:, 1:].copy()
+
+
+def pieces(block: Observations, width: int) -> Iterator[Observations]:
+    """Runs of rows that are short enough to hold `width` numbers for each."""
+    step = max(2**19 // width, 16)
+    for start in range(0, block.n_rows, step):
+        checkpoint()
+        yield block.take(np.arange(start, min(start + step, block.n_rows)))
+
+
+def curvature_by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
+    """The Hessian as R'R. For softmax, as the sums of that `order` on columns that R has made orthogonal."""
+    root, n_outputs = weighted_factor(problem, theta).inverse_root(), problem.n_outputs
+    solve: Callable[[Array], Array] = np.copy
+    if n_outputs > 1:
+        sums, no_ridge = whitened_sums(problem, theta, root, order), np.zeros(root.shape[1])
+        is_own = np.eye(n_outputs)[np.tril_indices(n_outputs)] if order == kernels.COUPLED else 1
+        sums += (root.T * problem.ridge @ root)[:, :, None] * is_own
+        if order == kernels.COUPLED:
+            solve = factorize_softmax(sums, no_ridge, n_outputs, True).solve
+        else:
+            solve = by_class(sums, no_ridge, True).solve
+
+    def step(gradient: Array) -> Array:
+        whitened = solve((root.T @ gradient.reshape(-1, n_outputs)).ravel())
+        return (root @ whitened.reshape(-1, n_outputs)).ravel()
+
+    return Curvature(step, rough=n_outputs > 1 and order != kernels.COUPLED)

@@ -1,0 +1,1 @@
+"""Solvers for penalties with kinks or constraints, such as the lasso."""

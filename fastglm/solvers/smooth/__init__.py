@@ -1,0 +1,1 @@
+"""Solvers for any differentiable loss under a ridge or no penalty."""

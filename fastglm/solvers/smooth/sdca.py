@@ -1,0 +1,109 @@
+"""Fit one sparse row at a time: dual coordinate ascent, which for least squares is Kaczmarz's method.
+
+Under an even ridge the optimum is `X' duals`, where `ridge * duals + slopes = 0`, and a visit to a row solves
+that row's equation. Common columns, which slow a gradient method, do no harm, and no vector is as long as the
+coefficients. The intercept is the multiplier of the constraint that the duals sum to zero.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._threads import for_rows, sum_rows
+from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.solvers.problem import Fit, Problem
+from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.solvers.smooth.preconditioner import CHEAP, dual_goal
+
+INTERCEPT_SHARE = 0.02  # of a row's move. More would make the rows look alike.
+PATIENCE = 6  # rounds, in which the gap must halve
+
+
+class Ascent:
+    """The duals and the coefficients of a problem whose rows are sparse, with their sums of `squares`."""
+
+    def __init__(self, problem: Problem, rows: Observations, squares: Array) -> None:
+        width, self.ridge = problem.n_outputs, problem.ridge[1]
+        self.theta, self.duals, self.gaps = problem.null_start(), np.zeros((rows.n_rows, width)), 0 * squares
+        self.intercept, self.coef = self.theta[:width], self.theta[width:]
+        self.kernel = kernels.RowAction(
+            rows.batch(problem.summand), self.ridge, squares, self.duals, self.theta, self.gaps
+        )
+        self.share, self.square = INTERCEPT_SHARE * problem.fit_intercept, squares.mean()
+        self.pull = self.share * self.square  # the square of the column that the intercept acts as
+        self.visit_cost, self.rng = 70 + 2 * rows.design.row_cost(width), np.random.default_rng(0)
+
+    def visit(self, rows: Array) -> Array:
+        """The sums of the loss, the curvature and the gap that these rows had."""
+        kernel = partial(self.kernel.visit, self.rng.permutation(rows), self.pull)
+        return sum_rows(kernel, 3, len(rows), self.visit_cost, n_jobs=1)
+
+    def visit_all(self) -> tuple[float, float]:
+        """The objective, and twice the duality gap. Both are means over the visits, so they err high."""
+        n_rows = len(self.duals)
+        self.intercept += self.pull * np.einsum("ik->k", self.duals)
+        loss, curvature, gap = self.visit(np.arange(n_rows))
+        excess = np.einsum("ik->k", self.duals)
+        self.pull = self.share * (self.square + self.ridge * n_rows / curvature)
+        gap += self.ridge * self.pull / INTERCEPT_SHARE * (excess @ excess)
+        return loss + self.ridge / 2 * kernels.inner(self.coef, self.coef), gap
+
+    def visit_hardest(self) -> None:
+        """Go back to the rows with the most gap, such as near copies, for at most one more epoch's work."""
+        typical, budget = self.gaps.mean(), len(self.gaps)
+        hard = np.flatnonzero(self.gaps > 2 * typical)
+        while 0 < len(hard) < budget:
+            self.visit(hard)
+            budget -= len(hard) + len(self.gaps) // 100
+            hard = hard[self.gaps[hard] > 0.02 * typical]
+
+
+def fit_by_rows(problem: Problem, settings: Settings) -> Fit | None:
+    """The optimum, or a failure that may serve as a start; `None` where L-BFGS is likely to be quicker.
+
+    With no ridge this needs rows that can be fitted exactly, and gives the coefficients of least norm.
+    """
+    rows = problem.rows
+    if problem.size <= max(rows.n_rows, 4096) or not isinstance(rows, Observations):
+        return None
+    if (squares := _squares_if_suited(problem, rows)) is None:
+        return None
+    ascent, gaps = Ascent(problem, rows, squares), list[float]()
+    # The error lies in common columns, so for its gap it leaves a larger gradient than L-BFGS would.
+    polish = 1e-2 if rows.pass_cost(problem.n_outputs, kernels.GRADIENT) > CHEAP else 1e-5
+    with np.errstate(all="ignore"):
+        while True:
+            value, gap = ascent.visit_all()
+            if not np.isfinite(value + gap):
+                return None
+            if settings.on_step:
+                settings.on_step(value)
+            gaps.append(gap)
+            goal = dual_goal(problem, settings, value, gaps[0])
+            is_stuck = len(gaps) > PATIENCE and gap > gaps[-1 - PATIENCE] / 2
+            if gap <= polish * goal or is_stuck or len(gaps) >= settings.max_iter:
+                break
+            ascent.visit_hardest()
+    return Fit(*problem.unpack(ascent.theta), len(gaps), None if gap <= goal else "the gap stayed open")
+
+
+def _squares_if_suited(problem: Problem, rows: Observations) -> Array | None:
+    """Each row's sum of squares, if the problem is one for this method."""
+    design, ridge = rows.design, problem.ridge[1:]
+    # Visits cannot share vector instructions, so they need long rows, or long vectors for L-BFGS.
+    is_long = design.nonzeros_a_row + 8 * problem.size / rows.n_rows > 60
+    if design.n_dense or not is_long:
+        return None
+    if not problem.loss.is_convex or np.ptp(ridge) or problem.summand.centre.any():
+        return None
+    if not ridge[0] and not problem.loss.is_least_squares:
+        return None
+    squares = np.empty(rows.n_rows)
+    kernel = partial(kernels.write_row_squares, design.matrix, squares)
+    for_rows(kernel, rows.n_rows, design.row_cost(), problem.summand.n_jobs)
+    typical = rows.weighted_sum(squares) / rows.n_rows
+    is_easy = typical * problem.n_outputs < 0.03 * ridge[0]  # L-BFGS needs only a few steps
+    is_tangled = rows.n_columns < rows.n_rows and typical > 4 * ridge[0]  # dependent rows, and little ridge
+    return None if is_easy or is_tangled else squares

@@ -1,0 +1,151 @@
+"""Each build of the batch kernels against NumPy, at sizes that leave every kind of ragged edge."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers.storages import duplicated, patchy, unsorted
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import fastglm as fg
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, Summand
+from fastglm.families import Loss, Softmax
+from fastglm.reference.batch import LINKS
+from fastglm.solvers.smooth.curvature import softmax_hessian
+
+SHAPES = [(1, 1), (7, 3), (33, 8), (300, 13), (203, 37)]
+
+
+def designs(X):
+    split, picks = X.shape[1] // 2, np.arange(2 * len(X))[np.arange(2 * len(X)) % 40 < 20][: len(X)]
+    padded = np.full((2 * len(X), X.shape[1]), np.nan)
+    padded[picks] = X
+    yield Design(X)
+    yield Design(np.asfortranarray(X, np.float32))
+    yield Design(X.astype(np.float32))
+    yield Design(X[::-1].copy()[::-1])
+    yield Design([X[:, j].astype([np.float32, float][j % 2]) for j in range(X.shape[1])])
+    yield Design([X[:, j] if j % 2 else X[:, j].astype(np.float32) for j in range(X.shape[1])])
+    yield Design(sparse=duplicated(X))
+    yield Design(X[:, :split], unsorted(X[:, split:]))
+    yield Design(padded).take(picks)
+    yield Design(np.asfortranarray(padded[:, :split]), sp.csc_array(padded[:, split:])).take(picks)
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, (11, 1213)])
+def test_logistic_sums(kernels, rng, shape):
+    X, y = patchy(rng, *shape), rng.integers(0, 2, shape[0]).astype(float)
+    theta, A = rng.standard_normal(1 + shape[1]), np.column_stack([np.ones(len(X)), X])
+    loss, gradient = fg.reference.logistic_gradient(X, y, theta[1:], theta[0])
+    hessian = (A.T * special.expit(A @ theta) * special.expit(-A @ theta)) @ A
+    for design in designs(X):
+        sums = Observations(design, y).summer(Summand(Loss.named("binomial"), np.zeros(shape[1]), 1))
+        assert_allclose(sums(theta, kernels.SHARED), np.r_[loss, gradient, hessian.ravel()], 1e-11, 1e-12)
+        assert_allclose(sums(theta, kernels.GRADIENT), np.r_[loss, gradient], 1e-11, 1e-12)
+        sums = Observations(design.without_duplicates(), y).summer(
+            Summand(Loss.named("binomial"), 0 * X[0], 1)
+        )
+        assert_allclose(
+            sums(theta, kernels.DIAGONAL)[1 + len(theta) :],
+            np.r_[hessian[0], hessian.diagonal()],
+            1e-11,
+            1e-12,
+        )
+        assert_allclose(design.dense_rows(0, len(X)), X)
+
+
+@pytest.mark.parametrize(("shape", "n_classes"), list(zip(SHAPES, [3, 67, 35, 11, 8], strict=True)))
+def test_softmax_sums(kernels, rng, shape, n_classes):
+    X, y, weights = patchy(rng, *shape), rng.integers(0, n_classes, shape[0]), rng.random(shape[0])
+    theta, offset = rng.standard_normal((1 + shape[1], n_classes)), rng.standard_normal((shape[0], n_classes))
+    A, size = np.column_stack([np.ones(len(X)), X]), len(theta)
+    logs = special.log_softmax(A @ theta + offset, axis=1)
+    p = np.exp(logs)
+    first = np.r_[-weights @ logs[range(len(y)), y], ((A.T * weights) @ (p - np.eye(n_classes)[y])).ravel()]
+    rows = weights[:, None, None] * p[:, :, None] * (np.eye(n_classes) - p[:, None, :])
+    hessian = np.einsum("ij,ikc,il->jklc", A, rows, A, optimize=True)
+    for design in designs(X):
+        summand = Summand(Loss(Softmax(n_classes), "logit"), np.zeros(shape[1]), n_classes)
+        sums = Observations(design, y.astype(float), weights, offset).summer(summand)
+        coupled, separate = sums(theta.ravel(), kernels.COUPLED), sums(theta.ravel(), kernels.SEPARATE)
+        assert_allclose(coupled[: len(first)], first, 1e-11, 1e-12)
+        found = softmax_hessian(coupled[len(first) :].reshape(size, size, -1), n_classes)
+        assert_allclose(found.ravel(), hessian.ravel(), 1e-10, 1e-12)
+        assert_allclose(separate[len(first) :], np.einsum("jklk->jlk", hessian).ravel(), 1e-10, 1e-12)
+        predicted = design.predictor(theta[1:], theta[0], offset, kernels.SOFTMAX_CLASSES)
+        assert_allclose(predicted, p, 1e-12)
+        ties = offset.round()
+        likeliest = design.predictor(0 * theta[1:], 0 * theta[0], ties, kernels.LIKELIEST_CLASS)
+        assert (likeliest[:, 0] == ties.argmax(axis=1)).all()
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, (50, 421), (1213, 5)])
+def test_products(kernels, rng, shape):
+    X, values = patchy(rng, *shape), rng.standard_normal((shape[0], 1))
+    for design in designs(X):
+        centre = np.r_[rng.standard_normal(design.n_dense), np.zeros(shape[1] - design.n_dense)]
+        A = X - centre
+        assert_allclose(design.predictor(X[:1].T, np.ones(1)), X @ X[:1].T + 1, 1e-11, 1e-12)
+        assert_allclose(design.row_products(centre), A @ A.T, 1e-11, 1e-12)
+        assert_allclose(design.transposed_product(values, centre=centre), A.T @ values, 1e-11, 1e-12)
+
+
+DEVIANCES = {
+    "gaussian": lambda y, m: (y - m) ** 2 / 2,
+    "binomial": lambda y, m: -stats.bernoulli.logpmf(1, m) * y - stats.bernoulli.logpmf(0, m) * (1 - y),
+    "poisson": special.kl_div,
+    "gamma": lambda y, m: y / m - 1 - np.log(y / m),
+    "inverse_gaussian": lambda y, m: (y - m) ** 2 / (2 * y * m**2),
+    fg.Tweedie(1.5): lambda y, m: 2 * (np.sqrt(y) - np.sqrt(m)) ** 2 / np.sqrt(m),
+    fg.NegativeBinomial(2): lambda y, m: special.xlogy(y, y / m) - (y + 2) * np.log((y + 2) / (m + 2)),
+    fg.Huber(0.2): lambda y, m: special.huber(0.2, y - m),
+}
+
+
+@pytest.mark.parametrize("family", DEVIANCES, ids=str)
+def test_losses_and_their_derivatives(kernels, rng, family):
+    y = rng.uniform(0.01, 0.99, 21)
+    for link, (mean_of, _) in LINKS.items():
+        low, high = {"identity": (0.1, 0.9), "log": (-3, -0.1), "inverse": (1.1, 9)}.get(link, (-2, 1))
+        z, step, loss = rng.uniform(low, high, 21), 1e-6, Loss.named(family, link)
+        terms, above, below = (loss.terms(y, z + shift) for shift in (0, step, -step))
+        assert_allclose(terms.mean, mean_of(z), 1e-13)
+        assert_allclose(terms.loss, DEVIANCES[family](y, mean_of(z)), 1e-11, 1e-14)
+        assert_allclose(terms.slope, (above.loss - below.loss) / (2 * step), 1e-6, 1e-7)
+        assert_allclose(terms.observed, (above.slope - below.slope) / (2 * step), 1e-6, 1e-7)
+        assert_allclose(loss.terms(terms.mean, z).observed, loss.terms(terms.mean, z).expected, 1e-9)
+
+
+def test_tails_under_the_log_link(kernels):
+    z, y = np.array([50.0, 650, 5000]), np.full(3, 2.0)
+    for family, target, predictor, expected in [
+        ("poisson", y, -z, 2 * (np.log(2) + z - 1)),
+        ("gamma", y, z, z - np.log(2) - 1),
+        (fg.NegativeBinomial(3), y, z, 2 * np.log(2) - 5 * np.log(5) + 3 * z),
+        (fg.Tweedie(1.5), 0 * y, -z, 2 * np.exp(-z / 2)),
+    ]:
+        assert_allclose(Loss.named(family).terms(target, predictor).loss, expected, 1e-12, 1e-100)
+
+
+def test_binomial_tails(kernels):
+    z = np.array([-600.0, -50, -31, -29, -8, 0, 8, 29, 50, 200])
+    for link, log_yes, log_no in [
+        ("logit", special.log_expit(z), special.log_expit(-z)),
+        ("probit", special.log_ndtr(z), special.log_ndtr(-z)),
+        ("cloglog", np.log(-np.expm1(-np.exp(z))), -np.exp(z)),
+    ]:
+        loss = Loss.named("binomial", link)
+        assert_allclose(loss.terms(np.ones(len(z)), z).loss, -log_yes, 1e-12, 1e-300)
+        assert_allclose(loss.terms(np.zeros(len(z)), z).loss, -log_no, 1e-12, 1e-300)
+
+
+@pytest.mark.parametrize("size", [1, 5, 24, 49, 131, 260])
+def test_cholesky_solves_and_leaves_out_a_repeated_column(kernels, rng, size):
+    A, right = rng.standard_normal((2 * size + 3, size)), rng.standard_normal(size)
+    factor = kernels.Cholesky(A.T @ A, np.full(size, 0.5), 1e-13)
+    assert_allclose(factor.solve(right), np.linalg.solve(A.T @ A + 0.5 * np.eye(size), right), 1e-9, 1e-13)
+    several = rng.standard_normal((size, 2 + size % 30))
+    assert_allclose(factor.solve(several), np.column_stack([*map(factor.solve, several.T)]), 1e-9, 1e-13)
+    A = np.column_stack([A, A[:, 0]])
+    assert kernels.Cholesky(A.T @ A, np.zeros(size + 1), 1e-13).rank == size

@@ -1,0 +1,151 @@
+"""Each route through the working sets ends at the optimum. Spies check that the data takes that route."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers.sparse_problems import path_violation, problem, violation
+from numpy.testing import assert_allclose
+
+import fastglm as fg
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.families import Loss
+from fastglm.penalties import Penalty
+from fastglm.solvers.proximal import kept_gram, plans, renewal, shortlist, stopping
+from fastglm.solvers.proximal import newton as proximal
+from fastglm.solvers.proximal.duality import duality_gap, summed_once
+from fastglm.solvers.proximal.problem import Screen
+from fastglm.solvers.proximal.summed_rows import SummedRows
+from fastglm.solvers.smooth.lbfgs import Settings
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """The list of the instance and the result of each call to a method."""
+
+    def watch(owner, name):
+        calls, method = [], getattr(owner, name)
+
+        def recorded(self, *args):
+            calls.append((self, result := method(self, *args)))
+            return result
+
+        monkeypatch.setattr(owner, name, recorded)
+        return calls
+
+    return watch
+
+
+@pytest.mark.parametrize("model", ["gaussian", "binomial"])
+@pytest.mark.parametrize(
+    ("dtype", "options"), [(np.float32, {}), (np.float64, {"fit_intercept": False, "l1_ratio": 0.5})]
+)
+def test_a_gram_matrix_is_extended(rng, kernels, spy, monkeypatch, model, options, dtype):
+    monkeypatch.setattr(kept_gram, "FEWEST_ROWS", 0)
+    extensions = spy(kept_gram.KeptGram, "extended")
+    X, y = problem(rng, 200, 400, model)
+    X, weights = (X + 1e3 * options.get("fit_intercept", True)).astype(dtype), rng.integers(3, size=200) / 2
+    path = fg.regularization_path(X, y, model, alphas=70, eps=0.04, sample_weight=weights, **options)
+    assert any(new and not np.isin(new.columns, old.columns).all() for old, new in extensions)
+    assert path_violation(X, y, path, model, sample_weight=weights, **options) < 2e-5
+
+
+@pytest.mark.parametrize(("model", "alpha"), [("gaussian", 0.08), ("binomial", 0.02)])
+@pytest.mark.parametrize("is_patient", [True, False])
+def test_sweeps_over_all_columns(rng, spy, monkeypatch, model, alpha, is_patient):
+    for module in renewal, plans:
+        monkeypatch.setattr(module, "sweeping_cost", lambda *_: 0)
+    monkeypatch.setattr(plans, "gram_cost", lambda *_: 1e12 if is_patient else 1)
+    monkeypatch.setattr(renewal, "gram_cost", lambda *_: 1e13)
+    made = spy(plans.Plans, "next")
+    X, y = problem(rng, 500, 500, model)
+    found = fg.GLM(model, alpha=alpha, l1_ratio=0.3).fit(X, y)
+    assert any(plan and len(plan.columns) == 500 for _, plan in made)
+    assert made[0][0].sweeps_are_slow != is_patient
+    assert found.converged_
+    assert violation(X, y, found.coef_, found.intercept_, alpha, model, 0.3) < 2e-5
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_packed_columns_hold_any_units(rng, kernels, monkeypatch, unit):
+    X, y = problem(rng, 101, 20, raw=True)
+    X[:, 3], weights = 7.1, np.r_[0, np.ones(100)]
+    expected = fg.Lasso(0.1).fit(X[1:], y[1:])
+    X[0, :5] = 1e45  # beyond float32, in a row that does not count
+    monkeypatch.setattr(renewal, "hessian_fits", lambda *sizes: False)
+    found = fg.Lasso(0.1 * unit).fit(X * unit, y, weights)
+    assert_allclose(found.coef_ * unit * X[1:].std(axis=0), expected.coef_ * X[1:].std(axis=0), atol=1e-5)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_packing_names_a_column_that_is_not_finite(rng, monkeypatch, bad):
+    monkeypatch.setattr(renewal, "hessian_fits", lambda *sizes: False)
+    X, y = problem(rng, 50, 8)
+    X[7, 2] = bad
+    with pytest.raises(ValueError, match="column 2"):
+        fg.Lasso(0.1, fit_intercept=False).fit(X, y)
+
+
+def rare_columns(rng, n_rows=150):
+    X = sp.random_array((n_rows, 12_000), density=5e-4, random_state=rng, format="csr") * 0.2
+    return sp.hstack([X, problem(rng, n_rows, 40, density=0.2)[0]], format="csr")
+
+
+@pytest.mark.parametrize("model", ["gaussian", "binomial", "multinomial"])
+@pytest.mark.parametrize("storage", [sp.csr_array, sp.csc_array])
+def test_rare_columns_are_not_checked(rng, spy, model, storage):
+    covers, X = spy(shortlist.Shortlist, "_cover"), storage(rare_columns(rng))
+    y = (X[:, -3:].sum(axis=1) + rng.normal(size=150)).clip(0, 1 + (model != "binomial")).round().astype(int)
+    options = {"sample_weight": rng.uniform(0, 2, 150), "penalty_factor": rng.uniform(0.2, 2, X.shape[1])}
+    options["penalty_factor"][:6000:1000] = 1e-3
+    path = fg.regularization_path(X, y, model, alphas=7, eps=0.01, **options)
+    assert len(covers[0][0].columns) < 6000
+    assert path_violation(X, y, path, model, **options) < 2e-5
+
+
+def test_the_shortlist_grows_with_the_slopes(rng, spy):
+    """One row's residual grows tenfold along the path, until a column that is only in that row enters."""
+    covers, signal = spy(shortlist.Shortlist, "_cover"), np.resize([1.0, -1.0], 2000)
+    signal[0], y = 12, signal.copy()
+    X = sp.csr_array((np.r_[signal, 1], (np.r_[:2000, 0], np.r_[np.zeros(2000, int), 5])), (2000, 10_000))
+    path = fg.regularization_path(X, y, alphas=6, eps=0.002)
+    assert len(covers) == 2
+    assert path.coefs[-1, 5] < 0
+    assert_allclose(
+        path.coefs[:, :6].toarray(), fg.regularization_path(X[:, :6], y, alphas=path.alphas).coefs.toarray()
+    )
+
+
+def test_hundreds_of_columns_join_a_face_at_once(rng, kernels):
+    X, y = problem(rng, 400, 187)
+    X[:, 100] = X[:, 3]
+    path = fg.regularization_path(X, y, alphas=[0.1, 1e-4, 5e-5])
+    assert path.n_nonzero[1] > 170
+    assert path_violation(X, y, path) < 2e-6
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_gap_from_a_gram_matrix_is_that_from_the_rows(rng, fit_intercept):
+    X, y = problem(rng, 30_000, 30, raw=True)
+    rows, penalty = Observations(Design(X), y, rng.random(len(y))), Penalty(3000.0, 0.5)
+
+    def screen(rows):
+        return Screen(rows, Loss.named("gaussian"), penalty, fit_intercept, Settings())
+
+    summed, best = summed_once(screen(rows)).rows, screen(rows).fit(None)
+    rough = replace(best, coef=0.9 * best.coef)
+    assert isinstance(summed, SummedRows)
+    assert duality_gap(screen(summed), rough) == pytest.approx(duality_gap(screen(rows), rough))
+    assert duality_gap(screen(summed), best) < 1e-4 * duality_gap(screen(summed), rough)
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.5}, {"positive": True}])
+def test_steps_of_a_stale_model_are_corrected(rng, spy, monkeypatch, options):
+    monkeypatch.setattr(stopping, "CHEAP", 0)
+    slides = spy(proximal.ProximalNewton, "_slide")
+    X, y = problem(rng, 100, 600, "binomial")
+    path = fg.regularization_path(X, y, "binomial", alphas=30, **options)
+    assert slides
+    assert path_violation(X, y, path, "binomial", **options) < 2e-5
