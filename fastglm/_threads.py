@@ -5,16 +5,17 @@ the number of threads. The pool is made of daemon threads and a queue, not a `Th
 costs half as much, the caller works too, and jobs may nest or run while the interpreter shuts down.
 """
 
-import contextvars
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache, partial, wraps
 from numbers import Integral
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import joblib
 import numpy as np
@@ -22,12 +23,14 @@ import numpy as np
 from fastglm._typing import Array
 
 Result = TypeVar("Result")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 # Costs are rough nanoseconds on one core.
 SMALLEST_PART = 60_000  # less is not worth a trip through the pool
 LONGEST_CALL = 50_000_000  # between calls, Python can answer Ctrl-C
 MOST_PARTS = 32
 
+_n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
 _current = threading.local()  # `failures` of the jobs that this thread is working for
 
 
@@ -38,8 +41,8 @@ class _Pool:
 
     def offer(self, work: Sequence[Callable[[], None]]) -> None:
         while self.size < len(work):
-            self.size += 1
             threading.Thread(target=self._serve, name="fastglm", daemon=True).start()
+            self.size += 1
         for job in work:
             self.offers.put(job)
 
@@ -55,14 +58,37 @@ if hasattr(os, "register_at_fork"):
 _usable_cores = cache(joblib.cpu_count)  # respects CPU affinity and cgroup quotas
 
 
-def thread_count(n_jobs: int | None = None) -> int:
+def thread_count() -> int:
     """The threads to use. `None` is every usable core up to `OMP_NUM_THREADS`; -1 is all, -2 all but one."""
-    if n_jobs is None:
+    if (n_jobs := _n_jobs.get()) is None:
         limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
         return max(1, min(int(limit), _usable_cores())) if limit.isdecimal() else _usable_cores()
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
     return n_jobs if n_jobs > 0 else max(1, _usable_cores() + 1 + n_jobs)
+
+
+@contextmanager
+def using_threads(n_jobs: int | None) -> Iterator[None]:
+    """Hold every kernel that starts within this context to `n_jobs` threads."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
+    token = _n_jobs.set(n_jobs)
+    try:
+        yield
+    finally:
+        _n_jobs.reset(token)
+
+
+def threaded(method: Method) -> Method:
+    """Run a method under its object's `n_jobs`. With `None`, the caller's limit holds."""
+
+    @wraps(method)
+    def limited(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if (n_jobs := self.n_jobs) is None:
+            return method(self, *args, **kwargs)
+        with using_threads(n_jobs):
+            return method(self, *args, **kwargs)
+
+    return cast(Method, limited)
 
 
 def checkpoint() -> None:
@@ -71,10 +97,10 @@ def checkpoint() -> None:
         raise CancelledError
 
 
-def run_all(tasks: Sequence[Callable[[], Result]], n_jobs: int | None = None) -> list[Result]:
+def run_all(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
     """The result of each task, in order. The first exception ends the job and is raised here."""
     checkpoint()
-    n_helpers = min(thread_count(n_jobs), len(tasks)) - 1
+    n_helpers = min(thread_count(), len(tasks)) - 1
     if n_helpers <= 0:
         return [task() for task in tasks]
     pending = deque(enumerate(tasks))
@@ -95,7 +121,7 @@ def run_all(tasks: Sequence[Callable[[], Result]], n_jobs: int | None = None) ->
 
     locks = [threading.Lock() for _ in range(n_helpers)]
     try:
-        _pool.offer([partial(work, lock) for lock in locks])
+        _pool.offer([partial(copy_context().run, work, lock) for lock in locks])
         work(threading.Lock())
         for lock in locks:
             with lock:  # a helper that has not started yet will find nothing to do
@@ -114,14 +140,37 @@ def overlapped(work: Callable[[Result], object], items: Iterable[Result]) -> Non
 
     Items stay in the calling thread because their source, such as a database cursor, may be tied to it.
     """
-    context, busy = contextvars.copy_context(), Future[object]()
-    busy.set_result(None)
-    with ThreadPoolExecutor(1, "fastglm") as helper:
+    if thread_count() == 1:
         for item in items:
             checkpoint()
-            busy.result()
-            busy = helper.submit(context.run, work, item)
-        busy.result()
+            work(item)
+        return
+    # Ctrl-C can land between any two lines, so the threads share no lock: only queues, which are atomic.
+    jobs, outcomes = SimpleQueue[Callable[[], object] | None](), SimpleQueue[BaseException | None]()
+
+    def serve() -> None:
+        while job := jobs.get():
+            try:
+                job()
+                outcomes.put(None)
+            except BaseException as failure:
+                outcomes.put(failure)
+
+    def await_last() -> None:
+        if failure := outcomes.get():
+            raise failure
+
+    helper = threading.Thread(target=copy_context().run, args=[serve], name="fastglm", daemon=True)
+    outcomes.put(None)
+    try:
+        helper.start()
+        for item in items:
+            checkpoint()
+            await_last()
+            jobs.put(partial(work, item))
+        await_last()
+    finally:
+        jobs.put(None)
 
 
 def _take(pending: deque[Result]) -> Result | None:
@@ -144,28 +193,17 @@ def _in_steps(kernel: Callable[..., object], rows: range, row_cost: float, *outp
         kernel(start, min(start + step, rows.stop), *outputs)
 
 
-def for_rows(
-    kernel: Callable[[int, int], object],
-    n_rows: int,
-    row_cost: float,
-    n_jobs: int | None,
-    least_rows: int = 1,
-) -> None:
+def for_rows(kernel: Callable[[int, int], object], n_rows: int, row_cost: float, least_rows: int = 1) -> None:
     """Call `kernel(start, stop)` on ranges that cover the rows."""
     if n_rows * row_cost < 2 * SMALLEST_PART:
         kernel(0, n_rows)
         return
     parts = _cut(n_rows, min(n_rows * row_cost / SMALLEST_PART, max(n_rows / least_rows, 2)))
-    run_all([partial(_in_steps, kernel, rows, row_cost) for rows in parts], n_jobs)
+    run_all([partial(_in_steps, kernel, rows, row_cost) for rows in parts])
 
 
 def sum_rows(
-    kernel: Callable[..., object],
-    size: int,
-    n_rows: int,
-    row_cost: float,
-    n_jobs: int | None,
-    most_shares: int = 1,
+    kernel: Callable[..., object], size: int, n_rows: int, row_cost: float, most_shares: int = 1
 ) -> Array:
     """The `size` sums to which `kernel(start, stop, sums)` adds the terms of a range of rows.
 
@@ -180,7 +218,7 @@ def sum_rows(
     affordable = max(min(cost / (100 * size), 2**23 / size), 2 if cost > 2 * size else 1)
     parts = _cut(n_rows, min(cost / SMALLEST_PART, affordable))
     shares = [kernel]
-    if most_shares > 1 and (count := min(most_shares, thread_count(n_jobs) // len(parts))) > 1:
+    if most_shares > 1 and (count := min(most_shares, thread_count() // len(parts))) > 1:
         shares = [partial(kernel, share=(index, count)) for index in range(count)]
     sums, *others = totals = [np.zeros(size) for _ in parts]
     run_all(
@@ -188,8 +226,7 @@ def sum_rows(
             partial(_in_steps, share, rows, row_cost, total)
             for rows, total in zip(parts, totals, strict=True)
             for share in shares
-        ],
-        n_jobs,
+        ]
     )
     with np.errstate(over="ignore", invalid="ignore"):  # the caller judges sums that are not finite
         for other in others:

@@ -58,6 +58,6 @@ def track_gradient():
     data = LabelledSequences(sequences, y, N_LABELS, PairRule(0, all_states=True, all_transitions=True))
     weights = np.random.default_rng(0).standard_normal((N_LABELS + X.shape[1], N_LABELS))
     return relative_time(
-        lambda: data.sums(weights.ravel(), False, None),
+        lambda: data.sums(weights.ravel(), False),
         lambda: fg.reference.crf_loss(parts, paths, weights[N_LABELS:], weights[:N_LABELS]),
     )

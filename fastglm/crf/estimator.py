@@ -1,6 +1,5 @@
 """The linear-chain conditional random field."""
 
-import warnings
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from operator import eq
@@ -11,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from fastglm._threads import thread_count
+from fastglm._threads import threaded
 from fastglm._typing import Array
 from fastglm.crf.objective import fit_chain
 from fastglm.crf.sequences import LabelledSequences, PairRule, Pairs, Sequences, Vocabulary
 from fastglm.crf.tokens import by_sequence, flat_labels, is_matrix, number_labels, read_sequences
 from fastglm.estimators.base import Estimator, parameters
 from fastglm.estimators.progress import progress
-from fastglm.exceptions import SeparationWarning
+from fastglm.exceptions import SeparationWarning, warn
 from fastglm.inputs.tables import check_choice, check_count, check_flag, check_number
 from fastglm.solvers.smooth.lbfgs import Settings
 
@@ -110,6 +109,7 @@ class CRF(Estimator):
     n_jobs: int | None = None
     verbose: bool | int = False
 
+    @threaded
     def fit(self, X: Any, y: Any, lengths: ArrayLike | None = None) -> Self:
         """Find the weights that minimise the objective. If this raises, the model is as it was.
 
@@ -138,48 +138,50 @@ class CRF(Estimator):
         separating = [] if c1 or c2 else data.separating_attributes()[:5].tolist()
         if separating:
             names = vocabulary.names() if named else range(sequences.n_attributes)
-            warnings.warn(
+            warn(
                 f"Attributes such as {[names[a] for a in separating]} go with one label only, so their "
                 "weights have no finite optimum. Set c1 or c2 above 0.",
                 SeparationWarning,
-                stacklevel=2,
             )
         elif solution.failure:
             reason = solution.failure.replace("max_iter=", "max_iterations=")
-            warnings.warn(
-                f"{type(self).__name__} did not converge: {reason}.", ConvergenceWarning, stacklevel=2
-            )
+            warn(f"{type(self).__name__} did not converge: {reason}.", ConvergenceWarning)
         self._tagger = Tagger(classes, vocabulary if named else None, data.pairs, solution.theta)
         self.objective_, self.n_iter_ = solution.point.value, solution.n_iter
         self.converged_ = not (separating or solution.failure)
         return self
 
+    @threaded
     def predict(self, X: Any, lengths: ArrayLike | None = None) -> Array:
         """The most probable labels: a list for each sequence, or if X is one matrix, a label for each row."""
         sequences = self._read(X, lengths)
         labels = self._best_labels(sequences)
         return np.array(labels) if is_matrix(X) else by_sequence(labels, sequences.bounds)
 
+    @threaded
     def predict_single(self, sequence: Any) -> list[Any]:
         """The most probable labels of one sequence."""
         return self._best_labels(self._read([sequence], None))
 
+    @threaded
     def predict_marginals(self, X: Any, lengths: ArrayLike | None = None) -> Array:
         """For each sequence, a list with ``{label: probability}`` for each token.
 
         If X is one matrix: an array with a row for each token and a column for each of `classes_`.
         """
         sequences, tagger = self._read(X, lengths), self._fitted()
-        marginals = sequences.marginals(tagger.pairs, tagger.weights, self.n_jobs)
+        marginals = sequences.marginals(tagger.pairs, tagger.weights)
         if is_matrix(X):
             return marginals
         dicts = [dict(zip(tagger.classes, row.tolist(), strict=True)) for row in marginals]
         return by_sequence(dicts, sequences.bounds)
 
+    @threaded
     def predict_marginals_single(self, sequence: Any) -> list[dict[Any, float]]:
         """``{label: probability}`` for each token of one sequence."""
         return self.predict_marginals([sequence])[0]
 
+    @threaded
     def score(self, X: Any, y: Any, lengths: ArrayLike | None = None) -> float:
         """The share of tokens that `predict` labels rightly."""
         sequences = self._read(X, lengths)
@@ -210,7 +212,7 @@ class CRF(Estimator):
 
     def _best_labels(self, sequences: Sequences) -> list[Any]:
         tagger = self._fitted()
-        paths = sequences.best_paths(tagger.pairs, tagger.weights, self.n_jobs)
+        paths = sequences.best_paths(tagger.pairs, tagger.weights)
         return list(map(tagger.classes.__getitem__, paths.tolist()))
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
@@ -237,8 +239,7 @@ class CRF(Estimator):
 
     def _settings(self) -> Settings:
         check_choice("algorithm", self.algorithm, ("lbfgs",))
-        thread_count(self.n_jobs)
-        settings = Settings(check_number("tol", self.tol, 0, above=True), n_jobs=self.n_jobs)
+        settings = Settings(check_number("tol", self.tol, 0, above=True))
         if self.max_iterations is not None:
             settings.max_iter = check_count("max_iterations", self.max_iterations)
         return settings

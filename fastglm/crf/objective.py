@@ -16,15 +16,15 @@ class ChainObjective:
 
     polish = 1.0
 
-    def __init__(self, data: LabelledSequences, c1: float, c2: float, n_jobs: int | None) -> None:
-        self.data, self.c1, self.c2, self.n_jobs = data, c1, c2, n_jobs
+    def __init__(self, data: LabelledSequences, c1: float, c2: float) -> None:
+        self.data, self.c1, self.c2 = data, c1, c2
         self.mean_squares, self.n_passes = data.mean_squares(), 0
         # With no bound from c2, the optimiser goes on to a ten-thousandth of its goal, which is overcautious.
         self.goal_share = 1.0 if c2 else 100.0
 
     def at(self, theta: Array, renew: bool) -> Point:
         self.n_passes += 1
-        loss, gradient, variances = self.data.sums(theta, renew, self.n_jobs)
+        loss, gradient, variances = self.data.sums(theta, renew)
         kernels.add_multiple(gradient, 2 * self.c2, theta)
         value = loss + self.c2 * kernels.inner(theta, theta)
         point = Point(theta, value if isfinite(value) else inf, gradient)
@@ -55,6 +55,6 @@ class ChainObjective:
 
 
 def fit_chain(data: LabelledSequences, c1: float, c2: float, settings: Settings) -> Solution:
-    objective = ChainObjective(data, c1, c2, settings.n_jobs)
+    objective = ChainObjective(data, c1, c2)
     start = objective.at(np.zeros(len(data.pairs.labels)), True)
     return minimize(objective, start, replace(settings, fewest_pairs=12))  # they cost little beside a pass

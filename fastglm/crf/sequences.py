@@ -73,18 +73,18 @@ class Sequences:
             *inputs, *self.bounds.searchsorted((start, stop)), *outputs
         )
 
-    def best_paths(self, pairs: Pairs, weights: Array, n_jobs: int | None) -> Array:
+    def best_paths(self, pairs: Pairs, weights: Array) -> Array:
         """Each token's label on the most probable path through its sequence."""
         paths = np.empty(self.n_tokens, np.int32)
         kernel = self.by_tokens(kernels.Chain(pairs, weights, self.bounds, self.tokens()).best_paths, paths)
-        for_rows(kernel, self.n_tokens, self.token_cost(pairs.n_labels), n_jobs)
+        for_rows(kernel, self.n_tokens, self.token_cost(pairs.n_labels))
         return paths
 
-    def marginals(self, pairs: Pairs, weights: Array, n_jobs: int | None) -> Array:
+    def marginals(self, pairs: Pairs, weights: Array) -> Array:
         """Each label's probability at each token."""
         out = np.empty((self.n_tokens, pairs.n_labels))
         kernel = self.by_tokens(kernels.Chain(pairs, weights, self.bounds, self.tokens()).marginals, out)
-        for_rows(kernel, self.n_tokens, self.token_cost(pairs.n_labels), n_jobs)
+        for_rows(kernel, self.n_tokens, self.token_cost(pairs.n_labels))
         return out
 
     def count_pairs(self, labels: Array, n_labels: int) -> tuple[sp.csr_array, sp.csr_array]:
@@ -173,11 +173,11 @@ class LabelledSequences:
             found &= above != below
         return np.flatnonzero(found)
 
-    def sums(self, weights: Array, variances: bool, n_jobs: int | None) -> tuple[float, Array, Array]:
+    def sums(self, weights: Array, variances: bool) -> tuple[float, Array, Array]:
         """Minus the log-likelihood, its gradient, and with `variances` a rough diagonal of its Hessian."""
         sequences, size = self.sequences, len(weights)
         chain = kernels.Chain(self.pairs, weights, sequences.bounds, *self.parts, self.common)
         kernel = sequences.by_tokens(chain.add_sums, self.labels, variances)
         cost = sequences.token_cost(self.pairs.n_labels)
-        sums = sum_rows(kernel, 1 + (1 + variances) * size, sequences.n_tokens, cost, n_jobs)
+        sums = sum_rows(kernel, 1 + (1 + variances) * size, sequences.n_tokens, cost)
         return float(sums[0]), sums[1 : 1 + size], sums[1 + size :]

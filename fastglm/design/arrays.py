@@ -13,7 +13,7 @@ FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 INDICES = (np.dtype(np.int32), np.dtype(np.int64))
 
 
-def readable(numbers: Array, n_jobs: int | None = 1) -> Array:
+def readable(numbers: Array) -> Array:
     """`numbers` itself if the kernels can read it in place, else a float64 copy."""
     if numbers.dtype in FLOATS and numbers.flags.aligned:
         return numbers
@@ -21,7 +21,7 @@ def readable(numbers: Array, n_jobs: int | None = 1) -> Array:
         return numbers.astype(np.float64)
     copy = np.empty_like(numbers, np.float64, subok=False)
     source, target = (numbers.T, copy.T) if copy.flags.f_contiguous else (numbers, copy)
-    for_rows(lambda a, b: np.copyto(target[a:b], source[a:b]), len(source), source.size / len(source), n_jobs)
+    for_rows(lambda a, b: np.copyto(target[a:b], source[a:b]), len(source), source.size / len(source))
     return copy
 
 

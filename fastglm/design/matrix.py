@@ -56,12 +56,7 @@ class Design:
         return 2 + n_outputs + (0.15 * self.n_dense + 0.7 * self.nonzeros_a_row) * (1 + n_outputs // 8)
 
     def predictor(
-        self,
-        coef: Array,
-        intercept: Array,
-        offset: Array | None = None,
-        response: int = kernels.IDENTITY,
-        n_jobs: int | None = None,
+        self, coef: Array, intercept: Array, offset: Array | None = None, response: int = kernels.IDENTITY
     ) -> Array:
         """`response(X @ coef + intercept + offset)`, with a column for each output.
 
@@ -70,28 +65,26 @@ class Design:
         """
         n_outputs = len(intercept)
         if self.dense is None and self._lies_by_columns() and coef.shape == (self.n_columns, n_outputs):
-            z = Design(sparse=self.sparse.T).transposed_product(coef, n_jobs)  # cheaper than turning X round
+            z = Design(sparse=self.sparse.T).transposed_product(coef)  # cheaper than turning X round
             z += 0 if offset is None else offset.reshape(z.shape)
-            return Design(np.empty((self.n_rows, 0))).predictor(coef[:0], intercept, z, response, n_jobs)
+            return Design(np.empty((self.n_rows, 0))).predictor(coef[:0], intercept, z, response)
         out = np.empty((self.n_rows, kernels.response_width(response, n_outputs)))
         if self.n_rows <= 8:
             kernels.predict(self.matrix, coef, intercept, offset, response, out, 0, self.n_rows)
         else:
             kernel = partial(kernels.predict, self.matrix, coef, intercept, offset, response, out)
             least_rows = 256 if self.matrix.has_plain_columns else 1 if n_outputs == 1 else 48
-            for_rows(kernel, self.n_rows, self.row_cost(n_outputs), n_jobs, least_rows)
+            for_rows(kernel, self.n_rows, self.row_cost(n_outputs), least_rows)
         return out
 
     def _lies_by_columns(self) -> bool:
         return self.sparse.format == "csc" and self.picks is None and "csr" not in vars(self)
 
-    def transposed_product(
-        self, values: Array, n_jobs: int | None = None, centre: Array | None = None
-    ) -> Array:
+    def transposed_product(self, values: Array, centre: Array | None = None) -> Array:
         """X' values, for `values` with a row for each of X's, and with `centre` taken from dense columns."""
         width = values.shape[1]
         kernel = partial(kernels.add_transposed_product, self.matrix, centre, np.ascontiguousarray(values))
-        sums = sum_rows(kernel, (1 + self.n_columns) * width, self.n_rows, self.row_cost(width), n_jobs)
+        sums = sum_rows(kernel, (1 + self.n_columns) * width, self.n_rows, self.row_cost(width))
         return sums[width:].reshape(-1, width)
 
     def dense_rows(self, start: int, stop: int, centre: Array | None = None) -> Array:
@@ -100,10 +93,10 @@ class Design:
         kernels.write_dense(self.matrix, centre, start, out)
         return out
 
-    def row_products(self, centre: Array, n_jobs: int | None = None) -> Array:
+    def row_products(self, centre: Array) -> Array:
         """X X', with `centre` taken from the dense columns."""
         n_rows, kernel = self.n_rows, partial(kernels.add_row_products, self.matrix, centre)
-        products = sum_rows(kernel, n_rows**2, self.n_dense, 0.01 * n_rows**2 + n_rows, n_jobs, n_rows // 96)
+        products = sum_rows(kernel, n_rows**2, self.n_dense, 0.01 * n_rows**2 + n_rows, n_rows // 96)
         kernels.mirror_lower(products := products.reshape(n_rows, n_rows))
         if self.sparse is not None:
             rows = slice(None) if self.picks is None else self.picks
@@ -111,7 +104,7 @@ class Design:
             products += (sparse @ sparse.T).toarray()
         return products
 
-    def extents(self, n_jobs: int | None = 1) -> Array:
+    def extents(self) -> Array:
         """The lowest and highest value of each column, as two rows. A sparse column's range includes 0."""
         found: list[Array] = []
 
@@ -121,7 +114,7 @@ class Design:
             kernels.write_extents(self.matrix, out[0], out[1], start, stop)
 
         is_narrow = self.n_columns < self.n_rows / 8  # else each part's extents would cost more than its rows
-        for_rows(of_rows, self.n_rows, self.row_cost() * is_narrow, n_jobs)
+        for_rows(of_rows, self.n_rows, self.row_cost() * is_narrow)
         low, high = extents = found.pop()
         for other in found:
             np.minimum(low, other[0], out=low)
@@ -161,7 +154,7 @@ class Design:
         sparse = None if self.sparse is None else self.csr
         return Design(self.dense, sparse, rows if self.picks is None else self.picks[rows])
 
-    def without_duplicates(self, n_jobs: int | None = 1) -> Self:
+    def without_duplicates(self) -> Self:
         """The same matrix with each sparse entry stored once, for loops that are not linear in X."""
         X, found = self.sparse, []
         if X is None:
@@ -171,7 +164,7 @@ class Design:
             found.append(kernels.has_duplicates(X.indices, X.indptr[start : stop + 1], max(X.shape)))
 
         count = len(X.indptr) - 1
-        for_rows(scan, count, 2 + 0.2 * len(X.indices) / max(count, 1), n_jobs)
+        for_rows(scan, count, 2 + 0.2 * len(X.indices) / max(count, 1))
         if not any(found):
             return self
         summed = X.astype(np.float64, copy=True)

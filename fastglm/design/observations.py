@@ -27,7 +27,6 @@ class Summand:
     loss: Loss
     centre: Array
     n_outputs: int
-    n_jobs: int | None = None
     curvature: int = kernels.POSITIVE
 
 
@@ -153,16 +152,16 @@ class Observations(Rows):
 
     def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
         batch, n_outputs = self.batch(summand), summand.n_outputs
-        size, n_rows, n_jobs = 1 + self.n_columns, self.n_rows, summand.n_jobs
+        size, n_rows = 1 + self.n_columns, self.n_rows
         first_second = 1 + size * n_outputs
-        plans: dict[int, tuple[int, int, float, int | None, int]] = {}  # for each order, how to sum it
+        plans: dict[int, tuple[int, int, float, int]] = {}  # for each order, how to sum it
 
-        def plan(order: int) -> tuple[int, int, float, int | None, int]:
+        def plan(order: int) -> tuple[int, int, float, int]:
             count = first_second + kernels.second_order_size(order, size, n_outputs)
             # Each share of a Gram matrix reads the rows again, so it must have much to do besides.
             least_columns = 64 if kernels.gram_count(order, n_outputs) == 1 else 4
             most_shares = self.design.n_dense // least_columns if order >= kernels.SHARED else 1
-            return count, n_rows, self.pass_cost(n_outputs, order) / (n_rows or 1), n_jobs, most_shares
+            return count, n_rows, self.pass_cost(n_outputs, order) / (n_rows or 1), most_shares
 
         def sums(theta: Array, order: int) -> Array:
             if order not in plans:

@@ -20,7 +20,7 @@ class PackedColumns:
     so a sparse column that is mostly non-zero joins them.
     """
 
-    def __init__(self, rows: Observations, fit_intercept: bool, n_jobs: int | None) -> None:
+    def __init__(self, rows: Observations, fit_intercept: bool) -> None:
         self.source, design, n_dense = rows, rows.design, rows.design.n_dense
         sparse = _by_columns(design)
         is_full = np.diff(sparse.indptr) > rows.n_rows / 2
@@ -30,21 +30,19 @@ class PackedColumns:
         self.dense[0] = fit_intercept
         self.means, self.scales = np.zeros(len(self.order)), np.ones(len(self.dense))
         if n_dense:
-            self._pack(Design(design.dense, None, design.picks), 1, rows.weights, fit_intercept, n_jobs)
+            self._pack(Design(design.dense, None, design.picks), 1, rows.weights, fit_intercept)
         if len(full):
-            self._pack(Design(sparse[:, full].toarray()), 1 + n_dense, rows.weights, fit_intercept, n_jobs)
+            self._pack(Design(sparse[:, full].toarray()), 1 + n_dense, rows.weights, fit_intercept)
             sparse = sparse[:, thin]
         self.values = sparse.data
         self.rows, self.starts = sparse.indices.astype(np.int64), sparse.indptr.astype(np.int64)
 
-    def _pack(
-        self, part: Design, first: int, weights: Array | None, centred: bool, n_jobs: int | None
-    ) -> None:
+    def _pack(self, part: Design, first: int, weights: Array | None, centred: bool) -> None:
         """Store dense columns with a mean square near 1, which float32 can hold whatever their units."""
         places, size = slice(first, first + part.n_columns), 1 + part.n_columns
         rows = Observations(part, np.zeros(part.n_rows), weights)
         centre = rows.centre() * centred
-        summer = rows.summer(Summand(Loss.named("gaussian"), centre, 1, n_jobs))
+        summer = rows.summer(Summand(Loss.named("gaussian"), centre, 1))
         sums, squares = summer(np.zeros(size), kernels.DIAGONAL)[1 + size :].reshape(2, size)
         if not np.isfinite(squares).all():
             raise FloatingPointError("The sums of squares overflow: X is too large. Rescale it.")
@@ -52,7 +50,7 @@ class PackedColumns:
         scales = np.sqrt(np.where(squares[1:] > 0, squares[1:], sums[0])) / np.sqrt(sums[0])
         self.means[self.order[places]], self.scales[places] = means, scales
         kernel = partial(kernels.write_packed, part.matrix, means, scales, self.dense[places])
-        for_rows(kernel, part.n_rows, part.n_columns, n_jobs)
+        for_rows(kernel, part.n_rows, part.n_columns)
 
 
 def _by_columns(design: Design) -> sp.csc_array:

@@ -12,27 +12,27 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 
 
-def select_columns(design: Design, columns: Array, n_jobs: int | None = None) -> Design:
+def select_columns(design: Design, columns: Array) -> Design:
     """A copy of some columns, given in ascending order, laid out for quick passes."""
     n_dense = int(np.searchsorted(columns, design.n_dense))
-    dense, sparse = _select_dense(design, columns[:n_dense], n_jobs), None
+    dense, sparse = _select_dense(design, columns[:n_dense]), None
     if n_dense < len(columns):
         sparse = design.sparse[:, columns[n_dense:] - design.n_dense]
         sparse = sparse if design.picks is None else sparse.tocsr()[design.picks]
     return Design(dense if n_dense or sparse is None else None, sparse)
 
 
-def _select_dense(design: Design, columns: Array, n_jobs: int | None) -> Array:
+def _select_dense(design: Design, columns: Array) -> Array:
     X, picks = design.dense, design.picks
     if not len(columns):
         return np.empty((design.n_rows, 0))
     if lies_by_rows(X) and X.flags.c_contiguous and picks is None:
         out = np.empty((design.n_rows, len(columns)), X.dtype)
-        for_rows(lambda a, b: X[a:b].take(columns, 1, out[a:b], "clip"), len(out), 2 * len(columns), n_jobs)
+        for_rows(lambda a, b: X[a:b].take(columns, 1, out[a:b], "clip"), len(out), 2 * len(columns))
     else:
         out = np.empty((design.n_rows, len(columns)))
         view = Design([design.dense_column(j) for j in columns.tolist()], None, picks).matrix
-        for_rows(lambda a, b: kernels.write_dense(view, None, a, out[a:b]), len(out), len(columns), n_jobs)
+        for_rows(lambda a, b: kernels.write_dense(view, None, a, out[a:b]), len(out), len(columns))
     return out
 
 
@@ -45,16 +45,16 @@ def is_worth_copying(design: Design) -> bool:
     return not lies_by_rows(design.dense) and 0 < design.n_rows * design.n_dense <= 2**24
 
 
-def _selected(columns: Array, n_jobs: int | None, block: Observations) -> Observations:
-    return Observations(select_columns(block.design, columns, n_jobs), block.y, block.weights, block.offset)
+def _selected(columns: Array, block: Observations) -> Observations:
+    return Observations(select_columns(block.design, columns), block.y, block.weights, block.offset)
 
 
-def selector(columns: Array, n_jobs: int | None) -> "partial[Observations]":
+def selector(columns: Array) -> "partial[Observations]":
     """The change that keeps only these columns of a block."""
-    return partial(_selected, columns, n_jobs)
+    return partial(_selected, columns)
 
 
-def transposed_times(design: Design, values: Array, n_jobs: int | None) -> Array:
+def transposed_times(design: Design, values: Array) -> Array:
     """X' values, in one pass. A part that lies by columns is read as the rows of its transpose."""
     width, parts = values.shape[1], []
     for part in Design(design.dense, None, design.picks), Design(None, design.sparse, design.picks):
@@ -65,9 +65,9 @@ def transposed_times(design: Design, values: Array, n_jobs: int | None) -> Array
             if design.picks is not None:
                 stored = np.zeros((turned.n_columns, width))
                 np.add.at(stored, design.picks, values)
-            parts.append(turned.predictor(np.ascontiguousarray(stored), np.zeros(width), n_jobs=n_jobs))
+            parts.append(turned.predictor(np.ascontiguousarray(stored), np.zeros(width)))
         else:
-            parts.append(part.transposed_product(values, n_jobs))
+            parts.append(part.transposed_product(values))
     return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)).reshape(-1, width)
 
 
@@ -81,9 +81,9 @@ def _turned(part: Design) -> Design | None:
     )
 
 
-def absolute_sums(design: Design, n_jobs: int | None) -> Array:
+def absolute_sums(design: Design) -> Array:
     """At least the sum of the absolute values in each column; infinity for a dense one."""
     X = design.sparse
     sizes = Design(None, type(X)((abs(X.data), X.indices, X.indptr), shape=X.shape), design.picks)
-    sums = transposed_times(sizes, np.ones((design.n_rows, 1)), n_jobs)
+    sums = transposed_times(sizes, np.ones((design.n_rows, 1)))
     return np.r_[np.full(design.n_dense, np.inf), sums.ravel()]

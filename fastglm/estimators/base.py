@@ -69,7 +69,7 @@ class TableEstimator(Estimator):
         columns = self._fitted_columns()
         if isinstance(X, Design):
             return X
-        return match_columns(open_table(X, getattr(self, "n_jobs", None)), columns, type(self).__name__)
+        return match_columns(open_table(X), columns, type(self).__name__)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_columns")

@@ -1,6 +1,5 @@
 """Fitting to the optimum: the steps that every batch estimator shares."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import KW_ONLY
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from fastglm._threads import thread_count
+from fastglm._threads import threaded
 from fastglm._typing import Array, Table
 from fastglm.design.batches import Source
 from fastglm.design.observations import Observations, Rows
@@ -19,7 +18,7 @@ from fastglm.estimators.base import parameters
 from fastglm.estimators.inference import Inference
 from fastglm.estimators.progress import counting_rows, progress
 from fastglm.estimators.training import Targets
-from fastglm.exceptions import SeparationWarning
+from fastglm.exceptions import SeparationWarning, warn
 from fastglm.inputs import tables as inputs
 from fastglm.inputs.dask import Partitions
 from fastglm.inputs.streams import Stream
@@ -68,6 +67,7 @@ class BatchModel(Inference):
         """What the penalty adds to the diagonal of the Gram matrix, for every target."""
         return task.penalty.ridge
 
+    @threaded
     def fit(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> Self:
@@ -94,6 +94,7 @@ class BatchModel(Inference):
         with inputs.NamingBadValues(columns, rows := Observations(design, y, weights, offset)):
             return self._fit_rows(rows, task, targets, columns)
 
+    @threaded
     def fit_batches(
         self,
         open_batches: Callable[[], Iterable[Any]],
@@ -111,7 +112,7 @@ class BatchModel(Inference):
         y, sample_weight, offset : str, optional
             Where each batch is one frame: the names of these columns. The other columns are X.
         """
-        with self._surveyed(Stream(open_batches, (y, sample_weight, offset), self.n_jobs)) as found:
+        with self._surveyed(Stream(open_batches, (y, sample_weight, offset))) as found:
             return self._fit_rows(*found, show_steps=False)
 
     @contextmanager
@@ -155,10 +156,10 @@ class BatchModel(Inference):
         attributes = self._attributes(fit, task, targets, columns.to_user(fit.coef.T))
         attributes |= self._leftovers(fit, rows) | _history(fit, columns)
         if fit.separating is not None:
-            warnings.warn(_separation_message(fit.separating, columns), SeparationWarning, stacklevel=3)
+            warn(_separation_message(fit.separating, columns), SeparationWarning)
         elif fit.failure and settings.tol:
             message = f"{type(self).__name__} did not converge: {fit.failure}."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         if self.__sklearn_is_fitted__():
             for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
                 delattr(self, name)
@@ -171,15 +172,11 @@ class BatchModel(Inference):
         return solve(rows, task, settings, start)
 
     def _settings(self, task: Task) -> Settings:
-        settings = Settings(
-            0.0 if self.tol is None else inputs.check_number("tol", self.tol, 0), n_jobs=self.n_jobs
-        )
+        settings = Settings(0.0 if self.tol is None else inputs.check_number("tol", self.tol, 0))
         if not task.by_descent:
             settings.tol = max(settings.tol, 1e-24)
         if self.max_iter is not None:
             settings.max_iter = inputs.check_count("max_iter", self.max_iter)
-        if self.n_jobs is not None:
-            thread_count(self.n_jobs)
         return settings
 
     def _warm_start(self, task: Task, targets: Targets, columns: Columns) -> Fit | None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastglm._threads import threaded
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows
@@ -98,7 +99,7 @@ class BayesianRidge(LinearRegressor, BatchModel):
     def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
         noise, weight = self._prior("alpha", "noise_precision"), self._prior("lambda", "weight_precision")
         keep_scores = check_flag("compute_score", self.compute_score)
-        problem = Problem.of(rows, task.loss, 0.0, task.fit_intercept, settings.n_jobs)
+        problem = Problem.of(rows, task.loss, 0.0, task.fit_intercept)
         fit = fit_bayesian(problem, noise, weight, settings, keep_scores)
         task.penalty = Penalty(fit.weight_precision / fit.noise_precision)  # the ridge that it has solved
         return fit
@@ -136,6 +137,7 @@ class BayesianRidge(LinearRegressor, BatchModel):
         root = self._columns.to_user(root.T)
         return prior * np.eye(root.shape[1]) - root.T @ root if prior else root.T @ root
 
+    @threaded
     def predict(  # type: ignore[override]
         self, X: Table, return_std: bool = False, offset: ArrayLike | None = None
     ) -> Array | tuple[Array, Array]:
@@ -158,7 +160,7 @@ class BayesianRidge(LinearRegressor, BatchModel):
         x_mean, root, prior = self._covariance()
         centre = np.where(np.arange(len(x_mean)) < design.n_dense, x_mean, 0)  # the sparse part stays sparse
         root = np.concatenate([[np.einsum("j,jr", centre - x_mean, root)], root])
-        norms = row_norms(design, centre, root, self.n_jobs)
+        norms = row_norms(design, centre, root)
         if not prior:
             return norms
         step = 1 + 2**18 // len(x_mean)

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from fastglm._threads import threaded
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, counted_rows
@@ -32,6 +33,7 @@ class IncrementalModel(BatchModel):
     def _leftovers(self, fit: Fit, rows: Rows) -> dict[str, Any]:
         return {"_seen": Solved.of(fit, rows.n_rows, rows.total_weight()) if is_kept(fit) else None}
 
+    @threaded
     def partial_fit(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> Self:
@@ -52,9 +54,9 @@ class IncrementalModel(BatchModel):
         block = Observations(design, targets.y, weights, offset)
         if not block.total_weight():
             return self
-        ridge, n_jobs = self._weakest_ridge(self._with_factors(task, columns)), self._settings(task).n_jobs
+        ridge = self._weakest_ridge(self._with_factors(task, columns))
         with inputs.NamingBadValues(columns, block):
-            digest = digest.including(block, ridge, n_jobs)
+            digest = digest.including(block, ridge)
         self._fit_rows(
             digest.stand_ins(targets.y.shape[1:]), task, Targets(targets.y, None), columns, is_partial=True
         )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastglm._threads import threaded
 from fastglm._typing import Array, Table
 from fastglm.design.batches import BatchedRows
 from fastglm.design.matrix import Design
@@ -32,6 +33,7 @@ class Inference(TrainingReader):
     _total_weight: float
     _separating: Array | None
 
+    @threaded
     def summary(
         self,
         X: Table,
@@ -90,6 +92,7 @@ class Inference(TrainingReader):
         )
         return summarize(analysis, request)
 
+    @threaded
     def diagnostics(
         self,
         X: Table,
@@ -175,7 +178,6 @@ class Inference(TrainingReader):
             task.fit_intercept,
             rows.centre() if task.fit_intercept else np.zeros(rows.n_columns),
             precision_weights,
-            self.n_jobs,
         )
 
 

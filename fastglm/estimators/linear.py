@@ -1,16 +1,16 @@
 """Prediction and scoring for every model that has `coef_` and `intercept_`."""
 
-import warnings
-
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import UndefinedMetricWarning
 
 from fastglm._kernels import kernels
+from fastglm._threads import threaded
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.estimators.base import TableEstimator
+from fastglm.exceptions import warn
 from fastglm.families import LINKS, Loss
 from fastglm.inference.deviance import explained_deviance
 from fastglm.inputs.dask import gather, predict_lazily
@@ -41,7 +41,7 @@ class LinearModel(TableEstimator):
         if offset is not None:
             offset = read_offset(offset, design.n_rows, len(intercept))
         try:
-            return design.predictor(coef, intercept, offset, response, getattr(self, "n_jobs", None))
+            return design.predictor(coef, intercept, offset, response)
         except FloatingPointError:
             self._columns.refuse_non_finite(design)
             raise ValueError("The linear predictor overflows: X or the coefficients are too large.") from None
@@ -57,6 +57,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         """The family and link that `predict` and `score` use."""
         return Loss.named("gaussian")
 
+    @threaded
     def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The predicted mean of y for each row, with `offset` added to the linear predictor."""
         if is_dask(X):
@@ -65,6 +66,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         mean = self._respond(design, offset, LINKS[self._fitted_loss().link][0])
         return mean if np.ndim(self.coef_) == 2 else mean[:, 0]
 
+    @threaded
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> float:
@@ -87,9 +89,9 @@ class LinearRegressor(RegressorMixin, LinearModel):
         loss = self._fitted_loss()
         loss.family.check_targets(targets.ravel())
         if len(z) < 2:
-            warnings.warn("D² is not defined for one row.", UndefinedMetricWarning, stacklevel=2)
+            warn("D² is not defined for one row.", UndefinedMetricWarning)
             return np.nan
-        return explained_deviance(loss, targets, z, weights, offsets, getattr(self, "n_jobs", None))
+        return explained_deviance(loss, targets, z, weights, offsets)
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):
@@ -101,6 +103,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         """Whether each of several classes was fitted against the rest, and not by softmax."""
         return False
 
+    @threaded
     def decision_function(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The log-odds of `classes_[1]`; with more than two classes, a score for each class."""
         if is_dask(X):
@@ -108,6 +111,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         z = self._respond(X, offset, kernels.IDENTITY)
         return z[:, 0] if z.shape[1] == 1 else z
 
+    @threaded
     def predict_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The probability of each class, in the order of `classes_`."""
         if is_dask(X):
@@ -123,6 +127,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         """The logarithm of `predict_proba`."""
         return np.log(self.predict_proba(X, offset))
 
+    @threaded
     def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The likeliest class. With a `threshold`, `classes_[1]` wherever its probability is above that."""
         if is_dask(X):
@@ -135,6 +140,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     def _threshold_log_odds(self) -> float:
         return 0.0
 
+    @threaded
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> float:

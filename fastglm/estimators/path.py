@@ -1,6 +1,5 @@
 """The coefficients at every strength of a penalty."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -21,7 +20,7 @@ from fastglm.estimators.glm import GLM
 from fastglm.estimators.logistic import LogisticRegression
 from fastglm.estimators.penalized import read_amounts
 from fastglm.estimators.training import Targets
-from fastglm.exceptions import SeparationWarning
+from fastglm.exceptions import SeparationWarning, warn
 from fastglm.families import Family
 from fastglm.inputs.tables import check_count, check_number
 from fastglm.inputs.underflow import find_underflow
@@ -194,7 +193,7 @@ def stack_coefs(fits: list[SparseFit], columns: Columns, may_be_dense: bool) -> 
 def _warn_of_failures(fits: list[SparseFit], columns: Columns) -> None:
     separating = [sparse.fit.separating for sparse in fits if sparse.fit.separating is not None]
     if separating:
-        warnings.warn(_separation_message(separating[0], columns), SeparationWarning, stacklevel=5)
+        warn(_separation_message(separating[0], columns), SeparationWarning)
     elif failures := [sparse.fit.failure for sparse in fits if sparse.fit.failure]:
         message = f"The path did not converge at {len(failures)} of {len(fits)} alphas: {failures[0]}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        warn(message, ConvergenceWarning)

@@ -88,7 +88,7 @@ class RidgeCV(LeastSquares, CrossValidated):
         self._refuse_unless_closed_form(alphas, len(kept))
         counted = rows if len(kept) == rows.n_rows else rows.take(kept)
         ridge = self._with_factors(task, columns).penalty.ridge
-        problem = Problem.of(counted, task.loss, ridge, task.fit_intercept, self.n_jobs, task.n_targets)
+        problem = Problem.of(counted, task.loss, ridge, task.fit_intercept, task.n_targets)
         errors, fit_at = leave_one_out(problem, counted, alphas)
         apart = self.alpha_per_target and task.n_targets > 1
         groups = [slice(k, k + 1) for k in range(task.n_targets)] if apart else [slice(None)]

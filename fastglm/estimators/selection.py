@@ -1,6 +1,5 @@
 """Choosing a penalty by cross-validation: the steps that every such estimator shares."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -15,7 +14,7 @@ from sklearn.model_selection import check_cv
 from tqdm.auto import tqdm
 
 from fastglm._kernels import kernels
-from fastglm._threads import run_all, thread_count
+from fastglm._threads import run_all, thread_count, using_threads
 from fastglm._typing import Array, Table
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.schema.columns import Columns
@@ -23,6 +22,7 @@ from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
+from fastglm.exceptions import warn
 from fastglm.inputs.tables import check_choice
 from fastglm.selection.folds import Split, training_rows
 from fastglm.selection.scoring import Scorer, Scoring
@@ -188,7 +188,7 @@ class CrossValidated(PenalizedModel):
     def _cross_validate(self, rows: Observations, task: Task, targets: Targets, columns: Columns) -> Trials:
         settings, splits = self._settings(task), self._splits(rows, targets)
         name = self._default_scoring() if self.scoring is None else self.scoring
-        scoring = Scoring(self, name, self._pending.X, rows, task, targets, columns, self.n_jobs)
+        scoring = Scoring(self, name, self._pending.X, rows, task, targets, columns)
         candidates = self._candidates(lambda ratio: PathSolver(rows, _at(task, ratio), settings))
         shape = (len(splits), *candidates.alphas.shape)
         trials = Trials(candidates, np.full(shape, np.nan), np.empty(shape, object), np.zeros(shape, int))
@@ -199,9 +199,7 @@ class CrossValidated(PenalizedModel):
         # The threads take a fold each, or else share every pass. Small folds would only contend for the
         # interpreter, and a user's scorer may not be thread-safe.
         at_once = rows.pass_cost(task.loss.n_outputs, kernels.GRADIENT) > 200_000 and not scoring.scorer
-        at_once &= len(splits) >= max(thread_count(self.n_jobs) / 2, 2)
-        if at_once:
-            settings, scoring.n_jobs = replace(settings, n_jobs=1), 1
+        at_once &= len(splits) >= max(thread_count() / 2, 2)
 
         def try_fold(fold: int, bar: Any) -> None:
             train, score = training(fold), scoring.on(splits[fold]) if len(splits[fold][1]) else None
@@ -217,14 +215,17 @@ class CrossValidated(PenalizedModel):
         with tqdm(
             desc=type(self).__name__, total=trials.scores.size, unit="fit", disable=not self.verbose
         ) as bar:
-            run_all(
-                [partial(try_fold, fold, bar) for fold in range(len(splits))], self.n_jobs if at_once else 1
-            )
+            folds = [partial(try_fold, fold, bar) for fold in range(len(splits))]
+            if at_once:
+                run_all([using_threads(1)(fold) for fold in folds])
+            else:
+                for fold in folds:
+                    fold()
         if failures:
             message = (
                 f"{len(failures)} of the {trials.scores.size} fits on folds did not converge: {failures[0]}."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            warn(message, ConvergenceWarning)
         return trials
 
     def _record(

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
 from fastglm._kernels import kernels
+from fastglm._threads import threaded
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.estimators.base import parameters
@@ -156,6 +157,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
             weights = by_class[codes.astype(np.intp)] * (1 if weights is None else weights)
         return Rows(design, codes, weights, inputs.read_offset(offset, len(codes), _count_outputs(classes)))
 
+    @threaded
     def fit(
         self,
         X: Table,
@@ -177,6 +179,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
         state = State.fresh(self._rule(n_outputs), design.n_columns, n_outputs)
         return self._fit(rows, columns, state, start, classes_=classes)
 
+    @threaded
     def partial_fit(
         self,
         X: Table,
@@ -305,6 +308,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
             Tweedie(power).check_targets(targets if weights is None else np.where(weights, targets, 1))
         return Rows(design, targets, weights, inputs.read_offset(offset, design.n_rows))
 
+    @threaded
     def fit(
         self,
         X: Table,
@@ -320,6 +324,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
         start = self._warm_weights(columns, coef_init, intercept_init, True)
         return self._fit(rows, columns, State.fresh(self._rule(1), design.n_columns, 1), start)
 
+    @threaded
     def partial_fit(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> Self:

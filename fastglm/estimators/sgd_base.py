@@ -1,6 +1,5 @@
 """What the two estimators that learn by stochastic gradient descent share."""
 
-import warnings
 from dataclasses import fields
 from functools import cache, partial
 from math import inf
@@ -19,6 +18,7 @@ from fastglm.design.observations import counted_rows
 from fastglm.design.schema.columns import Bases, Categories, Columns
 from fastglm.estimators.base import parameters
 from fastglm.estimators.linear import LinearModel
+from fastglm.exceptions import warn
 from fastglm.inputs import tables as inputs
 from fastglm.inputs.tables import check_choice, check_count, check_flag, check_number
 from fastglm.solvers import sgd as online
@@ -105,8 +105,8 @@ class SGDModel(LinearModel):
         schedule = self._schedule()
         inputs.refuse_zero_weights(rows.weights)
         if schedule.shuffle:
-            rows.design = online.ready_to_shuffle(rows.design, self.n_jobs)
-        state.claim_memory(rows.design, self.n_jobs)
+            rows.design = online.ready_to_shuffle(rows.design)
+        state.claim_memory(rows.design)
         if start[0] is not None or start[1] is not None:
             _set_weights(state, columns, *start)
         picks = counted_rows(rows.weights)
@@ -114,7 +114,7 @@ class SGDModel(LinearModel):
         if check_flag("early_stopping", self.early_stopping):
             share = check_number("validation_fraction", self.validation_fraction, 0, 1, above=True)
             picks, held_out = online.hold_out(rows, picks, share, state.rule.has_classes, schedule.random)
-            validate = partial(online.mean_loss, state, held_out, self.n_jobs)
+            validate = partial(online.mean_loss, state, held_out)
         try:
             history = online.run_epochs(state, rows, picks, schedule, validate)
         except online.NotFiniteError:
@@ -124,7 +124,7 @@ class SGDModel(LinearModel):
             message = (
                 f"The loss was still falling after max_iter={self.max_iter} epochs. Raise max_iter or tol."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         self.validation_loss_history_, self.n_iter_ = history.held_out_losses, len(history.losses)
         self._adopt(state, columns, loss_history_=history.losses, **fitted)
         return self
@@ -160,11 +160,11 @@ class SGDModel(LinearModel):
         return design.without_duplicates(), columns
 
     def _open_table(self, X: Table, sample_weight: ArrayLike | None) -> tuple[Design, Columns, Array | None]:
-        table = inputs.open_table(X, self.n_jobs)
+        table = inputs.open_table(X)
         weights = inputs.read_weights(sample_weight, inputs.count_rows(table))
         inputs.refuse_zero_weights(weights)
         design, columns = inputs.learn_columns(table, self.categories, bases=self._bases(), weights=weights)
-        return design.without_duplicates(self.n_jobs), columns, weights
+        return design.without_duplicates(), columns, weights
 
     def _is_unchanged(self) -> bool:
         """Whether the model is fitted, and its parameters are still those that it checked."""
@@ -180,7 +180,7 @@ class SGDModel(LinearModel):
                 state, loss = online.learn_chunk(state, rows)
             else:
                 state = State.fresh(self._rule(n_outputs), rows.design.n_columns, n_outputs)
-                state.claim_memory(rows.design, self.n_jobs)
+                state.claim_memory(rows.design)
                 loss = online.learn_in_steps(state, rows)
                 fitted |= {"loss_history_": [], "validation_loss_history_": []}
         except online.NotFiniteError:

@@ -35,7 +35,6 @@ class TrainingReader(LinearModel):
     """Reads training data, for a fit and again for its summary. A subclass says what y is."""
 
     categories: Categories | None
-    n_jobs: int | None
     _fitted_task: Task
 
     def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
@@ -48,7 +47,7 @@ class TrainingReader(LinearModel):
     def _open(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None
     ) -> tuple[Design | Sheet, Targets]:
-        table = inputs.open_table(X, self.n_jobs)
+        table = inputs.open_table(X)
         n_rows = inputs.count_rows(table)
         weights = inputs.read_weights(sample_weight, n_rows)
         inputs.refuse_zero_weights(weights)
@@ -58,7 +57,7 @@ class TrainingReader(LinearModel):
     def _survey(self, source: Source, wants_squares: bool) -> tuple[Survey, Targets, Array | None]:
         """The first pass, the targets of a few rows, and the weight of each class unless all are 1."""
         categories = inputs.read_categories(self.categories)
-        surveyor = Surveyor(self._y_reader(), categories, wants_squares, self.n_jobs)
+        surveyor = Surveyor(self._y_reader(), categories, wants_squares)
         survey = source.fold(surveyor, surveyor.join)
         inputs.refuse_zero_weights(np.array([survey.weight]))
         if not survey.classes:

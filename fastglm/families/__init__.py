@@ -250,12 +250,12 @@ class Loss:
         is_tweedie = isinstance(self.family, Tweedie) and 1 <= self.family.power < 2
         return self.link == "identity" and (is_tweedie or isinstance(self.family, NegativeBinomial))
 
-    def terms(self, y: Array, z: Array, n_jobs: int | None = None) -> Terms:
+    def terms(self, y: Array, z: Array) -> Terms:
         """Each row's loss and its derivatives, unweighted. Not for softmax."""
         if len(y) != len(z):
             raise ValueError(f"There are {len(y)} targets and {len(z)} predictors.")
         out = np.empty((len(Terms._fields), len(y)))
-        for_rows(partial(kernels.row_terms, self.code, y, z, out), len(y), 5, n_jobs)
+        for_rows(partial(kernels.row_terms, self.code, y, z, out), len(y), 5)
         return Terms(*out)
 
     def saturated(self, y: Array) -> Array:

@@ -23,7 +23,6 @@ class Target:
     loss: Loss
     y: Array
     weights: Array | None
-    n_jobs: int | None
 
     def deviance(self, z: Array) -> float:
         """The weighted sum of the unit deviances at the linear predictors z."""
@@ -45,29 +44,27 @@ class Target:
         if offset is None and self.loss.family.bounds[0] == 0:
             theta = problem.null_start()
         else:
-            theta = fit_smooth(problem, Settings(n_jobs=self.n_jobs)).intercept
+            theta = fit_smooth(problem, Settings()).intercept
         return 2 * (problem.evaluate(theta)[0].value - saturated)
 
     def _deviations(self, z: Array | None, shift: float) -> list[float]:
         """The weighted sums of y - z - shift, and of its square."""
         kernel = partial(kernels.add_deviations, self.y, z, shift, self.weights)
-        return sum_rows(kernel, 2, len(self.y), 0.4, self.n_jobs).tolist()
+        return sum_rows(kernel, 2, len(self.y), 0.4).tolist()
 
     def _without_columns(self, offset: Array | None) -> tuple[Problem, float]:
         """The problem of an intercept alone, and the loss of a perfect fit."""
         loss, y = self.loss, self.y
         rows = Observations(Design(np.empty((len(y), 0))), y, self.weights, offset)
         saturated = rows.weighted_sum(loss.saturated(y)) if isinstance(loss.family, Binomial) else 0.0
-        return Problem.of(rows, loss, 0.0, True, self.n_jobs), saturated
+        return Problem.of(rows, loss, 0.0, True), saturated
 
 
-def explained_deviance(
-    loss: Loss, y: Array, z: Array, weights: Array | None, offset: Array | None, n_jobs: int | None
-) -> float:
+def explained_deviance(loss: Loss, y: Array, z: Array, weights: Array | None, offset: Array | None) -> float:
     """D², averaged over the columns of y and z. A constant target scores 1 if it is predicted, else 0."""
     scores = []
     for k in range(y.shape[1]):
-        target = Target(loss, np.ascontiguousarray(y[:, k]), weights, n_jobs)
+        target = Target(loss, np.ascontiguousarray(y[:, k]), weights)
         left = target.deviance(np.ascontiguousarray(z[:, k]))
         whole = target.null_deviance(None if offset is None else offset.reshape(y.shape)[:, k].copy())
         scores.append(1 - left / whole if whole > 0 else float(left == 0))

@@ -24,7 +24,6 @@ class Fitted:
     fit_intercept: bool
     centre: Array
     precision_weights: bool = False  # else a weight counts copies of its row
-    n_jobs: int | None = None
 
     @property
     def is_softmax(self) -> bool:
@@ -47,7 +46,7 @@ class Fitted:
         return np.concatenate([[self.intercept + np.einsum("j,jk", self.centre, self.coef)], self.coef])
 
     def predictor(self, block: Observations, response: int = kernels.IDENTITY) -> Array:
-        return block.design.predictor(self.coef, self.intercept, block.offset, response, self.n_jobs)
+        return block.design.predictor(self.coef, self.intercept, block.offset, response)
 
     def predicted(self, block: Observations) -> Observations:
         """The block with its linear predictors as its offset, which is what the methods below take."""
@@ -57,7 +56,7 @@ class Fitted:
     def terms(self, predicted: Observations, loss: Loss | None = None) -> Terms:
         """Each row's loss and derivatives. A row of weight 0 may be outside the domain, so it gets zeros."""
         assert predicted.offset is not None
-        terms = (loss or self.loss).terms(predicted.y, predicted.offset, self.n_jobs)
+        terms = (loss or self.loss).terms(predicted.y, predicted.offset)
         if predicted.weights is not None and not predicted.weights.all():
             for values in terms[1:]:
                 values[(predicted.weights == 0) & ~np.isfinite(values)] = 0
@@ -80,7 +79,7 @@ class Fitted:
         return block.total_weight()
 
 
-def row_norms(design: Design, centre: Array, root: Array, n_jobs: int | None) -> Array:
+def row_norms(design: Design, centre: Array, root: Array) -> Array:
     """`x' root root' x` for each row x of [1, X - centre]."""
     out = np.zeros(design.n_rows)
     if root.shape[1]:
@@ -91,7 +90,7 @@ def row_norms(design: Design, centre: Array, root: Array, n_jobs: int | None) ->
         def of_bands(first: int, last: int) -> None:
             kernel(first * band, min(last * band, design.n_rows))
 
-        for_rows(of_bands, -(-design.n_rows // band), band * design.row_cost(root.shape[1]), n_jobs)
+        for_rows(of_bands, -(-design.n_rows // band), band * design.row_cost(root.shape[1]))
     return out
 
 

@@ -47,7 +47,7 @@ def sums_at_fit(
 ) -> tuple[float, Array, Array]:
     """The loss, its gradient in the shape of `fitted.theta`, and the second-order sums."""
     theta = fitted.theta
-    summand = Summand(loss, fitted.centre, theta.shape[1], fitted.n_jobs, curvature)
+    summand = Summand(loss, fitted.centre, theta.shape[1], curvature)
     sums = rows.summer(summand)(theta.ravel(), order)
     if not kernels.all_finite(sums):
         raise NotFiniteError
@@ -84,13 +84,13 @@ def information(rows: Rows, fitted: Fitted) -> Information:
 
 def _problem(rows: Rows, fitted: Fitted) -> Problem:
     loss = fitted.variance_loss
-    summand = Summand(loss, fitted.centre, loss.n_outputs, fitted.n_jobs, kernels.EXPECTED)
+    summand = Summand(loss, fitted.centre, loss.n_outputs, kernels.EXPECTED)
     return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
 
 
 def squares_problem(rows: Rows, fitted: Fitted) -> Problem:
     """The least-squares problem on these rows, with the fit's centre and penalty."""
-    summand = Summand(Loss.named("gaussian"), fitted.centre, 1, fitted.n_jobs)
+    summand = Summand(Loss.named("gaussian"), fitted.centre, 1)
     return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
 
 

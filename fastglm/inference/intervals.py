@@ -30,10 +30,10 @@ class Uncertainty:
             limits = np.concatenate([self._of_classes(piece, quantile) for piece in parts])
         else:
             assert block.offset is not None
-            reach = quantile * np.sqrt(row_norms(design, fitted.centre, self.root, fitted.n_jobs) + noise)
+            reach = quantile * np.sqrt(row_norms(design, fitted.centre, self.root) + noise)
             limits = self._of_means(block.offset, reach)
         for null in np.split(self.null, max(fitted.loss.n_outputs - 1, 1)):
-            limits[row_norms(design, fitted.centre, null, fitted.n_jobs) > 1] = np.nan
+            limits[row_norms(design, fitted.centre, null) > 1] = np.nan
         return limits
 
     def _of_means(self, z: Array, reach: Array) -> Array:

@@ -178,13 +178,13 @@ def _log_stirling_ratio(k: Array | float) -> Array:
 def null_deviance(rows: Rows, fitted: Fitted, information: Information, deviance: float) -> float:
     """The deviance of an intercept and the offset. Least squares through the origin gets no intercept."""
     has_intercept = information.has_constant or not fitted.loss.is_least_squares
-    problem = Problem.of(_WithoutColumns(rows), fitted.loss, 0.0, has_intercept, fitted.n_jobs)
+    problem = Problem.of(_WithoutColumns(rows), fitted.loss, 0.0, has_intercept)
     theta = problem.null_start()
     if not fitted.loss.is_least_squares:
         point, second = problem.evaluate(theta, kernels.DIAGONAL)
         if kernels.inner(point.gradient, point.gradient) <= 1e-14 * point.value * second[0]:
             return deviance + 2 * (point.value - information.value)
-        theta = fit_smooth(problem, Settings(n_jobs=fitted.n_jobs), theta).intercept
+        theta = fit_smooth(problem, Settings(), theta).intercept
     return deviance + 2 * (problem.evaluate(theta)[0].value - information.value)
 
 

@@ -46,7 +46,7 @@ def bread(rows: Rows, fitted: Fitted, root: Array) -> Array:
 def leverage(predicted: Observations, fitted: Fitted, root: Array) -> Array:
     """The diagonal of the hat matrix."""
     expected = fitted.terms(predicted, fitted.variance_loss).expected
-    norms = row_norms(predicted.design, fitted.centre, root, fitted.n_jobs)
+    norms = row_norms(predicted.design, fitted.centre, root)
     return np.minimum(norms * expected * fitted.shares(predicted), 1)
 
 

@@ -168,9 +168,7 @@ class Stream(Source):
 
     batch_cost = 50_000
 
-    def __init__(
-        self, open_batches: Callable[[], Iterable[Any]], names: tuple[Any, Any, Any], n_jobs: int | None
-    ) -> None:
+    def __init__(self, open_batches: Callable[[], Iterable[Any]], names: tuple[Any, Any, Any]) -> None:
         """`names` are the columns of y, the weights and the offset, where each batch is one frame."""
         super().__init__()
         if not callable(open_batches):
@@ -181,7 +179,7 @@ class Stream(Source):
         for name, value in zip(("y", "sample_weight", "offset"), names, strict=True):
             if value is not None and not (isinstance(value, str) and isinstance(names[0], str)):
                 raise ValueError(f"{name} must name a column of the batches, and y must be named too.")
-        self.open_batches, self.names, self.n_jobs = open_batches, names, n_jobs
+        self.open_batches, self.names = open_batches, names
         self.refills: bool | None = None  # whether the reader writes each batch over the one before
 
     def _split(self, item: Any) -> tuple[Any, ...]:
@@ -244,7 +242,7 @@ class Stream(Source):
 
         def add(group: list[Run]) -> None:
             nonlocal total
-            for tally in run_all([partial(run.tally, compute) for run in group], self.n_jobs):
+            for tally in run_all([partial(run.tally, compute) for run in group]):
                 total = total.joined(tally, combine)
                 if self.on_rows:
                     self.on_rows(tally.n_rows)

@@ -180,7 +180,6 @@ class Surveyor:
     read_y: Callable[[Array], Array] | None  # `None` if y holds classes
     categories: Categories
     wants_squares: bool
-    n_jobs: int | None
 
     def __call__(self, batch: Batch) -> Survey:
         counted = counted_rows(batch.weights)
@@ -198,7 +197,7 @@ class Surveyor:
     def _squares(self, batch: Batch, columns: Columns, n_targets: int) -> Squares:
         block = Encoder(columns, n_targets, self.read_y)(batch)
         with naming_batch(batch.index), inputs.NamingBadValues(columns, block):
-            return Squares(Scatter.of(block, self.n_jobs), columns)
+            return Squares(Scatter.of(block), columns)
 
     def _sample(self, batch: Batch, counted: Array | None, width: int, is_needed: bool) -> Sample:
         """Enough rows for a start and a Hessian, or else for the centre and the costs."""

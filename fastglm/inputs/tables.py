@@ -1,6 +1,5 @@
 """Checks and conversions of what users pass: tables, targets, labels, weights and options."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import inf
@@ -20,6 +19,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows, counted_rows
 from fastglm.design.schema.columns import Bases, Categories, Columns, Sheet
 from fastglm.design.schema.frames import as_frame, warn_of_stray_spaces
+from fastglm.exceptions import warn
 from fastglm.solvers.problem import NotFiniteError
 
 MOST_CLASSES = 10_000
@@ -34,12 +34,12 @@ def is_dask(X: Any) -> bool:
     return type(X) is not np.ndarray and hasattr(type(X), "__dask_graph__")
 
 
-def open_table(X: Table, n_jobs: int | None = 1) -> Design | Sheet:
+def open_table(X: Table) -> Design | Sheet:
     """An array or a sparse matrix as a design; a frame as a sheet, which `Columns` can encode."""
     if type(X) is np.memmap or type(X) is np.matrix:
         X = np.asarray(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
-        return Design(readable(X, n_jobs))
+        return Design(readable(X))
     if sp.issparse(X):
         _refuse_empty(X.shape)
         return Design(sparse=checked_sparse(X))
@@ -148,10 +148,9 @@ def warn_of_other_order(X: Table, **vectors: Any) -> None:
         if not (is_pandas_series(vector) or is_pandas_dataframe(vector)) or X.index.equals(vector.index):
             continue
         if len(X) == len(vector) and vector.index.isin(X.index).all() and vector.index.is_unique:
-            warnings.warn(
+            warn(
                 f"X and {name} have the same index in another order, but rows are matched by position. Pass "
-                f"{name}.loc[X.index] to match them by index, or {name}.to_numpy() if they are in step.",
-                stacklevel=4,
+                f"{name}.loc[X.index] to match them by index, or {name}.to_numpy() if they are in step."
             )
 
 

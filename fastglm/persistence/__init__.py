@@ -1,7 +1,6 @@
 """Models in files that hold data alone. docs/saving.md describes the format."""
 
 import os
-import warnings
 from dataclasses import fields
 from functools import cache, cached_property
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import fastglm
 from fastglm._typing import Array
 from fastglm.estimators.base import Estimator
+from fastglm.exceptions import warn
 from fastglm.persistence import container
 from fastglm.persistence.records import Unsaved
 from fastglm.persistence.values import Reader, UnsavableError, Writer
@@ -49,10 +49,9 @@ def save(model: Estimator, path: Path) -> None:
     document = {"fastglm": fastglm.__version__, "estimator": name, "parameters": parameters, "state": state}
     _rebuild(document, writer.arrays)  # a file that would not load must not replace one that does
     if left_out:
-        warnings.warn(
+        warn(
             f"A file holds no code, so it is saved without {' and '.join(left_out)}. The loaded model "
-            "predicts as this one does; set that again before you fit it.",
-            stacklevel=3,
+            "predicts as this one does; set that again before you fit it."
         )
     container.write(path, document, writer.arrays)
 

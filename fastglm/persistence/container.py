@@ -86,7 +86,7 @@ def _write_sealed(file: BinaryIO, buffers: list[Any]) -> None:
         flush([*buffers, checksum_of(buffers)])
     else:
         tasks: list[Any] = [partial(checksum_of, buffers), partial(flush, buffers)]
-        flush(run_all(tasks, 2)[:1])
+        flush(run_all(tasks)[:1])
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:

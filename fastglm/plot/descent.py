@@ -39,7 +39,7 @@ def _problem(
     if model._fitted_task.n_outputs > 1 or not model._has_summary():
         raise ValueError("This plot needs one target or two classes, and no penalty but ridge.")
     fitted = model._fitted(rows, 0)
-    summand = Summand(fitted.loss, np.zeros(rows.n_columns), 1, model.n_jobs)
+    summand = Summand(fitted.loss, np.zeros(rows.n_columns), 1)
     return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
 
 

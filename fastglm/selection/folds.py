@@ -53,9 +53,7 @@ def _is_k_fold(splits: list[Split], n_rows: int) -> bool:
     )
 
 
-def held_out_predictors(
-    test: Observations, fits: list[SparseFit], n_jobs: int | None
-) -> Iterator[tuple[Observations, Array]]:
+def held_out_predictors(test: Observations, fits: list[SparseFit]) -> Iterator[tuple[Observations, Array]]:
     """A few thousand test rows at a time, with their predictors by row, fit and output."""
     columns = fits[0].columns
     if len(columns) > 64 or any(sparse.columns is not columns for sparse in fits):
@@ -65,21 +63,21 @@ def held_out_predictors(
         columns = np.flatnonzero(used | (used.mean() > 0.5))
         fits = [sparse.moved_to(columns) for sparse in fits]
     if len(columns) < test.n_columns:
-        test = selector(columns, n_jobs)(test)
+        test = selector(columns)(test)
     step = max(2**19 // (len(fits) * len(fits[0].fit.intercept)), 64)
     for first in range(0, test.n_rows, step):
         some = test.take(np.arange(first, min(first + step, test.n_rows)))
-        yield some, predictors(some, fits, n_jobs)
+        yield some, predictors(some, fits)
 
 
-def unit_deviances(loss: Loss, y: Array, z: Array, n_jobs: int | None) -> Array:
+def unit_deviances(loss: Loss, y: Array, z: Array) -> Array:
     """By row and fit, from predictors by row, fit and output. Infinite outside the family's domain."""
     if loss.is_least_squares:
         errors = np.subtract(z, y.reshape(len(y), 1, -1), out=z)
         return np.einsum("ijk,ijk->ij", errors, errors) / z.shape[2]
     if loss.n_outputs > 1:
         return 2 * (logsumexp(z, axis=2) - z[np.arange(len(y)), :, y.astype(np.intp)])
-    losses = loss.terms(np.repeat(y, z.shape[1]), z.ravel(), n_jobs).loss.reshape(len(y), -1)
+    losses = loss.terms(np.repeat(y, z.shape[1]), z.ravel()).loss.reshape(len(y), -1)
     if isinstance(loss.family, Binomial):
         losses -= loss.saturated(y)[:, None]
     return np.where(np.isnan(losses), np.inf, 2 * losses)

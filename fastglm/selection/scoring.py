@@ -1,6 +1,5 @@
 """The scores of a path's fits on held-out rows. Higher is better."""
 
-import warnings
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from fastglm.design.observations import Observations
 from fastglm.design.schema.columns import Columns
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.training import Targets
+from fastglm.exceptions import warn
 from fastglm.inputs.tables import take_rows
 from fastglm.selection.folds import Split, held_out_predictors, negative_binomial_shift, unit_deviances
 from fastglm.solvers.dispatch import Task
@@ -35,7 +35,6 @@ class Scoring:
     task: Task
     targets: Targets
     columns: Columns
-    n_jobs: int | None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.scoring, str) or callable(self.scoring)):
@@ -65,8 +64,8 @@ class Scoring:
         return lambda fits: self._mean_over(rows, fits) * (self.multiple or 1)
 
     def _mean_over(self, test: Observations, fits: list[SparseFit]) -> Array:
-        n_jobs, total = self.n_jobs, np.zeros(len(fits))
-        for some, z in held_out_predictors(test, fits, n_jobs):
+        total = np.zeros(len(fits))
+        for some, z in held_out_predictors(test, fits):
             if self.scoring == "accuracy":
                 threshold = self.model._threshold_log_odds()  # type: ignore[attr-defined]
                 values = 1.0 * (
@@ -75,10 +74,10 @@ class Scoring:
             elif fits[0].fit.loss:  # each fit has a theta of its own
                 values = np.empty(z.shape[:2])
                 for k, loss in enumerate(sparse.fit.loss or self.task.loss for sparse in fits):
-                    values[:, [k]] = unit_deviances(loss, some.y, z[:, [k]], n_jobs)
+                    values[:, [k]] = unit_deviances(loss, some.y, z[:, [k]])
                     values[:, k] += negative_binomial_shift(loss, some.y)
             else:
-                values = unit_deviances(self.task.loss, some.y, z, n_jobs)
+                values = unit_deviances(self.task.loss, some.y, z)
             total += some.weighted_sum(values)
         return total / test.total_weight()
 
@@ -128,8 +127,6 @@ def weight_option(scorer: Callable[..., float], weights: Any) -> dict[str, Any]:
     if weights is None:
         return {}
     if not takes_weights(scorer):
-        warnings.warn(
-            f"The scorer {scorer!r} takes no sample_weight, so its scores are unweighted.", stacklevel=2
-        )
+        warn(f"The scorer {scorer!r} takes no sample_weight, so its scores are unweighted.")
         return {}
     return {"sample_weight": weights}

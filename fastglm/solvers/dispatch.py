@@ -74,7 +74,7 @@ def _solve_inside(rows: Rows, task: Task, settings: Settings, start: Fit | None)
         return Fit.side_by_side([solve_target(rows, task, settings, start, k) for k in range(task.n_targets)])
     if not task.penalty.is_quadratic:
         return Screen(rows, loss, task.penalty, task.fit_intercept, settings).fit(start)
-    problem = Problem.of(rows, loss, task.penalty.ridge, task.fit_intercept, settings.n_jobs)
+    problem = Problem.of(rows, loss, task.penalty.ridge, task.fit_intercept)
     if task.by_descent:
         return descend(problem, task.learning_rate, settings)
     return fit_smooth(problem, settings, problem.pack(start.coef, start.intercept) if start else None)
@@ -103,9 +103,7 @@ def solve_each(rows: Rows, task: Task, settings: Settings, start: Fit | None, al
 
 def _solve_directly(rows: Rows, task: Task, settings: Settings) -> Fit | None:
     """Least squares by a factorisation, unless iterating is quicker and reaches the same answer."""
-    problem = Problem.of(
-        rows, task.loss, task.penalty.ridge, task.fit_intercept, settings.n_jobs, task.n_targets
-    )
+    problem = Problem.of(rows, task.loss, task.penalty.ridge, task.fit_intercept, task.n_targets)
     n_rows, size, ridge = rows.n_rows, len(problem.ridge), problem.ridge[1:]
     pass_cost, is_unique = rows.pass_cost(1, kernels.GRADIENT), ridge.all()
 

@@ -34,9 +34,7 @@ class PathSolver:
         if self.estimates_theta:  # that of the unpenalised columns, from which a path starts
             free = task.penalty.free_columns()
             null_task = replace(task, penalty=Penalty(0.0))
-            loss = (
-                solve(rows.map(selector(free, self.settings.n_jobs)), null_task, self.settings).loss or loss
-            )
+            loss = solve(rows.map(selector(free)), null_task, self.settings).loss or loss
         return Screen(rows, loss, task.penalty, task.fit_intercept, self.settings)
 
     def _of_each_target(self) -> list["PathSolver"]:
@@ -99,7 +97,7 @@ class PathSolver:
             return None
         if not turning_pays(rows, task.loss.n_outputs, len(alphas)):
             return None
-        return RowSpace.of(Problem.of(rows, task.loss, 0.0, task.fit_intercept, self.settings.n_jobs), rows)
+        return RowSpace.of(Problem.of(rows, task.loss, 0.0, task.fit_intercept), rows)
 
     def _in_row_space(self, space: RowSpace, alphas: Sequence[float]) -> Iterator[SparseFit]:
         everything = np.arange(self.rows.n_columns)

@@ -66,13 +66,7 @@ class Problem:
 
     @classmethod
     def of(
-        cls,
-        rows: Rows,
-        loss: Loss,
-        ridge: Array | float,
-        fit_intercept: bool,
-        n_jobs: int | None,
-        n_targets: int = 1,
+        cls, rows: Rows, loss: Loss, ridge: Array | float, fit_intercept: bool, n_targets: int = 1
     ) -> "Problem":
         centre = rows.centre() if fit_intercept else np.zeros(rows.n_columns)
         strengths = np.zeros(1 + rows.n_columns)
@@ -80,7 +74,7 @@ class Problem:
         # Fisher's curvature grows towards the edge of a domain, which keeps steps inside it. Where the
         # optimum may lie on that edge, the barrier that leads there needs its true curvature.
         curvature = kernels.EXPECTED if loss.has_domain and not loss.has_edge else kernels.POSITIVE
-        summand = Summand(loss, centre, loss.n_outputs * n_targets, n_jobs, curvature)
+        summand = Summand(loss, centre, loss.n_outputs * n_targets, curvature)
         return cls(rows, summand, strengths, fit_intercept)
 
     def on_sample(self, count: int) -> "Problem":
@@ -111,18 +105,13 @@ class Problem:
     @cached_property
     def reach(self) -> Array:
         """How far the values of each column lie from its centre, at most; 1 for the intercept."""
-        centre, n_jobs = self.summand.centre, self.summand.n_jobs
-        return np.r_[
-            1, self.rows.fold(lambda block: abs(block.design.extents(n_jobs) - centre).max(0), np.maximum)
-        ]
+        centre = self.summand.centre
+        return np.r_[1, self.rows.fold(lambda block: abs(block.design.extents() - centre).max(0), np.maximum)]
 
     def largest_move(self, step: Array) -> float:
         """The most that a step changes any row's linear predictor."""
         coef, intercept = self.unpack(step)
-        n_jobs = self.summand.n_jobs
-        return self.rows.fold(
-            lambda block: float(abs(block.design.predictor(coef, intercept, n_jobs=n_jobs)).max()), max
-        )
+        return self.rows.fold(lambda block: float(abs(block.design.predictor(coef, intercept)).max()), max)
 
     def null_start(self) -> Array:
         """Zero coefficients, and about the best intercepts for them."""

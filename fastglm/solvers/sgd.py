@@ -59,7 +59,7 @@ class Rows:
         return float((self.weights if picks is None else self.weights[picks]).sum())
 
 
-def ready_to_shuffle(design: Design, n_jobs: int | None) -> Design:
+def ready_to_shuffle(design: Design) -> Design:
     """The design, with a copy of its dense part by rows where reading it in place would be far slower.
 
     A shuffled row of a table that lies by columns takes a page of memory from each column. That is bearable
@@ -70,7 +70,7 @@ def ready_to_shuffle(design: Design, n_jobs: int | None) -> Design:
     if lies_by_rows(dense) or is_narrow or n_rows * n_dense > LARGEST_COPY:
         return design
     matrix, copy = Design(dense).matrix, np.empty((n_rows, n_dense))
-    for_rows(lambda i, stop: kernels.write_dense(matrix, None, i, copy[i:stop]), n_rows, n_dense, n_jobs)
+    for_rows(lambda i, stop: kernels.write_dense(matrix, None, i, copy[i:stop]), n_rows, n_dense)
     return Design(copy, design.sparse)
 
 
@@ -99,16 +99,14 @@ class State:
         kernels.start_clock(state)
         return state
 
-    def claim_memory(self, design: Design, n_jobs: int | None) -> None:
+    def claim_memory(self, design: Design) -> None:
         """Touch the pages of a fresh state on all threads, if learning would touch them on one.
 
         The system hands pages out at their first use, which can take longer than an epoch.
         """
         records = self.records
         if design.n_rows * design.nonzeros_a_row * PAGE > records.nbytes:
-            for_rows(
-                lambda start, stop: records[start:stop:8].fill(0), len(records), records.shape[1] / 4, n_jobs
-            )
+            for_rows(lambda start, stop: records[start:stop:8].fill(0), len(records), records.shape[1] / 4)
 
     def copy(self) -> "State":
         records = _aligned_zeros(*self.records.shape)
@@ -271,10 +269,10 @@ def hold_out(
     return np.sort(picks[~chosen]), Rows(rows.design.take(held), rows.y[held], weights, offsets)
 
 
-def mean_loss(state: State, rows: Rows, n_jobs: int | None) -> float:
+def mean_loss(state: State, rows: Rows) -> float:
     """The model's loss on rows that it does not learn from."""
     try:
-        z = rows.design.predictor(state.coef().T, state.intercepts(), rows.offsets, n_jobs=n_jobs)
+        z = rows.design.predictor(state.coef().T, state.intercepts(), rows.offsets)
     except FloatingPointError:
         _explain_failure(state.rule, rows)
     return kernels.summed_loss(state.rule, rows.y, z, rows.weights) / rows.total_weight()

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from fuzz_sparse import fuzz
+from fuzz.fuzz_sparse import fuzz
 from helpers.storages import STORAGES, patchy
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone

@@ -106,7 +106,7 @@ def test_an_interrupt_ends_a_fit_that_would_take_days(data):
 def test_a_failed_task_ends_the_job():
     done = []
     with pytest.raises(ZeroDivisionError):
-        _threads.run_all([lambda: 1 / 0] + [lambda: done.append(threading.Event().wait(0.01))] * 500, 2)
+        _threads.run_all([lambda: 1 / 0] + [lambda: done.append(threading.Event().wait(0.01))] * 500)
     assert len(done) < 500
 
 

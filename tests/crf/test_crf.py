@@ -37,12 +37,12 @@ def by_kernels(X, y, states, transitions):
         sequences, np.concatenate(y).astype(np.int32), len(transitions), PairRule(0, True, True)
     )
     weights = np.vstack([transitions, states]).ravel()
-    loss, gradient, _ = data.sums(weights, True, None)
+    loss, gradient, _ = data.sums(weights, True)
     return (
         loss,
         gradient,
-        sequences.marginals(data.pairs, weights, None),
-        sequences.best_paths(data.pairs, weights, None),
+        sequences.marginals(data.pairs, weights),
+        sequences.best_paths(data.pairs, weights),
     )
 
 

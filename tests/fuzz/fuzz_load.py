@@ -1,4 +1,4 @@
-"""Mutate saved models, load them and use them: python tests/fuzz_load.py SECONDS [FIRST_SEED]
+"""Mutate saved models, load them and use them: PYTHONPATH=tests python -m fuzz.fuzz_load SECONDS [FIRST_SEED]
 
 Most mutants get a right checksum, as a file made on purpose would. `load` must give a model or raise
 ValueError, in little memory. A model that loads may raise anything when it is used, but must not crash.

@@ -1,6 +1,6 @@
 """Feed damaged sparse matrices to the estimators: each must work or raise ValueError, and never crash.
 
-Run `python tests/fuzz_sparse.py SECONDS [SEED]`.
+Run `PYTHONPATH=tests python -m fuzz.fuzz_sparse SECONDS [SEED]`.
 """
 
 import sys

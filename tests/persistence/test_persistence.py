@@ -373,7 +373,10 @@ def test_states_that_would_lead_a_kernel_astray_are_refused(path):
 
 def test_mutated_files_are_refused_or_harmless():
     run = subprocess.run(
-        [sys.executable, Path(__file__).with_name("fuzz_load.py"), "1"], capture_output=True, text=True
+        [sys.executable, "-m", "fuzz.fuzz_load", "1"],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
     n_mutants, n_loaded = map(int, re.findall(r"(\d+) mutants, of which (\d+)", run.stdout)[0])

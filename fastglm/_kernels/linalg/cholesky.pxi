@@ -35,7 +35,7 @@ cdef class Cholesky:
     """U'U = H + diag(ridge), leaving out each column that those before it explain.
 
     A column is left out when its pivot is at most `tolerance` times its diagonal. `solve` gives it zero.
-    Given the pool's `for_rows`, it shares bands of columns out among `n_jobs` threads.
+    Given the pool's `for_rows`, it shares bands of columns out among the threads.
     """
 
     cdef Scratch memory
@@ -43,7 +43,7 @@ cdef class Cholesky:
     cdef Py_ssize_t stride
     cdef readonly Py_ssize_t size, rank
 
-    def __cinit__(self, matrix, diagonal, double tolerance, for_rows=None, n_jobs=1):
+    def __cinit__(self, matrix, diagonal, double tolerance, for_rows=None):
         cdef Vector ridge = vector_of(diagonal)
         cdef Py_ssize_t i, first, last = 0, n = ridge.length, stride = row_stride(n)
         cdef const double* H = numbers_of(matrix, n * n)
@@ -57,7 +57,7 @@ cdef class Cholesky:
             first, last = last, min(last + PIVOT_BLOCK, n)
             if for_rows is not None and first * (n - first) > 2**17:
                 n_bands, cost = (n - first + BAND - 1) // BAND, 0.02 * BAND * PIVOT_BLOCK * first
-                for_rows(partial(self.subtract_earlier, first), n_bands, cost, n_jobs)
+                for_rows(partial(self.subtract_earlier, first), n_bands, cost)
             elif first:
                 self.subtract_earlier(first, 0, n)
             with nogil:

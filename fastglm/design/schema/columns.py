@@ -255,6 +255,6 @@ def _indicators(codes: list[Array], tables: list[Array], width: int) -> Any:
     """The CSR matrix with one entry a row for each factor."""
     shape = len(codes[0]), len(codes)
     indices, values = np.empty(shape, np.int32), np.empty(shape, np.float32)
-    for_rows(partial(kernels.write_indicators, codes, tables, indices, values), shape[0], shape[1], None)
+    for_rows(partial(kernels.write_indicators, codes, tables, indices, values), shape[0], shape[1])
     starts = np.arange(0, indices.size + 1, len(codes), dtype=np.int32 if indices.size < 2**31 else np.int64)
     return sp.csr_array((values.ravel(), indices.ravel(), starts), shape=(shape[0], width))

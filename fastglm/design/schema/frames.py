@@ -1,7 +1,6 @@
 """Numbers and level codes from the columns of pandas, polars and Arrow frames."""
 
 import re
-import warnings
 from numbers import Number
 from typing import Any
 
@@ -11,6 +10,7 @@ from narwhals.dependencies import get_pyarrow, is_into_dataframe, is_polars_lazy
 
 from fastglm._typing import Array
 from fastglm.design.arrays import FLOATS, readable
+from fastglm.exceptions import warn
 
 Frame = nw.DataFrame[Any]
 Series = nw.Series[Any]
@@ -121,4 +121,4 @@ def warn_of_stray_spaces(subject: str, texts: list[str]) -> None:
     if len({text.strip() or text for text in texts}) < len(texts):
         seen: dict[str, str] = {}
         a, b = next((a, b) for b in texts if (a := seen.setdefault(b.strip() or b, b)) != b)
-        warnings.warn(f"{subject} {a!r} and {b!r} differ only in spaces, and are kept apart.", stacklevel=2)
+        warn(f"{subject} {a!r} and {b!r} differ only in spaces, and are kept apart.")

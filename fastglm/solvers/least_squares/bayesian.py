@@ -232,7 +232,7 @@ def _from_triangle(problem: Problem) -> Spectrum:
 
 def _among_rows(A: Centred) -> Iterator[Spectrum]:
     rows, centre, b = A.rows, A.problem.summand.centre, A.b[:, 0]
-    shares = Problem.of(Observations(rows.design, -A.shares), A.problem.loss, 0.0, False, None)
+    shares = Problem.of(Observations(rows.design, -A.shares), A.problem.loss, 0.0, False)
     x_mean = shares.evaluate(np.zeros(shares.size))[0].gradient[1:]  # at zero, that is X' shares
 
     def spectrum(U: Array, eigenvalues: Array, V: Array, rounding: float) -> Spectrum:

@@ -20,7 +20,7 @@ class Centred:
 
     def __init__(self, problem: Problem, rows: Observations) -> None:
         self.problem, self.rows = problem, rows
-        self.centre, self.n_jobs = problem.summand.centre, problem.summand.n_jobs
+        self.centre = problem.summand.centre
         self.design = rows.design.with_sparse_centred(self.centre)
         self.weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
         self.root = np.sqrt(self.weights)[:, None]
@@ -33,7 +33,7 @@ class Centred:
         return self.root * (values - np.einsum("i,ik", self.shares, values))
 
     def predictor(self, coef: Array) -> Array:
-        return self.rows.design.predictor(coef, np.zeros(coef.shape[1]), n_jobs=self.n_jobs)
+        return self.rows.design.predictor(coef, np.zeros(coef.shape[1]))
 
     def times(self, coef: Array) -> Array:
         return self.centred(self.predictor(coef))
@@ -41,11 +41,11 @@ class Centred:
     def transposed_times(self, values: Array) -> Array:
         scaled = self.root * values
         scaled -= self.shares[:, None] * scaled.sum(axis=0)
-        return self.design.transposed_product(scaled, self.n_jobs, self.centre)
+        return self.design.transposed_product(scaled, self.centre)
 
     def row_gram(self) -> Array:
         """A A'."""
-        gram = self.design.row_products(self.centre, self.n_jobs)
+        gram = self.design.row_products(self.centre)
         if not kernels.all_finite(gram.ravel()):
             raise NotFiniteError
         means = np.einsum("ij,j", gram, self.shares)
@@ -73,7 +73,7 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
     A, ridge = Centred(problem, rows), problem.ridge[1]
     gram = A.row_gram()
     A.lift_null(gram, lift := gram.diagonal().mean())  # b has no part along it
-    cholesky = factorize(gram, np.full(len(gram), ridge), 0, A.n_jobs, 1e-11)
+    cholesky = factorize(gram, np.full(len(gram), ridge), 0, 1e-11)
 
     def spectrum() -> Array:
         A.lift_null(unfilled := gram.copy(), -lift)

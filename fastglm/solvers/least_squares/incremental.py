@@ -39,12 +39,12 @@ class Scatter:
     magnitudes: Array  # the sums of squares of X as they were added up, which set the size of the rounding
 
     @classmethod
-    def of(cls, block: Observations, n_jobs: int | None) -> Self:
+    def of(cls, block: Observations) -> Self:
         """The sums of a block whose total weight is positive."""
         (y, level), centre, p = _targets(block), block.centre(), block.n_columns
         theta = np.zeros((1 + p, len(level)))
         theta[0] = level
-        summand = Summand(Loss.named("gaussian"), centre, len(level), n_jobs)
+        summand = Summand(Loss.named("gaussian"), centre, len(level))
         sums = block.summer(summand)(theta.ravel(), kernels.SHARED)
         if not kernels.all_finite(sums):
             raise NotFiniteError
@@ -134,12 +134,12 @@ class Digest:
     def recoded(self, M: Any, constant: Array) -> "Digest":
         return replace(self, mean=self.mean @ M + constant, root=self.root @ M)
 
-    def including(self, block: Observations, ridge: Array | float, n_jobs: int | None) -> "Digest":
+    def including(self, block: Observations, ridge: Array | float) -> "Digest":
         """With the rows of a block too: by their sums where these are safe, and else by QR."""
         if not block.total_weight():
             return self
         if block.n_rows > 4 * len(self.mean):
-            scatter = Scatter.of(block, n_jobs)
+            scatter = Scatter.of(block)
             if self.weight:
                 scatter = self.scatter(block.n_columns) + scatter
             if scatter.is_safe(ridge):

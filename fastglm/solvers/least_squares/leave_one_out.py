@@ -53,7 +53,7 @@ def leave_one_out(problem: Problem, rows: Observations, alphas: Array) -> LeaveO
             f"With penalty_factor, leave-one-out takes {LARGEST_SIDE:,} columns at most. Pass cv=5."
         )
     if len(side.gram) >= SMALLEST_FACTORED and len(alphas) <= side.most_factors():
-        each = run_all([partial(side.by_factor, alpha) for alpha in alphas], problem.summand.n_jobs)
+        each = run_all([partial(side.by_factor, alpha) for alpha in alphas])
         if all(each):
             errors, solutions = (np.stack(part, axis=2) for part in zip(*each, strict=True))
             return LeaveOneOut(errors, lambda choice: side.fit(_chosen(solutions, choice)))
@@ -95,9 +95,9 @@ class AmongColumns:
         def with_ones(start: int, stop: int) -> Array:
             return np.column_stack([np.ones(stop - start), design.dense_rows(start, stop, summand.centre)])
 
-        leverages = _inverse_forms(factor, with_ones, rows.n_rows, summand.n_jobs)
+        leverages = _inverse_forms(factor, with_ones, rows.n_rows)
         leverages *= 1 if rows.weights is None else rows.weights
-        residuals = self.y - rows.design.predictor(*self.problem.unpack(steps), n_jobs=summand.n_jobs)
+        residuals = self.y - rows.design.predictor(*self.problem.unpack(steps))
         return (residuals / (1 - leverages[:, None]), steps) if leverages.max() < 0.999 else None
 
     def by_spectrum(self, alphas: Array) -> LeaveOneOut:
@@ -135,7 +135,7 @@ class AmongColumns:
             kernels.write_leave_one_out, design.matrix, summand.centre, factors, self.y, rows.weights, errors
         )
         row_cost = design.row_cost(len(basis)) + 0.03 * len(basis) * (gains.shape[1] + steps[0].size)
-        for_rows(kernel, rows.n_rows, row_cost, summand.n_jobs)
+        for_rows(kernel, rows.n_rows, row_cost)
         return errors
 
 
@@ -159,13 +159,13 @@ class AmongRows:
 
     def by_factor(self, alpha: float) -> tuple[Array, Array] | None:
         """The errors and the duals, by target, unless they would be inaccurate."""
-        size, n_jobs = len(self.gram), self.problem.summand.n_jobs
+        size = len(self.gram)
         factor = kernels.Cholesky(self.gram, np.full(size, alpha), 0)
         sizes = np.sqrt(self.gram.diagonal() + alpha)
         if factor.rank < size or estimate_condition(factor, sizes) > WELL_CONDITIONED:
             return None
         duals = factor.solve(self.A.b)
-        whole = _inverse_forms(factor, lambda start, stop: np.eye(stop - start, size - start), size, n_jobs)
+        whole = _inverse_forms(factor, lambda start, stop: np.eye(stop - start, size - start), size)
         diagonal = whole - self.null**2 / (self.lift + alpha)
         return (duals / (diagonal[:, None] * self.A.root), duals) if (diagonal > whole / 1000).all() else None
 
@@ -202,9 +202,7 @@ def _chosen(values: Array, choice: Array) -> Array:
     return np.ascontiguousarray(values[:, np.arange(len(choice)), choice])
 
 
-def _inverse_forms(
-    factor: "kernels.Cholesky", vectors: Callable[[int, int], Array], count: int, n_jobs: int | None
-) -> Array:
+def _inverse_forms(factor: "kernels.Cholesky", vectors: Callable[[int, int], Array], count: int) -> Array:
     """x'(U'U)^-1 x for `count` vectors, which come a range at a time."""
     forms = np.zeros(count)
 
@@ -212,5 +210,5 @@ def _inverse_forms(
         stop = min(start + BLOCK, count)
         kernels.add_inverse_forms(factor, vectors(start, stop), forms[start:stop])
 
-    run_all([partial(add_block, start) for start in range(0, count, BLOCK)], n_jobs)
+    run_all([partial(add_block, start) for start in range(0, count, BLOCK)])
     return forms

@@ -66,7 +66,7 @@ def singular_values(root: Array, n_rows: int) -> Array:
 def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", Factor, float]:
     """Factor `gram`, in place. The condition number is infinite where only QR can tell the rank."""
     sizes, total_weight = np.sqrt(gram.diagonal() + problem.ridge), gram[0, 0]
-    cholesky = factorize(gram, problem.ridge, not problem.fit_intercept, problem.summand.n_jobs)
+    cholesky = factorize(gram, problem.ridge, not problem.fit_intercept)
     gram[:] = 0
     cholesky.write_upper(gram)
     factor, condition = Factor(gram, gram.diagonal() > 0), estimate_condition(cholesky, sizes)

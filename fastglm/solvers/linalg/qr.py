@@ -135,8 +135,8 @@ def whitened_sums(problem: Problem, theta: Array, root: Array, order: int) -> Ar
     summand, zeros = replace(problem.summand, centre=np.zeros(size - 1)), np.zeros(size * n_outputs)
 
     def of_piece(piece: Observations) -> Array:
-        X = piece.design.predictor(turn, shift, n_jobs=summand.n_jobs)
-        z = piece.design.predictor(coef, intercept, piece.offset, n_jobs=summand.n_jobs)
+        X = piece.design.predictor(turn, shift)
+        z = piece.design.predictor(coef, intercept, piece.offset)
         return Observations(Design(X), piece.y, piece.weights, z).summer(summand)(zeros, order)
 
     sums = problem.rows.fold(lambda block: reduce(np.add, map(of_piece, pieces(block, size + n_outputs))))

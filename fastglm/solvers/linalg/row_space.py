@@ -41,7 +41,7 @@ class RowSpace:
         """`None` if the rows are so nearly dependent that their products have lost the basis."""
         centre = problem.summand.centre
         design = rows.design.with_sparse_centred(centre)
-        gram = design.row_products(centre, problem.summand.n_jobs)
+        gram = design.row_products(centre)
         if not kernels.all_finite(gram.ravel()):
             return None
         factor = kernels.Cholesky(gram, np.zeros(len(gram)), 0)
@@ -58,8 +58,8 @@ class RowSpace:
     def turned_back(self, fits: list[Fit]) -> list[Fit]:
         """Fits v of these rows as the problem's, X'U^-1 v = X'(U'U)^-1 U'v, in one pass."""
         summand, coefs = self.problem.summand, np.ascontiguousarray(np.hstack([fit.coef for fit in fits]))
-        z = self.rows.design.predictor(coefs, np.zeros(coefs.shape[1]), n_jobs=summand.n_jobs)
-        coefs = self.design.transposed_product(self.factor.solve(z), summand.n_jobs, summand.centre)
+        z = self.rows.design.predictor(coefs, np.zeros(coefs.shape[1]))
+        coefs = self.design.transposed_product(self.factor.solve(z), summand.centre)
         return [
             replace(fit, coef=coef.copy(), intercept=fit.intercept - np.einsum("j,jk", summand.centre, coef))
             for fit, coef in zip(fits, np.hsplit(coefs, len(fits)), strict=True)

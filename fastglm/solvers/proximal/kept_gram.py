@@ -52,7 +52,7 @@ class KeptGram:
         if len(new):
             summand, row_cost = problem.summand, size * (0.15 + 0.02 * len(new))
             kernel = partial(kernels.add_gram_columns, rows.design.matrix, summand.centre, new, self.h)
-            sums = sum_rows(kernel, size * len(new), rows.n_rows, row_cost, summand.n_jobs).reshape(size, -1)
+            sums = sum_rows(kernel, size * len(new), rows.n_rows, row_cost).reshape(size, -1)
             gram[:, 1 + new], gram[1 + new] = sums, sums.T
         return KeptGram(columns, gram, self.h)
 

@@ -48,20 +48,20 @@ class Columnwise:
         self, rows: Rows, loss: Loss, penalty: Penalty, fit_intercept: bool, settings: Settings
     ) -> None:
         self.rows, self.loss, self.penalty, self.fit_intercept = rows, loss, penalty, fit_intercept
-        self.settings, self.n_jobs = settings, settings.n_jobs
+        self.settings = settings
         self.everything, self.free = np.arange(rows.n_columns), penalty.free_columns()
         self.steepest = 0.0  # the largest slope of a row in memory, among all the `gradients` so far
 
     def on(self, columns: Array) -> "Columnwise":
         """The same, with a copy of these columns alone."""
-        rows = self.rows.map(selector(columns, self.n_jobs))
+        rows = self.rows.map(selector(columns))
         return Columnwise(rows, self.loss, self.penalty.on(columns), self.fit_intercept, self.settings)
 
     def problem(self, columns: Array, ridge: float = 0.0) -> Problem:
         """The loss on a copy of these columns, or on `everything` in place."""
         whole = columns is self.everything
-        rows = self.rows if whole else self.rows.map(selector(columns, self.n_jobs))
-        return Problem.of(rows, self.loss, ridge, self.fit_intercept, self.n_jobs)
+        rows = self.rows if whole else self.rows.map(selector(columns))
+        return Problem.of(rows, self.loss, ridge, self.fit_intercept)
 
     def gradients(self, fits: list[SparseFit], selected: Rows | None = None) -> Array:
         """The slope of the loss by column, fit and output, from one pass.
@@ -69,12 +69,12 @@ class Columnwise:
         The fits have the same columns, and `selected` is the rows with those columns alone. The columns
         count as centred, since a large mean would magnify what is left of the intercept's slope.
         """
-        rows, n_jobs, select = self.rows, self.n_jobs, selector(fits[0].columns, self.n_jobs)
-        slopes_of = partial(_slopes, self.loss, fits, n_jobs)
+        rows, select = self.rows, selector(fits[0].columns)
+        slopes_of = partial(_slopes, self.loss, fits)
 
         def products(block: Observations) -> Array:
             slopes = slopes_of(select(block))
-            return np.vstack([slopes.sum(axis=0), transposed_times(block.design, slopes, n_jobs)])
+            return np.vstack([slopes.sum(axis=0), transposed_times(block.design, slopes)])
 
         if isinstance(rows, Observations):
             slopes = slopes_of(selected if isinstance(selected, Observations) else select(rows))
@@ -82,7 +82,7 @@ class Columnwise:
                 level = np.einsum("ik->k", slopes) / rows.total_weight()
                 slopes -= level if rows.weights is None else np.outer(rows.weights, level)
             self.steepest = max(self.steepest, slopes.max(), -slopes.min())
-            gradients = transposed_times(rows.design, slopes, n_jobs)
+            gradients = transposed_times(rows.design, slopes)
         else:
             sums = rows.fold(products)
             gradients = sums[1:] - self.fit_intercept * np.outer(rows.centre(), sums[0])
@@ -100,7 +100,7 @@ class Columnwise:
     def curvatures(self, sparse: SparseFit) -> Array:
         """Of the loss in each column, if the intercept follows it."""
         rows = self.rows.map(lambda b: Observations(b.design.without_duplicates(), b.y, b.weights, b.offset))
-        problem = Problem.of(rows, self.loss, 0.0, self.fit_intercept, self.n_jobs)
+        problem = Problem.of(rows, self.loss, 0.0, self.fit_intercept)
         theta = problem.pack(sparse.on(self.everything), sparse.fit.intercept)
         sums, squares = problem.evaluate(theta, kernels.DIAGONAL)[1].reshape(2, -1)
         with np.errstate(over="ignore", invalid="ignore"):  # the fit refuses such a column
@@ -108,24 +108,24 @@ class Columnwise:
         return np.where(spread > 1e-13 * squares[1:], spread, 0)
 
 
-def predictors(block: Observations, fits: list[SparseFit], n_jobs: int | None) -> Array:
+def predictors(block: Observations, fits: list[SparseFit]) -> Array:
     """The linear predictors by row, fit and output. The block has the columns that the fits have."""
     coef = np.ascontiguousarray(np.concatenate([sparse.fit.coef for sparse in fits], axis=1))
     intercept = np.concatenate([sparse.fit.intercept for sparse in fits])
-    z = block.design.predictor(coef, intercept, n_jobs=n_jobs).reshape(block.n_rows, len(fits), -1)
+    z = block.design.predictor(coef, intercept).reshape(block.n_rows, len(fits), -1)
     if block.offset is not None:
         z += block.offset.reshape(block.n_rows, 1, -1)
     return z
 
 
-def _slopes(loss: Loss, fits: list[SparseFit], n_jobs: int | None, block: Observations) -> Array:
+def _slopes(loss: Loss, fits: list[SparseFit], block: Observations) -> Array:
     """The derivative of each row's weighted loss in its predictors, for the fits side by side."""
-    z = predictors(block, fits, n_jobs)
+    z = predictors(block, fits)
     if loss.n_outputs > 1:
         slopes = softmax(z, axis=2)
         slopes[np.arange(len(z)), :, block.y.astype(np.intp)] -= 1
     else:
-        slopes = loss.terms(np.repeat(block.y, len(fits)), z.ravel(), n_jobs).slope
+        slopes = loss.terms(np.repeat(block.y, len(fits)), z.ravel()).slope
     slopes = slopes.reshape(len(z), -1)
     if block.weights is None:
         return slopes

@@ -65,7 +65,7 @@ class Models:
         by_sweeps = sweeping_cost(rows, width, n_fits) if isinstance(rows, Observations) else inf
         if gram is None and self.gram_cost >= by_sweeps:
             in_memory = rows if isinstance(rows, Observations) else gather(rows)
-            self.store = PackedColumns(in_memory, problem.fit_intercept, problem.summand.n_jobs)
+            self.store = PackedColumns(in_memory, problem.fit_intercept)
 
     @property
     def is_exact(self) -> bool:

@@ -33,7 +33,7 @@ class Shortlist:
             and isinstance(rows, Observations)
             and rows.n_columns >= rows.design.n_dense + 10_000
         ):
-            self.sizes = absolute_sums(rows.design, whole.n_jobs)
+            self.sizes = absolute_sums(rows.design)
             self.sizes[start.support] = inf
             self.thresholds = penalty.at(alphas[-1]).threshold * penalty.factor_of_each(rows.n_columns)
             self._cover(whole.steepest)

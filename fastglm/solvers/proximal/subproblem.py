@@ -101,12 +101,12 @@ def hessian(problem: Problem, second: Array) -> Array:
 
 def row_curvatures(problem: Problem, rows: Observations, theta: Array) -> Array:
     """The weighted curvature of each row's loss, as one row; for softmax, each class's weighted chances."""
-    loss, n_jobs = problem.loss, problem.summand.n_jobs
+    loss = problem.loss
     if loss.is_least_squares:
         h = np.ones(rows.n_rows)
     else:
-        z = rows.design.predictor(*problem.unpack(theta), rows.offset, n_jobs=n_jobs)
-        h = softmax(z, axis=1).T if loss.n_outputs > 1 else loss.terms(rows.y, z[:, 0], n_jobs).positive
+        z = rows.design.predictor(*problem.unpack(theta), rows.offset)
+        h = softmax(z, axis=1).T if loss.n_outputs > 1 else loss.terms(rows.y, z[:, 0]).positive
     if rows.weights is not None:
         h = np.where(rows.weights > 0, h, 0) * rows.weights
     return np.ascontiguousarray(np.atleast_2d(h))

@@ -20,13 +20,11 @@ def gram_order(n_outputs: int) -> int:
     return kernels.SHARED if n_outputs == 1 else kernels.COUPLED
 
 
-def factorize(
-    gram: Array, ridge: Array, n_fixed: int, n_jobs: int | None = 1, aliased: float = ALIASED
-) -> "kernels.Cholesky":
+def factorize(gram: Array, ridge: Array, n_fixed: int, aliased: float = ALIASED) -> "kernels.Cholesky":
     """The factor of `gram + diag(ridge)`, in which the first `n_fixed` coefficients do not move."""
     if n_fixed:
         gram[:n_fixed] = gram[:, :n_fixed] = 0
-    return kernels.Cholesky(gram, ridge, aliased, for_rows, n_jobs)
+    return kernels.Cholesky(gram, ridge, aliased, for_rows)
 
 
 @lru_cache(4)
@@ -46,9 +44,7 @@ def softmax_hessian(pairs: Array, n_classes: int) -> Array:
     return hessian.reshape(size * n_classes, -1)
 
 
-def factorize_softmax(
-    pairs: Array, ridge: Array, n_classes: int, fit_intercept: bool, n_jobs: int | None = 1
-) -> "kernels.Cholesky":
+def factorize_softmax(pairs: Array, ridge: Array, n_classes: int, fit_intercept: bool) -> "kernels.Cholesky":
     """Adding a number to a column's weight in every class changes no probability, so the Hessian is singular.
 
     Gradients have no part in those directions, so any curvature may be put there: steps then sum to zero.
@@ -56,12 +52,12 @@ def factorize_softmax(
     hessian = softmax_hessian(pairs, n_classes)
     blocks = np.einsum("jkjc->jkc", hessian.reshape(len(pairs), n_classes, -1, n_classes))
     blocks += np.einsum("jkk->jk", blocks).min(axis=1)[:, None, None] / n_classes
-    return factorize(hessian, np.repeat(ridge, n_classes), 0 if fit_intercept else n_classes, n_jobs)
+    return factorize(hessian, np.repeat(ridge, n_classes), 0 if fit_intercept else n_classes)
 
 
-def by_class(grams: Array, ridge: Array, fit_intercept: bool, n_jobs: int | None = 1) -> Curvature:
+def by_class(grams: Array, ridge: Array, fit_intercept: bool) -> Curvature:
     """Each class's own Hessian, or one for all of them, with the coupling between classes left out."""
-    factors = [factorize(gram.copy(), ridge, not fit_intercept, n_jobs) for gram in np.moveaxis(grams, 2, 0)]
+    factors = [factorize(gram.copy(), ridge, not fit_intercept) for gram in np.moveaxis(grams, 2, 0)]
 
     def solve(gradient: Array) -> Array:
         parts = gradient.reshape(len(ridge), len(factors), -1)

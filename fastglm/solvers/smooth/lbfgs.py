@@ -43,7 +43,6 @@ class Point:
 class Settings:
     tol: float = 1e-8
     max_iter: int = 10_000
-    n_jobs: int | None = None
     on_step: Callable[[float], object] | None = None  # hears the objective after each iteration
     fewest_pairs: int = 3  # of steps remembered, however long they are
 

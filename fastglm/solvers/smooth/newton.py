@@ -114,9 +114,7 @@ def _fit_in_row_space(problem: Problem, settings: Settings) -> Fit:
     X = rows.design.with_sparse_centred(centre).dense_rows(0, rows.n_rows, centre)
     basis, upper = scipy.linalg.qr(X.T, overwrite_a=True, mode="economic")
     turned = Observations(Design(upper.T), rows.y, rows.weights, rows.offset)
-    fit = fit_smooth(
-        Problem.of(turned, problem.loss, problem.ridge[1], problem.fit_intercept, settings.n_jobs), settings
-    )
+    fit = fit_smooth(Problem.of(turned, problem.loss, problem.ridge[1], problem.fit_intercept), settings)
     coef, intercept = problem.unpack(np.vstack([fit.intercept, basis @ fit.coef]))
     return replace(fit, coef=coef, intercept=intercept)
 

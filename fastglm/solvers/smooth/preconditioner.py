@@ -109,19 +109,19 @@ class Planner:
         return point
 
     def _invert(self, second: Array, order: int) -> Curvature:
-        problem, n_jobs = self.problem, self.problem.summand.n_jobs
+        problem = self.problem
         size, ridge, fit_intercept = len(problem.ridge), problem.ridge, problem.fit_intercept
         if not kernels.all_finite(second):
             raise NotFiniteError
         if order == kernels.DIAGONALS:
             return curvature.diagonal(second.reshape(2, size, -1), ridge, fit_intercept, problem.rows.n_rows)
         if order != curvature.gram_order(problem.n_outputs):
-            return curvature.by_class(second.reshape(size, size, -1), ridge, fit_intercept, n_jobs)
+            return curvature.by_class(second.reshape(size, size, -1), ridge, fit_intercept)
         if order == kernels.SHARED:
-            factor = curvature.factorize(second.reshape(size, size), ridge, not fit_intercept, n_jobs)
+            factor = curvature.factorize(second.reshape(size, size), ridge, not fit_intercept)
         else:
             pairs = second.reshape(size, size, -1)
-            factor = curvature.factorize_softmax(pairs, ridge, problem.n_outputs, fit_intercept, n_jobs)
+            factor = curvature.factorize_softmax(pairs, ridge, problem.n_outputs, fit_intercept)
         lacks_rank = factor.rank < (size - 1 + fit_intercept) * problem.n_outputs
         self.singular = (second, factor) if lacks_rank else None
         return Curvature(factor.solve, False, lacks_rank)

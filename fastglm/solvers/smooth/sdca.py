@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from fastglm._kernels import kernels
-from fastglm._threads import for_rows, sum_rows
+from fastglm._threads import for_rows, sum_rows, using_threads
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.solvers.problem import Fit, Problem
@@ -38,7 +38,8 @@ class Ascent:
     def visit(self, rows: Array) -> Array:
         """The sums of the loss, the curvature and the gap that these rows had."""
         kernel = partial(self.kernel.visit, self.rng.permutation(rows), self.pull)
-        return sum_rows(kernel, 3, len(rows), self.visit_cost, n_jobs=1)
+        with using_threads(1):  # each row's step starts from the one before
+            return sum_rows(kernel, 3, len(rows), self.visit_cost)
 
     def visit_all(self) -> tuple[float, float]:
         """The objective, and twice the duality gap. Both are means over the visits, so they err high."""
@@ -102,7 +103,7 @@ def _squares_if_suited(problem: Problem, rows: Observations) -> Array | None:
         return None
     squares = np.empty(rows.n_rows)
     kernel = partial(kernels.write_row_squares, design.matrix, squares)
-    for_rows(kernel, rows.n_rows, design.row_cost(), problem.summand.n_jobs)
+    for_rows(kernel, rows.n_rows, design.row_cost())
     typical = rows.weighted_sum(squares) / rows.n_rows
     is_easy = typical * problem.n_outputs < 0.03 * ridge[0]  # L-BFGS needs only a few steps
     is_tangled = rows.n_columns < rows.n_rows and typical > 4 * ridge[0]  # dependent rows, and little ridge
