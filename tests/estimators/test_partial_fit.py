@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.batches import Batches, policies, table
 from helpers.storages import STORAGES, patchy
 from hypothesis import given
 from hypothesis import strategies as st
-from inputs.test_batches import Batches, policies, table
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 

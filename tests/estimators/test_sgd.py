@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from helpers.flat_memory import assert_flat_memory
+from helpers.memory import assert_flat_memory
+from helpers.sgd_problems import KINDS, problem, stream, weights
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import load_wine
@@ -19,7 +20,6 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from solvers.test_sgd_rules import KINDS, problem, stream, weights
 
 import fastglm as fg
 

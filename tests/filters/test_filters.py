@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from helpers.flat_memory import assert_flat_memory
+from helpers.memory import assert_flat_memory
 from helpers.storages import STORAGES, patchy
 from hypothesis import given
 from hypothesis import strategies as st

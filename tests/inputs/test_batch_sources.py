@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
-from inputs.test_batches import Batches, N, assert_same_fit, table
+from helpers.batches import Batches, N, assert_same_fit, table
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from inputs.test_batches import CUTS, N, assert_same_fit, policies, table
+from helpers.batches import CUTS, N, assert_same_fit, policies, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 

@@ -1,11 +1,11 @@
 """The steps of stochastic gradient descent, against the reference, scikit-learn and the optimum."""
 
 import pickle
-from itertools import pairwise
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.sgd_problems import KINDS, problem, stream, weights
 from helpers.storages import STORAGES, patchy
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,7 +18,6 @@ import fastglm as fg
 from fastglm import reference
 
 ONCE = {"max_iter": 1, "tol": None, "shuffle": False}
-KINDS = ["real", "binary", "softmax", "ovr"]
 MODES = [
     {},
     {"penalty": "elasticnet", "alpha": 0.03, "l1_ratio": 0.5},
@@ -28,33 +27,10 @@ MODES = [
 ]
 
 
-def problem(kind, n_rows=300, n_columns=11, **options):
-    """A model and its data, with rare, common, shifted and empty columns."""
-    rng = np.random.default_rng(0)
-    X = patchy(rng, n_rows, n_columns, np.linspace(1, 0, n_columns))
-    z = X @ rng.standard_normal((n_columns, 10)) + rng.standard_normal((n_rows, 10))
-    X[:, 0] = np.float32(X[:, 0] + 2)
-    if kind == "real":
-        return fg.SGDRegressor(**options), X, z[:, 0]
-    scheme = "ovr" if kind == "ovr" else "auto"
-    return fg.SGDClassifier(multi_class=scheme, **options), X, z[:, : 2 if kind == "binary" else 10].argmax(1)
-
-
 def for_reference(kind, y):
     if kind in ("real", "binary"):
         return y, reference.squared_slope if kind == "real" else reference.logistic_slope
     return np.eye(10)[y], reference.softmax_slope if kind == "softmax" else reference.logistic_slope
-
-
-def weights(model):
-    return np.c_[np.atleast_2d(model.coef_), model.intercept_]
-
-
-def stream(model, X, y, edges):
-    extra = {"classes": np.unique(y)} if isinstance(model, fg.SGDClassifier) else {}
-    for start, stop in pairwise(edges):
-        model.partial_fit(X[start:stop], y[start:stop], **extra)
-    return model
 
 
 @pytest.mark.parametrize("storage", ["rows", "float32", "csr"])

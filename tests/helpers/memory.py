@@ -1,9 +1,10 @@
-"""A check that many small calls leak nothing."""
+"""The peak memory of a job, and a check that many small calls leak nothing."""
 
 import ctypes
 import gc
 import platform
 import sys
+import tracemalloc
 
 import pytest
 
@@ -45,3 +46,11 @@ def assert_flat_memory(call, n_calls=100_000):
     later_blocks, later_bytes = _in_use(mallinfo2)
     assert later_blocks - blocks < 1000
     assert later_bytes - n_bytes < 4 * n_calls
+
+
+def peak_bytes(job):
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak

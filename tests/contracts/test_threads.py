@@ -1,4 +1,4 @@
-"""Threads, forks, interrupts and memory."""
+"""Threads, forks and interrupts."""
 
 import multiprocessing
 import os
@@ -6,15 +6,15 @@ import signal
 import subprocess
 import sys
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse as sp
+from helpers.models import MODELS
 from joblib import Parallel, delayed
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
 import fastglm as fg
 from fastglm import _threads
@@ -93,6 +93,23 @@ def test_a_fit_after_a_fork(data):
     assert child.exitcode == 0
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="fork is safe on Linux alone")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_every_fit_works_after_a_fork(rng):
+    X = rng.standard_normal((8000, 30))
+    y = 1 + (X[:, 0] + rng.logistic(size=8000) > 0)
+
+    def coefs():
+        return np.concatenate([clone(model).fit(X, y).coef_.ravel() for model in MODELS])
+
+    expected = coefs()
+    child = multiprocessing.get_context("fork").Process(target=lambda: assert_array_equal(coefs(), expected))
+    child.start()
+    child.join(120)
+    child.kill()
+    assert child.exitcode == 0
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="a process cannot send itself Ctrl-C")
 def test_an_interrupt_ends_a_fit_that_would_take_days(data):
     model = fg.GLM(solver="gd", learning_rate=1e-9, max_iter=10**9, tol=None)
@@ -116,43 +133,3 @@ def test_the_instruction_set_can_be_chosen():
         command, env=os.environ | {"FASTGLM_ISA": "baseline"}, capture_output=True, text=True
     )
     assert result.stdout == "baseline\n"
-
-
-def peak_bytes(job):
-    tracemalloc.start()
-    job()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
-@pytest.mark.parametrize(
-    "model", [fg.LogisticRegression(), fg.LinearRegression(), fg.PoissonRegressor()], ids=repr
-)
-@pytest.mark.parametrize(("order", "dtype"), [("C", np.float32), ("F", np.float64)])
-def test_x_is_not_copied(data, model, order, dtype):
-    X = np.asarray(data[0], dtype, order)
-    assert peak_bytes(lambda: model.fit(X, data[1])) < X.nbytes / 4
-
-
-@pytest.mark.parametrize(
-    "model", [fg.LogisticRegression(), fg.Ridge(), fg.LinearRegression(), fg.PoissonRegressor(1e-3)], ids=repr
-)
-def test_a_million_sparse_columns(rng, model):
-    X = sp.csr_array(
-        (np.ones(50_000), rng.integers(0, 10**6, 50_000), np.arange(0, 50_001, 10)), (5000, 10**6)
-    )
-    y = rng.integers(0, 2, 5000)
-    assert peak_bytes(lambda: model.fit(X, y)) < 10 * 8 * 10**6
-    assert np.corrcoef(model.predict(X), y)[0, 1] > 0.9
-
-
-def test_more_than_two_billion_entries(rng):
-    n_rows, n_columns = 2**26 + 2**20, 32
-    series = rng.standard_normal(n_rows + n_columns, np.float32)
-    X = np.lib.stride_tricks.sliding_window_view(series, n_columns)[
-        :n_rows
-    ]  # overlapping rows, to save memory
-    model = fg.LinearRegression().fit(X[:1000], X[:1000, 5])
-    assert X.size > 2**31
-    assert_allclose(model.predict(X)[-100:], X[-100:, 5], atol=1e-9)
