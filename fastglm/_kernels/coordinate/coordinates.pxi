@@ -2,6 +2,8 @@
 #
 # The loop sees a model only through `slope` and `move`. Coefficients are flat, with `width` of them for the
 # intercept and then for each column.
+#
+# Needs matrix/storage, simd/vectors.
 
 from libc.math cimport copysign, exp, fabs, pow, sqrt
 

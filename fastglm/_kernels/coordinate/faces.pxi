@@ -1,5 +1,7 @@
 # The quadratic model as a Gram matrix. Sweeps find which coefficients are zero; on that face of the orthant
 # the objective is a plain quadratic, and a Cholesky factor that follows the face gives its exact minimum.
+#
+# Needs coordinate/coordinates, linalg/cholesky, linalg/tiles, matrix/panels, matrix/storage, simd/vectors.
 
 from libc.math cimport hypot
 

@@ -2,6 +2,8 @@
 #
 # Sweeps are bound by memory, so dense columns are float32. That rounds the curvature alone: the gradient
 # comes from the data, so the optimum is where it was.
+#
+# Needs coordinate/coordinates, matrix/panels, matrix/storage, simd/vectors.
 
 cdef enum:
     SWEEPS = 5  # between accelerations

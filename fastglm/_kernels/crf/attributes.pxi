@@ -1,6 +1,8 @@
 # Tokens' attributes, as lists of strings or as dicts, turned into the arrays of a CSR matrix.
 # A dict of names would cost a new string for each "key:value" and wait for memory at each look-up.
 # So names are spelled into a buffer, and looked up a batch at a time in a `Vocabulary`'s hash table.
+#
+# Needs simd/vectors.
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize

@@ -1,4 +1,6 @@
 # Forward-backward and Viterbi on one sequence. Each token has a row of `width` numbers, one a label.
+#
+# Needs linalg/tiles, simd/vectors.
 
 from libc.math cimport exp, log
 

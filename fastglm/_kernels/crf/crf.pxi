@@ -1,4 +1,6 @@
 # A linear-chain CRF on many sequences: from attributes to scores, and from marginals to the gradient.
+#
+# Needs crf/chains, matrix/scans, matrix/storage, simd/vectors.
 
 from libc.math cimport isfinite
 

@@ -1,5 +1,7 @@
 # Adaptive filters. `samples` holds either rows of regressors end to end, or a signal that follows the
 # n_taps - 1 samples before it. Weights come and go newest sample first.
+#
+# Needs simd/arithmetic, simd/vectors.
 
 from libc.math cimport fabs, isfinite, sqrt
 

@@ -1,4 +1,6 @@
 # Recursive least squares, on the windows of filters.pxi.
+#
+# Needs filters/filters, simd/arithmetic, simd/vectors.
 
 cdef double RLS_FIRST_VARIANCE = 1e4, RLS_MOST_VARIANCE = 1e10  # of a weight, times its input squared
 

@@ -1,4 +1,6 @@
 # What standard errors and posteriors need besides a Gram matrix.
+#
+# Needs linalg/tiles, matrix/panels, matrix/sparse, matrix/storage, simd/vectors.
 
 
 def write_row_norms(

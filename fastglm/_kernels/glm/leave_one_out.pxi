@@ -1,4 +1,6 @@
 # Leave-one-out errors of ridge: at every penalty in one pass, or at one from its Cholesky factor.
+#
+# Needs linalg/cholesky, linalg/tiles, matrix/panels, matrix/storage, simd/vectors.
 
 
 def write_leave_one_out(

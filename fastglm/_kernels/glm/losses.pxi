@@ -1,4 +1,6 @@
 # Each family's loss, half its unit deviance, and the first two derivatives in the linear predictor z.
+#
+# Needs simd/vectors.
 
 from libc.math cimport erfc
 

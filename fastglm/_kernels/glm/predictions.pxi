@@ -1,4 +1,6 @@
 # From rows to linear predictors, means and probabilities.
+#
+# Needs glm/losses, matrix/panels, matrix/storage, simd/vectors.
 
 cpdef enum:  # what a prediction may be besides the mean under a link
     TWO_CLASSES = 100  # both probabilities of one log-odds

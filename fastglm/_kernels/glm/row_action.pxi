@@ -1,4 +1,6 @@
 # Dual coordinate ascent on sparse rows: see `solvers/smooth/sdca.py`.
+#
+# Needs glm/losses, glm/sums, matrix/panels, matrix/sparse, matrix/storage, simd/vectors.
 
 from libc.math cimport fabs, log
 

@@ -1,4 +1,6 @@
 # The loss, its gradient and its curvature, summed over rows in one pass.
+#
+# Needs glm/losses, linalg/tiles, matrix/panels, matrix/storage, simd/vectors.
 
 cpdef enum:  # how much of the curvature to sum, with h the mean curvature of a row's outputs
     GRADIENT   # none

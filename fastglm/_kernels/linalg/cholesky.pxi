@@ -1,4 +1,6 @@
 # The Cholesky factor, and triangular solves.
+#
+# Needs linalg/tiles, matrix/storage, simd/vectors.
 
 from functools import partial
 

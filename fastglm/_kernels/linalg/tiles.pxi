@@ -1,4 +1,6 @@
 # Dense linear algebra on register tiles. BLAS would wake its own threads, which then spin beside ours.
+#
+# Needs simd/vectors.
 
 from libc.math cimport sqrt
 

@@ -1,4 +1,6 @@
 # Dense copies of rows, their products, and the ranges and centres of columns.
+#
+# Needs linalg/tiles, matrix/panels, matrix/storage, simd/vectors.
 
 
 def write_dense(Matrix matrix, centre, Py_ssize_t start, double[:, ::1] out):

@@ -1,4 +1,6 @@
 # Products of the dense part with one vector, read in place: packing would cost more than the sums.
+#
+# Needs matrix/storage, simd/vectors.
 
 
 cdef inline const char* next_stretch(const Storage* X, Py_ssize_t j, Span rows) noexcept nogil:

@@ -3,6 +3,8 @@
 # The dense part is packed, centred and in float64, so that these loops are the same for every storage.
 # Coefficients and their sums have a row for the intercept, then one for each column, and a column for each
 # output.
+#
+# Needs linalg/tiles, matrix/in_place, matrix/sparse, matrix/storage, simd/vectors.
 
 cdef enum:
     PANEL_SIZE = 3072  # doubles; half of the first cache

@@ -1,4 +1,6 @@
 # One-off scans of the input: checks of sparse structure, level codes and class labels.
+#
+# Needs matrix/storage, simd/vectors.
 
 from libc.stdint cimport uint32_t, uint64_t
 

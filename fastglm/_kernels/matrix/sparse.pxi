@@ -1,6 +1,8 @@
 # Products with sparse rows. Outputs and weights lie as they do in a panel: see `spaced`.
 #
 # These loops take the storage by value, so that the compiler can lift its flags out of them.
+#
+# Needs matrix/storage, simd/vectors.
 
 cdef enum:
     STRIP = 4  # vectors of outputs that a sparse row takes at a time

@@ -1,4 +1,6 @@
 # The design matrix as the kernels see it. Only the primitives in this file know how it is stored.
+#
+# Needs simd/vectors.
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 

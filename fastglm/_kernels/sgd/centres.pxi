@@ -1,5 +1,7 @@
 # Once the columns' statistics are settled, a few sums carry the centres' part in every product and step.
 # Sparse rows then need no centring. The sums weigh a column by 1 / (stiffness + ridge).
+#
+# Needs sgd/state, sgd/steps, simd/vectors.
 
 cdef struct Centres:
     bint carried

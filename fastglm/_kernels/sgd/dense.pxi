@@ -3,6 +3,8 @@
 # Without L1 a product is linear in the pulls. So a block of rows is multiplied by the weights as they were
 # before it, and each row's product is then corrected exactly, by its overlaps with the rows before it.
 # The weights are read and written once a block, and only a short chain leads from one slope to the next.
+#
+# Needs matrix/storage, sgd/lines, sgd/stage, sgd/state, sgd/steps, simd/vectors.
 
 
 cdef inline const double* start_row(Run* run, Block* block, int r) noexcept nogil:

@@ -1,5 +1,7 @@
 # The records turned on their side, so that each field is contiguous, and the vector loops that read a block
 # of dense rows against them.
+#
+# Needs matrix/storage, sgd/stage, sgd/state, sgd/steps, simd/vectors.
 
 cdef enum:
     STEP_BLOCK = 4  # rows whose overlaps fit in registers

@@ -1,4 +1,6 @@
 # The entry points of stochastic gradient descent.
+#
+# Needs glm/predictions, matrix/storage, simd/vectors.
 
 from cpython.buffer cimport PyBUF_RECORDS_RO
 from libc.stdlib cimport malloc

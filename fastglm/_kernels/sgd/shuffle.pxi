@@ -1,4 +1,6 @@
 # The order in which an epoch takes the rows.
+#
+# Needs simd/vectors.
 
 from libc.stdint cimport uint64_t
 

@@ -1,4 +1,6 @@
 # Stochastic gradient descent on any storage, at the cost of a row's non-zeros and the centred columns.
+#
+# Needs matrix/storage, sgd/centres, sgd/state, sgd/steps, simd/vectors.
 
 cdef enum:
     FIRST_CACHE = 1 << 12  # so many numbers fit the first cache

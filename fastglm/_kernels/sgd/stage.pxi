@@ -2,6 +2,8 @@
 #
 # Columns are turned into rows a square at a time: LANES successive rows, kept until each has had its turn.
 # Other rows are written number by number, well before they are read, since a vector load would wait for them.
+#
+# Needs matrix/storage, sgd/shuffle, sgd/sparse, sgd/steps, simd/vectors.
 
 cdef enum:
     RING = 16  # rows that were written number by number

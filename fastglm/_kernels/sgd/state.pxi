@@ -7,6 +7,8 @@
 #
 # The running average of a quantity is its value less `lag / mass`, where `mass` is the total weight of the
 # iterates so far and `lag` sums each change times the mass before it. So averaging is lazy too.
+#
+# Needs glm/losses, simd/vectors.
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE
 from libc.math cimport copysign, exp, fabs, isfinite, log, pow, sqrt

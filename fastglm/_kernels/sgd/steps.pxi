@@ -1,4 +1,6 @@
 # The part of a step that does not depend on how X is stored: step sizes, penalties, and the loss.
+#
+# Needs glm/losses, matrix/storage, sgd/losses, sgd/state, simd/vectors.
 
 cdef enum:
     TICK = 256  # the default step size and the penalties advance every so many rows

@@ -1,4 +1,6 @@
 # Arithmetic on long vectors, in one trip through memory.
+#
+# Needs matrix/panels, matrix/storage, simd/vectors.
 
 
 def inner(a, b):
