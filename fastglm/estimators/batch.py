@@ -127,7 +127,7 @@ class BatchModel(Inference):
             columns = survey.layout.columns(inputs.read_categories(self.categories), bases=task.bases)
             ridge = self._weakest_ridge(self._with_factors(task, columns))
             if survey.squares and (digest := survey.squares.digest(columns, ridge)):
-                yield digest.stand_ins(targets.y.shape[1:]), task, targets, columns
+                yield digest.pseudo_rows(targets.y.shape[1:]), task, targets, columns
                 return
             encoder = Encoder(columns, task.n_outputs, self._y_reader(), targets.classes, class_weights)
             rows = survey.rows(source, encoder)

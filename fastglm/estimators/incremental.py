@@ -14,7 +14,7 @@ from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.training import Targets
 from fastglm.inputs import tables as inputs
 from fastglm.solvers.dispatch import Task
-from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Digest, Solved
+from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Solved, SufficientStats
 from fastglm.solvers.problem import Fit
 
 MOST_KEPT_BY_FIT = 1024  # columns, whose factor adds 8 MB to the model
@@ -28,7 +28,7 @@ def is_kept(fit: Fit) -> bool:
 class IncrementalModel(BatchModel):
     """A least-squares model that keeps a digest of the rows that it has seen."""
 
-    _seen: Digest | Solved | None
+    _seen: SufficientStats | Solved | None
 
     def _leftovers(self, fit: Fit, rows: Rows) -> dict[str, Any]:
         return {"_seen": Solved.of(fit, rows.n_rows, rows.total_weight()) if is_kept(fit) else None}
@@ -58,12 +58,12 @@ class IncrementalModel(BatchModel):
         with inputs.NamingBadValues(columns, block):
             digest = digest.including(block, ridge)
         self._fit_rows(
-            digest.stand_ins(targets.y.shape[1:]), task, Targets(targets.y, None), columns, is_partial=True
+            digest.pseudo_rows(targets.y.shape[1:]), task, Targets(targets.y, None), columns, is_partial=True
         )
         self._seen = digest
         return self
 
-    def _so_far(self, table: Any, counted: Array | None, task: Task) -> tuple[Columns, Digest]:
+    def _so_far(self, table: Any, counted: Array | None, task: Task) -> tuple[Columns, SufficientStats]:
         """The columns, with any new levels of this chunk, and the digest of the earlier rows in them."""
         categories, is_fitted = inputs.read_categories(self.categories), self.__sklearn_is_fitted__()
         layout = Layout.of(table, counted, categories)
@@ -78,13 +78,13 @@ class IncrementalModel(BatchModel):
                 "Use fit_batches or SGDRegressor."
             )
         if not is_fitted:
-            return columns, Digest.empty(width + task.n_targets)
+            return columns, SufficientStats.empty(width + task.n_targets)
         digest = self._digest(task)
         if columns != self._columns:
             digest = digest.recoded(*recoding(self._columns, columns, task.n_targets))
         return columns, digest
 
-    def _digest(self, task: Task) -> Digest:
+    def _digest(self, task: Task) -> SufficientStats:
         before, seen = self._fitted_task, self._seen
         if seen is None:
             raise ValueError(
@@ -98,7 +98,7 @@ class IncrementalModel(BatchModel):
             raise ValueError(
                 "fit_intercept has changed since the earlier rows. Start again with a new model."
             )
-        digest = seen if isinstance(seen, Digest) else seen.digest(before.penalty.ridge)
+        digest = seen if isinstance(seen, SufficientStats) else seen.digest(before.penalty.ridge)
         if len(digest.mean) != len(self._columns.sources) + task.n_targets:
             raise ValueError("The sums that partial_fit has kept do not fit the columns.")
         return digest

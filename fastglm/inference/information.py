@@ -13,10 +13,10 @@ from fastglm._typing import Array
 from fastglm.design.observations import Rows, Summand
 from fastglm.families import Loss
 from fastglm.inference.fitted import Fitted
-from fastglm.solvers.least_squares.normal import EXACT_AT_ONCE, by_cholesky, estimate_condition
-from fastglm.solvers.linalg.qr import Factor, by_qr, weighted_factor, whitened_sums
+from fastglm.solvers.least_squares.normal import by_cholesky
+from fastglm.solvers.linalg.cholesky import ALIASED, EXACT_AT_ONCE, estimate_condition, softmax_hessian
+from fastglm.solvers.linalg.qr import RFactor, by_qr, weighted_factor, whitened_sums
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.smooth.curvature import ALIASED, softmax_hessian
 from fastglm.solvers.smooth.preconditioner import CHEAP
 
 MOST_PARAMETERS = 10_000
@@ -142,7 +142,7 @@ def _against_first_class(pairs: Array, n_classes: int) -> Array:
     return whole[:, 1:, :, 1:].transpose(1, 0, 3, 2).copy().reshape(2 * [size * (n_classes - 1)])
 
 
-def _factor_with_ridge(hessian: Array, ridge: Array) -> tuple[Factor, float]:
+def _factor_with_ridge(hessian: Array, ridge: Array) -> tuple[RFactor, float]:
     """Factor it in place. The condition number is infinite if columns other than zeros are left out."""
     n_runs = len(hessian) // len(ridge)
     # The penalised weights of a column sum to zero, so their differences from the first class's bear this.
@@ -153,10 +153,10 @@ def _factor_with_ridge(hessian: Array, ridge: Array) -> tuple[Factor, float]:
     hessian[:] = 0
     cholesky.write_upper(hessian)
     condition = estimate_condition(cholesky, sizes) if cholesky.rank == np.count_nonzero(sizes) else np.inf
-    return Factor(hessian, hessian.diagonal() > 0), condition
+    return RFactor(hessian, hessian.diagonal() > 0), condition
 
 
-def _null_space(factor: Factor, fixed: slice) -> Array:
+def _null_space(factor: RFactor, fixed: slice) -> Array:
     """The dependencies among the columns, and the columns that are zero, but for the `fixed` ones."""
     if factor.kept.all():
         return factor.null_space()

@@ -14,7 +14,7 @@ from fastglm.design.schema.columns import Categories, Columns, Factor, Sheet
 from fastglm.design.schema.merge import Layout, recoding
 from fastglm.inputs import tables as inputs
 from fastglm.inputs.streams import Batch, naming_batch
-from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Digest, Scatter
+from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Scatter, SufficientStats
 
 SAMPLE_NUMBERS = 2**23  # the most that a sample holds: 64 MB
 
@@ -99,7 +99,7 @@ class Squares(NamedTuple):
             return self.scatter
         return self.scatter.recoded(*recoding(self.columns, columns, self.scatter.n_targets))
 
-    def digest(self, columns: Columns, ridge: Array | float) -> Digest | None:
+    def digest(self, columns: Columns, ridge: Array | float) -> SufficientStats | None:
         """Their square root in these columns, if they are accurate enough to solve from."""
         if (scatter := self.in_columns(columns)).is_safe(ridge):
             return scatter.digest()

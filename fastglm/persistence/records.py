@@ -15,7 +15,7 @@ from fastglm.filters.estimators import FilterState
 from fastglm.penalties import Lp, Penalty
 from fastglm.solvers import sgd as online
 from fastglm.solvers.dispatch import Task
-from fastglm.solvers.least_squares.incremental import Digest, Solved
+from fastglm.solvers.least_squares.incremental import Solved, SufficientStats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +36,7 @@ RECORDS: dict[str, type] = {
     "CRFTagger": Tagger,
     "Categories": Categories,
     "Columns": Columns,
-    "Digest": Digest,
+    "Digest": SufficientStats,
     "Factor": Factor,
     "FilterState": FilterState,
     "Huber": families.Huber,
@@ -68,7 +68,7 @@ def checked(record: Any, most: int) -> Any:
     elif isinstance(record, Task):
         sizes = record.n_targets, record.loss.n_outputs
         _require(record, all(type(size) is int and 0 < size <= most for size in sizes))
-    elif isinstance(record, Digest):
+    elif isinstance(record, SufficientStats):
         _require(record, _is(record.root, 2) and _is(record.mean, 1))
         _require(record, record.mean.shape == record.root.shape[1:] and record.weight > 0)
     elif isinstance(record, Solved):

@@ -12,7 +12,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Summand
 from fastglm.families import Loss, Softmax
 from fastglm.reference.batch import LINKS
-from fastglm.solvers.smooth.curvature import softmax_hessian
+from fastglm.solvers.linalg.cholesky import softmax_hessian
 
 SHAPES = [(1, 1), (7, 3), (33, 8), (300, 13), (203, 37)]
 

@@ -17,7 +17,7 @@ from scipy.optimize import brentq
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.least_squares.dual import Centred
+from fastglm.solvers.least_squares.dual import CentredOperator
 from fastglm.solvers.least_squares.normal import fit_least_squares, gram_at_null
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
 from fastglm.solvers.smooth.lbfgs import Settings
@@ -196,7 +196,7 @@ def _spectra(problem: Problem) -> Iterator[Spectrum]:
             f"are {MOST_DIRECTIONS:,} directions and {MOST_ENTRIES:,} numbers in all. Use RidgeCV instead."
         )
     if is_wide and isinstance(rows, Observations):
-        yield from _among_rows(Centred(problem, rows))
+        yield from _among_rows(CentredOperator(problem, rows))
     else:
         yield _from_gram(problem)
         yield _from_triangle(problem)
@@ -230,7 +230,7 @@ def _from_triangle(problem: Problem) -> Spectrum:
     return Spectrum(Vt.T[np.argsort(order)], singular**2, targets @ U, unexplained, x_mean, y_mean)
 
 
-def _among_rows(A: Centred) -> Iterator[Spectrum]:
+def _among_rows(A: CentredOperator) -> Iterator[Spectrum]:
     rows, centre, b = A.rows, A.problem.summand.centre, A.b[:, 0]
     shares = Problem.of(Observations(rows.design, -A.shares), A.problem.loss, 0.0, False)
     x_mean = shares.evaluate(np.zeros(shares.size))[0].gradient[1:]  # at zero, that is X' shares

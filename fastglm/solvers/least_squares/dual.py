@@ -11,11 +11,12 @@ import scipy.linalg
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
+from fastglm.solvers.linalg.cholesky import factorize
+from fastglm.solvers.linalg.qr import has_room_for_copy
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
-from fastglm.solvers.smooth.curvature import factorize
 
 
-class Centred:
+class CentredOperator:
     """A = sqrt(W) (X - column means) and b = sqrt(W) (y - offset - its mean), without forming A."""
 
     def __init__(self, problem: Problem, rows: Observations) -> None:
@@ -70,7 +71,7 @@ class Centred:
 
 def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
     """w = A'(A A' + ridge)^-1 b, refined; by the SVD of A if A A' is too ill-conditioned for that."""
-    A, ridge = Centred(problem, rows), problem.ridge[1]
+    A, ridge = CentredOperator(problem, rows), problem.ridge[1]
     gram = A.row_gram()
     A.lift_null(gram, lift := gram.diagonal().mean())  # b has no part along it
     cholesky = factorize(gram, np.full(len(gram), ridge), 0, 1e-11)
@@ -88,8 +89,8 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
         if (abs(residual).max(axis=0) <= 1e-12 * abs(A.b).max(axis=0)).all():
             rank = cholesky.rank - problem.fit_intercept
             return A.fit(coef, z, rank=rank, spectrum=spectrum)
-    if rows.n_rows * rows.n_columns > max(2**24, rows.pass_cost(1, kernels.GRADIENT) * 4):
-        return None  # a dense copy would dwarf the sparse matrix
+    if not has_room_for_copy(rows):
+        return None
     U, singular, Vt = scipy.linalg.svd(A.centred(rows.design.dense_rows(0, rows.n_rows)), full_matrices=False)
     kept = singular > 1e-14 * singular[0]
     gains = singular[kept] / (singular[kept] ** 2 + ridge)

@@ -1,7 +1,7 @@
 """All that least squares needs to know of its rows, in space that does not grow with them.
 
 `Scatter` holds centred sums of products: quick to gather and to merge, but they square the condition number.
-`Digest` holds a square root of those sums, which QR can update as accurately as the data allows.
+`SufficientStats` holds a square root of those sums, which QR can update as accurately as the data allows.
 In both, the columns are those of X followed by those of y, less the offset.
 """
 
@@ -16,7 +16,7 @@ from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Summand
 from fastglm.families import Loss
-from fastglm.solvers.least_squares.normal import estimate_condition
+from fastglm.solvers.linalg.cholesky import estimate_condition
 from fastglm.solvers.linalg.qr import merge_triangles, triangle_of
 from fastglm.solvers.problem import Fit, NotFiniteError
 
@@ -93,7 +93,7 @@ class Scatter:
         sizes = np.sqrt(self.magnitudes + diagonal)
         return cholesky.rank == p and estimate_condition(cholesky, sizes) <= SAFE_CONDITION
 
-    def digest(self) -> "Digest":
+    def digest(self) -> "SufficientStats":
         """A square root by pivoted Cholesky, which is stable for singular sums too."""
         p = len(self.magnitudes)
         sizes = np.sqrt(np.where(self.magnitudes > 0, self.magnitudes, 1))
@@ -105,10 +105,10 @@ class Scatter:
             cross = (self.products[:p, p:] / sizes[:, None])[order[:rank]]
             rows[:rank, p:] = solve_triangular(upper[:, :rank], cross, trans="T")
         rows[rank, p:] = np.sqrt((self.products.diagonal()[p:] - (rows[:, p:] ** 2).sum(axis=0)).clip(0))
-        return Digest(self.n_rows, self.weight, self.mean, rows)
+        return SufficientStats(self.n_rows, self.weight, self.mean, rows)
 
 
-class StandIns(Observations):
+class PseudoRows(Observations):
     """A few rows that have the sums of many."""
 
     def pass_cost(self, n_outputs: int, order: int) -> float:
@@ -117,7 +117,7 @@ class StandIns(Observations):
 
 
 @dataclass(frozen=True)
-class Digest:
+class SufficientStats:
     n_rows: int
     weight: float
     mean: Array
@@ -131,10 +131,10 @@ class Digest:
         products = self.root.T @ self.root
         return Scatter(self.n_rows, self.weight, self.mean, products, products.diagonal()[:n_columns].copy())
 
-    def recoded(self, M: Any, constant: Array) -> "Digest":
+    def recoded(self, M: Any, constant: Array) -> "SufficientStats":
         return replace(self, mean=self.mean @ M + constant, root=self.root @ M)
 
-    def including(self, block: Observations, ridge: Array | float) -> "Digest":
+    def including(self, block: Observations, ridge: Array | float) -> "SufficientStats":
         """With the rows of a block too: by their sums where these are safe, and else by QR."""
         if not block.total_weight():
             return self
@@ -154,9 +154,9 @@ class Digest:
         if not np.isfinite(upper).all():
             raise NotFiniteError
         weight, mean = self.weight + block.total_weight(), origin + upper[0, 1:] / upper[0, 0]
-        return Digest(self.n_rows + block.n_rows, weight, mean, upper[1:, 1:].copy())
+        return SufficientStats(self.n_rows + block.n_rows, weight, mean, upper[1:, 1:].copy())
 
-    def stand_ins(self, y_shape: tuple[int, ...]) -> StandIns:
+    def pseudo_rows(self, y_shape: tuple[int, ...]) -> PseudoRows:
         """Rows of equal weight with this mean and this scatter, so with the same optimum under any penalty.
 
         They are the mean plus `root`, reflected so that each column sums to zero.
@@ -171,7 +171,7 @@ class Digest:
         rows *= (m / self.weight) ** 0.5
         rows += self.mean
         y = np.ascontiguousarray(rows[:, p:]).reshape(m, *y_shape)
-        return StandIns(Design(rows[:, :p]), y, np.full(m, self.weight / m))
+        return PseudoRows(Design(rows[:, :p]), y, np.full(m, self.weight / m))
 
 
 @dataclass(frozen=True)
@@ -190,7 +190,7 @@ class Solved:
         assert fit.upper is not None and fit.centre is not None
         return cls(n_rows, weight, fit.centre, fit.upper, fit.coef.copy(), fit.intercept.copy())
 
-    def digest(self, ridge: Array | float) -> Digest:
+    def digest(self, ridge: Array | float) -> SufficientStats:
         """The digest of the rows that were fitted, but for a constant in the objective.
 
         A fit with no intercept knows no mean. Its digest has the mean 0, and serves only such fits.
@@ -198,7 +198,7 @@ class Solved:
         p, top, root = len(self.centre), self.upper[0], self.upper[1:, 1:]
         mean = self.centre + top[1:] / (top[0] or 1)
         mean = np.concatenate([mean, self.intercept + mean @ self.coef])
-        digest = Digest(self.n_rows, self.weight, mean, np.hstack([root, root @ self.coef]))
+        digest = SufficientStats(self.n_rows, self.weight, mean, np.hstack([root, root @ self.coef]))
         if not np.any(ridge):
             return digest
         scatter = digest.scatter(p)

@@ -7,7 +7,7 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.least_squares.dual import Centred
+from fastglm.solvers.least_squares.dual import CentredOperator
 from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.smooth.lbfgs import Settings
 from fastglm.solvers.smooth.preconditioner import dual_goal
@@ -35,7 +35,7 @@ def fit_by_conjugate_gradients(problem: Problem, rows: Observations, settings: S
 
     With no ridge this needs rows that can be fitted exactly, and gives `None` if they cannot.
     """
-    A, ridge = Centred(problem, rows), problem.ridge[1]
+    A, ridge = CentredOperator(problem, rows), problem.ridge[1]
     duals, residual, direction = np.zeros_like(A.b), A.b.copy(), A.b
     gaps = [gap := _column_dots(residual, residual)]
     with np.errstate(all="ignore"):
@@ -65,7 +65,7 @@ def _column_dots(a: Array, b: Array) -> Array:
 
 def fit_by_lsmr(problem: Problem, rows: Observations) -> Fit:
     """For any shape and rank. A preconditioner would spoil the least norm, so Newton's method checks it."""
-    A = Centred(problem, rows)
+    A = CentredOperator(problem, rows)
     operator = LinearOperator(
         (rows.n_rows, rows.n_columns),
         lambda v: A.times(np.ascontiguousarray(v.reshape(-1, 1))),

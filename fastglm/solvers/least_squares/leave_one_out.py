@@ -16,13 +16,9 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows, run_all
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.least_squares.dual import Centred
-from fastglm.solvers.least_squares.normal import (
-    WELL_CONDITIONED,
-    by_cholesky,
-    estimate_condition,
-    gram_at_null,
-)
+from fastglm.solvers.least_squares.dual import CentredOperator
+from fastglm.solvers.least_squares.normal import by_cholesky, gram_at_null
+from fastglm.solvers.linalg.cholesky import WELL_CONDITIONED, estimate_condition
 from fastglm.solvers.linalg.qr import by_qr
 from fastglm.solvers.problem import Fit, Problem
 
@@ -146,7 +142,7 @@ class AmongRows:
     """
 
     def __init__(self, problem: Problem, rows: Observations) -> None:
-        self.problem, self.rows, self.A = problem, rows, Centred(problem, rows)
+        self.problem, self.rows, self.A = problem, rows, CentredOperator(problem, rows)
         self.gram, self.null = self.A.row_gram(), self.A.null
         self.lift = 2 * abs(self.gram).sum(axis=0).max() or 1.0  # makes `null` the last eigenvector
         self.A.lift_null(self.gram, self.lift)

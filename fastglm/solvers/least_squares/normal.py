@@ -8,16 +8,11 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.linalg.qr import ROUNDING, Factor, by_qr
+from fastglm.solvers.linalg.cholesky import EXACT_AT_ONCE, REFINABLE, estimate_condition, factorize
+from fastglm.solvers.linalg.qr import ROUNDING, RFactor, by_qr
 from fastglm.solvers.problem import Fit, NotFiniteError, Problem
-from fastglm.solvers.smooth.curvature import factorize
 from fastglm.solvers.smooth.lbfgs import Point
 from fastglm.solvers.smooth.preconditioner import CHEAP
-
-# Condition numbers of the Gram matrix, once its diagonal is scaled to one.
-EXACT_AT_ONCE = 1e5  # the normal equations alone give eleven digits
-WELL_CONDITIONED = 1e7  # and here nine
-REFINABLE = 1e11  # each refinement gains four digits or more
 
 
 def fit_least_squares(problem: Problem) -> Fit:
@@ -63,27 +58,18 @@ def singular_values(root: Array, n_rows: int) -> Array:
     return values[: min(n_columns, n_rows)]
 
 
-def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", Factor, float]:
+def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", RFactor, float]:
     """Factor `gram`, in place. The condition number is infinite where only QR can tell the rank."""
     sizes, total_weight = np.sqrt(gram.diagonal() + problem.ridge), gram[0, 0]
     cholesky = factorize(gram, problem.ridge, not problem.fit_intercept)
     gram[:] = 0
     cholesky.write_upper(gram)
-    factor, condition = Factor(gram, gram.diagonal() > 0), estimate_condition(cholesky, sizes)
+    factor, condition = RFactor(gram, gram.diagonal() > 0), estimate_condition(cholesky, sizes)
     rounding = ROUNDING * total_weight**0.5 * abs(problem.summand.centre)
     nearly_constant = ((sizes[1:] > 0) & (sizes[1:] < 1e3 * rounding)).any()
     if nearly_constant or (condition <= REFINABLE and not _is_null(problem, factor.null_space())):
         condition = np.inf
     return cholesky, factor, condition
-
-
-def estimate_condition(cholesky: "kernels.Cholesky", sizes: Array) -> float:
-    """An estimate by inverse iteration, for the matrix whose columns are divided by their `sizes`."""
-    probe, growth = np.sin(np.arange(1.0, len(sizes) + 1) ** 2), 1.0
-    for _ in range(3):
-        probe = sizes * cholesky.solve(sizes * probe / growth)
-        growth = kernels.inner(probe, probe) ** 0.5 or 1.0
-    return growth * len(sizes) ** 0.5
 
 
 def _is_null(problem: Problem, directions: Array) -> bool:

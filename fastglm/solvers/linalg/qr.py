@@ -1,6 +1,6 @@
 """QR factorisations, for columns so nearly collinear that their Gram matrix cannot tell them apart."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -15,14 +15,13 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
 from fastglm.solvers.problem import Problem
-from fastglm.solvers.smooth.curvature import by_class, factorize_softmax
-from fastglm.solvers.smooth.lbfgs import Curvature
 
 ROUNDING = 2e-14  # what is left of a column that others explain, over its size before centring
+MOST_COPIED = 2**25  # numbers: 268 MB
 
 
 @dataclass
-class Factor:
+class RFactor:
     """R'R = X'WX + ridge, in which `kept` are the columns that no others explain."""
 
     upper: Array
@@ -59,7 +58,7 @@ class Factor:
         return basis / sizes[left_out]
 
 
-def by_qr(problem: Problem, start: Array) -> tuple[Factor, Array]:
+def by_qr(problem: Problem, start: Array) -> tuple[RFactor, Array]:
     """The factor and the solution from a QR factorisation of [1 X y]."""
     size, centre, level = len(problem.ridge), problem.summand.centre, start[: problem.n_outputs]
     both = merge_triangles(
@@ -82,7 +81,7 @@ def by_qr(problem: Problem, start: Array) -> tuple[Factor, Array]:
     echelon = np.zeros_like(upper)
     echelon[kept] = rotation.T @ upper
     echelon[np.ix_(kept, kept)] = square  # with no rounding below the diagonal
-    return Factor(echelon, kept), theta.ravel()
+    return RFactor(echelon, kept), theta.ravel()
 
 
 def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept: bool) -> Array:
@@ -101,12 +100,17 @@ def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept:
     return upper
 
 
+def has_room_for_copy(rows: Observations) -> bool:
+    """Whether a dense copy of X is small, outright or beside the data."""
+    return rows.n_rows * rows.n_columns <= MOST_COPIED + 4 * rows.pass_cost(1, kernels.GRADIENT)
+
+
 def merge_triangles(a: Array, b: Array) -> Array:
     """The R factor of the rows of `a` and `b` together."""
     return np.asarray(np.linalg.qr(np.vstack([a, b]), mode="r"))
 
 
-def weighted_factor(problem: Problem, theta: Array) -> Factor:
+def weighted_factor(problem: Problem, theta: Array) -> RFactor:
     """The factor of the columns, with each row weighted by its curvature: for softmax, the classes' mean."""
     coef, intercept = problem.unpack(theta)
 
@@ -149,23 +153,3 @@ def pieces(block: Observations, width: int) -> Iterator[Observations]:
     for start in range(0, block.n_rows, step):
         checkpoint()
         yield block.take(np.arange(start, min(start + step, block.n_rows)))
-
-
-def curvature_by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
-    """The Hessian as R'R. For softmax, as the sums of that `order` on columns that R has made orthogonal."""
-    root, n_outputs = weighted_factor(problem, theta).inverse_root(), problem.n_outputs
-    solve: Callable[[Array], Array] = np.copy
-    if n_outputs > 1:
-        sums, no_ridge = whitened_sums(problem, theta, root, order), np.zeros(root.shape[1])
-        is_own = np.eye(n_outputs)[np.tril_indices(n_outputs)] if order == kernels.COUPLED else 1
-        sums += (root.T * problem.ridge @ root)[:, :, None] * is_own
-        if order == kernels.COUPLED:
-            solve = factorize_softmax(sums, no_ridge, n_outputs, True).solve
-        else:
-            solve = by_class(sums, no_ridge, True).solve
-
-    def step(gradient: Array) -> Array:
-        whitened = solve((root.T @ gradient.reshape(-1, n_outputs)).ravel())
-        return (root @ whitened.reshape(-1, n_outputs)).ravel()
-
-    return Curvature(step, rough=n_outputs > 1 and order != kernels.COUPLED)

@@ -1,17 +1,22 @@
-"""Under an even ridge the optimum lies in the span of the rows, where a path on wide data is short work.
+"""Under an even ridge the optimum lies in the span of the rows, so a wide problem reduces to a square one.
 
-With X X' = U'U, the rows of U' are those of X in the orthonormal basis X'U^-1.
+With X' = QU, the rows of U' are those of X in the orthonormal basis Q (Hastie and Tibshirani 2004). U is the
+Cholesky factor of X X' where that is accurate, and else comes from a QR factorisation.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy.linalg
 
 from fastglm._kernels import kernels
+from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.solvers.least_squares.normal import WELL_CONDITIONED, estimate_condition
+from fastglm.solvers.linalg.cholesky import WELL_CONDITIONED, estimate_condition
+from fastglm.solvers.linalg.qr import has_room_for_copy
 from fastglm.solvers.problem import Fit, Problem
 
 PASSES_A_FIT = 10  # from the fit before it
@@ -31,36 +36,40 @@ def turning_pays(rows: Observations, n_outputs: int, n_fits: int) -> bool:
 
 @dataclass
 class RowSpace:
-    problem: Problem
-    design: Design  # the problem's, with its sparse part centred
-    factor: "kernels.Cholesky"
     rows: Observations  # U', with the problem's targets
+    centre: Array
+    basis_times: Callable[[Array], Array]  # v -> Q v
 
     @classmethod
     def of(cls, problem: Problem, rows: Observations) -> Self | None:
-        """`None` if the rows are so nearly dependent that their products have lost the basis."""
+        """`None` if only QR can find the basis, and there is no room for the dense copy that it needs."""
         centre = problem.summand.centre
         design = rows.design.with_sparse_centred(centre)
         gram = design.row_products(centre)
         if not kernels.all_finite(gram.ravel()):
             return None
-        factor = kernels.Cholesky(gram, np.zeros(len(gram)), 0)
-        if (
-            factor.rank < len(gram)
-            or not estimate_condition(factor, gram.diagonal() ** 0.5) < WELL_CONDITIONED
-        ):
+        factor, sizes = kernels.Cholesky(gram, np.zeros(len(gram)), 0), np.sqrt(gram.diagonal())
+        if factor.rank == len(gram) and estimate_condition(factor, sizes) < WELL_CONDITIONED:
+            factor.write_upper(upper := np.zeros_like(gram))
+            turned = Design(upper.T.copy())
+
+            def basis_times(coef: Array) -> Array:
+                """X'U^-1 v = X'(U'U)^-1 U'v."""
+                z = turned.predictor(coef, np.zeros(coef.shape[1]))
+                return design.transposed_product(factor.solve(z), centre)
+
+        elif has_room_for_copy(rows):
+            X = design.dense_rows(0, rows.n_rows, centre)
+            basis, upper = scipy.linalg.qr(X.T, overwrite_a=True, mode="economic")
+            turned, basis_times = Design(upper.T.copy()), basis.dot
+        else:
             return None
-        factor.write_upper(upper := np.zeros_like(gram))
-        return cls(
-            problem, design, factor, Observations(Design(upper.T.copy()), rows.y, rows.weights, rows.offset)
-        )
+        return cls(Observations(turned, rows.y, rows.weights, rows.offset), centre, basis_times)
 
     def turned_back(self, fits: list[Fit]) -> list[Fit]:
-        """Fits v of these rows as the problem's, X'U^-1 v = X'(U'U)^-1 U'v, in one pass."""
-        summand, coefs = self.problem.summand, np.ascontiguousarray(np.hstack([fit.coef for fit in fits]))
-        z = self.rows.design.predictor(coefs, np.zeros(coefs.shape[1]))
-        coefs = self.design.transposed_product(self.factor.solve(z), summand.centre)
+        """Fits of these rows as fits of the problem's, in one pass."""
+        coefs = self.basis_times(np.ascontiguousarray(np.hstack([fit.coef for fit in fits])))
         return [
-            replace(fit, coef=coef.copy(), intercept=fit.intercept - np.einsum("j,jk", summand.centre, coef))
+            replace(fit, coef=coef.copy(), intercept=fit.intercept - np.einsum("j,jk", self.centre, coef))
             for fit, coef in zip(fits, np.hsplit(coefs, len(fits)), strict=True)
         ]

@@ -11,8 +11,8 @@ from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.design.packed import PackedColumns
 from fastglm.penalties import Penalty
+from fastglm.solvers.linalg.cholesky import softmax_hessian
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.smooth.curvature import softmax_hessian
 
 MOST_CYCLES = 200  # of descent, before the loss itself is consulted again
 LAST_SHARE = 3e-3  # of the gain so far, which a cycle of sweeps must beat to be followed by another

@@ -3,56 +3,21 @@
 Coefficients are a flat array, with a group of `n_outputs` for the intercept and then one for each column.
 """
 
-from functools import lru_cache
+from collections.abc import Callable
 
 import numpy as np
 
 from fastglm._kernels import kernels
-from fastglm._threads import for_rows
 from fastglm._typing import Array
+from fastglm.solvers.linalg.cholesky import ALIASED, factorize, factorize_softmax
+from fastglm.solvers.linalg.qr import weighted_factor, whitened_sums
+from fastglm.solvers.problem import Problem
 from fastglm.solvers.smooth.lbfgs import Curvature
-
-ALIASED = 1e-13  # a pivot this small beside its diagonal is rounding: other columns explain this one
 
 
 def gram_order(n_outputs: int) -> int:
     """The order of the sums that make the whole Hessian."""
     return kernels.SHARED if n_outputs == 1 else kernels.COUPLED
-
-
-def factorize(gram: Array, ridge: Array, n_fixed: int, aliased: float = ALIASED) -> "kernels.Cholesky":
-    """The factor of `gram + diag(ridge)`, in which the first `n_fixed` coefficients do not move."""
-    if n_fixed:
-        gram[:n_fixed] = gram[:, :n_fixed] = 0
-    return kernels.Cholesky(gram, ridge, aliased, for_rows)
-
-
-@lru_cache(4)
-def _pair_positions(n_outputs: int) -> Array:
-    """Where the pair (k, c) lies in a packed lower triangle."""
-    outputs = np.arange(n_outputs)
-    high, low = np.maximum.outer(outputs, outputs), np.minimum.outer(outputs, outputs)
-    return high * (high + 1) // 2 + low
-
-
-def softmax_hessian(pairs: Array, n_classes: int) -> Array:
-    """The square Hessian, from the (size, size, pairs of classes) sums of a coupled pass."""
-    size = len(pairs)
-    hessian = np.empty((size, n_classes, size, n_classes))
-    for k, positions in enumerate(_pair_positions(n_classes)):
-        hessian[:, k] = pairs.take(positions, axis=2)
-    return hessian.reshape(size * n_classes, -1)
-
-
-def factorize_softmax(pairs: Array, ridge: Array, n_classes: int, fit_intercept: bool) -> "kernels.Cholesky":
-    """Adding a number to a column's weight in every class changes no probability, so the Hessian is singular.
-
-    Gradients have no part in those directions, so any curvature may be put there: steps then sum to zero.
-    """
-    hessian = softmax_hessian(pairs, n_classes)
-    blocks = np.einsum("jkjc->jkc", hessian.reshape(len(pairs), n_classes, -1, n_classes))
-    blocks += np.einsum("jkk->jk", blocks).min(axis=1)[:, None, None] / n_classes
-    return factorize(hessian, np.repeat(ridge, n_classes), 0 if fit_intercept else n_classes)
 
 
 def by_class(grams: Array, ridge: Array, fit_intercept: bool) -> Curvature:
@@ -95,3 +60,23 @@ def _shared_level(squares: Array, n_rows: int) -> float:
     for _ in range(3):
         level = np.minimum(squares, level).sum() / n_rows
     return float(level)
+
+
+def curvature_by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
+    """The Hessian as R'R. For softmax, as the sums of that `order` on columns that R has made orthogonal."""
+    root, n_outputs = weighted_factor(problem, theta).inverse_root(), problem.n_outputs
+    solve: Callable[[Array], Array] = np.copy
+    if n_outputs > 1:
+        sums, no_ridge = whitened_sums(problem, theta, root, order), np.zeros(root.shape[1])
+        is_own = np.eye(n_outputs)[np.tril_indices(n_outputs)] if order == kernels.COUPLED else 1
+        sums += (root.T * problem.ridge @ root)[:, :, None] * is_own
+        if order == kernels.COUPLED:
+            solve = factorize_softmax(sums, no_ridge, n_outputs, True).solve
+        else:
+            solve = by_class(sums, no_ridge, True).solve
+
+    def step(gradient: Array) -> Array:
+        whitened = solve((root.T @ gradient.reshape(-1, n_outputs)).ravel())
+        return (root @ whitened.reshape(-1, n_outputs)).ravel()
+
+    return Curvature(step, rough=n_outputs > 1 and order != kernels.COUPLED)

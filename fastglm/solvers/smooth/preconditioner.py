@@ -7,7 +7,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.solvers.linalg.qr import curvature_by_qr
+from fastglm.solvers.linalg.cholesky import factorize, factorize_softmax
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.smooth import curvature
 from fastglm.solvers.smooth.lbfgs import Curvature, Point, Settings, Solution
@@ -96,7 +96,7 @@ class Planner:
             return point
         self.renewed_at = point.value
         if self.uses_qr:
-            point.curvature = curvature_by_qr(problem, theta, order)
+            point.curvature = curvature.curvature_by_qr(problem, theta, order)
             return point
         if not is_whole:
             second = problem.on_sample(n_rows).evaluate(theta, order)[1]
@@ -118,10 +118,10 @@ class Planner:
         if order != curvature.gram_order(problem.n_outputs):
             return curvature.by_class(second.reshape(size, size, -1), ridge, fit_intercept)
         if order == kernels.SHARED:
-            factor = curvature.factorize(second.reshape(size, size), ridge, not fit_intercept)
+            factor = factorize(second.reshape(size, size), ridge, not fit_intercept)
         else:
             pairs = second.reshape(size, size, -1)
-            factor = curvature.factorize_softmax(pairs, ridge, problem.n_outputs, fit_intercept)
+            factor = factorize_softmax(pairs, ridge, problem.n_outputs, fit_intercept)
         lacks_rank = factor.rank < (size - 1 + fit_intercept) * problem.n_outputs
         self.singular = (second, factor) if lacks_rank else None
         return Curvature(factor.solve, False, lacks_rank)
@@ -135,7 +135,7 @@ class Planner:
             gram, factor = self.singular[0].reshape(size, size), self.singular[1]
         else:  # the Hessian was borrowed, or is of many classes, which share their columns' dependencies
             gram = problem.evaluate(point.theta, kernels.SHARED)[1].reshape(size, size)
-            factor = curvature.factorize(gram, problem.ridge, not problem.fit_intercept, aliased=1e-11)
+            factor = factorize(gram, problem.ridge, not problem.fit_intercept, aliased=1e-11)
         gradients = point.gradient.reshape(size, -1)
         steps = factor.solve(gradients)
         left = gradients - np.einsum("jk,kc->jc", gram, steps) - problem.ridge[:, None] * steps
