@@ -1,7 +1,6 @@
 """A loss summed over rows plus a ridge penalty, as a function of centred coefficients."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from math import inf, isfinite
 from typing import Any
@@ -10,9 +9,14 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, Summand
 from fastglm.families import LINKS, Binomial, Loss, Softmax
+from fastglm.penalties.quadratic import Quadratic
+from fastglm.solvers.result import Fit  # noqa: F401
 from fastglm.solvers.smooth.lbfgs import Point
+
+NULL_SAMPLE = 4096  # rows, which are enough for a scale
 
 
 class NotFiniteError(ValueError):
@@ -22,69 +26,45 @@ class NotFiniteError(ValueError):
         super().__init__(cause)
 
 
-@dataclass(slots=True)
-class Fit:
-    """What a solver found."""
-
-    coef: Array  # a row for each column, a column for each output
-    intercept: Array
-    n_iter: int
-    failure: str | None = None  # why it did not converge
-    separating: Array | None = None  # the columns whose coefficients have no finite optimum
-    loss: Loss | None = None  # where the fit estimated a parameter of the family
-    rank: int | None = None
-    spectrum: Callable[[], Array] | None = None  # finds the singular values of the centred X
-    upper: Array | None = None  # of least squares: R, for which R'R is the centred [1 X]'W[1 X] + ridge
-    centre: Array | None = None  # that of `upper`
-    history: tuple[Array, Array] | None = None  # of gradient descent: the objective, and theta
-
-    @classmethod
-    def side_by_side(cls, fits: list["Fit"]) -> "Fit":
-        """Fits of one output each, as one fit."""
-        separating = [fit.separating for fit in fits if fit.separating is not None]
-        return cls(
-            np.hstack([fit.coef for fit in fits]),
-            np.concatenate([fit.intercept for fit in fits]),
-            max(fit.n_iter for fit in fits),
-            next((fit.failure for fit in fits if fit.failure), None),
-            np.unique(np.concatenate(separating)) if separating else None,
-        )
-
-
 class Problem:
-    """sum(weight * loss(y, z)) + sum(ridge * theta**2) / 2, with z = theta[0] + (x - centre) @ theta[1:].
+    """sum(weight * loss(y, z)) + theta' S theta / 2, with z = theta[0] + (x - centre) @ theta[1:].
 
-    `theta` is flat, with `n_outputs` numbers for the intercept and then for each column. `ridge` has one
-    number for each of those groups.
+    `theta` is flat, with `n_outputs` numbers for the intercept and then for each column. `quadratic` is S,
+    with a row for each of those groups.
     """
 
-    def __init__(self, rows: Rows, summand: Summand, ridge: Array, fit_intercept: bool) -> None:
-        self.rows, self.summand, self.ridge, self.fit_intercept = rows, summand, ridge, fit_intercept
+    def __init__(self, rows: Rows, summand: Summand, ridge: Quadratic | Array, fit_intercept: bool) -> None:
+        self.rows, self.summand, self.fit_intercept = rows, summand, fit_intercept
+        self.quadratic = ridge if isinstance(ridge, Quadratic) else Quadratic(ridge)
+        self.ridge, self.n_groups = self.quadratic.strengths, 1 + rows.n_columns
         self.loss, self.n_outputs = summand.loss, summand.n_outputs
-        self.size = len(ridge) * self.n_outputs
+        self.size = self.n_groups * self.n_outputs
         self.sums = rows.summer(summand)
 
     @classmethod
     def of(
-        cls, rows: Rows, loss: Loss, ridge: Array | float, fit_intercept: bool, n_targets: int = 1
+        cls, rows: Rows, loss: Loss, ridge: Quadratic | Array | float, fit_intercept: bool, n_targets: int = 1
     ) -> "Problem":
         centre = rows.centre() if fit_intercept else np.zeros(rows.n_columns)
-        strengths = np.zeros(1 + rows.n_columns)
-        strengths[1:] = ridge
+        quadratic = ridge if isinstance(ridge, Quadratic) else Quadratic.of(rows.n_columns, ridge)
         # Fisher's curvature grows towards the edge of a domain, which keeps steps inside it. Where the
         # optimum may lie on that edge, the barrier that leads there needs its true curvature.
         curvature = kernels.EXPECTED if loss.has_domain and not loss.has_edge else kernels.POSITIVE
         summand = Summand(loss, centre, loss.n_outputs * n_targets, curvature)
-        return cls(rows, summand, strengths, fit_intercept)
+        return cls(rows, summand, quadratic, fit_intercept)
 
     def on_sample(self, count: int) -> "Problem":
         """Nearly the same function, from fewer rows."""
-        return Problem(self.rows.sample(count), self.summand, self.ridge, self.fit_intercept)
+        return Problem(self.rows.sample(count), self.summand, self.quadratic, self.fit_intercept)
 
     def evaluate(self, theta: Array, order: int = kernels.GRADIENT) -> tuple[Point, Array]:
         """The value and the gradient, and the second-order sums of the loss."""
         sums = self.sums(theta, order)
-        value = kernels.add_ridge(sums, self.ridge, theta)
+        value = kernels.add_ridge(sums, self.quadratic.strengths, theta)
+        for groups, matrix in self.quadratic.blocks:
+            own = theta.reshape(self.n_groups, -1)[groups]
+            sums[1 : 1 + self.size].reshape(self.n_groups, -1)[groups] += (pull := matrix @ own)
+            value += np.vdot(own, pull) / 2
         if not self.fit_intercept:
             sums[1 : 1 + self.n_outputs] = 0
         point = Point(theta, value if isfinite(value) else inf, sums[1 : 1 + self.size])
@@ -97,8 +77,8 @@ class Problem:
 
     def unpack(self, theta: Array) -> tuple[Array, Array]:
         """The coefficients and the intercepts on the raw columns."""
-        groups, centre = theta.reshape(len(self.ridge), -1), self.summand.centre
-        if theta.shape == self.ridge.shape:
+        groups, centre = theta.reshape(self.n_groups, -1), self.summand.centre
+        if theta.shape == (self.n_groups,):
             return groups[1:], theta[:1] - kernels.inner(centre, theta[1:])
         return groups[1:], groups[0] - np.einsum("j,jk", centre, groups[1:])
 
@@ -112,6 +92,15 @@ class Problem:
         """The most that a step changes any row's linear predictor."""
         coef, intercept = self.unpack(step)
         return self.rows.fold(lambda block: float(abs(block.design.predictor(coef, intercept)).max()), max)
+
+    @cached_property
+    def null_value(self) -> float:
+        """About the loss of the best constant, with no offset: the scale of y."""
+        some = self.rows.sample(NULL_SAMPLE)
+        constant = Observations(Design(np.empty((some.n_rows, 0))), some.y, some.weights)
+        null = Problem(constant, replace(self.summand, centre=np.zeros(0)), Quadratic.of(0, 0.0), True)
+        value = null.evaluate(null.null_start())[0].value
+        return abs(value) if value < inf else 0.0
 
     def null_start(self) -> Array:
         """Zero coefficients, and about the best intercepts for them."""

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.solvers.result import Settings
 from fastglm.solvers.smooth.owlqn import Kinks
 
 
@@ -37,14 +38,6 @@ class Point:
 
     def after(self, step: Array) -> Array:
         return self.theta + (self.kinks.stop_at_zero(step) if self.kinks else step)
-
-
-@dataclass(slots=True)
-class Settings:
-    tol: float = 1e-8
-    max_iter: int = 10_000
-    on_step: Callable[[float], object] | None = None  # hears the objective after each iteration
-    fewest_pairs: int = 3  # of steps remembered, however long they are
 
 
 @dataclass(slots=True)

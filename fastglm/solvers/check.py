@@ -1,0 +1,122 @@
+"""The one check that ends every route: a route proposes a fit, and only this says that it is the optimum.
+
+The evidence is a bound on the distance to the minimum, or a Newton step. Each function returns `None` where
+the fit passes, and otherwise the reason why it does not.
+"""
+
+from functools import partial
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.solvers.problem import Problem
+
+MANY_ROWS = 1e4  # beyond which the goal is a fixed share of a standard error, not of the objective
+LAST_STEP = 20  # goals: the largest decrement that one more Newton step can be trusted to remove
+KEPT_CURVATURE = 0.6  # the share of a row's curvature that a step must leave; in a tail it leaves 1 / e
+# Moves of a linear predictor that cannot take that much, under a log or logit link and under any other.
+SAFE_EXPONENTIAL_MOVE, SAFE_MOVE = 0.2, 1e-3
+
+
+class NewtonStep(NamedTuple):
+    """The step to the minimum of a quadratic model, whose gradient is that of all the rows at `theta`."""
+
+    theta: Array
+    value: float  # of the objective, with all its penalties
+    step: Array
+    decrement: float  # twice the fall in value that the model promises
+    anchor: Array  # the theta at which its Hessian was taken
+    sample: Problem | None = None  # the rows that gave that Hessian, unless all did
+    excused: Array | None = None  # a shift of theta that takes separated rows out of reach
+
+
+def goal_share(n_rows: int) -> float:
+    """The share of `tol` times the objective that a fit may leave. The mean loss is half the dispersion."""
+    return MANY_ROWS / n_rows if n_rows > MANY_ROWS else 1.0
+
+
+def goal(problem: Problem, value: float, tol: float) -> float:
+    """The Newton decrement to reach. The null deviance, never the start, gives a perfect fit its scale."""
+    return tol * goal_share(problem.rows.n_rows) * (abs(value) + tol * problem.null_value)
+
+
+def is_within(problem: Problem, value: float, excess: float, tol: float) -> bool:
+    """`excess <= goal`, without finding the null deviance where it makes no difference."""
+    return excess <= tol * goal_share(problem.rows.n_rows) * value < inf or (
+        value < inf and excess <= goal(problem, value, tol)
+    )
+
+
+def check_gap(problem: Problem, value: float, gap: float, tol: float) -> str | None:
+    """Judge a fit whose objective is known to be at most `gap` above the minimum."""
+    return None if is_within(problem, value, gap, tol) else "the duality gap stayed open"
+
+
+def check_step(problem: Problem, newton: NewtonStep, tol: float) -> str | None:
+    """Judge the fit at the end of a Newton step.
+
+    The step changes each row's slope by its curvature times its move, and the new slopes sum to a zero
+    gradient. If each is a slope that the row can have, they are a dual point, and its duality gap is about
+    the decrement (Bach 2010). A row far down the tail of its loss can hold nearly all of a column's
+    curvature and so keep the decrement small. Its new slope is then zero or beyond, and the fit fails.
+    """
+    if not is_within(problem, newton.value, newton.decrement / LAST_STEP, tol):
+        return "a Newton step would still lower the objective"
+    if problem.loss.is_least_squares:
+        return None
+    probed = newton.sample or problem
+    start = newton.theta if newton.excused is None else newton.theta + newton.excused
+    places = newton.theta + newton.step - newton.anchor, start, newton.step
+    gap = newton.decrement + probed.rows.fold(partial(_model_error, probed, *map(probed.unpack, places)))
+    if is_within(problem, newton.value, gap / LAST_STEP, tol):
+        return None
+    return "some rows lie so far out that its steps cannot be trusted"
+
+
+def _model_error(
+    problem: Problem,
+    drift: tuple[Array, Array],
+    start: tuple[Array, Array],
+    step: tuple[Array, Array],
+    block: Observations,
+) -> float:
+    """What the rows whose curvature changes add to the decrement: infinity if one's would vanish."""
+    loss = problem.loss
+    safe = SAFE_EXPONENTIAL_MOVE if loss.is_logistic or loss.is_multiplicative else SAFE_MOVE
+    safe *= loss.has_flat_tail and not loss.has_domain  # else no move is too small to matter
+    drifts = block.design.predictor(*drift)
+    if -safe <= drifts.min() and drifts.max() <= safe:
+        return 0.0
+    is_suspect = (abs(drifts) > safe).any(axis=1)
+    suspects = np.flatnonzero(is_suspect if block.weights is None else is_suspect & (block.weights > 0))
+    if not len(suspects):
+        return 0.0
+    rows = block.take(suspects)
+    z, move, drifts = (
+        rows.design.predictor(*start, rows.offset),
+        rows.design.predictor(*step),
+        drifts[suspects],
+    )
+    if problem.n_outputs == 1:
+        z, move, drifts = z[:, 0], move[:, 0], drifts[:, 0]
+    here, anchor = loss.terms(rows.y, z), loss.terms(rows.y, z + move - drifts)
+    if problem.n_outputs > 1:  # a move that all classes share changes nothing
+        move -= np.einsum("ik,ik->i", here.mean, move)[:, None]
+    with np.errstate(all="ignore"):
+        # The move that gives, at today's curvature, the slope that the step counts on.
+        needed = np.where(anchor.expected * move == 0, 0, move * (anchor.expected / here.expected))
+        if not np.isfinite(needed).all():
+            return inf
+        if not (loss.terms(rows.y, z + needed).expected >= KEPT_CURVATURE * here.expected).all():
+            return inf
+        stale = here.positive * needed * (needed - move)
+        rise = loss.terms(rows.y, z + move).loss - here.loss - _row_sums(here.slope * move)
+        error = float(rows.weighted_sum(_row_sums(stale).clip(0) + rise))
+    return error if error < inf else inf
+
+
+def _row_sums(values: Array) -> Array:
+    return values.reshape(len(values), -1).sum(axis=1)
