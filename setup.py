@@ -48,7 +48,9 @@ directives = {
     "auto_pickle": False,
 }
 setup(
-    ext_modules=cythonize(extensions, language_level=3, compiler_directives=directives),
+    ext_modules=cythonize(
+        extensions, language_level=3, include_path=[str(KERNELS)], compiler_directives=directives
+    ),
     cmdclass={"build_ext": BuildWithVectors},
     options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": len(extensions)}},
 )
