@@ -1,0 +1,47 @@
+"""The penalty and the other options of a case."""
+
+from dataclasses import replace
+
+import numpy as np
+
+import fastglm as fg
+from sweep.cases import log_uniform, pick
+
+# Each gives options of `fg.GLM`, which `Case.penalty` turns into the checker's penalty.
+PENALTIES = {
+    "none": lambda rng, case: {"alpha": 0.0, "l1_ratio": 0.0},
+    "ridge": lambda rng, case: {"l1_ratio": 0.0},
+    "lasso": lambda rng, case: {"l1_ratio": 1.0},
+    "net": lambda rng, case: {"l1_ratio": 0.5},
+    "bridge": lambda rng, case: {"penalty": fg.Lp(pick(rng, [1.1, 1.5, 2, 3, 8]))},
+    "concave": lambda rng, case: {"penalty": fg.Lp(pick(rng, [0, 0.3, 0.5, 0.9]))},
+}
+FREQUENCIES = {"none": 3, "ridge": 3, "lasso": 2}  # the others have 1
+
+
+def with_options(rng, case, penalties):
+    """The case under one of the named penalties, or None if it can take none of them."""
+    n_rows, n_coefficients = case.matrix().shape
+    unfit = {"none"} if n_rows <= 3 * n_coefficients else set()
+    if case.loss.family == "softmax":
+        unfit |= set(PENALTIES) - {"none", "ridge", "lasso", "net"}
+    if not (choices := {name: FREQUENCIES.get(name, 1) for name in penalties if name not in unfit}):
+        return None
+    name, alpha = pick(rng, choices), log_uniform(rng, *pick(rng, [(0.1, 10), (1e-3, 1e4)])) / n_rows
+    options = {"alpha": alpha} | PENALTIES[name](rng, case)
+    if rng.random() < 0.07 and _is_valid_at_zero(case.loss):
+        options["fit_intercept"] = False
+    if rng.random() < 0.07:
+        options["positive"] = True
+    if rng.random() < 0.12 and options["alpha"] and not case.factors:
+        is_penalised = np.arange(n_coefficients) != rng.integers(n_coefficients + 1)
+        options["penalty_factor"] = log_uniform(rng, 0.1, 10, n_coefficients) * is_penalised
+    shown = {key: "given" if np.ndim(value) else value for key, value in options.items()}
+    return replace(case, options=options, tags=case.tags | shown)
+
+
+def _is_valid_at_zero(loss):
+    """Whether a predictor of 0 gives a mean that the family allows."""
+    if loss.link == "identity":
+        return loss.is_gaussian or loss.family == "huber"
+    return loss.link != "inverse" and (loss.family, loss.link) != ("binomial", "log")

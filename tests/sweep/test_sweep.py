@@ -1,0 +1,52 @@
+"""A quick part of the sweep, and proof that its checker can fail."""
+
+import numpy as np
+import pytest
+
+from sweep import random_tables, verdicts
+from sweep.cases import LOSSES, Case
+from sweep.checker.losses import Loss
+from sweep.jobs import JOBS
+from sweep.options import PENALTIES
+
+SEED = 0
+
+
+def cases(job, shape, count, penalties=tuple(PENALTIES)):
+    for index in range(count):
+        if case := verdicts.prepare(random_tables.draw(SEED, index, [shape]), SEED, index, job, penalties):
+            yield index, case
+
+
+@pytest.mark.parametrize(
+    ("job", "shape", "count"),
+    [*((job, "tiny", 25) for job in JOBS), ("fit", "medium", 10), ("fit", "levels", 3), ("fit", "wide", 3)],
+)
+def test_no_case_falls_short(job, shape, count):
+    reports = {index: verdicts.report(verdicts.run(case, job)) for index, case in cases(job, shape, count)}
+    assert not {index: report for index, report in reports.items() if report["verdict"].isupper()}
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+def test_an_answer_that_is_a_little_off_is_blamed(penalty):
+    found = []
+    for _, case in cases("fit", "tiny", 10, [penalty]):
+        [claim], caught = verdicts.run(case, "fit")
+        if claim.converged and abs(claim.coef).max() > 1e-3:
+            found.append(verdicts.report(([claim._replace(coef=claim.coef * 0.97)], caught))["verdict"])
+    assert set(found) == {"SILENT"}
+
+
+@pytest.mark.parametrize("loss", LOSSES, ids=str)
+def test_the_checkers_slopes_are_those_of_its_losses(rng, loss):
+    y = rng.integers(2, size=20) + (1.0 if loss.family == "tweedie" else 0)
+    z = rng.uniform(0.1, 0.9, (20, 1 + (loss.family == "softmax"))) - (loss.link == "log")
+    nudge = 1e-6 * np.eye(z.shape[1])[0]
+    change = loss.terms(y, z + nudge)[0] - loss.terms(y, z - nudge)[0]
+    np.testing.assert_allclose(change / 2e-6, loss.terms(y, z)[1][:, 0], 1e-5, 1e-7)
+
+
+@pytest.mark.parametrize(("y", "expected"), [([0, 0, 1, 1], True), ([0, 1, 0, 1], False)])
+def test_the_checker_knows_separation(y, expected):
+    case = Case(Loss("binomial", "logit"), np.arange(4.0)[:, None], np.array(y)).having(alpha=0, l1_ratio=0)
+    assert case.objective().is_separated(np.ones(1)) is expected
