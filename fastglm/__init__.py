@@ -3,7 +3,7 @@
 from fastglm import plot, reference
 from fastglm._about import __version__, build_info
 from fastglm.crf.estimator import CRF
-from fastglm.design.schema.columns import Categories
+from fastglm.design.schema import Categories
 from fastglm.estimators.bayesian import BayesianRidge
 from fastglm.estimators.cv import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor

@@ -18,7 +18,7 @@ from fastglm.crf.tokens import by_sequence, flat_labels, is_matrix, number_label
 from fastglm.estimators.base import Estimator, parameters
 from fastglm.estimators.progress import progress
 from fastglm.exceptions import SeparationWarning, warn
-from fastglm.inputs.tables import check_choice, check_count, check_flag, check_number
+from fastglm.inputs.checks import check_choice, check_count, check_flag, check_number
 from fastglm.solvers.smooth.lbfgs import Settings
 
 Features = dict[tuple[Any, Any], float]

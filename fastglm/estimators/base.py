@@ -10,8 +10,8 @@ from sklearn.exceptions import NotFittedError
 
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
-from fastglm.design.schema.columns import Columns
-from fastglm.inputs.tables import match_columns, open_table
+from fastglm.design.schema import Schema
+from fastglm.inputs.tables import match_schema, open_table
 
 Model = TypeVar("Model")
 
@@ -38,7 +38,7 @@ class Estimator(BaseEstimator):
 class TableEstimator(Estimator):
     """An estimator that remembers the columns of its training table and holds later tables to them."""
 
-    _columns: Columns  # set together with the coefficients, once nothing more can fail
+    _columns: Schema  # set together with the coefficients, once nothing more can fail
 
     @property
     def n_features_in_(self) -> int:
@@ -58,7 +58,7 @@ class TableEstimator(Estimator):
         columns = self._fitted_columns()
         return columns.to_user(columns.design_names())
 
-    def _fitted_columns(self) -> Columns:
+    def _fitted_columns(self) -> Schema:
         try:
             return self._columns
         except AttributeError:
@@ -69,7 +69,7 @@ class TableEstimator(Estimator):
         columns = self._fitted_columns()
         if isinstance(X, Design):
             return X
-        return match_columns(open_table(X), columns, type(self).__name__)
+        return match_schema(open_table(X), columns, type(self).__name__)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_columns")

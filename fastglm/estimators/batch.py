@@ -13,16 +13,18 @@ from fastglm._threads import threaded
 from fastglm._typing import Array, Table
 from fastglm.design.batches import Source
 from fastglm.design.observations import Observations, Rows
-from fastglm.design.schema.columns import Categories, Columns
+from fastglm.design.schema import Categories, Schema
 from fastglm.estimators.base import parameters
 from fastglm.estimators.inference import Inference
 from fastglm.estimators.progress import counting_rows, progress
 from fastglm.estimators.training import Targets
 from fastglm.exceptions import SeparationWarning, warn
-from fastglm.inputs import tables as inputs
+from fastglm.inputs.checks import check_count, check_flag, check_number
 from fastglm.inputs.dask import Partitions
 from fastglm.inputs.streams import Stream
 from fastglm.inputs.survey import Encoder
+from fastglm.inputs.tables import NamingBadValues, is_dask, learn_schema, read_recipe
+from fastglm.inputs.targets import read_offset
 from fastglm.inputs.underflow import find_underflow
 from fastglm.solvers.dispatch import Task, solve
 from fastglm.solvers.problem import Fit
@@ -59,7 +61,7 @@ class BatchModel(Inference):
         """Private attributes, for training that goes on from this fit."""
         return {}
 
-    def _with_factors(self, task: Task, columns: Columns) -> Task:
+    def _with_factors(self, task: Task, columns: Schema) -> Task:
         """The task, with each column's own share of the penalty."""
         return task
 
@@ -83,15 +85,15 @@ class BatchModel(Inference):
         offset : array of shape (n_samples,), optional
             A known part of the linear predictor, such as the log of the exposure.
         """
-        if inputs.is_dask(X):
+        if is_dask(X):
             with self._surveyed(Partitions(X, y, sample_weight, offset)) as found:
                 return self._fit_rows(*found, show_steps=False)
         table, targets = self._open(X, y, sample_weight)
         y, weights = targets.y, targets.weights
         task = self._task(targets, len(y) if weights is None else weights.sum())
-        offset = inputs.read_offset(offset, len(y), task.n_outputs)
-        design, columns = inputs.learn_columns(table, self.categories, bases=task.bases, weights=weights)
-        with inputs.NamingBadValues(columns, rows := Observations(design, y, weights, offset)):
+        offset = read_offset(offset, len(y), task.n_outputs)
+        design, columns = learn_schema(table, read_recipe(self.categories), task.bases, weights)
+        with NamingBadValues(columns, rows := Observations(design, y, weights, offset)):
             return self._fit_rows(rows, task, targets, columns)
 
     @threaded
@@ -116,7 +118,7 @@ class BatchModel(Inference):
             return self._fit_rows(*found, show_steps=False)
 
     @contextmanager
-    def _surveyed(self, source: Source) -> Iterator[tuple[Rows, Task, Targets, Columns]]:
+    def _surveyed(self, source: Source) -> Iterator[tuple[Rows, Task, Targets, Schema]]:
         """Make the first pass over a source, and give what `_fit_rows` takes."""
         trial = self._task(Targets(np.zeros(1), None, np.arange(2)), 1.0)
         self._settings(trial)  # so that bad parameters are refused before a long pass
@@ -124,7 +126,7 @@ class BatchModel(Inference):
             wants_squares = trial.loss.is_least_squares and not trial.by_descent
             survey, targets, class_weights = self._survey(source, wants_squares)
             task = self._task(targets, survey.weight)
-            columns = survey.layout.columns(inputs.read_categories(self.categories), bases=task.bases)
+            columns = read_recipe(self.categories).schema(survey.draft, task.bases)
             ridge = self._weakest_ridge(self._with_factors(task, columns))
             if survey.squares and (digest := survey.squares.digest(columns, ridge)):
                 yield digest.pseudo_rows(targets.y.shape[1:]), task, targets, columns
@@ -132,7 +134,7 @@ class BatchModel(Inference):
             encoder = Encoder(columns, task.n_outputs, self._y_reader(), targets.classes, class_weights)
             rows = survey.rows(source, encoder)
             del survey  # with its pieces of the sample
-            with inputs.NamingBadValues(columns, rows):
+            with NamingBadValues(columns, rows):
                 yield rows.if_all_kept() or rows, task, targets, columns
 
     def _fit_rows(
@@ -140,7 +142,7 @@ class BatchModel(Inference):
         rows: Rows,
         task: Task,
         targets: Targets,
-        columns: Columns,
+        columns: Schema,
         *,
         show_steps: bool = True,
         is_partial: bool = False,
@@ -172,25 +174,25 @@ class BatchModel(Inference):
         return solve(rows, task, settings, start)
 
     def _settings(self, task: Task) -> Settings:
-        settings = Settings(0.0 if self.tol is None else inputs.check_number("tol", self.tol, 0))
+        settings = Settings(0.0 if self.tol is None else check_number("tol", self.tol, 0))
         if not task.by_descent:
             settings.tol = max(settings.tol, 1e-24)
         if self.max_iter is not None:
-            settings.max_iter = inputs.check_count("max_iter", self.max_iter)
+            settings.max_iter = check_count("max_iter", self.max_iter)
         return settings
 
-    def _warm_start(self, task: Task, targets: Targets, columns: Columns) -> Fit | None:
+    def _warm_start(self, task: Task, targets: Targets, columns: Schema) -> Fit | None:
         """The last fit, if it has the same columns and classes and was not separated."""
-        if not (inputs.check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()):
+        if not (check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()):
             return None
         if columns != self._columns or not self._has_classes(targets) or self._separating is not None:
             return None
-        if (coef := self._design_coef()).shape != (len(columns.sources), task.n_outputs):
+        if (coef := self._design_coef()).shape != (columns.width, task.n_outputs):
             return None
         return Fit(coef, np.zeros(task.n_outputs) + self.intercept_, 0)
 
 
-def _history(fit: Fit, columns: Columns) -> dict[str, Array]:
+def _history(fit: Fit, columns: Schema) -> dict[str, Array]:
     if not fit.history:
         return {}
     losses, thetas = fit.history
@@ -198,7 +200,7 @@ def _history(fit: Fit, columns: Columns) -> dict[str, Array]:
     return {"loss_history_": losses, "intercept_history_": thetas[:, 0], "coef_history_": coefs}
 
 
-def _separation_message(separating: Array, columns: Columns) -> str:
+def _separation_message(separating: Array, columns: Schema) -> str:
     if not len(separating):
         return "Every y lies at one end of its range, so the intercept has no finite optimum."
     names = ", ".join(map(repr, columns.design_names()[separating[:20]]))

@@ -16,8 +16,10 @@ from fastglm.estimators.linear import LinearRegressor
 from fastglm.estimators.training import Targets
 from fastglm.families import Loss
 from fastglm.inference.fitted import row_norms
+from fastglm.inputs.checks import check_flag, check_number
 from fastglm.inputs.dask import predict_lazily
-from fastglm.inputs.tables import check_flag, check_number, is_dask, read_numbers
+from fastglm.inputs.tables import is_dask
+from fastglm.inputs.targets import read_numbers
 from fastglm.penalties import Penalty
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.least_squares.bayesian import Posterior, Prior, fit_bayesian

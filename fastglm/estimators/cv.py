@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer
 
 from fastglm._typing import Array, Table
-from fastglm.design.schema.columns import Columns
+from fastglm.design.schema import Schema
 from fastglm.estimators.base import parameters
 from fastglm.estimators.glm import FamilyRegressor
 from fastglm.estimators.lasso import SparseLeastSquares
@@ -20,7 +20,8 @@ from fastglm.estimators.penalized import read_amounts
 from fastglm.estimators.selection import Candidates, CrossValidated, Trials
 from fastglm.estimators.training import Targets
 from fastglm.families import Family, Loss
-from fastglm.inputs.tables import check_choice, check_count, check_flag, read_numbers
+from fastglm.inputs.checks import check_choice, check_count, check_flag
+from fastglm.inputs.targets import read_numbers
 from fastglm.penalties import Lp, Penalty
 from fastglm.selection.scoring import DEVIANCE, as_scored, weight_option
 from fastglm.solvers.path import PathSolver
@@ -98,7 +99,7 @@ class GLMCV(FamilyRegressor, CrossValidated):
     def _default_scoring(self) -> str:
         return DEVIANCE
 
-    def _report(self, trials: Trials, columns: Columns) -> dict[str, Any]:
+    def _report(self, trials: Trials, columns: Schema) -> dict[str, Any]:
         alphas = trials.candidates.alphas
         return {"alphas_": alphas if len(alphas) > 1 else alphas[0]}
 
@@ -126,7 +127,7 @@ class SparseLeastSquaresCV(SparseLeastSquares, CrossValidated):
     def _default_scoring(self) -> str:
         return "neg_mean_squared_error"
 
-    def _report(self, trials: Trials, columns: Columns) -> dict[str, Any]:
+    def _report(self, trials: Trials, columns: Schema) -> dict[str, Any]:
         alphas, is_given = trials.candidates.alphas, not isinstance(self.alphas, Integral | None)
         report = {"alphas_": alphas[0] if is_given or len(alphas) == 1 else alphas}
         if self.scoring in (None, self._default_scoring()):
@@ -239,7 +240,7 @@ class LogisticRegressionCV(LogisticModel, CrossValidated):
         fits = [sparse.moved_to(everything).fit for sparse in trials.fits[self._best_of_each_fold(trials)]]
         return Fit(np.mean([f.coef for f in fits], axis=0), np.mean([f.intercept for f in fits], axis=0), 0)
 
-    def _report(self, trials: Trials, columns: Columns) -> dict[str, Any]:
+    def _report(self, trials: Trials, columns: Schema) -> dict[str, Any]:
         ratios, alphas = trials.candidates
         paths = [[sparse.columns, sparse.fit.coef, sparse.fit.intercept] for sparse in trials.fits.ravel()]
         report = {"alphas_": alphas[0], "l1_ratios_": ratios, "n_iter_": trials.n_iter, "_paths": paths}

@@ -13,7 +13,8 @@ from fastglm.estimators.linear import LinearRegressor
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
 from fastglm.families import Family, Loss, NegativeBinomial, Tweedie
-from fastglm.inputs.tables import check_choice, check_flag, check_number, read_numbers
+from fastglm.inputs.checks import check_choice, check_flag, check_number
+from fastglm.inputs.targets import read_numbers
 from fastglm.penalties import Lp, Penalty
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.problem import Fit

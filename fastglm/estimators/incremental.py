@@ -8,11 +8,12 @@ from fastglm._threads import threaded
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, counted_rows
-from fastglm.design.schema.columns import Columns
-from fastglm.design.schema.merge import Layout, recoding
+from fastglm.design.schema import Schema
+from fastglm.design.schema.recoding import recoding
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.training import Targets
-from fastglm.inputs import tables as inputs
+from fastglm.inputs.tables import NamingBadValues, match_schema, open_table, read_recipe
+from fastglm.inputs.targets import read_offset, read_weights
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Solved, SufficientStats
 from fastglm.solvers.problem import Fit
@@ -42,20 +43,20 @@ class IncrementalModel(BatchModel):
         It goes on from an earlier `fit` too. Levels may first appear in any chunk. Each call solves for all
         the coefficients, so large chunks are quicker. The parameters are those of `fit`.
         """
-        table = inputs.open_table(X)
-        n_rows = inputs.count_rows(table)
-        weights = inputs.read_weights(sample_weight, n_rows)
+        table = open_table(X)
+        n_rows = table.n_rows
+        weights = read_weights(sample_weight, n_rows)
         targets = self._read_targets(y, n_rows, weights)
         task = self._task(targets, 1.0)
-        offset = inputs.read_offset(offset, n_rows, task.n_targets)
+        offset = read_offset(offset, n_rows, task.n_targets)
         counted = counted_rows(weights)
         columns, digest = self._so_far(table, counted, task)
-        design = inputs.match_columns(table, columns, type(self).__name__, counted)
+        design = match_schema(table, columns, type(self).__name__, counted)
         block = Observations(design, targets.y, weights, offset)
         if not block.total_weight():
             return self
         ridge = self._weakest_ridge(self._with_factors(task, columns))
-        with inputs.NamingBadValues(columns, block):
+        with NamingBadValues(columns, block):
             digest = digest.including(block, ridge)
         self._fit_rows(
             digest.pseudo_rows(targets.y.shape[1:]), task, Targets(targets.y, None), columns, is_partial=True
@@ -63,16 +64,16 @@ class IncrementalModel(BatchModel):
         self._seen = digest
         return self
 
-    def _so_far(self, table: Any, counted: Array | None, task: Task) -> tuple[Columns, SufficientStats]:
+    def _so_far(self, table: Any, counted: Array | None, task: Task) -> tuple[Schema, SufficientStats]:
         """The columns, with any new levels of this chunk, and the digest of the earlier rows in them."""
-        categories, is_fitted = inputs.read_categories(self.categories), self.__sklearn_is_fitted__()
-        layout = Layout.of(table, counted, categories)
+        recipe, is_fitted = read_recipe(self.categories), self.__sklearn_is_fitted__()
+        draft = recipe.learn(table, counted)
         if is_fitted:
             if isinstance(table, Design):
-                inputs.match_columns(table, self._columns, type(self).__name__)
-            layout = Layout.of_columns(self._columns).joined(layout)
-        columns = layout.columns(categories, bases=task.bases)
-        if (width := len(columns.sources)) > MOST_COLUMNS:
+                match_schema(table, self._columns, type(self).__name__)
+            draft = self._columns.merge(draft)
+        columns = recipe.schema(draft, task.bases)
+        if (width := columns.width) > MOST_COLUMNS:
             raise ValueError(
                 f"partial_fit takes at most {MOST_COLUMNS:,} columns and levels, not {width:,}. "
                 "Use fit_batches or SGDRegressor."
@@ -99,6 +100,6 @@ class IncrementalModel(BatchModel):
                 "fit_intercept has changed since the earlier rows. Start again with a new model."
             )
         digest = seen if isinstance(seen, SufficientStats) else seen.digest(before.penalty.ridge)
-        if len(digest.mean) != len(self._columns.sources) + task.n_targets:
+        if len(digest.mean) != self._columns.width + task.n_targets:
             raise ValueError("The sums that partial_fit has kept do not fit the columns.")
         return digest

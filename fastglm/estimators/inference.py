@@ -12,7 +12,7 @@ from fastglm._typing import Array, Table
 from fastglm.design.batches import BatchedRows
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows
-from fastglm.design.schema.columns import Columns
+from fastglm.design.schema import Schema
 from fastglm.estimators.training import SAME_DATA, TrainingReader
 from fastglm.families import Loss, NegativeBinomial
 from fastglm.inference.analysis import Analysis
@@ -21,7 +21,9 @@ from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import information
 from fastglm.inference.summarize import COV_TYPES, Request, summarize
 from fastglm.inference.summary import Summary
-from fastglm.inputs import tables as inputs
+from fastglm.inputs.checks import check_choice, check_flag, check_number
+from fastglm.inputs.tables import NamingBadValues, match_schema, open_table
+from fastglm.inputs.targets import read_labels, read_offset, read_weights
 from fastglm.solvers.dispatch import one_target
 
 
@@ -69,10 +71,10 @@ class Inference(TrainingReader):
         target : int or class, optional
             Where several models were fitted side by side: the column of y, or the one-vs-rest class.
         """
-        inputs.check_choice("cov_type", cov_type, COV_TYPES)
+        check_choice("cov_type", cov_type, COV_TYPES)
         if (cov_type == "cluster") != (groups is not None):
             raise ValueError("cov_type='cluster' and groups, a label for each row, must be given together.")
-        use_t = None if use_t is None else inputs.check_flag("use_t", use_t)
+        use_t = None if use_t is None else check_flag("use_t", use_t)
         rows, is_weighted = self._training_rows(X, y, sample_weight, offset, groups)
         analysis = self._analyse(rows, weight_type, dispersion, target)
         notes = [WEIGHT_NOTES[weight_type]] if is_weighted else []
@@ -119,11 +121,11 @@ class Inference(TrainingReader):
                 "errors, p-values and leverage would mislead. Choose the columns on one part of the rows, "
                 "and fit them with no penalty on the rest; or use a ridge penalty or BayesianRidge."
             )
-        inputs.check_choice("weight_type", weight_type, WEIGHT_NOTES)
+        check_choice("weight_type", weight_type, WEIGHT_NOTES)
         if isinstance(dispersion, str):
-            inputs.check_choice("dispersion", dispersion, ("pearson", "deviance"))
+            check_choice("dispersion", dispersion, ("pearson", "deviance"))
         elif dispersion is not None:
-            dispersion = inputs.check_number("dispersion", dispersion, 0, above=True)
+            dispersion = check_number("dispersion", dispersion, 0, above=True)
         if not abs((weight := rows.total_weight()) - self._total_weight) <= 1e-9 * weight:
             raise ValueError(
                 f"These are not the training data: those had {self._total_weight:,.10g} rows by weight, and "
@@ -132,7 +134,7 @@ class Inference(TrainingReader):
         task, k = self._fitted_task, self._target_index(target)
         fitted = self._fitted(rows, k, weight_type == "precision")
         rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
-        with inputs.NamingBadValues(self._columns, rows, NOT_FINITE):
+        with NamingBadValues(self._columns, rows, NOT_FINITE):
             analysis = Analysis(rows, fitted, information(rows, fitted), dispersion, self._separating)
         if self._separating is not None and task.one_vs_rest and not analysis.is_running_off():
             analysis.separating = None  # that was another class
@@ -212,7 +214,7 @@ def _group_numbers(groups: Any, n_rows: int, *, hashed: bool = False) -> Array:
     try:
         if labels.dtype.kind in "fmM" and np.isnan(labels).any():
             raise ValueError
-        names, numbers = inputs.read_labels(labels.ravel(), n_rows)
+        names, numbers = read_labels(labels.ravel(), n_rows)
     except ValueError:
         raise ValueError("groups has missing labels, or labels of mixed types.") from None
     if not hashed:
@@ -228,13 +230,13 @@ def _with_groups(groups: Array, block: Observations) -> Observations:
 
 
 def _read_new_rows(
-    columns: Columns,
+    columns: Schema,
     model: str,
     n_outputs: int,
     X: Table,
     offset: ArrayLike | None,
     weights: ArrayLike | None,
 ) -> tuple[Design, Array | None, Array | None]:
-    design = inputs.match_columns(inputs.open_table(X), columns, model)
+    design = match_schema(open_table(X), columns, model)
     n_rows = design.n_rows
-    return design, inputs.read_offset(offset, n_rows, n_outputs), inputs.read_weights(weights, n_rows)
+    return design, read_offset(offset, n_rows, n_outputs), read_weights(weights, n_rows)

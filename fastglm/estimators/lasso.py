@@ -13,7 +13,7 @@ from fastglm.estimators.base import parameters
 from fastglm.estimators.least_squares import LeastSquares
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
-from fastglm.inputs.tables import check_choice, check_number
+from fastglm.inputs.checks import check_choice, check_number
 from fastglm.penalties import Penalty
 from fastglm.solvers.dispatch import Task, one_target
 from fastglm.solvers.problem import Fit

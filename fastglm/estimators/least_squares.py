@@ -16,7 +16,8 @@ from fastglm.estimators.linear import LinearRegressor
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
 from fastglm.families import Loss
-from fastglm.inputs.tables import check_choice, check_flag, check_number, read_numbers
+from fastglm.inputs.checks import check_choice, check_flag, check_number
+from fastglm.inputs.targets import read_numbers
 from fastglm.penalties import Penalty
 from fastglm.solvers.dispatch import Task, solve_each
 from fastglm.solvers.least_squares.normal import singular_values

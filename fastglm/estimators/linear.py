@@ -14,14 +14,8 @@ from fastglm.exceptions import warn
 from fastglm.families import LINKS, Loss
 from fastglm.inference.deviance import explained_deviance
 from fastglm.inputs.dask import gather, predict_lazily
-from fastglm.inputs.tables import (
-    is_dask,
-    read_labels,
-    read_numbers,
-    read_offset,
-    read_weights,
-    refuse_zero_weights,
-)
+from fastglm.inputs.tables import is_dask
+from fastglm.inputs.targets import read_labels, read_numbers, read_offset, read_weights, refuse_zero_weights
 
 
 class LinearModel(TableEstimator):

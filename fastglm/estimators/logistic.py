@@ -16,14 +16,8 @@ from fastglm.estimators.linear import LinearClassifier
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
 from fastglm.families import Binomial, Loss, Softmax
-from fastglm.inputs.tables import (
-    check_choice,
-    check_flag,
-    check_number,
-    read_labels,
-    refuse_many_classes,
-    weigh_classes,
-)
+from fastglm.inputs.checks import check_choice, check_flag, check_number
+from fastglm.inputs.targets import read_labels, refuse_many_classes, weigh_classes
 from fastglm.penalties import Penalty
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.problem import Fit

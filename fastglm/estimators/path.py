@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from fastglm._typing import Array, Table
 from fastglm.design.observations import Rows
-from fastglm.design.schema.columns import Columns
+from fastglm.design.schema import Schema
 from fastglm.estimators.batch import _separation_message
 from fastglm.estimators.glm import GLM
 from fastglm.estimators.logistic import LogisticRegression
@@ -22,7 +22,7 @@ from fastglm.estimators.penalized import read_amounts
 from fastglm.estimators.training import Targets
 from fastglm.exceptions import SeparationWarning, warn
 from fastglm.families import Family
-from fastglm.inputs.tables import check_count, check_number
+from fastglm.inputs.checks import check_count, check_number
 from fastglm.inputs.underflow import find_underflow
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.path import PathSolver
@@ -54,7 +54,7 @@ class RegularizationPath:
     n_iter: Array
     converged: Array
     classes: Array | None
-    columns: Columns
+    columns: Schema
 
     @property
     def names(self) -> Array:
@@ -118,7 +118,7 @@ class _Tracer(GLM):
     may_be_dense: bool
     path: RegularizationPath
 
-    def _fit_rows(self, rows: Rows, task: Task, targets: Targets, columns: Columns, **_: Any) -> Self:
+    def _fit_rows(self, rows: Rows, task: Task, targets: Targets, columns: Schema, **_: Any) -> Self:
         solver = PathSolver(rows, self._with_factors(task, columns), self._settings(task))
         grid = read_grid(self.alphas, self.eps, solver)
         order = np.argsort(-grid, kind="stable")
@@ -167,7 +167,7 @@ def read_grid(alphas: Any, eps: Any, solver: PathSolver) -> Array:
     return read_amounts("alphas", alphas)
 
 
-def stack_coefs(fits: list[SparseFit], columns: Columns, may_be_dense: bool) -> Any:
+def stack_coefs(fits: list[SparseFit], columns: Schema, may_be_dense: bool) -> Any:
     """A row for each fit, with one output after another, in the order of the user's columns."""
     size, width = len(columns.sources), len(fits[0].fit.intercept)
     place, blocks = columns.to_design(np.arange(size)), []
@@ -190,7 +190,7 @@ def stack_coefs(fits: list[SparseFit], columns: Columns, may_be_dense: bool) -> 
     return coefs
 
 
-def _warn_of_failures(fits: list[SparseFit], columns: Columns) -> None:
+def _warn_of_failures(fits: list[SparseFit], columns: Schema) -> None:
     separating = [sparse.fit.separating for sparse in fits if sparse.fit.separating is not None]
     if separating:
         warn(_separation_message(separating[0], columns), SeparationWarning)

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array
-from fastglm.design.schema.columns import Columns
+from fastglm.design.schema import Schema
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel
-from fastglm.inputs.tables import check_flag, check_number
+from fastglm.inputs.checks import check_flag, check_number
 from fastglm.penalties import Lp, Penalty
 from fastglm.solvers.dispatch import Task
 
@@ -37,7 +37,7 @@ class PenalizedModel(BatchModel):
             raise ValueError("Give penalty or l1_ratio, but not both: each one sets the form of the penalty.")
         return Penalty(alpha, 1.0, float(lp.p), positive=positive)
 
-    def _with_factors(self, task: Task, columns: Columns) -> Task:
+    def _with_factors(self, task: Task, columns: Schema) -> Task:
         if self.penalty_factor is None:
             return task
         return replace(
@@ -45,7 +45,7 @@ class PenalizedModel(BatchModel):
         )
 
 
-def read_factors(given: Any, columns: Columns) -> Array:
+def read_factors(given: Any, columns: Schema) -> Array:
     """A factor for each column of the design, from one for each input column or coefficient, or by name."""
     if hasattr(given, "items") and (
         isinstance(given, Mapping) or all(isinstance(k, str) for k, _ in given.items())
@@ -60,7 +60,7 @@ def read_factors(given: Any, columns: Columns) -> Array:
     raise ValueError(f"penalty_factor has {len(factors)} values, but X has {columns.count} columns{either}.")
 
 
-def _factors_by_name(given: dict[Any, Any], columns: Columns) -> Array:
+def _factors_by_name(given: dict[Any, Any], columns: Schema) -> Array:
     """The factor of a level, such as `region[north]`, overrides that of its column."""
     positions = {name: k for k, name in enumerate(columns.names or range(columns.count))}
     levels = {name: j for j, name in enumerate(columns.design_names())} if columns.factors else {}

@@ -11,13 +11,13 @@ from sklearn.metrics import get_scorer
 
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
-from fastglm.design.schema.columns import Columns
+from fastglm.design.schema import Schema
 from fastglm.estimators.base import parameters
 from fastglm.estimators.least_squares import LeastSquares
 from fastglm.estimators.penalized import read_amounts
 from fastglm.estimators.selection import Candidates, CrossValidated, Trials
 from fastglm.estimators.training import Targets
-from fastglm.inputs.tables import check_choice, check_flag
+from fastglm.inputs.checks import check_choice, check_flag
 from fastglm.penalties import Penalty
 from fastglm.selection.scoring import DEVIANCE, weight_option
 from fastglm.solvers.dispatch import Task, solve_each
@@ -76,10 +76,10 @@ class RidgeCV(LeastSquares, CrossValidated):
     def _default_scoring(self) -> str:
         return "r2"
 
-    def _report(self, trials: Trials, columns: Columns) -> dict[str, Any]:
+    def _report(self, trials: Trials, columns: Schema) -> dict[str, Any]:
         return {"alphas_": trials.candidates.alphas[0]}
 
-    def _fit_rows(self, rows: Rows, task: Task, targets: Targets, columns: Columns, **_: Any) -> Self:
+    def _fit_rows(self, rows: Rows, task: Task, targets: Targets, columns: Schema, **_: Any) -> Self:
         if self.cv is not None:
             return super()._fit_rows(rows, task, targets, columns)
         assert isinstance(rows, Observations)

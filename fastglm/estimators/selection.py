@@ -17,13 +17,13 @@ from fastglm._kernels import kernels
 from fastglm._threads import run_all, thread_count, using_threads
 from fastglm._typing import Array, Table
 from fastglm.design.observations import Observations, Rows
-from fastglm.design.schema.columns import Columns
+from fastglm.design.schema import Schema
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.penalized import PenalizedModel
 from fastglm.estimators.training import Targets
 from fastglm.exceptions import warn
-from fastglm.inputs.tables import check_choice
+from fastglm.inputs.checks import check_choice
 from fastglm.selection.folds import Split, training_rows
 from fastglm.selection.scoring import Scorer, Scoring
 from fastglm.solvers.dispatch import Task
@@ -108,7 +108,7 @@ class CrossValidated(PenalizedModel):
     def _without_refit(self, trials: Trials, n_columns: int) -> Fit | None:
         return None
 
-    def _report(self, trials: Trials, columns: Columns) -> dict[str, Any]:
+    def _report(self, trials: Trials, columns: Schema) -> dict[str, Any]:
         """The attributes that are this estimator's own."""
         return {}
 
@@ -141,7 +141,7 @@ class CrossValidated(PenalizedModel):
             f"{type(self).__name__} needs X in memory. For batches or Dask, fit one alpha at a time."
         )
 
-    def _fit_rows(self, rows: Rows, task: Task, targets: Targets, columns: Columns, **_: Any) -> Self:
+    def _fit_rows(self, rows: Rows, task: Task, targets: Targets, columns: Schema, **_: Any) -> Self:
         assert isinstance(rows, Observations)
         rule = check_choice("rule", self.rule, ("best", "1se"))
         trials = self._cross_validate(rows, self._with_factors(task, columns), targets, columns)
@@ -154,7 +154,7 @@ class CrossValidated(PenalizedModel):
         self.__dict__.update(found)
         return self
 
-    def _refit(self, rows: Rows, task: Task, targets: Targets, columns: Columns) -> None:
+    def _refit(self, rows: Rows, task: Task, targets: Targets, columns: Schema) -> None:
         super()._fit_rows(rows, task, targets, columns, show_steps=False)
 
     def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
@@ -185,7 +185,7 @@ class CrossValidated(PenalizedModel):
             raise ValueError("cv gave no folds. A generator of splits is used up by one fit: pass a list.")
         return splits
 
-    def _cross_validate(self, rows: Observations, task: Task, targets: Targets, columns: Columns) -> Trials:
+    def _cross_validate(self, rows: Observations, task: Task, targets: Targets, columns: Schema) -> Trials:
         settings, splits = self._settings(task), self._splits(rows, targets)
         name = self._default_scoring() if self.scoring is None else self.scoring
         scoring = Scoring(self, name, self._pending.X, rows, task, targets, columns)

@@ -15,9 +15,10 @@ from fastglm.estimators.base import parameters
 from fastglm.estimators.linear import LinearClassifier, LinearRegressor
 from fastglm.estimators.sgd_base import SGDModel
 from fastglm.families import Loss, Tweedie
-from fastglm.inputs import tables as inputs
+from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.dask import predict_lazily
-from fastglm.inputs.tables import check_choice, check_number
+from fastglm.inputs.tables import is_dask
+from fastglm.inputs.targets import read_labels, read_numbers, read_offset, read_weights, weigh_classes
 from fastglm.solvers.sgd import Rows, State
 
 # The kernels' family, and its shape; None stands for `epsilon`.
@@ -152,10 +153,10 @@ class SGDClassifier(SGDModel, LinearClassifier):
         return _plain_loss(loss, self.epsilon)
 
     def _rows(self, design: Design, classes: Array, codes: Array, weights: Array | None, offset: Any) -> Rows:
-        by_class = inputs.weigh_classes(self.class_weight, classes, codes, weights)
+        by_class = weigh_classes(self.class_weight, classes, codes, weights)
         if by_class is not None:
             weights = by_class[codes.astype(np.intp)] * (1 if weights is None else weights)
-        return Rows(design, codes, weights, inputs.read_offset(offset, len(codes), _count_outputs(classes)))
+        return Rows(design, codes, weights, read_offset(offset, len(codes), _count_outputs(classes)))
 
     @threaded
     def fit(
@@ -169,7 +170,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
     ) -> Self:
         """Learn from scratch, or from the given weights. `offset` is added to the linear predictors."""
         design, columns, weights = self._open_table(X, sample_weight)
-        classes, codes = inputs.read_labels(y, design.n_rows)
+        classes, codes = read_labels(y, design.n_rows)
         if weights is not None and not weights.all():  # a class whose rows all weigh nothing is dropped too
             present = np.bincount(codes.astype(np.intp), weights, len(classes)) > 0
             classes, codes = classes[present], np.maximum(np.cumsum(present) - 1.0, 0)[codes.astype(np.intp)]
@@ -204,13 +205,13 @@ class SGDClassifier(SGDModel, LinearClassifier):
                 "class_weight='balanced' needs all of y, so partial_fit needs a dict of weights."
             )
         design, columns = self._open_stream(X)
-        present, codes = inputs.read_labels(y, design.n_rows)
+        present, codes = read_labels(y, design.n_rows)
         place = {label: float(k) for k, label in enumerate(labels)}
         if unknown := [label for label in present.tolist() if label not in place]:
             raise ValueError(f"y has labels {unknown[:10]} that are not among the classes {labels}.")
         if len(present) < len(known):
             codes = np.array([place[label] for label in present.tolist()])[codes.astype(np.intp)]
-        rows = self._rows(design, known, codes, inputs.read_weights(sample_weight, len(codes)), offset)
+        rows = self._rows(design, known, codes, read_weights(sample_weight, len(codes)), offset)
         return self._partial_fit(rows, columns, _count_outputs(known), classes_=known)
 
     def _stream_classes(self, classes: ArrayLike | None) -> Array:
@@ -229,7 +230,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
     @available_if(_has_probabilities)
     def predict_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The probability of each class, in the order of `classes_`."""
-        if inputs.is_dask(X):
+        if is_dask(X):
             return predict_lazily(self, "predict_proba", X, offset)
         family = self._fitted_state().rule.loss[0]
         if family == kernels.MODIFIED_HUBER:
@@ -250,7 +251,7 @@ def _sorted_classes(classes: Any) -> Array:
     classes = np.asarray(list(classes) if isinstance(classes, set | frozenset) else classes)
     if classes.ndim != 1:
         raise ValueError(f"classes must be a list of labels, not {classes!r}.")
-    return inputs.read_labels(classes, len(classes))[0]
+    return read_labels(classes, len(classes))[0]
 
 
 def _count_outputs(classes: Array) -> int:
@@ -302,11 +303,11 @@ class SGDRegressor(SGDModel, LinearRegressor):
         return Loss(Tweedie(power), "log") if link == kernels.LOG else Loss.named("gaussian")
 
     def _rows(self, design: Design, y: ArrayLike, weights: Array | None, offset: ArrayLike | None) -> Rows:
-        targets = inputs.read_numbers(y, "y", design.n_rows)
+        targets = read_numbers(y, "y", design.n_rows)
         _, link, power = self._loss_code(1)
         if link == kernels.LOG:
             Tweedie(power).check_targets(targets if weights is None else np.where(weights, targets, 1))
-        return Rows(design, targets, weights, inputs.read_offset(offset, design.n_rows))
+        return Rows(design, targets, weights, read_offset(offset, design.n_rows))
 
     @threaded
     def fit(
@@ -335,12 +336,12 @@ class SGDRegressor(SGDModel, LinearRegressor):
             if allowed and self._learn_event(X, target):
                 return self
         design, columns = self._open_stream(X)
-        rows = self._rows(design, y, inputs.read_weights(sample_weight, design.n_rows), offset)
+        rows = self._rows(design, y, read_weights(sample_weight, design.n_rows), offset)
         return self._partial_fit(rows, columns, 1)
 
     def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The predicted mean of y for each row, with `offset` added to the linear predictor."""
-        if inputs.is_dask(X):
+        if is_dask(X):
             return predict_lazily(self, "predict", X, offset)
         return self._respond(X, offset, self._fitted_state().rule.loss[1])[:, 0]
 

@@ -1,6 +1,6 @@
 """What the two estimators that learn by stochastic gradient descent share."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache, partial
 from math import inf
 from operator import attrgetter
@@ -15,12 +15,13 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.observations import counted_rows
-from fastglm.design.schema.columns import Bases, Categories, Columns
+from fastglm.design.schema import Bases, Categories, Schema
 from fastglm.estimators.base import parameters
 from fastglm.estimators.linear import LinearModel
 from fastglm.exceptions import warn
-from fastglm.inputs import tables as inputs
-from fastglm.inputs.tables import check_choice, check_count, check_flag, check_number
+from fastglm.inputs.checks import check_choice, check_count, check_flag, check_number
+from fastglm.inputs.tables import learn_schema, open_table, read_recipe
+from fastglm.inputs.targets import read_numbers, read_offset, read_weights, refuse_zero_weights
 from fastglm.solvers import sgd as online
 from fastglm.solvers.sgd import Rows, Rule, State
 
@@ -100,10 +101,10 @@ class SGDModel(LinearModel):
             random=_generator(self.random_state),
         )
 
-    def _fit(self, rows: Rows, columns: Columns, state: State, start: tuple[Any, Any], **fitted: Any) -> Self:
+    def _fit(self, rows: Rows, columns: Schema, state: State, start: tuple[Any, Any], **fitted: Any) -> Self:
         """Run epochs on a fresh state, from the weights `start` where they are not None."""
         schedule = self._schedule()
-        inputs.refuse_zero_weights(rows.weights)
+        refuse_zero_weights(rows.weights)
         if schedule.shuffle:
             rows.design = online.ready_to_shuffle(rows.design)
         state.claim_memory(rows.design)
@@ -129,12 +130,12 @@ class SGDModel(LinearModel):
         self._adopt(state, columns, loss_history_=history.losses, **fitted)
         return self
 
-    def _adopt(self, state: State, columns: Columns, **fitted: Any) -> None:
+    def _adopt(self, state: State, columns: Schema, **fitted: Any) -> None:
         settings = list(_parameter_reader(self.__class__)(self))
         self.__dict__.update(fitted, _state=state, _columns=columns, _settings=settings)
 
     def _warm_weights(
-        self, columns: Columns, coef: Any, intercept: Any, same_classes: bool
+        self, columns: Schema, coef: Any, intercept: Any, same_classes: bool
     ) -> tuple[Any, Any]:
         """The weights that `fit` starts from: those given, else the last fit's if it had the same layout."""
         if (
@@ -150,27 +151,26 @@ class SGDModel(LinearModel):
         is_penalised = self.penalty is not None and check_number("alpha", self.alpha, 0) > 0
         return Bases.of(is_penalised, check_flag("fit_intercept", self.fit_intercept))
 
-    def _open_stream(self, X: Table) -> tuple[Design, Columns]:
+    def _open_stream(self, X: Table) -> tuple[Design, Schema]:
         """The design of a chunk. The first one sets the columns, with every level that its types declare."""
         if "_state" in vars(self):
             return self._design(X).without_duplicates(), self._columns
-        design, columns = inputs.learn_columns(
-            inputs.open_table(X), self.categories, bases=self._bases(), keep_unused=True
-        )
+        recipe = replace(read_recipe(self.categories), is_stream=True)
+        design, columns = learn_schema(open_table(X), recipe, self._bases())
         return design.without_duplicates(), columns
 
-    def _open_table(self, X: Table, sample_weight: ArrayLike | None) -> tuple[Design, Columns, Array | None]:
-        table = inputs.open_table(X)
-        weights = inputs.read_weights(sample_weight, inputs.count_rows(table))
-        inputs.refuse_zero_weights(weights)
-        design, columns = inputs.learn_columns(table, self.categories, bases=self._bases(), weights=weights)
+    def _open_table(self, X: Table, sample_weight: ArrayLike | None) -> tuple[Design, Schema, Array | None]:
+        table = open_table(X)
+        weights = read_weights(sample_weight, table.n_rows)
+        refuse_zero_weights(weights)
+        design, columns = learn_schema(table, read_recipe(self.categories), self._bases(), weights)
         return design.without_duplicates(), columns, weights
 
     def _is_unchanged(self) -> bool:
         """Whether the model is fitted, and its parameters are still those that it checked."""
         return "_state" in vars(self) and list(_parameter_reader(self.__class__)(self)) == self._settings
 
-    def _partial_fit(self, rows: Rows, columns: Columns, n_outputs: int, **fitted: Any) -> Self:
+    def _partial_fit(self, rows: Rows, columns: Schema, n_outputs: int, **fitted: Any) -> Self:
         unchanged = self._is_unchanged()
         if self.early_stopping:
             raise ValueError("early_stopping should be False with partial_fit.")
@@ -202,7 +202,7 @@ class SGDModel(LinearModel):
         """The short way through `partial_fit` for one plain row with a checked target. Say if it worked."""
         if (
             type(X) is not np.ndarray
-            or self._columns.factors
+            or not self._columns.is_plain
             or self.early_stopping
             or not self._is_unchanged()
         ):
@@ -215,7 +215,7 @@ class SGDModel(LinearModel):
     def _respond(self, X: Table | Design, offset: ArrayLike | None, response: int) -> Array:
         columns = self._fitted_columns()
         state = self._state
-        plain = type(X) is np.ndarray and offset is None and not columns.factors
+        plain = type(X) is np.ndarray and offset is None and columns.is_plain
         if plain and (out := kernels.predict_event(state, X, response)) is not None:
             return out
         design = X if isinstance(X, Design) else self._design(X)
@@ -223,7 +223,7 @@ class SGDModel(LinearModel):
             design.n_rows <= FEW_ROWS
             or design.n_rows * (design.n_dense + design.nonzeros_a_row) < design.n_columns / 4
         ):
-            offsets = inputs.read_offset(offset, design.n_rows, state.n_outputs)
+            offsets = read_offset(offset, design.n_rows, state.n_outputs)
             if (out := kernels.predict_few(state, design.matrix, offsets, response)) is not None:
                 return out
         return super()._respond(design, offset, response)
@@ -274,7 +274,7 @@ def _generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(check_count("random_state", random_state, 0))
 
 
-def _set_weights(state: State, columns: Columns, coef: ArrayLike | None, intercept: ArrayLike | None) -> None:
+def _set_weights(state: State, columns: Schema, coef: ArrayLike | None, intercept: ArrayLike | None) -> None:
     """Put users' weights into the state. `None` keeps those that it has."""
     shape = state.n_outputs, len(state.records)
     state.set_weights(
@@ -287,4 +287,4 @@ def _read_weights(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array
     array = np.array(values, ndmin=len(shape))
     if array.shape != shape:
         raise ValueError(f"The {name} must have shape {shape}, not {np.shape(values)}.")
-    return inputs.read_numbers(array.ravel(), name, array.size).reshape(shape)
+    return read_numbers(array.ravel(), name, array.size).reshape(shape)

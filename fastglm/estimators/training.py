@@ -13,11 +13,12 @@ from fastglm._typing import Array, Table
 from fastglm.design.batches import Source
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, counted_rows
-from fastglm.design.schema.columns import Categories, Sheet
+from fastglm.design.schema import Categories, FrameView
 from fastglm.estimators.linear import LinearClassifier, LinearModel
-from fastglm.inputs import tables as inputs
 from fastglm.inputs.dask import Partitions
 from fastglm.inputs.survey import Encoder, Survey, Surveyor
+from fastglm.inputs.tables import is_dask, match_schema, open_table, read_recipe, warn_of_other_order
+from fastglm.inputs.targets import read_offset, read_weights, refuse_zero_weights
 from fastglm.solvers.dispatch import Task
 
 SAME_DATA = "Pass the same X, y, sample_weight and offset as to fit."
@@ -46,20 +47,19 @@ class TrainingReader(LinearModel):
 
     def _open(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None
-    ) -> tuple[Design | Sheet, Targets]:
-        table = inputs.open_table(X)
-        n_rows = inputs.count_rows(table)
-        weights = inputs.read_weights(sample_weight, n_rows)
-        inputs.refuse_zero_weights(weights)
-        inputs.warn_of_other_order(X, y=y, sample_weight=sample_weight)
+    ) -> tuple[Design | FrameView, Targets]:
+        table = open_table(X)
+        n_rows = table.n_rows
+        weights = read_weights(sample_weight, n_rows)
+        refuse_zero_weights(weights)
+        warn_of_other_order(X, y=y, sample_weight=sample_weight)
         return table, self._read_targets(y, n_rows, weights)
 
     def _survey(self, source: Source, wants_squares: bool) -> tuple[Survey, Targets, Array | None]:
         """The first pass, the targets of a few rows, and the weight of each class unless all are 1."""
-        categories = inputs.read_categories(self.categories)
-        surveyor = Surveyor(self._y_reader(), categories, wants_squares)
+        surveyor = Surveyor(self._y_reader(), read_recipe(self.categories), wants_squares)
         survey = source.fold(surveyor, surveyor.join)
-        inputs.refuse_zero_weights(np.array([survey.weight]))
+        refuse_zero_weights(np.array([survey.weight]))
         if not survey.classes:
             return survey, Targets(survey.first_y, None), None
         labels, totals = survey.classes
@@ -79,7 +79,7 @@ class TrainingReader(LinearModel):
     ) -> tuple[Rows, bool]:
         """The rows as `fit` saw them, and whether they have weights. Batches carry their `groups` along."""
         columns, task = self._fitted_columns(), self._fitted_task
-        if inputs.is_dask(X):
+        if is_dask(X):
             source = Partitions(X, y, sample_weight, offset, groups)
             survey, targets, class_weights = self._survey(source, False)
             self._refuse_other_targets(targets)
@@ -87,8 +87,8 @@ class TrainingReader(LinearModel):
             return survey.rows(source, encoder), sample_weight is not None or class_weights is not None
         table, targets = self._open(X, y, sample_weight)
         self._refuse_other_targets(targets)
-        design = inputs.match_columns(table, columns, type(self).__name__, counted_rows(targets.weights))
-        offset = inputs.read_offset(offset, design.n_rows, task.n_outputs)
+        design = match_schema(table, columns, type(self).__name__, counted_rows(targets.weights))
+        offset = read_offset(offset, design.n_rows, task.n_outputs)
         return Observations(design, targets.y, targets.weights, offset), targets.weights is not None
 
     def _refuse_other_targets(self, targets: Targets) -> None:

@@ -15,7 +15,8 @@ from fastglm._typing import Array, Table
 from fastglm.estimators.base import Estimator, parameters
 from fastglm.exceptions import DivergenceError
 from fastglm.filters.signals import Inputs, floats, read_targets
-from fastglm.inputs.tables import check_count, check_flag, check_number, read_numbers
+from fastglm.inputs.checks import check_count, check_flag, check_number
+from fastglm.inputs.targets import read_numbers
 
 QUIET = 0.01  # of the mean energy: below it, NLMS's default stops enlarging the step
 

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from fastglm._typing import Array
 from fastglm.design.arrays import checked_sparse
 from fastglm.design.schema.frames import as_frame
-from fastglm.inputs.tables import read_numbers
+from fastglm.inputs.targets import read_numbers
 
 PIECE = 2**16  # numbers converted at a time, which stay in the cache
 

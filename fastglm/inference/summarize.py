@@ -8,7 +8,7 @@ import numpy as np
 
 from fastglm._typing import Array
 from fastglm.design.observations import Rows
-from fastglm.design.schema.columns import Columns
+from fastglm.design.schema import Schema
 from fastglm.inference import likelihood, sandwich
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.intervals import Uncertainty
@@ -23,7 +23,7 @@ class Request:
     """Which table the user asked for, and how to label it."""
 
     model: str
-    columns: Columns
+    columns: Schema
     classes: Array | None
     cov_type: str
     grouped: Rows | None  # see `cluster_meat`

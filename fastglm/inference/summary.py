@@ -14,7 +14,7 @@ from scipy import special
 
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
-from fastglm.design.schema.columns import Columns
+from fastglm.design.schema import Schema
 from fastglm.families import Binomial, NegativeBinomial, Softmax, Tweedie
 from fastglm.inference import report
 from fastglm.inference.intervals import Uncertainty
@@ -85,7 +85,7 @@ class Summary:
     _df_tests: float
     _root: Array  # root @ root.T is the covariance
     _null: Array  # directions in which the estimate could move unseen
-    _columns: Columns
+    _columns: Schema
     _uncertainty: Uncertainty
     _read: Callable[[Table, ArrayLike | None, ArrayLike | None], tuple[Design, Array | None, Array | None]]
 
@@ -94,11 +94,11 @@ class Summary:
         columns, fitted = self._columns, self._uncertainty.fitted
         first = int(fitted.fit_intercept)
         places = np.arange(len(self.names)).reshape(max(fitted.loss.n_outputs - 1, 1), -1)[:, first:]
-        ends = np.cumsum(np.bincount(columns.sources, minlength=columns.count))
-        lacks_base = {factor.position: bool(first and not factor.base) for factor in columns.factors}
+        ends = np.cumsum(np.bincount(columns.groups, minlength=len(names := columns.group_names())))
+        lacks_base = {factor.label: bool(first and not factor.base) for factor in columns.factors}
         return {
-            columns.name(j): Term(own, j in lacks_base, lacks_base.get(j, False))
-            for j, own in enumerate(np.split(places, ends[:-1], axis=1))
+            name: Term(own, name in lacks_base, lacks_base.get(name, False))
+            for name, own in zip(names, np.split(places, ends[:-1], axis=1), strict=True)
         }
 
     @cached_property

@@ -17,9 +17,10 @@ from fastglm._typing import Array, Table
 from fastglm.design.arrays import FLOATS
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.matrix import Design
-from fastglm.design.schema.columns import Sheet
+from fastglm.design.schema import FrameView
 from fastglm.design.schema.frames import as_frame, holds_numbers
-from fastglm.inputs import tables as inputs
+from fastglm.inputs.tables import open_table
+from fastglm.inputs.targets import read_array, read_numbers, read_weights
 
 SPOTS = 32  # rows of a batch that show whether it has been written over
 GROUP_BYTES = 2**27  # of mapped batches that are summed at once, with their Gram matrices
@@ -29,7 +30,7 @@ GROUP_BYTES = 2**27  # of mapped batches that are summed at once, with their Gra
 class Batch:
     """Rows whose lengths agree, but whose labels and levels are not yet encoded."""
 
-    table: Any  # a Design or a Sheet
+    table: Any  # a Design or a FrameView
     y: Array
     weights: Array | None
     offset: Array | None
@@ -45,13 +46,13 @@ class Batch:
                 if y is not None and np.size(y):
                     raise ValueError("X has no rows, but y has some.")
                 return None
-            table = inputs.open_table(X)
-            n_rows = inputs.count_rows(table)
-            y = inputs.read_array(y, "y", n_rows, several=True)
+            table = open_table(X)
+            n_rows = table.n_rows
+            y = read_array(y, "y", n_rows, several=True)
             if offset is not None:
                 offset = np.full(n_rows, offset) if np.isscalar(offset) else offset
-                offset = inputs.read_numbers(offset, "offset", n_rows, several=True)
-            return cls(table, y, inputs.read_weights(weights, n_rows), offset, index)
+                offset = read_numbers(offset, "offset", n_rows, several=True)
+            return cls(table, y, read_weights(weights, n_rows), offset, index)
 
     @property
     def n_rows(self) -> int:
@@ -60,8 +61,8 @@ class Batch:
     def take(self, rows: Array | slice) -> Self:
         """Some rows: a copy, unless they are a slice."""
         table = self.table
-        if isinstance(table, Sheet):
-            table = Sheet(table.frame[rows])
+        if isinstance(table, FrameView):
+            table = FrameView(table.frame[rows])
         else:
             table = Design(table.dense[rows]) if table.sparse is None else Design(None, table.csr[rows])
         weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))
@@ -70,8 +71,8 @@ class Batch:
     def checksum(self, *, spots: bool = False) -> int:
         """Of every value, or of some spread `spots`. It is the same in any process."""
         table, step = self.table, 1 + self.n_rows // SPOTS * spots
-        if isinstance(table, Sheet):
-            parts = _columns_of(Sheet(table.frame[np.arange(0, self.n_rows, step)]) if spots else table)
+        if isinstance(table, FrameView):
+            parts = _columns_of(FrameView(table.frame[np.arange(0, self.n_rows, step)]) if spots else table)
         elif (X := table.sparse) is None:
             parts = [table.dense[::step]]
         else:
@@ -80,17 +81,17 @@ class Batch:
         return hash(tuple(map(_checksum, parts)))
 
 
-def _columns_of(sheet: Sheet) -> list[Array]:
+def _columns_of(view: FrameView) -> list[Array]:
     """Arrays that change if any value of the frame does."""
-    if sheet.block is not None:
-        return [sheet.block]
+    if view.block is not None:
+        return [view.block]
 
     def of_levels(levels: list[Any], codes: Array) -> Array:
         return np.array([zlib.crc32(repr(level).encode()) for level in levels], np.uint32)[codes]
 
     return [
-        column.to_numpy() if holds_numbers(column) else of_levels(*sheet.factorized(column.name))
-        for column in sheet.frame.iter_columns()
+        column.to_numpy() if holds_numbers(column) else of_levels(*view.factorized(key))
+        for key, column in zip(view.keys, view.frame.iter_columns(), strict=True)
     ]
 
 

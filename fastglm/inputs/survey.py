@@ -10,10 +10,11 @@ from fastglm._typing import Array
 from fastglm.design.batches import CHANGED, BatchedRows, Source, concatenate
 from fastglm.design.matrix import Design
 from fastglm.design.observations import RUN, Observations, counted_rows
-from fastglm.design.schema.columns import Categories, Columns, Factor, Sheet
-from fastglm.design.schema.merge import Layout, recoding
-from fastglm.inputs import tables as inputs
+from fastglm.design.schema import Categorical, FrameView, Recipe, Schema
+from fastglm.design.schema.recoding import is_recodable, recoding
 from fastglm.inputs.streams import Batch, naming_batch
+from fastglm.inputs.tables import NamingBadValues, match_schema
+from fastglm.inputs.targets import read_labels, read_offset, refuse_many_classes
 from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Scatter, SufficientStats
 
 SAMPLE_NUMBERS = 2**23  # the most that a sample holds: 64 MB
@@ -78,8 +79,8 @@ class Classes(NamedTuple):
 
     @classmethod
     def of(cls, y: Array, weights: Array | None) -> "Classes":
-        labels, codes = inputs.read_labels(y, len(y))
-        inputs.refuse_many_classes(len(labels))
+        labels, codes = read_labels(y, len(y))
+        refuse_many_classes(len(labels))
         return cls(labels, np.bincount(codes.astype(np.intp), weights).astype(np.float64))
 
     def joined(self, other: "Classes") -> "Classes":
@@ -92,21 +93,21 @@ class Squares(NamedTuple):
     """The sums of least squares, and the columns that they are in."""
 
     scatter: Scatter
-    columns: Columns
+    schema: Schema
 
-    def in_columns(self, columns: Columns) -> Scatter:
-        if columns == self.columns:
+    def in_schema(self, schema: Schema) -> Scatter:
+        if schema == self.schema:
             return self.scatter
-        return self.scatter.recoded(*recoding(self.columns, columns, self.scatter.n_targets))
+        return self.scatter.recoded(*recoding(self.schema, schema, self.scatter.n_targets))
 
-    def digest(self, columns: Columns, ridge: Array | float) -> SufficientStats | None:
-        """Their square root in these columns, if they are accurate enough to solve from."""
-        if (scatter := self.in_columns(columns)).is_safe(ridge):
+    def digest(self, schema: Schema, ridge: Array | float) -> SufficientStats | None:
+        """Their square root in this schema, if they are accurate enough to solve from."""
+        if (scatter := self.in_schema(schema)).is_safe(ridge):
             return scatter.digest()
         # A factor's levels sum to one, which a small ridge leaves ill-conditioned but is known exactly.
-        factors = [f if f.base else Factor(f.position, f.levels[1:], f.levels[:1]) for f in columns.factors]
-        if (fewer := replace(columns, factors=factors)) != columns and (digest := self.digest(fewer, 0.0)):
-            return digest.recoded(*recoding(fewer, columns, scatter.n_targets))
+        terms = [t.settle(True) if isinstance(t, Categorical) and not t.base else t for t in schema.terms]
+        if (fewer := replace(schema, terms=terms)) != schema and (digest := self.digest(fewer, 0.0)):
+            return digest.recoded(*recoding(fewer, schema, scatter.n_targets))
         return None
 
 
@@ -114,7 +115,7 @@ class Squares(NamedTuple):
 class Encoder:
     """Turns a batch into observations. It travels to the workers of a cluster."""
 
-    columns: Columns
+    schema: Schema
     n_outputs: int
     read_y: Callable[[Array], Array] | None  # checks a y of numbers
     classes: Array | None = None
@@ -126,8 +127,8 @@ class Encoder:
             y = self.read_y(batch.y) if self.read_y else self._codes(batch.y, counted)
             if self.class_weights is not None:
                 weights = self.class_weights[y.astype(np.intp)] * (1 if weights is None else weights)
-            offset = inputs.read_offset(offset, batch.n_rows, self.n_outputs)
-            design = inputs.match_columns(batch.table, self.columns, "The model", counted)
+            offset = read_offset(offset, batch.n_rows, self.n_outputs)
+            design = match_schema(batch.table, self.schema, "The model", counted)
         return Observations(design, y, weights, offset)
 
     def _codes(self, y: Array, counted: Array | None) -> Array:
@@ -136,7 +137,7 @@ class Encoder:
             is_second = y == self.classes[1]
             if np.count_nonzero(is_second) + np.count_nonzero(y == self.classes[0]) == len(y):
                 return is_second.astype(np.float64)
-        labels, codes = inputs.read_labels(y, len(y))
+        labels, codes = read_labels(y, len(y))
         if np.array_equal(labels, self.classes):
             return codes
         index = {label: k for k, label in enumerate(self.classes.tolist())}
@@ -153,7 +154,7 @@ class Survey:
     n_rows: int
     n_batches: int
     weight: float
-    layout: Layout
+    draft: Schema
     first_y: Array  # one row, which shows the shape
     classes: Classes | None
     sample: Sample
@@ -178,26 +179,26 @@ class Surveyor:
     """Surveys a batch, and joins surveys. It travels to the workers of a cluster."""
 
     read_y: Callable[[Array], Array] | None  # `None` if y holds classes
-    categories: Categories
+    recipe: Recipe
     wants_squares: bool
 
     def __call__(self, batch: Batch) -> Survey:
         counted = counted_rows(batch.weights)
         weight = batch.n_rows if batch.weights is None else float(batch.weights.sum())
         with naming_batch(batch.index):
-            layout = Layout.of(batch.table, counted, self.categories)
+            draft = self.recipe.learn(batch.table, counted)
             y = self.read_y(batch.y) if self.read_y else batch.y
             classes = None if self.read_y else Classes.of(y, batch.weights)
-        width, squares = _width(layout), None
-        if self.wants_squares and weight and width <= MOST_COLUMNS:
-            squares = self._squares(batch, layout.all_levels(self.categories), y[0].size)
+        width, squares = draft.width, None
+        if self.wants_squares and weight and width <= MOST_COLUMNS and is_recodable(draft):
+            squares = self._squares(batch, draft, y[0].size)
         sample = self._sample(batch, counted, width, is_needed=squares is None)
-        return Survey(batch.n_rows, 1, weight, layout, y[:1].copy(), classes, sample, squares)
+        return Survey(batch.n_rows, 1, weight, draft, y[:1].copy(), classes, sample, squares)
 
-    def _squares(self, batch: Batch, columns: Columns, n_targets: int) -> Squares:
-        block = Encoder(columns, n_targets, self.read_y)(batch)
-        with naming_batch(batch.index), inputs.NamingBadValues(columns, block):
-            return Squares(Scatter.of(block), columns)
+    def _squares(self, batch: Batch, schema: Schema, n_targets: int) -> Squares:
+        block = Encoder(schema, n_targets, self.read_y)(batch)
+        with naming_batch(batch.index), NamingBadValues(schema, block):
+            return Squares(Scatter.of(block), schema)
 
     def _sample(self, batch: Batch, counted: Array | None, width: int, is_needed: bool) -> Sample:
         """Enough rows for a start and a Hessian, or else for the centre and the costs."""
@@ -216,17 +217,16 @@ class Surveyor:
             raise ValueError(
                 f"A row of y has the shape {a.first_y.shape[1:]} in some batches but not in all."
             )
-        layout, squares = a.layout.joined(b.layout), None
+        draft, squares = a.draft.merge(b.draft), None
         if not (a.weight and b.weight):
             squares = a.squares or b.squares
-        elif a.squares and b.squares and _width(layout) <= MOST_COLUMNS:
-            columns = layout.all_levels(self.categories)
-            squares = Squares(a.squares.in_columns(columns) + b.squares.in_columns(columns), columns)
+        elif a.squares and b.squares and draft.width <= MOST_COLUMNS:
+            squares = Squares(a.squares.in_schema(draft) + b.squares.in_schema(draft), draft)
         return Survey(
             a.n_rows + b.n_rows,
             a.n_batches + b.n_batches,
             a.weight + b.weight,
-            layout,
+            draft,
             a.first_y,
             a.classes and b.classes and a.classes.joined(b.classes),
             a.sample + b.sample,
@@ -234,11 +234,8 @@ class Surveyor:
         )
 
 
-def _width(layout: Layout) -> int:
-    """The columns of the design, if no level is dropped."""
-    return len(layout.labels) + sum(sum(levels.used.values()) - 1 for levels in layout.levels.values())
-
-
-def _numbers_a_row(table: Design | Sheet) -> Any:
+def _numbers_a_row(table: Design | FrameView) -> Any:
     """With four for y, the weight, the offset and the ticket."""
-    return 4 + (len(table.labels) if isinstance(table, Sheet) else table.n_dense + 2 * table.nonzeros_a_row)
+    return 4 + (
+        len(table.labels) if isinstance(table, FrameView) else table.n_dense + 2 * table.nonzeros_a_row
+    )

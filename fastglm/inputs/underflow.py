@@ -5,14 +5,14 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
-from fastglm.design.schema.columns import Columns
+from fastglm.design.schema import Schema
 from fastglm.solvers.dispatch import Task
 
 TINY = 1e-150
 USUAL = 1e10  # data that small leave a coefficient above this size, or below its inverse
 
 
-def find_underflow(rows: Rows, task: Task, coef: Array, columns: Columns) -> str | None:
+def find_underflow(rows: Rows, task: Task, coef: Array, schema: Schema) -> str | None:
     """What is too small, if that has harmed the fit. Usual coefficients spare a look at the data."""
     penalty, flat = task.penalty, coef.ravel()
     are_all_odd = not USUAL**-2 < kernels.inner(flat, flat) < USUAL**2
@@ -33,7 +33,7 @@ def find_underflow(rows: Rows, task: Task, coef: Array, columns: Columns) -> str
         if largest[suspects].min(initial=largest.max()) > TINY:
             return None
     found = np.flatnonzero(_is_tiny(largest) & (suspects | _is_tiny(largest.max())))
-    return f"Column {columns.design_names()[found[0]]!r} {cause} or drop it." if len(found) else None
+    return f"Column {schema.design_names()[found[0]]!r} {cause} or drop it." if len(found) else None
 
 
 def _is_tiny(sizes: Array) -> Array:

@@ -10,7 +10,7 @@ from fastglm._kernels import kernels
 from fastglm.crf.estimator import Tagger
 from fastglm.crf.sequences import Pairs, Vocabulary
 from fastglm.crf.tokens import MOST_LABELS
-from fastglm.design.schema.columns import Categories, Columns, Factor
+from fastglm.design.schema import Categories
 from fastglm.filters.estimators import FilterState
 from fastglm.penalties import Lp, Penalty
 from fastglm.solvers import sgd as online
@@ -35,9 +35,7 @@ RECORDS: dict[str, type] = {
     "CRFPairs": Pairs,
     "CRFTagger": Tagger,
     "Categories": Categories,
-    "Columns": Columns,
     "Digest": SufficientStats,
-    "Factor": Factor,
     "FilterState": FilterState,
     "Huber": families.Huber,
     "Loss": families.Loss,
@@ -63,9 +61,7 @@ def vocabulary_of(*names: str) -> Vocabulary:
 
 def checked(record: Any, most: int) -> Any:
     """The record, if it holds together. Its file is too small for any count above `most`."""
-    if isinstance(record, Columns):
-        _require(record, _are_sound_columns(record, most))
-    elif isinstance(record, Task):
+    if isinstance(record, Task):
         sizes = record.n_targets, record.loss.n_outputs
         _require(record, all(type(size) is int and 0 < size <= most for size in sizes))
     elif isinstance(record, SufficientStats):
@@ -88,21 +84,6 @@ def checked(record: Any, most: int) -> Any:
     elif isinstance(record, Tagger):
         _require(record, _is_sound_tagger(record))
     return record
-
-
-def _are_sound_columns(columns: Columns, most: int) -> bool:
-    factors, count = columns.factors, columns.count
-    if type(count) is not int or type(factors) is not list or not 0 < count <= most + len(factors):
-        return False
-    if not all(type(f) is Factor and type(f.levels) is type(f.base) is list for f in factors):
-        return False
-    positions = [factor.position for factor in factors]
-    return (
-        all(type(position) is int and 0 <= position < count for position in positions)
-        and len(set(positions)) == len(positions)
-        and type(columns.categories) is Categories
-        and (columns.names is None or (type(columns.names) is list and len(columns.names) == count))
-    )
 
 
 def _is_sound_tagger(tagger: Tagger) -> bool:

@@ -18,6 +18,7 @@ import numpy as np
 
 from fastglm._typing import Array
 from fastglm.crf.sequences import Vocabulary
+from fastglm.design.schema import Schema
 from fastglm.persistence import foreign
 from fastglm.persistence.container import DTYPE, check_shape
 from fastglm.persistence.records import RECORDS, checked, vocabulary_of
@@ -93,6 +94,8 @@ class Writer:
             return list(value) if set(map(type, value)) <= PLAIN else [self.encode(item) for item in value]
         if kind in TAGS:
             return {TAGS[kind]: self.encode(KINDS[TAGS[kind]][1](value))}
+        if kind is Schema:
+            return {"Schema": self.encode(value.document())}
         if kind in RECORD_TAGS:
             return {RECORD_TAGS[kind]: {f.name: self.encode(getattr(value, f.name)) for f in fields(value)}}
         if isinstance(value, np.ndarray | np.generic):
@@ -142,6 +145,13 @@ class Reader:
             return self.unused.pop(content)
         if tag == "scalar":
             return self.unused.pop(content).reshape(())[()]
+        if tag == "Schema":
+            return Schema.from_document(self.decode(content), self.most)
+        if tag == "Factor":
+            return [self.decode(content[name]) for name in ("position", "levels", "base")]
+        if tag == "Columns":
+            schema = Schema.of_factors(**{name: self.decode(n) for name, n in content.items()})
+            return Schema.from_document(schema.document(), self.most)
         if tag in RECORDS:
             return checked(RECORDS[tag](**{name: self.decode(n) for name, n in content.items()}), self.most)
         if type(content) is not list:

@@ -10,7 +10,8 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.observations import Summand
 from fastglm.estimators.inference import Inference
-from fastglm.inputs.tables import check_count, check_number, read_numbers
+from fastglm.inputs.checks import check_count, check_number
+from fastglm.inputs.targets import read_numbers
 from fastglm.plot.canvas import Axes, axes, text
 from fastglm.solvers.problem import Problem
 

@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
-from fastglm.design.schema.columns import Bases, Columns, Sheet
+from fastglm.design.schema import Bases, Schema
 from fastglm.design.schema.frames import as_frame
 from fastglm.estimators.bayesian import BayesianRidge
 from fastglm.estimators.inference import Inference
-from fastglm.inputs import tables as inputs
+from fastglm.inputs.checks import check_choice
+from fastglm.inputs.tables import learn_schema, open_table, read_recipe
+from fastglm.inputs.targets import read_labels, read_numbers
 from fastglm.plot.canvas import Axes, axes, dots, legend, scatter, text, visible
 
 RESOLUTION = 300
@@ -20,17 +22,16 @@ MOST_IN_LEGEND = 12
 
 def _coordinates(X: Table, count: int) -> tuple[Array, list[str]]:
     """The `count` numeric columns of X, as rows, and their names."""
-    table = inputs.open_table(X)
-    if isinstance(table, Sheet) and table.levels():
+    design, columns = learn_schema(open_table(X), read_recipe(None), Bases.NONE)
+    if not columns.is_plain:
         raise ValueError("This plot needs numeric columns, but X has a categorical one.")
-    design, columns = inputs.learn_columns(table, None, bases=Bases.NONE)
     if design.n_columns != count:
         raise ValueError(f"This plot needs X with {count} column(s), but it has {design.n_columns}.")
     columns.refuse_non_finite(design)
     return np.ascontiguousarray(design.dense_rows(0, design.n_rows).T), _names(columns)
 
 
-def _names(columns: Columns) -> list[str]:
+def _names(columns: Schema) -> list[str]:
     return [text(columns.name(j)) for j in range(columns.count)]
 
 
@@ -77,21 +78,21 @@ def fitted_curve(
     **options
         For `summary`, such as `cov_type` or `sample_weight`. The curve is that of offset 0.
     """
-    inputs.check_choice("band", band, ("auto", "mean", "observation", None))
+    check_choice("band", band, ("auto", "mean", "observation", None))
     (x,), (name,) = _coordinates(X, 1)
     along = np.linspace(x.min(), x.max(), RESOLUTION)
     grid, ylabel = _like(X, along), _target_name(y, "y")
     if hasattr(model, "classes_"):
         if len(model.classes_) != 2:
             raise ValueError(f"This plot needs two classes, but the model has {len(model.classes_)}.")
-        labels, codes = inputs.read_labels(y, len(x))
+        labels, codes = read_labels(y, len(x))
         heights, curve = (
             (labels == model.classes_[1])[codes.astype(np.intp)] * 1.0,
             model.predict_proba(grid)[:, 1],
         )
         ylabel = f"probability of {text(model.classes_[1])}"
     else:
-        heights, curve = inputs.read_numbers(np.ravel(y), "y", len(x)), np.ravel(model.predict(grid))
+        heights, curve = read_numbers(np.ravel(y), "y", len(x)), np.ravel(model.predict(grid))
     last, steps = (model[-1], model[:-1]) if hasattr(model, "steps") else (model, [])
     limits = None
     if band == "auto":
@@ -124,7 +125,7 @@ def decision_boundary(model: Any, X: Table, y: ArrayLike, *, ax: Axes | None = N
     (across, up), names = _coordinates(X, 2)
     if not hasattr(model, "classes_"):
         raise ValueError(f"This plot needs a classifier, not {type(model).__name__}.")
-    labels, codes = inputs.read_labels(y, len(across))
+    labels, codes = read_labels(y, len(across))
     grid = np.meshgrid(*(_padded_range(values) for values in (across, up)))
     rows, classes = _like(X, grid[0].ravel(), grid[1].ravel()), model.classes_.tolist()
     leads = _leads(model, rows).T.reshape(len(classes), RESOLUTION, RESOLUTION)

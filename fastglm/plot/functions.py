@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from fastglm.families import Huber, Loss
-from fastglm.inputs.tables import check_choice, check_number
+from fastglm.inputs.checks import check_choice, check_number
 from fastglm.plot.canvas import GUIDE, Axes, axes
 
 

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from fastglm._typing import Array, Table
 from fastglm.inference.summary import Summary
-from fastglm.inputs.tables import check_choice
+from fastglm.inputs.checks import check_choice
 from fastglm.plot.canvas import GUIDE, Axes, axes, scatter, text
 
 MOST_COEFFICIENTS = 200

@@ -12,7 +12,9 @@ from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastglm._typing import Array, Table
-from fastglm.inputs.tables import check_count, read_labels, read_numbers, take_rows
+from fastglm.inputs.checks import check_count
+from fastglm.inputs.tables import take_rows
+from fastglm.inputs.targets import read_labels, read_numbers
 
 
 @dataclass(frozen=True)

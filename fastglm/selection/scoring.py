@@ -11,7 +11,7 @@ from sklearn.metrics import get_scorer
 
 from fastglm._typing import Array, Table
 from fastglm.design.observations import Observations
-from fastglm.design.schema.columns import Columns
+from fastglm.design.schema import Schema
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.training import Targets
 from fastglm.exceptions import warn
@@ -34,7 +34,7 @@ class Scoring:
     rows: Observations
     task: Task
     targets: Targets
-    columns: Columns
+    columns: Schema
 
     def __post_init__(self) -> None:
         if not (isinstance(self.scoring, str) or callable(self.scoring)):

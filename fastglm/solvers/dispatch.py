@@ -6,7 +6,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm.design.observations import Observations, Rows
-from fastglm.design.schema.columns import Bases
+from fastglm.design.schema import Bases
 from fastglm.families import Loss, NegativeBinomial
 from fastglm.penalties import Penalty
 from fastglm.solvers.least_squares.dual import fit_among_rows

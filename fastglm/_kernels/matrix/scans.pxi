@@ -71,25 +71,27 @@ def mark_levels(codes, unsigned char[::1] used):
         marks[code_at(&layout.strip, i, last)] = 1
 
 
-def write_indicators(
-    list codes, list columns, int32_t[:, ::1] indices, float[:, ::1] values, Py_ssize_t start, Py_ssize_t stop
+def write_entries(
+    list slots, int32_t[:, ::1] indices, floating[:, ::1] values, Py_ssize_t start, Py_ssize_t stop
 ):
-    """For row i and factor c, write the column `columns[c][codes[c][i]]` and a one.
-
-    A negative column, ~j, means a level without a coefficient: write j and a zero. Rows then all have one
-    length, so the loops over them are never mispredicted.
-    """
+    """Write each of the `Entries` in `slots` to its own place in each row."""
     cdef const int32_t[::1] table
-    cdef Strip strip
-    cdef Py_ssize_t i, c, first
+    cdef const double* by_row
+    cdef const double* by_code
+    cdef Strip codes
+    cdef Py_ssize_t i, c, code, first
     cdef int32_t column
-    for first in range(start, stop, 8192):  # so that the rows stay in the cache from factor to factor
-        for c, table in enumerate(columns):
-            strip = layout_of(codes[c]).strip
+    cdef double value
+    for first in range(start, stop, 8192):  # so that the rows stay in the cache from slot to slot
+        for c, slot in enumerate(slots):
+            codes, table = layout_of(slot.codes).strip, slot.table
+            by_row, by_code = numbers_of(slot.values, len(indices)), numbers_of(slot.scales, len(table))
             with nogil:
                 for i in range(first, min(first + 8192, stop)):
-                    column = table[code_at(&strip, i, table.shape[0] - 1)]
-                    indices[i, c], values[i, c] = max(column, ~column), column >= 0
+                    code = code_at(&codes, i, table.shape[0] - 1)
+                    column = table[code]
+                    value = (by_row[i] if by_row else 1) * (by_code[code] if by_code else 1)
+                    indices[i, c], values[i, c] = max(column, ~column), value * (column >= 0)
 
 
 cdef enum:

@@ -1,1 +1,13 @@
 """What a model knows of its input's columns, and how it encodes them."""
+
+from fastglm.design.schema.categorical import Categorical
+from fastglm.design.schema.options import Bases, Categories
+from fastglm.design.schema.recipe import Recipe
+from fastglm.design.schema.schema import Schema
+from fastglm.design.schema.terms import Entries, Numeric, Term
+from fastglm.design.schema.view import FrameView, Key
+
+__all__ = [
+    "Bases", "Categorical", "Categories", "Entries", "FrameView", "Key", "Numeric", "Recipe", "Schema",
+    "Term",
+]  # fmt: skip

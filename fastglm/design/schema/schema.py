@@ -1,0 +1,228 @@
+"""What a model knows of its input: the columns of the table, and the terms that are made of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.schema.categorical import Categorical
+from fastglm.design.schema.encoding import assemble
+from fastglm.design.schema.options import Categories
+from fastglm.design.schema.terms import Numeric, Term, name_of
+from fastglm.design.schema.view import FrameView, Key
+
+ONLY_STRINGS = "Columns are matched by name only if all their labels are strings."
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The `count` columns that a model was trained on, and its terms.
+
+    A design puts the dense terms first and the sparse ones after them. Users see coefficients in the order
+    of the terms: `to_user` and `to_design` convert.
+    """
+
+    count: int
+    names: list[str] | None
+    terms: list[Term]
+    categories: Categories = field(default_factory=Categories, compare=False)
+    labels: list[str] | None = field(default=None, compare=False)  # see `FrameView.spelled_labels`
+
+    @staticmethod
+    @lru_cache(16)  # small fits count microseconds
+    def of_numbers(count: int) -> "Schema":
+        return Schema(count, None, [Numeric(range(count))])
+
+    @classmethod
+    def of_factors(
+        cls,
+        count: int,
+        names: list[str] | None,
+        factors: list[tuple[int, list[Any], list[Any]]],
+        categories: Categories,
+        labels: list[str] | None = None,
+    ) -> Self:
+        """From the position, the levels and the base of each categorical column. The others are numbers."""
+        keys, start = names or range(count), 0
+        terms: list[Term] = []
+        for position, levels, base in factors:
+            factor = Categorical(keys[position], levels, base, categories.missing, categories.unseen)
+            terms, start = [*terms, Numeric(keys[start:position]), factor], position + 1
+        terms = [term for term in (*terms, Numeric(keys[start:])) if term.inputs]
+        return cls(count, names, terms, categories, labels)
+
+    @property
+    def keys(self) -> Sequence[Key]:
+        return self.names or range(self.count)
+
+    @cached_property
+    def _positions(self) -> dict[Key, int]:
+        return {name: position for position, name in enumerate(self.names or ())}
+
+    def position(self, key: Key) -> int:
+        return self._positions[key] if isinstance(key, str) else key
+
+    def name(self, position: int) -> str:
+        return name_of(self.keys[position])
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the design is the table itself."""
+        return len(self.terms) == 1 and self.terms[0] == Numeric(self.keys)
+
+    @cached_property
+    def factors(self) -> list[Categorical]:
+        return [term for term in self.terms if isinstance(term, Categorical)]
+
+    @cached_property
+    def width(self) -> int:
+        """The number of design columns."""
+        return sum(term.width for term in self.terms)
+
+    @cached_property
+    def places(self) -> list[range]:
+        """The design columns of each term."""
+        starts = {True: 0, False: sum(term.width for term in self.terms if term.is_dense)}
+        places = []
+        for term in self.terms:
+            places.append(range(starts[term.is_dense], starts[term.is_dense] + term.width))
+            starts[term.is_dense] += term.width
+        return places
+
+    @cached_property
+    def _order(self) -> Array | None:
+        """The design column of each of the user's coefficients, or `None` if the orders are the same."""
+        if (starts := [place.start for place in self.places if place]) == sorted(starts):
+            return None
+        return np.concatenate([np.arange(place.start, place.stop) for place in self.places])
+
+    def to_user(self, coef: Array) -> Array:
+        """Reorder the last axis from the design's order to the terms'."""
+        return coef if self._order is None else coef[..., self._order]
+
+    def to_design(self, coef: Array) -> Array:
+        """Reorder the last axis from the terms' order to the design's."""
+        return coef if self._order is None else coef[..., self._inverse_order]
+
+    @cached_property
+    def _inverse_order(self) -> Array:
+        inverse = np.empty(self.width, np.intp)
+        inverse[self._order] = np.arange(self.width)
+        return inverse
+
+    @cached_property
+    def sources(self) -> Array:
+        """For each design column, the position of the first input column that it comes from."""
+        if self.is_plain:
+            return np.arange(self.count)
+        parts = []
+        for term in self.terms:
+            keys = term.inputs if term.is_columnwise else term.inputs[:1]
+            parts.append(np.broadcast_to([self.position(key) for key in keys], term.width))
+        return self.to_design(np.concatenate(parts))
+
+    @cached_property
+    def groups(self) -> Array:
+        """For each design column, the number of its group: see `group_names`."""
+        sizes = [np.ones(term.width, int) if term.is_columnwise else [term.width] for term in self.terms]
+        counts = np.concatenate(sizes)
+        return self.to_design(np.repeat(np.arange(len(counts)), counts))
+
+    def group_names(self) -> list[str]:
+        """A name for each term, or for each coefficient of a term that only lists columns."""
+        return [name for t in self.terms for name in (t.names() if t.is_columnwise else [t.label])]
+
+    def design_names(self) -> Array:
+        """A name for each design column: `age`, `region[north]`."""
+        return self.to_design(np.array([name for term in self.terms for name in term.names()], object))
+
+    def refuse_non_finite(self, design: Design) -> None:
+        """Raise ValueError, naming the column, if the design holds NaN or infinity."""
+        if found := design.find_non_finite():
+            column = repr(self.group_names()[self.groups[found[0]]]) if self.names else self.sources[found[0]]
+            cause = "NaN (a missing value)" if np.isnan(found[1]) else "infinity"
+            raise ValueError(f"X contains {cause} in column {column}. Fill it or drop the row.")
+
+    def matched(self, view: FrameView) -> FrameView:
+        """The view under this schema's keys. Columns are matched by name if both have names."""
+        if self.names and view.names:
+            if absent := self._positions.keys() - view.names:
+                raise ValueError(f"X lacks columns that the model was trained on: {sorted(absent)}.")
+            return view
+        if _are_reordered(self.labels, view.spelled_labels):
+            raise ValueError(f"The columns of X are in another order than in training. {ONLY_STRINGS}")
+        return view.keyed(self.keys)
+
+    def encode(self, view: FrameView, rows: Array | None = None) -> Design:
+        """The design of a frame. Only `rows` must have known levels."""
+        view = self.matched(view)
+        is_in_order = not (self.names and view.names) or self.names == view.names
+        if view.block is not None and self.is_plain and is_in_order:
+            return Design(view.block)
+        return assemble(self.terms, self.places, view, rows)
+
+    def merge(self, other: "Schema") -> "Schema":
+        """The draft of two pieces of a table. Named columns are matched by name."""
+        by_name = bool(self.names and other.names)
+        if by_name and (odd := self._positions.keys() ^ other._positions.keys()):
+            raise ValueError(f"Some batches have the columns {sorted(odd)} and others do not.")
+        if _are_reordered(self.labels, other.labels):
+            raise ValueError(f"Some batches have their columns in another order. {ONLY_STRINGS}")
+        if self.count != other.count:
+            raise ValueError(f"Some batches have {self.count} columns and others {other.count}.")
+        own, theirs = self._learners(by_name), other._learners(by_name)
+        if mixed := own.keys() ^ theirs.keys():
+            raise ValueError(
+                f"Column {min(mixed)!r} holds numbers in some batches, and text, categories or "
+                "only missing values in others. Give it one type, and fill what is missing."
+            )
+        terms = list(self.terms)
+        for key, k in own.items():
+            terms[k] = terms[k].merge(other.terms[theirs[key]])
+        return replace(self, terms=terms, categories=other.categories) if own else self
+
+    def _learners(self, by_name: bool) -> dict[Any, int]:
+        """The place in `terms` of each that is more than plain numbers, by its label or its first column."""
+        return {
+            term.label if by_name else self.position(term.inputs[0]): k
+            for k, term in enumerate(self.terms)
+            if not isinstance(term, Numeric)
+        }
+
+    def document(self) -> dict[str, Any]:
+        """The schema as plain values and arrays, for a saved file."""
+        terms, categories = [term.document() for term in self.terms], dict(vars(self.categories))
+        own = {"count": self.count, "names": self.names, "labels": self.labels}
+        return own | {"terms": terms, "categories": categories}
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any], most: int) -> Self:
+        """The inverse of `document`, for a file that is too small for any count above `most`."""
+        terms = [Term.from_document(term) for term in document["terms"]]
+        count, names = document["count"], document["names"]
+        schema = cls(count, names, terms, Categories(**document["categories"]), document["labels"])
+        if not schema._is_sound(most):
+            raise ValueError("the columns and the terms do not fit together")
+        return schema
+
+    def _is_sound(self, most: int) -> bool:
+        count, names, terms = self.count, self.names, self.terms
+        if type(count) is not int or not 0 < count <= most + len(terms) + len(names or ()):
+            return False
+        if names is not None and (type(names) is not list or list(map(type, names)) != [str] * count):
+            return False
+        keys = self._positions or range(count)
+        return bool(terms) and all(_are_among(term.inputs, keys) for term in terms)
+
+
+def _are_among(inputs: Sequence[Key], keys: Any) -> bool:
+    ends = (inputs[0], inputs[-1]) if type(inputs) is range and inputs else inputs
+    return all(type(key) in (str, int) and key in keys for key in ends)
+
+
+def _are_reordered(labels: list[str] | None, others: list[str] | None) -> bool:
+    return bool(labels and others and labels != others and sorted(labels) == sorted(others))

@@ -1,0 +1,126 @@
+"""The protocol of a term, which turns some columns of a table into some columns of the design."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Self
+
+from fastglm._typing import Array
+from fastglm.design.schema.view import FrameView, Key
+
+
+def name_of(key: Key) -> str:
+    return key if isinstance(key, str) else f"x{key}"
+
+
+class Entries(NamedTuple):
+    """One non-zero in each row: row i has `values[i] * scales[codes[i]]` in column `table[codes[i]]`.
+
+    Columns count from the term's first. A negative one, ~j, stores a zero in column j: rows then all have
+    one length, so the loops over them are never mispredicted. The code -1 finds the end of the table.
+    """
+
+    codes: Array
+    table: Array
+    values: Array | None = None
+    scales: Array | None = None
+
+
+class Term(ABC):
+    """A frozen dataclass of plain data. Its coefficients are one group, for penalties and tests.
+
+    A term starts blank. It `learn`s from each piece of the training table, the pieces `merge`, and `settle`
+    makes the choices that need all the rows.
+    """
+
+    kinds: ClassVar[dict[str, type["Term"]]] = {}  # by their names in a saved file
+    is_dense: ClassVar[bool] = False
+    is_columnwise: ClassVar[bool] = False  # whether each input has one coefficient, a group of its own
+
+    def __init_subclass__(cls) -> None:
+        Term.kinds.setdefault(cls.__name__, cls)
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Sequence[Key]:
+        """The columns of the table that it reads."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of its coefficients."""
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The name of each coefficient."""
+
+    @abstractmethod
+    def encode(self, view: FrameView, rows: Array | None) -> Sequence[Any]:
+        """A float array for each column if it `is_dense`, else `Entries`. Only `rows` must be valid."""
+
+    @property
+    def label(self) -> str:
+        return ":".join(map(name_of, self.inputs))
+
+    def learn(self, view: FrameView, rows: Array | None) -> "Term":
+        """This term, with what `rows` of one piece show."""
+        return self
+
+    def merge(self, other: Self) -> "Term":
+        """This term, with what another piece has shown too."""
+        return self
+
+    def settle(self, drops_base: bool) -> "Term":
+        """The term of a model, once every piece has been seen."""
+        return self
+
+    def document(self) -> dict[str, Any]:
+        """The term as plain values and arrays. Fields that equality ignores are only for learning."""
+        own = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}  # type: ignore[arg-type]
+        return {"kind": type(self).__name__} | {name: _plain(value) for name, value in own.items()}
+
+    @staticmethod
+    def from_document(document: dict[str, Any]) -> "Term":
+        """A term's `__post_init__` raises ValueError if its fields do not hold together."""
+        own = {name: _rebuilt(value) for name, value in document.items() if name != "kind"}
+        return Term.kinds[document["kind"]](**own)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Term):
+        return value.document()
+    if type(value) is range:
+        return {"start": value.start, "stop": value.stop}
+    if type(value) in (list, tuple) and any(issubclass(kind, Term) for kind in set(map(type, value))):
+        return type(value)(map(_plain, value))
+    return value
+
+
+def _rebuilt(value: Any) -> Any:
+    if type(value) is dict:
+        return Term.from_document(value) if "kind" in value else range(value["start"], value["stop"])
+    if type(value) in (list, tuple) and dict in set(map(type, value)):
+        return type(value)(map(_rebuilt, value))
+    return value
+
+
+@dataclass(frozen=True)
+class Numeric(Term):
+    """A run of columns that enter as they are. A million columns with no names are one `range`."""
+
+    columns: Sequence[Key]
+    is_dense = is_columnwise = True
+
+    @property
+    def inputs(self) -> Sequence[Key]:
+        return self.columns
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    def names(self) -> list[str]:
+        return list(map(name_of, self.columns))
+
+    def encode(self, view: FrameView, rows: Array | None) -> list[Array]:
+        return [view.numbers(key) for key in self.columns]
