@@ -14,7 +14,7 @@ from fastglm.estimators.path import RegularizationPath, regularization_path
 from fastglm.estimators.ridge_cv import RidgeCV
 from fastglm.estimators.sgd import SGDClassifier, SGDRegressor
 from fastglm.exceptions import DivergenceError, SeparationWarning
-from fastglm.families import Huber, NegativeBinomial, Tweedie
+from fastglm.families import Family, Huber, NegativeBinomial, Tweedie
 from fastglm.filters.estimators import LMS, NLMS, RLS
 from fastglm.inference.diagnostics import Diagnostics
 from fastglm.inference.summary import Summary
@@ -35,6 +35,7 @@ __all__ = [
     "DivergenceError",
     "ElasticNet",
     "ElasticNetCV",
+    "Family",
     "GammaRegressor",
     "Huber",
     "Lasso",

@@ -3,7 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from fastglm._kernels import kernels
 from fastglm._threads import sum_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
+from fastglm.design.unfused import UnfusedBatch
 from fastglm.families import Loss
 
 Result = TypeVar("Result")
@@ -151,7 +152,13 @@ class Observations(Rows):
         )
 
     def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
-        batch, n_outputs = self.batch(summand), summand.n_outputs
+        batch: kernels.Batch | UnfusedBatch
+        if summand.loss.is_fused:
+            batch = self.batch(summand)
+        else:
+            products = self.batch(replace(summand, loss=Loss.named("gaussian")))
+            batch = UnfusedBatch(products, summand.loss, self.y, self.weights)
+        n_outputs = summand.n_outputs
         size, n_rows = 1 + self.n_columns, self.n_rows
         first_second = 1 + size * n_outputs
         plans: dict[int, tuple[int, int, float, int]] = {}  # for each order, how to sum it

@@ -7,8 +7,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Rows
-from fastglm.families import NegativeBinomial, Tweedie
+from fastglm.design.observations import Observations, Rows
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import Information, squares_problem
 from fastglm.inference.likelihood import Spread, spread
@@ -56,11 +55,22 @@ class Analysis:
         sizes = self.information.sizes.reshape(-1, len(fitted.ridge)).max(axis=0)
         lengths = sizes + sizes[0] * abs(np.append(0, fitted.centre))
         size = kernels.inner(lengths, abs(fitted.theta).max(axis=1))
-        return (1e-12 * (size + sizes[0] * (fitted.loss.link not in ("identity", "inverse")))) ** 2
+        return (1e-12 * (size + sizes[0] * fitted.loss.has_flat_tail)) ** 2
 
     def _cancelling_terms(self) -> float:
         """The size of the terms whose difference is the loss. A perfect fit leaves only their rounding."""
+        loss = self.fitted.loss
+        if not loss.is_fused:
+            return self.rows.total_weight() + self._scaled_squares()
+        return 0.0 if loss.has_units or loss.has_classes else self._scaled_squares()
+
+    def _scaled_squares(self) -> float:
         family = self.fitted.loss.family
-        if not (isinstance(family, (Tweedie, NegativeBinomial)) and family.shape):
-            return 0.0
-        return self.rows.fold(lambda b: b.weighted_sum(b.y**2 / family.variance(np.where(b.y > 0, b.y, 1))))
+        low, high = family.mean_bounds
+
+        def of_block(block: Observations) -> float:
+            y = block.y
+            with np.errstate(all="ignore"):
+                return block.weighted_sum(np.where((y > low) & (y < high), y**2 / family.variance(y), 0))
+
+        return self.rows.fold(of_block)

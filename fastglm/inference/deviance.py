@@ -10,7 +10,7 @@ from fastglm._threads import sum_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.families import Binomial, Loss
+from fastglm.families import Loss
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.smooth.lbfgs import Settings
 from fastglm.solvers.smooth.newton import fit_smooth
@@ -41,7 +41,7 @@ class Target:
             level = y[row] - (0 if offset is None else offset[row])  # so that a constant leaves exactly 0
             return self._deviations(offset, level + self._deviations(offset, level)[0] / total)[1]
         problem, saturated = self._without_columns(offset)
-        if offset is None and self.loss.family.bounds[0] == 0:
+        if offset is None and not self.loss.has_units:
             theta = problem.null_start()
         else:
             theta = fit_smooth(problem, Settings()).intercept
@@ -56,8 +56,7 @@ class Target:
         """The problem of an intercept alone, and the loss of a perfect fit."""
         loss, y = self.loss, self.y
         rows = Observations(Design(np.empty((len(y), 0))), y, self.weights, offset)
-        saturated = rows.weighted_sum(loss.saturated(y)) if isinstance(loss.family, Binomial) else 0.0
-        return Problem.of(rows, loss, 0.0, True), saturated
+        return Problem.of(rows, loss, 0.0, True), loss.saturated_sum(y, self.weights)
 
 
 def explained_deviance(loss: Loss, y: Array, z: Array, weights: Array | None, offset: Array | None) -> float:

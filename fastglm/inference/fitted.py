@@ -10,7 +10,7 @@ from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.families import FAMILIES, Huber, Loss, Softmax, Terms
+from fastglm.families import Loss, Terms
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,12 @@ class Fitted:
 
     @property
     def is_softmax(self) -> bool:
-        return isinstance(self.loss.family, Softmax)
+        return self.loss.n_outputs > 1
 
     @property
     def absent_intercepts(self) -> slice:
         """The places among the parameters of the intercepts, if the model has none."""
         return slice(0) if self.fit_intercept else slice(None, None, len(self.ridge))
-
-    @property
-    def variance_loss(self) -> Loss:
-        """The loss whose expected curvature is the information. Huber's residuals have one variance."""
-        is_huber = isinstance(self.loss.family, Huber)
-        return Loss(FAMILIES["gaussian"], self.loss.link) if is_huber else self.loss
 
     @cached_property
     def theta(self) -> Array:

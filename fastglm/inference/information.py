@@ -63,8 +63,8 @@ def information(rows: Rows, fitted: Fitted) -> Information:
             f"{MOST_PARAMETERS:,}."
         )
     order = kernels.COUPLED if fitted.is_softmax else kernels.SHARED
-    value, gradient, second = sums_at_fit(rows, fitted, fitted.variance_loss, order, kernels.EXPECTED)
-    if fitted.variance_loss != fitted.loss:
+    value, gradient, second = sums_at_fit(rows, fitted, fitted.loss.for_information, order, kernels.EXPECTED)
+    if fitted.loss.for_information != fitted.loss:
         value, gradient, _ = sums_at_fit(rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
     gradient = gradient + fitted.ridge[:, None] * fitted.theta
     safe_condition = EXACT_AT_ONCE if rows.pass_cost(1, kernels.SHARED) < CHEAP else EIGHT_DIGITS
@@ -83,7 +83,7 @@ def information(rows: Rows, fitted: Fitted) -> Information:
 
 
 def _problem(rows: Rows, fitted: Fitted) -> Problem:
-    loss = fitted.variance_loss
+    loss = fitted.loss.for_information
     summand = Summand(loss, fitted.centre, loss.n_outputs, kernels.EXPECTED)
     return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
 

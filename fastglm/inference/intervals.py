@@ -8,7 +8,6 @@ from scipy.special import expit, logsumexp
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.families import FAMILIES, Loss
 from fastglm.inference.fitted import Fitted, group_scores, row_norms
 from fastglm.solvers.linalg.qr import pieces
 
@@ -31,21 +30,10 @@ class Uncertainty:
         else:
             assert block.offset is not None
             reach = quantile * np.sqrt(row_norms(design, fitted.centre, self.root) + noise)
-            limits = self._of_means(block.offset, reach)
+            limits = fitted.loss.mean_interval(block.offset, reach)
         for null in np.split(self.null, max(fitted.loss.n_outputs - 1, 1)):
             limits[row_norms(design, fitted.centre, null) > 1] = np.nan
         return limits
-
-    def _of_means(self, z: Array, reach: Array) -> Array:
-        loss, ends = self.fitted.loss, np.column_stack([z - reach, z + reach])
-        if loss.link == "inverse":  # it falls, and has a pole at 0
-            ends = np.where(z[:, None] > 0, np.maximum(ends, 0.0), np.minimum(ends, -1e-320))[:, ::-1]
-            with np.errstate(divide="ignore", over="ignore"):
-                ends = 1 / ends
-        elif loss.link != "identity":
-            means = Loss(FAMILIES["gaussian"], loss.link).terms(ends.ravel(), ends.ravel()).mean
-            ends = np.where(np.isnan(ends), np.nan, means.reshape(-1, 2))
-        return ends.clip(*loss.family.bounds)
 
     def _of_classes(self, predicted: Observations, quantile: float) -> Array:
         """By the delta method on each class's log-odds against the rest."""

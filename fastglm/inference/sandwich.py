@@ -8,7 +8,6 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
-from fastglm.families import FAMILIES, Loss
 from fastglm.inference import softmax
 from fastglm.inference.fitted import Fitted, group_scores, reweighted, row_norms
 from fastglm.inference.information import Information, sums_at_fit, whitened_gram
@@ -20,17 +19,11 @@ LEVERAGE_POWERS = {
     "HC2": 0.5,
     "HC3": 1.0,
 }  # residuals are over (1 - leverage) ** power
-CANONICAL = (
-    Loss.named("gaussian"),
-    Loss.named("binomial"),
-    Loss.named("poisson"),
-    Loss(FAMILIES["gamma"], "inverse"),
-)
 
 
 def bread(rows: Rows, fitted: Fitted, root: Array) -> Array:
     """The B for which `B @ root.T` inverts the observed curvature, as `root @ root.T` does the expected."""
-    if fitted.is_softmax or fitted.loss in CANONICAL:  # the two are the same
+    if fitted.loss.is_canonical:  # the two are the same
         return root
     observed = sums_at_fit(rows, fitted, fitted.loss, kernels.SHARED, kernels.OBSERVED)[2]
     whitened = root.T @ (observed.reshape(len(root), -1) + np.diag(fitted.ridge)) @ root
@@ -45,7 +38,7 @@ def bread(rows: Rows, fitted: Fitted, root: Array) -> Array:
 
 def leverage(predicted: Observations, fitted: Fitted, root: Array) -> Array:
     """The diagonal of the hat matrix."""
-    expected = fitted.terms(predicted, fitted.variance_loss).expected
+    expected = fitted.terms(predicted, fitted.loss.for_information).expected
     norms = row_norms(predicted.design, fitted.centre, root)
     return np.minimum(norms * expected * fitted.shares(predicted), 1)
 

@@ -74,7 +74,7 @@ def summarize(analysis: Analysis, request: Request) -> Summary:
     use_t = request.use_t
     if use_t is None:
         use_t = fitted.loss.is_least_squares and spread.is_estimated and request.cov_type == "nonrobust"
-    family = "softmax" if fitted.is_softmax else str(fitted.loss.family).removeprefix("the ")
+    family = str(fitted.loss.family).removeprefix("the ")
     has_intercept = information.has_constant or not fitted.loss.is_least_squares
     return Summary(
         title=f"{request.model}: {family}" + ("" if fitted.is_softmax else f", {fitted.loss.link} link"),

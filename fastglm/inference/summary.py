@@ -15,7 +15,6 @@ from scipy import special
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema
-from fastglm.families import Binomial, NegativeBinomial, Softmax, Tweedie
 from fastglm.inference import report
 from fastglm.inference.intervals import Uncertainty
 
@@ -152,13 +151,7 @@ class Summary:
     @property
     def ratio_name(self) -> str | None:
         """What the exponential of a coefficient is, if the link gives it a meaning."""
-        loss = self._uncertainty.fitted.loss
-        if loss.link != "log":
-            return {"logit": "odds ratio", "cloglog": "hazard ratio"}.get(loss.link)
-        if isinstance(loss.family, (Binomial, Softmax)):
-            return "risk ratio"
-        is_count = isinstance(loss.family, NegativeBinomial) or loss.family == Tweedie(1)
-        return "rate ratio" if is_count else "mean ratio"
+        return self._uncertainty.fitted.loss.ratio_name
 
     def ratios(self, level: float = 0.95) -> Array:
         """Each odds or rate ratio, `exp(estimate)`, with its lower and upper limit, as three columns."""

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.special import betaln, logsumexp, xlogy
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.design.subsets import selector
-from fastglm.families import Binomial, Loss
 from fastglm.solvers.path import PathSolver
 from fastglm.solvers.proximal.kkt import SparseFit, predictors
 from fastglm.solvers.proximal.summed_rows import SummedRows
@@ -68,24 +66,3 @@ def held_out_predictors(test: Observations, fits: list[SparseFit]) -> Iterator[t
     for first in range(0, test.n_rows, step):
         some = test.take(np.arange(first, min(first + step, test.n_rows)))
         yield some, predictors(some, fits)
-
-
-def unit_deviances(loss: Loss, y: Array, z: Array) -> Array:
-    """By row and fit, from predictors by row, fit and output. Infinite outside the family's domain."""
-    if loss.is_least_squares:
-        errors = np.subtract(z, y.reshape(len(y), 1, -1), out=z)
-        return np.einsum("ijk,ijk->ij", errors, errors) / z.shape[2]
-    if loss.n_outputs > 1:
-        return 2 * (logsumexp(z, axis=2) - z[np.arange(len(y)), :, y.astype(np.intp)])
-    losses = loss.terms(np.repeat(y, z.shape[1]), z.ravel()).loss.reshape(len(y), -1)
-    if isinstance(loss.family, Binomial):
-        losses -= loss.saturated(y)[:, None]
-    return np.where(np.isnan(losses), np.inf, 2 * losses)
-
-
-def negative_binomial_shift(loss: Loss, y: Array) -> Array:
-    """What turns each unit deviance into minus twice the log-likelihood, which compares different thetas."""
-    theta = loss.family.shape
-    return 2 * (
-        np.log(y + theta) + betaln(theta, y + 1) + theta * np.log1p(y / theta) - xlogy(y, y / (y + theta))
-    )

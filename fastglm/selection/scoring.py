@@ -16,7 +16,7 @@ from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.training import Targets
 from fastglm.exceptions import warn
 from fastglm.inputs.tables import take_rows
-from fastglm.selection.folds import Split, held_out_predictors, negative_binomial_shift, unit_deviances
+from fastglm.selection.folds import Split, held_out_predictors
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.proximal.kkt import SparseFit
 
@@ -74,10 +74,10 @@ class Scoring:
             elif fits[0].fit.loss:  # each fit has a theta of its own
                 values = np.empty(z.shape[:2])
                 for k, loss in enumerate(sparse.fit.loss or self.task.loss for sparse in fits):
-                    values[:, [k]] = unit_deviances(loss, some.y, z[:, [k]])
-                    values[:, k] += negative_binomial_shift(loss, some.y)
+                    values[:, [k]] = loss.unit_deviances(some.y, z[:, [k]])
+                    values[:, k] -= 2 * loss.peak_log_density(some.y)
             else:
-                values = unit_deviances(self.task.loss, some.y, z)
+                values = self.task.loss.unit_deviances(some.y, z)
             total += some.weighted_sum(values)
         return total / test.total_weight()
 

@@ -123,10 +123,28 @@ cdef class Batch:
             )
         return loss + total(logs)
 
+    def write_predictors(self, coefficients, Py_ssize_t start, Py_ssize_t stop, out):
+        """Write the linear predictors of a range of rows, for one output."""
+        cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
+        cdef const double* theta = numbers_of(coefficients, size)
+        cdef double* z = <double*>numbers_of(out, stop - start)
+        cdef bint packs = not self.matrix.storage.has_plain_columns
+        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, 8, packs)
+        cdef Predictor predictor = Predictor.__new__(Predictor)
+        predictor.prepare(panel, theta, theta + 1, 1, self.offset)
+        with nogil:
+            while panel.advance(start, stop):
+                predictor.compute(panel)
+                memcpy(z + panel.start - start, predictor.z, panel.count * sizeof(double))
+
     def add_sums(
-        self, coefficients, int order, int kind, Py_ssize_t start, Py_ssize_t stop, out, tuple share=(0, 1)
+        self, coefficients, int order, int kind, Py_ssize_t start, Py_ssize_t stop, out, tuple share=(0, 1),
+        const double[:, ::1] given=None,
     ):
-        """Add the loss, the gradient and the curvature of that `order` and `kind`, one after the other."""
+        """Add the loss, the gradient and the curvature of that `order` and `kind`, one after the other.
+
+        `given` replaces the family: the weighted losses, slopes and curvatures of the range, as three rows.
+        """
         cdef Py_ssize_t width = self.width, n_grams = gram_count(order, width)
         cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
         cdef const double* theta = numbers_of(coefficients, size * width)
@@ -148,8 +166,10 @@ cdef class Batch:
         cdef double loss
         with nogil:
             while panel.advance(start, stop):
-                loss = predictor.compute(panel)
-                if width == 1:
+                loss = predictor.compute(panel) if given is None else 0
+                if given is not None:
+                    loss += copy_terms(&given[0, panel.start - start], stop - start, panel.count, rows)
+                elif width == 1:
                     loss += self.single_terms(panel, rows)
                 elif self.loss.family == SOFTMAX:
                     loss += self.softmax_terms(panel, rows)
@@ -167,6 +187,18 @@ cdef class Batch:
                 sums[0] += 0.0 * sum_of(sums + 1, (1 + panel.X.n_dense) * width)
             if has_cross and own.index == 0:
                 panel.add_cross(cross, second)
+
+
+cdef inline double copy_terms(
+    const double* losses, Py_ssize_t stride, Py_ssize_t count, Derivatives out
+) noexcept nogil:
+    """Take the slopes and the curvatures that follow the losses, `stride` apart. Return the summed loss."""
+    cdef Py_ssize_t i, left
+    for i in range(padded(count) // LANES):
+        left = min(<Py_ssize_t>LANES, count - i * LANES)
+        store(out.slopes + i * LANES, load_first(losses + stride + i * LANES, left))
+        store(out.curvatures + i * LANES, load_first(losses + 2 * stride + i * LANES, left))
+    return sum_of(losses, count)
 
 
 cdef inline Py_ssize_t panel_depth(Py_ssize_t size, Py_ssize_t width, int order) noexcept nogil:
@@ -192,6 +224,20 @@ cdef inline void softmax_curvature(
             out[k] = weight * p[k] * (1 - p[k])
     else:
         out[0] = weight * max(1 - dot(p, p, width), 0.0) / (width - 1)
+
+
+def row_means(int link, const double[::1] z, double[:, ::1] out, Py_ssize_t start, Py_ssize_t stop):
+    """Write the means, their derivatives, and their second derivatives over their first, as three rows."""
+    cdef Mean mean
+    cdef Py_ssize_t left
+    with nogil:
+        while start < stop:
+            left = min(<Py_ssize_t>LANES, stop - start)
+            mean = mean_of(link, load_first(&z[start], left))
+            store_first(&out[0, start], mean.value, left)
+            store_first(&out[1, start], mean.first, left)
+            store_first(&out[2, start], mean.bend, left)
+            start += LANES
 
 
 def row_terms(

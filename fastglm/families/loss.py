@@ -1,0 +1,225 @@
+"""A family with its link. Solvers and inference ask it what they need, and never what it is."""
+
+from dataclasses import dataclass, replace
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.families.base import Family, Terms
+from fastglm.families.exponential import Binomial, Tweedie
+from fastglm.families.fused import FusedFamily
+from fastglm.families.links import LINKS
+
+if TYPE_CHECKING:
+    from fastglm.design.observations import Observations, Rows
+
+FAMILIES: dict[str, Family] = {
+    "gaussian": Tweedie(0),
+    "binomial": Binomial(),
+    "poisson": Tweedie(1),
+    "gamma": Tweedie(2),
+    "inverse_gaussian": Tweedie(3),
+}
+LEAST_CHANCE = 1e-9  # that a start gives either outcome
+LEAST_SHARE = 1e-12  # that a start gives a class with no rows
+LARGEST_EXPONENT = 600
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The loss of one row, as a function of y and the linear predictor z."""
+
+    family: Family
+    link: str
+
+    @classmethod
+    def named(cls, family: str | Family, link: str | None = None) -> "Loss":
+        if isinstance(family, str) and family in FAMILIES:
+            family = FAMILIES[family]
+        if not isinstance(family, Family):
+            raise ValueError(
+                f"family must be one of {list(FAMILIES)}, or an instance of Tweedie, NegativeBinomial, Huber "
+                f"or your own subclass of Family, not {family!r}."
+            )
+        link = family.default_link if link is None else link
+        if not (isinstance(link, str) and link in LINKS):
+            raise ValueError(f"link must be None or one of {list(LINKS)}, not {link!r}.")
+        if not family.is_fused:
+            family.check_formulas()
+        return cls(family, link)
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether the kernels have the formulas. If not, they come from `terms`, and there is no `code`."""
+        return self.family.is_fused
+
+    @property
+    def code(self) -> tuple[int, int, float]:
+        """What the kernels take."""
+        family = self.family
+        if not (family.is_fused and isinstance(family, FusedFamily)):
+            raise ValueError(f"This method has only the built-in families, not {type(family).__name__}.")
+        return family.code, LINKS[self.link].code, family.shape
+
+    @property
+    def response(self) -> int:
+        """The kernels' code for the map from predictors to means."""
+        return kernels.SOFTMAX_CLASSES if self.n_outputs > 1 else LINKS[self.link].code
+
+    @property
+    def n_outputs(self) -> int:
+        return self.family.n_outputs
+
+    @property
+    def has_classes(self) -> bool:
+        return self.family.has_classes
+
+    @property
+    def has_units(self) -> bool:
+        """Whether the loss grows as the square of y, whose sign is free."""
+        return self.family.bounds[0] == -inf
+
+    @property
+    def is_least_squares(self) -> bool:
+        return self.link == "identity" and self.family == FAMILIES["gaussian"]
+
+    @property
+    def is_logistic(self) -> bool:
+        return self.link == "logit"
+
+    @property
+    def is_multiplicative(self) -> bool:
+        return self.link == "log"
+
+    @property
+    def is_canonical(self) -> bool:
+        return self.is_fused and self.family.is_canonical(self.link)
+
+    @property
+    def is_convex(self) -> bool:
+        return self.is_fused and self.family.is_convex(self.link)
+
+    @property
+    def has_flat_tail(self) -> bool:
+        return LINKS[self.link].has_flat_tail
+
+    @property
+    def predictor_variance(self) -> float:
+        return LINKS[self.link].predictor_variance
+
+    @property
+    def has_domain(self) -> bool:
+        """Whether some linear predictors give no mean, or one that the family does not allow."""
+        (lowest, highest), (low, high) = LINKS[self.link].bounds, self.family.mean_bounds
+        return self.link == "inverse" or lowest < low or highest > high
+
+    @property
+    def has_edge(self) -> bool:
+        """Whether a finite predictor gives a mean at an end of the range of y, with a finite loss."""
+        if not self.has_domain:
+            return False
+        with np.errstate(all="ignore"):
+            return bool(np.isfinite(LINKS[self.link].predictor(np.array(self.family.edges))).any())
+
+    @property
+    def estimates_shape(self) -> bool:
+        """Whether the fit has to find the negative binomial's theta."""
+        return self.family.estimates_shape
+
+    def with_shape(self, theta: float) -> "Loss":
+        return Loss(replace(self.family, theta=theta), self.link)  # type: ignore[type-var]
+
+    @property
+    def for_information(self) -> "Loss":
+        """The loss whose expected curvature is the information: an M-estimator's errors have one variance."""
+        return self if self.family.has_variance else Loss(FAMILIES["gaussian"], self.link)
+
+    @property
+    def ratio_name(self) -> str | None:
+        """What the exponential of a coefficient is, if the link gives it a meaning."""
+        return {"log": self.family.ratio_name, "logit": "odds ratio", "cloglog": "hazard ratio"}.get(
+            self.link
+        )
+
+    def mean(self, z: Array) -> Array:
+        """Of one output."""
+        return LINKS[self.link].mean(z).value
+
+    def mean_interval(self, z: Array, reach: Array) -> Array:
+        """The lowest and highest mean within `reach` of each predictor, as two columns."""
+        ends = np.column_stack([z - reach, z + reach])
+        if self.link == "inverse":  # it falls, and has a pole at 0
+            ends = np.where(z[:, None] > 0, np.maximum(ends, 0.0), np.minimum(ends, -1e-320))[:, ::-1]
+        return np.where(np.isnan(ends), np.nan, self.mean(ends)).clip(*self.family.bounds)
+
+    def terms(self, y: Array, z: Array) -> Terms:
+        """Each row's loss and its derivatives, unweighted."""
+        return self.family.terms(y, z, LINKS[self.link])
+
+    def slopes(self, y: Array, z: Array) -> Array:
+        """The derivatives of the loss, in the shape of predictors by row, fit and output."""
+        return self._of_fits(y, z).slope.reshape(z.shape)
+
+    def unit_deviances(self, y: Array, z: Array) -> Array:
+        """By row and fit, from predictors by row, fit and output. Infinite outside the family's domain."""
+        if self.is_least_squares:  # of one or several targets
+            errors = z - y.reshape(len(y), 1, -1)
+            return np.einsum("ijk,ijk->ij", errors, errors) / z.shape[2]
+        losses = self._of_fits(y, z).loss.reshape(len(y), -1) - np.reshape(self.saturated(y), (-1, 1))
+        return np.where(np.isnan(losses), inf, 2 * losses)
+
+    def _of_fits(self, y: Array, z: Array) -> Terms:
+        flat = z.ravel() if self.n_outputs == 1 else z.reshape(-1, self.n_outputs)
+        return self.terms(np.repeat(y, z.shape[1]), flat)
+
+    def saturated(self, y: Array) -> Array | float:
+        """Each row's loss at a perfect fit, which the deviance leaves out."""
+        return self.family.saturated(y)
+
+    def saturated_sum(self, y: Array, weights: Array | None) -> float:
+        losses = self.saturated(y)
+        return float(np.sum(losses if weights is None else losses * weights)) if np.ndim(losses) else 0.0
+
+    def peak_log_density(self, y: Array, dispersion: Array | float = 1.0) -> Array | float:
+        """The log-density of each y when the mean is y. Less the deviance over 2 dispersions, it is any."""
+        if self.is_fused:
+            return self.family.log_density(y, y, dispersion)
+        low, high = self.family.mean_bounds
+        with np.errstate(all="ignore"):
+            return self.family.log_density(y, y.clip(low + 1e-80, np.nextafter(high, low)), dispersion)
+
+    def null_predictor(self, rows: "Rows") -> Array | float:
+        """About the best intercepts for a model with no columns, and inside the domain for every row."""
+        if self.n_outputs > 1:
+            counts = rows.fold(
+                lambda block: np.bincount(block.y.astype(np.intp), block.weights, self.n_outputs)
+            )
+            logs = np.log(np.maximum(counts, LEAST_SHARE * counts.sum()))
+            return logs - logs.mean()
+        weight, y, shift = rows.fold(self._null_sums, _add_each)
+        link, mean, has_domain = LINKS[self.link], y / weight, self.has_domain
+        if 1 in (self.family.bounds[1], link.bounds[1]):
+            mean = min(max(mean, LEAST_CHANCE), 1 - LEAST_CHANCE)
+        elif self.is_multiplicative or (has_domain and not mean):
+            mean = abs(mean) or 1.0
+        if has_domain:
+            sign = -1 if self.is_multiplicative else 1
+            shift = sign * rows.fold(lambda b: 0.0 if b.offset is None else (sign * b.offset).min(), min)
+        else:
+            shift = np.log(shift / weight) if self.is_multiplicative and shift else shift / weight
+        return link.predictor(mean) - shift
+
+    def _null_sums(self, block: "Observations") -> tuple[Any, ...]:
+        """The sums of the weights, of y, and of the offset, which under a log link acts through its exp."""
+        offset = block.offset
+        if offset is not None and self.is_multiplicative:
+            offset = np.exp(offset.clip(max=LARGEST_EXPONENT))
+        shift = 0.0 if offset is None else block.weighted_sum(offset)
+        return block.total_weight(), block.weighted_sum(block.y), shift
+
+
+def _add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(np.add, a, b))

@@ -1,0 +1,49 @@
+"""Softmax, or multinomial logistic regression."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.families.base import Terms
+from fastglm.families.fused import FusedFamily
+from fastglm.families.links import Link
+
+
+@dataclass(frozen=True)
+class Softmax(FusedFamily):
+    """One of `n_classes` classes, with a linear predictor for each. y holds the index of the class."""
+
+    n_classes: int
+    code = kernels.SOFTMAX
+    bounds = (0.0, 1.0)
+    has_classes = True
+    has_dispersion = False
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes
+
+    def is_canonical(self, link: str) -> bool:
+        return True
+
+    is_convex = is_canonical
+
+    def variance(self, mean: Array) -> Array:
+        return mean * (1 - mean)
+
+    def terms(self, y: Array, z: Array, link: Link) -> Terms:
+        """z has a column for each class, and so has all but the loss. Curvatures are the diagonal ones."""
+        own, logs = (np.arange(len(y)), y.astype(np.intp)), log_softmax(z, axis=1)
+        p = np.exp(logs)
+        slope, curvature = p.copy(), self.variance(p)
+        slope[own] -= 1
+        return Terms(p, -logs[own], slope, curvature, curvature, curvature)
+
+    def log_density(self, y: Array, mean: Array, dispersion: Array | float) -> Array | float:
+        return 0.0 if mean is y else np.log(mean[np.arange(len(y)), y.astype(np.intp)]) / dispersion
+
+    def __str__(self) -> str:
+        return "softmax"
