@@ -7,6 +7,7 @@ costs half as much, the caller works too, and jobs may nest or run while the int
 
 import os
 import threading
+from _thread import start_new_thread
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -160,10 +161,9 @@ def overlapped(work: Callable[[Result], object], items: Iterable[Result]) -> Non
         if failure := outcomes.get():
             raise failure
 
-    helper = threading.Thread(target=copy_context().run, args=[serve], name="fastglm", daemon=True)
     outcomes.put(None)
     try:
-        helper.start()
+        start_new_thread(copy_context().run, (serve,))  # `Thread.start` would wait on a lock
         for item in items:
             checkpoint()
             await_last()
