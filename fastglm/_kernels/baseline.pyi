@@ -22,6 +22,21 @@ def write_entries(slots: list[Any], indices: Array, values: Array, start: int, s
 def checksum(array: Array) -> int: ...
 def rank_small_integers(labels: Array, ranks: Array) -> list[int] | None: ...
 
+# pieces.pxi
+def code_values(x: Array, values: Array, codes: Array) -> int: ...
+def write_pieces(
+    breaks: Array,
+    origins: Array,
+    scale: float,
+    firsts: Array,
+    powers: Array,
+    x: Array,
+    first_of_row: Array,
+    values: Array,
+    start: int,
+    stop: int,
+) -> None: ...
+
 # losses.pxi
 TWEEDIE: int
 BINOMIAL: int

@@ -1,6 +1,7 @@
 include "simd/vectors.pxi"
 include "matrix/storage.pxi"
 include "matrix/scans.pxi"
+include "matrix/pieces.pxi"
 include "glm/losses.pxi"
 include "simd/arithmetic.pxi"
 include "linalg/tiles.pxi"

@@ -1,7 +1,7 @@
 """The design matrix: a view of dense columns followed by sparse ones."""
 
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,6 +17,8 @@ class Design:
     `dense` is a `readable` 2-D array or a list of such columns, and `sparse` has passed `checked_sparse`.
     `picks` are the stored rows that are in view, or `None` for all.
     """
+
+    offset: Array | None = None  # what a formula's offset() adds to each predictor; views do not carry it
 
     def __init__(
         self, dense: Array | list[Array] | None = None, sparse: Any = None, picks: Array | None = None
@@ -154,7 +156,7 @@ class Design:
         sparse = None if self.sparse is None else self.csr
         return Design(self.dense, sparse, rows if self.picks is None else self.picks[rows])
 
-    def without_duplicates(self) -> Self:
+    def without_duplicates(self) -> "Design":
         """The same matrix with each sparse entry stored once, for loops that are not linear in X."""
         X, found = self.sparse, []
         if X is None:
@@ -170,7 +172,7 @@ class Design:
         summed = X.astype(np.float64, copy=True)
         summed.has_canonical_format = summed.has_sorted_indices = False
         summed.sum_duplicates()
-        return type(self)(self.dense, summed, self.picks)
+        return Design(self.dense, summed, self.picks)
 
     def without_empty_columns(self) -> "tuple[Design, Array] | None":
         """The design of the columns that hold anything, and which those are, if a third or more are empty."""

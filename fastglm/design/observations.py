@@ -4,7 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._threads import sum_rows
 from fastglm._typing import Array
+from fastglm.design.factored import Factored
 from fastglm.design.matrix import Design
 from fastglm.design.unfused import UnfusedBatch
 from fastglm.families import Loss
@@ -19,6 +20,8 @@ from fastglm.families import Loss
 Result = TypeVar("Result")
 
 RUN = 8  # the fewest successive rows in a sample: one cache line of a matrix that lies by columns
+CACHED_SUMS = 2**20  # about as many as the processor's caches hold
+GRAMS_FOR_DIAGONALS = {kernels.DIAGONAL: kernels.SHARED, kernels.DIAGONALS: kernels.SEPARATE}
 
 
 @dataclass(slots=True)
@@ -152,6 +155,34 @@ class Observations(Rows):
         )
 
     def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
+        design = self.design
+        if isinstance(design, Factored) and not summand.centre[design.n_dense :].any():
+            return self._factored_summer(design, summand)
+        return self._kernel_summer(summand)
+
+    def _factored_summer(self, design: Factored, summand: Summand) -> Callable[[Array, int], Array]:
+        """Sum over the inner design, unless it has too many columns for the sums that are wanted."""
+        n_outputs, size = summand.n_outputs, 1 + design.inner.n_columns
+        centre = np.r_[summand.centre[: design.n_dense], np.zeros(size - 1 - design.n_dense)]
+        rows = Observations(design.inner, self.y, self.weights, self.offset)
+        inner = rows.summer(replace(summand, centre=centre))
+        expanded = cache(partial(self._kernel_summer, summand))
+
+        def sums(theta: Array, order: int) -> Array:
+            needed = GRAMS_FOR_DIAGONALS.get(order, order)
+            wanted = kernels.second_order_size(order, 1 + self.n_columns, n_outputs)
+            if kernels.second_order_size(needed, size, n_outputs) > max(CACHED_SUMS, 2 * wanted):
+                return expanded()(theta, order)
+            total = inner(design.inner_coef(theta.reshape(-1, n_outputs)).ravel(), needed)
+            gradient, second = total[1 : 1 + size * n_outputs], total[1 + size * n_outputs :]
+            if order != kernels.GRADIENT:
+                second = design.outer_sums(design.outer_sums(second.reshape(size, size, -1)).swapaxes(0, 1))
+                second = second if order == needed else np.r_[second[0], np.einsum("jjk->jk", second)]
+            return np.concatenate([total[:1], design.outer_sums(gradient.reshape(size, -1)), second], None)
+
+        return sums
+
+    def _kernel_summer(self, summand: Summand) -> Callable[[Array, int], Array]:
         batch: kernels.Batch | UnfusedBatch
         if summand.loss.is_fused:
             batch = self.batch(summand)

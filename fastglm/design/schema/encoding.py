@@ -9,21 +9,23 @@ import scipy.sparse as sp
 from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
+from fastglm.design.factored import Factored
 from fastglm.design.matrix import Design
 from fastglm.design.schema.terms import Entries, Term
 from fastglm.design.schema.view import FrameView
 
 
-def assemble(terms: list[Term], places: list[range], view: FrameView, rows: Array | None) -> Design:
+def assemble(terms: list[Term], view: FrameView, rows: Array | None) -> Design:
     dense = [column for term in terms if term.is_dense for column in term.encode(view, rows)]
-    slots = [
-        _placed(entries, place.start - len(dense), len(place))
-        for term, place in zip(terms, places, strict=True)
-        if not term.is_dense
-        for entries in term.encode(view, rows)
-    ]
-    width = sum(map(len, places)) - len(dense)
-    return Design(dense or np.empty((view.n_rows, 0)), _sparse(slots, view.n_rows, width) if slots else None)
+    slots, bases, width = [], [], 0
+    for term in terms:
+        if not term.is_dense and (own := term.encode(view, rows)):
+            count = term.width if own[0].basis is None else own[0].basis.shape[0]
+            slots += [_placed(entries, width, count) for entries in own]
+            bases.append(count if own[0].basis is None else own[0].basis)
+            width += count
+    sparse = _sparse(slots, view.n_rows, width) if slots else None
+    return Factored.of(Design(dense or np.empty((view.n_rows, 0)), sparse), bases)
 
 
 def _placed(entries: Entries, first: int, width: int) -> Entries:
@@ -31,7 +33,7 @@ def _placed(entries: Entries, first: int, width: int) -> Entries:
     table = entries.table
     if not -width <= table.min() <= table.max() < width:
         raise ValueError("A term has made a column that it does not have.")
-    values, scales = (None if v is None else np.ascontiguousarray(v, np.float64) for v in entries[2:])
+    values, scales = (None if v is None else np.ascontiguousarray(v, np.float64) for v in entries[2:4])
     table = np.where(table < 0, table - first, table + first).astype(np.int32)
     return Entries(np.ascontiguousarray(entries.codes), table, values, scales)
 

@@ -31,6 +31,10 @@ class Schema:
     terms: list[Term]
     categories: Categories = field(default_factory=Categories, compare=False)
     labels: list[str] | None = field(default=None, compare=False)  # see `FrameView.spelled_labels`
+    # What only a formula says. The offset and the response are dense terms of one column.
+    offset: Term | None = None
+    response: Term | None = field(default=None, compare=False)
+    has_intercept: bool = True
 
     @staticmethod
     @lru_cache(16)  # small fits count microseconds
@@ -72,7 +76,7 @@ class Schema:
     @cached_property
     def is_plain(self) -> bool:
         """Whether the design is the table itself."""
-        return len(self.terms) == 1 and self.terms[0] == Numeric(self.keys)
+        return len(self.terms) == 1 and self.terms[0] == Numeric(self.keys) and not self.offset
 
     @cached_property
     def factors(self) -> list[Categorical]:
@@ -147,10 +151,14 @@ class Schema:
             cause = "NaN (a missing value)" if np.isnan(found[1]) else "infinity"
             raise ValueError(f"X contains {cause} in column {column}. Fill it or drop the row.")
 
+    @cached_property
+    def _inputs(self) -> set[Key]:
+        return {key for term in (*self.terms, self.offset) if term for key in term.inputs}
+
     def matched(self, view: FrameView) -> FrameView:
         """The view under this schema's keys. Columns are matched by name if both have names."""
         if self.names and view.names:
-            if absent := self._positions.keys() - view.names:
+            if absent := self._inputs.difference(view.names):
                 raise ValueError(f"X lacks columns that the model was trained on: {sorted(absent)}.")
             return view
         if _are_reordered(self.labels, view.spelled_labels):
@@ -163,7 +171,10 @@ class Schema:
         is_in_order = not (self.names and view.names) or self.names == view.names
         if view.block is not None and self.is_plain and is_in_order:
             return Design(view.block)
-        return assemble(self.terms, self.places, view, rows)
+        design = assemble(self.terms, view, rows)
+        if self.offset:
+            (design.offset,) = self.offset.encode(view, rows)
+        return design
 
     def merge(self, other: "Schema") -> "Schema":
         """The draft of two pieces of a table. Named columns are matched by name."""
@@ -196,7 +207,9 @@ class Schema:
     def document(self) -> dict[str, Any]:
         """The schema as plain values and arrays, for a saved file."""
         terms, categories = [term.document() for term in self.terms], dict(vars(self.categories))
-        own = {"count": self.count, "names": self.names, "labels": self.labels}
+        own: dict[str, Any] = {"count": self.count, "names": self.names, "labels": self.labels}
+        offset, response = (term and term.document() for term in (self.offset, self.response))
+        own |= {"offset": offset, "response": response, "has_intercept": self.has_intercept}
         return own | {"terms": terms, "categories": categories}
 
     @classmethod
@@ -204,7 +217,11 @@ class Schema:
         """The inverse of `document`, for a file that is too small for any count above `most`."""
         terms = [Term.from_document(term) for term in document["terms"]]
         count, names = document["count"], document["names"]
-        schema = cls(count, names, terms, Categories(**document["categories"]), document["labels"])
+        offset, response = (
+            document[key] and Term.from_document(document[key]) for key in ("offset", "response")
+        )
+        categories, labels = Categories(**document["categories"]), document["labels"]
+        schema = cls(count, names, terms, categories, labels, offset, response, document["has_intercept"])
         if not schema._is_sound(most):
             raise ValueError("the columns and the terms do not fit together")
         return schema

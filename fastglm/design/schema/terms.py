@@ -18,12 +18,14 @@ class Entries(NamedTuple):
 
     Columns count from the term's first. A negative one, ~j, stores a zero in column j: rows then all have
     one length, so the loops over them are never mispredicted. The code -1 finds the end of the table.
+    With a `basis`, which all of a term's entries share, the term is their matrix times that one.
     """
 
     codes: Array
     table: Array
     values: Array | None = None
     scales: Array | None = None
+    basis: Any = None
 
 
 class Term(ABC):
