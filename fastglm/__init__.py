@@ -1,26 +1,26 @@
 """Fast linear, logistic and other generalised linear models."""
 
-from fastglm import plot, reference
+from fastglm import persistence, plot, reference
 from fastglm._about import __version__, build_info
 from fastglm.crf.estimator import CRF
 from fastglm.design.schema import Categories
 from fastglm.estimators.bayesian import BayesianRidge
-from fastglm.estimators.cv import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV
+from fastglm.estimators.cv import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV, RidgeCV
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastglm.estimators.lasso import ElasticNet, Lasso
 from fastglm.estimators.least_squares import LinearRegression, Ridge
 from fastglm.estimators.logistic import LogisticRegression
-from fastglm.estimators.path import RegularizationPath, regularization_path
-from fastglm.estimators.ridge_cv import RidgeCV
+from fastglm.estimators.path import regularization_path
 from fastglm.estimators.sgd import SGDClassifier, SGDRegressor
 from fastglm.exceptions import DivergenceError, SeparationWarning
 from fastglm.families import Family, Huber, NegativeBinomial, Tweedie
 from fastglm.filters.estimators import LMS, NLMS, RLS
+from fastglm.fitting.path import RegularizationPath
 from fastglm.inference.diagnostics import Diagnostics
 from fastglm.inference.summary import Summary
 from fastglm.penalties import Lp
 from fastglm.persistence import load
-from fastglm.selection.bias_variance import bias_variance
+from fastglm.selection.bias_variance import BiasVariance, bias_variance
 
 __all__ = [
     "CRF",
@@ -30,6 +30,7 @@ __all__ = [
     "NLMS",
     "RLS",
     "BayesianRidge",
+    "BiasVariance",
     "Categories",
     "Diagnostics",
     "DivergenceError",
@@ -63,3 +64,5 @@ __all__ = [
     "reference",
     "regularization_path",
 ]
+
+persistence.register({name: globals()[name] for name in __all__})

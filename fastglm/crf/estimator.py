@@ -8,18 +8,22 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from fastglm import persistence
+from fastglm._kernels import kernels
 from fastglm._threads import threaded
 from fastglm._typing import Array
 from fastglm.crf.objective import fit_chain
 from fastglm.crf.sequences import LabelledSequences, PairRule, Pairs, Sequences, Vocabulary
-from fastglm.crf.tokens import by_sequence, flat_labels, is_matrix, number_labels, read_sequences
-from fastglm.estimators.base import Estimator, parameters
-from fastglm.estimators.progress import progress
+from fastglm.crf.tokens import MOST_LABELS, by_sequence, flat_labels, is_matrix, number_labels, read_sequences
+from fastglm.estimators.base import parameters
 from fastglm.exceptions import SeparationWarning, warn
+from fastglm.fitting.progress import progress
 from fastglm.inputs.checks import check_choice, check_count, check_flag, check_number
-from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.persistence.records import is_array
+from fastglm.solvers.result import Settings
 
 Features = dict[tuple[Any, Any], float]
 
@@ -58,7 +62,7 @@ _features: WeakKeyDictionary[Tagger, tuple[Features, Features]] = WeakKeyDiction
 
 
 @parameters
-class CRF(Estimator):
+class CRF(BaseEstimator):
     """A linear-chain conditional random field, which labels each token of a sequence.
 
     It minimises CRFsuite's objective: minus the summed log-likelihood, plus ``c1 * |w|_1 + c2 * |w|_2^2``.
@@ -108,6 +112,8 @@ class CRF(Estimator):
     algorithm: str = "lbfgs"
     n_jobs: int | None = None
     verbose: bool | int = False
+
+    save, __getstate__, __setstate__ = persistence.save, persistence.get_state, persistence.set_state
 
     @threaded
     def fit(self, X: Any, y: Any, lengths: ArrayLike | None = None) -> Self:
@@ -248,6 +254,29 @@ class CRF(Estimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._tagger
+
+    def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The attributes are saved as names, so that the hash table is no part of the format."""
+        tagger = state.pop("_tagger")
+        keys = {"classes": tagger.classes, "attributes": tagger.vocabulary and tagger.vocabulary.names()}
+        return keys | {
+            "starts": tagger.pairs.starts,
+            "labels": tagger.pairs.labels,
+            "weights": tagger.weights,
+        }
+
+    def _restore(self, keys: dict[str, Any], state: dict[str, Any]) -> None:
+        classes, starts, labels, weights = (keys[key] for key in ("classes", "starts", "labels", "weights"))
+        are_arrays = is_array(starts, 1, np.int64) and is_array(labels, 1, np.int32) and is_array(weights, 1)
+        if not (are_arrays and 0 < len(classes) <= min(MOST_LABELS, len(starts) - 1)):
+            raise ValueError("the parts of a CRF do not fit together")
+        kernels.check_compressed(weights, labels, starts, len(starts) - 1, len(classes))
+        self._tagger = Tagger(classes, None, Pairs(len(classes), starts, labels), weights)
+        if keys["attributes"] is not None:
+            self._tagger.vocabulary = vocabulary = Vocabulary()
+            kernels.AttributeReader(vocabulary, True).read([[list(map(str.__str__, keys["attributes"]))]])
+            if vocabulary.size != self._tagger.n_attributes:
+                raise ValueError("the attributes of a CRF do not fit its weights")
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_tagger")

@@ -1,80 +1,218 @@
-"""What every estimator that takes a table shares."""
+"""What every estimator of a table shares: a fitted record, and the attributes and methods that read it."""
 
-import os
-from dataclasses import dataclass
-from typing import Any, TypeVar, dataclass_transform
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
+from numpy.typing import ArrayLike
+from scipy.special import logit
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError, UndefinedMetricWarning
 
+from fastglm import persistence
+from fastglm._threads import threaded
 from fastglm._typing import Array, Table
-from fastglm.design.matrix import Design
-from fastglm.design.schema import Schema
-from fastglm.inputs.tables import match_schema, open_table
+from fastglm.exceptions import warn
+from fastglm.families import Family
+from fastglm.inference.deviance import explained_deviance
+from fastglm.inputs.checks import check_number
+from fastglm.inputs.dask import gather, predict_lazily
+from fastglm.inputs.tables import is_dask
+from fastglm.inputs.targets import read_labels, read_numbers, read_offset, read_weights, refuse_zero_weights
+from fastglm.model import FittedModel
+from fastglm.persistence import models
 
 Model = TypeVar("Model")
 
 
 @dataclass_transform(eq_default=False)
 def parameters(estimator: type[Model]) -> type[Model]:
-    """Write the `__init__` that scikit-learn asks for, which only stores, from the annotated fields."""
+    """Write the `__init__` that scikit-learn asks for, which only stores, from the annotated fields.
+
+    A subclass that takes no such parameter fixes it with `field(default=..., init=False)`.
+    """
     return dataclass(eq=False, repr=False)(estimator)
 
 
-class Estimator(BaseEstimator):
-    """The root of every fastglm estimator."""
+class LinearModel(BaseEstimator):
+    """A model of `X @ coef_.T + intercept_`, which holds later tables to the columns of its fit."""
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the parameters and all that was learned to one file at exactly `path`, for `fastglm.load`.
+    save, __getstate__, __setstate__ = persistence.save, persistence.get_state, persistence.set_state
+    _own_keys: ClassVar[tuple[str, ...]] = ()  # of a saved model, each for the attribute `_key`
 
-        The file holds arrays and JSON, and no pickle. An old file stays whole until the new one is.
-        """
-        from fastglm import persistence  # which knows every estimator, and so imports this module
+    @cached_property
+    def _fitted(self) -> FittedModel:
+        """A fit sets this attribute, once nothing more can fail."""
+        raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
-        persistence.save(self, path)
+    @property
+    def coef_(self) -> Array:
+        """The coefficients, in the order of `coef_names_`."""
+        return self._fitted.coef
 
+    @coef_.setter
+    def coef_(self, coef: Array) -> None:
+        self._assign(coef=coef)
 
-class TableEstimator(Estimator):
-    """An estimator that remembers the columns of its training table and holds later tables to them."""
+    @property
+    def intercept_(self) -> Array | float:
+        """The intercept, or that of each output."""
+        return self._fitted.intercept
 
-    _columns: Schema  # set together with the coefficients, once nothing more can fail
+    @intercept_.setter
+    def intercept_(self, intercept: Array | float) -> None:
+        self._assign(intercept=intercept)
+
+    def _assign(self, **changes: Any) -> None:
+        self._fitted = replace(self._fitted, **changes)
 
     @property
     def n_features_in_(self) -> int:
         """The number of columns of X."""
-        return self._fitted_columns().count
+        return self._fitted.schema.count
 
     @property
     def feature_names_in_(self) -> Array:
         """The names of the columns of X, if it was a frame that had them."""
-        if (names := self._fitted_columns().names) is None:
+        if (names := self._fitted.schema.names) is None:
             raise AttributeError(f"{type(self).__name__} was not trained on a frame with column names.")
         return np.array(names, object)
 
     @property
     def coef_names_(self) -> Array:
         """The name of each coefficient, such as `age` or `region[north]`."""
-        columns = self._fitted_columns()
-        return columns.to_user(columns.design_names())
+        schema = self._fitted.schema
+        return schema.to_user(schema.design_names())
 
-    def _fitted_columns(self) -> Schema:
-        try:
-            return self._columns
-        except AttributeError:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.") from None
+    def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Take the private attributes out of `state`, and give the keys of a saved model for them."""
+        fitted = state.pop("_fitted")
+        state |= {"coef_": fitted.coef, "intercept_": fitted.intercept}
+        return models.keys_of(fitted) | {key: state.pop(f"_{key}") for key in self._own_keys}
 
-    def _design(self, X: Table | Design) -> Design:
-        """X, encoded as the training table was."""
-        columns = self._fitted_columns()
-        if isinstance(X, Design):
-            return X
-        return match_schema(open_table(X), columns, type(self).__name__)
+    def _restore(self, keys: dict[str, Any], state: dict[str, Any]) -> None:
+        """The inverse of `_dump`."""
+        weights = {"coef": state.pop("coef_"), "intercept": state.pop("intercept_")}
+        self._fitted = FittedModel(type(self).__name__, **models.fields_of(keys), **weights)
+        for key in self._own_keys:
+            setattr(self, f"_{key}", keys[key])
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_columns")
+        return "_fitted" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+class LinearRegressor(RegressorMixin, LinearModel):
+    """A linear model of the mean of y, through a link."""
+
+    @property
+    def family_(self) -> Family:
+        """The family that was fitted."""
+        return self._fitted.family
+
+    @property
+    def link_(self) -> str:
+        """The name of the link that was fitted."""
+        return self._fitted.link
+
+    @threaded
+    def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        """The predicted mean of y for each row, with `offset` added to the linear predictor."""
+        return predict_lazily(self, "predict", X, offset) if is_dask(X) else self._fitted.mean(X, offset)
+
+    def _predictors(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        return self._fitted.respond(X, offset)
+
+    @threaded
+    def score(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> float:
+        """D², the share of the deviance that the model explains: R² for least squares.
+
+        The baseline has only an intercept and the offset. The scores of several targets are averaged.
+        """
+        if is_dask(X):
+            z, y, sample_weight, offset = gather(
+                predict_lazily(self, "_predictors", X, offset), y, sample_weight, offset
+            )
+        else:
+            z = self._predictors(X, offset)
+        targets = read_numbers(y, "y", len(z), several=True).reshape(len(z), -1)
+        if targets.shape != z.shape:
+            raise ValueError(f"y has {targets.shape[1]} columns, but the model has {z.shape[1]} targets.")
+        weights = read_weights(sample_weight, len(z))
+        refuse_zero_weights(weights)
+        offsets = read_offset(offset, *z.shape)
+        loss = self._fitted.loss
+        loss.family.check_targets(targets.ravel())
+        if len(z) < 2:
+            warn("D² is not defined for one row.", UndefinedMetricWarning)
+            return np.nan
+        return explained_deviance(loss, targets, z, weights, offsets)
+
+
+class LinearClassifier(ClassifierMixin, LinearModel):
+    """A linear model of log-odds: one for two classes, else one for each class."""
+
+    threshold = 0.5
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, sorted."""
+        return np.asarray(self._fitted.classes)
+
+    @classes_.setter
+    def classes_(self, classes: Array) -> None:
+        self._assign(classes=np.asarray(classes))
+
+    def _log_odds(self) -> float:
+        """Those of `threshold`."""
+        return 0.0 if self.threshold == 0.5 else logit(check_number("threshold", self.threshold, 0, 1))
+
+    @threaded
+    def decision_function(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        """The log-odds of `classes_[1]`; with more than two classes, a score for each class."""
+        if is_dask(X):
+            return predict_lazily(self, "decision_function", X, offset)
+        z = self._fitted.respond(X, offset)
+        return z[:, 0] if z.shape[1] == 1 else z
+
+    @threaded
+    def predict_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        """The probability of each class, in the order of `classes_`."""
+        if is_dask(X):
+            return predict_lazily(self, "predict_proba", X, offset)
+        return self._fitted.probabilities(X, offset)
+
+    def predict_log_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X, offset))
+
+    @threaded
+    def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
+        """The likeliest class. With a `threshold`, `classes_[1]` wherever its probability is above that."""
+        if is_dask(X):
+            return predict_lazily(self, "predict", X, offset)
+        return self._fitted.labels(X, offset, self._log_odds())
+
+    @threaded
+    def score(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> float:
+        """The share of the rows, by weight, whose class is predicted."""
+        predicted = self.predict(X, offset)
+        if is_dask(X):
+            predicted, y, sample_weight = gather(predicted, y, sample_weight)
+        labels, codes = read_labels(y, len(predicted))
+        if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
+            raise ValueError(
+                f"y holds labels such as {labels[0]!r}, but the classes are {self.classes_.tolist()}."
+            )
+        weights = read_weights(sample_weight, len(predicted))
+        refuse_zero_weights(weights)
+        return float(np.average(predicted == labels.take(codes.astype(np.intp)), weights=weights))

@@ -1,6 +1,8 @@
 """Bayesian linear regression with a Gaussian prior on the weights."""
 
-from dataclasses import KW_ONLY
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,21 +12,35 @@ from fastglm._threads import threaded
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows
-from fastglm.estimators.base import parameters
+from fastglm.estimators.base import LinearRegressor, parameters
 from fastglm.estimators.batch import BatchModel
-from fastglm.estimators.linear import LinearRegressor
-from fastglm.estimators.training import Targets
-from fastglm.families import Loss
+from fastglm.estimators.least_squares import ONE_TARGET, SQUARED_ERROR
+from fastglm.fitting.spec import Spec
+from fastglm.fitting.steps import Result
 from fastglm.inference.fitted import row_norms
 from fastglm.inputs.checks import check_flag, check_number
 from fastglm.inputs.dask import predict_lazily
 from fastglm.inputs.tables import is_dask
-from fastglm.inputs.targets import read_numbers
 from fastglm.penalties import Penalty
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.least_squares.bayesian import Posterior, Prior, fit_bayesian
-from fastglm.solvers.problem import Fit, Problem
-from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Fit, Settings
+
+
+def _solve(
+    noise: Prior,
+    weight: Prior,
+    keep_scores: bool,
+    rows: Rows,
+    task: Task,
+    settings: Settings,
+    start: Fit | None,
+) -> Posterior:
+    problem = Problem.of(rows, task.loss, 0.0, task.fit_intercept)
+    fit = fit_bayesian(problem, noise, weight, settings, keep_scores)
+    task.penalty = Penalty(fit.weight_precision / fit.noise_precision)  # the ridge that it has solved
+    return fit
 
 
 @parameters
@@ -80,15 +96,15 @@ class BayesianRidge(LinearRegressor, BatchModel):
     compute_score: bool = False
     max_iter: int | None = 300
     copy_X: bool = True  # X is never changed, so never copied
+    penalty_factor: ArrayLike | Mapping[Any, float] | None = field(default=None, init=False)
+    positive: bool = field(default=False, init=False)
 
-    def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
-        return Targets(read_numbers(y, "y", n_rows), weights)
+    _own_keys = ("posterior",)
 
-    def _task(self, targets: Targets, total_weight: float) -> Task:
-        return Task(Loss.named("gaussian"), Penalty(1.0), check_flag("fit_intercept", self.fit_intercept))
-
-    def _weakest_ridge(self, task: Task) -> float:
-        return 0.0
+    def _spec(self) -> Spec:
+        noise, weight = self._prior("alpha", "noise_precision"), self._prior("lambda", "weight_precision")
+        solver = partial(_solve, noise, weight, check_flag("compute_score", self.compute_score))
+        return self._shared_spec(ONE_TARGET, SQUARED_ERROR, Penalty(1.0), least_share=0.0, solver=solver)
 
     def _prior(self, symbol: str, known: str) -> Prior:
         def optional(name: str, above: bool = False) -> float | None:
@@ -98,30 +114,19 @@ class BayesianRidge(LinearRegressor, BatchModel):
         shape = check_number(f"{symbol}_1", getattr(self, f"{symbol}_1"), 0)
         return Prior(shape, optional(f"{symbol}_2"), optional(f"{symbol}_init"), optional(known, above=True))
 
-    def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
-        noise, weight = self._prior("alpha", "noise_precision"), self._prior("lambda", "weight_precision")
-        keep_scores = check_flag("compute_score", self.compute_score)
-        problem = Problem.of(rows, task.loss, 0.0, task.fit_intercept)
-        fit = fit_bayesian(problem, noise, weight, settings, keep_scores)
-        task.penalty = Penalty(fit.weight_precision / fit.noise_precision)  # the ridge that it has solved
-        return fit
-
-    def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
+    def _publish(self, result: Result) -> dict[str, Any]:
+        fit = result.fit
         assert isinstance(fit, Posterior)
         return {
-            "coef_": coef[0],
-            "intercept_": fit.intercept[0],
-            "n_iter_": fit.n_iter,
             "alpha_": fit.noise_precision,
             "lambda_": fit.weight_precision,
             "scores_": np.array(fit.scores),
-            "X_scale_": np.ones(coef.shape[1]),
-            "_posterior": (fit.x_mean, fit.directions, fit.variances, 1 / fit.weight_precision),
+            "X_scale_": np.ones(len(fit.coef)),
+            "_posterior": [fit.x_mean, fit.directions, fit.variances, 1 / fit.weight_precision],
         }
 
     def _covariance(self) -> tuple[Array, Array, float]:
         """The means of the columns; and R and c, for which the covariance is R R', or c I - R R' if c > 0."""
-        self._fitted_columns()
         x_mean, directions, variances, prior = vars(self)["_posterior"]
         if len(variances) == len(x_mean):
             return x_mean, directions * np.sqrt(variances), 0.0
@@ -130,13 +135,13 @@ class BayesianRidge(LinearRegressor, BatchModel):
     @property
     def X_offset_(self) -> Array:
         """The means of the columns."""
-        return self._fitted_columns().to_user(vars(self)["_posterior"][0])
+        return self._fitted.schema.to_user(vars(self)["_posterior"][0])
 
     @property
     def sigma_(self) -> Array:
         """The posterior covariance of the coefficients, which is formed when it is asked for."""
-        _, root, prior = self._covariance()
-        root = self._columns.to_user(root.T)
+        schema, (_, root, prior) = self._fitted.schema, self._covariance()
+        root = schema.to_user(root.T)
         return prior * np.eye(root.shape[1]) - root.T @ root if prior else root.T @ root
 
     @threaded
@@ -151,12 +156,12 @@ class BayesianRidge(LinearRegressor, BatchModel):
             return super().predict(X, offset)
         if is_dask(X):
             return super().predict(X, offset), predict_lazily(self, "_spread", X, None)
-        design = self._design(X)
+        design = self._fitted.design(X)
         return super().predict(design, offset), self._spread(design)
 
     def _spread(self, X: Table, offset: None = None) -> Array:
         """The standard deviation of a new y, which no offset changes."""
-        return np.sqrt(self._variance_of_mean(self._design(X)) + 1 / vars(self)["alpha_"])
+        return np.sqrt(self._variance_of_mean(self._fitted.design(X)) + 1 / vars(self)["alpha_"])
 
     def _variance_of_mean(self, design: Design) -> Array:
         x_mean, root, prior = self._covariance()

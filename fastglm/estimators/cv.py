@@ -1,31 +1,36 @@
 """Estimators that choose their penalty by cross-validation."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin
 from sklearn.metrics import get_scorer
 
+from fastglm._threads import threaded
 from fastglm._typing import Array, Table
-from fastglm.design.schema import Schema
-from fastglm.estimators.base import parameters
-from fastglm.estimators.glm import FamilyRegressor
-from fastglm.estimators.lasso import SparseLeastSquares
-from fastglm.estimators.logistic import LogisticModel
-from fastglm.estimators.path import MOST_ALPHAS, read_grid
-from fastglm.estimators.penalized import read_amounts
-from fastglm.estimators.selection import Candidates, CrossValidated, Trials
-from fastglm.estimators.training import Targets
-from fastglm.families import Family, Loss
+from fastglm.estimators.base import LinearClassifier, LinearRegressor, parameters
+from fastglm.estimators.cross_validated import CrossValidated, Found
+from fastglm.estimators.glm import GLM
+from fastglm.estimators.lasso import ElasticNet, SparseLeastSquares
+from fastglm.estimators.least_squares import Ridge
+from fastglm.estimators.logistic import LogisticRegression
+from fastglm.families import Family
+from fastglm.fitting.parameters import read_amounts
+from fastglm.fitting.path import MOST_ALPHAS
+from fastglm.fitting.spec import Spec
+from fastglm.fitting.steps import Result, conclude
 from fastglm.inputs.checks import check_choice, check_count, check_flag
-from fastglm.inputs.targets import read_numbers
-from fastglm.penalties import Lp, Penalty
-from fastglm.selection.scoring import DEVIANCE, as_scored, weight_option
+from fastglm.inputs.training import Training
+from fastglm.penalties import Lp
+from fastglm.selection.leave_one_out import LeaveOneOut
+from fastglm.selection.scoring import DEVIANCE, SQUARED_ERROR, HeldOut, weight_option
+from fastglm.selection.search import Trials
 from fastglm.solvers.path import PathSolver
-from fastglm.solvers.problem import Fit
+from fastglm.solvers.result import Fit
 
 
 def _read_ratios(name: str, given: Any) -> Array:
@@ -35,12 +40,8 @@ def _read_ratios(name: str, given: Any) -> Array:
     return ratios
 
 
-def _grids(ratios: Array, alphas: Any, eps: Any, solver_at: Callable[[float], PathSolver]) -> Candidates:
-    return Candidates(ratios, np.array([np.sort(read_grid(alphas, eps, solver_at(r)))[::-1] for r in ratios]))
-
-
 @parameters
-class GLMCV(FamilyRegressor, CrossValidated):
+class GLMCV(LinearRegressor, CrossValidated):
     """A `GLM` whose `alpha`, and `l1_ratio` if several are given, is chosen by cross-validation.
 
     Parameters
@@ -83,65 +84,27 @@ class GLMCV(FamilyRegressor, CrossValidated):
     eps: float | None = None
     solver: str = "auto"
 
-    def _loss(self) -> Loss:
-        return Loss.named(self.family, self.link)
+    _plain_type, _default_scoring = GLM, DEVIANCE
 
     def _ratios(self) -> Array:
-        penalties = [self._mixture(1.0, r, self.penalty) for r in _read_ratios("l1_ratio", self.l1_ratio)]
-        return np.array([penalty.l1_ratio for penalty in penalties])
-
-    def _penalty(self) -> Penalty:
-        return self._mixture(1.0, self._ratios()[0], self.penalty)
-
-    def _candidates(self, solver_at: Callable[[float], PathSolver]) -> Candidates:
-        return _grids(self._ratios(), self.alphas, self.eps, solver_at)
-
-    def _default_scoring(self) -> str:
-        return DEVIANCE
-
-    def _report(self, trials: Trials, columns: Schema) -> dict[str, Any]:
-        alphas = trials.candidates.alphas
-        return {"alphas_": alphas if len(alphas) > 1 else alphas[0]}
-
-
-@parameters
-class SparseLeastSquaresCV(SparseLeastSquares, CrossValidated):
-    """The lasso or the elastic net of one target, by cross-validation."""
-
-    _: KW_ONLY
-    alphas: ArrayLike | int | None = 100
-    eps: float | None = 1e-3
-
-    def _ratios(self) -> Array:
-        raise NotImplementedError
-
-    def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
-        return Targets(read_numbers(y, "y", n_rows), weights)
-
-    def _penalty(self, total_weight: float) -> Penalty:
-        return self._mixture(total_weight, self._ratios()[0])
-
-    def _candidates(self, solver_at: Callable[[float], PathSolver]) -> Candidates:
-        return _grids(self._ratios(), self.alphas, self.eps, solver_at)
-
-    def _default_scoring(self) -> str:
-        return "neg_mean_squared_error"
-
-    def _report(self, trials: Trials, columns: Schema) -> dict[str, Any]:
-        alphas, is_given = trials.candidates.alphas, not isinstance(self.alphas, Integral | None)
-        report = {"alphas_": alphas[0] if is_given or len(alphas) == 1 else alphas}
-        if self.scoring in (None, self._default_scoring()):
-            report["mse_path_"] = np.squeeze(-np.moveaxis(trials.scores, 0, -1))
-        return report
+        ratios = _read_ratios("l1_ratio", self.l1_ratio)
+        return ratios if self.penalty is None else np.where(ratios == 0, 1.0, ratios)
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = False
-        return tags
+        return self._plain().__sklearn_tags__()
+
+
+def _report_errors(model: CrossValidated, trials: Trials) -> dict[str, Any]:
+    """scikit-learn's attributes for the lasso and the elastic net."""
+    alphas, is_given = trials.candidates.alphas, not isinstance(model.alphas, Integral | None)
+    report = {"alphas_": alphas[0] if is_given or len(alphas) == 1 else alphas}
+    if model._scoring() == SQUARED_ERROR:
+        report["mse_path_"] = np.squeeze(-np.moveaxis(trials.scores, 0, -1))
+    return report
 
 
 @parameters
-class ElasticNetCV(SparseLeastSquaresCV):
+class ElasticNetCV(LinearRegressor, CrossValidated):
     """`ElasticNet` with `alpha`, and `l1_ratio` if several are given, chosen by cross-validation.
 
     It has the parameters and attributes of `GLMCV` and `ElasticNet`, and scores by squared error.
@@ -153,22 +116,115 @@ class ElasticNetCV(SparseLeastSquaresCV):
     """
 
     _: KW_ONLY
+    alphas: ArrayLike | int | None = 100
+    eps: float | None = 1e-3
     l1_ratio: ArrayLike = 0.5
+    precompute: Any = "auto"
+    selection: str = "cyclic"
+    random_state: Any = None
+    copy_X: bool = True
+
+    _plain_type, _default_scoring, _report = ElasticNet, SQUARED_ERROR, _report_errors
+    sparse_coef_ = SparseLeastSquares.sparse_coef_
 
     def _ratios(self) -> Array:
         return _read_ratios("l1_ratio", self.l1_ratio)
 
 
 @parameters
-class LassoCV(SparseLeastSquaresCV):
+class LassoCV(LinearRegressor, CrossValidated):
     """`Lasso` with `alpha` chosen by cross-validation. It is `ElasticNetCV` with `l1_ratio=1`."""
+
+    _: KW_ONLY
+    alphas: ArrayLike | int | None = 100
+    eps: float | None = 1e-3
+    precompute: Any = "auto"
+    selection: str = "cyclic"
+    random_state: Any = None
+    copy_X: bool = True
+
+    _plain_type, _default_scoring, _report = ElasticNet, SQUARED_ERROR, _report_errors
+    sparse_coef_ = SparseLeastSquares.sparse_coef_
 
     def _ratios(self) -> Array:
         return np.ones(1)
 
 
 @parameters
-class LogisticRegressionCV(LogisticModel, CrossValidated):
+class RidgeCV(MultiOutputMixin, LinearRegressor, CrossValidated):
+    """`Ridge` with `alpha` chosen by exact leave-one-out, which costs about three fits for all the alphas.
+
+    Parameters
+    ----------
+    alphas : array
+        The strengths to try. For leave-one-out they must be above 0.
+    cv : int, splitter or list of (train, test) row numbers, optional
+        Folds to use in place of leave-one-out, which leaves out each row with all of its weight.
+    scoring : str or callable, optional
+        By default, minus the mean squared error for leave-one-out, and R² on folds.
+    store_cv_results : bool
+        Whether to keep `cv_results_`. Only for leave-one-out.
+    alpha_per_target : bool
+        Whether each column of y gets its own alpha. Only for leave-one-out.
+    gcv_mode
+        Accepted for programs written for scikit-learn. It changes nothing.
+    rule
+        As in `GLMCV`. See `Ridge` for the other parameters.
+
+    Attributes
+    ----------
+    alpha_, best_score_ : float or ndarray of shape (n_targets,)
+    alphas_ : ndarray of shape (n_alphas,)
+    scores_ : ndarray of shape (n_folds, 1, n_alphas)
+        Leave-one-out counts as one fold, or with `alpha_per_target` as one for each target.
+    cv_results_ : ndarray of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
+        Each row's weighted squared error, or with a `scoring`, its prediction.
+    """
+
+    alphas: ArrayLike = (0.1, 1.0, 10.0)
+    _: KW_ONLY
+    gcv_mode: str | None = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
+    copy_X: bool = True
+
+    _plain_type, _default_scoring = Ridge, "r2"
+
+    def _spec(self) -> Spec:
+        check_choice("gcv_mode", self.gcv_mode, (None, "auto", "svd", "eigen"))
+        for name in "store_cv_results", "alpha_per_target":
+            if check_flag(name, getattr(self, name)) and self.cv is not None:
+                raise ValueError(f"{name}=True needs leave-one-out, which is cv=None.")
+        return super()._spec()
+
+    def _ratios(self) -> Array:
+        return np.zeros(1)
+
+    def _grid(self, solver: PathSolver) -> Array:
+        return read_amounts("alphas", self.alphas)
+
+    def _publish(self, result: Result) -> dict[str, Any]:
+        return {}
+
+    def _search(self, training: Training, X: Table, groups: Any) -> Found:
+        if self.cv is not None:
+            return super()._search(training, X, groups)
+        if self.positive or groups is not None:
+            raise ValueError("Leave-one-out takes neither positive=True nor groups. Give cv a splitter.")
+        alphas = read_amounts("alphas", self.alphas)
+        search = LeaveOneOut(training, self._spec(), alphas, self.scoring)
+        apart = self.alpha_per_target and training.targets.n_outputs > 1
+        scores, best = search.choose(self.rule, apart)
+        found: dict[str, Any] = {"alpha_": alphas[best], "best_score_": scores[range(len(best)), best]}
+        found = found if apart else {name: float(values[0]) for name, values in found.items()}
+        found |= {"alphas_": alphas, "scores_": scores[:, None]}
+        if self.store_cv_results:
+            found["cv_results_"] = search.by_row()
+        return search.refit(best), found
+
+
+@parameters
+class LogisticRegressionCV(LinearClassifier, CrossValidated):
     """`LogisticRegression` with `alpha` and `l1_ratio` chosen by cross-validation, on stratified folds.
 
     Parameters
@@ -200,11 +256,26 @@ class LogisticRegressionCV(LogisticModel, CrossValidated):
     l1_ratios: ArrayLike = (0.0,)
     refit: bool = True
     use_legacy_attributes: bool = False
+    class_weight: Mapping[Any, float] | str | None = None
+    multi_class: str = "multinomial"
+    threshold: float = 0.5
+    solver: str = "auto"
+    random_state: Any = None
+    dual: bool = False
+    intercept_scaling: float = 1.0
 
-    def _penalty(self) -> Penalty:
-        return self._mixture(1.0, _read_ratios("l1_ratios", self.l1_ratios)[0])
+    _plain_type, _default_scoring, _keeps_fits = LogisticRegression, "accuracy", True
+    _own_keys = ("fold_fits",)
 
-    def _alphas(self) -> Array:
+    def _spec(self) -> Spec:
+        check_flag("refit", self.refit)
+        check_choice("use_legacy_attributes", self.use_legacy_attributes, (False,))
+        return super()._spec()
+
+    def _ratios(self) -> Array:
+        return _read_ratios("l1_ratios", self.l1_ratios)
+
+    def _grid(self, solver: PathSolver) -> Array:
         if self.Cs is not None and self.alphas is not None:
             raise ValueError("Give alphas or Cs, which is 1 / alphas, but not both.")
         name, given = ("alphas", self.alphas) if self.Cs is None else ("Cs", self.Cs)
@@ -215,64 +286,46 @@ class LogisticRegressionCV(LogisticModel, CrossValidated):
         with np.errstate(divide="ignore"):
             return read_amounts("1 / Cs", 1 / np.asarray(given, float))
 
-    def _candidates(self, solver_at: Callable[[float], PathSolver]) -> Candidates:
-        ratios = _read_ratios("l1_ratios", self.l1_ratios)
-        check_flag("refit", self.refit)
-        check_choice("use_legacy_attributes", self.use_legacy_attributes, (False,))
-        return Candidates(ratios, np.tile(self._alphas(), (len(ratios), 1)))
-
-    def _default_scoring(self) -> str:
-        return "accuracy"
-
-    def _keeps_fits(self) -> bool:
-        return True
-
-    def _best_of_each_fold(self, trials: Trials) -> tuple[Array, ...]:
-        """Indices into the scores."""
-        folds = np.flatnonzero(~np.isnan(trials.scores).all(axis=(1, 2)))
-        best = trials.usable_scores.transpose(0, 2, 1).reshape(len(folds), -1).argmax(axis=1)
-        return folds, best % trials.scores.shape[1], best // trials.scores.shape[1]
-
-    def _without_refit(self, trials: Trials, n_columns: int) -> Fit | None:
+    def _refit(self, training: Training, spec: Spec, trials: Trials) -> Result:
         if self.refit:
-            return None
-        everything = np.arange(n_columns)
-        fits = [sparse.moved_to(everything).fit for sparse in trials.fits[self._best_of_each_fold(trials)]]
-        return Fit(np.mean([f.coef for f in fits], axis=0), np.mean([f.intercept for f in fits], axis=0), 0)
+            return super()._refit(training, spec, trials)
+        everything = np.arange(training.rows.n_columns)
+        fits = [sparse.moved_to(everything).fit for sparse in trials.fits[trials.best_of_each_fold()]]
+        mean = Fit(np.mean([f.coef for f in fits], axis=0), np.mean([f.intercept for f in fits], axis=0), 0)
+        return conclude(training, spec, spec.task(training.schema, training.targets), mean)
 
-    def _report(self, trials: Trials, columns: Schema) -> dict[str, Any]:
-        ratios, alphas = trials.candidates
+    def _report(self, trials: Trials) -> dict[str, Any]:
+        _, ratios, alphas = trials.candidates
         paths = [[sparse.columns, sparse.fit.coef, sparse.fit.intercept] for sparse in trials.fits.ravel()]
-        report = {"alphas_": alphas[0], "l1_ratios_": ratios, "n_iter_": trials.n_iter, "_paths": paths}
+        report = {"alphas_": alphas[0], "l1_ratios_": ratios, "n_iter_": trials.n_iter, "_fold_fits": paths}
         if not self.refit:
-            _, best_ratios, best_alphas = self._best_of_each_fold(trials)
+            _, best_ratios, best_alphas = trials.best_of_each_fold()
             report |= {"alpha_": alphas[0, best_alphas].mean(), "l1_ratio_": ratios[best_ratios].mean()}
         return report
 
     @property
     def C_(self) -> float:
         """`1 / alpha_`."""
-        self._fitted_columns()
-        return 1 / vars(self)["alpha_"] if vars(self)["alpha_"] else np.inf
+        return 1 / self.alpha_ if self.alpha_ else np.inf
 
     @property
     def Cs_(self) -> Array:
         """`1 / alphas_`."""
-        self._fitted_columns()
         with np.errstate(divide="ignore"):
-            return 1 / vars(self)["alphas_"]
+            return 1 / self.alphas_
 
     @property
     def coefs_paths_(self) -> Array:
         """The coefficients by fold, l1_ratio, alpha and output, then the intercept. Built on each use."""
-        columns, paths, size = self._fitted_columns(), vars(self)["_paths"], self.coef_.shape[1]
-        dense, place = np.zeros((len(paths), len(self.coef_), size + 1)), columns.to_design(np.arange(size))
+        schema, paths, size = self._fitted.schema, vars(self)["_fold_fits"], self.coef_.shape[1]
+        dense, place = np.zeros((len(paths), len(self.coef_), size + 1)), schema.to_design(np.arange(size))
         for out, (support, coef, intercept) in zip(dense, paths, strict=True):
             out[:, place[support]], out[:, -1] = coef.T, intercept
         return dense[..., : size + bool(self.fit_intercept)].reshape(
             *vars(self)["scores_"].shape, len(self.coef_), -1
         )
 
+    @threaded
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> float:
@@ -280,4 +333,6 @@ class LogisticRegressionCV(LogisticModel, CrossValidated):
         if self.scoring is None:
             return super().score(X, y, sample_weight, offset)
         scorer = get_scorer("neg_log_loss" if self.scoring == DEVIANCE else self.scoring)
-        return scorer(as_scored(self, offset), X, y, **weight_option(scorer, sample_weight))
+        return scorer(
+            self._shown(HeldOut.of(self._fitted, offset)), X, y, **weight_option(scorer, sample_weight)
+        )

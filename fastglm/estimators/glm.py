@@ -4,65 +4,46 @@ from contextlib import suppress
 from dataclasses import KW_ONLY
 from typing import Any
 
-from numpy.typing import ArrayLike
-
-from fastglm._typing import Array
-from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import SOLVERS
-from fastglm.estimators.linear import LinearRegressor
-from fastglm.estimators.penalized import PenalizedModel
-from fastglm.estimators.training import Targets
+from fastglm.estimators.base import LinearRegressor, parameters
+from fastglm.estimators.batch import SOLVERS, BatchModel
 from fastglm.families import Family, Loss, NegativeBinomial, Tweedie
-from fastglm.inputs.checks import check_choice, check_flag, check_number
-from fastglm.inputs.targets import read_numbers
+from fastglm.fitting.parameters import read_penalty
+from fastglm.fitting.spec import Spec
+from fastglm.fitting.steps import Result
+from fastglm.inputs.checks import check_choice, check_number
+from fastglm.inputs.training import Numbers
 from fastglm.penalties import Lp, Penalty
-from fastglm.solvers.dispatch import Task
-from fastglm.solvers.problem import Fit
 
 
-class FamilyRegressor(LinearRegressor, PenalizedModel):
+class FamilyRegressor(LinearRegressor, BatchModel):
     """Minimises the weighted mean of half the unit deviance, plus a penalty."""
 
     alpha: float
-    l1_ratio: Any
+    l1_ratio: float
     solver: str
-    family_: Family
-    link_: str
 
     def _loss(self) -> Loss:
         raise NotImplementedError
 
     def _penalty(self) -> Penalty:
-        """The penalty on the mean loss."""
-        return self._mixture(check_number("alpha", self.alpha, 0), self.l1_ratio)
+        return read_penalty(self.alpha, self.l1_ratio, None, self.positive)
 
-    def _fitted_loss(self) -> Loss:
-        return Loss(self.family_, self.link_)
+    def _spec(self) -> Spec:
+        loss, by_descent = self._loss(), check_choice("solver", self.solver, (*SOLVERS, "gd")) == "gd"
+        y = Numbers(loss.family)
+        return self._shared_spec(y, loss, self._penalty(), is_mean=True, by_descent=by_descent)
 
-    def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
-        numbers = read_numbers(y, "y", n_rows)
-        self._loss().family.check_targets(numbers)
-        return Targets(numbers, weights)
-
-    def _task(self, targets: Targets, total_weight: float) -> Task:
-        penalty = self._penalty().times(total_weight)
-        by_descent = check_choice("solver", self.solver, (*SOLVERS, "gd")) == "gd"
-        return Task(
-            self._loss(), penalty, check_flag("fit_intercept", self.fit_intercept), by_descent=by_descent
-        )
-
-    def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
-        loss = fit.loss or task.loss
-        attributes = {
-            "coef_": coef[0],
-            "intercept_": fit.intercept[0],
-            "n_iter_": fit.n_iter,
-            "family_": loss.family,
-            "link_": loss.link,
-            "solver_": task.method,
-        }
-        if isinstance(loss.family, NegativeBinomial):
-            attributes["theta_"] = loss.family.theta
+    def _publish(self, result: Result) -> dict[str, Any]:
+        family = result.model.family
+        attributes: dict[str, Any] = {"theta_": family.theta} if isinstance(family, NegativeBinomial) else {}
+        if result.fit.history:
+            losses, thetas = result.fit.history
+            coefs = result.model.schema.to_user(thetas[:, 1:])
+            attributes |= {
+                "loss_history_": losses,
+                "intercept_history_": thetas[:, 0],
+                "coef_history_": coefs,
+            }
         return attributes
 
     def __sklearn_tags__(self) -> Any:
@@ -143,13 +124,13 @@ class GLM(FamilyRegressor):
         return Loss.named(self.family, self.link)
 
     def _penalty(self) -> Penalty:
-        return self._mixture(check_number("alpha", self.alpha, 0), self.l1_ratio, self.penalty)
+        return read_penalty(self.alpha, self.l1_ratio, self.penalty, self.positive)
 
-    def _task(self, targets: Targets, total_weight: float) -> Task:
-        task = super()._task(targets, total_weight)
+    def _spec(self) -> Spec:
+        spec = super()._spec()
         if self.learning_rate is not None:
-            task.learning_rate = check_number("learning_rate", self.learning_rate, 0, above=True)
-        return task
+            spec.learning_rate = check_number("learning_rate", self.learning_rate, 0, above=True)
+        return spec
 
 
 @parameters

@@ -1,59 +1,58 @@
 """Ordinary and ridge least squares, for one target or several."""
 
-from dataclasses import KW_ONLY
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin
 
-from fastglm._typing import Array
-from fastglm.design.observations import Rows
-from fastglm.estimators.base import parameters
+from fastglm._threads import threaded
+from fastglm._typing import Array, Table
+from fastglm.estimators.base import LinearRegressor, parameters
 from fastglm.estimators.batch import SOLVERS, BatchModel
-from fastglm.estimators.incremental import IncrementalModel, is_kept
-from fastglm.estimators.linear import LinearRegressor
-from fastglm.estimators.penalized import PenalizedModel
-from fastglm.estimators.training import Targets
 from fastglm.families import Loss
-from fastglm.inputs.checks import check_choice, check_flag, check_number
-from fastglm.inputs.targets import read_numbers
-from fastglm.penalties import Penalty
-from fastglm.solvers.dispatch import Task, solve_each
+from fastglm.fitting.incremental import add_rows, digest_of, sums_left_by
+from fastglm.fitting.parameters import read_penalty
+from fastglm.fitting.spec import Spec
+from fastglm.fitting.steps import Result
+from fastglm.inputs.checks import check_choice, check_number
+from fastglm.inputs.training import Numbers
+from fastglm.solvers.least_squares.incremental import Solved, SufficientStats
 from fastglm.solvers.least_squares.normal import singular_values
-from fastglm.solvers.problem import Fit
-from fastglm.solvers.smooth.lbfgs import Settings
+
+SQUARED_ERROR = Loss.named("gaussian")
+ONE_TARGET, ANY_TARGETS = Numbers(SQUARED_ERROR.family), Numbers(SQUARED_ERROR.family, several=True)
+
+
+class LeastSquares(MultiOutputMixin, LinearRegressor, BatchModel):
+    """Minimises half the weighted sum of squared errors plus a ridge, and keeps the sums of its rows."""
+
+    _resume: SufficientStats | Solved | None
+    _own_keys = ("resume",)
+
+    def _publish(self, result: Result) -> dict[str, Any]:
+        return {"_resume": sums_left_by(result)}
+
+    @threaded
+    def partial_fit(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> Self:
+        """Add rows, and move to the exact optimum of all the rows so far. If this raises, nothing changes.
+
+        It goes on from an earlier `fit` too. Levels may first appear in any chunk. Each call solves for all
+        the coefficients, so large chunks are quicker. The parameters are those of `fit`.
+        """
+        model = vars(self).get("_fitted")
+        before = (model, digest_of(model, self._resume)) if model else None
+        added = add_rows(self._spec(), before, X, y, sample_weight, offset)
+        return self._adopt(added[0], _resume=added[1]) if added else self
 
 
 @parameters
-class LeastSquares(LinearRegressor, BatchModel):
-    """Minimises half the weighted sum of squared errors, plus a penalty."""
-
-    _: KW_ONLY
-    copy_X: bool = True  # X is never changed, so never copied
-
-    def _penalty(self, total_weight: float) -> Penalty:
-        raise NotImplementedError
-
-    def _read_targets(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Targets:
-        return Targets(read_numbers(y, "y", n_rows, several=True), weights)
-
-    def _task(self, targets: Targets, total_weight: float) -> Task:
-        fit_intercept, n_targets = check_flag("fit_intercept", self.fit_intercept), len(targets.y[:1].ravel())
-        return Task(Loss.named("gaussian"), self._penalty(total_weight), fit_intercept, n_targets)
-
-    def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
-        intercept = fit.intercept if targets.y.ndim == 2 else fit.intercept[0]
-        return {"coef_": coef if len(coef) > 1 else coef[0], "intercept_": intercept, "n_iter_": fit.n_iter}
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-
-@parameters
-class LinearRegression(LeastSquares, IncrementalModel):
+class LinearRegression(LeastSquares):
     """Ordinary least squares, as accurate as QR. y may have a column for each of several targets.
 
     Where columns are collinear or outnumber the rows, the coefficients are those of least norm.
@@ -70,17 +69,19 @@ class LinearRegression(LeastSquares, IncrementalModel):
     """
 
     _: KW_ONLY
-    positive: bool = False
+    penalty_factor: ArrayLike | Mapping[Any, float] | None = field(default=None, init=False)
+    copy_X: bool = True  # X is never changed, so never copied
 
-    def _penalty(self, total_weight: float) -> Penalty:
-        return Penalty(0.0, positive=check_flag("positive", self.positive))
+    def _spec(self) -> Spec:
+        penalty = read_penalty(0.0, 0.0, None, self.positive)
+        return self._shared_spec(ANY_TARGETS, SQUARED_ERROR, penalty, keeps_target_axis=True)
 
-    def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
-        attributes = super()._attributes(fit, task, targets, coef)
-        if targets.y.ndim == 2:
-            attributes["coef_"] = coef
+    def _publish(self, result: Result) -> dict[str, Any]:
+        attributes, fit = super()._publish(result), result.fit
         if fit.spectrum:
-            attributes |= {"rank_": fit.rank} | ({} if is_kept(fit) else {"singular_": fit.spectrum()})
+            attributes |= {"rank_": fit.rank} | (
+                {} if attributes["_resume"] else {"singular_": fit.spectrum()}
+            )
         return attributes
 
     @cached_property
@@ -88,15 +89,15 @@ class LinearRegression(LeastSquares, IncrementalModel):
         """Worked out from the digest when first read, since they can cost as much as the fit."""
         if not hasattr(self, "rank_"):
             raise AttributeError("singular_ needs a fit by factorisation.")
-        digest, n_columns = self._digest(self._fitted_task), len(self._columns.sources)
+        digest = digest_of(self._fitted, self._resume)
         root = digest.root
-        if not self._fitted_task.fit_intercept:
+        if not self._fitted.fit_intercept:
             root = np.vstack([root, digest.weight**0.5 * digest.mean])
-        return singular_values(root[:, :n_columns], digest.n_rows)
+        return singular_values(root[:, : self._fitted.schema.width], digest.n_rows)
 
 
 @parameters
-class Ridge(LeastSquares, PenalizedModel, IncrementalModel):
+class Ridge(LeastSquares):
     """Least squares with a squared penalty: `sum((y - X @ w - b) ** 2) + alpha * sum(w ** 2)`.
 
     `alpha` is one number, or one for each column of y. `solver` and `random_state` are accepted for programs
@@ -107,25 +108,13 @@ class Ridge(LeastSquares, PenalizedModel, IncrementalModel):
     _: KW_ONLY
     solver: str = "auto"
     random_state: Any = None
+    copy_X: bool = True
 
-    def _alphas(self) -> list[float]:
-        return [check_number("alpha", alpha, 0) for alpha in np.ravel(self.alpha).tolist() or [self.alpha]]
-
-    def _penalty(self, total_weight: float) -> Penalty:
+    def _spec(self) -> Spec:
         check_choice("solver", self.solver, SOLVERS)
-        return self._mixture(max(self._alphas()), 0.0)
-
-    def _weakest_ridge(self, task: Task) -> Array | float:
-        return task.penalty.at(min(self._alphas())).ridge
-
-    def _solve(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
-        alphas = self._alphas()
-        if len(alphas) == 1:
-            return super()._solve(rows, task, settings, start)
-        if len(alphas) != task.n_targets:
-            raise ValueError(f"alpha has {len(alphas)} values, but y has {task.n_targets} targets.")
-        return solve_each(rows, task, settings, start, alphas)
-
-    def _attributes(self, fit: Fit, task: Task, targets: Targets, coef: Array) -> dict[str, Any]:
-        solver = "cholesky" if fit.spectrum else "lbfgs"
-        return super()._attributes(fit, task, targets, coef) | {"solver_": solver}
+        alphas = [check_number("alpha", alpha, 0) for alpha in np.ravel(self.alpha).tolist() or [self.alpha]]
+        penalty = read_penalty(max(alphas), 0.0, None, self.positive)
+        spec = self._shared_spec(ANY_TARGETS, SQUARED_ERROR, penalty)
+        if len(alphas) > 1:
+            spec.alphas, spec.least_share = alphas, min(alphas) / (max(alphas) or 1)
+        return spec

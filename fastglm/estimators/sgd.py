@@ -11,10 +11,9 @@ from fastglm._kernels import kernels
 from fastglm._threads import threaded
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
-from fastglm.estimators.base import parameters
-from fastglm.estimators.linear import LinearClassifier, LinearRegressor
+from fastglm.estimators.base import LinearClassifier, LinearRegressor, parameters
 from fastglm.estimators.sgd_base import SGDModel
-from fastglm.families import Loss, Tweedie
+from fastglm.families import Tweedie
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.dask import predict_lazily
 from fastglm.inputs.tables import is_dask
@@ -178,7 +177,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
         same_classes = np.array_equal(classes, getattr(self, "classes_", ()))
         start = self._warm_weights(columns, coef_init, intercept_init, same_classes)
         state = State.fresh(self._rule(n_outputs), design.n_columns, n_outputs)
-        return self._fit(rows, columns, state, start, classes_=classes)
+        return self._fit(rows, columns, state, start, classes)
 
     @threaded
     def partial_fit(
@@ -212,7 +211,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
         if len(present) < len(known):
             codes = np.array([place[label] for label in present.tolist()])[codes.astype(np.intp)]
         rows = self._rows(design, known, codes, read_weights(sample_weight, len(codes)), offset)
-        return self._partial_fit(rows, columns, _count_outputs(known), classes_=known)
+        return self._partial_fit(rows, columns, _count_outputs(known), known)
 
     def _stream_classes(self, classes: ArrayLike | None) -> Array:
         if "_state" not in vars(self):
@@ -232,13 +231,9 @@ class SGDClassifier(SGDModel, LinearClassifier):
         """The probability of each class, in the order of `classes_`."""
         if is_dask(X):
             return predict_lazily(self, "predict_proba", X, offset)
-        family = self._fitted_state().rule.loss[0]
-        if family == kernels.MODIFIED_HUBER:
-            return _huber_probabilities(self._respond(X, offset, kernels.IDENTITY))
-        if family == kernels.SOFTMAX:
-            return self._respond(X, offset, kernels.SOFTMAX_CLASSES)
-        two = len(self.classes_) == 2
-        return self._respond(X, offset, kernels.TWO_CLASSES if two else kernels.ONE_VS_REST_CLASSES)
+        if self._fitted_state().rule.loss[0] == kernels.MODIFIED_HUBER:
+            return _huber_probabilities(self._fitted.respond(X, offset))
+        return self._fitted.probabilities(X, offset)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
@@ -298,10 +293,6 @@ class SGDRegressor(SGDModel, LinearRegressor):
             return _plain_loss(self.loss, self.epsilon)
         return kernels.TWEEDIE, kernels.LOG, POWERS[self.loss] or check_number("power", self.power, 1, 3)
 
-    def _fitted_loss(self) -> Loss:
-        _, link, power = self._fitted_state().rule.loss
-        return Loss(Tweedie(power), "log") if link == kernels.LOG else Loss.named("gaussian")
-
     def _rows(self, design: Design, y: ArrayLike, weights: Array | None, offset: ArrayLike | None) -> Rows:
         targets = read_numbers(y, "y", design.n_rows)
         _, link, power = self._loss_code(1)
@@ -338,12 +329,6 @@ class SGDRegressor(SGDModel, LinearRegressor):
         design, columns = self._open_stream(X)
         rows = self._rows(design, y, read_weights(sample_weight, design.n_rows), offset)
         return self._partial_fit(rows, columns, 1)
-
-    def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
-        """The predicted mean of y for each row, with `offset` added to the linear predictor."""
-        if is_dask(X):
-            return predict_lazily(self, "predict", X, offset)
-        return self._respond(X, offset, self._fitted_state().rule.loss[1])[:, 0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

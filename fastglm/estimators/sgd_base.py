@@ -16,16 +16,16 @@ from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.observations import counted_rows
 from fastglm.design.schema import Bases, Categories, Schema
-from fastglm.estimators.base import parameters
-from fastglm.estimators.linear import LinearModel
+from fastglm.estimators.base import LinearModel, parameters
 from fastglm.exceptions import warn
+from fastglm.fitting.online import OnlineModel
 from fastglm.inputs.checks import check_choice, check_count, check_flag, check_number
 from fastglm.inputs.tables import learn_schema, open_table, read_recipe
-from fastglm.inputs.targets import read_numbers, read_offset, read_weights, refuse_zero_weights
+from fastglm.inputs.targets import read_numbers, read_weights, refuse_zero_weights
+from fastglm.inputs.training import is_nonzero
 from fastglm.solvers import sgd as online
 from fastglm.solvers.sgd import Rows, Rule, State
 
-FEW_ROWS = 4  # so few are predicted from the state, without working out every coefficient
 LONGEST_HISTORY = 100_000  # so that an endless stream does not fill memory
 
 
@@ -101,7 +101,9 @@ class SGDModel(LinearModel):
             random=_generator(self.random_state),
         )
 
-    def _fit(self, rows: Rows, columns: Schema, state: State, start: tuple[Any, Any], **fitted: Any) -> Self:
+    def _fit(
+        self, rows: Rows, columns: Schema, state: State, start: tuple[Any, Any], classes: Array | None = None
+    ) -> Self:
         """Run epochs on a fresh state, from the weights `start` where they are not None."""
         schedule = self._schedule()
         refuse_zero_weights(rows.weights)
@@ -127,12 +129,23 @@ class SGDModel(LinearModel):
             )
             warn(message, ConvergenceWarning)
         self.validation_loss_history_, self.n_iter_ = history.held_out_losses, len(history.losses)
-        self._adopt(state, columns, loss_history_=history.losses, **fitted)
+        self.loss_history_ = history.losses
+        self._adopt(state, columns, classes, is_nonzero(rows.offsets))
         return self
 
-    def _adopt(self, state: State, columns: Schema, **fitted: Any) -> None:
-        settings = list(_parameter_reader(self.__class__)(self))
-        self.__dict__.update(fitted, _state=state, _columns=columns, _settings=settings)
+    def _adopt(self, state: State, columns: Schema, classes: Array | None, has_offset: bool) -> None:
+        self._settings: list[Any] | None = list(_parameter_reader(self.__class__)(self))
+        self._fitted = OnlineModel(type(self).__name__, columns, state, classes, has_offset)
+        self._state = state
+
+    def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
+        fitted, resume, _ = state.pop("_fitted"), state.pop("_state"), state.pop("_settings")
+        keys = {"columns": fitted.schema, "classes": fitted.classes, "has_offset": fitted.has_offset}
+        return keys | {"resume": resume}
+
+    def _restore(self, keys: dict[str, Any], state: dict[str, Any]) -> None:
+        self._adopt(keys["resume"], keys["columns"], keys["classes"], keys["has_offset"])
+        self._settings = None  # the parameters may have changed since the last update
 
     def _warm_weights(
         self, columns: Schema, coef: Any, intercept: Any, same_classes: bool
@@ -141,7 +154,8 @@ class SGDModel(LinearModel):
         if (
             check_flag("warm_start", self.warm_start)
             and same_classes
-            and vars(self).get("_columns") == columns
+            and self.__sklearn_is_fitted__()
+            and self._fitted.schema == columns
         ):
             coef = self.coef_ if coef is None else coef
             intercept = self.intercept_ * bool(self.fit_intercept) if intercept is None else intercept
@@ -154,7 +168,7 @@ class SGDModel(LinearModel):
     def _open_stream(self, X: Table) -> tuple[Design, Schema]:
         """The design of a chunk. The first one sets the columns, with every level that its types declare."""
         if "_state" in vars(self):
-            return self._design(X).without_duplicates(), self._columns
+            return self._fitted.design(X).without_duplicates(), self._fitted.schema
         recipe = replace(read_recipe(self.categories), is_stream=True)
         design, columns = learn_schema(open_table(X), recipe, self._bases())
         return design.without_duplicates(), columns
@@ -170,7 +184,7 @@ class SGDModel(LinearModel):
         """Whether the model is fitted, and its parameters are still those that it checked."""
         return "_state" in vars(self) and list(_parameter_reader(self.__class__)(self)) == self._settings
 
-    def _partial_fit(self, rows: Rows, columns: Schema, n_outputs: int, **fitted: Any) -> Self:
+    def _partial_fit(self, rows: Rows, columns: Schema, n_outputs: int, classes: Array | None = None) -> Self:
         unchanged = self._is_unchanged()
         if self.early_stopping:
             raise ValueError("early_stopping should be False with partial_fit.")
@@ -182,12 +196,14 @@ class SGDModel(LinearModel):
                 state = State.fresh(self._rule(n_outputs), rows.design.n_columns, n_outputs)
                 state.claim_memory(rows.design)
                 loss = online.learn_in_steps(state, rows)
-                fitted |= {"loss_history_": [], "validation_loss_history_": []}
+                self.loss_history_, self.validation_loss_history_ = [], []
         except online.NotFiniteError:
             columns.refuse_non_finite(rows.design)
             raise
-        if not unchanged or state is not self._state:
-            self._adopt(state, columns, **fitted)
+        had_offset = self.__sklearn_is_fitted__() and self._fitted.has_offset
+        has_offset = had_offset or is_nonzero(rows.offsets)
+        if not unchanged or state is not self._state or has_offset != had_offset:
+            self._adopt(state, columns, classes, has_offset)
         self._note_chunk(loss, rows.total_weight())
         return self
 
@@ -202,7 +218,7 @@ class SGDModel(LinearModel):
         """The short way through `partial_fit` for one plain row with a checked target. Say if it worked."""
         if (
             type(X) is not np.ndarray
-            or not self._columns.is_plain
+            or not self._fitted.schema.is_plain
             or self.early_stopping
             or not self._is_unchanged()
         ):
@@ -212,53 +228,15 @@ class SGDModel(LinearModel):
             self._note_chunk(loss, 1.0)
         return loss is not None
 
-    def _respond(self, X: Table | Design, offset: ArrayLike | None, response: int) -> Array:
-        columns = self._fitted_columns()
-        state = self._state
-        plain = type(X) is np.ndarray and offset is None and columns.is_plain
-        if plain and (out := kernels.predict_event(state, X, response)) is not None:
-            return out
-        design = X if isinstance(X, Design) else self._design(X)
-        if (
-            design.n_rows <= FEW_ROWS
-            or design.n_rows * (design.n_dense + design.nonzeros_a_row) < design.n_columns / 4
-        ):
-            offsets = read_offset(offset, design.n_rows, state.n_outputs)
-            if (out := kernels.predict_few(state, design.matrix, offsets, response)) is not None:
-                return out
-        return super()._respond(design, offset, response)
-
     def _fitted_state(self) -> State:
-        self._fitted_columns()
-        return self._state
+        assert isinstance(self._fitted, OnlineModel)
+        return self._fitted.state
 
-    @property  # type: ignore[override]
-    def coef_(self) -> Array:
-        """The coefficients, read-only. To change them, assign a new array."""
-        state = self._fitted_state()
-        coef = self._columns.to_user(state.coef())
-        coef.flags.writeable = False  # reordering makes a copy
-        return coef if state.rule.has_classes else coef[0]
-
-    @coef_.setter
-    def coef_(self, coef: ArrayLike) -> None:
-        self._replace_weights(coef, None)
-
-    @property  # type: ignore[override]
-    def intercept_(self) -> Array:
-        """The intercept of each output, read-only. To change it, assign a new array."""
-        intercepts = self._fitted_state().intercepts()
-        intercepts.flags.writeable = False
-        return intercepts
-
-    @intercept_.setter
-    def intercept_(self, intercept: ArrayLike) -> None:
-        self._replace_weights(None, intercept)
-
-    def _replace_weights(self, coef: ArrayLike | None, intercept: ArrayLike | None) -> None:
-        state = self._fitted_state().copy()
-        _set_weights(state, self._columns, coef, intercept)
-        self._state = state
+    def _assign(self, **changes: Any) -> None:
+        state, fitted = self._fitted_state().copy(), self._fitted
+        _set_weights(state, fitted.schema, changes.get("coef"), changes.get("intercept"))
+        self._adopt(state, fitted.schema, changes.get("classes", fitted.classes), fitted.has_offset)
+        self._settings = None
 
     @property
     def t_(self) -> float:

@@ -6,17 +6,19 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
+from fastglm import persistence
 from fastglm._kernels import kernels
 from fastglm._threads import LONGEST_CALL, checkpoint
 from fastglm._typing import Array, Table
-from fastglm.estimators.base import Estimator, parameters
+from fastglm.estimators.base import parameters
 from fastglm.exceptions import DivergenceError
 from fastglm.filters.signals import Inputs, floats, read_targets
 from fastglm.inputs.checks import check_count, check_flag, check_number
 from fastglm.inputs.targets import read_numbers
+from fastglm.persistence.records import is_array
 
 QUIET = 0.01  # of the mean energy: below it, NLMS's default stops enlarging the step
 
@@ -31,13 +33,15 @@ class FilterState:
     names: list[str] | None = None  # the columns of the frames that it has learned from
 
 
-class AdaptiveFilter(RegressorMixin, Estimator):
+class AdaptiveFilter(RegressorMixin, BaseEstimator):
     """A linear filter whose weights change after each sample."""
 
     n_taps: int
     initial_weights: ArrayLike | None
     _state: FilterState
     _most_taps = 2**24
+
+    save, __getstate__, __setstate__ = persistence.save, persistence.get_state, persistence.set_state
 
     @property
     def coef_(self) -> Array:
@@ -147,6 +151,16 @@ class AdaptiveFilter(RegressorMixin, Estimator):
 
     def _kernel(self) -> Any:
         raise NotImplementedError
+
+    def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
+        own = state.pop("_state")
+        return {"weights": own.weights, "history": own.history, "record": own.record, "names": own.names}
+
+    def _restore(self, keys: dict[str, Any], state: dict[str, Any]) -> None:
+        weights, history, record = arrays = keys["weights"], keys["history"], keys["record"]
+        if not (all(is_array(array, 1) for array in arrays) and len(weights) == len(history) + 1):
+            raise ValueError("the parts of a filter do not fit together")
+        self._state = FilterState(weights, history, record, keys["names"])
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")

@@ -131,7 +131,7 @@ def predict_lazily(model: Any, method: str, X: Any, offset: Any) -> Any:
     """`model.method(X, offset)` as a Dask array, of the model as it is now."""
     import dask.array
 
-    blank = Design(np.zeros((1, model._fitted_columns().width)))
+    blank = Design(np.zeros((1, model._fitted.schema.width)))
     empty = getattr(model, method)(blank)[:0]  # shows the shape and the type
     cut, parts = _aligned(X, offset=offset)
     frozen = dask.delayed(copy.deepcopy(model), name=f"model-{uuid.uuid4().hex}", traverse=False)

@@ -1,53 +1,114 @@
-"""Models in files that hold data alone. docs/saving.md describes the format."""
+"""Models as documents of plain data, for files and for pickles. docs/saving.md describes the format."""
 
 import os
 from dataclasses import fields
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
-import fastglm
-from fastglm._typing import Array
-from fastglm.estimators.base import Estimator
+from fastglm._about import __version__
 from fastglm.exceptions import warn
-from fastglm.persistence import container
-from fastglm.persistence.records import Unsaved
+from fastglm.persistence import container, format_1
+from fastglm.persistence.container import VERSION, Contents
+from fastglm.persistence.records import Unsaved, from_plain, to_plain
 from fastglm.persistence.values import Reader, UnsavableError, Writer
 
 Path = str | os.PathLike[str]
+Document = dict[str, Any]  # "parameters", "state" and "model", each of which maps names to values
+
+_public: dict[str, type] = {}
 
 
-@cache
-def _estimators() -> dict[str, type[Estimator]]:
-    public = {name: getattr(fastglm, name) for name in fastglm.__all__}
-    return {
-        name: kind for name, kind in public.items() if isinstance(kind, type) and issubclass(kind, Estimator)
-    }
+def register(public: dict[str, Any]) -> None:
+    """Let files and pickles know the public classes as `fastglm.Name`, wherever they are defined."""
+    _public.update({name: kind for name, kind in public.items() if isinstance(kind, type)})
+    for kind in _public.values():
+        kind.__module__ = "fastglm"
+    for name in format_1.RESULTS:
+        _public[name].__getstate__, _public[name].__setstate__ = _get_result, _set_result  # type: ignore[method-assign,assignment,attr-defined]
+    format_1.supply_old_names(_public)
 
 
-def save(model: Estimator, path: Path) -> None:
-    """See `Estimator.save`."""
-    name = type(model).__name__
-    if _estimators().get(name) is not type(model):
+def _describe(model: Any) -> Document:
+    state = dict(vars(model))
+    parameters = {field.name: state.pop(field.name) for field in fields(model) if field.name in state}
+    keys = model._dump(state) if model.__sklearn_is_fitted__() else None
+    return {"parameters": parameters, "state": state, "model": keys}
+
+
+def _fill(model: Any, document: Document) -> None:
+    """The inverse of `_describe`. A parameter that the document lacks has its default."""
+    state = dict(document["state"])
+    vars(model).update({field.name: field.default for field in fields(model) if field.init})
+    vars(model).update(document["parameters"])
+    if document["model"] is not None:
+        model._restore(document["model"], state)
+    for key, value in state.items():
+        if key in vars(model) or key.startswith("__") or _is_fixed(model, key):
+            raise ValueError(f"it would replace {type(model).__name__}.{key}")
+        vars(model)[key] = value
+
+
+def _is_fixed(model: Any, key: str) -> bool:
+    """Whether the public class behind a model has this method or property."""
+    kind = next(kind for kind in type(model).__mro__ if kind.__module__ == "fastglm")
+    return hasattr(kind, key) and not (key.endswith("_") and isinstance(getattr(kind, key), cached_property))
+
+
+def get_state(self: Any) -> dict[str, Any]:
+    """What a pickle holds: the document of a file, with parameters and attributes of any type."""
+    document = _describe(self)
+    return document | {"format": VERSION, "fastglm": __version__, "model": to_plain(document["model"])}
+
+
+def set_state(self: Any, state: dict[str, Any]) -> None:
+    if _format_of(state) == 1:
+        _fill(self, format_1.upgrade(type(self), state))
+    else:
+        _fill(self, state | {"model": from_plain(state["model"])})
+
+
+def _get_result(self: Any) -> dict[str, Any]:
+    """What a pickle holds of a path or a summary."""
+    own = {field.name: getattr(self, field.name) for field in fields(self)}
+    return {"format": VERSION, "fastglm": __version__, "fields": to_plain(own)}
+
+
+def _set_result(self: Any, state: dict[str, Any]) -> None:
+    upgrade = format_1.RESULTS[type(self).__name__]
+    self.__init__(**(upgrade(state) if _format_of(state) == 1 else from_plain(state["fields"])))
+
+
+def _format_of(state: dict[str, Any]) -> int:
+    version = state["format"] if {"format", "fastglm"} <= state.keys() else 1
+    container.refuse_newer(version)
+    return version
+
+
+def save(self: Any, path: Path) -> None:
+    """Write the parameters and all that was learned to one file at exactly `path`, for `fastglm.load`.
+
+    The file holds arrays and JSON, and no pickle. An old file stays whole until the new one is.
+    """
+    name = type(self).__name__
+    if _public.get(name) is not type(self):
         raise ValueError(f"{name} is a subclass that load could not rebuild without running code. Pickle it.")
-    given = {field.name: getattr(model, field.name) for field in fields(model)}  # type: ignore[arg-type]
-    writer, left_out, parameters, state = Writer(), [], {}, {}
-    for key, value in given.items():
+    document, writer, left_out = _describe(self), Writer(), []
+    if document["state"].pop("_metadata_request", None) is not None:  # scikit-learn's routing
+        left_out.append("metadata requests")
+    for key, value in document["parameters"].items():
         try:
-            parameters[key] = writer.encode_or_undo(value)
+            document["parameters"][key] = writer.encode_or_undo(value)
         except UnsavableError:
-            parameters[key] = writer.encode(Unsaved(key, type(value).__name__))
+            document["parameters"][key] = writer.encode(Unsaved(key, type(value).__name__))
             left_out.append(key)
-    writer.refer_to(given, left_out)
-    for key, value in vars(model).items():
-        if key == "_metadata_request":  # scikit-learn's routing
-            left_out.append("metadata requests")
-        elif key not in given:
+    for part in document["state"], document["model"] or {}:
+        for key, value in part.items():
             try:
-                state[key] = writer.encode_attribute(value)
+                part[key] = writer.encode(value)
             except UnsavableError as error:
-                raise ValueError(f"The attribute {key} cannot be saved: {error}") from None
-    document = {"fastglm": fastglm.__version__, "estimator": name, "parameters": parameters, "state": state}
-    _rebuild(document, writer.arrays)  # a file that would not load must not replace one that does
+                raise ValueError(f"The model's {key} cannot be saved: {error}") from None
+    document = {"fastglm": __version__, "estimator": name} | document
+    _rebuild(Contents(VERSION, document, writer.arrays))  # a file that would not load must not replace one
     if left_out:
         warn(
             f"A file holds no code, so it is saved without {' and '.join(left_out)}. The loaded model "
@@ -63,23 +124,25 @@ def load(path: Path) -> Any:
     `ValueError`.
     """
     try:
-        return _rebuild(*container.read(path))
+        return _rebuild(container.read(path))
     except ValueError as error:
         raise ValueError(f"Cannot load {os.fspath(path)!r}: {error}") from None
 
 
-def _rebuild(document: Any, arrays: list[Array]) -> Estimator:
-    reader = Reader(arrays)
+def _rebuild(contents: Contents) -> Any:
+    version, stored, arrays = contents
+    reader = format_1.Reader(arrays) if version == 1 else Reader(arrays)
     try:
-        if (kind := _estimators().get(document["estimator"])) is None:
-            raise ValueError(f"this version has no estimator {document['estimator']!r:.60}")
-        reader.parameters = {key: reader.decode(value) for key, value in document["parameters"].items()}
-        model = kind(**reader.parameters)
-        for key, value in document["state"].items():
-            is_fixed = hasattr(kind, key) and not isinstance(getattr(kind, key), cached_property)
-            if key in vars(model) or is_fixed:
-                raise ValueError(f"it would replace {kind.__name__}.{key}")
-            setattr(model, key, reader.decode_attribute(value))
+        kind: Any = _public.get(stored["estimator"])
+        if not hasattr(kind, "_restore"):
+            raise ValueError(f"this version has no estimator {stored['estimator']!r:.60}")
+        parameters, state = reader.decode_each(stored["parameters"]), reader.decode_each(stored["state"])
+        model = kind(**parameters)
+        if version == 1:
+            _fill(model, format_1.upgrade(kind, state | parameters, reader.most))
+        else:
+            keys = None if stored["model"] is None else reader.decode_each(stored["model"])
+            _fill(model, {"parameters": parameters, "state": state, "model": keys})
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(
             f"its contents are no valid model ({type(error).__name__}: {error!s:.200})."

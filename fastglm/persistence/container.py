@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from math import prod
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -23,14 +23,20 @@ from fastglm._threads import run_all
 from fastglm._typing import Array
 
 MAGIC = b"\x89FASTGLM"
-VERSION = 1
+VERSION = 2
 HEADER = struct.Struct("<8sQQ")  # the magic, the version, and the bytes of JSON
 CHECKSUM_SIZE = hashlib.sha256().digest_size
 LARGE = 2**20  # bytes that are worth hashing while the disk writes them
 DTYPE = re.compile(r"[<|][biufcSU][1-9]\d{0,8}|<[mM]8(\[([1-9]\d{0,8})?[A-Za-z]{1,2}\])?", re.ASCII)
 
 
-def pieces(document: dict[str, Any], arrays: list[Array]) -> Iterator[Any]:
+class Contents(NamedTuple):
+    version: int
+    document: Any
+    arrays: list[Array]
+
+
+def pieces(document: dict[str, Any], arrays: list[Array], version: int = VERSION) -> Iterator[Any]:
     """The buffers that make up a file, but for its checksum."""
     arrays = [array.astype(array.dtype.newbyteorder("<"), copy=False) for array in arrays]
     orders = ["F" if array.flags.fnc else "C" for array in arrays]
@@ -38,7 +44,7 @@ def pieces(document: dict[str, Any], arrays: list[Array]) -> Iterator[Any]:
         {"dtype": a.dtype.str, "shape": a.shape, "order": o} for a, o in zip(arrays, orders, strict=True)
     ]
     text = json.dumps(document | {"arrays": table}, allow_nan=False, separators=(",", ":")).encode()
-    yield HEADER.pack(MAGIC, VERSION, len(text))
+    yield HEADER.pack(MAGIC, version, len(text))
     yield text
     for array in arrays:
         yield array.ravel("F" if array.flags.fnc else "C").view(np.uint8)
@@ -89,24 +95,25 @@ def _write_sealed(file: BinaryIO, buffers: list[Any]) -> None:
         flush(run_all(tasks)[:1])
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:
-    """The document and the arrays of a file."""
+def refuse_newer(version: int) -> None:
+    if version > VERSION:
+        raise ValueError(f"it has the newer format {version}, and this fastglm reads {VERSION}. Upgrade it.")
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
     with open(os.fspath(path), "rb") as file:
         header = file.read(HEADER.size)
         if not header.startswith(MAGIC):
             raise ValueError("it is not a file that fastglm's save wrote.")
         version, text_size = HEADER.unpack(header.ljust(HEADER.size, b"\0"))[1:]
-        if version > VERSION:
-            raise ValueError(
-                f"it has the newer format {version}, and this fastglm reads {VERSION}. Upgrade it."
-            )
+        refuse_newer(version)
         rest = memoryview(file.read())
     body = rest[:-CHECKSUM_SIZE]
     if checksum_of([header, body]) != rest[-CHECKSUM_SIZE:] or not version:
         raise ValueError("it is cut short or damaged: its checksum is wrong.")
     try:
         document = json.loads(str(body[:text_size], "ascii"))
-        return document, list(_arrays(document["arrays"], body[text_size:], len(body)))
+        return Contents(version, document, list(_arrays(document.pop("arrays"), body[text_size:], len(body))))
     except (LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"it is malformed ({type(error).__name__}: {error!s:.200}).") from None
 

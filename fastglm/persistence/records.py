@@ -1,20 +1,18 @@
-"""The dataclasses that a file may hold, and what must be true of them before a kernel sees them."""
+"""The records that a document may hold, and what must be true of them before a kernel sees them."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastglm import families
 from fastglm._kernels import kernels
-from fastglm.crf.estimator import Tagger
-from fastglm.crf.sequences import Pairs, Vocabulary
-from fastglm.crf.tokens import MOST_LABELS
-from fastglm.design.schema import Categories
-from fastglm.filters.estimators import FilterState
+from fastglm.design.schema import Categories, Schema
+from fastglm.model import Optimum
 from fastglm.penalties import Lp, Penalty
 from fastglm.solvers import sgd as online
-from fastglm.solvers.dispatch import Task
 from fastglm.solvers.least_squares.incremental import Solved, SufficientStats
 
 
@@ -29,79 +27,102 @@ class Unsaved:
         return f"<a {self.kind} that was not saved: set {self.parameter} again>"
 
 
-# The keys are part of the format: they stay when a class is renamed.
-RECORDS: dict[str, type] = {
-    "Binomial": families.Binomial,
-    "CRFPairs": Pairs,
-    "CRFTagger": Tagger,
-    "Categories": Categories,
-    "Digest": SufficientStats,
-    "FilterState": FilterState,
-    "Huber": families.Huber,
-    "Loss": families.Loss,
-    "Lp": Lp,
-    "NegativeBinomial": families.NegativeBinomial,
-    "Penalty": Penalty,
-    "SGDRule": online.Rule,
-    "SGDState": online.State,
-    "Softmax": families.Softmax,
-    "Solved": Solved,
-    "Task": Task,
-    "Tweedie": families.Tweedie,
-    "Unsaved": Unsaved,
+def is_array(array: Any, ndim: int, dtype: type = np.float64) -> bool:
+    return isinstance(array, np.ndarray) and array.ndim == ndim and array.dtype == dtype
+
+
+def _are_sound_sums(sums: SufficientStats, most: int) -> bool:
+    are_arrays = is_array(sums.root, 2) and is_array(sums.mean, 1)
+    return are_arrays and sums.mean.shape == sums.root.shape[1:] and sums.weight > 0
+
+
+def _is_sound_factor(solved: Solved, most: int) -> bool:
+    vectors, matrices = (solved.centre, solved.intercept), (solved.upper, solved.coef)
+    if not (all(is_array(v, 1) for v in vectors) and all(is_array(m, 2) for m in matrices)):
+        return False
+    p, n_targets = map(len, vectors)
+    return solved.upper.shape == (1 + p, 1 + p) and solved.coef.shape == (p, n_targets) and solved.weight > 0
+
+
+def _is_sound_softmax(family: families.Softmax, most: int) -> bool:
+    return type(family.n_classes) is int and 0 < family.n_classes <= most
+
+
+def _is_sound_state(state: online.State, most: int) -> bool:
+    if not (
+        is_array(state.records, 2) and is_array(state.totals, 1) and is_array(state.centred, 1, np.int32)
+    ):
+        return False
+    vars(state).update(vars(state.copy()))  # which puts the records on cache lines
+    return type(state.rule) is online.Rule and kernels.is_sound(state)
+
+
+class Record(NamedTuple):
+    kind: type
+    fields: str  # the names in the format, which stay when the class changes
+    is_sound: Callable[[Any, int], bool] | None = None  # hears the largest count that the file can justify
+
+
+RECORDS = {
+    "Binomial": Record(families.Binomial, ""),
+    "Huber": Record(families.Huber, "delta"),
+    "NegativeBinomial": Record(families.NegativeBinomial, "theta"),
+    "Softmax": Record(families.Softmax, "n_classes", _is_sound_softmax),
+    "Tweedie": Record(families.Tweedie, "power"),
+    "Lp": Record(Lp, "p"),
+    "Penalty": Record(Penalty, "alpha l1_ratio power factors positive"),
+    "Categories": Record(Categories, "base missing unseen"),
+    "Optimum": Record(Optimum, "total_weight converged separating tol class_weight alphas estimates_shape"),
+    "Sums": Record(SufficientStats, "n_rows weight mean root", _are_sound_sums),
+    "Solved": Record(Solved, "n_rows weight centre upper coef intercept", _is_sound_factor),
+    "SGDRule": Record(
+        online.Rule, "loss has_classes negative has_intercept l1 l2 adaptive eta0 power_t average_from"
+    ),
+    "SGDState": Record(online.State, "rule records centred totals", _is_sound_state),
+    "Unsaved": Record(Unsaved, "parameter kind"),
 }
+TAGS = {record.kind: tag for tag, record in RECORDS.items()}
 
 
-def vocabulary_of(*names: str) -> Vocabulary:
-    """A file holds the names alone, so that the hash table is no part of the format."""
-    vocabulary = Vocabulary()
-    kernels.AttributeReader(vocabulary, True).read([[list(map(str.__str__, names))]])
-    return vocabulary
+def take_apart(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """The tag and the fields of a value, if it is a record."""
+    if type(value) is Schema:
+        return "Schema", value.document()
+    if (tag := TAGS.get(type(value))) is None:
+        return None
+    return tag, {name: getattr(value, name) for name in RECORDS[tag].fields.split()}
 
 
-def checked(record: Any, most: int) -> Any:
-    """The record, if it holds together. Its file is too small for any count above `most`."""
-    if isinstance(record, Task):
-        sizes = record.n_targets, record.loss.n_outputs
-        _require(record, all(type(size) is int and 0 < size <= most for size in sizes))
-    elif isinstance(record, SufficientStats):
-        _require(record, _is(record.root, 2) and _is(record.mean, 1))
-        _require(record, record.mean.shape == record.root.shape[1:] and record.weight > 0)
-    elif isinstance(record, Solved):
-        _require(record, _is(record.centre, 1) and _is(record.intercept, 1) and record.weight > 0)
-        p, n_targets = len(record.centre), len(record.intercept)
-        _require(record, _is(record.upper, 2) and record.upper.shape == (1 + p, 1 + p))
-        _require(record, _is(record.coef, 2) and record.coef.shape == (p, n_targets))
-    elif isinstance(record, FilterState):
-        _require(record, _is(record.weights, 1) and _is(record.history, 1) and _is(record.record, 1))
-        _require(record, len(record.weights) == len(record.history) + 1)
-    elif isinstance(record, online.State):
-        _require(
-            record, _is(record.records, 2) and _is(record.totals, 1) and _is(record.centred, 1, np.int32)
-        )
-        record = record.copy()  # which puts the records on cache lines
-        _require(record, type(record.rule) is online.Rule and kernels.is_sound(record))
-    elif isinstance(record, Tagger):
-        _require(record, _is_sound_tagger(record))
+def build(tag: str, fields: dict[str, Any], most: int = sys.maxsize) -> Any:
+    """The record, if it has exactly its fields and they hold together."""
+    if tag == "Schema":
+        return Schema.from_document(fields, most)
+    kind, names, is_sound = RECORDS[tag]
+    if fields.keys() != set(names.split()):
+        raise ValueError(f"a {tag} must have the fields {names.split()}")
+    record = kind(**fields)
+    if is_sound and not is_sound(record, most):
+        raise ValueError(f"the parts of a {tag} do not fit together")
     return record
 
 
-def _is_sound_tagger(tagger: Tagger) -> bool:
-    pairs, names = tagger.pairs, tagger.vocabulary
-    if not (_is(pairs.starts, 1, np.int64) and _is(pairs.labels, 1, np.int32) and _is(tagger.weights, 1)):
-        return False
-    if not 0 < pairs.n_labels == len(tagger.classes) <= MOST_LABELS or tagger.n_attributes < 0:
-        return False
-    kernels.check_compressed(
-        tagger.weights, pairs.labels, pairs.starts, len(pairs.starts) - 1, pairs.n_labels
-    )
-    return names is None or (type(names) is Vocabulary and names.size == tagger.n_attributes)
+def to_plain(value: Any) -> Any:
+    """The value with each record or dict as `{tag: fields}`, so that a pickle names no private class."""
+    if type(value) is list:
+        return [to_plain(item) for item in value] if _nests(value) else value
+    found = ("dict", value) if type(value) is dict else take_apart(value)
+    return {found[0]: {name: to_plain(part) for name, part in found[1].items()}} if found else value
 
 
-def _is(array: Any, ndim: int, dtype: type = np.float64) -> bool:
-    return type(array) is np.ndarray and array.ndim == ndim and array.dtype == dtype
+def from_plain(node: Any) -> Any:
+    if type(node) is list:
+        return [from_plain(item) for item in node] if _nests(node) else node
+    if type(node) is not dict:
+        return node
+    ((tag, content),) = node.items()
+    fields = {name: from_plain(part) for name, part in content.items()}
+    return fields if tag == "dict" else build(tag, fields)
 
 
-def _require(record: Any, holds: Any) -> None:
-    if not holds:
-        raise ValueError(f"the parts of a {type(record).__name__} do not fit together")
+def _nests(items: list[Any]) -> bool:
+    return any(kind in (list, dict) or kind in TAGS for kind in set(map(type, items)))

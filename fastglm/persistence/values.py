@@ -8,8 +8,7 @@ import datetime
 import decimal
 import fractions
 import uuid
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import fields
+from collections.abc import Callable, Mapping
 from math import isfinite
 from operator import index
 from typing import Any
@@ -17,11 +16,10 @@ from typing import Any
 import numpy as np
 
 from fastglm._typing import Array
-from fastglm.crf.sequences import Vocabulary
-from fastglm.design.schema import Schema
+from fastglm.families import Family
 from fastglm.persistence import foreign
 from fastglm.persistence.container import DTYPE, check_shape
-from fastglm.persistence.records import RECORDS, checked, vocabulary_of
+from fastglm.persistence.records import RECORDS, build, take_apart
 
 PLAIN = {type(None), bool, int, str}
 
@@ -50,10 +48,8 @@ KINDS: dict[str, Kind] = {
         lambda a, b: fractions.Fraction(index(a), index(b)),
     ),
     "uuid": (uuid.UUID, lambda x: [x.hex], lambda text: uuid.UUID(text)),
-    "CRFVocabulary": (Vocabulary, Vocabulary.names, vocabulary_of),
 }
 TAGS = {kind[0]: tag for tag, kind in KINDS.items()}
-RECORD_TAGS = {kind: tag for tag, kind in RECORDS.items()}
 
 
 class UnsavableError(ValueError):
@@ -63,20 +59,6 @@ class UnsavableError(ValueError):
 class Writer:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
-        self.parameter_names: dict[int, str] = {}  # by the id of the value
-
-    def refer_to(self, parameters: Mapping[str, Any], left_out: Collection[str]) -> None:
-        """Note the parameters that must be the same object in an attribute, once they are loaded."""
-        for name, value in parameters.items():
-            if name in left_out or _is_mutable(value):
-                self.parameter_names[id(value)] = name
-
-    def encode_attribute(self, value: Any) -> Any:
-        """An attribute may be a list of the parameters as they last were."""
-        if type(value) is not list:
-            return self.encode(value)
-        names = self.parameter_names
-        return [{"parameter": names[id(item)]} if id(item) in names else self.encode(item) for item in value]
 
     def encode_or_undo(self, value: Any) -> Any:
         count = len(self.arrays)
@@ -92,18 +74,22 @@ class Writer:
             return value
         if kind is list or kind is range:
             return list(value) if set(map(type, value)) <= PLAIN else [self.encode(item) for item in value]
+        if kind is dict and set(map(type, value)) == {str}:
+            return {"map": {name: self.encode(part) for name, part in value.items()}}
         if kind in TAGS:
             return {TAGS[kind]: self.encode(KINDS[TAGS[kind]][1](value))}
-        if kind is Schema:
-            return {"Schema": self.encode(value.document())}
-        if kind in RECORD_TAGS:
-            return {RECORD_TAGS[kind]: {f.name: self.encode(getattr(value, f.name)) for f in fields(value)}}
+        if record := take_apart(value):
+            return {record[0]: {name: self.encode(part) for name, part in record[1].items()}}
         if isinstance(value, np.ndarray | np.generic):
             return self._encode_array(value)
         if isinstance(value, Mapping):
             return self.encode(dict(value))
         if found := foreign.take_apart(value):
             return {found[0]: self.encode(found[1])}
+        if isinstance(value, Family):
+            raise UnsavableError(
+                f"{kind.__name__} is a class of your own, and a file holds no code. Pickle the model instead."
+            )
         raise UnsavableError(
             f"it holds a {kind.__name__}. Use strings, numbers or dates for labels and levels."
         )
@@ -116,24 +102,13 @@ class Writer:
         return {"scalar" if isinstance(value, np.generic) else "array": len(self.arrays) - 1}
 
 
-def _is_mutable(value: Any) -> bool:
-    return isinstance(value, dict | list | np.ndarray | np.random.RandomState | np.random.Generator)
-
-
 class Reader:
     def __init__(self, arrays: list[Array]) -> None:
         self.unused = dict(enumerate(arrays))  # each serves once
         self.most = 2**16 + sum(array.size for array in arrays)
-        self.parameters: dict[str, Any] = {}
 
-    def decode_attribute(self, node: Any) -> Any:
-        """Nothing is built from a parameter that is named here, so naming it often costs no memory."""
-        if type(node) is not list:
-            return self.decode(node)
-        return [
-            self.parameters[n["parameter"]] if type(n) is dict and "parameter" in n else self.decode(n)
-            for n in node
-        ]
+    def decode_each(self, nodes: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.decode(node) for name, node in nodes.items()}
 
     def decode(self, node: Any) -> Any:
         if type(node) is list:
@@ -145,15 +120,10 @@ class Reader:
             return self.unused.pop(content)
         if tag == "scalar":
             return self.unused.pop(content).reshape(())[()]
-        if tag == "Schema":
-            return Schema.from_document(self.decode(content), self.most)
-        if tag == "Factor":
-            return [self.decode(content[name]) for name in ("position", "levels", "base")]
-        if tag == "Columns":
-            schema = Schema.of_factors(**{name: self.decode(n) for name, n in content.items()})
-            return Schema.from_document(schema.document(), self.most)
-        if tag in RECORDS:
-            return checked(RECORDS[tag](**{name: self.decode(n) for name, n in content.items()}), self.most)
+        if tag in RECORDS or tag == "Schema":
+            return build(tag, self.decode_each(content), self.most)
+        if tag == "map":
+            return self.decode_each(content)
         if type(content) is not list:
             raise ValueError(f"{tag!r:.60} must hold a list")
         if tag == "objects":

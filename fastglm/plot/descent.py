@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.observations import Summand
-from fastglm.estimators.inference import Inference
+from fastglm.estimators.batch import BatchModel
+from fastglm.inference import explain
 from fastglm.inputs.checks import check_count, check_number
 from fastglm.inputs.targets import read_numbers
 from fastglm.plot.canvas import Axes, axes, text
@@ -34,12 +35,12 @@ def _problem(
     model: Any, X: Table, y: ArrayLike, weights: ArrayLike | None, offset: ArrayLike | None
 ) -> Problem:
     """The model's objective on the raw columns, as gradient descent sees it."""
-    if not isinstance(model, Inference):
+    if not isinstance(model, BatchModel):
         raise ValueError(f"This plot needs a fastglm model such as GLM, not {type(model).__name__}.")
-    rows, _ = model._training_rows(X, y, weights, offset)
-    if model._fitted_task.n_outputs > 1 or not model._has_summary():
+    rows = explain.training_of(model._fitted, X, y, weights, offset).rows
+    if model._fitted.n_outputs > 1 or not explain.has_summary(model._fitted):
         raise ValueError("This plot needs one target or two classes, and no penalty but ridge.")
-    fitted = model._fitted(rows, 0)
+    fitted = explain.of_target(model._fitted, rows, 0)
     summand = Summand(fitted.loss, np.zeros(rows.n_columns), 1)
     return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
 
@@ -50,7 +51,7 @@ def _landscape(model: Any, problem: Problem) -> Landscape:
         raise ValueError(
             f"This plot needs two coefficients, such as an intercept and a slope, not {len(free)}."
         )
-    columns = model._columns
+    columns = model._fitted.schema
     path = np.r_[model.intercept_, columns.to_design(np.ravel(model.coef_))][None]
     if hasattr(model, "coef_history_"):
         steps = np.c_[model.intercept_history_, columns.to_design(model.coef_history_)]

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from fastglm._typing import Array, Table
 from fastglm.design.schema import Bases, Schema
 from fastglm.design.schema.frames import as_frame
+from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.bayesian import BayesianRidge
-from fastglm.estimators.inference import Inference
+from fastglm.inference.explain import has_summary
 from fastglm.inputs.checks import check_choice
 from fastglm.inputs.tables import learn_schema, open_table, read_recipe
 from fastglm.inputs.targets import read_labels, read_numbers
@@ -96,7 +97,7 @@ def fitted_curve(
     last, steps = (model[-1], model[:-1]) if hasattr(model, "steps") else (model, [])
     limits = None
     if band == "auto":
-        band = "mean" if isinstance(last, Inference) and last._has_summary() else None
+        band = "mean" if isinstance(last, BatchModel) and has_summary(last._fitted) else None
     if band:
         X, grid = (steps.transform(X), steps.transform(grid)) if len(steps) else (X, grid)  # type: ignore[union-attr]
         limits = _limits(last, X, y, grid, band, level, options)
@@ -113,7 +114,7 @@ def fitted_curve(
 
 
 def _limits(model: Any, X: Table, y: ArrayLike, grid: Table, band: str, level: float, options: Any) -> Array:
-    if not isinstance(model, Inference):
+    if not isinstance(model, BatchModel):
         raise ValueError(f"{type(model).__name__} has no summary to draw a band from. Pass band=None.")
     if isinstance(model, BayesianRidge):  # its noise is that of the evidence, and its intervals are normal
         options = {"dispersion": 1 / vars(model)["alpha_"]} | options

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastglm._typing import Array
-from fastglm.estimators.path import RegularizationPath
-from fastglm.estimators.ridge_cv import RidgeCV
-from fastglm.estimators.selection import CrossValidated
+from fastglm.estimators.cross_validated import CrossValidated
+from fastglm.estimators.cv import RidgeCV
+from fastglm.fitting.path import RegularizationPath
 from fastglm.plot.canvas import GUIDE, Axes, axes, legend, text
 from fastglm.selection.bias_variance import BiasVariance
 from fastglm.selection.scoring import DEVIANCE
@@ -56,8 +56,9 @@ def cross_validation(model: CrossValidated, *, ax: Axes | None = None) -> Axes:
     """
     if not isinstance(model, CrossValidated):
         raise ValueError(f"This plot needs an estimator such as LassoCV, not {type(model).__name__}.")
-    model._fitted_columns()
-    found, name = vars(model), model.scoring or model._default_scoring()
+    if not model.__sklearn_is_fitted__():
+        raise ValueError(f"This {type(model).__name__} is not fitted yet. Call fit first.")
+    found, name = vars(model), model._scoring()
     if np.ndim(found["alpha_"]):
         raise ValueError("This plot needs one alpha for all targets, not alpha_per_target=True.")
     if model.scoring is None and isinstance(model, RidgeCV) and model.cv is None:

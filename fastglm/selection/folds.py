@@ -1,18 +1,57 @@
 """Training and test rows as views of the data, and the losses of fits on rows that they have not seen."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+from sklearn.model_selection import check_cv
 
 from fastglm._kernels import kernels
-from fastglm._typing import Array
+from fastglm._typing import Array, Table
 from fastglm.design.observations import Observations
 from fastglm.design.subsets import selector
+from fastglm.inputs.training import Training
 from fastglm.solvers.path import PathSolver
 from fastglm.solvers.proximal.kkt import SparseFit, predictors
 from fastglm.solvers.proximal.summed_rows import SummedRows
 
 Split = tuple[Array, Array]  # the numbers of the training rows, and of the test rows
+
+
+def make_splits(cv: Any, training: Training, X: Table, groups: Any) -> list[Split]:
+    """The splitter's folds, less the rows of weight 0."""
+    rows, classes = training.rows, training.targets.classes
+    assert isinstance(rows, Observations)
+    y = rows.y if classes is None else classes[rows.y.astype(np.intp)]
+    if isinstance(cv, list | tuple | np.ndarray) and any(map(np.isscalar, cv)):
+        raise ValueError(
+            "cv must list pairs of row numbers. For each row's fold, use PredefinedSplit(folds)."
+        )
+    splitter = check_cv(cv, rows.y, classifier=classes is not None)
+    counted = np.ones(rows.n_rows, bool) if rows.weights is None else rows.weights > 0
+    if cv is None or isinstance(cv, int | np.integer):
+        if groups is not None:
+            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold(5).")
+        kept = np.flatnonzero(counted)  # so that the folds are those of the data without the other rows
+        return [(kept[train], kept[test]) for train, test in splitter.split(kept, rows.y[kept])]
+    splits: list[Split] = []
+    for split in splitter.split(X, rows.y if y.dtype == object else y, groups):
+        train, test = (_row_numbers(part, counted) for part in split)
+        if not len(train):
+            raise ValueError(f"Fold {len(splits)} of cv has no training rows of positive weight.")
+        splits.append((train, test))
+    if not splits:
+        raise ValueError("cv gave no folds. A generator of splits is used up by one fit: pass a list.")
+    return splits
+
+
+def _row_numbers(part: Any, counted: Array) -> Array:
+    part = np.asarray(part)
+    try:
+        numbers = np.arange(len(counted))[part if len(part) else []]
+    except IndexError as error:
+        raise ValueError(f"cv must give pairs of arrays of row numbers: {error}") from None
+    return np.sort(numbers[counted[numbers]])
 
 
 def training_rows(whole: PathSolver, splits: list[Split], n_fits: int) -> Callable[[int], Observations]:

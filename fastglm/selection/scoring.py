@@ -1,49 +1,70 @@
 """The scores of a path's fits on held-out rows. Higher is better."""
 
 from collections.abc import Callable
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from inspect import signature
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
+from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.design.schema import Schema
-from fastglm.estimators.batch import BatchModel
-from fastglm.estimators.training import Targets
 from fastglm.exceptions import warn
+from fastglm.fitting.spec import Spec
+from fastglm.fitting.steps import record
 from fastglm.inputs.tables import take_rows
+from fastglm.inputs.training import Training
+from fastglm.model import FittedModel
 from fastglm.selection.folds import Split, held_out_predictors
-from fastglm.solvers.dispatch import Task
 from fastglm.solvers.proximal.kkt import SparseFit
 
-DEVIANCE = "deviance"
+DEVIANCE, SQUARED_ERROR = "deviance", "neg_mean_squared_error"
 Scorer = Callable[[list[SparseFit]], Array]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HeldOut(FittedModel):
+    """A model with the offset of the rows that it is scored on, which a scorer cannot pass."""
+
+    offset: ArrayLike | None
+    X: Table
+    encoded: Design | None  # X's design, which spares encoding it for each alpha
+
+    @classmethod
+    def of(cls, model: FittedModel, offset: Any, X: Table = None, encoded: Design | None = None) -> Self:
+        own = {field.name: getattr(model, field.name) for field in fields(FittedModel)}
+        return cls(**own, offset=offset, X=X, encoded=encoded)
+
+    def respond(self, X: Table | Design, offset: ArrayLike | None, response: int = kernels.IDENTITY) -> Array:
+        offset = self.offset if offset is None else offset
+        return super().respond(self.encoded if X is self.X else X, offset, response)
 
 
 @dataclass
 class Scoring:
     """Common scores come from one product for many fits. Any other scorer is shown one model at a time."""
 
-    model: BatchModel
     scoring: Any
+    show: Callable[[FittedModel], Any]  # gives an estimator that holds the model
     X: Table
-    rows: Observations
-    task: Task
-    targets: Targets
-    columns: Schema
+    training: Training
+    spec: Spec
 
     def __post_init__(self) -> None:
+        assert isinstance(self.training.rows, Observations)
+        self.rows, self.targets = self.training.rows, self.training.targets
+        self.task = self.spec.task(self.training.schema, self.targets)
         if not (isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(
                 f"scoring must be None, the name of a scorer or a callable, not {self.scoring!r}."
             )
         own = {DEVIANCE: -1.0}  # each is this multiple of a mean over the rows
         if self.task.loss.is_least_squares:
-            own["neg_mean_squared_error"] = -1.0
+            own[SQUARED_ERROR] = -1.0
         elif self.task.one_vs_rest:
             own = {"accuracy": 1.0}
         elif self.targets.classes is not None:
@@ -53,7 +74,7 @@ class Scoring:
 
     def on(self, split: Split) -> Scorer:
         train, test = split
-        if self.scorer:
+        if self.scorer and len(test):
             return self._by_scorer(test)
         if self.targets.classes is not None and self.scoring != "accuracy":
             # No penalty can predict a class that training lacked, and its infinite loss would hide the rest.
@@ -67,9 +88,9 @@ class Scoring:
         total = np.zeros(len(fits))
         for some, z in held_out_predictors(test, fits):
             if self.scoring == "accuracy":
-                threshold = self.model._threshold_log_odds()  # type: ignore[attr-defined]
                 values = 1.0 * (
-                    (z.argmax(axis=2) if z.shape[2] > 1 else z[:, :, 0] > threshold) == some.y[:, None]
+                    (z.argmax(axis=2) if z.shape[2] > 1 else z[:, :, 0] > self.spec.threshold)
+                    == some.y[:, None]
                 )
             elif fits[0].fit.loss:  # each fit has a theta of its own
                 values = np.empty(z.shape[:2])
@@ -96,26 +117,10 @@ class Scoring:
         options, everything = weight_option(scorer, weights), np.arange(rows.n_columns)
 
         def score(sparse: SparseFit) -> float:
-            fit, model = sparse.moved_to(everything).fit, as_scored(self.model, held.offset)
-            model.__dict__.update(
-                self.model._attributes(fit, self.task, self.targets, self.columns.to_user(fit.coef.T)),
-                _columns=self.columns,
-                _design=lambda table: held.design if table is X else type(model)._design(model, table),
-            )
-            return scorer(model, X, y, **options)
+            model = record(self.training, self.spec, self.task, sparse.moved_to(everything).fit)
+            return scorer(self.show(HeldOut.of(model, held.offset, X, held.design)), X, y, **options)
 
         return lambda fits: np.array([score(sparse) for sparse in fits], float)
-
-
-def as_scored(model: BatchModel, offset: Any) -> BatchModel:
-    """A copy to show a scorer, which cannot pass the offset itself, and may call `score`."""
-    shown = copy(model)
-
-    def respond(X: Table, given: Any, response: int) -> Array:
-        return type(model)._respond(shown, X, offset if given is None else given, response)
-
-    shown.__dict__.update(_respond=respond, scoring=None)
-    return shown
 
 
 def takes_weights(scorer: Callable[..., float]) -> bool:

@@ -46,7 +46,7 @@ NUMBERS = [
     -1e300,
 ]
 ODDITIES = [None, True, False, "", "a", [], {}, [[]], {"float": ["nan"]}, {"Softmax": {"n_classes": 3}}]
-TAGS = [*values.KINDS, *values.RECORDS, *foreign.BUILDERS, "array", "scalar", "objects", "parameter"]
+TAGS = [*values.KINDS, *values.RECORDS, *foreign.BUILDERS, "array", "scalar", "objects"]
 
 
 def places(node):
@@ -92,7 +92,9 @@ def mutate(document, arrays, corpus, draw):
             arrays[k] = mutated_array(arrays[k], draw)
         return
     other = draw.choice(corpus)[0]
-    parent, key = draw.choice(list(places([document["state"], document["parameters"]])))
+    parent, key = draw.choice(
+        list(places([document["state"], document["parameters"], document.get("model")]))
+    )
     if choice == 4:
         document["estimator"] = other["estimator"]
         document["parameters"] = {}
@@ -114,16 +116,16 @@ def mutate(document, arrays, corpus, draw):
 
 def mutant(corpus, draw):
     """The bytes of a file, and the data that its original takes."""
-    document, arrays, data = draw.choice(corpus)
+    document, arrays, version, data = draw.choice(corpus)
     document, arrays = copy.deepcopy(document), list(arrays)
     for _ in range(draw.choice([1, 1, 2, 3])):
         mutate(document, arrays, corpus, draw)
-    header, text, *rest = container.pieces(document, arrays)
+    header, text, *rest = container.pieces(document, arrays, version)
     if draw.random() < 0.05:  # a table that lies about the arrays
         parent, key = draw.choice(list(places((tree := json.loads(text))["arrays"])))
         parent[key] = draw.choice([*NUMBERS, "O", "<U0", "|V8", "<M8[0s]", "<U999999", [0, 10**9]])
         text = json.dumps(tree).encode()
-        header = container.HEADER.pack(container.MAGIC, container.VERSION, len(text))
+        header = container.HEADER.pack(container.MAGIC, version, len(text))
     body = bytearray(b"".join([header, text, *rest]))
     for _ in range(draw.choice([0] * 9 + [3])):
         body[draw.randrange(len(body))] = draw.randrange(256)
@@ -151,9 +153,8 @@ def fuzz(seconds, seed, folder):
     """Return how many mutants there were, and how many of them loaded."""
     corpus, path = [], folder / "mutant"
     for saved in sorted(zoo.SAVED.glob("*/*.fastglm")):
-        document, arrays = container.read(saved)
-        del document["arrays"]
-        corpus.append((document, arrays, zoo.data_for(fg.load(saved))))
+        version, document, arrays = container.read(saved)
+        corpus.append((document, arrays, version, zoo.data_for(fg.load(saved))))
     first, n_loaded, end = seed, 0, time.monotonic() + seconds
     while time.monotonic() < end or seed < first + 50:
         with open(folder / "seeds", "a") as log:

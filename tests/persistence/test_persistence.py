@@ -30,7 +30,7 @@ import fastglm as fg
 from fastglm.persistence import container, foreign
 
 FILES = sorted(zoo.SAVED.glob("*/*.fastglm"))
-NAMES = [path.stem for path in FILES if path.parent.name == f"format-{container.VERSION}"]
+NAMES = [path.stem for path in FILES if path.parent.name == FILES[-1].parent.name]
 
 
 @pytest.fixture(scope="module")
@@ -228,7 +228,7 @@ def test_what_cannot_be_saved_is_refused_and_the_old_file_stays(path):
     fg.Ridge(7).save(path)
     with pytest.raises(ValueError, match="Mine is a subclass"):
         Mine().save(path)
-    with pytest.raises(ValueError, match="classes_ cannot be saved: it holds a Colour"):
+    with pytest.raises(ValueError, match="classes cannot be saved: it holds a Colour"):
         fg.LogisticRegression().fit(X, np.array(list(Colour), object)[1 * (Y > 3)]).save(path)
     assert fg.load(path).alpha == 7
 
@@ -316,11 +316,10 @@ def test_foreign_and_newer_files_are_refused(tmp_path):
         fg.load(tmp_path / "newer")
 
 
-def forge(path, state="{}", arrays="[]", estimator='"Ridge"'):
-    text = (
-        f'{{"estimator":{estimator},"parameters":{{"alpha":[1]}},"state":{state},"arrays":{arrays}}}'.encode()
-    )
-    body = container.HEADER.pack(container.MAGIC, 1, len(text)) + text
+def forge(path, version, state="{}", arrays="[]", estimator='"Ridge"'):
+    head = f'"estimator":{estimator},"parameters":{{"alpha":[1]}},"model":null'
+    text = f'{{{head},"state":{state},"arrays":{arrays}}}'
+    body = container.HEADER.pack(container.MAGIC, version, len(text)) + text.encode()
     path.write_bytes(body + container.checksum_of([body]))
     return path
 
@@ -346,10 +345,11 @@ FORGERIES = {
 }
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("forgery", FORGERIES)
-def test_a_forged_file_is_refused_in_little_memory(path, forgery):
-    assert isinstance(fg.load(forge(path)), fg.Ridge)
-    forge(path, **FORGERIES[forgery])
+def test_a_forged_file_is_refused_in_little_memory(path, forgery, version):
+    assert isinstance(fg.load(forge(path, version)), fg.Ridge)
+    forge(path, version, **FORGERIES[forgery])
     tracemalloc.start()
     with pytest.raises(ValueError, match=r"malformed|no valid model"):
         fg.load(path)
@@ -367,7 +367,7 @@ def test_states_that_would_lead_a_kernel_astray_are_refused(path):
     softmax.classes_ = softmax.classes_[:2]
     with pytest.raises(ValueError, match="shapes of coef_"):
         reloaded(softmax, path).predict_proba(X)
-    with pytest.raises(ValueError, match="more classes than the model has outputs"):
+    with pytest.raises(ValueError, match="between 0 and 1 for softmax"):
         reloaded(fg.GLM(fg.families.Softmax(2)), path).fit(X, Y + 1e6)
 
 

@@ -1,48 +1,27 @@
-"""The parameters that shape a penalty, which every penalised estimator shares."""
+"""Readers of the parameters that shape a penalty."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastglm._typing import Array
 from fastglm.design.schema import Schema
-from fastglm.estimators.base import parameters
-from fastglm.estimators.batch import BatchModel
 from fastglm.inputs.checks import check_flag, check_number
 from fastglm.penalties import Lp, Penalty
-from fastglm.solvers.dispatch import Task
 
 
-@parameters
-class PenalizedModel(BatchModel):
-    """A model whose columns may each have their own share of the penalty."""
-
-    _: KW_ONLY
-    penalty_factor: ArrayLike | Mapping[Any, float] | None = None
-    positive: bool = False
-
-    def _mixture(self, alpha: float, l1_ratio: Any, lp: Any = None) -> Penalty:
-        """The elastic net, or `lp` if there is one."""
-        ratio, positive = check_number("l1_ratio", l1_ratio, 0, 1), check_flag("positive", self.positive)
-        if lp is None:
-            return Penalty(alpha, ratio, positive=positive)
-        if not isinstance(lp, Lp):
-            raise ValueError(
-                f"penalty must be None or a fastglm.Lp, such as Lp(1) for the lasso, not {lp!r}."
-            )
-        if 0 < ratio < 1:
-            raise ValueError("Give penalty or l1_ratio, but not both: each one sets the form of the penalty.")
-        return Penalty(alpha, 1.0, float(lp.p), positive=positive)
-
-    def _with_factors(self, task: Task, columns: Schema) -> Task:
-        if self.penalty_factor is None:
-            return task
-        return replace(
-            task, penalty=replace(task.penalty, factors=read_factors(self.penalty_factor, columns))
-        )
+def read_penalty(alpha: Any, l1_ratio: Any, form: Any, positive: Any) -> Penalty:
+    """The elastic net, unless the user gave another `form` as `penalty`."""
+    alpha, ratio = check_number("alpha", alpha, 0), check_number("l1_ratio", l1_ratio, 0, 1)
+    positive = check_flag("positive", positive)
+    if form is None:
+        return Penalty(alpha, ratio, positive=positive)
+    if not isinstance(form, Lp):
+        raise ValueError(f"penalty must be None or a fastglm.Lp, such as Lp(1) for the lasso, not {form!r}.")
+    if 0 < ratio < 1:
+        raise ValueError("Give penalty or l1_ratio, but not both: each one sets the form of the penalty.")
+    return Penalty(alpha, 1.0, float(form.p), positive=positive)
 
 
 def read_factors(given: Any, columns: Schema) -> Array:
@@ -51,7 +30,7 @@ def read_factors(given: Any, columns: Schema) -> Array:
         isinstance(given, Mapping) or all(isinstance(k, str) for k, _ in given.items())
     ):
         return _factors_by_name(dict(given.items()), columns)
-    factors, n_coefficients = read_amounts("penalty_factor", given), len(columns.sources)
+    factors, n_coefficients = read_amounts("penalty_factor", given), columns.width
     if len(factors) == columns.count:
         return factors[columns.sources]
     if len(factors) == n_coefficients:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from tqdm.auto import tqdm
 
 from fastglm.design.batches import Source
-from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.solvers.result import Settings
 
 
 @contextmanager

@@ -1,0 +1,62 @@
+"""What an estimator's parameters ask for, checked before any data is read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from fastglm._typing import Array
+from fastglm.design.observations import Rows
+from fastglm.design.schema import Schema
+from fastglm.families import Loss, Softmax
+from fastglm.fitting.parameters import read_factors
+from fastglm.inputs.training import Reading, Targets
+from fastglm.penalties import Penalty
+from fastglm.solvers.dispatch import Task, solve
+from fastglm.solvers.result import Fit, Settings
+
+
+@dataclass(slots=True)
+class Spec:
+    """A model to fit. `task` completes it with what only the data can tell."""
+
+    reading: Reading
+    loss: Loss
+    penalty: Penalty
+    penalty_factor: Any  # as the user gave it
+    fit_intercept: bool
+    settings: Settings
+    verbose: bool
+    is_mean: bool = False  # whether the penalty stands beside the mean of the loss, and not its sum
+    alphas: list[float] | None = None  # where each target has a strength of its own
+    least_share: float = 1.0  # the weakest multiple of the penalty that will be solved for
+    keeps_target_axis: bool = False  # whether `coef_` has a row even for a y of one column
+    one_vs_rest: bool = False  # for more than two classes; else softmax
+    threshold: float = 0.0  # of the log-odds, above which the second of two classes is predicted
+    by_descent: bool = False
+    learning_rate: float | None = None
+    solver: Callable[[Rows, Task, Settings, Fit | None], Fit] = solve
+
+    def task(self, schema: Schema, targets: Targets) -> Task:
+        """The problem on the summed loss and the design's columns."""
+        penalty = self.penalty.times(targets.total_weight) if self.is_mean else self.penalty
+        if self.penalty_factor is not None:
+            penalty = replace(penalty, factors=read_factors(self.penalty_factor, schema))
+        count = targets.n_outputs
+        task = Task(self.loss, penalty, self.fit_intercept, count, False, self.by_descent, self.learning_rate)
+        if self.alphas and len(self.alphas) != count:
+            raise ValueError(f"alpha has {len(self.alphas)} values, but y has {count} targets.")
+        if targets.classes is None or count == 1:
+            return task
+        if self.threshold:
+            raise ValueError(f"threshold applies to two classes, but y has {count}.")
+        if self.one_vs_rest:
+            return replace(task, one_vs_rest=True)
+        return replace(task, loss=Loss(Softmax(count), "logit"), n_targets=1)
+
+    def times(self, alpha: float) -> Self:
+        """The same model under a multiple of the penalty."""
+        return replace(self, penalty=self.penalty.times(alpha))
+
+    def weakest_ridge(self, schema: Schema, targets: Targets) -> Array | float:
+        """The least that the penalty adds to the diagonal of the Gram matrix."""
+        return self.times(self.least_share).task(schema, targets).penalty.ridge

@@ -1,0 +1,135 @@
+"""The steps of a batch fit: open the training data, solve, and write the record."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from fastglm._typing import Array, Table
+from fastglm.design.batches import Source
+from fastglm.design.schema import Schema
+from fastglm.exceptions import SeparationWarning, warn
+from fastglm.fitting.progress import counting_rows, progress
+from fastglm.fitting.spec import Spec
+from fastglm.inputs.dask import Partitions
+from fastglm.inputs.tables import NamingBadValues, is_dask
+from fastglm.inputs.training import Labels, Training, read_training, survey_training
+from fastglm.inputs.underflow import find_underflow
+from fastglm.model import FittedModel, Optimum
+from fastglm.solvers.dispatch import Task, solve_each
+from fastglm.solvers.result import Fit
+
+MOST_NAMED = 20  # columns in a message
+
+
+class Result(NamedTuple):
+    """A fitted model, with what the solver was asked and what it answered."""
+
+    model: FittedModel
+    training: Training
+    task: Task
+    fit: Fit
+
+
+def opened(
+    spec: Spec, X: Table, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None
+) -> AbstractContextManager[Training]:
+    """The training data, in memory or in Dask."""
+    if is_dask(X):
+        return surveyed(spec, Partitions(X, y, sample_weight, offset))
+    return nullcontext(read_training(spec.reading, X, y, sample_weight, offset))
+
+
+@contextmanager
+def surveyed(spec: Spec, source: Source) -> Iterator[Training]:
+    """The training data of a source. Within this context, `verbose` shows its passes in place of steps."""
+    wants_sums = spec.loss.is_least_squares and not spec.by_descent
+    with counting_rows(spec.reading.name, source) if spec.verbose else nullcontext():
+        spec.verbose = False
+        yield survey_training(spec.reading, source, spec.weakest_ridge if wants_sums else None)
+
+
+def solve(
+    training: Training, spec: Spec, last: FittedModel | None = None, *, is_partial: bool = False
+) -> Result:
+    """The optimum, from the `last` fit if that suits. With `is_partial`, more rows may follow."""
+    rows, schema, settings = training.rows, training.schema, spec.settings
+    task = spec.task(schema, training.targets)
+    start = _warm_start(last, training) if last else None
+    with (
+        NamingBadValues(schema, rows),
+        progress(spec.reading.name, settings) if spec.verbose else nullcontext(),
+    ):
+        if spec.alphas:
+            fit = solve_each(rows, task, settings, start, spec.alphas)
+        else:
+            fit = spec.solver(rows, task, settings, start)
+    return conclude(training, spec, task, fit, is_partial=is_partial)
+
+
+def _warm_start(last: FittedModel, training: Training) -> Fit | None:
+    """The last fit, if it has the same columns and classes and was not separated."""
+    schema, targets = training.schema, training.targets
+    if last.optimum is None or last.optimum.separating is not None or last.schema != schema:
+        return None
+    if targets.classes is not None and not np.array_equal(targets.classes, np.asarray(last.classes)):
+        return None
+    if (coef := last.design_coef()).shape != (schema.width, targets.n_outputs):
+        return None
+    return Fit(coef, np.zeros(targets.n_outputs) + last.intercept, 0)
+
+
+def conclude(training: Training, spec: Spec, task: Task, fit: Fit, *, is_partial: bool = False) -> Result:
+    """The result of a fit, with a warning if that is no optimum."""
+    if cause := find_underflow(training.rows, task, fit.coef, training.schema):
+        if not is_partial:  # else later rows may be larger
+            raise ValueError(cause)
+        fit.failure = cause.rstrip(".")
+    if fit.separating is not None:
+        warn_of_separation(fit.separating, training.schema)
+    elif fit.failure and spec.settings.tol:
+        warn(f"{spec.reading.name} did not converge: {fit.failure}.", ConvergenceWarning)
+    return Result(record(training, spec, task, fit), training, task, fit)
+
+
+def record(training: Training, spec: Spec, task: Task, fit: Fit) -> FittedModel:
+    """The model that a fit describes, with scikit-learn's shapes for the coefficients."""
+    targets, y, loss = training.targets, spec.reading.y, fit.loss or task.loss
+    coef, has_classes = training.schema.to_user(fit.coef.T), targets.classes is not None
+    optimum = Optimum(
+        total_weight=targets.total_weight,
+        converged=not fit.failure and fit.separating is None,
+        separating=fit.separating,
+        tol=spec.settings.tol,
+        class_weight=y.class_weight if isinstance(y, Labels) else None,
+        alphas=spec.alphas,
+        estimates_shape=fit.loss is not None,
+    )
+    return FittedModel(
+        spec.reading.name,
+        training.schema,
+        loss.family,
+        loss.link,
+        task.penalty,
+        coef if has_classes or len(coef) > 1 or (targets.shape and spec.keeps_target_axis) else coef[0],
+        fit.intercept if has_classes or targets.shape else fit.intercept[0],
+        targets.classes,
+        task.fit_intercept,
+        training.has_offset,
+        optimum,
+    )
+
+
+def warn_of_separation(separating: Array, schema: Schema) -> None:
+    message = "Every y lies at one end of its range, so the intercept has no finite optimum."
+    if len(separating):
+        names = ", ".join(map(repr, schema.design_names()[separating[:MOST_NAMED]]))
+        more = f" and {len(separating) - MOST_NAMED} more" if len(separating) > MOST_NAMED else ""
+        message = (
+            f"Some outcomes are predicted perfectly (separation), so the coefficients of {names}{more} have "
+            "no finite optimum. Add a penalty, merge rare levels, or drop these columns."
+        )
+    warn(message, SeparationWarning)

@@ -1,0 +1,216 @@
+"""Summaries and diagnostics of a fitted model. It keeps no training data, so both take them again."""
+
+from functools import partial
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastglm._typing import Array, Table
+from fastglm.design.batches import BatchedRows
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, Rows
+from fastglm.design.schema import Recipe, Schema
+from fastglm.inference.analysis import Analysis
+from fastglm.inference.fitted import Fitted
+from fastglm.inference.information import information
+from fastglm.inference.summarize import COV_TYPES, Request, summarize
+from fastglm.inference.summary import Summary
+from fastglm.inputs.checks import check_choice, check_flag, check_number
+from fastglm.inputs.dask import Partitions
+from fastglm.inputs.tables import NamingBadValues, is_dask, match_schema, open_table
+from fastglm.inputs.targets import read_labels, read_offset, read_weights
+from fastglm.inputs.training import Labels, Numbers, Reading, Training, read_training, survey_training
+from fastglm.model import FittedModel
+from fastglm.solvers.dispatch import Task, one_target
+
+SAME_DATA = "Pass the same X, y, sample_weight and offset as to fit."
+NOT_FINITE = f"The loss is not finite on these rows. {SAME_DATA}"
+WEIGHT_NOTES = {
+    "frequency": "Weights are frequencies: a row of weight 3 is three observations. For exposures, numbers "
+    "of trials or inverse variances, pass weight_type='precision'.",
+    "precision": "Weights are precisions: a row of weight 3 is one observation with a third of the variance.",
+}
+
+
+class Options(NamedTuple):
+    """The arguments that `summary` and `diagnostics` share, as the user gave them."""
+
+    weight_type: str
+    dispersion: str | float | None
+    target: Any
+
+
+def training_of(
+    model: FittedModel,
+    X: Table,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    offset: ArrayLike | None,
+    groups: Any = None,
+) -> Training:
+    """The rows as the fit saw them. Batches carry their `groups` along."""
+    assert model.optimum
+    numbers = Numbers(model.family, several=model.loss.is_least_squares)
+    kind = numbers if model.classes is None else Labels(model.optimum.class_weight)
+    reading = Reading(model.name, kind, Recipe(model.schema.categories), known=model.schema)
+    if is_dask(X):
+        training = survey_training(reading, Partitions(X, y, sample_weight, offset, groups))
+    else:
+        training = read_training(reading, X, y, sample_weight, offset)
+    classes = training.targets.classes
+    has_classes = classes is None or np.array_equal(classes, np.asarray(model.classes))
+    if training.targets.n_outputs != model.n_outputs or not has_classes:
+        raise ValueError(f"y has other classes or columns than the training data. {SAME_DATA}")
+    return training
+
+
+def summary(
+    model: FittedModel, training: Training, options: Options, cov_type: str, groups: Any, use_t: bool | None
+) -> Summary:
+    assert model.optimum
+    check_choice("cov_type", cov_type, COV_TYPES)
+    if (cov_type == "cluster") != (groups is not None):
+        raise ValueError("cov_type='cluster' and groups, a label for each row, must be given together.")
+    use_t = None if use_t is None else check_flag("use_t", use_t)
+    analysis = analyse(model, training.rows, options)
+    notes = [WEIGHT_NOTES[options.weight_type]] if training.has_weights else []
+    if model.optimum.class_weight is not None and cov_type == "nonrobust":
+        notes.append("Class weights are not counts: use cov_type='HC0' with weight_type='precision'.")
+    request = Request(
+        model.name,
+        model.schema,
+        model.classes,
+        cov_type,
+        None if groups is None else _grouped(analysis.rows, groups),
+        use_t,
+        model.optimum.estimates_shape,
+        partial(read_new_rows, model.schema, model.name, model.loss.n_outputs),
+        notes,
+    )
+    return summarize(analysis, request)
+
+
+def has_summary(model: FittedModel) -> bool:
+    """Whether the fit is one that standard errors can describe."""
+    return model.optimum is not None and model.penalty.is_quadratic
+
+
+def analyse(model: FittedModel, rows: Rows, options: Options) -> Analysis:
+    optimum, (weight_type, dispersion, target) = model.optimum, options
+    if not (optimum and has_summary(model)):
+        raise ValueError(
+            "An L1 or Lp penalty, or positive=True, chooses or bends the coefficients, so standard "
+            "errors, p-values and leverage would mislead. Choose the columns on one part of the rows, "
+            "and fit them with no penalty on the rest; or use a ridge penalty or BayesianRidge."
+        )
+    check_choice("weight_type", weight_type, WEIGHT_NOTES)
+    if isinstance(dispersion, str):
+        check_choice("dispersion", dispersion, ("pearson", "deviance"))
+    elif dispersion is not None:
+        dispersion = check_number("dispersion", dispersion, 0, above=True)
+    if not abs((weight := rows.total_weight()) - optimum.total_weight) <= 1e-9 * weight:
+        raise ValueError(
+            f"These are not the training data: those had {optimum.total_weight:,.10g} rows by weight, and "
+            f"these have {weight:,.10g}. {SAME_DATA}"
+        )
+    k = _target_index(model, target)
+    fitted = of_target(model, rows, k, weight_type == "precision")
+    task = Task(model.loss, model.penalty, model.fit_intercept, model.n_targets, model.one_vs_rest)
+    rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
+    with NamingBadValues(model.schema, rows, NOT_FINITE):
+        analysis = Analysis(rows, fitted, information(rows, fitted), dispersion, optimum.separating)
+    if optimum.separating is not None and task.one_vs_rest and not analysis.is_running_off():
+        analysis.separating = None  # that was another class
+    if analysis.is_at_optimum(optimum.tol):
+        return analysis
+    if not optimum.converged and optimum.separating is None:
+        raise ValueError(
+            "The fit did not converge, and standard errors hold at the optimum only. Raise max_iter."
+        )
+    raise ValueError(
+        "The coefficients are not the optimum for these rows, so they are not the training data, or "
+        f"the fit had too large a tol. {SAME_DATA}"
+    )
+
+
+def _target_index(model: FittedModel, target: Any) -> int:
+    if target is None and model.n_targets == 1:
+        return 0
+    choices = np.asarray(model.classes if model.one_vs_rest else range(model.n_targets)).tolist()
+    if np.ndim(target) or target not in choices:
+        raise ValueError(
+            f"{model.name} fitted one model for each of the targets {choices}. Choose one with "
+            f"target=, not {target!r}."
+        )
+    return choices.index(target)
+
+
+def of_target(model: FittedModel, rows: Rows, k: int, precision_weights: bool = False) -> Fitted:
+    """The part of a model that predicts target k."""
+    if len(coef := model.design_coef()) != rows.n_columns:
+        raise ValueError("The shape of coef_ does not fit the columns of X.")
+    outputs, alphas = slice(k, k + model.loss.n_outputs), model.optimum and model.optimum.alphas
+    ridge = np.zeros(1 + rows.n_columns)
+    ridge[1:] = (model.penalty.at(alphas[k]) if alphas else model.penalty).ridge
+    return Fitted(
+        model.loss,
+        np.ascontiguousarray(coef[:, outputs]),
+        (np.zeros(coef.shape[1]) + model.intercept)[outputs],
+        ridge,
+        model.fit_intercept,
+        rows.centre() if model.fit_intercept else np.zeros(rows.n_columns),
+        precision_weights,
+    )
+
+
+def _flat(block: Observations) -> Observations:
+    return block if block.y.ndim == 1 else block.with_targets(block.y.ravel(), block.offset)
+
+
+def _grouped(rows: Rows, groups: Any) -> Rows:
+    """The rows, with a number for each one's group as a second column of y."""
+    if isinstance(rows, BatchedRows):
+        return rows.map_with_batch(
+            lambda block, batch: _with_groups(_group_numbers(batch.groups, block.n_rows, hashed=True), block)
+        )
+    return rows.map(partial(_with_groups, _group_numbers(groups, rows.n_rows)))
+
+
+def _group_numbers(groups: Any, n_rows: int, *, hashed: bool = False) -> Array:
+    """A number for each row's label; if `hashed`, the one that it has in every other batch."""
+    labels = np.asarray(groups)
+    if labels.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"groups must have one label for each of {n_rows:,} rows, not shape {labels.shape}.")
+    if labels.dtype.kind in "fiub" and abs(labels).max() < 2**53:
+        return labels.ravel()
+    try:
+        if labels.dtype.kind in "fmM" and np.isnan(labels).any():
+            raise ValueError
+        names, numbers = read_labels(labels.ravel(), n_rows)
+    except ValueError:
+        raise ValueError("groups has missing labels, or labels of mixed types.") from None
+    if not hashed:
+        return numbers
+    hashes = [
+        int.from_bytes(blake2b(repr(name).encode(), digest_size=7).digest()) >> 3 for name in names.tolist()
+    ]
+    return np.array(hashes, np.float64)[numbers.astype(np.intp)]
+
+
+def _with_groups(groups: Array, block: Observations) -> Observations:
+    return block.with_targets(np.column_stack([block.y, groups]), block.offset)
+
+
+def read_new_rows(
+    columns: Schema,
+    model: str,
+    n_outputs: int,
+    X: Table,
+    offset: ArrayLike | None,
+    weights: ArrayLike | None,
+) -> tuple[Design, Array | None, Array | None]:
+    design = match_schema(open_table(X), columns, model)
+    n_rows = design.n_rows
+    return design, read_offset(offset, n_rows, n_outputs), read_weights(weights, n_rows)

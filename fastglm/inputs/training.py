@@ -1,0 +1,162 @@
+"""From what users pass to the rows that solvers sum over, whether the data is in memory or in batches."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastglm._typing import Array, Table
+from fastglm.design.batches import Source
+from fastglm.design.observations import Observations, Rows, counted_rows
+from fastglm.design.schema import Bases, Recipe, Schema
+from fastglm.families import Family
+from fastglm.inputs.survey import Encoder, Survey, Surveyor
+from fastglm.inputs.tables import learn_schema, match_schema, open_table, warn_of_other_order
+from fastglm.inputs.targets import (
+    read_labels,
+    read_numbers,
+    read_offset,
+    read_weights,
+    refuse_many_classes,
+    refuse_zero_weights,
+    weigh_classes,
+)
+
+Read = tuple[Array, Array | None, Array | None]  # y and the weights as solvers take them, and any classes
+
+
+class Numbers(NamedTuple):
+    """y holds a number in the family's range for each row, or with `several`, a row of them."""
+
+    family: Family
+    several: bool = False
+
+    def read(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Read:
+        numbers = read_numbers(y, "y", n_rows, several=self.several)
+        self.family.check_targets(numbers)
+        return numbers, weights, None
+
+    def of_batch(self, y: Array) -> Array:
+        return self.read(y, len(y), None)[0]
+
+
+class Labels(NamedTuple):
+    """y holds a class for each row."""
+
+    class_weight: Mapping[Any, float] | str | None = None
+
+    def read(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Read:
+        classes, codes = read_labels(y, n_rows)
+        if weights is not None:  # a row of weight 0 is a dropped row, and so is a class of such rows
+            present = np.bincount(codes.astype(np.intp), weights) > 0
+            if not present.all():
+                classes, codes = classes[present], (np.cumsum(present) - 1.0).clip(0)[codes.astype(np.intp)]
+        if len(classes) < 2:
+            raise ValueError(
+                f"y has one class only, {classes.tolist()[0]!r}. A classifier needs two or more."
+            )
+        refuse_many_classes(len(classes))
+        if (of_class := weigh_classes(self.class_weight, classes, codes, weights)) is not None:
+            if np.count_nonzero(of_class) < 2:
+                raise ValueError("class_weight leaves one class at most. A classifier needs two or more.")
+            weights = of_class[codes.astype(np.intp)] * (1 if weights is None else weights)
+        return codes, weights, classes
+
+
+class Reading(NamedTuple):
+    """How a model reads its training data."""
+
+    name: str  # the estimator's, for messages
+    y: Numbers | Labels
+    recipe: Recipe
+    bases: Bases = Bases.NONE
+    known: Schema | None = None  # a fitted model's schema, which X must match; else X gives a new one
+
+
+class Targets(NamedTuple):
+    """What y turned out to be."""
+
+    shape: tuple[int, ...]  # of one row
+    classes: Array | None
+    total_weight: float
+
+    @property
+    def n_outputs(self) -> int:
+        """The linear predictors of a row."""
+        if self.classes is None:
+            return prod(self.shape)
+        return 1 if len(self.classes) == 2 else len(self.classes)
+
+
+@dataclass(slots=True)
+class Training:
+    """Training data as solvers take it."""
+
+    rows: Rows
+    schema: Schema
+    targets: Targets
+    has_weights: bool
+    has_offset: bool
+
+
+def read_training(
+    reading: Reading, X: Table, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None
+) -> Training:
+    """Data in memory."""
+    table = open_table(X)
+    n_rows = table.n_rows
+    weights = read_weights(sample_weight, n_rows)
+    refuse_zero_weights(weights)
+    warn_of_other_order(X, y=y, sample_weight=sample_weight)
+    y, weights, classes = reading.y.read(y, n_rows, weights)
+    targets = Targets(y.shape[1:], classes, n_rows if weights is None else float(weights.sum()))
+    offset = read_offset(offset, n_rows, targets.n_outputs)
+    if schema := reading.known:
+        design = match_schema(table, schema, reading.name, counted_rows(weights))
+    else:
+        design, schema = learn_schema(table, reading.recipe, reading.bases, weights)
+    rows = Observations(design, y, weights, offset)
+    return Training(rows, schema, targets, weights is not None, is_nonzero(offset))
+
+
+def is_nonzero(offset: Array | None) -> bool:
+    return offset is not None and bool(offset.any())
+
+
+def survey_training(
+    reading: Reading, source: Source, ridge_of: Callable[[Schema, Targets], Array | float] | None = None
+) -> Training:
+    """Data in batches, after a first pass over them.
+
+    For least squares, `ridge_of` gives the least that the fit adds to the diagonal of the Gram matrix. If the
+    sums of this pass are accurate enough for that, a few rows with the same sums stand for all.
+    """
+    read_y = reading.y.of_batch if isinstance(reading.y, Numbers) else None
+    surveyor = Surveyor(read_y, reading.recipe, ridge_of is not None)
+    survey = source.fold(surveyor, surveyor.join)
+    refuse_zero_weights(np.array([survey.weight]))
+    targets, class_weights = _targets_of(survey, reading.y)
+    schema = reading.known or reading.recipe.schema(survey.draft, reading.bases)
+    sampled = [piece.batch for piece in survey.sample.pieces]
+    has_weights = class_weights is not None or any(batch.weights is not None for batch in sampled)
+    has_offset = any(is_nonzero(batch.offset) for batch in sampled)
+    if ridge_of and survey.squares and (digest := survey.squares.digest(schema, ridge_of(schema, targets))):
+        return Training(digest.pseudo_rows(targets.shape), schema, targets, has_weights, has_offset)
+    encoder = Encoder(schema, targets.n_outputs, read_y, targets.classes, class_weights)
+    batched = replace(survey, weight=targets.total_weight).rows(source, encoder)
+    rows = batched if reading.known else batched.if_all_kept() or batched  # only batches carry groups
+    return Training(rows, schema, targets, has_weights, has_offset)
+
+
+def _targets_of(survey: Survey, y: Numbers | Labels) -> tuple[Targets, Array | None]:
+    """The targets, and the weight of each class unless all are 1."""
+    if not survey.classes:
+        return Targets(survey.first_y.shape[1:], None, survey.weight), None
+    labels, totals = survey.classes
+    _, weights, classes = y.read(labels, len(labels), totals)  # one row stands for each class
+    if weights is None or np.array_equal(weights, totals):
+        return Targets((), classes, survey.weight), None
+    return Targets((), classes, float(weights.sum())), weights[totals > 0] / totals[totals > 0]

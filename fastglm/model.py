@@ -1,0 +1,108 @@
+"""The record of a fit. Predictions, scores, summaries, plots, files and exports read nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array, Table
+from fastglm.design.matrix import Design
+from fastglm.design.schema import Schema
+from fastglm.families import Family, Loss
+from fastglm.inputs.tables import match_schema, open_table
+from fastglm.inputs.targets import read_offset
+from fastglm.penalties import Penalty
+
+
+class Optimum(NamedTuple):
+    """What a summary must know of a batch fit, since the parameters may have changed after it."""
+
+    total_weight: float
+    converged: bool
+    separating: Array | None  # the design columns whose coefficients have no finite optimum
+    tol: float
+    class_weight: Mapping[Any, float] | str | None
+    alphas: list[float] | None  # where each target has a penalty strength of its own
+    estimates_shape: bool  # whether the family's parameter was fitted too
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """A model of `X @ coef.T + intercept`. It holds no training data."""
+
+    name: str  # the estimator's, for messages
+    schema: Schema
+    family: Family
+    link: str
+    penalty: Penalty  # on the summed loss, by design column
+    coef: Array  # `coef_`: in the order of the user's columns, and read without a copy if in Fortran order
+    intercept: Array | float
+    classes: Array | None
+    fit_intercept: bool
+    has_offset: bool
+    optimum: Optimum | None = None  # None for a stream, which has none
+
+    @cached_property
+    def loss(self) -> Loss:
+        return Loss(self.family, self.link)
+
+    @property
+    def n_outputs(self) -> int:
+        """The linear predictors of a row."""
+        return len(np.atleast_2d(self.coef))
+
+    @property
+    def n_targets(self) -> int:
+        """The models that were fitted side by side: one for each column of y, or each one-vs-rest class."""
+        return self.n_outputs // self.loss.n_outputs
+
+    @property
+    def one_vs_rest(self) -> bool:
+        return self.classes is not None and len(self.classes) > 2 and self.loss.n_outputs == 1
+
+    def design_coef(self) -> Array:
+        """A copy of `coef` as solvers hold it: a row for each design column, a column for each output."""
+        return self.schema.to_design(np.array(self.coef, np.float64, ndmin=2)).T
+
+    def design(self, X: Table | Design) -> Design:
+        """X, encoded as the training table was."""
+        return X if isinstance(X, Design) else match_schema(open_table(X), self.schema, self.name)
+
+    def respond(self, X: Table | Design, offset: ArrayLike | None, response: int = kernels.IDENTITY) -> Array:
+        """A function of the linear predictors, with a column for each output."""
+        design = self.design(X)
+        coef = self.schema.to_design(np.asarray(self.coef, np.float64))
+        coef = np.ascontiguousarray(coef.T) if coef.ndim == 2 else np.ascontiguousarray(coef)[:, None]
+        intercept = np.array(self.intercept, np.float64, ndmin=1)
+        if len(intercept) != coef.shape[1]:
+            intercept = np.broadcast_to(intercept, coef.shape[1]).copy()
+        if offset is not None:
+            offset = read_offset(offset, design.n_rows, len(intercept))
+        try:
+            return design.predictor(coef, intercept, offset, response)
+        except FloatingPointError:
+            self.schema.refuse_non_finite(design)
+            raise ValueError("The linear predictor overflows: X or the coefficients are too large.") from None
+
+    def mean(self, X: Table | Design, offset: ArrayLike | None) -> Array:
+        """The predicted mean of y, with a column for each target if `coef` has a row for each."""
+        mean = self.respond(X, offset, self.loss.response)
+        return mean if np.ndim(self.coef) == 2 else mean[:, 0]
+
+    def probabilities(self, X: Table | Design, offset: ArrayLike | None) -> Array:
+        """The probability of each class."""
+        if self.classes is None or len(self.classes) == 2:
+            return self.respond(X, offset, kernels.TWO_CLASSES)
+        response = kernels.ONE_VS_REST_CLASSES if self.one_vs_rest else kernels.SOFTMAX_CLASSES
+        return self.respond(X, offset, response)
+
+    def labels(self, X: Table | Design, offset: ArrayLike | None, threshold: float) -> Array:
+        """The likeliest class; of two, the second wherever the linear predictor is above `threshold`."""
+        assert self.classes is not None
+        if len(self.classes) > 2:
+            return self.classes.take(self.respond(X, offset, kernels.LIKELIEST_CLASS)[:, 0].astype(np.intp))
+        return self.classes.take(self.respond(X, offset)[:, 0] > threshold)

@@ -1,0 +1,191 @@
+"""Files and pickles of format 1, which held `vars(model)`, as documents of the present format."""
+
+import sys
+from dataclasses import fields
+from functools import partial
+from importlib import import_module
+from itertools import pairwise
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fastglm.design.schema import Categories, Schema
+from fastglm.families import Loss
+from fastglm.inference.explain import read_new_rows
+from fastglm.inference.fitted import Fitted
+from fastglm.inference.intervals import Uncertainty
+from fastglm.persistence import values
+from fastglm.persistence.records import build
+
+# What pickles name, by module. A class that is no longer there resolves to the public one, or else to `Old`.
+OLD_NAMES = {
+    "design.columns": "Categories Columns Factor",
+    "design.sequences": "Pairs Vocabulary",
+    "estimators.bayesian": "BayesianRidge",
+    "estimators.crf": "CRF Tagger",
+    "estimators.cross_validated": "ElasticNetCV GLMCV LassoCV LogisticRegressionCV",
+    "estimators.filters": "FilterState LMS NLMS RLS",
+    "estimators.glm": "GLM GammaRegressor PoissonRegressor TweedieRegressor",
+    "estimators.inference": "_read_new_rows",
+    "estimators.lasso": "ElasticNet Lasso",
+    "estimators.least_squares": "LinearRegression Ridge",
+    "estimators.logistic": "LogisticRegression",
+    "estimators.path": "RegularizationPath",
+    "estimators.resampling": "BiasVariance",
+    "estimators.ridge_cv": "RidgeCV",
+    "estimators.sgd": "SGDClassifier SGDRegressor",
+    "inference.fitted": "Fitted",
+    "inference.intervals": "Uncertainty",
+    "inference.summary": "Summary Term WaldTest",
+    "penalties": "Lp Penalty",
+    "solvers.digest": "Digest Solved",
+    "solvers.online": "Rule State",
+    "solvers.solve": "Task",
+}
+# The private classes that files name.
+OLD_TAGS = {
+    "CRFPairs", "CRFTagger", "Columns", "Digest", "Factor", "FilterState", "Loss", "Penalty", "SGDRule",
+    "SGDState", "Solved", "Task",
+}  # fmt: skip
+
+
+class Old(SimpleNamespace):
+    """The fields of an object whose class has gone. Those of a tuple were only a cache, and are dropped."""
+
+    def __new__(cls, *items: Any, **named: Any) -> "Old":
+        return super().__new__(cls)
+
+
+def supply_old_names(public: dict[str, type]) -> None:
+    for path, names in OLD_NAMES.items():
+        try:
+            module = import_module(name := f"fastglm.{path}")
+        except ModuleNotFoundError:
+            module = sys.modules[name] = ModuleType(name)
+        for name in names.split():
+            vars(module).setdefault(name, public.get(name, Old))
+
+
+class Reader(values.Reader):
+    def decode(self, node: Any) -> Any:
+        if type(node) is dict:
+            ((tag, content),) = node.items()
+            if tag in OLD_TAGS:
+                return Old(**self.decode_each(content))
+            if tag == "Categories":
+                return Categories(**self.decode_each(content))
+            if tag in ("CRFVocabulary", "parameter"):  # a list of names; and a name that is no longer needed
+                return self.decode(content)
+        return super().decode(node)
+
+
+def upgrade(kind: type, old: dict[str, Any], most: int = sys.maxsize) -> dict[str, Any]:
+    """The document of an estimator's parameters and attributes. No count may be above `most`."""
+    state = dict(old)
+    parameters = {field.name: state.pop(field.name) for field in fields(kind) if field.name in state}
+    keys = None
+    if "_settings" in state:
+        keys = _sgd(state, most)
+    elif "_columns" in state:
+        keys = _batch(state, parameters, most)
+    elif "_tagger" in state:
+        keys = _crf(state.pop("_tagger"))
+    elif "_state" in state:
+        keys = _fields(state.pop("_state"), "weights history record names")
+    return {"parameters": parameters, "state": state, "model": keys}
+
+
+def _fields(old: Any, names: str) -> dict[str, Any]:
+    return {name: getattr(old, name) for name in names.split()}
+
+
+def _schema(old: Any, most: int = sys.maxsize) -> Any:
+    factors = [(factor.position, factor.levels, factor.base) for factor in old.factors]
+    schema = Schema.of_factors(old.count, old.names, factors, old.categories, getattr(old, "labels", None))
+    return Schema.from_document(schema.document(), most)
+
+
+def _penalty(old: Any) -> Any:
+    return build("Penalty", _fields(old, "alpha l1_ratio power factors positive"))
+
+
+def _batch(state: dict[str, Any], parameters: dict[str, Any], most: int) -> dict[str, Any]:
+    """The old model did not note whether it had an offset, so its `score` goes on without one."""
+    task, alphas = state.pop("_fitted_task"), np.ravel(state.get("alpha_", parameters.get("alpha", 0)))
+    family = state.pop("family_", task.loss.family)
+    optimum = {
+        "total_weight": state.pop("_total_weight"),
+        "converged": state["converged_"],
+        "separating": state.pop("_separating"),
+        "tol": parameters.get("tol") or 0.0,
+        "class_weight": parameters.get("class_weight"),
+        "alphas": alphas.tolist() if len(alphas) == task.n_targets > 1 else None,
+        "estimates_shape": getattr(task.loss.family, "theta", 0) is None,
+    }
+    keys = {
+        "columns": _schema(state.pop("_columns"), most),
+        "family": family,
+        "link": state.pop("link_", task.loss.link),
+        "penalty": _penalty(task.penalty),
+        "classes": state.pop("classes_", None),
+        "fit_intercept": task.fit_intercept,
+        "has_offset": False,
+        "optimum": build("Optimum", optimum),
+        "resume": _sums(state.pop("_seen", None)),
+        "posterior": list(state.pop("_posterior", ())),
+        "fold_fits": state.pop("_paths", None),
+    }
+    state.pop("_one_vs_rest", None)
+    return keys
+
+
+def _sums(old: Any) -> Any:
+    if hasattr(old, "root"):
+        return build("Sums", _fields(old, "n_rows weight mean root"))
+    return old and build("Solved", _fields(old, "n_rows weight centre upper coef intercept"))
+
+
+def _sgd(state: dict[str, Any], most: int) -> dict[str, Any]:
+    old, _ = state.pop("_state"), state.pop("_settings")
+    rule = _fields(
+        old.rule, "loss has_classes negative has_intercept l1 l2 adaptive eta0 power_t average_from"
+    )
+    return {
+        "columns": _schema(state.pop("_columns"), most),
+        "classes": state.pop("classes_", None),
+        "has_offset": False,
+        "resume": build(
+            "SGDState", _fields(old, "records centred totals") | {"rule": build("SGDRule", rule)}
+        ),
+    }
+
+
+def _crf(tagger: Any) -> dict[str, Any]:
+    names = tagger.vocabulary
+    if isinstance(names, Old):  # a pickle has them in UTF-8, each filled up to whole words by bytes of 0xFF
+        text, ends = names.text.tobytes(), np.flatnonzero(names.text.view(np.uint8)[7::8] == 0xFF)
+        names = [text[a:b].rstrip(b"\xff").decode() for a, b in pairwise([0, *(8 * ends + 8).tolist()])]
+    return _fields(tagger, "classes weights") | _fields(tagger.pairs, "starts labels") | {"attributes": names}
+
+
+def _path(state: dict[str, Any]) -> dict[str, Any]:
+    schema = _schema(state.pop("columns"))
+    return state | {"schema": schema}
+
+
+def _summary(state: dict[str, Any]) -> dict[str, Any]:
+    for cached in "_terms", "std_error", "covariance", "column_tests":
+        state.pop(cached, None)
+    schema, old, (_, name, n_outputs) = _schema(state["_columns"]), state["_uncertainty"], state["_read"].args
+    parts = _fields(old.fitted, "coef intercept ridge fit_intercept centre precision_weights")
+    fitted = Fitted(Loss(old.fitted.loss.family, old.fitted.loss.link), **parts)
+    read = partial(read_new_rows, schema, name, n_outputs)
+    return state | {
+        "_columns": schema,
+        "_uncertainty": Uncertainty(fitted, old.root, old.null),
+        "_read": read,
+    }
+
+
+RESULTS = {"RegularizationPath": _path, "Summary": _summary}  # from an old pickle's state to the fields

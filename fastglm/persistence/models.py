@@ -1,0 +1,26 @@
+"""The keys of a document that describe a fitted record. Its weights are in the state, as `coef_` is."""
+
+from typing import Any
+
+from fastglm.design.schema import Schema
+from fastglm.families import Loss
+from fastglm.model import FittedModel, Optimum
+
+FIELDS = {  # by key
+    "columns": "schema",
+    **{
+        key: key for key in ("family", "link", "penalty", "classes", "fit_intercept", "has_offset", "optimum")
+    },
+}
+
+
+def keys_of(model: FittedModel) -> dict[str, Any]:
+    return {key: getattr(model, field) for key, field in FIELDS.items()}
+
+
+def fields_of(keys: dict[str, Any]) -> dict[str, Any]:
+    """The fields of the record, all of which must be there."""
+    Loss.named(keys["family"], keys["link"])
+    if not (isinstance(keys["columns"], Schema) and isinstance(keys["optimum"], Optimum)):
+        raise ValueError("columns and optimum must be records of those kinds")
+    return {field: keys[key] for key, field in FIELDS.items()}

@@ -1,0 +1,93 @@
+"""Choosing the strength of a ridge by the exact error that each row would have if it were left out."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import get_scorer
+
+from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.fitting.spec import Spec
+from fastglm.fitting.steps import Result, conclude, solve
+from fastglm.inputs.training import Training
+from fastglm.selection.scoring import DEVIANCE, SQUARED_ERROR, weight_option
+from fastglm.solvers.least_squares.leave_one_out import leave_one_out
+from fastglm.solvers.problem import Problem
+
+
+class LeaveOneOut:
+    """The errors by row, target and alpha. Alphas are multiples of the spec's penalty."""
+
+    def __init__(self, training: Training, spec: Spec, alphas: Array, scoring: Any) -> None:
+        rows, task = training.rows, spec.task(training.schema, training.targets)
+        assert isinstance(rows, Observations)
+        self.training, self.spec, self.alphas, self.scoring = training, spec, alphas, scoring
+        self.kept = np.arange(rows.n_rows) if rows.weights is None else np.flatnonzero(rows.weights)
+        if len(self.kept) < 2:
+            raise ValueError("Leave-one-out needs two rows or more, but there is one sample.")
+        if not alphas.all():
+            raise ValueError("For leave-one-out, alphas must be above 0. Pass cv=5 to try 0.")
+        self.rows = rows if len(self.kept) == rows.n_rows else rows.take(self.kept)
+        problem = Problem.of(self.rows, task.loss, task.penalty.ridge, task.fit_intercept, task.n_targets)
+        self.errors, self.fit_at = leave_one_out(problem, self.rows, alphas)
+
+    def choose(self, rule: str, apart: bool) -> tuple[Array, list[int]]:
+        """The scores by alpha and the place of the choice: for all the targets, or for each `apart`."""
+        if rule == "1se" and self.scoring is not None:
+            raise ValueError("With leave-one-out, rule='1se' needs a score for each row: leave scoring=None.")
+        groups = [slice(k, k + 1) for k in range(self.errors.shape[1])] if apart else [slice(None)]
+        scores = np.array([self._scores(targets) for targets in groups])
+        return scores, [self._best(rule, own, targets) for own, targets in zip(scores, groups, strict=True)]
+
+    def _scores(self, targets: slice) -> Array:
+        rows, errors = self.rows, self.errors[:, targets]
+        if self.scoring is None:
+            weighted = errors if rows.weights is None else errors * rows.weights[:, None, None]
+            return -np.einsum("itk,itk->k", weighted, errors) / errors[..., 0].size
+        scorer = get_scorer(SQUARED_ERROR if self.scoring == DEVIANCE else self.scoring)
+        y = rows.y.reshape(len(errors), -1)[:, targets]
+        options, shape = weight_option(scorer, rows.weights), y.shape[: 1 + (y.shape[1] > 1)]
+        predictions = ((y - errors[..., k]).reshape(shape) for k in range(errors.shape[2]))
+        return np.array(
+            [scorer(_Predicted(), predicted, y.reshape(shape), **options) for predicted in predictions]
+        )
+
+    def _best(self, rule: str, scores: Array, targets: slice) -> int:
+        if not np.isfinite(scores).any():
+            raise ValueError(
+                "No alpha has a finite leave-one-out score: some row decides a coefficient alone."
+            )
+        best = int(np.nanargmax(scores))
+        if rule == "best":
+            return best
+        squares = self._weighted_squares(self.errors[:, targets, [best]]).mean(axis=1)
+        error = squares.std(ddof=1) / len(squares) ** 0.5
+        return int(np.argmax(np.where(scores >= scores[best] - error, self.alphas, -1)))
+
+    def _weighted_squares(self, errors: Array) -> Array:
+        return errors**2 if self.rows.weights is None else errors**2 * self.rows.weights[:, None, None]
+
+    def by_row(self) -> Array:
+        """Each row's weighted squared error, or with a `scoring`, its prediction."""
+        errors, n_rows = self.errors, self.training.rows.n_rows
+        results = np.full((n_rows, *errors.shape[1:]), 0.0 if self.scoring is None else np.nan)
+        y = self.rows.y.reshape(*errors.shape[:2], 1)
+        results[self.kept] = self._weighted_squares(errors) if self.scoring is None else y - errors
+        return results.reshape(n_rows, *self.training.targets.shape, -1)
+
+    def refit(self, best: list[int]) -> Result:
+        """The fit of all the rows, from the factorisation in hand if that can give it."""
+        training, chosen = self.training, self.alphas[best].tolist()
+        spec = replace(self.spec.times(max(chosen)), alphas=chosen if len(chosen) > 1 else None)
+        if fit := self.fit_at(np.resize(best, self.errors.shape[1])):
+            return conclude(training, spec, spec.task(training.schema, training.targets), fit)
+        return solve(training, spec)
+
+
+class _Predicted(RegressorMixin, BaseEstimator):
+    """Hands a scorer the predictions that it is given as X."""
+
+    def predict(self, predictions: Array) -> Array:
+        return predictions

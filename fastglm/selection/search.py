@@ -1,0 +1,128 @@
+"""Cross-validation: a path of fits on each fold, and the choice among their scores."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
+
+from fastglm._kernels import kernels
+from fastglm._threads import run_all, thread_count, using_threads
+from fastglm._typing import Array
+from fastglm.exceptions import warn
+from fastglm.fitting.path import path_solver
+from fastglm.fitting.spec import Spec
+from fastglm.inputs.training import Training
+from fastglm.selection.folds import Split, training_rows
+from fastglm.selection.scoring import Scoring
+from fastglm.solvers.path import PathSolver
+from fastglm.solvers.proximal.kkt import SparseFit
+
+SMALLEST_THREADED_FOLD = 200_000  # nanoseconds a pass; smaller folds would only contend for the interpreter
+
+
+class Candidates(NamedTuple):
+    """The penalties to compare."""
+
+    specs: list[Spec]  # for each ratio, at `alpha=1`
+    l1_ratios: Array
+    alphas: Array  # a row for each ratio
+
+
+@dataclass
+class Trials:
+    """What cross-validation found, by fold, l1_ratio and alpha."""
+
+    candidates: Candidates
+    scores: Array
+    fits: Array  # of `SparseFit`, if the estimator keeps them
+    n_iter: Array
+
+    @property
+    def usable_scores(self) -> Array:
+        """Without the folds that have no score at all."""
+        scores = self.scores[~np.isnan(self.scores).all(axis=(1, 2))]
+        if not len(scores):
+            raise ValueError("No fold has a score: each lacks test rows, or the scorer gave NaN for it.")
+        return np.where(np.isnan(scores), -np.inf, scores)
+
+    def choose(self, rule: str) -> tuple[int, int]:
+        """The ratio and alpha of the best mean score, or its strongest rival within one standard error."""
+        scores = self.usable_scores
+        means = scores.mean(axis=0)
+        if means.max() == -np.inf:
+            raise ValueError(
+                "No penalty has a finite score in every fold. With an identity or inverse link, the means of "
+                "held-out rows can leave the family's range: use another link, or scoring='r2'."
+            )
+        k, ratio = np.unravel_index(np.argmax(means.T), means.T.shape)
+        if rule == "1se" and len(scores) > 1 and np.isfinite(means[ratio, k]):
+            error = scores[:, ratio, k].std(ddof=1) / len(scores) ** 0.5
+            near = means[ratio] >= means[ratio, k] - error
+            k = np.argmax(np.where(near, self.candidates.alphas[ratio], -1))
+        return int(ratio), int(k)
+
+    def best_of_each_fold(self) -> tuple[Array, ...]:
+        """Indices into the scores."""
+        folds = np.flatnonzero(~np.isnan(self.scores).all(axis=(1, 2)))
+        best = self.usable_scores.transpose(0, 2, 1).reshape(len(folds), -1).argmax(axis=1)
+        return folds, best % self.scores.shape[1], best // self.scores.shape[1]
+
+
+def cross_validate(
+    training: Training,
+    candidates: Candidates,
+    splits: list[Split],
+    scoring: Scoring,
+    keep_fits: bool,
+    verbose: bool,
+) -> Trials:
+    """Fit and score every candidate on every split."""
+    shape, first = (len(splits), *candidates.alphas.shape), candidates.specs[0]
+    trials = Trials(candidates, np.full(shape, np.nan), np.empty(shape, object), np.zeros(shape, int))
+    rows_of = training_rows(path_solver(training, first), splits, shape[2])
+    failures: list[str] = []
+
+    def try_fold(fold: int, bar: tqdm) -> None:
+        rows, score = rows_of(fold), scoring.on(splits[fold])
+        own = replace(
+            training, rows=rows, targets=training.targets._replace(total_weight=rows.total_weight())
+        )
+        for ratio, spec in enumerate(candidates.specs):
+            for places, fits in _in_batches(path_solver(own, spec), candidates.alphas[ratio]):
+                trials.n_iter[fold, ratio, places] = [sparse.fit.n_iter for sparse in fits]
+                trials.scores[fold, ratio, places] = score(fits)
+                if keep_fits:
+                    trials.fits[fold, ratio, places] = [sparse.moved_to(sparse.support) for sparse in fits]
+                failures.extend(s.fit.failure for s in fits if s.fit.failure and s.fit.separating is None)
+                bar.update(len(fits))
+
+    # The threads take a fold each, or else share every pass. A user's scorer may not be thread-safe.
+    is_large = training.rows.pass_cost(scoring.task.loss.n_outputs, kernels.GRADIENT) > SMALLEST_THREADED_FOLD
+    with tqdm(desc=first.reading.name, total=trials.scores.size, unit="fit", disable=not verbose) as bar:
+        folds = [partial(try_fold, fold, bar) for fold in range(len(splits))]
+        if is_large and not scoring.scorer and len(splits) >= max(thread_count() / 2, 2):
+            run_all([using_threads(1)(fold) for fold in folds])
+        else:
+            for fold in folds:
+                fold()
+    if failures:
+        message = (
+            f"{len(failures)} of the {trials.scores.size} fits on folds did not converge: {failures[0]}."
+        )
+        warn(message, ConvergenceWarning)
+    return trials
+
+
+def _in_batches(solver: PathSolver, alphas: Array) -> Iterator[tuple[Array, list[SparseFit]]]:
+    """The fits of a path, a few at a time, with their places among the `alphas`."""
+    order = np.argsort(-alphas, kind="stable")
+    trace = solver.trace(alphas[order].tolist())
+    size = solver.rows.n_columns * solver.task.loss.n_outputs * solver.task.n_targets
+    step = 100 if size <= 1000 else 48 if solver.task.penalty.selects else min(max(2**21 // size, 1), 48)
+    for first in range(0, len(order), step):
+        yield order[first : first + step], list(islice(trace, step))

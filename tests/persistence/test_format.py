@@ -1,0 +1,101 @@
+"""The present format: its manual page, its required keys, and pickles of it."""
+
+import io
+import pickle
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import zoo
+from helpers.zoo import FRAME, X, Y
+from numpy.testing import assert_array_equal
+from sklearn.pipeline import make_pipeline
+
+import fastglm as fg
+from fastglm.persistence import container
+from fastglm.persistence.records import RECORDS
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "saving.md").read_text()
+
+
+@pytest.fixture(scope="module")
+def models():
+    return zoo.models()
+
+
+def documented(heading):
+    """The names in the first and the second column of each row of a table in the manual."""
+    rows = MANUAL.partition(f"| {heading} |")[2].partition("\n\n")[0].splitlines()[2:]
+    return [[re.findall(r"`(\w+)`", cell) for cell in row.split("|")[1:3]] for row in rows]
+
+
+def test_the_manual_lists_every_record_with_its_fields(models):
+    expected = {tag: record.fields.split() for tag, record in RECORDS.items()}
+    expected["Schema"] = list(models["ridge"]._fitted.schema.document())
+    assert {tag: names for (tag,), names in documented("Record")} == expected
+
+
+def test_every_key_is_documented_and_required(models, tmp_path):
+    path, found = tmp_path / "model", set()
+    for model in models.values():
+        model.save(path)
+        _, document, arrays = container.read(path)
+        assert not [name for name in document["state"] if name.startswith("_")]
+        for key in document["model"]:
+            lacking = {name: value for name, value in document["model"].items() if name != key}
+            body = b"".join(container.pieces(document | {"model": lacking}, arrays))
+            path.write_bytes(body + container.checksum_of([body]))
+            with pytest.raises(ValueError, match=key):
+                fg.load(path)
+        found |= document["model"].keys()
+    assert found == {key for keys, _ in documented("Key of `model`") for key in keys}
+
+
+class PublicOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert not module.startswith("fastglm."), f"{module}.{name} is private"
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_pickle_of_any_protocol_names_only_public_classes(models, protocol):
+    path = fg.regularization_path(FRAME, Y, alphas=2)
+    copies, path_copy = PublicOnly(io.BytesIO(pickle.dumps((models, path), protocol))).load()
+    assert_array_equal(path_copy.names, path.names)
+    for name, model in models.items():
+        table = zoo.data_for(model)[0]
+        assert list(copies[name].predict(table)[0:1].ravel()) == list(model.predict(table)[0:1].ravel())
+
+
+def test_a_pickle_of_a_newer_format_is_refused():
+    with pytest.raises(ValueError, match="newer format"):
+        fg.Ridge().__setstate__(fg.Ridge().__getstate__() | {"format": container.VERSION + 1})
+
+
+def test_skops_needs_to_trust_only_public_classes(models):
+    skops = pytest.importorskip("skops.io")
+    for model in models.values():
+        content, table = skops.dumps(make_pipeline(model)), zoo.data_for(model)[0]
+        untrusted = skops.get_untrusted_types(data=content)
+        assert not [name for name in untrusted if re.match(r"fastglm\.\w+\.", name)]
+        assert_array_equal(skops.loads(content, untrusted).predict(table), model.predict(table))
+
+
+class Counts(fg.Tweedie):
+    pass
+
+
+class Noted(fg.GLM):
+    def __init__(self, family="gaussian", note="a"):
+        super().__init__(family)
+        self.note = note
+
+
+def test_code_of_the_user_pickles_and_is_refused_by_save(tmp_path):
+    model = Noted(Counts(1.0), "b").fit(X, Y)
+    copy = pickle.loads(pickle.dumps(model))
+    assert (copy.note, type(copy.family_)) == ("b", Counts)
+    assert_array_equal(copy.summary(X, Y).std_error, model.summary(X, Y).std_error)
+    with pytest.raises(ValueError, match=r"family cannot be saved: Counts is a class of your own.* Pickle"):
+        fg.GLM(Counts(1.0)).fit(X, np.ceil(Y)).save(tmp_path / "model")
