@@ -13,9 +13,8 @@ from fastglm._typing import Array
 from fastglm.design.observations import Rows, Summand
 from fastglm.families import Loss
 from fastglm.inference.fitted import Fitted
-from fastglm.solvers.least_squares.normal import by_cholesky
 from fastglm.solvers.linalg.cholesky import ALIASED, EXACT_AT_ONCE, estimate_condition, softmax_hessian
-from fastglm.solvers.linalg.qr import RFactor, by_qr, weighted_factor, whitened_sums
+from fastglm.solvers.linalg.qr import RFactor, by_cholesky, by_qr, weighted_factor, whitened_sums
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.smooth.preconditioner import CHEAP
 

@@ -15,7 +15,7 @@ from fastglm.design.schema.recoding import is_recodable, recoding
 from fastglm.inputs.streams import Batch, naming_batch
 from fastglm.inputs.tables import NamingBadValues, match_schema
 from fastglm.inputs.targets import read_labels, read_offset, refuse_many_classes
-from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Scatter, SufficientStats
+from fastglm.solvers.least_squares.incremental import Scatter, SufficientStats, most_summed
 
 SAMPLE_NUMBERS = 2**23  # the most that a sample holds: 64 MB
 
@@ -159,6 +159,7 @@ class Survey:
     classes: Classes | None
     sample: Sample
     squares: Squares | None  # if they were asked for, and the columns are few enough
+    widest: float  # what few enough is
 
     def rows(self, source: Source, encode: Encoder) -> BatchedRows:
         def weighted(piece: Piece) -> Observations:
@@ -189,11 +190,11 @@ class Surveyor:
             draft = self.recipe.learn(batch.table, counted)
             y = self.read_y(batch.y) if self.read_y else batch.y
             classes = None if self.read_y else Classes.of(y, batch.weights)
-        width, squares = draft.width, None
-        if self.wants_squares and weight and width <= MOST_COLUMNS and is_recodable(draft):
+        width, squares, widest = draft.width, None, most_summed(_numbers_a_row(batch.table))
+        if self.wants_squares and weight and width <= widest and is_recodable(draft):
             squares = self._squares(batch, draft, y[0].size)
         sample = self._sample(batch, counted, width, is_needed=squares is None)
-        return Survey(batch.n_rows, 1, weight, draft, y[:1].copy(), classes, sample, squares)
+        return Survey(batch.n_rows, 1, weight, draft, y[:1].copy(), classes, sample, squares, widest)
 
     def _squares(self, batch: Batch, schema: Schema, n_targets: int) -> Squares:
         block = Encoder(schema, n_targets, self.read_y)(batch)
@@ -220,7 +221,7 @@ class Surveyor:
         draft, squares = a.draft.merge(b.draft), None
         if not (a.weight and b.weight):
             squares = a.squares or b.squares
-        elif a.squares and b.squares and draft.width <= MOST_COLUMNS:
+        elif a.squares and b.squares and draft.width <= a.widest:
             squares = Squares(a.squares.in_schema(draft) + b.squares.in_schema(draft), draft)
         return Survey(
             a.n_rows + b.n_rows,
@@ -231,6 +232,7 @@ class Surveyor:
             a.classes and b.classes and a.classes.joined(b.classes),
             a.sample + b.sample,
             squares,
+            a.widest,
         )
 
 

@@ -26,6 +26,7 @@ class Fit:
     n_iter: int
     failure: str | None = None  # why it did not pass the check
     separating: Array | None = None  # the columns whose coefficients have no finite optimum
+    rounded: Array | None = None  # the columns that rounding alone has made dependent on earlier ones
     loss: Loss | None = None  # where the fit estimated a parameter of the family
     rank: int | None = None
     spectrum: Callable[[], Array] | None = None  # finds the singular values of the centred X
@@ -45,5 +46,6 @@ class Fit:
             max(fit.n_iter for fit in fits),
             next((fit.failure for fit in fits if fit.failure), None),
             np.unique(np.concatenate(separating)) if separating else None,
+            rounded=fits[0].rounded,
             route=fits[0].route,
         )

@@ -19,8 +19,8 @@ from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.solvers.least_squares.dual import CentredOperator
 from fastglm.solvers.least_squares.normal import fit_least_squares, gram_at_null
-from fastglm.solvers.problem import Fit, NotFiniteError, Problem
-from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.result import Fit, Settings
 
 MOST_DIRECTIONS = 10_000
 MOST_ENTRIES = 2**28  # in the directions

@@ -3,6 +3,7 @@
 The answer lies in the span of the centred rows, which makes it the one of least norm.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ import scipy.linalg
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
+from fastglm.solvers.check import check_gap
+from fastglm.solvers.least_squares.normal import DIRECT_TOL
 from fastglm.solvers.linalg.cholesky import factorize
 from fastglm.solvers.linalg.qr import has_room_for_copy
-from fastglm.solvers.problem import Fit, NotFiniteError, Problem
+from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.result import Fit
 
 
 class CentredOperator:
@@ -68,10 +72,17 @@ class CentredOperator:
         z = self.predictor(coef) if z is None else z
         return Fit(coef, np.einsum("i,ik", self.shares, self.y - z), 1, **details)
 
+    def checked(self, coef: Array, z: Array, residual: Array, tol: float, **details: Any) -> Fit:
+        """`fit` of coef = A' duals. Half the squared `residual` of the duals is the duality gap."""
+        errors = self.b - self.centred(z)
+        value = (np.square(errors).sum() + self.problem.quadratic.scalar * np.square(coef).sum()) / 2
+        failure = check_gap(self.problem, value, np.square(residual).sum() / 2, tol)
+        return self.fit(coef, z, failure=failure, **details)
+
 
 def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
     """w = A'(A A' + ridge)^-1 b, refined; by the SVD of A if A A' is too ill-conditioned for that."""
-    A, ridge = CentredOperator(problem, rows), problem.ridge[1]
+    A, ridge = CentredOperator(problem, rows), problem.quadratic.scalar
     gram = A.row_gram()
     A.lift_null(gram, lift := gram.diagonal().mean())  # b has no part along it
     cholesky = factorize(gram, np.full(len(gram), ridge), 0, 1e-11)
@@ -88,12 +99,16 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
         residual = A.b - A.centred(z := A.predictor(coef)) - ridge * dual
         if (abs(residual).max(axis=0) <= 1e-12 * abs(A.b).max(axis=0)).all():
             rank = cholesky.rank - problem.fit_intercept
-            return A.fit(coef, z, rank=rank, spectrum=spectrum)
+            return A.checked(coef, z, residual, DIRECT_TOL, rank=rank, spectrum=spectrum)
     if not has_room_for_copy(rows):
         return None
     U, singular, Vt = scipy.linalg.svd(A.centred(rows.design.dense_rows(0, rows.n_rows)), full_matrices=False)
     kept = singular > 1e-14 * singular[0]
     gains = singular[kept] / (singular[kept] ** 2 + ridge)
-    return A.fit(
-        Vt[kept].T @ (gains[:, None] * (U[:, kept].T @ A.b)), rank=int(kept.sum()), spectrum=lambda: singular
-    )
+    coef = Vt[kept].T @ (gains[:, None] * (U[:, kept].T @ A.b))
+    fit = A.fit(coef, rank=int(kept.sum()), spectrum=lambda: singular)
+    # The SVD is exact but for what it cuts off. A column in small units shows that in its own slope.
+    point, moments = problem.evaluate(problem.pack(fit.coef, fit.intercept), kernels.DIAGONAL)
+    curvatures = moments[problem.n_groups :] + problem.quadratic.diagonal
+    gains = point.gradient.reshape(problem.n_groups, -1)[curvatures > 0].T ** 2 / curvatures[curvatures > 0]
+    return replace(fit, failure=check_gap(problem, point.value, gains.sum() / 2, DIRECT_TOL))

@@ -16,12 +16,20 @@ from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Summand
 from fastglm.families import Loss
+from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import estimate_condition
 from fastglm.solvers.linalg.qr import merge_triangles, triangle_of
-from fastglm.solvers.problem import Fit, NotFiniteError
+from fastglm.solvers.problem import NotFiniteError
+from fastglm.solvers.result import Fit
 
 MOST_COLUMNS = 4096  # their sums take 134 MB
+ALWAYS_SUMMED = 1024  # columns, whose sums take 8 MB
 SAFE_CONDITION = 1e6  # below it, sums of products give ten digits or more
+
+
+def most_summed(numbers_a_row: float) -> float:
+    """The most columns whose products are worth summing. Among many levels, nearly all would be zero."""
+    return min(max(ALWAYS_SUMMED, costs.SPARSEST_SUMMED * numbers_a_row), MOST_COLUMNS)
 
 
 def _targets(block: Observations) -> tuple[Array, Array]:

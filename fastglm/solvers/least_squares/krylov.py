@@ -5,13 +5,19 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsmr
 
-from fastglm._typing import Array
+from fastglm._kernels import kernels
 from fastglm.design.observations import Observations
+from fastglm.solvers.check import check_gap, goal_share
 from fastglm.solvers.least_squares.dual import CentredOperator
-from fastglm.solvers.problem import Fit, Problem
-from fastglm.solvers.smooth.lbfgs import Settings
-from fastglm.solvers.smooth.preconditioner import dual_goal
+from fastglm.solvers.least_squares.normal import DIRECT_TOL
+from fastglm.solvers.linalg.conjugate import column_dots
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.sdca import fit_by_rows
+
+PERFECT = 0.01  # times tol and the squares of y: the scale of a fit that leaves nothing
+LIKE_UNITS = 1e3  # the ratio of the columns' lengths up to which an unscaled method is worth trying
+LSMR_TOL, LSMR_PASSES = 1e-11, 2000
 
 
 def fit_iteratively(problem: Problem, rows: Observations, settings: Settings) -> Fit | None:
@@ -19,11 +25,13 @@ def fit_iteratively(problem: Problem, rows: Observations, settings: Settings) ->
     design, is_wide = rows.design, rows.n_columns > rows.n_rows
     # In a thin table, a vector of coefficients costs more than a pass.
     is_thin = not design.n_dense and 8 * rows.n_columns > design.nonzeros_a_row * rows.n_rows
-    if problem.ridge[1]:  # the smooth solver does better on short rows, and on dense columns of any scale
+    if (
+        problem.quadratic.scalar
+    ):  # the smooth solver does better on short rows, and on dense columns of any scale
         suits = is_wide and design.nonzeros_a_row > 60 and not (design.n_dense or is_thin)
         return fit_by_conjugate_gradients(problem, rows, settings) if suits else None
     if not is_wide:
-        return fit_by_lsmr(problem, rows)
+        return fit_by_lsmr(problem, rows) if _has_like_units(problem) else None
     if is_thin and problem.n_outputs > 1:
         return None
     fit = fit_by_rows(problem, settings) if is_thin else fit_by_conjugate_gradients(problem, rows, settings)
@@ -35,18 +43,19 @@ def fit_by_conjugate_gradients(problem: Problem, rows: Observations, settings: S
 
     With no ridge this needs rows that can be fitted exactly, and gives `None` if they cannot.
     """
-    A, ridge = CentredOperator(problem, rows), problem.ridge[1]
+    A, ridge = CentredOperator(problem, rows), problem.quadratic.scalar
     duals, residual, direction = np.zeros_like(A.b), A.b.copy(), A.b
-    gaps = [gap := _column_dots(residual, residual)]
+    gaps = [gap := column_dots(residual, residual)]
     with np.errstate(all="ignore"):
         for n_iter in range(1, settings.max_iter + 1):
             product = A.times(A.transposed_times(direction)) + ridge * direction
-            length = np.where(gap > 0, gap / _column_dots(direction, product), 0)
+            length = np.where(gap > 0, gap / column_dots(direction, product), 0)
             duals += length * direction
             residual -= length * product
-            previous, gap = gap, _column_dots(residual, residual)
+            previous, gap = gap, column_dots(residual, residual)
             direction = residual + np.where(gap > 0, gap / previous, 0) * direction
-            goal = dual_goal(problem, settings, ridge / 2 * _column_dots(duals, A.b), gaps[0])
+            value = ridge / 2 * column_dots(duals, A.b) + settings.tol * PERFECT * gaps[0]
+            goal = settings.tol * goal_share(rows.n_rows) * value
             gaps.append(np.minimum(gap, gaps[-1]))
             is_stuck = not ridge and n_iter > 100 and (gaps[-1] > gaps[n_iter // 2] / 10).any()
             if is_stuck or not (gap <= 1e10 * gaps[-1]).all():
@@ -55,24 +64,29 @@ def fit_by_conjugate_gradients(problem: Problem, rows: Observations, settings: S
                 break
         z = A.predictor(coef := A.transposed_times(duals))
         residual = A.b - A.centred(z) - ridge * duals  # rounding makes the running one drift
-        failure = None if (_column_dots(residual, residual) <= goal).all() else "the gap stayed open"
-    return replace(A.fit(coef, z, failure=failure), n_iter=n_iter)
+        return replace(A.checked(coef, z, residual, settings.tol), n_iter=n_iter)
 
 
-def _column_dots(a: Array, b: Array) -> Array:
-    return np.einsum("ik,ik->k", a, b)
+def _has_like_units(problem: Problem) -> bool:
+    squares = problem.evaluate(np.zeros(problem.size), kernels.DIAGONAL)[1][1 + problem.n_groups :]
+    return squares.max() <= LIKE_UNITS**2 * squares.min(initial=np.inf, where=squares > 0)
 
 
 def fit_by_lsmr(problem: Problem, rows: Observations) -> Fit:
-    """For any shape and rank. A preconditioner would spoil the least norm, so Newton's method checks it."""
-    A = CentredOperator(problem, rows)
+    """LSMR (Fong and Saunders 2011), which finds the least norm at any shape and rank.
+
+    Its own stopping rule depends on the columns' units. Unless a ridge or a perfect fit bounds the gap, the
+    answer is only a start for Newton's method.
+    """
+    A, ridge = CentredOperator(problem, rows), problem.quadratic.scalar
     operator = LinearOperator(
         (rows.n_rows, rows.n_columns),
         lambda v: A.times(np.ascontiguousarray(v.reshape(-1, 1))),
         lambda u: A.transposed_times(u.reshape(-1, 1)),
         dtype=float,
     )
-    damping = problem.ridge[1] ** 0.5
-    solutions = [lsmr(operator, b, damping, 1e-11, 1e-11, 0, 2000)[:2] for b in A.b.T]
-    failure = "LSMR stopped short" if any(reason == 7 for _, reason in solutions) else None
-    return A.fit(np.column_stack([coef for coef, _ in solutions]), failure=failure)
+    coefs = [lsmr(operator, b, ridge**0.5, LSMR_TOL, LSMR_TOL, 0, LSMR_PASSES)[0] for b in A.b.T]
+    fit = A.fit(np.column_stack(coefs))
+    point = problem.evaluate(problem.pack(fit.coef, fit.intercept))[0]
+    gap = kernels.inner(point.gradient, point.gradient) / (2 * ridge) if ridge else point.value
+    return replace(fit, failure=check_gap(problem, point.value, gap, DIRECT_TOL))

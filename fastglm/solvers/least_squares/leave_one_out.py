@@ -16,11 +16,13 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows, run_all
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
+from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.least_squares.dual import CentredOperator
-from fastglm.solvers.least_squares.normal import by_cholesky, gram_at_null
+from fastglm.solvers.least_squares.normal import gram_at_null
 from fastglm.solvers.linalg.cholesky import WELL_CONDITIONED, estimate_condition
-from fastglm.solvers.linalg.qr import by_qr
-from fastglm.solvers.problem import Fit, Problem
+from fastglm.solvers.linalg.qr import by_cholesky, by_qr
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Fit
 
 LARGEST_SIDE = 12_000
 SMALLEST_FACTORED = 64  # the side of a matrix below which its eigenvectors cost next to nothing
@@ -40,7 +42,7 @@ def leave_one_out(problem: Problem, rows: Observations, alphas: Array) -> LeaveO
             f"Leave-one-out needs at most {LARGEST_SIDE:,} rows or at most as many columns. Pass cv=5."
         )
     side: AmongRows | AmongColumns
-    if rows.n_columns >= rows.n_rows and (problem.ridge[1:] == 1).all():
+    if rows.n_columns >= rows.n_rows and problem.quadratic.is_scalar and problem.quadratic.scalar == 1:
         side = AmongRows(problem, rows)
     elif rows.n_columns <= LARGEST_SIDE:
         side = AmongColumns(problem, rows)
@@ -60,7 +62,7 @@ class AmongColumns:
     """With G = [1 X]'W[1 X] and F the penalty, the error is the residual over 1 - w x'(G + alpha F)^-1 x."""
 
     def __init__(self, problem: Problem, rows: Observations) -> None:
-        self.problem, self.rows, size = problem, rows, len(problem.ridge)
+        self.problem, self.rows, size = problem, rows, problem.n_groups
         point, self.gram = gram_at_null(problem)
         self.start = point.theta
         self.pull = -point.gradient.reshape(size, -1)
@@ -75,7 +77,9 @@ class AmongColumns:
 
     def _at(self, alpha: float) -> Problem:
         problem = self.problem
-        return Problem(self.rows, problem.summand, alpha * problem.ridge, problem.fit_intercept)
+        return Problem(
+            self.rows, problem.summand, Quadratic(alpha * problem.quadratic.strengths), problem.fit_intercept
+        )
 
     def fit(self, steps: Array) -> Fit:
         return Fit(*self.problem.unpack(self.start + steps.ravel()), 1)
@@ -109,7 +113,7 @@ class AmongColumns:
         kept = factor.kept
         # All by SciPy: NumPy has another BLAS, and the threads of one would spin while the other works.
         inverse = lapack.dtrtri(np.triu(factor.upper[kept][:, kept]))[0]
-        scaled = inverse * np.sqrt(at_middle.ridge[kept, None])
+        scaled = inverse * np.sqrt(at_middle.quadratic.strengths[kept, None])
         shares, rotation = scipy.linalg.eigh(blas.dsyrk(1, scaled, trans=1), lower=False, driver="evd")
         basis = np.zeros((len(kept), len(inverse)))
         basis[kept] = blas.dtrmm(1, inverse, rotation)

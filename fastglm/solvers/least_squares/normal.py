@@ -7,32 +7,43 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations
-from fastglm.solvers.linalg.cholesky import EXACT_AT_ONCE, REFINABLE, estimate_condition, factorize
-from fastglm.solvers.linalg.qr import ROUNDING, RFactor, by_qr
-from fastglm.solvers.problem import Fit, NotFiniteError, Problem
+from fastglm.solvers.check import check_gap
+from fastglm.solvers.linalg.cholesky import EXACT_AT_ONCE, REFINABLE
+from fastglm.solvers.linalg.null_space import NullSpace
+from fastglm.solvers.linalg.qr import ROUNDING, RFactor, by_cholesky, by_qr
+from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.result import Fit
 from fastglm.solvers.smooth.lbfgs import Point
 from fastglm.solvers.smooth.preconditioner import CHEAP
+
+EPSILON = np.finfo(float).eps
+DIRECT_TOL = 1e-8  # a factorisation is as accurate as rounding allows, so the user's tol plays no part
+MOST_REFINEMENTS = 4
+SETTLED = 1e-9  # a correction this small beside every coefficient is the last
 
 
 def fit_least_squares(problem: Problem) -> Fit:
     """The optimum of a Gaussian problem whose Gram matrix fits in memory, for all targets at once."""
-    size = len(problem.ridge)
     point, gram = gram_at_null(problem)
     cholesky, factor, condition = by_cholesky(problem, gram)
     if condition <= REFINABLE:
-        theta = point.theta - cholesky.solve(point.gradient)
+        step = cholesky.solve(point.gradient)
+        theta, explained = point.theta - step, kernels.inner(step, point.gradient) / 2
+        value, gap = max(point.value - explained, 0), (EPSILON * condition) ** 2 * explained
         if condition > EXACT_AT_ONCE or problem.rows.pass_cost(problem.n_outputs, kernels.GRADIENT) < CHEAP:
-            theta = _refine(problem, cholesky, theta)
+            theta, value, gap = _refine(problem, cholesky, theta)
     else:
         factor, theta = by_qr(problem, point.theta)
-    coef, null_space = theta.reshape(size, -1), factor.null_space()
-    if null_space.shape[1]:
-        null_space /= abs(null_space[1:]).max(axis=0)
-        coef -= null_space @ np.linalg.lstsq(null_space[1:], coef[1:], rcond=None)[0]
+        value, gap = _gap_after_qr(problem, factor, theta)
+    rounded = None
+    if not factor.kept[1:].all():
+        null = NullSpace.of_factor(factor, problem.summand.centre)
+        theta, rounded = null.of_least_norm(theta.reshape(problem.n_groups, -1)), null.rounded_columns()
     return Fit(
         *problem.unpack(theta),
         1,
+        check_gap(problem, value, gap, DIRECT_TOL),
+        rounded=rounded,
         rank=int(factor.kept[1:].sum()),
         spectrum=lambda: singular_values(factor.upper[1:, 1:], problem.rows.n_rows),
         upper=factor.upper,
@@ -45,7 +56,7 @@ def gram_at_null(problem: Problem) -> tuple[Point, Array]:
     point, second = problem.evaluate(problem.null_start(), kernels.SHARED)
     if point.value == np.inf or not kernels.all_finite(second):
         raise NotFiniteError
-    return point, second.reshape(len(problem.ridge), -1)
+    return point, second.reshape(problem.n_groups, -1)
 
 
 def singular_values(root: Array, n_rows: int) -> Array:
@@ -58,46 +69,24 @@ def singular_values(root: Array, n_rows: int) -> Array:
     return values[: min(n_columns, n_rows)]
 
 
-def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", RFactor, float]:
-    """Factor `gram`, in place. The condition number is infinite where only QR can tell the rank."""
-    sizes, total_weight = np.sqrt(gram.diagonal() + problem.ridge), gram[0, 0]
-    cholesky = factorize(gram, problem.ridge, not problem.fit_intercept)
-    gram[:] = 0
-    cholesky.write_upper(gram)
-    factor, condition = RFactor(gram, gram.diagonal() > 0), estimate_condition(cholesky, sizes)
-    rounding = ROUNDING * total_weight**0.5 * abs(problem.summand.centre)
-    nearly_constant = ((sizes[1:] > 0) & (sizes[1:] < 1e3 * rounding)).any()
-    if nearly_constant or (condition <= REFINABLE and not _is_null(problem, factor.null_space())):
-        condition = np.inf
-    return cholesky, factor, condition
-
-
-def _is_null(problem: Problem, directions: Array) -> bool:
-    """Whether X times each direction is mere rounding, which the Gram matrix is too coarse to tell."""
-    if not directions.shape[1]:
-        return True
-    if problem.ridge.any():
-        return False
-    coef, intercept = problem.unpack(directions)
-
-    def squares(block: Observations) -> float:
-        parts = np.array_split(np.arange(block.n_rows), 1 + block.n_rows * len(intercept) // 2**18)
-        pieces = map(block.take, parts)
-        return sum(b.weighted_sum(b.design.predictor(coef, intercept) ** 2).sum() for b in pieces)
-
-    return problem.rows.fold(squares) < 1e-24 * directions.shape[1]
-
-
-def _refine(problem: Problem, cholesky: "kernels.Cholesky", theta: Array) -> Array:
-    """Correct `theta` against its residuals for as long as the corrections shrink."""
+def _refine(problem: Problem, cholesky: "kernels.Cholesky", theta: Array) -> tuple[Array, float, float]:
+    """Correct `theta` against its residuals while the corrections shrink. Also its value and gap."""
     previous = np.inf
-    for _ in range(4):
-        gradient = problem.evaluate(theta)[0].gradient
-        correction = cholesky.solve(gradient)
-        decrement = kernels.inner(correction, gradient)
+    for _ in range(MOST_REFINEMENTS):
+        point = problem.evaluate(theta)[0]
+        correction = cholesky.solve(point.gradient)
+        decrement = kernels.inner(correction, point.gradient)
         if not decrement < previous / 4:
             break
         theta, previous = theta - correction, decrement
-        if (abs(correction) <= 1e-9 * abs(theta)).all():
+        if (abs(correction) <= SETTLED * abs(theta)).all():
             break
-    return theta
+    return theta, point.value, decrement / 2
+
+
+def _gap_after_qr(problem: Problem, factor: RFactor, theta: Array) -> tuple[float, float]:
+    """The value, and what a Newton step would gain beyond the rounding of the predictors."""
+    point, by_group = problem.evaluate(theta)[0], (problem.n_groups, -1)
+    step = factor.inverse_root().T @ point.gradient.reshape(by_group)
+    rounding = ROUNDING * np.linalg.norm(factor.upper, axis=0) @ abs(theta.reshape(by_group))
+    return point.value, (np.vdot(step, step) - np.vdot(rounding, rounding)) / 2

@@ -14,9 +14,12 @@ from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
+from fastglm.solvers.linalg.cholesky import REFINABLE, estimate_condition, factorize
 from fastglm.solvers.problem import Problem
 
 ROUNDING = 2e-14  # what is left of a column that others explain, over its size before centring
+NEARLY_CONSTANT = 1e3 * ROUNDING  # a column's spread over its centre, below which only QR can judge it
+NULL_LENGTH = 1e-12  # of X times a direction that changes nothing, over the size of its columns
 MOST_COPIED = 2**25  # numbers: 268 MB
 
 
@@ -58,14 +61,41 @@ class RFactor:
         return basis / sizes[left_out]
 
 
+def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", RFactor, float]:
+    """Factor `gram`, in place. The condition number is infinite where only QR can tell the rank."""
+    sizes = np.sqrt(problem.quadratic.add_to(gram).diagonal())
+    cholesky = factorize(gram, np.zeros(len(gram)), not problem.fit_intercept)
+    gram[:] = 0
+    cholesky.write_upper(gram)
+    factor, condition = RFactor(gram, gram.diagonal() > 0), estimate_condition(cholesky, sizes)
+    nearly_constant = (sizes[1:] > 0) & (sizes[1:] < NEARLY_CONSTANT * sizes[0] * abs(problem.summand.centre))
+    if nearly_constant.any() or (condition <= REFINABLE and not _is_null(problem, factor.null_space())):
+        condition = np.inf
+    return cholesky, factor, condition
+
+
+def _is_null(problem: Problem, directions: Array) -> bool:
+    """Whether X times each direction is mere rounding, which the Gram matrix is too coarse to tell."""
+    if not (count := directions.shape[1]):
+        return True
+    coef, intercept = problem.unpack(directions)
+
+    def squares(block: Observations) -> float:
+        parts = pieces(block, count)
+        return sum(part.weighted_sum(part.design.predictor(coef, intercept) ** 2).sum() for part in parts)
+
+    penalty = np.vdot(directions, problem.quadratic.times(directions))
+    return problem.rows.fold(squares) + penalty < NULL_LENGTH**2 * count
+
+
 def by_qr(problem: Problem, start: Array) -> tuple[RFactor, Array]:
     """The factor and the solution from a QR factorisation of [1 X y]."""
-    size, centre, level = len(problem.ridge), problem.summand.centre, start[: problem.n_outputs]
+    size, centre, level = problem.n_groups, problem.summand.centre, start[: problem.n_outputs]
     both = merge_triangles(
         problem.rows.fold(
             lambda block: triangle_of(block, centre, level, problem.fit_intercept), merge_triangles
         ),
-        np.sqrt(problem.ridge)[:, None] * np.eye(size, size + len(level)),
+        np.pad(problem.quadratic.root(), ((0, 0), (0, len(level)))),
     )
     upper, targets = both[:size, :size], both[:size, size:]
     uncentred = np.hypot(np.sqrt(np.einsum("ij,ij->j", upper, upper)), upper[0, 0] * np.r_[0, centre])
@@ -127,7 +157,7 @@ def weighted_factor(problem: Problem, theta: Array) -> RFactor:
         return Observations(block.design, block.y, weights)
 
     summand = replace(problem.summand, loss=Loss.named("gaussian"), n_outputs=1)
-    working = Problem(problem.rows.map(reweighted), summand, problem.ridge, problem.fit_intercept)
+    working = Problem(problem.rows.map(reweighted), summand, problem.quadratic, problem.fit_intercept)
     return by_qr(working, np.zeros(working.size))[0]
 
 

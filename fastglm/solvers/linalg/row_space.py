@@ -17,7 +17,8 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.solvers.linalg.cholesky import WELL_CONDITIONED, estimate_condition
 from fastglm.solvers.linalg.qr import has_room_for_copy
-from fastglm.solvers.problem import Fit, Problem
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Fit
 
 PASSES_A_FIT = 10  # from the fit before it
 MOST_ROWS = 4000

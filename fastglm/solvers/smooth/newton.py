@@ -11,6 +11,7 @@ from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows
 from fastglm.families import Binomial, Softmax
+from fastglm.solvers.linalg.dependence import settle_dependent
 from fastglm.solvers.problem import Fit, Problem
 from fastglm.solvers.smooth.lbfgs import Point, Settings, Solution, minimize
 from fastglm.solvers.smooth.preconditioner import Planner
@@ -62,22 +63,10 @@ def _fit_checked(problem: Problem, settings: Settings, warm: Array | None) -> Fi
     if failure and problem.loss.has_domain:
         failure += f"; the optimum may lie at the edge of what the {problem.loss.link} link allows"
     fit = Fit(*problem.unpack(theta), n_iter, failure, separating)
-    is_wide = problem.rows.n_rows < 2 * problem.rows.n_columns
-    return _of_least_norm(problem, fit) if is_wide and planner.singular and not problem.ridge.any() else fit
-
-
-def _of_least_norm(problem: Problem, fit: Fit) -> Fit:
-    """The same fitted values from the smallest coefficients. Else rounding would pick among the optima."""
-    rows = problem.rows
-    if not isinstance(rows, Observations) or rows.n_rows * rows.n_columns > 2**22:
-        return fit
-    X = rows.design.dense_rows(0, rows.n_rows)[slice(None) if rows.weights is None else rows.weights > 0]
-    mean = X.mean(axis=0) * problem.fit_intercept
-    z = (X - mean) @ fit.coef
-    coef = np.linalg.lstsq(X - mean, z, rcond=1e-13)[0]
-    if abs((X - mean) @ coef - z).max() > 1e-9 * abs(z).max():  # the columns' scales are too far apart
-        return fit
-    return replace(fit, coef=np.ascontiguousarray(coef), intercept=fit.intercept + mean @ (fit.coef - coef))
+    is_full_rank = not (
+        solution.curvature.lacks_rank or planner.uses_qr or planner.estimate.order < kernels.SHARED
+    )
+    return settle_dependent(problem, fit, lambda fewer: fit_smooth(fewer, settings), is_full_rank)
 
 
 def _fit_occupied(

@@ -1,0 +1,150 @@
+"""Unpenalised columns that others explain leave many equal optima. This picks the one that the manual names.
+
+A column that earlier ones explain gets 0, and so does one that is constant but for rounding. Least squares,
+and any model on a small table with under two rows a column, gets the coefficients of least norm instead.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.batches import gather
+from fastglm.design.observations import Observations, Summand
+from fastglm.design.subsets import selector
+from fastglm.families import Loss
+from fastglm.solvers import costs
+from fastglm.solvers.linalg.cholesky import REFINABLE
+from fastglm.solvers.linalg.conjugate import conjugate_gradients
+from fastglm.solvers.linalg.null_space import NullSpace, by_probes
+from fastglm.solvers.linalg.qr import MOST_COPIED, ROUNDING, by_cholesky, by_qr
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Fit
+
+SMALL_TABLE = 2**22  # numbers
+FAR_CENTRE = 1e4  # a term at the centre this many times the predictor there may be that of a constant
+UNSEEN_MOVE = 1e-7  # of the predictors, beside their size
+PROBE_TOL, PROBE_PASSES, MOST_PROBED = 1e-12, 500, 256
+
+
+def settle_dependent(
+    problem: Problem, fit: Fit, refit: Callable[[Problem], Fit], is_full_rank: bool = False
+) -> Fit:
+    """The same optimum, with the coefficients that the manual names.
+
+    `refit` solves a problem with fewer columns, where `fit` has leant on the rounding in dependent ones.
+    `is_full_rank` says that a Cholesky factor of the Hessian has kept every column.
+    """
+    if not problem.quadratic.free[1:].any():
+        return fit
+    theta = problem.pack(fit.coef, fit.intercept).reshape(problem.n_groups, -1)
+    may_be_constant = abs(problem.summand.centre * fit.coef.T).max() > FAR_CENTRE * abs(theta[0]).max()
+    if is_full_rank and not may_be_constant:
+        return fit
+    squares = _squares(problem, 1)
+    sizes = np.sqrt(squares.evaluate(np.zeros(squares.size), kernels.DIAGONAL)[1][squares.size :])
+    is_constant = sizes <= ROUNDING * sizes[0] * abs(np.r_[0, problem.summand.centre])
+    if (theta[is_constant & problem.quadratic.free] != 0).any():
+        return _refit_without(problem, np.flatnonzero(is_constant & problem.quadratic.free), refit)
+    return fit if is_full_rank else _along_null_space(problem, fit, sizes * ~is_constant, refit)
+
+
+def _along_null_space(problem: Problem, fit: Fit, sizes: Array, refit: Callable[[Problem], Fit]) -> Fit:
+    rows, outputs = problem.rows, _squares(problem, problem.n_outputs)
+    theta = problem.pack(fit.coef, fit.intercept).reshape(problem.n_groups, -1)
+    unseen = UNSEEN_MOVE**2 * outputs.evaluate(theta.ravel())[0].value
+
+    def moved_to(other: Array, rounded: Array | None = None) -> Fit | None:
+        if outputs.evaluate((other - theta).ravel())[0].value > unseen:
+            return None
+        coef, intercept = problem.unpack(other)
+        return replace(fit, coef=coef, intercept=intercept, rounded=rounded)
+
+    is_small_and_wide = rows.n_rows < 2 * rows.n_columns and rows.n_rows * rows.n_columns <= SMALL_TABLE
+    if is_small_and_wide and problem.quadratic.free.all():
+        return moved_to(_in_row_space(problem, theta)) or fit
+    if problem.loss.is_least_squares and rows.n_rows < rows.n_columns:  # its routes keep to the row space
+        return fit
+    null, is_certain = _null_space(_squares(problem, 1), sizes)
+    if null is None or not len(null.last):
+        return fit
+    rounded = null.rounded_columns()
+    settled = moved_to(null.of_least_norm(theta), rounded) if problem.loss.is_least_squares else None
+    settled = settled or moved_to(null.without_last(theta), rounded)
+    return settled or (
+        replace(_refit_without(problem, null.last, refit), rounded=rounded) if is_certain else fit
+    )
+
+
+def _in_row_space(problem: Problem, theta: Array) -> Array:
+    """The same predictors from the smallest coefficients."""
+    rows = gather(problem.rows)
+    X = rows.design.dense_rows(0, rows.n_rows)[slice(None) if rows.weights is None else rows.weights > 0]
+    mean = X.mean(axis=0) * problem.fit_intercept
+    coef = np.linalg.lstsq(X - mean, (X - mean) @ theta[1:], rcond=ROUNDING)[0]
+    return np.vstack([theta[0] + (mean - problem.summand.centre) @ (theta[1:] - coef), coef])
+
+
+def _squares(problem: Problem, width: int) -> Problem:
+    """Least squares on the problem's columns, with `width` targets that are all 0."""
+    summand = Summand(Loss.named("gaussian"), problem.summand.centre, width)
+    rows = problem.rows.map(partial(_with_zero_targets, width))
+    return Problem(rows, summand, problem.quadratic, problem.fit_intercept)
+
+
+def _with_zero_targets(width: int, block: Observations) -> Observations:
+    return block.with_targets(np.zeros((block.n_rows, width)), None)
+
+
+def _null_space(squares: Problem, sizes: Array) -> tuple[NullSpace | None, bool]:
+    """The dependencies, unless there is no room to find them, and whether they are certain."""
+    rows, size = squares.rows, squares.size
+    factoring = rows.pass_cost(1, kernels.SHARED) + costs.cholesky(size)
+    n_passes = factoring / (rows.pass_cost(costs.PROBES, kernels.GRADIENT) + costs.PYTHON_STEP)
+    has_room = size**2 <= MOST_COPIED
+    if (n_passes > costs.PROBING_PASSES or not has_room) and np.count_nonzero(sizes) <= rows.n_rows:
+        max_iter = int(min(n_passes, PROBE_PASSES)) if has_room else PROBE_PASSES
+        if null := _by_probes(squares, sizes, max_iter):
+            return null, False
+    if not has_room:
+        return None, False
+    gram = squares.evaluate(np.zeros(size), kernels.SHARED)[1].reshape(size, size)
+    _, factor, condition = by_cholesky(squares, gram)
+    if condition > REFINABLE:
+        factor = by_qr(squares, np.zeros(size))[0]
+    return NullSpace.of_factor(factor, squares.summand.centre), True
+
+
+def _by_probes(squares: Problem, sizes: Array, max_iter: int) -> NullSpace | None:
+    """With the columns scaled to length 1, conjugate gradients find all of a vector but its null part."""
+    sizes = np.sqrt(sizes**2 + squares.quadratic.diagonal)
+    sizes[0] *= squares.fit_intercept
+    scales = np.divide(1, sizes, np.zeros_like(sizes), where=sizes > 0)[:, None]
+
+    def null_part(probes: Array) -> Array | None:
+        wide = _squares(squares, probes.shape[1])
+
+        def times(vectors: Array) -> Array:
+            return scales * wide.evaluate((scales * vectors).ravel())[0].gradient.reshape(vectors.shape)
+
+        found = conjugate_gradients(times, np.copy, times(probes), PROBE_TOL, max_iter)
+        return (probes - found.solution) * (scales > 0) if found.converged else None
+
+    basis = by_probes(null_part, len(sizes), MOST_PROBED)
+    return None if basis is None else NullSpace.of(basis * scales, sizes)
+
+
+def _refit_without(problem: Problem, groups: Array, refit: Callable[[Problem], Fit]) -> Fit:
+    """The optimum with these groups of coefficients at 0."""
+    kept = np.setdiff1d(np.arange(problem.n_groups), groups[groups > 0])
+    columns = kept[1:] - 1
+    summand = replace(problem.summand, centre=problem.summand.centre[columns])
+    rows = problem.rows.map(selector(columns))
+    fit = refit(Problem(rows, summand, problem.quadratic.on(kept), problem.fit_intercept))
+    coef = np.zeros((problem.rows.n_columns, problem.n_outputs))
+    coef[columns] = fit.coef
+    named = [None if found is None else columns[found] for found in (fit.separating, fit.rounded)]
+    return replace(fit, coef=coef, separating=named[0], rounded=named[1])
