@@ -66,6 +66,17 @@ cdef class Cholesky:
                 for i in range(first, last):
                     self.eliminate(first, i, last, tolerance * (H[i * n + i] + ridge.data[i]))
 
+    cdef Py_ssize_t refactor(self, const double* H, Py_ssize_t n, double tolerance) noexcept nogil:
+        """Factor another matrix, no larger than the first, from its upper triangle. Return the rank."""
+        cdef Py_ssize_t i
+        self.size, self.rank = n, 0
+        for i in range(n):
+            memcpy(self.memory.data + i * self.stride + i, H + i * n + i, (n - i) * sizeof(double))
+            self.inverse_pivots[i] = 0
+        for i in range(n):
+            self.eliminate(0, i, n, tolerance * H[i * n + i])
+        return self.rank
+
     cpdef subtract_earlier(self, Py_ssize_t first, Py_ssize_t start, Py_ssize_t stop):
         """Take from the block of rows at `first` what all earlier rows explain, in some bands of columns."""
         cdef Span columns = Span(first + start * BAND, min(first + stop * BAND, self.size))
@@ -109,7 +120,7 @@ cdef class Cholesky:
             self.solve_many(x, width)
         return solution
 
-    cdef void solve_one(self, double* x) noexcept:
+    cdef void solve_one(self, double* x) noexcept nogil:
         cdef Py_ssize_t i, n = self.size
         cdef const double* U = self.memory.data
         for i in range(n):
