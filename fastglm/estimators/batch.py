@@ -140,7 +140,7 @@ class BatchModel(LinearModel):
         *,
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
-        weight_type: str = "frequency",
+        weight_type: str | None = None,
         dispersion: str | float | None = None,
         use_t: bool | None = None,
         target: Any = None,
@@ -156,8 +156,9 @@ class BatchModel(LinearModel):
             correlation within `groups`.
         groups : array of shape (n_samples,), optional
             The label of each row's cluster.
-        weight_type : {"frequency", "precision"}
-            Whether a row of weight 3 is three observations, or one with a third of the variance.
+        weight_type : {"frequency", "precision"}, optional
+            Whether a row of weight 3 is three observations, or one with a third of the variance. By default
+            the first, unless some weight is a fraction or the number of trials of a proportion.
         dispersion : {"pearson", "deviance"} or float, optional
             The statistic to estimate it from, or its known value. By default it is 1 for counts and classes,
             and else Pearson's estimate.
@@ -178,7 +179,7 @@ class BatchModel(LinearModel):
         *,
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
-        weight_type: str = "frequency",
+        weight_type: str | None = None,
         dispersion: str | float | None = None,
         target: Any = None,
     ) -> Diagnostics:

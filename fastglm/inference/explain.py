@@ -28,8 +28,8 @@ from fastglm.solvers.dispatch import Task, one_target
 SAME_DATA = "Pass the same X, y, sample_weight and offset as to fit."
 NOT_FINITE = f"The loss is not finite on these rows. {SAME_DATA}"
 WEIGHT_NOTES = {
-    "frequency": "Weights are frequencies: a row of weight 3 is three observations. For exposures, numbers "
-    "of trials or inverse variances, pass weight_type='precision'.",
+    "frequency": "Weights are frequencies: a row of weight 3 is three observations. For exposures or inverse "
+    "variances, pass weight_type='precision'.",
     "precision": "Weights are precisions: a row of weight 3 is one observation with a third of the variance.",
 }
 
@@ -37,7 +37,7 @@ WEIGHT_NOTES = {
 class Options(NamedTuple):
     """The arguments that `summary` and `diagnostics` share, as the user gave them."""
 
-    weight_type: str
+    weight_type: str | None
     dispersion: str | float | None
     target: Any
 
@@ -75,9 +75,11 @@ def summary(
         raise ValueError("cov_type='cluster' and groups, a label for each row, must be given together.")
     use_t = None if use_t is None else check_flag("use_t", use_t)
     analysis = analyse(model, training.rows, options)
-    notes = [WEIGHT_NOTES[options.weight_type]] if training.has_weights else []
+    notes = [WEIGHT_NOTES[analysis.fitted.weight_type]] if training.has_weights else []
     if model.optimum.class_weight is not None and cov_type == "nonrobust":
         notes.append("Class weights are not counts: use cov_type='HC0' with weight_type='precision'.")
+    if model.classes is not None:
+        notes.insert(0, _note_on_classes(model, options.target))
     request = Request(
         model.name,
         model.schema,
@@ -90,6 +92,14 @@ def summary(
         notes,
     )
     return summarize(analysis, request)
+
+
+def _note_on_classes(model: FittedModel, target: Any) -> str:
+    first, second, *_ = np.asarray(model.classes).tolist()
+    if model.loss.n_outputs > 1:
+        return f"Each class is measured against the class {first}."
+    own, other = (target, "all others") if model.one_vs_rest else (second, f"the class {first}")
+    return f"The model is of the probability of the class {own}, against {other}."
 
 
 def has_summary(model: FittedModel) -> bool:
@@ -105,7 +115,7 @@ def analyse(model: FittedModel, rows: Rows, options: Options) -> Analysis:
             "errors, p-values and leverage would mislead. Choose the columns on one part of the rows, "
             "and fit them with no penalty on the rest; or use a ridge penalty or BayesianRidge."
         )
-    check_choice("weight_type", weight_type, WEIGHT_NOTES)
+    check_choice("weight_type", weight_type, (*WEIGHT_NOTES, None))
     if isinstance(dispersion, str):
         check_choice("dispersion", dispersion, ("pearson", "deviance"))
     elif dispersion is not None:
@@ -116,7 +126,8 @@ def analyse(model: FittedModel, rows: Rows, options: Options) -> Analysis:
             f"these have {weight:,.10g}. {SAME_DATA}"
         )
     k = _target_index(model, target)
-    fitted = of_target(model, rows, k, weight_type == "precision")
+    are_precisions = _cannot_be_counts(model, rows) if weight_type is None else weight_type == "precision"
+    fitted = of_target(model, rows, k, are_precisions)
     task = Task(model.loss, model.penalty, model.fit_intercept, model.n_targets, model.one_vs_rest)
     rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
     with NamingBadValues(model.schema, rows, NOT_FINITE):
@@ -133,6 +144,18 @@ def analyse(model: FittedModel, rows: Rows, options: Options) -> Analysis:
         "The coefficients are not the optimum for these rows, so they are not the training data, or "
         f"the fit had too large a tol. {SAME_DATA}"
     )
+
+
+def _cannot_be_counts(model: FittedModel, rows: Rows) -> bool:
+    """Whether some weight is a fraction, or is the number of trials behind a proportion."""
+    has_trials = model.family.bounds == (0, 1) and model.classes is None
+
+    def of_block(block: Observations) -> bool:
+        if (weights := block.weights) is None:
+            return False
+        return bool((weights != np.floor(weights)).any() or (has_trials and (weights * (block.y % 1)).any()))
+
+    return rows.fold(of_block, max)
 
 
 def _target_index(model: FittedModel, target: Any) -> int:

@@ -30,6 +30,15 @@ class Fitted:
         return self.loss.n_outputs > 1
 
     @property
+    def weight_type(self) -> str:
+        return "precision" if self.precision_weights else "frequency"
+
+    @property
+    def n_runs(self) -> int:
+        """The sets of parameters: one, or one for each class but the first."""
+        return max(self.loss.n_outputs - 1, 1)
+
+    @property
     def absent_intercepts(self) -> slice:
         """The places among the parameters of the intercepts, if the model has none."""
         return slice(0) if self.fit_intercept else slice(None, None, len(self.ridge))
@@ -53,8 +62,13 @@ class Fitted:
         terms = (loss or self.loss).terms(predicted.y, predicted.offset)
         if predicted.weights is not None and not predicted.weights.all():
             for values in terms[1:]:
-                values[(predicted.weights == 0) & ~np.isfinite(values)] = 0
+                values.T[(predicted.weights == 0) & ~np.isfinite(values.T)] = 0
         return terms
+
+    def slopes(self, predicted: Observations) -> Array:
+        """The derivatives of each row's loss, with a column for each run of parameters."""
+        slopes = self.terms(predicted).slope
+        return slopes[:, 1:] if self.is_softmax else slopes[:, None]
 
     def precisions(self, block: Observations) -> Array | float:
         """How many times more precise than a row of weight 1 each observation is."""
@@ -98,6 +112,10 @@ def group_scores(design: Design, centre: Array, slopes: Array, groups: Array, n_
 
 
 def reweighted(block: Observations, factors: Array) -> Observations:
-    """The rows as a least-squares problem with targets 0, and their weights multiplied by `factors`."""
     weights = factors if block.weights is None else factors * block.weights
-    return Observations(block.design, np.zeros(block.n_rows), weights)
+    return Observations(block.design, block.y, weights, block.offset)
+
+
+def squared_lengths(matrix: Array) -> Array:
+    """Of each row."""
+    return np.einsum("jr,jr->j", matrix, matrix)

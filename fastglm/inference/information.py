@@ -10,9 +10,9 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Rows, Summand
+from fastglm.design.observations import Observations, Rows, Summand
 from fastglm.families import Loss
-from fastglm.inference.fitted import Fitted
+from fastglm.inference.fitted import Fitted, reweighted
 from fastglm.solvers.linalg.cholesky import ALIASED, EXACT_AT_ONCE, estimate_condition, softmax_hessian
 from fastglm.solvers.linalg.qr import RFactor, by_cholesky, by_qr, weighted_factor, whitened_sums
 from fastglm.solvers.problem import NotFiniteError, Problem
@@ -56,7 +56,7 @@ def sums_at_fit(
 def information(rows: Rows, fitted: Fitted) -> Information:
     """The expected information, plus the ridge penalty."""
     size = len(fitted.ridge)
-    if (count := size * max(fitted.loss.n_outputs - 1, 1)) > MOST_PARAMETERS:
+    if (count := size * fitted.n_runs) > MOST_PARAMETERS:
         raise ValueError(
             f"The model has {count:,} coefficients, and the limit for a covariance matrix is "
             f"{MOST_PARAMETERS:,}."
@@ -100,6 +100,20 @@ def whitened_gram(rows: Rows, fitted: Fitted, at_fit: Information) -> Array:
         whitened = by_qr(problem, np.zeros(len(root)))[0].upper @ root
         return whitened.T @ whitened
     return root.T @ problem.evaluate(np.zeros(len(root)), kernels.SHARED)[1].reshape(len(root), -1) @ root
+
+
+def whitened_information(rows: Rows, fitted: Fitted, at_fit: Information) -> Array:
+    """`root.T @ information @ root` for rows with other weights, and without the ridge."""
+    if fitted.is_softmax:
+        pairs = sums_at_fit(rows, fitted, fitted.loss, kernels.COUPLED, kernels.EXPECTED)[2]
+        size = len(fitted.ridge)
+        hessian = _against_first_class(pairs.reshape(size, size, -1), fitted.loss.n_outputs)
+        return at_fit.root.T @ hessian @ at_fit.root
+
+    def by_curvature(block: Observations) -> Observations:
+        return reweighted(block, fitted.terms(fitted.predicted(block), fitted.loss.for_information).expected)
+
+    return whitened_gram(rows.map(by_curvature), fitted, at_fit)
 
 
 def _of_softmax(

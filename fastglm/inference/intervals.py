@@ -1,6 +1,9 @@
 """Intervals for predictions, from the covariance of the coefficients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logsumexp
@@ -8,8 +11,13 @@ from scipy.special import expit, logsumexp
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.inference.fitted import Fitted, group_scores, row_norms
+from fastglm.inference.fitted import Fitted, group_scores, row_norms, squared_lengths
+from fastglm.inference.gaps import Gaps
 from fastglm.solvers.linalg.qr import pieces
+
+
+def _of_contrasts(contrasts: Any, root: Array) -> Array:
+    return squared_lengths(contrasts @ root)
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,12 @@ class Uncertainty:
     fitted: Fitted
     root: Array
     null: Array  # scaled so that a row which the data leave open has a product with it far above 1
+    gaps: Gaps | None = None
+
+    def variances(self, of_root: Callable[[Array], Array]) -> Array:
+        """Those that `of_root` finds from a root of the covariance, and NaN where the data give none."""
+        variances = of_root(self.root)
+        return np.where(self.gaps.spoil(variances, of_root), np.nan, variances) if self.gaps else variances
 
     def interval(self, design: Design, offset: Array | None, quantile: float, noise: Array | float) -> Array:
         """Limits on the linear predictor, taken through the link. `noise` adds to the variance."""
@@ -29,9 +43,9 @@ class Uncertainty:
             limits = np.concatenate([self._of_classes(piece, quantile) for piece in parts])
         else:
             assert block.offset is not None
-            reach = quantile * np.sqrt(row_norms(design, fitted.centre, self.root) + noise)
+            reach = quantile * np.sqrt(self.variances(partial(row_norms, design, fitted.centre)) + noise)
             limits = fitted.loss.mean_interval(block.offset, reach)
-        for null in np.split(self.null, max(fitted.loss.n_outputs - 1, 1)):
+        for null in np.split(self.null, fitted.n_runs):
             limits[row_norms(design, fitted.centre, null) > 1] = np.nan
         return limits
 
@@ -45,6 +59,6 @@ class Uncertainty:
             slopes = -np.exp(others - rest[:, None])
             slopes[:, k] = 1
             gradients = group_scores(predicted.design, self.fitted.centre, slopes[:, 1:], rows, len(rows))
-            reach = quantile * np.linalg.norm(gradients @ self.root, axis=1)
+            reach = quantile * np.sqrt(self.variances(partial(_of_contrasts, gradients)))
             limits.append(expit((z[:, k] - rest)[:, None] + np.outer(reach, [-1, 1])))
         return np.stack(limits, axis=1)

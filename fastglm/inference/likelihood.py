@@ -52,9 +52,7 @@ def spread(
     elif dispersion is None and not family.has_variance:
         estimate = _huber_dispersion(predicted, fitted, information.rank / count) / df
     else:
-        estimate = (deviance if dispersion == "deviance" else pearson) / (
-            df * max(fitted.loss.n_outputs - 1, 1)
-        )
+        estimate = (deviance if dispersion == "deviance" else pearson) / (df * fitted.n_runs)
     return Spread(count, df, deviance, pearson, estimate, True)
 
 

@@ -102,6 +102,8 @@ def _grids(table: "Summary") -> list[Grid]:
         columns[table.ratio_name] = map(_number, table.ratios()[:, 0])
     grids.append([["", *columns], *map(list, zip(table.names, *columns.values(), strict=True))])
     if tests := table.column_tests:
-        lines = [[name, _number(t.statistic), str(t.df), _p_value(t.p_value)] for name, t in tests.items()]
+        lines = [
+            [name, _number(t.statistic), f"{t.df:.4g}", _p_value(t.p_value)] for name, t in tests.items()
+        ]
         grids.append([["whole column", "F" if table.use_t else "chi²", "df", "p value"], *lines])
     return grids

@@ -13,12 +13,10 @@ from fastglm.inference.fitted import Fitted, group_scores, reweighted, row_norms
 from fastglm.inference.information import Information, sums_at_fit, whitened_gram
 from fastglm.solvers.linalg.qr import pieces
 
-LEVERAGE_POWERS = {
-    "HC0": 0.0,
-    "HC1": 0.0,
-    "HC2": 0.5,
-    "HC3": 1.0,
-}  # residuals are over (1 - leverage) ** power
+# Each residual is divided by (1 - leverage) ** power.
+LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
+WHOLE_LEVERAGE = 1 - 1e-10  # 1, but for rounding
+FLAT = 1e-10  # an observed curvature, beside the expected one, that counts as none
 
 
 def bread(rows: Rows, fitted: Fitted, root: Array) -> Array:
@@ -28,7 +26,7 @@ def bread(rows: Rows, fitted: Fitted, root: Array) -> Array:
     observed = sums_at_fit(rows, fitted, fitted.loss, kernels.SHARED, kernels.OBSERVED)[2]
     whitened = root.T @ (observed.reshape(len(root), -1) + np.diag(fitted.ridge)) @ root
     curvatures, directions = np.linalg.eigh(whitened)
-    if curvatures.min(initial=1) < 1e-10:
+    if curvatures.min(initial=1) < FLAT:
         raise ValueError(
             "The loss is flat in some direction at the fit, so the robust covariance is not defined. For "
             "Huber's loss, too few residuals are within delta: raise it."
@@ -45,14 +43,14 @@ def leverage(predicted: Observations, fitted: Fitted, root: Array) -> Array:
 
 def inflation(leverages: Array, power: float) -> Array:
     """(1 - leverage) ** -power. A row that is fitted exactly whatever its y has no residual to inflate."""
-    return np.where(leverages < 1 - 1e-10, 1 - leverages, np.inf) ** -power
+    return np.where(leverages < WHOLE_LEVERAGE, 1 - leverages, np.inf) ** -power
 
 
 def independent_meat(predicted: Rows, fitted: Fitted, at_fit: Information, power: float) -> Array:
     """An M for which M M' is `root.T @ meat @ root`, where each observation is independent."""
     root = at_fit.root
     if fitted.is_softmax:
-        return _square_root(predicted.fold(lambda block: _softmax_meat(block, fitted, at_fit, power)))
+        return square_root(predicted.fold(lambda block: _softmax_meat(block, fitted, at_fit, power)))
 
     def by_squared_slope(block: Observations) -> Observations:
         slopes = fitted.terms(block).slope
@@ -60,7 +58,7 @@ def independent_meat(predicted: Rows, fitted: Fitted, at_fit: Information, power
             slopes *= inflation(leverage(block, fitted, root), power)
         return reweighted(block, slopes**2 * fitted.precisions(block))
 
-    return _square_root(whitened_gram(predicted.map(by_squared_slope), fitted, at_fit))
+    return square_root(whitened_gram(predicted.map(by_squared_slope), fitted, at_fit))
 
 
 def _softmax_meat(predicted: Observations, fitted: Fitted, at_fit: Information, power: float) -> Array:
@@ -71,7 +69,7 @@ def _softmax_meat(predicted: Observations, fitted: Fitted, at_fit: Information, 
             leverages, residuals, B = softmax.influence(piece, fitted, root)
             slopes = np.einsum("ikc,ic->ik", B, residuals * inflation(leverages, power))
         else:
-            slopes = softmax.response_residuals(piece)[:, 1:]
+            slopes = fitted.slopes(piece)
         if piece.weights is not None:
             slopes *= np.sqrt(piece.weights * fitted.precisions(piece))[:, None]
         scores = group_scores(piece.design, fitted.centre, slopes, np.arange(piece.n_rows), piece.n_rows)
@@ -80,43 +78,6 @@ def _softmax_meat(predicted: Observations, fitted: Fitted, at_fit: Information, 
     return meat if at_fit.needs_qr else root.T @ meat @ root
 
 
-def cluster_meat(grouped: Rows, fitted: Fitted, root: Array) -> tuple[Array, int]:
-    """As `independent_meat` for independent groups, and their number.
-
-    `grouped` are the rows with a second column in y, which holds a number that names each one's group.
-    """
-
-    def of_block(block: Observations) -> tuple[Array, Array]:
-        predicted = fitted.predicted(block.with_targets(block.y[:, 0], block.offset))
-        if fitted.is_softmax:
-            slopes = softmax.response_residuals(predicted)[:, 1:]
-        else:
-            slopes = fitted.terms(predicted).slope[:, None]
-        if block.weights is not None:
-            slopes *= block.weights[:, None]
-        names, groups = np.unique(block.y[:, 1], return_inverse=True)
-        scores = group_scores(block.design, fitted.centre, slopes, groups, len(names))
-        present = np.bincount(groups, block.weights) > 0
-        return (names, scores) if present.all() else (names[present], scores[present])
-
-    scores = grouped.fold(of_block, _merge_groups)[1]
-    if len(scores) < 2:
-        raise ValueError("groups holds a single group. Clustered standard errors need two or more.")
-    meat = np.zeros((root.shape[1], root.shape[1]))
-    for some in np.array_split(scores, 1 + scores.size // 2**20):
-        whitened = some @ root
-        meat += whitened.T @ whitened
-    return _square_root(meat), len(scores)
-
-
-def _merge_groups(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-    names = np.union1d(a[0], b[0])
-    scores = np.zeros((len(names), a[1].shape[1]))
-    for own_names, own_scores in a, b:
-        scores[names.searchsorted(own_names)] += own_scores
-    return names, scores
-
-
-def _square_root(meat: Array) -> Array:
+def square_root(meat: Array) -> Array:
     variances, directions = np.linalg.eigh(meat)
     return directions * np.sqrt(np.where(variances > 1e-14 * variances.max(initial=0), variances, 0))

@@ -11,11 +11,14 @@ from fastglm.design.observations import Rows
 from fastglm.design.schema import Schema
 from fastglm.inference import likelihood, sandwich
 from fastglm.inference.analysis import Analysis
+from fastglm.inference.clusters import cluster_meat
+from fastglm.inference.gaps import Gaps, find_gaps
 from fastglm.inference.intervals import Uncertainty
 from fastglm.inference.summary import Summary
 
 COV_TYPES = ("nonrobust", *sandwich.LEVERAGE_POWERS, "cluster")
 FEW_CLUSTERS = 30
+MOST_NAMED = 20  # coefficients in a note
 
 
 @dataclass
@@ -39,7 +42,7 @@ class Layout:
     def __init__(self, analysis: Analysis, request: Request) -> None:
         self.fitted = analysis.fitted
         self.size, self.first = len(self.fitted.ridge), int(self.fitted.fit_intercept)
-        self.n_runs = max(self.fitted.loss.n_outputs - 1, 1)
+        self.n_runs = self.fitted.n_runs
         self.order = np.arange(1 - self.first, self.size)
         self.order[self.first :] = request.columns.to_user(self.order[self.first :])
         self.names = ["intercept"] * self.first + list(
@@ -65,7 +68,7 @@ def summarize(analysis: Analysis, request: Request) -> Summary:
     rows, fitted, information, spread = analysis.rows, analysis.fitted, analysis.information, analysis.spread
     layout = Layout(analysis, request)
     null_deviance = likelihood.null_deviance(rows, fitted, information, spread.deviance)
-    root, n_groups = _covariance_root(analysis, request)
+    root, n_groups, gaps = _covariance_root(analysis, request)
     estimate = np.concatenate([fitted.intercept[None], fitted.coef]).T
     if fitted.is_softmax:
         estimate = estimate[1:] - estimate[0]
@@ -76,7 +79,7 @@ def summarize(analysis: Analysis, request: Request) -> Summary:
         use_t = fitted.loss.is_least_squares and spread.is_estimated and request.cov_type == "nonrobust"
     family = str(fitted.loss.family).removeprefix("the ")
     has_intercept = information.has_constant or not fitted.loss.is_least_squares
-    return Summary(
+    table = Summary(
         title=f"{request.model}: {family}" + ("" if fitted.is_softmax else f", {fitted.loss.link} link"),
         names=layout.names,
         estimate=layout.shown(estimate)[:, 0],
@@ -89,36 +92,52 @@ def summarize(analysis: Analysis, request: Request) -> Summary:
         dispersion=float(spread.dispersion),
         log_likelihood=float(likelihood.log_likelihood(rows, fitted, spread)),
         cov_type=request.cov_type,
-        weight_type="precision" if fitted.precision_weights else "frequency",
+        weight_type=fitted.weight_type,
         use_t=bool(use_t),
-        notes=_notes(analysis, request, n_groups) + _gaps(layout.names, aliased, unbounded),
+        notes=_notes(analysis, request, n_groups),
         _n_parameters=float(information.rank + request.estimates_theta),
         _df_null=float(spread.n_observations - has_intercept * layout.n_runs),
         _df_tests=float(n_groups - 1 if n_groups else spread.df_residual),
         _root=layout.shown(layout.uncentred(root)),
         _null=np.concatenate([null, np.arange(len(null))[:, None] == unbounded.nonzero()[0]], axis=1),
         _columns=request.columns,
-        _uncertainty=Uncertainty(fitted, root, _null_probe(analysis, layout)),
+        _uncertainty=Uncertainty(fitted, root, _null_probe(analysis, layout), gaps),
         _read=request.read,
+        _gaps=gaps
+        and Gaps(*(layout.shown(layout.uncentred(part)) for part in (gaps.whole, gaps.unmeasured))),
     )
+    lone = "a single cluster" if n_groups else "a row of leverage 1"
+    causes = {
+        f"No robust error (it rests on {lone}, or on residuals that are all 0)": (
+            table.estimable & np.isnan(table.std_error) & bool(gaps)
+        ),
+        "Cannot be estimated (constant or collinear columns)": aliased,
+        "Cannot be estimated (separation, so no finite optimum)": unbounded,
+    }
+    table.notes.extend(
+        _listed(cause, layout.names, marked) for cause, marked in causes.items() if marked.any()
+    )
+    return table
 
 
-def _covariance_root(analysis: Analysis, request: Request) -> tuple[Array, int]:
-    """The root of the covariance on the centred columns, and the number of clusters if there are any."""
+def _covariance_root(analysis: Analysis, request: Request) -> tuple[Array, int, Gaps | None]:
+    """The root of the covariance on the centred columns, the number of clusters if any, and its gaps."""
     fitted, root, spread = analysis.fitted, analysis.information.root, analysis.spread
     if request.cov_type == "nonrobust":
-        return root * spread.dispersion**0.5, 0
-    count, df, n_groups = spread.n_observations, spread.df_residual, 0
+        return root * spread.dispersion**0.5, 0, None
+    count, df, n_groups, clusters = spread.n_observations, spread.df_residual, 0, None
     if df <= 1e-9:
-        return root * np.nan, 0
+        return root * np.nan, 0, None
     if request.grouped is not None:
-        meat, n_groups = sandwich.cluster_meat(request.grouped, fitted, root)
+        meat, clusters = cluster_meat(request.grouped, fitted, root)
+        n_groups = len(clusters.names)
         scale = n_groups / (n_groups - 1) * (count - 1) / df
     else:
         power = sandwich.LEVERAGE_POWERS[request.cov_type]
         meat = sandwich.independent_meat(analysis.predicted, fitted, analysis.information, power)
         scale = count / df if request.cov_type == "HC1" else 1.0
-    return sandwich.bread(analysis.rows, fitted, root) @ meat * scale**0.5, n_groups
+    root = sandwich.bread(analysis.rows, fitted, root) @ meat * scale**0.5
+    return root, n_groups, find_gaps(analysis, meat, clusters)
 
 
 def _null_on_raw_columns(analysis: Analysis, layout: Layout) -> Array:
@@ -165,8 +184,6 @@ def _notes(analysis: Analysis, request: Request, n_groups: int) -> list[str]:
         notes = ["Standard errors assume independent rows with the family's variance."]
     else:
         notes = [f"Standard errors are robust to unequal variances ({request.cov_type})."]
-    if fitted.is_softmax and request.classes is not None:
-        notes.append(f"Each class is measured against the class {request.classes[0]}.")
     if fitted.ridge.any():
         notes.append(
             "The ridge penalty shrinks the estimates, so tests are approximate and the degrees of freedom "
@@ -177,11 +194,7 @@ def _notes(analysis: Analysis, request: Request, n_groups: int) -> list[str]:
     return notes + request.notes
 
 
-def _gaps(names: list[str], aliased: Array, unbounded: Array) -> list[str]:
-    causes = {"constant or collinear columns": aliased, "separation, so no finite optimum": unbounded}
-    notes = []
-    for cause, marked in causes.items():
-        if found := [names[j] for j in marked.nonzero()[0]]:
-            more = f" and {len(found) - 20} more" if len(found) > 20 else ""
-            notes.append(f"Cannot be estimated ({cause}): {', '.join(found[:20])}{more}.")
-    return notes
+def _listed(cause: str, names: list[str], marked: Array) -> str:
+    found = [names[j] for j in marked.nonzero()[0]]
+    more = f" and {len(found) - MOST_NAMED} more" if len(found) > MOST_NAMED else ""
+    return f"{cause}: {', '.join(found[:MOST_NAMED])}{more}."

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf, log, nan
+from math import log, nan
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -14,24 +14,25 @@ from scipy import special
 
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
-from fastglm.design.schema import Schema
+from fastglm.design.schema import Categorical, Schema
+from fastglm.design.schema.terms import name_of
 from fastglm.inference import report
+from fastglm.inference.fitted import squared_lengths
+from fastglm.inference.gaps import Gaps
 from fastglm.inference.intervals import Uncertainty
+from fastglm.inference.wald import WaldTest, chi_square, read_equations
+
+COLLINEAR = 1e-12  # the share of an estimate's error that others leave, if they determine it
+COLLINEAR_IF_ROBUST = 1e-6  # the same where a sandwich, which is a matrix of squares, has gaps
+UNSEEN = 1e-9  # the part of a contrast along an unseen direction that is only rounding
 
 
-class WaldTest(NamedTuple):
-    """A test that several coefficients are all zero. The statistic is F if the table uses t, else chi²."""
-
-    statistic: float
-    df: int
-    p_value: float
-
-
-class Term(NamedTuple):
-    """The coefficients of one column of X."""
+class Group(NamedTuple):
+    """The coefficients of one term, or of one plain column."""
 
     positions: Array  # in the table, with a row for each class
-    is_categorical: bool
+    inputs: list[str]
+    is_whole: bool  # whether it is tested as a whole in the printed table
     lacks_base: bool  # every level has a coefficient, so only their differences matter
 
 
@@ -49,7 +50,7 @@ class Summary:
         False for a coefficient that is collinear with others, or that separation drives to infinity.
     covariance : ndarray
     column_tests : dict from column name to WaldTest
-        For each categorical column, and for softmax each column.
+        For each factor and each term of several coefficients, which under softmax is every column.
     deviance, null_deviance, pearson_chi2, dispersion : float
     log_likelihood, aic, bic : float
         NaN for a family with no density. A dispersion does not count as a parameter; an estimated theta does.
@@ -87,26 +88,34 @@ class Summary:
     _columns: Schema
     _uncertainty: Uncertainty
     _read: Callable[[Table, ArrayLike | None, ArrayLike | None], tuple[Design, Array | None, Array | None]]
+    _gaps: Gaps | None = None
 
     @cached_property
-    def _terms(self) -> dict[str, Term]:
-        columns, fitted = self._columns, self._uncertainty.fitted
-        first = int(fitted.fit_intercept)
-        places = np.arange(len(self.names)).reshape(max(fitted.loss.n_outputs - 1, 1), -1)[:, first:]
-        ends = np.cumsum(np.bincount(columns.groups, minlength=len(names := columns.group_names())))
-        lacks_base = {factor.label: bool(first and not factor.base) for factor in columns.factors}
-        return {
-            name: Term(own, name in lacks_base, lacks_base.get(name, False))
-            for name, own in zip(names, np.split(places, ends[:-1], axis=1), strict=True)
-        }
+    def _groups(self) -> dict[str, Group]:
+        fitted, groups = self._uncertainty.fitted, {}
+        positions, start = np.arange(len(self.names)).reshape(fitted.n_runs, -1), int(fitted.fit_intercept)
+        for term in self._columns.terms:
+            own, start = positions[:, start : start + term.width], start + term.width
+            if term.is_columnwise:
+                for k, name in enumerate(term.names()):
+                    groups[name] = Group(own[:, [k]], [name], fitted.is_softmax and len(own) > 1, False)
+            else:
+                is_factor = isinstance(term, Categorical)
+                lacks_base = isinstance(term, Categorical) and fitted.fit_intercept and not term.base
+                inputs = list(map(name_of, term.inputs))
+                groups[term.label] = Group(own, inputs, is_factor or own.size > 1, lacks_base)
+        return groups
 
     @cached_property
     def std_error(self) -> Array:
-        return np.where(self.estimable, np.sqrt(np.einsum("jr,jr->j", self._root, self._root)), nan)
+        variances = squared_lengths(self._root)
+        is_spoiled = self._gaps.spoil(variances, squared_lengths) if self._gaps else False
+        return np.where(self.estimable & np.logical_not(is_spoiled), np.sqrt(variances), nan)
 
     @cached_property
     def covariance(self) -> Array:
-        return np.where(np.outer(self.estimable, self.estimable), self._root @ self._root.T, nan)
+        known = ~np.isnan(self.std_error)
+        return np.where(np.outer(known, known), self._root @ self._root.T, nan)
 
     @property
     def statistic(self) -> Array:
@@ -163,37 +172,62 @@ class Summary:
                 np.column_stack([np.where(self.estimable, self.estimate, nan), self.conf_int(level)])
             )
 
-    def test(self, *names: str) -> WaldTest:
-        """Wald's test that the named columns of X, or single coefficients, all have no effect."""
-        if unknown := [name for name in names if str(name) not in self._terms and name not in self.names]:
-            raise ValueError(f"{unknown[0]!r} is neither a column of X nor a name in the table.")
-        if not names:
-            raise ValueError("Name the columns or coefficients to test.")
-        terms = [self._terms.get(n) or Term(np.array([[self.names.index(n)]]), False, False) for n in names]
-        tested = np.unique(np.concatenate([term.positions.ravel() for term in terms]))
-        shifts = [np.isin(tested, levels) for term in terms if term.lacks_base for levels in term.positions]
-        # Only the combinations that no unseen direction changes can be tested.
+    def test(self, *hypotheses: str) -> WaldTest:
+        """Wald's test that all the hypotheses hold.
+
+        The name of a term, a column of X or a coefficient says that it has no effect. An equation such as
+        `"race[2] = race[3]"` or `"2 * dose - age = 0.5"` is a contrast.
+        """
+        if not hypotheses:
+            raise ValueError("Name the columns or coefficients to test, or state a contrast such as 'a = b'.")
+        texts = list(map(str, hypotheses))
+        named = [group for text in texts for group in self._named(text)]
+        stated = [self._stated(text) for text in texts if not self._named(text)]
+        rows = np.concatenate([self._no_effect(named), *stated])
+        return self._wald(_independent(rows) if stated else rows)
+
+    def _named(self, name: str) -> list[Group]:
+        if name in self._groups:
+            return [self._groups[name]]
+        if name in self.names:
+            return [Group(np.array([[self.names.index(name)]]), [], False, False)]
+        return [group for group in self._groups.values() if name in group.inputs]
+
+    def _no_effect(self, groups: list[Group]) -> Array:
+        """Equations, as from `read_equations`, on the combinations that no unseen direction changes."""
+        tested = np.unique(np.concatenate([np.zeros(0, int), *(group.positions.ravel() for group in groups)]))
+        shifts = [np.isin(tested, levels) for g in groups if g.lacks_base for levels in g.positions]
         unseen = np.column_stack([self._null[tested], *shifts]).astype(float)
-        unseen = unseen[:, unseen.any(axis=0)]
-        estimate, root = self.estimate[tested], self._root[tested]
+        unseen, contrasts = unseen[:, unseen.any(axis=0)], np.eye(len(tested))
         if unseen.size:
-            contrasts = scipy.linalg.null_space((unseen / abs(unseen).max(axis=0)).T, 1e-9).T
-            estimate, root = contrasts @ estimate, contrasts @ root
-        df, errors = len(estimate), np.sqrt(np.einsum("jr,jr->j", root, root))
-        if not (df and ((errors > 0) & (errors < inf)).all()):
-            return WaldTest(nan, df, nan)
-        upper = np.linalg.qr(root.T / errors, mode="r")
-        if len(upper) < df or abs(np.diagonal(upper)).min() < 1e-12:  # there may be too few clusters
-            return WaldTest(nan, df, nan)
-        chi2 = float(np.sum(scipy.linalg.solve_triangular(upper, estimate / errors, trans="T") ** 2))
-        if self.use_t:
-            return WaldTest(chi2 / df, df, float(special.fdtrc(df, self._df_tests, chi2 / df)))
-        return WaldTest(chi2, df, float(special.chdtrc(df, chi2)))
+            contrasts = scipy.linalg.null_space((unseen / abs(unseen).max(axis=0)).T, UNSEEN).T
+        rows = np.zeros((len(contrasts), len(self.names) + 1))
+        rows[:, tested] = contrasts
+        return rows
+
+    def _stated(self, text: str) -> Array:
+        bases = [f"{term.label}[{level}]" for term in self._columns.factors for level in term.base]
+        places = dict.fromkeys(bases) | {name: place for place, name in enumerate(self.names)}
+        rows = read_equations(text, places, len(self.names))
+        if not rows[:, :-1].any(axis=1).all():
+            raise ValueError(f"The hypothesis {text!r} says nothing of any coefficient.")
+        if (abs(rows[:, :-1] @ self._null) > UNSEEN * (abs(rows[:, :-1]) @ abs(self._null))).any():
+            raise ValueError(f"The data cannot estimate the contrast {text!r}: see the table's notes.")
+        return rows
+
+    def _wald(self, rows: Array) -> WaldTest:
+        used = np.flatnonzero(rows[:, :-1].any(axis=0))
+        contrasts = rows[:, used]
+        root, singular = contrasts @ self._root[used], COLLINEAR_IF_ROBUST if self._gaps else COLLINEAR
+        chi2 = chi_square(contrasts @ self.estimate[used] + rows[:, -1], root, singular)
+        if self._gaps:
+            spoiled = self._gaps.spoil(squared_lengths(root), lambda r: squared_lengths(contrasts @ r[used]))
+            chi2 = nan if spoiled.any() or len(rows) > self._df_tests else chi2
+        return WaldTest.of(chi2, len(rows), self._df_tests if self.use_t else None)
 
     @cached_property
     def column_tests(self) -> dict[str, WaldTest]:
-        several = [name for name, t in self._terms.items() if t.is_categorical or len(t.positions) > 1]
-        return {name: self.test(name) for name in several}
+        return {name: self.test(name) for name, group in self._groups.items() if group.is_whole}
 
     def predict_interval(
         self,
@@ -249,3 +283,13 @@ class Summary:
 
     def _repr_html_(self) -> str:
         return report.as_html(self)
+
+
+def _independent(rows: Array) -> Array:
+    """The equations that do not follow from the others."""
+    rows = rows / np.linalg.norm(rows[:, :-1], axis=1, keepdims=True)
+    upper, order = scipy.linalg.qr(rows[:, :-1].T, mode="r", pivoting=True)
+    rank = np.count_nonzero(abs(np.diagonal(upper)) > UNSEEN)
+    if np.linalg.matrix_rank(rows, UNSEEN * abs(rows).max()) > rank:
+        raise ValueError("The hypotheses contradict each other.")
+    return rows[order[:rank]]

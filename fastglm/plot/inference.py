@@ -31,7 +31,7 @@ def coefficients(
         raise ValueError(f"This plot takes what model.summary(X, y) returns, not {type(table).__name__}.")
     if unknown := [name for name in names or () if name not in table.names]:
         raise ValueError(f"The table has no coefficient named {unknown[0]!r}.")
-    slopes = np.sort(np.concatenate([term.positions.ravel() for term in table._terms.values()]))
+    slopes = np.sort(np.concatenate([group.positions.ravel() for group in table._groups.values()]))
     shown = slopes if names is None else np.array([table.names.index(name) for name in names], int)
     if len(shown) > MOST_COEFFICIENTS:
         raise ValueError(

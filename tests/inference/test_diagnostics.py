@@ -73,7 +73,7 @@ def test_a_row_with_its_own_column_has_leverage_one(rng):
     found = model.diagnostics(X, y)
     assert found.leverage[0] == pytest.approx(1)
     assert np.isnan(found.cooks_distance[0]) and np.isfinite(found.cooks_distance[1:]).all()
-    assert np.isfinite(model.summary(X, y, "HC3").std_error).all()
+    assert np.isfinite(model.summary(X, y, "HC3").std_error).tolist() == [True, True, False]
 
 
 def test_x_is_not_copied(rng):

@@ -294,3 +294,41 @@ def test_frames(rng, backend):
     assert type(frame).__module__.startswith(backend)
     assert_array_equal(frame["upper"], table.conf_int(0.9)[:, 1])
     assert_array_equal(frame.index if backend == "pandas" else frame["name"], table.names)
+
+
+@pytest.mark.parametrize(
+    ("family", "y", "weights", "expected"),
+    [
+        ("gaussian", [0.5, 0, 1, 0], [1, 2, 3, 4], "frequency"),
+        ("gaussian", [0.5, 0, 1, 0], [1, 2, 3, 0.5], "precision"),
+        ("binomial", [1, 0, 1, 0], [1, 2, 3, 4], "frequency"),
+        ("binomial", [1, 0.5, 1, 0], [1, 2, 3, 4], "precision"),
+        ("binomial", [1, 0.5, 0, 1], [1, 0, 3, 4], "frequency"),
+    ],
+)
+def test_fractions_and_trials_are_precisions_by_default(family, y, weights, expected):
+    X = np.arange(4.0)[:, None]
+    table = fg.GLM(family).fit(X, y, weights).summary(X, y, sample_weight=weights)
+    assert table.weight_type == expected
+    assert table.n_observations == (sum(weights) if expected == "frequency" else 4)
+
+
+def test_the_modelled_class_is_named(rng):
+    X, y = rng.normal(size=(90, 1)), np.array(["ill", "sound", "unknown"] * 30)
+    assert "class sound, against the class ill" in " ".join(
+        summarize(fg.LogisticRegression(), X, np.where(y == "ill", y, "sound")).notes
+    )
+    table = fg.LogisticRegression(multi_class="ovr").fit(X, y).summary(X, y, target="ill")
+    assert "class ill, against all others" in " ".join(table.notes)
+
+
+def test_parameters_that_are_set_after_the_fit_change_nothing(rng):
+    X, y = rng.normal(size=(90, 2)), rng.integers(0, 2, 90)
+    changes = [
+        (fg.GLM("binomial"), {"family": "gamma", "link": "log", "alpha": 3, "l1_ratio": 1, "tol": "bad"}),
+        (fg.LogisticRegression(class_weight={0: 2}), {"class_weight": None, "fit_intercept": False}),
+        (fg.Ridge(), {"alpha": 50, "positive": True}),
+    ]
+    for model, parameters in changes:
+        before = str(model.fit(X, y).summary(X, y))
+        assert str(model.set_params(**parameters).summary(X, y)) == before
