@@ -21,7 +21,7 @@ from fastglm.inputs.checks import check_count, check_number
 from fastglm.inputs.training import Training
 from fastglm.inputs.underflow import find_underflow
 from fastglm.solvers.path import PathSolver
-from fastglm.solvers.proximal.kkt import SparseFit
+from fastglm.solvers.proximal.kkt import PathPoint
 
 MOST_ALPHAS = 100_000
 LARGEST_UNTRIMMED = 4096  # columns of a working set, above which only a fit's non-zeros are kept
@@ -80,25 +80,24 @@ def trace_path(
     rows, schema, solver = training.rows, training.schema, path_solver(training, spec)
     grid = read_grid(alphas, eps, solver)
     order = np.argsort(-grid, kind="stable")
-    trace: Iterable[SparseFit] = solver.trace(grid[order].tolist())
+    trace: Iterable[PathPoint] = solver.trace(grid[order].tolist())
     if spec.verbose:
         trace = tqdm(trace, "regularization_path", len(grid), unit="alpha")
     found = [
-        sparse.moved_to(sparse.support) if len(sparse.columns) > LARGEST_UNTRIMMED else sparse
-        for sparse in trace
+        point.moved_to(point.support) if len(point.columns) > LARGEST_UNTRIMMED else point for point in trace
     ]
     last = found[-1].moved_to(np.arange(rows.n_columns)).fit.coef
     if cause := find_underflow(rows, spec.times(grid.min()).task(schema, training.targets), last, schema):
         raise ValueError(cause)
     fits = [found[k] for k in np.argsort(order).tolist()]
     _warn_of_failures(fits, schema)
-    intercepts = np.array([sparse.fit.intercept for sparse in fits])
+    intercepts = np.array([point.fit.intercept for point in fits])
     return RegularizationPath(
         grid,
         stack_coefs(fits, schema, may_be_dense),
         intercepts[:, 0] if intercepts.shape[1] == 1 else intercepts,
-        np.array([sparse.fit.n_iter for sparse in fits]),
-        np.array([not sparse.fit.failure and sparse.fit.separating is None for sparse in fits]),
+        np.array([point.fit.n_iter for point in fits]),
+        np.array([not point.fit.failure and point.fit.separating is None for point in fits]),
         training.targets.classes,
         schema,
     )
@@ -112,21 +111,21 @@ def read_grid(alphas: Any, eps: Any, solver: PathSolver) -> Array:
     return read_amounts("alphas", alphas)
 
 
-def stack_coefs(fits: list[SparseFit], schema: Schema, may_be_dense: bool) -> Any:
+def stack_coefs(fits: list[PathPoint], schema: Schema, may_be_dense: bool) -> Any:
     """A row for each fit, with one output after another, in the order of the user's columns."""
     size, width = schema.width, len(fits[0].fit.intercept)
     place, blocks = schema.to_design(np.arange(size)), []
-    for _, group in groupby(fits, lambda sparse: id(sparse.columns)):  # those of one working set
+    for _, group in groupby(fits, lambda point: id(point.columns)):  # those of one working set
         run = list(group)
         indices = (place[run[0].columns, None] + size * np.arange(width)).ravel()
-        blocks.append((indices, np.array([sparse.fit.coef for sparse in run]).reshape(len(run), -1)))
+        blocks.append((indices, np.array([point.fit.coef for point in run]).reshape(len(run), -1)))
     if may_be_dense and len(fits) * size * width <= LARGEST_DENSE:
         dense, first = np.zeros((len(fits), size * width)), 0
         for indices, values in blocks:
             dense[first : first + len(values), indices] = values
             first += len(values)
         return dense
-    starts = np.cumsum([0] + [sparse.fit.coef.size for sparse in fits])
+    starts = np.cumsum([0] + [point.fit.coef.size for point in fits])
     indices = np.concatenate([np.tile(indices, len(values)) for indices, values in blocks])
     values = np.concatenate([values.ravel() for _, values in blocks])
     coefs = sp.csr_array((values, indices, starts), shape=(len(fits), size * width))
@@ -135,10 +134,10 @@ def stack_coefs(fits: list[SparseFit], schema: Schema, may_be_dense: bool) -> An
     return coefs
 
 
-def _warn_of_failures(fits: list[SparseFit], schema: Schema) -> None:
-    separating = [sparse.fit.separating for sparse in fits if sparse.fit.separating is not None]
+def _warn_of_failures(fits: list[PathPoint], schema: Schema) -> None:
+    separating = [point.fit.separating for point in fits if point.fit.separating is not None]
     if separating:
         warn_of_separation(separating[0], schema)
-    elif failures := [sparse.fit.failure for sparse in fits if sparse.fit.failure]:
+    elif failures := [point.fit.failure for point in fits if point.fit.failure]:
         message = f"The path did not converge at {len(failures)} of {len(fits)} alphas: {failures[0]}."
         warn(message, ConvergenceWarning)

@@ -12,7 +12,7 @@ from fastglm.design.observations import Observations
 from fastglm.design.subsets import selector
 from fastglm.inputs.training import Training
 from fastglm.solvers.path import PathSolver
-from fastglm.solvers.proximal.kkt import SparseFit, predictors
+from fastglm.solvers.proximal.kkt import PathPoint, predictors
 from fastglm.solvers.proximal.summed_rows import SummedRows
 
 Split = tuple[Array, Array]  # the numbers of the training rows, and of the test rows
@@ -90,15 +90,15 @@ def _is_k_fold(splits: list[Split], n_rows: int) -> bool:
     )
 
 
-def held_out_predictors(test: Observations, fits: list[SparseFit]) -> Iterator[tuple[Observations, Array]]:
+def held_out_predictors(test: Observations, fits: list[PathPoint]) -> Iterator[tuple[Observations, Array]]:
     """A few thousand test rows at a time, with their predictors by row, fit and output."""
     columns = fits[0].columns
-    if len(columns) > 64 or any(sparse.columns is not columns for sparse in fits):
+    if len(columns) > 64 or any(point.columns is not columns for point in fits):
         used = np.zeros(test.n_columns, bool)
-        for sparse in fits:
-            used[sparse.support] = True
+        for point in fits:
+            used[point.support] = True
         columns = np.flatnonzero(used | (used.mean() > 0.5))
-        fits = [sparse.moved_to(columns) for sparse in fits]
+        fits = [point.moved_to(columns) for point in fits]
     if len(columns) < test.n_columns:
         test = selector(columns)(test)
     step = max(2**19 // (len(fits) * len(fits[0].fit.intercept)), 64)

@@ -20,10 +20,10 @@ from fastglm.inputs.tables import take_rows
 from fastglm.inputs.training import Training
 from fastglm.model import FittedModel
 from fastglm.selection.folds import Split, held_out_predictors
-from fastglm.solvers.proximal.kkt import SparseFit
+from fastglm.solvers.proximal.kkt import PathPoint
 
 DEVIANCE, SQUARED_ERROR = "deviance", "neg_mean_squared_error"
-Scorer = Callable[[list[SparseFit]], Array]
+Scorer = Callable[[list[PathPoint]], Array]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,7 +84,7 @@ class Scoring:
         rows = self.rows.take(test)
         return lambda fits: self._mean_over(rows, fits) * (self.multiple or 1)
 
-    def _mean_over(self, test: Observations, fits: list[SparseFit]) -> Array:
+    def _mean_over(self, test: Observations, fits: list[PathPoint]) -> Array:
         total = np.zeros(len(fits))
         for some, z in held_out_predictors(test, fits):
             if self.scoring == "accuracy":
@@ -94,7 +94,7 @@ class Scoring:
                 )
             elif fits[0].fit.loss:  # each fit has a theta of its own
                 values = np.empty(z.shape[:2])
-                for k, loss in enumerate(sparse.fit.loss or self.task.loss for sparse in fits):
+                for k, loss in enumerate(point.fit.loss or self.task.loss for point in fits):
                     values[:, [k]] = loss.unit_deviances(some.y, z[:, [k]])
                     values[:, k] -= 2 * loss.peak_log_density(some.y)
             else:
@@ -116,11 +116,11 @@ class Scoring:
         y = held.y if classes is None else classes[held.y.astype(np.intp)]
         options, everything = weight_option(scorer, weights), np.arange(rows.n_columns)
 
-        def score(sparse: SparseFit) -> float:
-            model = record(self.training, self.spec, self.task, sparse.moved_to(everything).fit)
+        def score(point: PathPoint) -> float:
+            model = record(self.training, self.spec, self.task, point.moved_to(everything).fit)
             return scorer(self.show(HeldOut.of(model, held.offset, X, held.design)), X, y, **options)
 
-        return lambda fits: np.array([score(sparse) for sparse in fits], float)
+        return lambda fits: np.array([score(point) for point in fits], float)
 
 
 def takes_weights(scorer: Callable[..., float]) -> bool:

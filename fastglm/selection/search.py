@@ -20,7 +20,7 @@ from fastglm.inputs.training import Training
 from fastglm.selection.folds import Split, training_rows
 from fastglm.selection.scoring import Scoring
 from fastglm.solvers.path import PathSolver
-from fastglm.solvers.proximal.kkt import SparseFit
+from fastglm.solvers.proximal.kkt import PathPoint
 
 SMALLEST_THREADED_FOLD = 200_000  # nanoseconds a pass; smaller folds would only contend for the interpreter
 
@@ -39,7 +39,7 @@ class Trials:
 
     candidates: Candidates
     scores: Array
-    fits: Array  # of `SparseFit`, if the estimator keeps them
+    fits: Array  # of `PathPoint`, if the estimator keeps them
     n_iter: Array
 
     @property
@@ -94,10 +94,10 @@ def cross_validate(
         )
         for ratio, spec in enumerate(candidates.specs):
             for places, fits in _in_batches(path_solver(own, spec), candidates.alphas[ratio]):
-                trials.n_iter[fold, ratio, places] = [sparse.fit.n_iter for sparse in fits]
+                trials.n_iter[fold, ratio, places] = [point.fit.n_iter for point in fits]
                 trials.scores[fold, ratio, places] = score(fits)
                 if keep_fits:
-                    trials.fits[fold, ratio, places] = [sparse.moved_to(sparse.support) for sparse in fits]
+                    trials.fits[fold, ratio, places] = [point.moved_to(point.support) for point in fits]
                 failures.extend(s.fit.failure for s in fits if s.fit.failure and s.fit.separating is None)
                 bar.update(len(fits))
 
@@ -118,7 +118,7 @@ def cross_validate(
     return trials
 
 
-def _in_batches(solver: PathSolver, alphas: Array) -> Iterator[tuple[Array, list[SparseFit]]]:
+def _in_batches(solver: PathSolver, alphas: Array) -> Iterator[tuple[Array, list[PathPoint]]]:
     """The fits of a path, a few at a time, with their places among the `alphas`."""
     order = np.argsort(-alphas, kind="stable")
     trace = solver.trace(alphas[order].tolist())

@@ -15,7 +15,7 @@ from fastglm.penalties import STRONGEST, Penalty
 from fastglm.solvers.dispatch import Task, one_target, solve
 from fastglm.solvers.linalg.row_space import RowSpace, turning_pays
 from fastglm.solvers.problem import Fit, Problem
-from fastglm.solvers.proximal.kkt import SparseFit
+from fastglm.solvers.proximal.kkt import PathPoint
 from fastglm.solvers.proximal.problem import Screen
 from fastglm.solvers.smooth.lbfgs import Settings
 
@@ -77,18 +77,18 @@ class PathSolver:
         slopes = power * penalty.strength * small ** (power - 1) + penalty.squared_strength * small
         return pulls[used] / (slopes * factors[used]).clip(1e-200)
 
-    def trace(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
+    def trace(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
         """The optimum at each alpha. They must not rise."""
         if self.task.n_targets > 1:
             return self._side_by_side(alphas)
         space = self._row_space(alphas)
         return self._in_row_space(space, alphas) if space else self._one_by_one(alphas)
 
-    def _side_by_side(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
+    def _side_by_side(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
         everything = np.arange(self.rows.n_columns)
         for fits in zip(*(solver.trace(alphas) for solver in self._of_each_target()), strict=True):
             whole = Fit.side_by_side([sparse.moved_to(everything).fit for sparse in fits])
-            yield SparseFit(fits[0].alpha, everything, whole)
+            yield PathPoint(fits[0].alpha, everything, whole)
 
     def _row_space(self, alphas: Sequence[float]) -> RowSpace | None:
         rows, task = self.rows, self.task
@@ -99,15 +99,15 @@ class PathSolver:
             return None
         return RowSpace.of(Problem.of(rows, task.loss, 0.0, task.fit_intercept), rows)
 
-    def _in_row_space(self, space: RowSpace, alphas: Sequence[float]) -> Iterator[SparseFit]:
+    def _in_row_space(self, space: RowSpace, alphas: Sequence[float]) -> Iterator[PathPoint]:
         everything = np.arange(self.rows.n_columns)
         trace = PathSolver(space.rows, self.task, self.settings).trace(alphas)
         at_once = min(1 + 2**21 // (len(everything) * self.task.loss.n_outputs), 24)
         while some := list(islice(trace, at_once)):
             for sparse, fit in zip(some, space.turned_back([sparse.fit for sparse in some]), strict=True):
-                yield SparseFit(sparse.alpha, everything, fit)
+                yield PathPoint(sparse.alpha, everything, fit)
 
-    def _one_by_one(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
+    def _one_by_one(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
         """The fits that gain from sharing their work, and then each of the rest from the one before."""
         task, everything = self.task, np.arange(self.rows.n_columns)
         strengths = [min(alpha * task.penalty.alpha, STRONGEST) for alpha in alphas]
@@ -120,4 +120,4 @@ class PathSolver:
             fit = sparse.moved_to(everything).fit if 0 < n_shared < len(alphas) else None
         for strength in strengths[n_shared:]:
             fit = solve(self.rows, replace(task, penalty=task.penalty.at(strength)), self.settings, fit)
-            yield SparseFit(strength, everything, fit)
+            yield PathPoint(strength, everything, fit)

@@ -13,8 +13,8 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
 from fastglm.penalties import Penalty
-from fastglm.solvers.proximal import kept_gram, plans, renewal, shortlist, stopping
 from fastglm.solvers.proximal import newton as proximal
+from fastglm.solvers.proximal import screening, subproblem, working_set
 from fastglm.solvers.proximal.duality import duality_gap, summed_once
 from fastglm.solvers.proximal.problem import Screen
 from fastglm.solvers.proximal.summed_rows import SummedRows
@@ -42,24 +42,22 @@ def spy(monkeypatch):
 @pytest.mark.parametrize(
     ("dtype", "options"), [(np.float32, {}), (np.float64, {"fit_intercept": False, "l1_ratio": 0.5})]
 )
-def test_a_gram_matrix_is_extended(rng, kernels, spy, monkeypatch, model, options, dtype):
-    monkeypatch.setattr(kept_gram, "FEWEST_ROWS", 0)
-    extensions = spy(kept_gram.KeptGram, "extended")
-    X, y = problem(rng, 200, 400, model)
+def test_a_path_outgrows_its_working_sets(rng, kernels, spy, model, options, dtype):
+    made, (X, y) = spy(working_set.WorkingSetPolicy, "next"), problem(rng, 200, 400, model)
     X, weights = (X + 1e3 * options.get("fit_intercept", True)).astype(dtype), rng.integers(3, size=200) / 2
     path = fg.regularization_path(X, y, model, alphas=70, eps=0.04, sample_weight=weights, **options)
-    assert any(new and not np.isin(new.columns, old.columns).all() for old, new in extensions)
+    assert len({len(chosen.columns) for _, chosen in made if chosen}) > 1
     assert path_violation(X, y, path, model, sample_weight=weights, **options) < 2e-5
 
 
 @pytest.mark.parametrize(("model", "alpha"), [("gaussian", 0.08), ("binomial", 0.02)])
 @pytest.mark.parametrize("is_patient", [True, False])
 def test_sweeps_over_all_columns(rng, spy, monkeypatch, model, alpha, is_patient):
-    for module in renewal, plans:
+    for module in subproblem, working_set:
         monkeypatch.setattr(module, "sweeping_cost", lambda *_: 0)
-    monkeypatch.setattr(plans, "gram_cost", lambda *_: 1e12 if is_patient else 1)
-    monkeypatch.setattr(renewal, "gram_cost", lambda *_: 1e13)
-    made = spy(plans.Plans, "next")
+    monkeypatch.setattr(working_set, "gram_cost", lambda *_: 1e12 if is_patient else 1)
+    monkeypatch.setattr(subproblem, "gram_cost", lambda *_: 1e13)
+    made = spy(working_set.WorkingSetPolicy, "next")
     X, y = problem(rng, 500, 500, model)
     found = fg.GLM(model, alpha=alpha, l1_ratio=0.3).fit(X, y)
     assert any(plan and len(plan.columns) == 500 for _, plan in made)
@@ -74,14 +72,14 @@ def test_packed_columns_hold_any_units(rng, kernels, monkeypatch, unit):
     X[:, 3], weights = 7.1, np.r_[0, np.ones(100)]
     expected = fg.Lasso(0.1).fit(X[1:], y[1:])
     X[0, :5] = 1e45  # beyond float32, in a row that does not count
-    monkeypatch.setattr(renewal, "hessian_fits", lambda *sizes: False)
+    monkeypatch.setattr(subproblem, "hessian_fits", lambda *sizes: False)
     found = fg.Lasso(0.1 * unit).fit(X * unit, y, weights)
     assert_allclose(found.coef_ * unit * X[1:].std(axis=0), expected.coef_ * X[1:].std(axis=0), atol=1e-5)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_packing_names_a_column_that_is_not_finite(rng, monkeypatch, bad):
-    monkeypatch.setattr(renewal, "hessian_fits", lambda *sizes: False)
+    monkeypatch.setattr(subproblem, "hessian_fits", lambda *sizes: False)
     X, y = problem(rng, 50, 8)
     X[7, 2] = bad
     with pytest.raises(ValueError, match="column 2"):
@@ -96,7 +94,7 @@ def rare_columns(rng, n_rows=150):
 @pytest.mark.parametrize("model", ["gaussian", "binomial", "multinomial"])
 @pytest.mark.parametrize("storage", [sp.csr_array, sp.csc_array])
 def test_rare_columns_are_not_checked(rng, spy, model, storage):
-    covers, X = spy(shortlist.Shortlist, "_cover"), storage(rare_columns(rng))
+    covers, X = spy(screening.SafeScreen, "_cover"), storage(rare_columns(rng))
     y = (X[:, -3:].sum(axis=1) + rng.normal(size=150)).clip(0, 1 + (model != "binomial")).round().astype(int)
     options = {"sample_weight": rng.uniform(0, 2, 150), "penalty_factor": rng.uniform(0.2, 2, X.shape[1])}
     options["penalty_factor"][:6000:1000] = 1e-3
@@ -107,7 +105,7 @@ def test_rare_columns_are_not_checked(rng, spy, model, storage):
 
 def test_the_shortlist_grows_with_the_slopes(rng, spy):
     """One row's residual grows tenfold along the path, until a column that is only in that row enters."""
-    covers, signal = spy(shortlist.Shortlist, "_cover"), np.resize([1.0, -1.0], 2000)
+    covers, signal = spy(screening.SafeScreen, "_cover"), np.resize([1.0, -1.0], 2000)
     signal[0], y = 12, signal.copy()
     X = sp.csr_array((np.r_[signal, 1], (np.r_[:2000, 0], np.r_[np.zeros(2000, int), 5])), (2000, 10_000))
     path = fg.regularization_path(X, y, alphas=6, eps=0.002)
@@ -143,7 +141,7 @@ def test_the_gap_from_a_gram_matrix_is_that_from_the_rows(rng, fit_intercept):
 
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.5}, {"positive": True}])
 def test_steps_of_a_stale_model_are_corrected(rng, spy, monkeypatch, options):
-    monkeypatch.setattr(stopping, "CHEAP", 0)
+    monkeypatch.setattr(proximal, "CHEAP", 0)
     slides = spy(proximal.ProximalNewton, "_slide")
     X, y = problem(rng, 100, 600, "binomial")
     path = fg.regularization_path(X, y, "binomial", alphas=30, **options)

@@ -252,22 +252,3 @@ cdef class GramModel(Quadratic):
             pull = self.gradient[k] + dot(self.H + k * size + k + 1, self.target + k + 1, size - k - 1)
             self.target[k] = -pull * self.inverse_pivots[k]
             out[k] += self.target[k]
-
-
-def add_gram_columns(
-    Matrix matrix, centre, const int64_t[::1] places, weights, Py_ssize_t start, Py_ssize_t stop, sums
-):
-    """Add [1 X]' diag(weights) X[:, places], for a dense X less its `centre`."""
-    cdef Py_ssize_t i, k, count = places.shape[0], stride = spaced(count)
-    cdef const double* h = numbers_of(weights, matrix.storage.n_rows)
-    cdef double* out = <double*>numbers_of(sums, (1 + matrix.storage.n_dense) * count)
-    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 96)
-    cdef Scratch chosen = Scratch(panel.capacity * stride)
-    cdef double weight
-    with nogil:
-        while panel.advance(start, stop):
-            for i in range(panel.count):
-                weight = h[panel.start + i] if h else 1
-                for k in range(count):
-                    chosen.data[i * stride + k] = weight * panel.rows[i * panel.stride + places[k]]
-            panel.add_transposed(chosen.data, count, out)

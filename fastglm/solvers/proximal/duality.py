@@ -6,7 +6,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.solvers.problem import Fit
-from fastglm.solvers.proximal.kkt import Columnwise, SparseFit
+from fastglm.solvers.proximal.kkt import Columnwise, PathPoint
 from fastglm.solvers.proximal.problem import Screen
 from fastglm.solvers.proximal.summed_rows import SummedRows
 from fastglm.solvers.smooth.preconditioner import CHEAP
@@ -39,7 +39,7 @@ def duality_gap(whole: Columnwise, fit: Fit) -> float:
 
 def _loss_and_gradient(whole: Columnwise, fit: Fit) -> tuple[float, Array]:
     sparse, is_summed = (
-        SparseFit(whole.penalty.alpha, whole.everything, fit),
+        PathPoint(whole.penalty.alpha, whole.everything, fit),
         isinstance(whole.rows, SummedRows),
     )
     if not is_summed and len(support := sparse.support) < whole.rows.n_columns / 8:

@@ -18,7 +18,7 @@ from fastglm.solvers.smooth.lbfgs import Settings
 
 
 @dataclass(slots=True)
-class SparseFit:
+class PathPoint:
     """A fit whose `coef` has rows for `columns` alone. The other coefficients are zero."""
 
     alpha: float
@@ -63,7 +63,7 @@ class Columnwise:
         rows = self.rows if whole else self.rows.map(selector(columns))
         return Problem.of(rows, self.loss, ridge, self.fit_intercept)
 
-    def gradients(self, fits: list[SparseFit], selected: Rows | None = None) -> Array:
+    def gradients(self, fits: list[PathPoint], selected: Rows | None = None) -> Array:
         """The slope of the loss by column, fit and output, from one pass.
 
         The fits have the same columns, and `selected` is the rows with those columns alone. The columns
@@ -90,14 +90,14 @@ class Columnwise:
             raise NotFiniteError
         return gradients.reshape(rows.n_columns, len(fits), -1)
 
-    def entry_levels(self, fits: list[SparseFit], selected: Rows | None = None) -> Array:
+    def entry_levels(self, fits: list[PathPoint], selected: Rows | None = None) -> Array:
         """The threshold at which each column would enter each fit."""
         curvature = (
             np.column_stack([self.curvatures(sparse) for sparse in fits]) if self.penalty.power < 1 else None
         )
         return self.penalty.entry_strength(self.gradients(fits, selected), curvature)
 
-    def curvatures(self, sparse: SparseFit) -> Array:
+    def curvatures(self, sparse: PathPoint) -> Array:
         """Of the loss in each column, if the intercept follows it."""
         rows = self.rows.map(lambda b: Observations(b.design.without_duplicates(), b.y, b.weights, b.offset))
         problem = Problem.of(rows, self.loss, 0.0, self.fit_intercept)
@@ -108,7 +108,7 @@ class Columnwise:
         return np.where(spread > 1e-13 * squares[1:], spread, 0)
 
 
-def predictors(block: Observations, fits: list[SparseFit]) -> Array:
+def predictors(block: Observations, fits: list[PathPoint]) -> Array:
     """The linear predictors by row, fit and output. The block has the columns that the fits have."""
     coef = np.ascontiguousarray(np.concatenate([sparse.fit.coef for sparse in fits], axis=1))
     intercept = np.concatenate([sparse.fit.intercept for sparse in fits])
@@ -118,7 +118,7 @@ def predictors(block: Observations, fits: list[SparseFit]) -> Array:
     return z
 
 
-def _slopes(loss: Loss, fits: list[SparseFit], block: Observations) -> Array:
+def _slopes(loss: Loss, fits: list[PathPoint], block: Observations) -> Array:
     """The derivative of each row's weighted loss in its predictors, for the fits side by side."""
     z = predictors(block, fits)
     if loss.n_outputs > 1:

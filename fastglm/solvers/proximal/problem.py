@@ -13,11 +13,10 @@ from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.penalties import Penalty
 from fastglm.solvers.problem import Fit
-from fastglm.solvers.proximal.kkt import Columnwise, SparseFit
+from fastglm.solvers.proximal.kkt import Columnwise, PathPoint
 from fastglm.solvers.proximal.newton import ProximalNewton
-from fastglm.solvers.proximal.plans import FEWEST_CANDIDATES
-from fastglm.solvers.proximal.renewal import Models
-from fastglm.solvers.proximal.working_set import WorkingSets, fit_on_all
+from fastglm.solvers.proximal.subproblem import SubproblemCache
+from fastglm.solvers.proximal.working_set import FEWEST_CANDIDATES, WorkingSets, fit_on_all
 from fastglm.solvers.smooth.curvature import gram_order
 from fastglm.solvers.smooth.newton import fit_smooth
 from fastglm.solvers.smooth.preconditioner import hessian_fits
@@ -32,20 +31,20 @@ class Screen(Columnwise):
         return self.loss.has_domain and not self.fit_intercept
 
     @cached_property
-    def null(self) -> SparseFit:
+    def null(self) -> PathPoint:
         """The fit of the unpenalised columns."""
         settings = replace(self.settings, on_step=None, tol=1e-16, max_iter=1000)
         if self.lacks_null:
             fit = fit_smooth(self.problem(self.everything, self.penalty.alpha), settings)
-            return SparseFit(inf, self.everything, replace(fit, coef=self._allowed(fit.coef)))
+            return PathPoint(inf, self.everything, replace(fit, coef=self._allowed(fit.coef)))
         problem = self.problem(self.free)
         if self.penalty.positive and len(self.free):
             bound = Penalty(0.0, positive=True)
-            solver = ProximalNewton(Models(problem, bound, 1), settings)
-            return SparseFit(inf, self.free, solver.as_fit(solver.solve(bound, problem.null_start())))
+            solver = ProximalNewton(SubproblemCache(problem, bound, 1), settings)
+            return PathPoint(inf, self.free, solver.as_fit(solver.solve(bound, problem.null_start())))
         fit = fit_smooth(problem, settings)
         fit.separating = None if fit.separating is None else self.free[fit.separating]
-        return SparseFit(inf, self.free, fit)
+        return PathPoint(inf, self.free, fit)
 
     def _allowed(self, coef: Array) -> Array:
         return coef.clip(0) if self.penalty.positive else coef
@@ -65,7 +64,7 @@ class Screen(Columnwise):
         """The optimum at the penalty's own alpha."""
         penalty, near = self.penalty, None
         if start is not None:
-            near = SparseFit(inf, self.everything, replace(start, coef=self._allowed(start.coef)))
+            near = PathPoint(inf, self.everything, replace(start, coef=self._allowed(start.coef)))
         alphas = [penalty.alpha]
         if 0 < penalty.power < 1 and penalty.strength and not near and not self.lacks_null:
             # The good local optima lie along the path from the empty model.
@@ -78,13 +77,13 @@ class Screen(Columnwise):
             self._check_separation(last, np.intersect1d(last.support, self.free))
         return last.moved_to(self.everything).fit
 
-    def _check_separation(self, sparse: SparseFit, columns: Array) -> None:
+    def _check_separation(self, sparse: PathPoint, columns: Array) -> None:
         if len(columns) and not self.loss.is_least_squares:
             separating = fit_smooth(self.problem(columns), replace(self.settings, on_step=None)).separating
             if separating is not None:
                 sparse.fit.separating = columns[separating]
 
-    def _from_sample(self) -> SparseFit | None:
+    def _from_sample(self) -> PathPoint | None:
         """A start that saves most of the passes, where rows far outnumber the coefficients."""
         count, size = self.rows.n_rows // 16, (1 + self.rows.n_columns) * self.loss.n_outputs
         can_gain = not (self.loss.is_least_squares or self.loss.has_domain) and self.penalty.power >= 1
@@ -119,7 +118,7 @@ class Screen(Columnwise):
         gram = rows.pass_cost(width, gram_order(width)) + 10 * rows.n_columns**2
         return self.loss.is_least_squares and gram < (8 + n_fits / 2) * one_pass
 
-    def trace(self, alphas: Sequence[float], start: SparseFit | None = None) -> Iterator[SparseFit]:
+    def trace(self, alphas: Sequence[float], start: PathPoint | None = None) -> Iterator[PathPoint]:
         """The optimum at each alpha, from the largest down."""
         if start and self._is_usable(start):
             return self._from(start, alphas)
@@ -132,8 +131,8 @@ class Screen(Columnwise):
         empty = [replace(null, alpha=alpha) for alpha in alphas if alpha >= top]
         return chain(empty, self._from(replace(null, alpha=top), alphas[len(empty) :]))
 
-    def _from(self, start: SparseFit, alphas: Sequence[float]) -> Iterator[SparseFit]:
-        fits: Iterable[SparseFit] = []
+    def _from(self, start: PathPoint, alphas: Sequence[float]) -> Iterator[PathPoint]:
+        fits: Iterable[PathPoint] = []
         if alphas and self.takes_all(len(alphas)):
             fits = fit_on_all(self, alphas, [start])
         elif alphas:
@@ -144,10 +143,10 @@ class Screen(Columnwise):
             sparse.fit.separating = self.null.fit.separating  # no penalty holds the free columns
             yield sparse
 
-    def _is_usable(self, start: SparseFit) -> bool:
+    def _is_usable(self, start: PathPoint) -> bool:
         """Whether a warm start is better than none."""
 
-        def objective(sparse: SparseFit) -> float:
+        def objective(sparse: PathPoint) -> float:
             support = sparse.support
             support = support if len(support) < len(self.everything) / 4 else self.everything
             problem, coef = self.problem(support), sparse.on(support)

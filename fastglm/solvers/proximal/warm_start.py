@@ -12,7 +12,7 @@ from fastglm._typing import Array
 from fastglm.penalties import Penalty
 from fastglm.solvers.problem import Fit
 from fastglm.solvers.proximal.best_subset import improve_subset
-from fastglm.solvers.proximal.kkt import SparseFit
+from fastglm.solvers.proximal.kkt import PathPoint
 from fastglm.solvers.proximal.newton import Outcome, ProximalNewton
 from fastglm.solvers.proximal.nonconvex import search_supports
 from fastglm.solvers.smooth.lbfgs import Point
@@ -21,14 +21,14 @@ from fastglm.solvers.smooth.lbfgs import Point
 class Continuation:
     """The solver's problem has these `columns`, which include the supports of the fits that are `done`."""
 
-    def __init__(self, solver: ProximalNewton, columns: Array, done: Sequence[SparseFit]) -> None:
+    def __init__(self, solver: ProximalNewton, columns: Array, done: Sequence[PathPoint]) -> None:
         self.solver, self.columns = solver, columns
         self.problem, self.penalty = solver.problem, solver.models.penalty
         optima = [(old.alpha, self._theta_of(old)) for old in done] or [(inf, self.problem.null_start())]
         self.optima = deque(optima, 2)
         self.trail: deque[tuple[float, Point]] = deque(maxlen=3)  # evaluated points near the last optima
 
-    def fits(self, alphas: Sequence[float], tried: Sequence[SparseFit] = ()) -> Iterator[SparseFit]:
+    def fits(self, alphas: Sequence[float], tried: Sequence[PathPoint] = ()) -> Iterator[PathPoint]:
         """The optimum at each alpha. The first few may have been `tried` on fewer columns."""
         for k, alpha in enumerate(alphas):
             if self.solver.models.is_exact and self.penalty.power:
@@ -36,7 +36,7 @@ class Continuation:
                 return
             yield self._fit(alpha, tried[k] if k < len(tried) else None)
 
-    def _exact_fits(self, alphas: Sequence[float]) -> Iterator[SparseFit]:
+    def _exact_fits(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
         step = min(1 + 100_000 // self.problem.size**2, 100)  # small fits share the overhead of Python
         for first in range(0, len(alphas), step):
             checkpoint()
@@ -44,9 +44,9 @@ class Continuation:
             thetas, endings = self.solver.solve_exactly(self.penalty, some, self.optima[-1][1])
             coefs, intercepts = self.problem.unpack(thetas.T)
             each = zip(some, coefs.T[:, :, None], intercepts[:, None], endings, strict=True)
-            yield from [SparseFit(alpha, self.columns, Fit(w, b, *ending)) for alpha, w, b, ending in each]
+            yield from [PathPoint(alpha, self.columns, Fit(w, b, *ending)) for alpha, w, b, ending in each]
 
-    def _fit(self, alpha: float, tried: SparseFit | None) -> SparseFit:
+    def _fit(self, alpha: float, tried: PathPoint | None) -> PathPoint:
         penalty = self.penalty.at(alpha)
         outcome = self._optimum(penalty, self._start(penalty, tried))
         self.optima.append((alpha, outcome.theta))
@@ -56,7 +56,7 @@ class Continuation:
         fit.n_iter += tried.fit.n_iter if tried else 0
         if self.problem.n_outputs > 1:
             fit.coef = _centred_across_classes(fit.coef, penalty)
-        return SparseFit(alpha, self.columns, fit)
+        return PathPoint(alpha, self.columns, fit)
 
     def _optimum(self, penalty: Penalty, theta: Array) -> Outcome:
         if penalty.power >= 1 or not penalty.strength:
@@ -64,10 +64,10 @@ class Continuation:
         outcome = search_supports(self.solver, penalty, theta)
         return improve_subset(self.solver, penalty, outcome) if penalty.power == 0 else outcome
 
-    def _theta_of(self, sparse: SparseFit) -> Array:
+    def _theta_of(self, sparse: PathPoint) -> Array:
         return self.problem.pack(sparse.on(self.columns), sparse.fit.intercept)
 
-    def _start(self, penalty: Penalty, tried: SparseFit | None) -> Array:
+    def _start(self, penalty: Penalty, tried: PathPoint | None) -> Array:
         """Where the optimum is likely to lie. It costs no pass."""
         is_smooth = penalty.power >= 1 and not self.problem.loss.has_domain
         if is_smooth and (point := self._ahead_on_trail(penalty)):
