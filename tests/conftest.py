@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from fastglm import _kernels
+from fastglm.solvers import dispatch
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -38,3 +39,15 @@ def kernels(request, monkeypatch):
         if name.startswith("fastglm") and vars(module).get("kernels") is default:
             monkeypatch.setattr(module, "kernels", build)
     return build
+
+
+@pytest.fixture
+def only_routes(monkeypatch):
+    """A function that leaves only the routes that it names."""
+
+    def keep(*names):
+        routes = [route for route in dispatch.ROUTES if route.name in names]
+        assert len(routes) == len(names)
+        monkeypatch.setattr(dispatch, "ROUTES", routes)
+
+    return keep

@@ -98,9 +98,6 @@ class Factored(Design):
     def without_duplicates(self) -> Design:
         return self  # SciPy's product has none
 
-    def without_empty_columns(self) -> None:
-        return None
-
 
 def _block_diagonal(blocks: Sequence[sp.csr_array | int]) -> sp.csr_array:
     """SciPy's `block_diag` takes a millisecond, which is long beside the prediction of a few rows."""

@@ -174,21 +174,6 @@ class Design:
         summed.sum_duplicates()
         return Design(self.dense, summed, self.picks)
 
-    def without_empty_columns(self) -> "tuple[Design, Array] | None":
-        """The design of the columns that hold anything, and which those are, if a third or more are empty."""
-        if self.sparse is None or self.sparse.nnz > 20 * self.n_columns:
-            return None
-        X, used = self.csr, np.zeros(self.n_columns - self.n_dense, np.uint8)
-        indices = X.indices[: X.nnz]
-        kernels.mark_levels(indices, used)
-        kept = np.flatnonzero(used)
-        if not 0 < len(kept) < 2 / 3 * len(used):
-            return None
-        places = np.empty(len(used), indices.dtype)
-        places[kept] = np.arange(len(kept))
-        narrow = sp.csr_array((X.data[: X.nnz], places[indices], X.indptr), shape=(X.shape[0], len(kept)))
-        return Design(self.dense, narrow, self.picks), np.r_[: self.n_dense, self.n_dense + kept]
-
     def dense_column(self, j: int) -> Array:
         """Column j of the dense part, over all stored rows."""
         assert self.dense is not None

@@ -66,8 +66,9 @@ class Rows(ABC):
     def total_weight(self) -> float:
         """The sum of the weights."""
 
-    def without_empty_columns(self) -> "tuple[Rows, Array] | None":
-        """These rows on the columns that hold anything, and which those are, if that saves much."""
+    @property
+    def in_memory(self) -> "Observations | None":
+        """The rows as one block, if that takes no pass. Methods that visit single rows need it."""
         return None
 
     def largest_sample(self) -> int:
@@ -110,10 +111,9 @@ class Observations(Rows):
         weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))
         return Observations(self.design.take(rows), self.y[rows], weights, offset)
 
-    def without_empty_columns(self) -> "tuple[Rows, Array] | None":
-        if occupied := self.design.without_empty_columns():
-            return Observations(occupied[0], self.y, self.weights, self.offset), occupied[1]
-        return None
+    @property
+    def in_memory(self) -> "Observations":
+        return self
 
     def total_weight(self) -> float:
         return self.n_rows if self.weights is None else float(self.weights.sum())

@@ -43,7 +43,7 @@ class Analysis:
         at_fit, fitted, count = self.information, self.fitted, self.spread.n_observations
         decrement = -kernels.inner(at_fit.step, at_fit.gradient)
         objective = at_fit.value + np.einsum("j,jk,jk", fitted.ridge, fitted.theta, fitted.theta) / 2
-        dispersion = 2 * objective / min(count, self.rows.n_rows)
+        dispersion = 2 * (objective := abs(objective)) / min(count, self.rows.n_rows)
         if self.separating is not None:  # the loss may be on its way to zero
             dispersion = max(dispersion, self.rows.total_weight() / self.rows.n_rows)
         excess = decrement - min(max(10 * tol * objective, 1e-4 * dispersion), dispersion)

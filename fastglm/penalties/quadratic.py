@@ -35,7 +35,7 @@ class Quadratic:
         """From a strength for all columns or for each, and pairs of columns and their matrix."""
         strengths = np.zeros(1 + n_columns)
         strengths[1:] = ridge
-        return cls(strengths, blocks and [Block(np.add(1, columns), matrix) for columns, matrix in blocks])
+        return cls(strengths, [Block(np.add(1, columns), matrix) for columns, matrix in blocks])
 
     def plus(self, strengths: Array) -> Self:
         return type(self)(self.strengths + strengths, self.blocks)

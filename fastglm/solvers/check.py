@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.solvers.problem import Problem
@@ -19,6 +20,7 @@ LAST_STEP = 20  # goals: the largest decrement that one more Newton step can be 
 KEPT_CURVATURE = 0.6  # the share of a row's curvature that a step must leave; in a tail it leaves 1 / e
 # Moves of a linear predictor that cannot take that much, under a log or logit link and under any other.
 SAFE_EXPONENTIAL_MOVE, SAFE_MOVE = 0.2, 1e-3
+PREDICTOR_ROUNDING = 1e-13  # relative to its terms
 
 
 class NewtonStep(NamedTuple):
@@ -50,6 +52,19 @@ def is_within(problem: Problem, value: float, excess: float, tol: float) -> bool
     )
 
 
+def resolution(problem: Problem, theta: Array) -> float:
+    """The decrement that rounding alone can cause. It takes a pass."""
+    diagonal = problem.evaluate(theta, kernels.DIAGONAL)[1][problem.n_groups :]
+    squares = np.einsum("jk,jk->j", *[theta.reshape(problem.n_groups, -1)] * 2)
+    squares[0] += problem.loss.has_flat_tail  # the link's own rounding
+    return PREDICTOR_ROUNDING**2 * kernels.inner(diagonal, squares)
+
+
+def is_resolved(problem: Problem, newton: NewtonStep, decrement: float, tol: float) -> bool:
+    """Whether a decrement meets the goal, or is as small as doubles can make it."""
+    return is_within(problem, newton.value, decrement, tol) or decrement <= resolution(problem, newton.theta)
+
+
 def check_gap(problem: Problem, value: float, gap: float, tol: float) -> str | None:
     """Judge a fit whose objective is known to be at most `gap` above the minimum."""
     return None if is_within(problem, value, gap, tol) else "the duality gap stayed open"
@@ -63,31 +78,25 @@ def check_step(problem: Problem, newton: NewtonStep, tol: float) -> str | None:
     the decrement (Bach 2010). A row far down the tail of its loss can hold nearly all of a column's
     curvature and so keep the decrement small. Its new slope is then zero or beyond, and the fit fails.
     """
-    if not is_within(problem, newton.value, newton.decrement / LAST_STEP, tol):
+    if not is_resolved(problem, newton, newton.decrement / LAST_STEP, tol):
         return "a Newton step would still lower the objective"
     if problem.loss.is_least_squares:
         return None
     probed = newton.sample or problem
     start = newton.theta if newton.excused is None else newton.theta + newton.excused
-    places = newton.theta + newton.step - newton.anchor, start, newton.step
-    gap = newton.decrement + probed.rows.fold(partial(_model_error, probed, *map(probed.unpack, places)))
-    if is_within(problem, newton.value, gap / LAST_STEP, tol):
+    drift = newton.theta + newton.step - newton.anchor
+    gap = newton.decrement + probed.rows.fold(partial(_model_error, probed, drift, start, newton.step))
+    if gap < inf and is_resolved(problem, newton, gap / LAST_STEP, tol):
         return None
     return "some rows lie so far out that its steps cannot be trusted"
 
 
-def _model_error(
-    problem: Problem,
-    drift: tuple[Array, Array],
-    start: tuple[Array, Array],
-    step: tuple[Array, Array],
-    block: Observations,
-) -> float:
+def _model_error(problem: Problem, drift: Array, start: Array, step: Array, block: Observations) -> float:
     """What the rows whose curvature changes add to the decrement: infinity if one's would vanish."""
     loss = problem.loss
     safe = SAFE_EXPONENTIAL_MOVE if loss.is_logistic or loss.is_multiplicative else SAFE_MOVE
     safe *= loss.has_flat_tail and not loss.has_domain  # else no move is too small to matter
-    drifts = block.design.predictor(*drift)
+    drifts = block.design.predictor(*problem.unpack(drift))
     if -safe <= drifts.min() and drifts.max() <= safe:
         return 0.0
     is_suspect = (abs(drifts) > safe).any(axis=1)
@@ -95,11 +104,8 @@ def _model_error(
     if not len(suspects):
         return 0.0
     rows = block.take(suspects)
-    z, move, drifts = (
-        rows.design.predictor(*start, rows.offset),
-        rows.design.predictor(*step),
-        drifts[suspects],
-    )
+    z = rows.design.predictor(*problem.unpack(start), rows.offset)
+    move, drifts = rows.design.predictor(*problem.unpack(step)), drifts[suspects]
     if problem.n_outputs == 1:
         z, move, drifts = z[:, 0], move[:, 0], drifts[:, 0]
     here, anchor = loss.terms(rows.y, z), loss.terms(rows.y, z + move - drifts)
@@ -113,7 +119,9 @@ def _model_error(
         if not (loss.terms(rows.y, z + needed).expected >= KEPT_CURVATURE * here.expected).all():
             return inf
         stale = here.positive * needed * (needed - move)
-        rise = loss.terms(rows.y, z + move).loss - here.loss - _row_sums(here.slope * move)
+        end = loss.terms(rows.y, z + move)
+        has_climbed = _row_sums(~(KEPT_CURVATURE * end.expected <= here.expected)) + ~np.isfinite(end.loss)
+        rise = np.where(has_climbed, end.loss - here.loss - _row_sums(here.slope * move), 0)
         error = float(rows.weighted_sum(_row_sums(stale).clip(0) + rise))
     return error if error < inf else inf
 

@@ -1,11 +1,36 @@
 """What work costs, in rough nanoseconds on one core. Costs choose among routes, and never set accuracy."""
 
+PYTHON_STEP = 15_000  # the interpreter's share of a step, besides its pass: batch.py, small logistic
+CHEAP_PASS = 300_000  # one that there is no point in saving
+VECTOR_WORK = 8  # of an L-BFGS step, for each coefficient
+FEW_COLUMNS = 64  # whose Gram matrix costs nothing, however few the rows
+SMALL_MATRIX, LARGEST_MATRIX = 2**22, 2**25  # entries
+
 # Linear algebra (benchmarks in least_squares.py)
-PYTHON_STEP = 15_000  # an iteration's work in the interpreter
 PROBES, PROBING_PASSES = 8, 60  # the outputs and passes of a typical search for dependent columns
 SPARSEST_SUMMED = 16  # columns for each number of a row, beyond which passes beat a Gram matrix a batch
 
 
-def cholesky(side: int) -> float:
-    """To copy and factor a square matrix."""
-    return side**2 * (3 + side / 200)
+def iteration(pass_cost: float, size: int) -> float:
+    """One step of L-BFGS on `size` coefficients."""
+    return pass_cost + PYTHON_STEP + VECTOR_WORK * size
+
+
+def cholesky(size: int) -> float:
+    """To fill, mirror and factor a matrix of this side."""
+    return size**2 * (3 + size / 200)
+
+
+def hessian_fits(n_entries: int, pass_cost: float) -> bool:
+    """Whether a matrix is small, outright or beside the data."""
+    return n_entries <= SMALL_MATRIX or n_entries <= min(pass_cost, LARGEST_MATRIX)
+
+
+def least_squares_by_iterating(pass_cost: float, n_targets: int) -> float:
+    """A few hundred passes for each target, and the set-up."""
+    return 300 * pass_cost * n_targets + 1e6
+
+
+def is_worth_polishing(pass_cost: float) -> bool:
+    """Whether steps cost so little that a fit goes on for digits beyond those that the check asks for."""
+    return pass_cost < CHEAP_PASS

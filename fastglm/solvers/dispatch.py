@@ -1,24 +1,31 @@
-"""Pick the solver for a family, a penalty and a shape of data."""
+"""The routes to an optimum, in the order in which they are tried. `solver_` names the last that ran."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-
-import numpy as np
+from functools import partial
+from math import inf
+from typing import NamedTuple
 
 from fastglm._kernels import kernels
+from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.schema import Bases
-from fastglm.families import Loss, NegativeBinomial
+from fastglm.families import Loss
 from fastglm.penalties import Penalty
+from fastglm.solvers import costs
 from fastglm.solvers.least_squares.dual import fit_among_rows
 from fastglm.solvers.least_squares.krylov import fit_by_lsmr, fit_iteratively
 from fastglm.solvers.least_squares.normal import fit_least_squares
-from fastglm.solvers.problem import Fit, Problem
+from fastglm.solvers.linalg.dependence import settle_dependent
+from fastglm.solvers.linalg.row_space import RowSpace
+from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.problem import Screen
+from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.barrier import fit_up_to_edge
 from fastglm.solvers.smooth.gradient_descent import descend
-from fastglm.solvers.smooth.lbfgs import Settings
-from fastglm.solvers.smooth.newton import fit_smooth
-from fastglm.solvers.smooth.preconditioner import hessian_fits
+from fastglm.solvers.smooth.newton import fit_by_newton, fit_smooth
+from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
+from fastglm.solvers.smooth.sdca import fit_by_rows, suits_sdca
 from fastglm.solvers.smooth.theta import fit_with_theta
 
 
@@ -49,35 +56,151 @@ class Task:
         return Bases.of(bool(self.penalty.alpha), self.fit_intercept)
 
 
+class Job:
+    """A task on some rows, as the routes see it."""
+
+    def __init__(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> None:
+        self.rows, self.task, self.settings, self.start = rows, task, settings, start
+        self._problem: Problem | None = None
+
+    @property
+    def problem(self) -> Problem:
+        """The loss with the squared part of the penalty."""
+        if not self._problem:
+            task = self.task
+            self._problem = Problem.of(
+                self.rows, task.loss, task.penalty.ridge, task.fit_intercept, task.n_targets
+            )
+        return self._problem
+
+    @property
+    def warm(self) -> Array | None:
+        return self.problem.pack(self.start.coef, self.start.intercept) if self.start else None
+
+
+class Route(NamedTuple):
+    """A way to the optimum. `fit` may decline with `None`; one that fails the check starts the next."""
+
+    name: str
+    applies: Callable[[Job], bool]
+    fit: Callable[[Job], Fit | None]
+    is_last: bool = False  # whether its failure stands
+
+
 def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) -> Fit:
     """The optimum. `start` is a fit of the same shape to begin from."""
-    loss = task.loss
-    if isinstance(loss.family, NegativeBinomial) and loss.family.theta is None:
+    if task.loss.estimates_shape:
         return fit_with_theta(
-            rows, loss.link, lambda at, near: solve(rows, replace(task, loss=at), settings, near)
+            rows, task.loss, lambda at, near: solve(rows, replace(task, loss=at), settings, near)
         )
-    if loss.has_edge and not task.by_descent:
-        return fit_up_to_edge(rows, loss, lambda at, near: _solve_inside(at, task, settings, near), start)
-    return _solve_inside(rows, task, settings, start)
+    if task.loss.has_edge and not task.by_descent:
+        return fit_up_to_edge(
+            rows, settings, lambda at, own, near: _follow_routes(Job(at, task, own, near)), start
+        )
+    return _follow_routes(Job(rows, task, settings, start))
 
 
-def _solve_inside(rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Fit:
-    loss = task.loss
-    if task.by_descent and not task.penalty.is_quadratic:
+def _follow_routes(job: Job) -> Fit:
+    n_spent = 0
+    for route in ROUTES:
+        if not (route.applies(job) and (fit := route.fit(job))):
+            continue
+        job.start, job.settings = fit, job.settings.after(fit)
+        fit.route, fit.n_iter = fit.route or route.name, (n_spent := n_spent + fit.n_iter)
+        if not fit.failure or route.is_last or job.settings.max_iter <= 0:
+            break
+    assert job.start
+    return job.start
+
+
+def _by_descent(job: Job) -> Fit:
+    if not job.task.penalty.is_quadratic:
         raise ValueError("Gradient descent takes only a squared penalty, and no positive=True.")
-    if loss.is_least_squares and task.penalty.is_quadratic and not task.by_descent:
-        fit = _solve_directly(rows, task, settings)
-        if fit and not fit.failure:
-            return fit
-        start = fit or start
-    if task.n_targets > 1:
-        return Fit.side_by_side([solve_target(rows, task, settings, start, k) for k in range(task.n_targets)])
-    if not task.penalty.is_quadratic:
-        return Screen(rows, loss, task.penalty, task.fit_intercept, settings).fit(start)
-    problem = Problem.of(rows, loss, task.penalty.ridge, task.fit_intercept)
-    if task.by_descent:
-        return descend(problem, task.learning_rate, settings)
-    return fit_smooth(problem, settings, problem.pack(start.coef, start.intercept) if start else None)
+    return descend(job.problem, job.task.learning_rate, job.settings)
+
+
+def _each_target(job: Job) -> Fit:
+    targets = range(job.task.n_targets)
+    return Fit.side_by_side([solve_target(job.rows, job.task, job.settings, job.start, k) for k in targets])
+
+
+def _by_proximal_newton(job: Job) -> Fit:
+    return Screen(job.rows, job.task.loss, job.task.penalty, job.task.fit_intercept, job.settings).fit(
+        job.start
+    )
+
+
+def _is_least_squares(job: Job) -> bool:
+    return job.task.loss.is_least_squares and job.task.penalty.is_quadratic and not job.task.by_descent
+
+
+def _can_factor(job: Job, side: int) -> bool:
+    """Whether a matrix of this side fits, and is quicker than iterating or needed for the least norm."""
+    pass_cost = job.rows.pass_cost(1, kernels.GRADIENT)
+    is_quick = costs.cholesky(side) < costs.least_squares_by_iterating(pass_cost, job.task.n_targets)
+    return costs.hessian_fits(side**2, 4 * pass_cost) and (is_quick or not job.problem.quadratic.weakest)
+
+
+def _among_rows(job: Job) -> Observations | None:
+    """The rows, if the optimum lies in their span and they are at hand together."""
+    return job.rows.in_memory if job.rows.n_columns and job.problem.quadratic.is_scalar else None
+
+
+def _suits_normal_equations(job: Job) -> bool:
+    size = 1 + job.rows.n_columns
+    is_wide = size > max(job.rows.n_rows, costs.FEW_COLUMNS)
+    return _is_least_squares(job) and _can_factor(job, size) and not (is_wide and _among_rows(job))
+
+
+def _by_dual(job: Job) -> Fit | None:
+    if not (rows := _among_rows(job)):
+        return None
+    if _can_factor(job, rows.n_rows):
+        return fit_among_rows(job.problem, rows) or fit_by_lsmr(job.problem, rows)
+    return fit_iteratively(job.problem, rows, job.settings)
+
+
+def _by_lbfgs(job: Job) -> Fit:
+    fit = fit_by_lbfgs(job.problem, job.settings, job.warm)
+    return fit if fit.failure else _settled(job, fit)
+
+
+def _is_wide_ridge(job: Job) -> bool:
+    rows = job.rows
+    is_wide = rows.n_columns > rows.n_rows and costs.hessian_fits(
+        (rows.n_rows * job.task.n_outputs) ** 2, inf
+    )
+    return is_wide and job.problem.quadratic.weakest > 0
+
+
+def _in_row_space(job: Job) -> Fit | None:
+    if not ((rows := _among_rows(job)) and (space := RowSpace.of(job.problem, rows))):
+        return None
+    problem = Problem.of(space.rows, job.task.loss, job.problem.quadratic.scalar, job.task.fit_intercept)
+    return space.turned_back([fit_smooth(problem, job.settings)])[0]
+
+
+def _by_newton(job: Job) -> Fit:
+    return _settled(job, fit_by_newton(job.problem, job.settings, job.warm))
+
+
+def _settled(job: Job, fit: Fit) -> Fit:
+    return settle_dependent(job.problem, fit, partial(fit_smooth, settings=job.settings), fit.is_full_rank)
+
+
+ROUTES = [
+    Route("normal-equations", _suits_normal_equations, lambda job: fit_least_squares(job.problem)),
+    Route("dual", _is_least_squares, _by_dual),
+    Route("each-target", lambda job: job.task.n_targets > 1, _each_target, is_last=True),
+    Route("gd", lambda job: job.task.by_descent, _by_descent, is_last=True),
+    Route(
+        "proximal-newton", lambda job: not job.task.penalty.is_quadratic, _by_proximal_newton, is_last=True
+    ),
+    Route("sdca", lambda job: suits_sdca(job.problem), lambda job: fit_by_rows(job.problem, job.settings)),
+    Route("lbfgs", lambda job: True, _by_lbfgs),
+    Route("row-space", _is_wide_ridge, _in_row_space),
+    Route("newton", lambda job: True, _by_newton),
+]
 
 
 def one_target(rows: Rows, task: Task, k: int) -> tuple[Rows, Task]:
@@ -99,23 +222,3 @@ def solve_each(rows: Rows, task: Task, settings: Settings, start: Fit | None, al
     """The optimum when each target has a penalty strength of its own."""
     tasks = [replace(task, penalty=task.penalty.at(alpha)) for alpha in alphas]
     return Fit.side_by_side([solve_target(rows, own, settings, start, k) for k, own in enumerate(tasks)])
-
-
-def _solve_directly(rows: Rows, task: Task, settings: Settings) -> Fit | None:
-    """Least squares by a factorisation, unless iterating is quicker and reaches the same answer."""
-    problem = Problem.of(rows, task.loss, task.penalty.ridge, task.fit_intercept, task.n_targets)
-    n_rows, size, ridge = rows.n_rows, len(problem.ridge), problem.ridge[1:]
-    pass_cost, is_unique = rows.pass_cost(1, kernels.GRADIENT), ridge.all()
-
-    def is_affordable(side: int) -> bool:
-        quick = side**3 / 200 < 300 * pass_cost * task.n_targets + 1e6
-        return hessian_fits(side**2, 4 * pass_cost) and (quick or not is_unique)
-
-    in_memory = isinstance(rows, Observations) and size > 1 and np.ptp(ridge) == 0
-    if is_affordable(size) and not (in_memory and size > max(n_rows, 64)):
-        return fit_least_squares(problem)
-    if not (isinstance(rows, Observations) and in_memory):
-        return None
-    if is_affordable(n_rows):
-        return fit_among_rows(problem, rows) or fit_by_lsmr(problem, rows)
-    return fit_iteratively(problem, rows, settings)

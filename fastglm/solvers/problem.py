@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import cached_property
 from math import inf, isfinite
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, Summand
-from fastglm.families import LINKS, Binomial, Loss, Softmax
+from fastglm.families import Loss
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.result import Fit  # noqa: F401
 from fastglm.solvers.smooth.lbfgs import Point
@@ -93,6 +92,18 @@ class Problem:
         coef, intercept = self.unpack(step)
         return self.rows.fold(lambda block: float(abs(block.design.predictor(coef, intercept)).max()), max)
 
+    def pass_cost(self, order: int = kernels.GRADIENT) -> float:
+        return self.rows.pass_cost(self.n_outputs, order)
+
+    def row_curvatures(self, theta: Array, block: Observations) -> Array:
+        """Each row's weight in the Hessian: for softmax, the mean over the classes."""
+        z = block.design.predictor(*self.unpack(theta), block.offset)
+        terms = self.loss.terms(block.y, z if self.n_outputs > 1 else z[:, 0])
+        weights = terms.expected if self.summand.curvature == kernels.EXPECTED else terms.positive
+        weights = weights.reshape(len(z), -1).mean(axis=1)
+        weights[~((weights > 0) & (weights < inf))] = 0  # rounding can put a row past the edge of a domain
+        return weights if block.weights is None else weights * block.weights
+
     @cached_property
     def null_value(self) -> float:
         """About the loss of the best constant, with no offset: the scale of y."""
@@ -106,38 +117,5 @@ class Problem:
         """Zero coefficients, and about the best intercepts for them."""
         theta = np.zeros(self.size)
         if self.fit_intercept:
-            theta[: self.n_outputs] = self.null_predictor()
+            theta[: self.n_outputs] = self.loss.null_predictor(self.rows)
         return theta
-
-    def null_predictor(self) -> Array | float:
-        loss, n_classes = self.loss, self.n_outputs
-        if isinstance(loss.family, Softmax):
-            counts = self.rows.fold(
-                lambda block: np.bincount(block.y.astype(np.intp), block.weights, n_classes)
-            )
-            logs = np.log(np.maximum(counts, 1e-12 * counts.sum()))
-            return logs - logs.mean()
-        weight, y, shift = self.rows.fold(lambda block: _null_sums(block, loss), _add_each)
-        mean = y / weight
-        if isinstance(loss.family, Binomial) or loss.link in ("logit", "probit", "cloglog"):
-            mean = min(max(mean, 1e-9), 1 - 1e-9)
-        elif loss.link == "log" or (loss.has_domain and not mean):
-            mean = abs(mean) or 1.0
-        if loss.has_domain:  # keep every row inside it
-            sign = -1 if loss.link == "log" else 1
-            shift = sign * self.rows.fold(lambda b: 0.0 if b.offset is None else (sign * b.offset).min(), min)
-        else:
-            shift = np.log(shift / weight) if loss.link == "log" and shift else shift / weight
-        return LINKS[loss.link][1](mean) - shift
-
-
-def _null_sums(block: Observations, loss: Loss) -> tuple[Any, ...]:
-    """The sums of the weights, of y, and of the offset, which under a log link acts through its exp."""
-    shift = 0.0
-    if block.offset is not None:
-        shift = block.weighted_sum(np.exp(block.offset.clip(max=600)) if loss.link == "log" else block.offset)
-    return block.total_weight(), block.weighted_sum(block.y), shift
-
-
-def _add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(map(np.add, a, b))

@@ -1,7 +1,7 @@
 """What every solver is told, and what it gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,10 @@ class Settings:
     max_iter: int = 10_000
     on_step: Callable[[float], object] | None = None  # hears the objective after each iteration
     fewest_pairs: int = 3  # of steps remembered, however long they are
+
+    def after(self, fit: "Fit") -> "Settings":
+        """With the iterations that are left once `fit` has had its own."""
+        return replace(self, max_iter=self.max_iter - fit.n_iter)
 
 
 @dataclass(slots=True)
@@ -34,6 +38,7 @@ class Fit:
     centre: Array | None = None  # that of `upper`
     history: tuple[Array, Array] | None = None  # of gradient descent: the objective, and theta
     gap: float | None = None  # a bound on the distance to the minimum, where the route has one
+    is_full_rank: bool = False  # whether a Hessian has shown that no column depends on others
     route: str = ""  # the name of the route that found it
 
     @classmethod

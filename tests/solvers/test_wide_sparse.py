@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
 import fastglm as fg
-from fastglm.solvers import dispatch as solve
+from fastglm.solvers import costs
 from fastglm.solvers.least_squares import krylov
-from fastglm.solvers.smooth import newton
 
 
 def documents(rng, n_rows=300, n_columns=6000, length=50):
@@ -25,10 +24,10 @@ def documents(rng, n_rows=300, n_columns=6000, length=50):
 
 
 @pytest.fixture
-def no_other_route(monkeypatch):
-    monkeypatch.setattr(newton, "_fit_checked", None)
+def no_other_route(monkeypatch, only_routes):
+    only_routes("dual", "each-target", "sdca")
     monkeypatch.setattr(krylov, "fit_by_lsmr", None)
-    monkeypatch.setattr(solve, "hessian_fits", lambda *_: False)
+    monkeypatch.setattr(costs, "hessian_fits", lambda *_: False)
 
 
 def fit(model, X, y, alpha, fit_intercept=True, **data):
@@ -99,7 +98,7 @@ def test_ridge_on_long_rows_with_several_targets(rng, no_other_route):
 
 @pytest.mark.parametrize("length", [50, 400])
 def test_least_squares_on_rows_that_disagree(rng, monkeypatch, length):
-    monkeypatch.setattr(solve, "hessian_fits", lambda *_: False)
+    monkeypatch.setattr(costs, "hessian_fits", lambda *_: False)
     X, z = documents(rng, length=length)
     X = X[np.arange(len(z)) // 2]
     assert_allclose(fg.LinearRegression().fit(X, z).coef_, least_norm(X, z), atol=1e-8)
@@ -108,7 +107,7 @@ def test_least_squares_on_rows_that_disagree(rng, monkeypatch, length):
 @pytest.mark.parametrize("model", [fg.LogisticRegression, fg.Ridge, fg.LinearRegression])
 @pytest.mark.parametrize("length", [50, 400])
 def test_a_missing_value_is_refused(rng, monkeypatch, model, length):
-    monkeypatch.setattr(solve, "hessian_fits", lambda *_: False)
+    monkeypatch.setattr(costs, "hessian_fits", lambda *_: False)
     X, z = documents(rng, length=length)
     X.data[0] = np.nan
     with pytest.raises(ValueError, match="NaN"):

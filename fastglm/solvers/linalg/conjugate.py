@@ -7,6 +7,7 @@ import numpy as np
 
 from fastglm._threads import checkpoint
 from fastglm._typing import Array
+from fastglm.solvers.linalg.cholesky import ALIASED
 
 Operator = Callable[[Array], Array]  # on a matrix with a column for each right side; returns a new one
 
@@ -30,7 +31,7 @@ def conjugate_gradients(
     """
     solution, residual = np.zeros_like(right), right.copy()
     direction = precondition(residual)
-    size = column_dots(residual, direction)
+    size = direction_size = column_dots(residual, direction)
     goal = np.maximum(tol**2 * size, floor)
     for _ in range(max_iter):
         if not (is_open := size > goal).any():
@@ -38,12 +39,13 @@ def conjugate_gradients(
         checkpoint()
         product = times(direction)
         curvature = column_dots(direction, product)
-        is_open &= curvature > 0
+        is_open &= curvature > ALIASED * direction_size  # else only rounding is left, along a flat direction
         length = np.divide(size, curvature, np.zeros_like(size), where=is_open)
         solution += length * direction
         residual -= length * product
         scaled = precondition(residual)
         previous, size = size, column_dots(residual, scaled) * is_open
-        direction *= np.divide(size, previous, np.zeros_like(size), where=is_open)
+        direction *= (ratio := np.divide(size, previous, np.zeros_like(size), where=is_open))
+        direction_size = size + ratio**2 * direction_size
         direction += scaled
     return Iterate(solution, residual, bool((size <= goal).all()))

@@ -1,7 +1,8 @@
 """An optimum at which some rows' means lie on the edge of their range, as when a risk reaches 1.
 
-Newton steps jam against such an edge. Moving each y a little towards the mean of y adds a barrier to the
-loss, so this is an interior-point method: it follows the optimum while that share shrinks.
+Newton steps jam against such an edge, so near that rounding decides which side of it a row is on. Moving each
+y a little towards the mean of y adds a logarithmic barrier to the loss. This is the interior-point method of
+Fiacco and McCormick (1968): it follows the optimum while that share shrinks.
 """
 
 from collections.abc import Callable
@@ -11,25 +12,27 @@ from functools import partial
 import numpy as np
 
 from fastglm.design.observations import Observations, Rows
-from fastglm.families import Loss
-from fastglm.solvers.problem import Fit
+from fastglm.solvers.result import Fit, Settings
 
-SHARES = np.logspace(-2, -10, 9)
-NEAR = 1e-3  # a row whose variance is this share of a typical one may be held by the edge
+SHARES = np.logspace(-1, -10, 10)
+TRIAL_ITERATIONS = 25  # in which an optimum inside the range is usually found
+ON_THE_WAY = 1e-3  # the tolerance of a fit that is only the next one's start, over its share
 
 
 def fit_up_to_edge(
-    rows: Rows, loss: Loss, fit_to: Callable[[Rows, Fit | None], Fit], start: Fit | None
+    rows: Rows, settings: Settings, fit_to: Callable[[Rows, Settings, Fit | None], Fit], start: Fit | None
 ) -> Fit:
     """The optimum, wherever it lies. `fit_to` finds one that is inside the range, from a start."""
-    fit = fit_to(rows, start)
-    mean = rows.fold(lambda block: block.weighted_sum(block.y)) / rows.total_weight()
-    typical = loss.family.variance(np.array(mean))
-    if not typical or rows.fold(partial(_least_variance, loss, fit), min) > NEAR * typical:
+    fit = fit_to(rows, replace(settings, max_iter=min(settings.max_iter, TRIAL_ITERATIONS)), start)
+    if not fit.failure or fit.n_iter >= settings.max_iter:
         return fit
+    mean = rows.fold(lambda block: block.weighted_sum(block.y)) / rows.total_weight()
     inner, n_iter = None, fit.n_iter
     for share in SHARES:
-        inner = fit_to(rows.map(partial(_moved_inside, mean, share)), inner)
+        own = (
+            settings if share == SHARES[-1] else replace(settings, tol=max(settings.tol, ON_THE_WAY * share))
+        )
+        inner = fit_to(rows.map(partial(_moved_inside, mean, share)), own, inner)
         n_iter += inner.n_iter
     assert inner
     return replace(inner, n_iter=n_iter, separating=fit.separating)
@@ -37,9 +40,3 @@ def fit_up_to_edge(
 
 def _moved_inside(mean: float, share: float, block: Observations) -> Observations:
     return block.with_targets(block.y + share * (mean - block.y), block.offset)
-
-
-def _least_variance(loss: Loss, fit: Fit, block: Observations) -> float:
-    z = block.design.predictor(np.ascontiguousarray(fit.coef), fit.intercept, block.offset)[:, 0]
-    counted = True if block.weights is None else block.weights > 0
-    return loss.family.variance(loss.terms(block.y, z).mean).min(initial=np.inf, where=counted)

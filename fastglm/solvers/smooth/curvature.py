@@ -11,8 +11,10 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.solvers.linalg.cholesky import ALIASED, factorize, factorize_softmax
 from fastglm.solvers.linalg.qr import weighted_factor, whitened_sums
-from fastglm.solvers.problem import Problem
+from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.smooth.lbfgs import Curvature
+
+LEVEL_OVER_RIDGE = 4  # below which the ridge itself gives the columns one curvature
 
 
 def gram_order(n_outputs: int) -> int:
@@ -20,7 +22,32 @@ def gram_order(n_outputs: int) -> int:
     return kernels.SHARED if n_outputs == 1 else kernels.COUPLED
 
 
-def by_class(grams: Array, ridge: Array, fit_intercept: bool) -> Curvature:
+def from_sums(problem: Problem, second: Array, order: int) -> Curvature:
+    """The inverse of what second-order sums of this `order` tell of the Hessian. It overwrites them."""
+    if not kernels.all_finite(second):
+        raise NotFiniteError
+    size, quadratic, fit_intercept = problem.n_groups, problem.quadratic, problem.fit_intercept
+    if order == kernels.DIAGONALS:
+        return _diagonal(problem, second.reshape(2, size, -1))
+    grams = second.reshape(size, size, -1)
+    is_whole = order == gram_order(problem.n_outputs)
+    for groups, matrix in quadratic.blocks:
+        grams[np.ix_(groups, groups)] += matrix[:, :, None] * _own_class(problem.n_outputs, order)
+    if not is_whole:
+        return _by_class(grams, quadratic.strengths, fit_intercept)
+    if problem.n_outputs == 1:
+        factor = factorize(grams[:, :, 0], quadratic.strengths, not fit_intercept)
+    else:
+        factor = factorize_softmax(grams, quadratic.strengths, problem.n_outputs, fit_intercept)
+    return Curvature(factor.solve, False, factor.rank < (size - 1 + fit_intercept) * problem.n_outputs)
+
+
+def _own_class(n_outputs: int, order: int) -> Array | int:
+    """1 for each Gram matrix that pairs a class with itself, which is where a penalty adds to it."""
+    return np.eye(n_outputs)[np.tril_indices(n_outputs)] if order == kernels.COUPLED else 1
+
+
+def _by_class(grams: Array, ridge: Array, fit_intercept: bool) -> Curvature:
     """Each class's own Hessian, or one for all of them, with the coupling between classes left out."""
     factors = [factorize(gram.copy(), ridge, not fit_intercept) for gram in np.moveaxis(grams, 2, 0)]
 
@@ -32,15 +59,12 @@ def by_class(grams: Array, ridge: Array, fit_intercept: bool) -> Curvature:
     return Curvature(solve, True, min(factor.rank for factor in factors) < len(ridge) - 1 + fit_intercept)
 
 
-def diagonal(moments: Array, ridge: Array, fit_intercept: bool, n_rows: int) -> Curvature:
-    """The diagonal of the Hessian, once the columns are centred on their curvature-weighted means.
-
-    `moments` has the shape (2, size, n_outputs), and is overwritten.
-    """
-    means, inverse = moments
+def _diagonal(problem: Problem, moments: Array) -> Curvature:
+    """The diagonal of the Hessian, once the columns are centred on their curvature-weighted means."""
+    (means, inverse), ridge, n_rows = moments, problem.quadratic.diagonal, problem.rows.n_rows
     level = _shared_level(inverse[1:].mean(axis=1), n_rows) if len(ridge) > 2 * n_rows else 0.0
-    kernels.invert_diagonal(means, inverse, ridge, fit_intercept, ALIASED)
-    if level > 4 * ridge[1:].max(initial=0) > 0:
+    kernels.invert_diagonal(means, inverse, ridge, problem.fit_intercept, ALIASED)
+    if level > LEVEL_OVER_RIDGE * ridge[1:].max(initial=0) > 0:
         np.minimum(inverse[1:], 1 / level, out=inverse[1:])
 
     def solve(gradient: Array) -> Array:
@@ -62,21 +86,21 @@ def _shared_level(squares: Array, n_rows: int) -> float:
     return float(level)
 
 
-def curvature_by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
+def by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
     """The Hessian as R'R. For softmax, as the sums of that `order` on columns that R has made orthogonal."""
     root, n_outputs = weighted_factor(problem, theta).inverse_root(), problem.n_outputs
     solve: Callable[[Array], Array] = np.copy
     if n_outputs > 1:
         sums, no_ridge = whitened_sums(problem, theta, root, order), np.zeros(root.shape[1])
-        is_own = np.eye(n_outputs)[np.tril_indices(n_outputs)] if order == kernels.COUPLED else 1
-        sums += (root.T * problem.ridge @ root)[:, :, None] * is_own
+        sums += (root.T @ problem.quadratic.times(root))[:, :, None] * _own_class(n_outputs, order)
         if order == kernels.COUPLED:
             solve = factorize_softmax(sums, no_ridge, n_outputs, True).solve
         else:
-            solve = by_class(sums, no_ridge, True).solve
+            solve = _by_class(sums, no_ridge, True).solve
 
     def step(gradient: Array) -> Array:
         whitened = solve((root.T @ gradient.reshape(-1, n_outputs)).ravel())
         return (root @ whitened.reshape(-1, n_outputs)).ravel()
 
-    return Curvature(step, rough=n_outputs > 1 and order != kernels.COUPLED)
+    is_rough = n_outputs > 1 and order != kernels.COUPLED
+    return Curvature(step, is_rough, root.shape[1] < problem.n_groups - 1 + problem.fit_intercept)

@@ -1,4 +1,4 @@
-"""Minimise a smooth function by Newton steps, with L-BFGS between one curvature estimate and the next.
+"""L-BFGS (Liu and Nocedal 1989), whose first inverse Hessian is an estimate that is renewed now and then.
 
 The objective decides how good an estimate to make, and how often. With the Hessian at every step this is
 Newton's method; with only its diagonal, preconditioned L-BFGS.
@@ -8,12 +8,21 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf, log, sqrt
-from typing import Protocol
+from typing import Any, Protocol
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.solvers.result import Settings
-from fastglm.solvers.smooth.owlqn import Kinks
+from fastglm.solvers.smooth.owlqn import OrthantL1
+
+MOST_PAIRS, HISTORY_SIZE = 20, 2**19  # steps remembered, and the numbers that they may take
+LAST_STEP = 20  # goals: the largest decrement whose step may be the last
+# With a rough curvature: the goals by which the value may lately have fallen, and a share that is safe.
+SETTLED, SURE = 1e3, 1e-4
+SLOW_RATE, SLOW_SHARE = 0.1, 1e-3  # of the decrement's fall; and of the goal, at which such a fit ends
+ARMIJO, WOLFE = 1e-4, 0.9
+LEVEL = 1e-6  # a rise of the value that may be rounding
+MOST_TRIALS, STRETCH = 60, 4  # of a line search
 
 
 @dataclass(slots=True)
@@ -21,6 +30,8 @@ class Curvature:
     solve: Callable[[Array], Array]  # gradient -> a new array, about H^-1 gradient
     rough: bool  # whether it leaves out so much that H^-1 may be far larger in some directions
     lacks_rank: bool = False  # whether it takes some directions for flat, and never steps along them
+    anchor: Array | None = None  # the theta at which it was taken
+    sample: Any = None  # the problem on the rows that gave it, unless all did
 
 
 @dataclass(slots=True)
@@ -29,15 +40,15 @@ class Point:
     value: float  # infinite outside the domain
     gradient: Array
     curvature: Curvature | None = None
-    kinks: Kinks | None = None
+    l1: OrthantL1 | None = None
 
     def add_l1(self, strength: Array | float) -> None:
         """Add `sum(strength * |theta|)`. Steps from here are then orthant-wise."""
-        self.kinks = Kinks(strength, self.theta, self.gradient)
-        self.value, self.gradient = self.value + self.kinks.value(), self.kinks.least_gradient()
+        self.l1 = OrthantL1(strength, self.theta, self.gradient)
+        self.value, self.gradient = self.value + self.l1.value(), self.l1.least_gradient()
 
     def after(self, step: Array) -> Array:
-        return self.theta + (self.kinks.stop_at_zero(step) if self.kinks else step)
+        return self.theta + (self.l1.stop_at_zero(step) if self.l1 else step)
 
 
 @dataclass(slots=True)
@@ -46,8 +57,6 @@ class Solution:
     step: Array  # from there to the estimated optimum
     curvature: Curvature
     n_iter: int
-    goal: float  # the decrement that counted as converged
-    rate: float  # the last decrement over the one before
     failure: str | None = None  # why it stopped short
 
     @property
@@ -55,12 +64,14 @@ class Solution:
         return self.point.theta if self.failure else self.point.after(self.step)
 
 
-class Objective(Protocol):
-    goal_share: float  # the goal for the Newton decrement, g' H^-1 g, is this times tol times the value
-    polish: float  # the share of the goal that the last, unchecked step is expected to leave
-
+class Function(Protocol):
     def at(self, theta: Array, renew: bool) -> Point:
         """The value and the gradient; with `renew`, a curvature too."""
+
+
+class Objective(Function, Protocol):
+    goal_share: float  # the goal for the Newton decrement, g' H^-1 g, is this times tol times the value
+    polish: float  # the share of the goal that the last, unchecked step is expected to leave
 
     def should_renew(self, age: int, steps_left: float) -> bool:
         """Whether to replace a curvature `age` steps old, with which the fit would need `steps_left` more."""
@@ -72,13 +83,13 @@ class Objective(Protocol):
         """The decrement that rounding alone can cause."""
 
 
-class Memory:
+class LBFGSHistory:
     """The inverse Hessian: a curvature estimate, corrected by the latest steps."""
 
     def __init__(self, curvature: Curvature, size: int, fewest_pairs: int) -> None:
         self.curvature, self.age, self.scale = curvature, 0, 1.0
         self.pairs: deque[tuple[Array, Array, float]] = deque(
-            maxlen=min(max(2**19 // size, fewest_pairs), 20)
+            maxlen=min(max(HISTORY_SIZE // size, fewest_pairs), MOST_PAIRS)
         )
 
     def learn(self, old: Point, new: Point) -> None:
@@ -89,11 +100,11 @@ class Memory:
                 self.pairs.clear()
                 return
         step, change = new.theta - old.theta, new.gradient - old.gradient
-        if new.kinks and old.kinks:  # learn the curvature among the coefficients that moved
-            change = (new.kinks.smooth_gradient - old.kinks.smooth_gradient) * (step != 0)
+        if new.l1 and old.l1:  # learn the curvature among the coefficients that moved
+            change = (new.l1.smooth_gradient - old.l1.smooth_gradient) * (step != 0)
         if (product := kernels.inner(step, change)) > 0:
             self.pairs.append((step, change, product))
-            if self.curvature.rough and (len(step) < 2**19 or self.age % 3 == 0 or self.scale == 1):
+            if self.curvature.rough and (len(step) < HISTORY_SIZE or self.age % 3 == 0 or self.scale == 1):
                 size = kernels.inner(change, self.curvature.solve(change))
                 self.scale = product / size if size > 0 else 1.0
 
@@ -120,72 +131,76 @@ class Memory:
         return result
 
 
-def minimize(objective: Objective, point: Point, settings: Settings, first_value: float = 0.0) -> Solution:
+def minimize(objective: Objective, point: Point, settings: Settings) -> Solution:
     """Descend from `point`, which has a finite value and a curvature.
 
-    The value at the start, or the `first_value` of an earlier descent, gives a scale to a perfect fit.
+    Where it ends is a proposal, which the caller checks.
     """
     assert point.curvature is not None
-    memory = Memory(point.curvature, len(point.theta), settings.fewest_pairs)
+    history = LBFGSHistory(point.curvature, len(point.theta), settings.fewest_pairs)
     values, previous, failure = [point.value], 0.0, None
-    floor = settings.tol * abs(first_value or point.value)
+    floor = settings.tol * abs(point.value)
     for n_iter in range(1, settings.max_iter + 1):
-        step = memory.step(point.gradient)
-        if point.kinks:
-            step = point.kinks.downhill(step, point.gradient)
+        step = history.step(point.gradient)
+        if point.l1:
+            step = point.l1.downhill(step, point.gradient)
         decrement = -kernels.inner(step, point.gradient)
         rate = decrement / previous if 0 <= decrement < previous else 1.0
         goal = objective.goal_share * settings.tol * (abs(point.value) + floor)
         if settings.on_step:
             settings.on_step(point.value)
-        if abs(point.value) <= goal or decrement > 20 * goal:
+        if abs(point.value) <= goal or decrement > LAST_STEP * goal:
             done = abs(point.value) <= goal  # no objective is negative
-        elif memory.curvature.rough:
+        elif history.curvature.rough:
             # The decrement may be far too low, so look at the recent fall in value and at the gradient too.
-            settled = values[max(n_iter - 3 - n_iter // 8, 0)] - point.value <= 1e3 * goal or decrement == 0
+            settled = (
+                values[max(n_iter - 3 - n_iter // 8, 0)] - point.value <= SETTLED * goal or decrement == 0
+            )
             done = settled and decrement <= goal
-            done = done and (decrement <= 1e-4 * goal or objective.decrement_bound(point) <= 2 * goal)
+            done = done and (decrement <= SURE * goal or objective.decrement_bound(point) <= 2 * goal)
         else:
-            left = decrement * rate ** (1 if memory.age else 2)  # after this step
-            done = left <= objective.polish * goal or (rate > 0.1 and decrement <= 1e-3 * goal)
+            left = decrement * rate ** (1 if history.age else 2)  # after this step
+            done = left <= objective.polish * goal or (rate > SLOW_RATE and decrement <= SLOW_SHARE * goal)
         if done or (n_iter > 1 and values[-2] <= point.value and decrement <= objective.resolution(point)):
             break
         steps_left = log(goal / decrement) / log(rate) if 0 < rate < 1 and goal > 0 else inf
-        new = search_line(objective, point, step, decrement, objective.should_renew(memory.age, steps_left))
+        new = search_line(objective, point, step, decrement, objective.should_renew(history.age, steps_left))
         if new is None:
             if decrement <= max(goal, objective.resolution(point)):
                 break
-            if not memory.pairs and not memory.age:
+            if not history.pairs and not history.age:
                 failure = "no step along its direction lowers the objective"
                 break
-            memory.pairs.clear()
+            history.pairs.clear()
             new = objective.at(point.theta, True)
-        memory.learn(point, new)
+        history.learn(point, new)
         point, previous = new, decrement
         values.append(point.value)
     else:
         failure = f"it reached max_iter={settings.max_iter}"
-    return Solution(point, step, memory.curvature, n_iter, goal, rate, failure)
+    return Solution(point, step, history.curvature, n_iter, failure)
 
 
 def search_line(
-    objective: Objective, start: Point, step: Array, decrement: float, renew: bool
+    objective: Function, start: Point, step: Array, decrement: float, renew: bool
 ) -> Point | None:
     """A point along `step` that meets the weak Wolfe conditions, or failing that, one that is lower."""
     low, high, length, best, hit_edge = 0.0, inf, 1.0, None, False
-    for trial in range(60 if 0 < decrement < inf else 0):
+    for trial in range(MOST_TRIALS if 0 < decrement < inf else 0):
         point = objective.at(start.after(length * step if trial else step), renew and not trial)
-        tangent = point.kinks.moving(step) if point.kinks else step
+        tangent = point.l1.moving(step) if point.l1 else step
         slope, rise = kernels.inner(point.gradient, tangent), point.value - start.value
         # Near the optimum the fall is lost in rounding, and the slope is the better witness.
-        if rise <= -1e-4 * length * decrement or (rise <= 1e-6 * start.value and abs(slope) <= decrement / 2):
+        if rise <= -ARMIJO * length * decrement or (
+            rise <= LEVEL * start.value and abs(slope) <= decrement / 2
+        ):
             low, best = length, point
-            if slope >= -0.9 * decrement or high < 1.1 * low or hit_edge:
+            if slope >= -WOLFE * decrement or high < 1.1 * low or hit_edge:
                 break
         else:
             high, hit_edge = length, point.value == inf
         if high == inf:
-            length *= 4
+            length *= STRETCH
         elif low:
             length = sqrt(low * high)
         else:  # the least of the parabola through the two values, kept within bounds

@@ -1,163 +1,108 @@
-"""Fit a smooth problem, and make sure that where the steps end is the optimum."""
+"""Damped Newton's method with the true Hessian at every step: the plain, safe way to a smooth optimum.
 
-from dataclasses import replace
+It goes on until the check passes. A row far down a tail lets go of a column by one e-fold a step.
+"""
+
+from dataclasses import dataclass, replace
 from math import inf
-
-import numpy as np
-import scipy.linalg
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Rows
-from fastglm.families import Binomial, Softmax
-from fastglm.solvers.linalg.dependence import settle_dependent
-from fastglm.solvers.problem import Fit, Problem
-from fastglm.solvers.smooth.lbfgs import Point, Settings, Solution, minimize
-from fastglm.solvers.smooth.preconditioner import Planner
-from fastglm.solvers.smooth.sdca import fit_by_rows
-from fastglm.solvers.smooth.start import start
+from fastglm.solvers import check
+from fastglm.solvers.check import NewtonStep
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Fit, Settings
+from fastglm.solvers.smooth.hessian import Hessian
+from fastglm.solvers.smooth.lbfgs import Point, search_line
+from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
+from fastglm.solvers.smooth.separation import Separation, find_separation
+from fastglm.solvers.smooth.start import plain_start
+
+FAR_DECREMENT = 1e-4  # of the objective: beyond it, a rough Newton step does as well
+LONGEST_TAIL = 800  # steps: more e-folds than a double has
+ROUNDING = 1e-13  # of the objective
+UNSEEN = 1e4  # a fall, over that rounding, too small for a line search
 
 
 def fit_smooth(problem: Problem, settings: Settings, warm: Array | None = None) -> Fit:
-    """The optimum of a smooth problem, from the `warm` start if that is any good."""
-    if problem.size > 4096 and (occupied := problem.rows.without_empty_columns()):
-        return _fit_occupied(problem, *occupied, settings, warm)
-    if by_rows := fit_by_rows(problem, settings):
-        if not by_rows.failure:
-            return by_rows
-        warm = problem.pack(by_rows.coef, by_rows.intercept) if warm is None else warm
-    if (patience := _patience(problem)) >= settings.max_iter:
-        return _fit_checked(problem, settings, warm)
-    fit = _fit_checked(problem, replace(settings, max_iter=int(patience)), warm)
-    return _fit_in_row_space(problem, settings) if fit.failure else fit
+    """The optimum of a smooth problem: by L-BFGS, and where that fails the check, by Newton's method."""
+    fit = fit_by_lbfgs(problem, settings, warm)
+    if not fit.failure or fit.n_iter >= settings.max_iter:
+        return fit
+    rest = fit_by_newton(problem, settings.after(fit), problem.pack(fit.coef, fit.intercept))
+    return replace(rest, n_iter=fit.n_iter + rest.n_iter)
 
 
-def _fit_checked(problem: Problem, settings: Settings, warm: Array | None) -> Fit:
-    planner, point = start(problem, warm)
-    solution = minimize(planner, point, settings)
-    n_iter, separating = solution.n_iter, None
-    if n_iter < settings.max_iter and planner.overlooks(solution):
-        planner.uses_qr = True
-        solution = minimize(planner, planner.at(solution.point.theta, True), settings, point.value)
-        n_iter += solution.n_iter
-    # Newton's method is slow only where the loss has an exponential tail. Either the tail never ends, or it
-    # belongs to a few far-out rows that hide the rest. A long step tells which.
-    while (is_in_tail := _is_in_tail(problem, solution)) and n_iter < settings.max_iter:
-        if not (far := _long_step(planner, solution)):
-            if solution.point.value <= 1e-12 * problem.evaluate(problem.null_start())[0].value:
-                separating = _unbounded_columns(problem, solution.step)  # the loss left is all rounding
-            break
-        beyond = minimize(planner, far, settings, point.value)
-        n_iter += beyond.n_iter
-        if solution.point.value - beyond.point.value <= 1e3 * solution.goal:
-            separating = _unbounded_columns(problem, far.theta - solution.point.theta)
-            break
-        solution = beyond
-    if separating is None and n_iter < settings.max_iter:
-        separating = _overshot(planner, solution, is_in_tail)
-    theta, failure = solution.theta, solution.failure
-    if is_in_tail or problem.loss.has_domain:  # here even a step that promises little can do harm
-        is_worse = problem.evaluate(theta)[0].value > solution.point.value + solution.goal
-        theta = solution.point.theta if is_worse else theta
-    if failure and problem.loss.has_domain:
-        failure += f"; the optimum may lie at the edge of what the {problem.loss.link} link allows"
-    fit = Fit(*problem.unpack(theta), n_iter, failure, separating)
-    is_full_rank = not (
-        solution.curvature.lacks_rank or planner.uses_qr or planner.estimate.order < kernels.SHARED
-    )
-    return settle_dependent(problem, fit, lambda fewer: fit_smooth(fewer, settings), is_full_rank)
+@dataclass
+class _Line:
+    """A problem as the line search asks for it."""
+
+    problem: Problem
+
+    def at(self, theta: Array, renew: bool) -> Point:
+        return self.problem.evaluate(theta)[0]
 
 
-def _fit_occupied(
-    problem: Problem, rows: Rows, columns: Array, settings: Settings, warm: Array | None
+def fit_by_newton(
+    problem: Problem, settings: Settings, warm: Array | None = None, hessian: Hessian | None = None
 ) -> Fit:
-    """Fit the `columns` that hold anything, which `rows` has alone. The others' coefficients are zero."""
-    groups, summand = np.r_[0, 1 + columns], replace(problem.summand, centre=problem.summand.centre[columns])
-    warm = None if warm is None else warm.reshape(len(problem.ridge), -1)[groups].ravel()
-    fit = fit_smooth(Problem(rows, summand, problem.ridge[groups], problem.fit_intercept), settings, warm)
-    coef = np.zeros((problem.rows.n_columns, problem.n_outputs))
-    coef[columns] = fit.coef
-    return replace(fit, coef=coef, separating=None if fit.separating is None else columns[fit.separating])
-
-
-def _patience(problem: Problem) -> float:
-    """How many iterations cost about as much as `_fit_in_row_space`, or infinity where that cannot serve."""
-    rows = problem.rows
-    if rows.n_columns < 1.5 * rows.n_rows or rows.n_rows * problem.n_outputs > 5000:
-        return inf
-    if not isinstance(rows, Observations) or np.ptp(problem.ridge[1:]) or not problem.ridge[1]:
-        return inf
-    entries, step_cost = rows.n_rows * rows.n_columns, rows.pass_cost(problem.n_outputs, kernels.GRADIENT)
-    return (
-        60 + 0.05 * entries * rows.n_rows / (step_cost + 8 * problem.size)
-        if entries <= 2**25 + 4 * step_cost
-        else inf
-    )
-
-
-def _fit_in_row_space(problem: Problem, settings: Settings) -> Fit:
-    """Under an even ridge the optimum lies in the span of the rows, where the Hessian is small."""
-    rows, centre = problem.rows, problem.summand.centre
-    assert isinstance(rows, Observations)
-    X = rows.design.with_sparse_centred(centre).dense_rows(0, rows.n_rows, centre)
-    basis, upper = scipy.linalg.qr(X.T, overwrite_a=True, mode="economic")
-    turned = Observations(Design(upper.T), rows.y, rows.weights, rows.offset)
-    fit = fit_smooth(Problem.of(turned, problem.loss, problem.ridge[1], problem.fit_intercept), settings)
-    coef, intercept = problem.unpack(np.vstack([fit.intercept, basis @ fit.coef]))
-    return replace(fit, coef=coef, intercept=intercept)
-
-
-def _is_in_tail(problem: Problem, solution: Solution) -> bool:
-    """Whether the last step, which hardly changes the objective, moves some predictor a long way."""
-    if problem.loss.link in ("identity", "inverse"):
-        return False
-    if solution.rate < 0.05 or solution.curvature.rough:
-        if np.count_nonzero(problem.ridge) == len(problem.ridge) - 1:
-            return False
-        if (abs(solution.step) <= 0.005 * abs(solution.point.theta)).all():
-            return _is_sorted_out(problem, solution)
-    return _is_sorted_out(problem, solution) or problem.largest_move(solution.step) >= 0.02
-
-
-def _is_sorted_out(problem: Problem, solution: Solution) -> bool:
-    """Whether every row's class is certain."""
-    return solution.point.value <= 1e3 * solution.goal and isinstance(problem.loss.family, Binomial | Softmax)
-
-
-def _long_step(planner: Planner, solution: Solution) -> Point | None:
-    """A point far along the way that the fit is going, if the objective is no higher there."""
-    problem, point = planner.problem, planner.at(solution.point.theta, True)
-    if not point.curvature:  # rounding has taken it over the edge of the domain
-        return None
-    steps = [-30 * point.curvature.solve(point.gradient), 30 * solution.step, point.theta]
-    for step in steps[-1:] if _is_sorted_out(problem, solution) else steps:
-        if problem.evaluate(point.theta + step)[0].value <= point.value * (1 + 1e-14):
-            return planner.at(point.theta + step, True)
-    return None
-
-
-def _overshot(planner: Planner, solution: Solution, is_in_tail: bool) -> Array | None:
-    """The unbounded columns, where one long step went so far down a tail that rounding hides its slope."""
-    problem, theta = planner.problem, solution.theta
-    if is_in_tail:  # a new step is free of the last corrections to other coefficients
-        point = planner.at(theta, True)
-        direction = -point.curvature.solve(point.gradient) if point.curvature else 0 * theta
-    elif planner.singular and problem.n_outputs == 1 and problem.loss.link not in ("identity", "inverse"):
-        gram, factor = planner.singular[0].reshape(len(theta), -1), planner.singular[1]
-        direction = theta - factor.solve(np.einsum("jk,k", gram, theta) + problem.ridge * theta)
+    """The optimum, or under separation a point at the infimum. `hessian` may know the design's structure."""
+    hessian, theta, tol = hessian or Hessian(), plain_start(problem, warm), settings.tol
+    separation: Separation | None = None
+    n_iter, n_waits, next_search, is_far = 0, 0, 0, False
+    while n_iter < settings.max_iter:
+        n_iter += 1
+        point = hessian.at(problem, theta, is_far)
+        assert point.curvature
+        if settings.on_step:
+            settings.on_step(point.value)
+        step = -point.curvature.solve(point.gradient)
+        decrement = -kernels.inner(step, point.gradient)
+        newton = NewtonStep(theta, point.value, step, decrement, theta)
+        if not point.curvature.rough and check.is_resolved(problem, newton, decrement, tol):
+            failure = check.check_step(problem, _excusing(newton, separation), tol)
+            may_hide_tail = point.curvature.lacks_rank and not separation
+            if (failure and n_waits >= next_search) or (not failure and may_hide_tail):
+                separation = find_separation(problem, theta, step, tol, hessian=hessian) or separation
+                failure = check.check_step(problem, _excusing(newton, separation), tol)
+                next_search = 2 * n_waits + 1
+            if not (failure or separation) and hessian.refine(problem, point):
+                continue
+            if not failure:
+                theta = _last_step(problem, point, step) if separation else theta + step
+                break
+            if (n_waits := n_waits + 1) > LONGEST_TAIL:
+                break
+        lower = _take_step(problem, point, step, decrement)
+        if lower is None and not point.curvature.rough and not hessian.refine(problem, point):
+            failure = "no step along its direction lowers the objective"
+            break
+        is_far = lower is not None and point.value - lower.value > FAR_DECREMENT * lower.value
+        theta = lower.theta if lower else theta
     else:
-        return None
-    if (abs(direction) <= 1e-4 * abs(theta)).all() or (move := problem.largest_move(direction)) < 0.5:
-        return None
-    rise = problem.evaluate(theta + direction * (5 / move))[0].value - solution.point.value
-    return _unbounded_columns(problem, direction) if rise <= 1e3 * solution.goal else None
+        failure = f"it reached max_iter={settings.max_iter}"
+    return Fit(*problem.unpack(theta), n_iter, failure, separation.columns if separation else None)
 
 
-def _unbounded_columns(problem: Problem, direction: Array) -> Array | None:
-    """The unpenalised columns that take part in a direction along which the loss falls for ever."""
-    moves = abs(direction).reshape(-1, problem.n_outputs).max(axis=1) * problem.reach
-    running = (moves > 0.01 * moves.max()) & (problem.ridge == 0)
-    if running[1:].any() or (running[0] and moves[1:].max(initial=0) < 0.01 * moves[0]):
-        return np.flatnonzero(running[1:])
-    return None
+def _excusing(newton: NewtonStep, separation: Separation | None) -> NewtonStep:
+    return newton._replace(excused=separation.direction) if separation else newton
+
+
+def _take_step(problem: Problem, point: Point, step: Array, decrement: float) -> Point | None:
+    """Where the fall would be lost in rounding, a whole step need only do no harm."""
+    rounding = ROUNDING * (abs(point.value) + problem.null_value)
+    if (
+        decrement <= UNSEEN * rounding
+        and (whole := problem.evaluate(point.theta + step)[0]).value <= point.value + rounding
+    ):
+        return whole
+    return search_line(_Line(problem), point, step, decrement, False)
+
+
+def _last_step(problem: Problem, point: Point, step: Array) -> Array:
+    """The check has not looked at the separated rows, which the step could bring back."""
+    return (
+        point.theta + step
+        if problem.evaluate(point.theta + step)[0].value <= point.value < inf
+        else point.theta
+    )

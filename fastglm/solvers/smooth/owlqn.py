@@ -12,7 +12,7 @@ from fastglm._typing import Array
 
 
 @dataclass(slots=True)
-class Kinks:
+class OrthantL1:
     """An L1 penalty at one point."""
 
     strength: Array | float  # for each coefficient, or for all

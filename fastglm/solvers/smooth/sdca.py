@@ -1,4 +1,4 @@
-"""Fit one sparse row at a time: dual coordinate ascent, which for least squares is Kaczmarz's method.
+"""Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013): for least squares, Kaczmarz's method.
 
 Under an even ridge the optimum is `X' duals`, where `ridge * duals + slopes = 0`, and a visit to a row solves
 that row's equation. Common columns, which slow a gradient method, do no harm, and no vector is as long as the
@@ -13,19 +13,27 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows, sum_rows, using_threads
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.problem import Fit, Problem
-from fastglm.solvers.smooth.lbfgs import Settings
-from fastglm.solvers.smooth.preconditioner import CHEAP, dual_goal
+from fastglm.solvers import check, costs
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Fit, Settings
 
 INTERCEPT_SHARE = 0.02  # of a row's move. More would make the rows look alike.
 PATIENCE = 6  # rounds, in which the gap must halve
+HARD, SOLVED = 2, 0.02  # gaps of a row, over the mean gap
+# Shares of the goal. The error lies in common columns, where a small gap leaves a large gradient.
+POLISH, FINE_POLISH = 1e-2, 1e-5
+EXACT_FIT = 1e-10  # of the first gap: with no ridge the loss ends at zero, and is no scale
+FEWEST_COEFFICIENTS = 4096
+LONG_ROW = 60  # non-zeros, with L-BFGS's vector work counted as such
+# A typical row's square over the ridge: below the first L-BFGS needs few steps, above the second rows clash.
+EASY, TANGLED = 0.03, 4
 
 
-class Ascent:
+class SDCA:
     """The duals and the coefficients of a problem whose rows are sparse, with their sums of `squares`."""
 
     def __init__(self, problem: Problem, rows: Observations, squares: Array) -> None:
-        width, self.ridge = problem.n_outputs, problem.ridge[1]
+        width, self.ridge = problem.n_outputs, problem.quadratic.scalar
         self.theta, self.duals, self.gaps = problem.null_start(), np.zeros((rows.n_rows, width)), 0 * squares
         self.intercept, self.coef = self.theta[:width], self.theta[width:]
         self.kernel = kernels.RowAction(
@@ -54,11 +62,15 @@ class Ascent:
     def visit_hardest(self) -> None:
         """Go back to the rows with the most gap, such as near copies, for at most one more epoch's work."""
         typical, budget = self.gaps.mean(), len(self.gaps)
-        hard = np.flatnonzero(self.gaps > 2 * typical)
+        hard = np.flatnonzero(self.gaps > HARD * typical)
         while 0 < len(hard) < budget:
             self.visit(hard)
             budget -= len(hard) + len(self.gaps) // 100
-            hard = hard[self.gaps[hard] > 0.02 * typical]
+            hard = hard[self.gaps[hard] > SOLVED * typical]
+
+
+def suits_sdca(problem: Problem) -> bool:
+    return problem.size > max(problem.rows.n_rows, FEWEST_COEFFICIENTS)
 
 
 def fit_by_rows(problem: Problem, settings: Settings) -> Fit | None:
@@ -66,14 +78,11 @@ def fit_by_rows(problem: Problem, settings: Settings) -> Fit | None:
 
     With no ridge this needs rows that can be fitted exactly, and gives the coefficients of least norm.
     """
-    rows = problem.rows
-    if problem.size <= max(rows.n_rows, 4096) or not isinstance(rows, Observations):
+    rows = problem.rows.in_memory
+    if not (rows and suits_sdca(problem)) or (squares := _squares_if_suited(problem, rows)) is None:
         return None
-    if (squares := _squares_if_suited(problem, rows)) is None:
-        return None
-    ascent, gaps = Ascent(problem, rows, squares), list[float]()
-    # The error lies in common columns, so for its gap it leaves a larger gradient than L-BFGS would.
-    polish = 1e-2 if rows.pass_cost(problem.n_outputs, kernels.GRADIENT) > CHEAP else 1e-5
+    ascent, gaps = SDCA(problem, rows, squares), list[float]()
+    polish = FINE_POLISH if costs.is_worth_polishing(problem.pass_cost()) else POLISH
     with np.errstate(all="ignore"):
         while True:
             value, gap = ascent.visit_all()
@@ -82,29 +91,33 @@ def fit_by_rows(problem: Problem, settings: Settings) -> Fit | None:
             if settings.on_step:
                 settings.on_step(value)
             gaps.append(gap)
-            goal = dual_goal(problem, settings, value, gaps[0])
+            goal = settings.tol * (
+                check.goal_share(rows.n_rows) * value if ascent.ridge else EXACT_FIT * gaps[0]
+            )
             is_stuck = len(gaps) > PATIENCE and gap > gaps[-1 - PATIENCE] / 2
             if gap <= polish * goal or is_stuck or len(gaps) >= settings.max_iter:
                 break
             ascent.visit_hardest()
-    return Fit(*problem.unpack(ascent.theta), len(gaps), None if gap <= goal else "the gap stayed open")
+    return Fit(
+        *problem.unpack(ascent.theta), len(gaps), check.check_gap(problem, value, gap / 2, settings.tol)
+    )
 
 
 def _squares_if_suited(problem: Problem, rows: Observations) -> Array | None:
     """Each row's sum of squares, if the problem is one for this method."""
-    design, ridge = rows.design, problem.ridge[1:]
+    design, ridge = rows.design, problem.quadratic.scalar
     # Visits cannot share vector instructions, so they need long rows, or long vectors for L-BFGS.
-    is_long = design.nonzeros_a_row + 8 * problem.size / rows.n_rows > 60
+    is_long = design.nonzeros_a_row + costs.VECTOR_WORK * problem.size / rows.n_rows > LONG_ROW
     if design.n_dense or not is_long:
         return None
-    if not problem.loss.is_convex or np.ptp(ridge) or problem.summand.centre.any():
+    if not (problem.loss.is_convex and problem.quadratic.is_scalar) or problem.summand.centre.any():
         return None
-    if not ridge[0] and not problem.loss.is_least_squares:
+    if not ridge and not problem.loss.is_least_squares:
         return None
     squares = np.empty(rows.n_rows)
     kernel = partial(kernels.write_row_squares, design.matrix, squares)
     for_rows(kernel, rows.n_rows, design.row_cost())
     typical = rows.weighted_sum(squares) / rows.n_rows
-    is_easy = typical * problem.n_outputs < 0.03 * ridge[0]  # L-BFGS needs only a few steps
-    is_tangled = rows.n_columns < rows.n_rows and typical > 4 * ridge[0]  # dependent rows, and little ridge
+    is_easy = typical * problem.n_outputs < EASY * ridge
+    is_tangled = rows.n_columns < rows.n_rows and typical > TANGLED * ridge
     return None if is_easy or is_tangled else squares

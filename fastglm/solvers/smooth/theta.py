@@ -1,4 +1,4 @@
-"""The negative binomial's theta, by maximum likelihood."""
+"""The negative binomial's theta, by Brent's method on the slope of the profile likelihood."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,24 +10,25 @@ from scipy.special import digamma
 
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
-from fastglm.families import LINKS, Loss, NegativeBinomial
-from fastglm.solvers.problem import Fit
+from fastglm.families import Loss
+from fastglm.solvers.result import Fit
 
 POISSON_LIKE = 1e12  # the theta of counts that vary no more than Poisson counts do
+LARGEST_MEAN = 1e100  # whose square is still a double
 
 
-def fit_with_theta(rows: Rows, link: str, fit_at: Callable[[Loss, Fit | None], Fit]) -> Fit:
+def fit_with_theta(rows: Rows, loss: Loss, fit_at: Callable[[Loss, Fit | None], Fit]) -> Fit:
     """Find where the likelihood, with the coefficients refitted by `fit_at`, is level in log(theta)."""
 
     def refit(theta: float, start: Fit | None) -> Fit:
-        loss = Loss(NegativeBinomial(theta), link)
+        shaped = loss.with_shape(theta)
         is_finite = start and start.separating is None  # so far out, the loss would look level
-        return replace(fit_at(loss, start if is_finite else None), loss=loss)
+        return replace(fit_at(shaped, start if is_finite else None), loss=shaped)
 
     def total(term: Callable[[Array, Array], Array], fit: Fit) -> float:
         def of_block(block: Observations) -> float:
-            mean = block.design.predictor(fit.coef, fit.intercept, block.offset, LINKS[link][0])[:, 0]
-            return block.weighted_sum(term(block.y, mean.clip(0, 1e100)))
+            mean = block.design.predictor(fit.coef, fit.intercept, block.offset, loss.response)[:, 0]
+            return block.weighted_sum(term(block.y, mean.clip(0, LARGEST_MEAN)))
 
         return rows.fold(of_block)
 

@@ -1,0 +1,114 @@
+"""The true Hessian, for Newton's method: by Cholesky, by QR, or by conjugate gradients (Hestenes and Stiefel
+1952) where there is no room for a matrix.
+"""
+
+from dataclasses import replace
+from functools import partial
+from math import inf
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.families import Loss
+from fastglm.solvers import costs
+from fastglm.solvers.linalg.cholesky import factorize
+from fastglm.solvers.linalg.conjugate import Operator, conjugate_gradients
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.smooth import curvature
+from fastglm.solvers.smooth.lbfgs import Curvature, Point
+
+LOOSE, TIGHT = 0.03, 1e-5  # residuals of conjugate gradients, over the first
+MOST_CG_STEPS = 3000
+DOUBTFUL_PIVOT = 1e-11  # beside its diagonal
+ROUNDING = 1e-26  # of a squared slope, beside the value times the curvature
+
+
+class Hessian:
+    """Gives points of a problem their true curvature."""
+
+    def __init__(self) -> None:
+        self.uses_qr = False
+
+    def at(self, problem: Problem, theta: Array, is_far: bool = False) -> Point:
+        """The value, gradient and curvature. Where the optimum `is_far`, the curvature may be rough."""
+        whole, pass_cost = curvature.gram_order(problem.n_outputs), problem.pass_cost()
+        is_small = costs.hessian_fits(problem.size**2, 4 * pass_cost)
+        order = kernels.GRADIENT if self.uses_qr else whole if is_small else _preconditioner_order(problem)
+        point, second = problem.evaluate(theta, order)
+        if point.value == inf:
+            return point
+        if self.uses_qr:
+            point.curvature = curvature.by_qr(problem, theta, whole if is_small else kernels.SEPARATE)
+        else:
+            point.curvature = curvature.from_sums(problem, second, order)
+        if point.curvature.rough:
+            times, tolerance = hessian_product(problem, theta), LOOSE if is_far else TIGHT
+            solve = partial(_by_conjugate_gradients, times, point.curvature.solve, tolerance)
+            point.curvature = Curvature(solve, is_far, point.curvature.lacks_rank)
+        return point
+
+    def refine(self, problem: Problem, point: Point) -> bool:
+        """Turn to QR if the objective slopes along a direction that the Gram matrix cannot tell from flat."""
+        if self.uses_qr or not (point.curvature and point.curvature.lacks_rank):
+            return False
+        size = problem.n_groups
+        gram = problem.quadratic.add_to(problem.evaluate(point.theta, kernels.SHARED)[1].reshape(size, size))
+        factor = factorize(gram, np.zeros(size), not problem.fit_intercept, DOUBTFUL_PIVOT)
+        gradients = point.gradient.reshape(size, -1)
+        left = gradients - np.einsum("jk,kc->jc", gram, factor.solve(gradients))
+        self.uses_qr = bool((left**2 > ROUNDING * abs(point.value) * gram.diagonal()[:, None]).any())
+        return self.uses_qr
+
+
+def _preconditioner_order(problem: Problem) -> int:
+    has_room = costs.hessian_fits(problem.n_outputs * problem.n_groups**2, 4 * problem.pass_cost())
+    return kernels.SEPARATE if has_room else kernels.DIAGONALS
+
+
+def hessian_product(problem: Problem, theta: Array) -> Operator:
+    """The function v -> H v, which takes one pass."""
+    if problem.n_outputs == 1:  # the gradient of weighted least squares with targets of zero
+        rows = problem.rows.map(partial(_weighted_by_curvature, problem, theta))
+        summand = replace(problem.summand, loss=Loss.named("gaussian"))
+        squares = Problem(rows, summand, problem.quadratic, problem.fit_intercept)
+        return lambda v: squares.evaluate(v)[0].gradient
+    rows = problem.rows.map(partial(_with_chances, problem, theta))
+
+    def times(v: Array) -> Array:
+        product = rows.fold(
+            partial(_softmax_product, problem.summand.centre, v.reshape(problem.n_groups, -1))
+        )
+        product[0] *= problem.fit_intercept
+        return product.ravel() + problem.quadratic.times(v)
+
+    return times
+
+
+def _weighted_by_curvature(problem: Problem, theta: Array, block: Observations) -> Observations:
+    return Observations(block.design, np.zeros(block.n_rows), problem.row_curvatures(theta, block))
+
+
+def _with_chances(problem: Problem, theta: Array, block: Observations) -> Observations:
+    chances = block.design.predictor(*problem.unpack(theta), block.offset, problem.loss.response)
+    return Observations(block.design.with_sparse_centred(problem.summand.centre), chances, block.weights)
+
+
+def _softmax_product(centre: Array, v: Array, block: Observations) -> Array:
+    """[1 X]' (diag(p) - p p') [1 X] v, where the block's y holds the probabilities p."""
+    n_dense = block.design.n_dense
+    moves = block.design.predictor(v[1:], v[0] - centre[:n_dense] @ v[1 : 1 + n_dense])
+    moves -= np.einsum("ik,ik->i", block.y, moves)[:, None]
+    moves *= block.y if block.weights is None else block.y * block.weights[:, None]
+    return np.vstack([moves.sum(axis=0), block.design.transposed_product(moves, centre)])
+
+
+def _by_conjugate_gradients(times: Operator, precondition: Operator, tol: float, gradient: Array) -> Array:
+    def on_column(operator: Operator) -> Operator:
+        return lambda column: operator(column.ravel())[:, None]
+
+    found = conjugate_gradients(
+        on_column(times), on_column(precondition), gradient[:, None], tol, MOST_CG_STEPS
+    )
+    return found.solution.ravel()

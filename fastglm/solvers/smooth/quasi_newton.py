@@ -1,0 +1,117 @@
+"""The fast route for a smooth problem: L-BFGS from the optimum of a sample, preconditioned by a Hessian.
+
+Samples of growing size give the start, each fitted only as far as its own noise (Byrd, Chin, Nocedal and
+Wu 2012).
+"""
+
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.solvers import check, costs
+from fastglm.solvers.check import NewtonStep
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Fit, Settings
+from fastglm.solvers.smooth.lbfgs import Point, Solution, minimize
+from fastglm.solvers.smooth.preconditioner import Preconditioner
+from fastglm.solvers.smooth.start import inside_domain
+
+PATIENCE = 100  # iterations, besides as many as would pay for a few Hessians among the rows
+MOST_ITERATIONS = 1500  # after which conjugate gradients do better
+SAMPLE_GROWTH, SMALLEST_SAMPLE = 8, 500
+ROWS_A_COEFFICIENT, ROWS_A_COLUMN = 5, 20  # the fewest in a sample
+SAMPLE_ITERATIONS = 30
+NOISE_SHARE = 0.05  # of a sample's own error, which is its coefficients over its rows
+STALE = 1.05  # the objective at a sample's last Hessian, over that at its optimum
+LARGEST_REACH = 1e150  # whose square is a double
+
+
+def fit_by_lbfgs(problem: Problem, settings: Settings, warm: Array | None = None) -> Fit:
+    """The optimum if the check passes, and else a start for Newton's method."""
+    preconditioner, point = _start(problem, warm)
+    if settings.max_iter > PATIENCE and preconditioner.estimate.cost:
+        side = min(problem.rows.n_rows * problem.n_outputs, problem.size)
+        patience = PATIENCE + 10 * costs.cholesky(side) / costs.iteration(problem.pass_cost(), problem.size)
+        settings = replace(settings, max_iter=int(min(settings.max_iter, patience, MOST_ITERATIONS)))
+    solution = minimize(preconditioner, point, settings)
+    point, curvature, failure = solution.point, solution.curvature, solution.failure
+    if failure:
+        return Fit(*problem.unpack(point.theta), solution.n_iter, failure)
+    if curvature.rough or curvature.lacks_rank or curvature.anchor is None:
+        bound = preconditioner.decrement_bound(point) / 2
+        failure = check.check_gap(problem, point.value, bound, settings.tol)
+        return Fit(*problem.unpack(point.theta), solution.n_iter, failure)
+    # The last steps' corrections may stem from a far-out row, so the Hessian's own step is the evidence.
+    step = solution.step if curvature is point.curvature else -curvature.solve(point.gradient)
+    decrement = -kernels.inner(step, point.gradient)
+    newton = NewtonStep(point.theta, point.value, step, decrement, curvature.anchor, curvature.sample)
+    failure = check.check_step(problem, newton, settings.tol)
+    theta = point.theta if failure else solution.theta
+    return Fit(*problem.unpack(theta), solution.n_iter, failure, is_full_rank=True)
+
+
+def _start(problem: Problem, warm: Array | None) -> tuple[Preconditioner, Point]:
+    """The first of a warm start, a sample's optimum and the null model that is no worse than the last."""
+    if warm is not None:
+        preconditioner = Preconditioner(problem, is_near=True)
+        if _beats_null(problem, point := preconditioner.at(warm, True)):
+            return preconditioner, point
+    if sampled := _fit_samples(problem):
+        preconditioner, point = _from_sample(problem, sampled)
+        if _beats_null(problem, point):
+            return preconditioner, point
+    preconditioner = Preconditioner(problem, is_near=False)
+    point = preconditioner.at(problem.null_start(), True)
+    return preconditioner, point if point.value < inf else preconditioner.at(inside_domain(problem), True)
+
+
+def _beats_null(problem: Problem, point: Point) -> bool:
+    if point.value <= STALE * problem.null_value and problem.rows.n_rows > SMALLEST_SAMPLE:
+        return True  # by the estimate, which saves a pass
+    return point.value < problem.evaluate(problem.null_start())[0].value
+
+
+def _from_sample(problem: Problem, sampled: Solution) -> tuple[Preconditioner, Point]:
+    """The sample's curvature will do for the first steps, if ours would take all the rows."""
+    preconditioner = Preconditioner(problem, is_near=True)
+    order, n_rows, _ = preconditioner.estimate
+    borrows = n_rows == problem.rows.n_rows and order != kernels.DIAGONALS
+    point = preconditioner.at(sampled.theta, not borrows)
+    if borrows:
+        point.curvature = replace(sampled.curvature, rough=True)
+    return preconditioner, point
+
+
+def _fit_samples(problem: Problem) -> Solution | None:
+    if (largest := problem.rows.largest_sample()) < SMALLEST_SAMPLE or problem.loss.has_domain:
+        return None
+    fewest = max(ROWS_A_COEFFICIENT * problem.size, ROWS_A_COLUMN * problem.n_groups, SMALLEST_SAMPLE)
+    samples, solution = [], None
+    while largest >= fewest:
+        samples.append(problem.on_sample(largest))
+        largest //= SAMPLE_GROWTH
+    for sample in map(_with_weak_prior, reversed(samples)):
+        if solution:
+            preconditioner, point = _from_sample(sample, solution)
+        if not solution or not _beats_null(sample, point):
+            preconditioner = Preconditioner(sample, is_near=False)
+            point = preconditioner.at(samples[0].null_start(), True)
+        if point.value == inf:
+            return None
+        preconditioner.polish = inf
+        noise = problem.size / min(sample.rows.n_rows, check.MANY_ROWS)
+        solution = minimize(preconditioner, point, Settings(NOISE_SHARE * noise, SAMPLE_ITERATIONS))
+        if preconditioner.renewed_at > STALE * solution.point.value:  # the next sample may borrow it
+            solution.curvature = preconditioner.at(solution.point.theta, True).curvature or solution.curvature
+    return solution
+
+
+def _with_weak_prior(sample: Problem) -> Problem:
+    """A rare column may separate a sample. The prior keeps its effect on the predictor moderate."""
+    if (variance := sample.loss.predictor_variance) < inf:
+        precisions = np.r_[0, np.minimum(sample.reach[1:], LARGEST_REACH) ** 2] / variance
+        sample.quadratic = sample.quadratic.plus(precisions * sample.rows.total_weight() / sample.rows.n_rows)
+    return sample
