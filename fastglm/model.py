@@ -1,7 +1,7 @@
 """The record of a fit. Predictions, scores, summaries, plots, files and exports read nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,10 +12,12 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema
-from fastglm.families import Family, Loss
+from fastglm.families import Family, Loss, Softmax
 from fastglm.inputs.tables import match_schema, open_table
 from fastglm.inputs.targets import read_offset
 from fastglm.penalties import Penalty
+
+NEVER = -1e30  # the intercept of a class whose probability is 0
 
 
 class Optimum(NamedTuple):
@@ -45,6 +47,7 @@ class FittedModel:
     fit_intercept: bool
     has_offset: bool
     optimum: Optimum | None = None  # None for a stream, which has none
+    absent: Array | None = None  # labels whose training rows all had weight 0
 
     @cached_property
     def loss(self) -> Loss:
@@ -63,6 +66,36 @@ class FittedModel:
     @property
     def one_vs_rest(self) -> bool:
         return self.classes is not None and len(self.classes) > 2 and self.loss.n_outputs == 1
+
+    @property
+    def for_all_labels(self) -> "FittedModel":
+        """The model with an output for each absent label too, since ensembles expect one for each of y's."""
+        return self if self.absent is None else self._widened
+
+    @cached_property
+    def _widened(self) -> "FittedModel":
+        assert self.classes is not None and self.absent is not None
+        coef, intercept, count = self.coef, np.asarray(self.intercept), len(self.absent)
+        if len(coef) == 1:  # softmax of 0 and the log-odds gives the same chances
+            coef, intercept = np.vstack([0 * coef, coef]), np.append(0, intercept)
+        order = np.argsort(labels := np.concatenate([self.classes, self.absent]))
+        return replace(
+            self,
+            family=self.family if self.one_vs_rest else Softmax(len(labels)),
+            coef=np.pad(coef, [(0, count), (0, 0)])[order],
+            intercept=np.pad(intercept, (0, count), constant_values=NEVER)[order],
+            classes=labels[order],
+            absent=None,
+        )
+
+    def offset_to_score(self, offset: ArrayLike | None) -> ArrayLike | None:
+        """The given offset. A score that forgot it would rank models wrongly, and nothing would show that."""
+        if offset is None and self.has_offset:
+            raise ValueError(
+                f"{self.name} was fitted with an offset, so score needs one too. Pass offset=, or offset=0 "
+                "for none. In a search, route it with set_score_request(offset=True)."
+            )
+        return offset
 
     def design_coef(self) -> Array:
         """A copy of `coef` as solvers hold it: a row for each design column, a column for each output."""

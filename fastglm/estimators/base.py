@@ -20,6 +20,7 @@ from fastglm.inputs.checks import check_number
 from fastglm.inputs.dask import gather, predict_lazily
 from fastglm.inputs.tables import is_dask
 from fastglm.inputs.targets import read_labels, read_numbers, read_offset, read_weights, refuse_zero_weights
+from fastglm.inputs.training import Numbers
 from fastglm.model import FittedModel
 from fastglm.persistence import models
 
@@ -49,7 +50,7 @@ class LinearModel(BaseEstimator):
     @property
     def coef_(self) -> Array:
         """The coefficients, in the order of `coef_names_`."""
-        return self._fitted.coef
+        return self._fitted.for_all_labels.coef
 
     @coef_.setter
     def coef_(self, coef: Array) -> None:
@@ -58,14 +59,14 @@ class LinearModel(BaseEstimator):
     @property
     def intercept_(self) -> Array | float:
         """The intercept, or that of each output."""
-        return self._fitted.intercept
+        return self._fitted.for_all_labels.intercept
 
     @intercept_.setter
     def intercept_(self, intercept: Array | float) -> None:
         self._assign(intercept=intercept)
 
     def _assign(self, **changes: Any) -> None:
-        self._fitted = replace(self._fitted, **changes)
+        self._fitted = replace(self._fitted.for_all_labels, **changes)
 
     @property
     def n_features_in_(self) -> int:
@@ -84,6 +85,16 @@ class LinearModel(BaseEstimator):
         """The name of each coefficient, such as `age` or `region[north]`."""
         schema = self._fitted.schema
         return schema.to_user(schema.design_names())
+
+    @property
+    def feature_importances_(self) -> Array:
+        """For each column of X, the Euclidean norm of the coefficients that it enters."""
+        schema = self._fitted.schema
+        squares, totals = (self._fitted.design_coef() ** 2).sum(axis=1), np.zeros(schema.count)
+        for term, place in zip(schema.terms, schema.places, strict=True):
+            own = squares[place] if term.is_columnwise else squares[place].sum()
+            totals[[schema.position(key) for key in term.inputs]] += own
+        return np.sqrt(totals)
 
     def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
         """Take the private attributes out of `state`, and give the keys of a saved model for them."""
@@ -134,8 +145,10 @@ class LinearRegressor(RegressorMixin, LinearModel):
     ) -> float:
         """D², the share of the deviance that the model explains: R² for least squares.
 
-        The baseline has only an intercept and the offset. The scores of several targets are averaged.
+        The baseline has only an intercept and the offset, which is required if the fit had one. The scores
+        of several targets are averaged.
         """
+        offset = self._fitted.offset_to_score(offset)
         if is_dask(X):
             z, y, sample_weight, offset = gather(
                 predict_lazily(self, "_predictors", X, offset), y, sample_weight, offset
@@ -149,7 +162,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         refuse_zero_weights(weights)
         offsets = read_offset(offset, *z.shape)
         loss = self._fitted.loss
-        loss.family.check_targets(targets.ravel())
+        targets = Numbers(loss.family, several=True).read(targets, len(z), weights).y
         if len(z) < 2:
             warn("D² is not defined for one row.", UndefinedMetricWarning)
             return np.nan
@@ -164,7 +177,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     @property
     def classes_(self) -> Array:
         """The labels, sorted."""
-        return np.asarray(self._fitted.classes)
+        return np.asarray(self._fitted.for_all_labels.classes)
 
     @classes_.setter
     def classes_(self, classes: Array) -> None:
@@ -179,7 +192,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         """The log-odds of `classes_[1]`; with more than two classes, a score for each class."""
         if is_dask(X):
             return predict_lazily(self, "decision_function", X, offset)
-        z = self._fitted.respond(X, offset)
+        z = self._fitted.for_all_labels.respond(X, offset)
         return z[:, 0] if z.shape[1] == 1 else z
 
     @threaded
@@ -187,25 +200,26 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         """The probability of each class, in the order of `classes_`."""
         if is_dask(X):
             return predict_lazily(self, "predict_proba", X, offset)
-        return self._fitted.probabilities(X, offset)
+        return self._fitted.for_all_labels.probabilities(X, offset)
 
     def predict_log_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X, offset))
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X, offset))
 
     @threaded
     def predict(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The likeliest class. With a `threshold`, `classes_[1]` wherever its probability is above that."""
         if is_dask(X):
             return predict_lazily(self, "predict", X, offset)
-        return self._fitted.labels(X, offset, self._log_odds())
+        return self._fitted.for_all_labels.labels(X, offset, self._log_odds())
 
     @threaded
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> float:
         """The share of the rows, by weight, whose class is predicted."""
-        predicted = self.predict(X, offset)
+        predicted = self.predict(X, self._fitted.offset_to_score(offset))
         if is_dask(X):
             predicted, y, sample_weight = gather(predicted, y, sample_weight)
         labels, codes = read_labels(y, len(predicted))

@@ -1,7 +1,8 @@
 """What every estimator that is fitted to its optimum shares."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
+from functools import partial
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from fastglm._typing import Table
 from fastglm.design.schema import Bases, Categories
 from fastglm.estimators.base import LinearModel, parameters
 from fastglm.families import Loss
+from fastglm.fitting.parameters import unpenalised_factors
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, opened, solve, surveyed
 from fastglm.inference import explain
@@ -61,7 +63,12 @@ class BatchModel(LinearModel):
             settings.max_iter = check_count("max_iter", self.max_iter)
         fit_intercept = check_flag("fit_intercept", self.fit_intercept)
         bases = Bases.of(bool(penalty.alpha), fit_intercept)
-        reading = Reading(type(self).__name__, y, read_recipe(self.categories), bases)
+        recipe = read_recipe(self.categories)
+        if self.penalty_factor is not None:
+            recipe = replace(
+                recipe, unpenalised=partial(unpenalised_factors, self.penalty_factor, fit_intercept)
+            )
+        reading = Reading(type(self).__name__, y, recipe, bases)
         verbose = bool(self.verbose)
         return Spec(reading, loss, penalty, self.penalty_factor, fit_intercept, settings, verbose, **own)
 

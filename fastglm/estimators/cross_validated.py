@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from fastglm._threads import threaded
 from fastglm._typing import Array, Table
@@ -13,10 +14,10 @@ from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel
 from fastglm.fitting.path import path_solver, read_grid
 from fastglm.fitting.spec import Spec
-from fastglm.fitting.steps import Result, solve
+from fastglm.fitting.steps import Result, opened, solve
 from fastglm.inputs.checks import check_choice
 from fastglm.inputs.tables import NamingBadValues, is_dask
-from fastglm.inputs.training import Numbers, Training, read_training
+from fastglm.inputs.training import Numbers, Training
 from fastglm.model import FittedModel
 from fastglm.selection.folds import make_splits
 from fastglm.selection.scoring import Scoring
@@ -38,6 +39,7 @@ class CrossValidated(BatchModel):
     _plain_type: ClassVar[type[BatchModel]]
     _default_scoring: ClassVar[str]
     _keeps_fits: ClassVar[bool] = False
+    _shuffles: ClassVar[bool] = False  # the folds of a `cv` that is a count
 
     def _ratios(self) -> Array:
         raise NotImplementedError
@@ -99,8 +101,10 @@ class CrossValidated(BatchModel):
         """
         if is_dask(X):
             self.fit_batches()
-        training = read_training(self._spec().reading, X, y, sample_weight, offset)
-        with NamingBadValues(training.schema, training.rows):
+        with (
+            opened(self._spec(), X, y, sample_weight, offset) as training,
+            NamingBadValues(training.schema, training.rows),
+        ):
             result, found = self._search(training, X, groups)
         return self._adopt(result, **found)
 
@@ -110,9 +114,18 @@ class CrossValidated(BatchModel):
             f"{type(self).__name__} needs X in memory. For batches or Dask, fit one alpha at a time."
         )
 
+    def get_metadata_routing(self) -> Any:
+        """What scikit-learn may route here. `fit` asks for `groups` if its splitter does."""
+        request = super().get_metadata_routing()
+        if request.fit.requests.get("groups") is None:
+            wanted = get_routing_for_object(self.cv).split.requests.get("groups", False)
+            request.fit.add_request(param="groups", alias=wanted)
+        return request
+
     def _search(self, training: Training, X: Table, groups: Any) -> Found:
         ratios = self._ratios()
-        specs, splits = [self._spec_at(ratio) for ratio in ratios], make_splits(self.cv, training, X, groups)
+        specs = [self._spec_at(ratio) for ratio in ratios]
+        splits = make_splits(self.cv, training, X, groups, self._shuffles)
         scoring = Scoring(self._scoring(), self._shown, X, training, specs[0])
         candidates = Candidates(
             specs, ratios, np.array([self._grid(path_solver(training, s)) for s in specs])

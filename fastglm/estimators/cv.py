@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin
-from sklearn.metrics import get_scorer
 
 from fastglm._threads import threaded
 from fastglm._typing import Array, Table
@@ -24,10 +23,12 @@ from fastglm.fitting.path import MOST_ALPHAS
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, conclude
 from fastglm.inputs.checks import check_choice, check_count, check_flag
+from fastglm.inputs.targets import read_labels
 from fastglm.inputs.training import Training
 from fastglm.penalties import Lp
 from fastglm.selection.leave_one_out import LeaveOneOut
-from fastglm.selection.scoring import DEVIANCE, SQUARED_ERROR, HeldOut, weight_option
+from fastglm.selection.scorers import HeldOut, Metric
+from fastglm.selection.scoring import DEVIANCE, LOG_LOSS, SQUARED_ERROR
 from fastglm.selection.search import Trials
 from fastglm.solvers.path import PathSolver
 from fastglm.solvers.result import Fit
@@ -55,7 +56,7 @@ class GLMCV(LinearRegressor, CrossValidated):
     eps : float, optional
         The last alpha of a grid over its first.
     cv : int, splitter or list of (train, test) row numbers, optional
-        As in scikit-learn; five folds by default.
+        As in scikit-learn; five folds by default. A count of folds shuffles the rows, with a fixed seed.
     scoring : str or callable, optional
         Any scikit-learn scorer. By default, minus the mean deviance of the test rows.
     rule : {"best", "1se"}
@@ -84,7 +85,7 @@ class GLMCV(LinearRegressor, CrossValidated):
     eps: float | None = None
     solver: str = "auto"
 
-    _plain_type, _default_scoring = GLM, DEVIANCE
+    _plain_type, _default_scoring, _shuffles = GLM, DEVIANCE, True
 
     def _ratios(self) -> Array:
         ratios = _read_ratios("l1_ratio", self.l1_ratio)
@@ -235,7 +236,7 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
         `1 / alphas`. Give one of the two at most.
     l1_ratios : array
     scoring : str or callable, optional
-        Accuracy by default, as in scikit-learn. "neg_log_loss" tells penalties apart more finely.
+        "neg_log_loss" by default. "accuracy" is coarser, and blind to rare classes.
     refit : bool
         If false, take each fold's best fit and average those, in place of a fit of all the rows.
     use_legacy_attributes : False
@@ -264,7 +265,7 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
     dual: bool = False
     intercept_scaling: float = 1.0
 
-    _plain_type, _default_scoring, _keeps_fits = LogisticRegression, "accuracy", True
+    _plain_type, _default_scoring, _keeps_fits = LogisticRegression, LOG_LOSS, True
     _own_keys = ("fold_fits",)
 
     def _spec(self) -> Spec:
@@ -317,22 +318,25 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
     @property
     def coefs_paths_(self) -> Array:
         """The coefficients by fold, l1_ratio, alpha and output, then the intercept. Built on each use."""
-        schema, paths, size = self._fitted.schema, vars(self)["_fold_fits"], self.coef_.shape[1]
-        dense, place = np.zeros((len(paths), len(self.coef_), size + 1)), schema.to_design(np.arange(size))
+        fitted, paths = self._fitted, vars(self)["_fold_fits"]
+        size, n_outputs = fitted.schema.width, len(paths[0][2])
+        dense, place = np.zeros((len(paths), n_outputs, size + 1)), fitted.schema.to_design(np.arange(size))
         for out, (support, coef, intercept) in zip(dense, paths, strict=True):
             out[:, place[support]], out[:, -1] = coef.T, intercept
-        return dense[..., : size + bool(self.fit_intercept)].reshape(
-            *vars(self)["scores_"].shape, len(self.coef_), -1
-        )
+        return dense[..., : size + fitted.fit_intercept].reshape(*self.scores_.shape, n_outputs, -1)
 
     @threaded
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> float:
-        """The score by `scoring`: accuracy by default."""
+        """The score by `scoring` if that is given, and else the accuracy."""
         if self.scoring is None:
             return super().score(X, y, sample_weight, offset)
-        scorer = get_scorer("neg_log_loss" if self.scoring == DEVIANCE else self.scoring)
-        return scorer(
-            self._shown(HeldOut.of(self._fitted, offset)), X, y, **weight_option(scorer, sample_weight)
-        )
+        model = self._fitted.for_all_labels
+        labels, codes = read_labels(y, len(np.asarray(y)))
+        known = {label: k for k, label in enumerate(self.classes_.tolist())}
+        if unknown := [label for label in labels.tolist() if label not in known]:
+            raise ValueError(f"y holds the label {unknown[0]!r}, but the classes are {list(known)}.")
+        codes = np.array([known[label] for label in labels.tolist()])[codes.astype(np.intp)]
+        metric = Metric(LOG_LOSS if self.scoring == DEVIANCE else self.scoring, self._shown)
+        return metric(HeldOut.of(model, model.offset_to_score(offset)), X, codes, sample_weight)

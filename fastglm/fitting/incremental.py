@@ -51,7 +51,7 @@ def add_rows(
     """The optimum and the digest of the earlier rows and these, or `None` if these have no weight."""
     table = open_table(X)
     n_rows = table.n_rows
-    y, weights, _ = spec.reading.y.read(y, n_rows, read_weights(sample_weight, n_rows))
+    y, weights, *_ = spec.reading.y.read(y, n_rows, read_weights(sample_weight, n_rows))
     n_targets, counted = y[0].size, counted_rows(weights)
     offset = read_offset(offset, n_rows, n_targets)
     schema = _grown_schema(spec.reading, before[0].schema if before else None, table, counted)

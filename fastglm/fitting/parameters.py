@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastglm._typing import Array
-from fastglm.design.schema import Schema
+from fastglm.design.schema import Key, Schema
 from fastglm.inputs.checks import check_flag, check_number
 from fastglm.penalties import Lp, Penalty
 
@@ -26,9 +26,7 @@ def read_penalty(alpha: Any, l1_ratio: Any, form: Any, positive: Any) -> Penalty
 
 def read_factors(given: Any, columns: Schema) -> Array:
     """A factor for each column of the design, from one for each input column or coefficient, or by name."""
-    if hasattr(given, "items") and (
-        isinstance(given, Mapping) or all(isinstance(k, str) for k, _ in given.items())
-    ):
+    if _is_by_name(given):
         return _factors_by_name(dict(given.items()), columns)
     factors, n_coefficients = read_amounts("penalty_factor", given), columns.width
     if len(factors) == columns.count:
@@ -37,6 +35,25 @@ def read_factors(given: Any, columns: Schema) -> Array:
         return columns.to_design(factors)
     either = f" or {n_coefficients} coefficients" if n_coefficients != columns.count else ""
     raise ValueError(f"penalty_factor has {len(factors)} values, but X has {columns.count} columns{either}.")
+
+
+def _is_by_name(given: Any) -> bool:
+    is_series = hasattr(given, "items") and all(isinstance(name, str) for name, _ in given.items())
+    return is_series or isinstance(given, Mapping)
+
+
+def unpenalised_factors(given: Any, has_intercept: bool, draft: Schema) -> list[Key]:
+    """The categorical columns that `penalty_factor` frees as a whole, and that therefore need a base.
+
+    With no intercept, the levels of the first do its work.
+    """
+    if _is_by_name(given):
+        amounts = dict(given.items())
+    else:
+        values = read_amounts("penalty_factor", given)
+        amounts = dict(zip(draft.keys, values, strict=True)) if len(values) == draft.count else {}
+    free = [f for f in draft.factors if np.array_equal(amounts.get(f.column), 0)]
+    return [f.column for f in free if amounts.keys().isdisjoint(f.names())][not has_intercept :]
 
 
 def _factors_by_name(given: dict[Any, Any], columns: Schema) -> Array:

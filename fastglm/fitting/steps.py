@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastglm._typing import Array, Table
 from fastglm.design.batches import Source
+from fastglm.design.observations import Observations
 from fastglm.design.schema import Schema
 from fastglm.exceptions import SeparationWarning, warn
 from fastglm.fitting.progress import counting_rows, progress
@@ -23,6 +24,9 @@ from fastglm.solvers.dispatch import Task, solve_each
 from fastglm.solvers.result import Fit
 
 MOST_NAMED = 20  # columns in a message
+# The spread of an offset under the log link: exposures that differ by a factor of 1e13, and of nearly 1e308.
+WIDEST_USUAL_OFFSET, WIDEST_OFFSET = 30, 700
+OFFSETS_SEEN = 10_000  # of rows that come in batches
 
 
 class Result(NamedTuple):
@@ -40,7 +44,7 @@ def opened(
     """The training data, in memory or in Dask."""
     if is_dask(X):
         return surveyed(spec, Partitions(X, y, sample_weight, offset))
-    return nullcontext(read_training(spec.reading, X, y, sample_weight, offset))
+    return nullcontext(_with_sound_offset(read_training(spec.reading, X, y, sample_weight, offset), spec))
 
 
 @contextmanager
@@ -49,7 +53,28 @@ def surveyed(spec: Spec, source: Source) -> Iterator[Training]:
     wants_sums = spec.loss.is_least_squares and not spec.by_descent
     with counting_rows(spec.reading.name, source) if spec.verbose else nullcontext():
         spec.verbose = False
-        yield survey_training(spec.reading, source, spec.weakest_ridge if wants_sums else None)
+        training = survey_training(spec.reading, source, spec.weakest_ridge if wants_sums else None)
+        yield _with_sound_offset(training, spec)
+
+
+def _with_sound_offset(training: Training, spec: Spec) -> Training:
+    """The training data, with a warning or an error if its offset looks like an exposure, not its log."""
+    if not (training.has_offset and spec.loss.is_multiplicative):
+        return training
+    rows = training.rows if isinstance(training.rows, Observations) else training.rows.sample(OFFSETS_SEEN)
+    if rows.offset is None:
+        return training
+    offset = rows.offset if rows.weights is None else rows.offset[rows.weights > 0]
+    low, high = offset.min(), offset.max()
+    if low >= 0 and high - low > WIDEST_USUAL_OFFSET:
+        message = (
+            f"The offset runs from {low:.3g} to {high:.3g}, which under the log link multiplies the means by "
+            f"exp({low:.3g}) to exp({high:.3g}). If it is an exposure, pass offset=np.log(exposure)."
+        )
+        if high - low > WIDEST_OFFSET:
+            raise ValueError(message)
+        warn(message)
+    return training
 
 
 def solve(
@@ -120,11 +145,12 @@ def record(training: Training, spec: Spec, task: Task, fit: Fit) -> FittedModel:
         task.fit_intercept,
         training.has_offset,
         optimum,
+        None if training.has_offset else targets.absent,  # an offset has columns for the others alone
     )
 
 
 def warn_of_separation(separating: Array, schema: Schema) -> None:
-    message = "Every y lies at one end of its range, so the intercept has no finite optimum."
+    message = "Every y lies at one end of its range or in one class, so the intercept has no finite optimum."
     if len(separating):
         names = ", ".join(map(repr, schema.design_names()[separating[:MOST_NAMED]]))
         more = f" and {len(separating) - MOST_NAMED} more" if len(separating) > MOST_NAMED else ""

@@ -25,7 +25,14 @@ from fastglm.inputs.targets import (
     weigh_classes,
 )
 
-Read = tuple[Array, Array | None, Array | None]  # y and the weights as solvers take them, and any classes
+
+class Read(NamedTuple):
+    """y and the weights as solvers take them."""
+
+    y: Array
+    weights: Array | None
+    classes: Array | None = None
+    absent: Array | None = None  # the labels whose rows all have weight 0
 
 
 class Numbers(NamedTuple):
@@ -36,11 +43,16 @@ class Numbers(NamedTuple):
 
     def read(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Read:
         numbers = read_numbers(y, "y", n_rows, several=self.several)
-        self.family.check_targets(numbers)
-        return numbers, weights, None
+        if weights is not None and not weights.all():  # such a row is absent, so its y need not be in range
+            try:
+                self.family.check_targets(numbers.ravel())
+            except ValueError:
+                numbers = np.where(weights, numbers.T, numbers[weights.argmax(), ..., None]).T
+        self.family.check_targets(numbers.ravel())
+        return Read(numbers, weights)
 
     def of_batch(self, y: Array) -> Array:
-        return self.read(y, len(y), None)[0]
+        return self.read(y, len(y), None).y
 
 
 class Labels(NamedTuple):
@@ -50,10 +62,12 @@ class Labels(NamedTuple):
 
     def read(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Read:
         classes, codes = read_labels(y, n_rows)
+        absent = None
         if weights is not None:  # a row of weight 0 is a dropped row, and so is a class of such rows
             present = np.bincount(codes.astype(np.intp), weights) > 0
-            if not present.all():
-                classes, codes = classes[present], (np.cumsum(present) - 1.0).clip(0)[codes.astype(np.intp)]
+            if 1 < np.count_nonzero(present) < len(classes):
+                classes, absent = classes[present], classes[~present]
+                codes = (np.cumsum(present) - 1.0).clip(0)[codes.astype(np.intp)]
         if len(classes) < 2:
             raise ValueError(
                 f"y has one class only, {classes.tolist()[0]!r}. A classifier needs two or more."
@@ -63,7 +77,7 @@ class Labels(NamedTuple):
             if np.count_nonzero(of_class) < 2:
                 raise ValueError("class_weight leaves one class at most. A classifier needs two or more.")
             weights = of_class[codes.astype(np.intp)] * (1 if weights is None else weights)
-        return codes, weights, classes
+        return Read(codes, weights, classes, absent)
 
 
 class Reading(NamedTuple):
@@ -82,6 +96,7 @@ class Targets(NamedTuple):
     shape: tuple[int, ...]  # of one row
     classes: Array | None
     total_weight: float
+    absent: Array | None = None  # labels that get no coefficients, but a probability of 0
 
     @property
     def n_outputs(self) -> int:
@@ -111,8 +126,12 @@ def read_training(
     weights = read_weights(sample_weight, n_rows)
     refuse_zero_weights(weights)
     warn_of_other_order(X, y=y, sample_weight=sample_weight)
-    y, weights, classes = reading.y.read(y, n_rows, weights)
-    targets = Targets(y.shape[1:], classes, n_rows if weights is None else float(weights.sum()))
+    y, weights, classes, absent = reading.y.read(y, n_rows, weights)
+    if (
+        absent is not None and np.asarray(sample_weight).dtype == bool
+    ):  # a mask selects rows, as `y[mask]` does
+        absent = None
+    targets = Targets(y.shape[1:], classes, n_rows if weights is None else float(weights.sum()), absent)
     offset = read_offset(offset, n_rows, targets.n_outputs)
     if schema := reading.known:
         design = match_schema(table, schema, reading.name, counted_rows(weights))
@@ -156,7 +175,8 @@ def _targets_of(survey: Survey, y: Numbers | Labels) -> tuple[Targets, Array | N
     if not survey.classes:
         return Targets(survey.first_y.shape[1:], None, survey.weight), None
     labels, totals = survey.classes
-    _, weights, classes = y.read(labels, len(labels), totals)  # one row stands for each class
+    _, weights, classes, absent = y.read(labels, len(labels), totals)  # one row stands for each class
     if weights is None or np.array_equal(weights, totals):
-        return Targets((), classes, survey.weight), None
-    return Targets((), classes, float(weights.sum())), weights[totals > 0] / totals[totals > 0]
+        return Targets((), classes, survey.weight, absent), None
+    class_weights = (weights / np.where(totals, totals, 1))[np.isin(labels, np.asarray(classes))]
+    return Targets((), classes, float(weights.sum()), absent), class_weights

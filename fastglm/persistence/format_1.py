@@ -129,6 +129,7 @@ def _batch(state: dict[str, Any], parameters: dict[str, Any], most: int) -> dict
         "link": state.pop("link_", task.loss.link),
         "penalty": _penalty(task.penalty),
         "classes": state.pop("classes_", None),
+        "absent": None,
         "fit_intercept": task.fit_intercept,
         "has_offset": False,
         "optimum": build("Optimum", optimum),

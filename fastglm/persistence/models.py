@@ -6,12 +6,8 @@ from fastglm.design.schema import Schema
 from fastglm.families import Loss
 from fastglm.model import FittedModel, Optimum
 
-FIELDS = {  # by key
-    "columns": "schema",
-    **{
-        key: key for key in ("family", "link", "penalty", "classes", "fit_intercept", "has_offset", "optimum")
-    },
-}
+SAME_NAMES = "family", "link", "penalty", "classes", "absent", "fit_intercept", "has_offset", "optimum"
+FIELDS = {"columns": "schema"} | {name: name for name in SAME_NAMES}  # by key
 
 
 def keys_of(model: FittedModel) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import KFold, check_cv
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
@@ -15,11 +15,12 @@ from fastglm.solvers.path import PathSolver
 from fastglm.solvers.proximal.kkt import PathPoint, predictors
 from fastglm.solvers.proximal.summed_rows import SummedRows
 
+SEED = 0  # of shuffled folds, so that a fit can be repeated
 Split = tuple[Array, Array]  # the numbers of the training rows, and of the test rows
 
 
-def make_splits(cv: Any, training: Training, X: Table, groups: Any) -> list[Split]:
-    """The splitter's folds, less the rows of weight 0."""
+def make_splits(cv: Any, training: Training, X: Table, groups: Any, shuffle: bool) -> list[Split]:
+    """The splitter's folds, less the rows of weight 0. With `shuffle`, a count gives shuffled ones."""
     rows, classes = training.rows, training.targets.classes
     assert isinstance(rows, Observations)
     y = rows.y if classes is None else classes[rows.y.astype(np.intp)]
@@ -32,6 +33,8 @@ def make_splits(cv: Any, training: Training, X: Table, groups: Any) -> list[Spli
     if cv is None or isinstance(cv, int | np.integer):
         if groups is not None:
             raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold(5).")
+        if shuffle:
+            splitter = KFold(splitter.n_splits, shuffle=True, random_state=SEED)
         kept = np.flatnonzero(counted)  # so that the folds are those of the data without the other rows
         return [(kept[train], kept[test]) for train, test in splitter.split(kept, rows.y[kept])]
     splits: list[Split] = []

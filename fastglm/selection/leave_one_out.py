@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 
 from fastglm._typing import Array
@@ -12,7 +11,8 @@ from fastglm.design.observations import Observations
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, conclude, solve
 from fastglm.inputs.training import Training
-from fastglm.selection.scoring import DEVIANCE, SQUARED_ERROR, weight_option
+from fastglm.selection.scorers import Predicted, weight_option
+from fastglm.selection.scoring import DEVIANCE, SQUARED_ERROR
 from fastglm.solvers.least_squares.leave_one_out import leave_one_out
 from fastglm.solvers.problem import Problem
 
@@ -51,7 +51,7 @@ class LeaveOneOut:
         options, shape = weight_option(scorer, rows.weights), y.shape[: 1 + (y.shape[1] > 1)]
         predictions = ((y - errors[..., k]).reshape(shape) for k in range(errors.shape[2]))
         return np.array(
-            [scorer(_Predicted(), predicted, y.reshape(shape), **options) for predicted in predictions]
+            [scorer(Predicted(), predicted, y.reshape(shape), **options) for predicted in predictions]
         )
 
     def _best(self, rule: str, scores: Array, targets: slice) -> int:
@@ -84,10 +84,3 @@ class LeaveOneOut:
         if fit := self.fit_at(np.resize(best, self.errors.shape[1])):
             return conclude(training, spec, spec.task(training.schema, training.targets), fit)
         return solve(training, spec)
-
-
-class _Predicted(RegressorMixin, BaseEstimator):
-    """Hands a scorer the predictions that it is given as X."""
-
-    def predict(self, predictions: Array) -> Array:
-        return predictions

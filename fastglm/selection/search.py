@@ -105,7 +105,7 @@ def cross_validate(
     is_large = training.rows.pass_cost(scoring.task.loss.n_outputs, kernels.GRADIENT) > SMALLEST_THREADED_FOLD
     with tqdm(desc=first.reading.name, total=trials.scores.size, unit="fit", disable=not verbose) as bar:
         folds = [partial(try_fold, fold, bar) for fold in range(len(splits))]
-        if is_large and not scoring.scorer and len(splits) >= max(thread_count() / 2, 2):
+        if is_large and not scoring.metric and len(splits) >= max(thread_count() / 2, 2):
             run_all([using_threads(1)(fold) for fold in folds])
         else:
             for fold in folds:

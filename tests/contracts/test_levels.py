@@ -87,3 +87,19 @@ def test_levels_stand_in_for_a_missing_intercept(rng):
         assert_allclose(fitted.summary(frame, y).std_error, expected.bse)
     online = fg.SGDRegressor(penalty=None, fit_intercept=False, random_state=0).fit(frame, y)
     assert_allclose(online.predict(frame), expected.fittedvalues, atol=0.3)
+
+
+@pytest.mark.parametrize("factor", [{"town": 0, "site": 0}, [0, 1, 0]])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_an_unpenalised_factor_drops_its_base(rng, factor, fit_intercept):
+    frame = pd.DataFrame({name: rng.choice(list("abc"), 90) for name in ("town", "kind", "site")})
+    y, model = (
+        rng.poisson(2, 90),
+        fg.GLM("poisson", alpha=1e9, penalty_factor=factor, fit_intercept=fit_intercept),
+    )
+    plain = fg.GLM("poisson", fit_intercept=fit_intercept).fit(frame[["town", "site"]], y)
+    for fitted in clone(model).fit(frame, y), model.fit_batches(lambda: [(frame, y)]):
+        is_free = ["kind" not in name for name in fitted.coef_names_]
+        assert fitted.coef_names_[is_free].tolist() == plain.coef_names_.tolist()
+        assert_allclose(fitted.coef_[is_free], plain.coef_, atol=1e-6)
+        assert len(fitted.coef_) == len(plain.coef_) + 3

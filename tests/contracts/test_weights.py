@@ -43,3 +43,14 @@ def test_weights_are_copies(model, data, rng):
 def test_an_offset_is_taken_from_a_column_of_targets(model, rng, width):
     X, (y, offset) = np.vander(rng.random(40), width), rng.random((2, 40))
     assert_same(clone(model), (X, y - offset), (X, y[:, None], None, offset))
+
+
+@pytest.mark.parametrize("model", [fg.GLM("gamma"), fg.GLMCV("poisson", alphas=2)], ids=repr)
+def test_y_may_be_out_of_range_where_the_weight_is_zero(model, rng):
+    X, y, kept = rng.normal(size=(60, 2)), rng.gamma(2, size=60), np.arange(60) % 4 > 0
+    spoiled, dropped = np.where(kept, y, -1), clone(model).fit(X[kept], y[kept])
+    assert_allclose(model.fit(X, spoiled, kept).coef_, dropped.coef_, rtol=1e-6)
+    assert model.score(X, spoiled, kept) == pytest.approx(dropped.score(X[kept], y[kept]))
+    spoiled[5] = -1
+    with pytest.raises(ValueError, match="in row 5"):
+        model.fit(X, spoiled, kept)

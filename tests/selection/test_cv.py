@@ -54,7 +54,9 @@ def test_logistic_scores_are_those_of_separate_fits(rng, model, scoring):
     for (i, j), _ in np.ndenumerate(chosen.scores_[0]):
         single = fg.LogisticRegression(chosen.alphas_[j], l1_ratio=chosen.l1_ratios_[i])
         assert_allclose(
-            chosen.scores_[:, i, j], cross_val_score(single, X, y, cv=3, scoring=scoring), rtol=1e-5
+            chosen.scores_[:, i, j],
+            cross_val_score(single, X, y, cv=3, scoring=scoring or "neg_log_loss"),
+            rtol=1e-5,
         )
     assert chosen.best_score_ == chosen.scores_.mean(axis=0).max()
     refit = fg.LogisticRegression(C=chosen.C_, l1_ratio=chosen.l1_ratio_).fit(X, y)

@@ -46,6 +46,10 @@ class Categorical(Term):
     def width(self) -> int:
         return len(self.levels)
 
+    def with_base(self) -> Self:
+        """This term, with its first level as the base unless it has one."""
+        return self if self.base else replace(self, levels=self.levels[1:], base=self.levels[:1])
+
     def level_names(self) -> list[str]:
         """The levels as text. The missing one is "missing", in angle brackets if a level has that name."""
         missing, taken = "missing", {str(level) for level in self.base + self.levels if level is not None}

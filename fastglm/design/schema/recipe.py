@@ -1,6 +1,6 @@
 """How a training table becomes a list of terms."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -19,7 +19,7 @@ class Recipe:
 
     categories: Categories = field(default_factory=Categories)
     missing_numbers: str = "error"
-    unpenalised: Collection[Key] = ()  # columns that need a base whatever the penalty
+    unpenalised: Callable[[Schema], Collection[Key]] | None = None  # the factors that need a base in any case
     is_stream: bool = False  # whether rows will come that the schema has not seen
 
     def terms(self, view: FrameView) -> list[Term]:
@@ -68,4 +68,8 @@ class Recipe:
 
     def schema(self, draft: Schema, bases: Bases) -> Schema:
         """The schema of the model, from the merged drafts of all the pieces."""
-        return draft if draft.is_plain else replace(draft, terms=self.settle(draft.terms, bases))
+        if draft.is_plain:
+            return draft
+        terms, free = self.settle(draft.terms, bases), self.unpenalised(draft) if self.unpenalised else ()
+        terms = [t.with_base() if isinstance(t, Categorical) and t.column in free else t for t in terms]
+        return replace(draft, terms=terms)
