@@ -13,14 +13,17 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
+from fastglm.families import Loss
 from fastglm.solvers.problem import Problem
 
 MANY_ROWS = 1e4  # beyond which the goal is a fixed share of a standard error, not of the objective
-LAST_STEP = 20  # goals: the largest decrement that one more Newton step can be trusted to remove
+# The largest decrement, in goals, of a last step. Newton's own removes nearly all of it. Fisher's scoring and
+# its kin converge slowly where the true curvature is far lower than theirs, and then understate the distance.
+LAST_NEWTON_STEP, LAST_SCORING_STEP = 20, 0.01
 KEPT_CURVATURE = 0.6  # the share of a row's curvature that a step must leave; in a tail it leaves 1 / e
 # Moves of a linear predictor that cannot take that much, under a log or logit link and under any other.
 SAFE_EXPONENTIAL_MOVE, SAFE_MOVE = 0.2, 1e-3
-PREDICTOR_ROUNDING = 1e-13  # relative to its terms
+ROUNDING = 1e-13  # of a predictor or the objective, relative to its terms
 
 
 class NewtonStep(NamedTuple):
@@ -52,12 +55,29 @@ def is_within(problem: Problem, value: float, excess: float, tol: float) -> bool
     )
 
 
+def last_step(loss: Loss) -> float:
+    has_true_curvature = loss.is_convex or (loss.has_classes and not loss.has_domain)
+    return LAST_NEWTON_STEP if has_true_curvature else LAST_SCORING_STEP
+
+
+def safe_move(loss: Loss) -> float:
+    """A move of a linear predictor that is too small to change its row's curvature much."""
+    if loss.has_domain or not loss.has_flat_tail:
+        return 0.0
+    return SAFE_EXPONENTIAL_MOVE if loss.is_logistic or loss.is_multiplicative else SAFE_MOVE
+
+
+def value_rounding(problem: Problem, value: float) -> float:
+    """A change in the objective that may be no more than rounding."""
+    return ROUNDING * (abs(value) + problem.null_value)
+
+
 def resolution(problem: Problem, theta: Array) -> float:
     """The decrement that rounding alone can cause. It takes a pass."""
     diagonal = problem.evaluate(theta, kernels.DIAGONAL)[1][problem.n_groups :]
     squares = np.einsum("jk,jk->j", *[theta.reshape(problem.n_groups, -1)] * 2)
     squares[0] += problem.loss.has_flat_tail  # the link's own rounding
-    return PREDICTOR_ROUNDING**2 * kernels.inner(diagonal, squares)
+    return ROUNDING**2 * kernels.inner(diagonal, squares)
 
 
 def is_resolved(problem: Problem, newton: NewtonStep, decrement: float, tol: float) -> bool:
@@ -78,7 +98,7 @@ def check_step(problem: Problem, newton: NewtonStep, tol: float) -> str | None:
     the decrement (Bach 2010). A row far down the tail of its loss can hold nearly all of a column's
     curvature and so keep the decrement small. Its new slope is then zero or beyond, and the fit fails.
     """
-    if not is_resolved(problem, newton, newton.decrement / LAST_STEP, tol):
+    if not is_resolved(problem, newton, newton.decrement / last_step(problem.loss), tol):
         return "a Newton step would still lower the objective"
     if problem.loss.is_least_squares:
         return None
@@ -86,7 +106,7 @@ def check_step(problem: Problem, newton: NewtonStep, tol: float) -> str | None:
     start = newton.theta if newton.excused is None else newton.theta + newton.excused
     drift = newton.theta + newton.step - newton.anchor
     gap = newton.decrement + probed.rows.fold(partial(_model_error, probed, drift, start, newton.step))
-    if gap < inf and is_resolved(problem, newton, gap / LAST_STEP, tol):
+    if gap < inf and is_resolved(problem, newton, gap / LAST_NEWTON_STEP, tol):
         return None
     return "some rows lie so far out that its steps cannot be trusted"
 
@@ -94,8 +114,7 @@ def check_step(problem: Problem, newton: NewtonStep, tol: float) -> str | None:
 def _model_error(problem: Problem, drift: Array, start: Array, step: Array, block: Observations) -> float:
     """What the rows whose curvature changes add to the decrement: infinity if one's would vanish."""
     loss = problem.loss
-    safe = SAFE_EXPONENTIAL_MOVE if loss.is_logistic or loss.is_multiplicative else SAFE_MOVE
-    safe *= loss.has_flat_tail and not loss.has_domain  # else no move is too small to matter
+    safe = safe_move(loss)
     drifts = block.design.predictor(*problem.unpack(drift))
     if -safe <= drifts.min() and drifts.max() <= safe:
         return 0.0

@@ -21,6 +21,10 @@ def cholesky(size: int) -> float:
     return size**2 * (3 + size / 200)
 
 
+def qr(n_rows: int, n_columns: int) -> float:
+    return 0.1 * n_rows * n_columns**2
+
+
 def hessian_fits(n_entries: int, pass_cost: float) -> bool:
     """Whether a matrix is small, outright or beside the data."""
     return n_entries <= SMALL_MATRIX or n_entries <= min(pass_cost, LARGEST_MATRIX)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from math import inf
 from typing import NamedTuple
 
 from fastglm._kernels import kernels
@@ -23,6 +22,7 @@ from fastglm.solvers.proximal.problem import Screen
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.barrier import fit_up_to_edge
 from fastglm.solvers.smooth.gradient_descent import descend
+from fastglm.solvers.smooth.hessian import MOST_CG_STEPS
 from fastglm.solvers.smooth.newton import fit_by_newton, fit_smooth
 from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
 from fastglm.solvers.smooth.sdca import fit_by_rows, suits_sdca
@@ -166,11 +166,12 @@ def _by_lbfgs(job: Job) -> Fit:
 
 
 def _is_wide_ridge(job: Job) -> bool:
-    rows = job.rows
-    is_wide = rows.n_columns > rows.n_rows and costs.hessian_fits(
-        (rows.n_rows * job.task.n_outputs) ** 2, inf
-    )
-    return is_wide and job.problem.quadratic.weakest > 0
+    """Whether a basis for the rows costs less than conjugate gradients may."""
+    rows, problem = job.rows, job.problem
+    if rows.n_columns <= rows.n_rows or not problem.quadratic.weakest:
+        return False
+    turning = costs.qr(rows.n_columns, rows.n_rows) + costs.cholesky(rows.n_rows * problem.n_outputs)
+    return turning < MOST_CG_STEPS * costs.iteration(problem.pass_cost(), problem.size)
 
 
 def _in_row_space(job: Job) -> Fit | None:

@@ -16,7 +16,6 @@ from fastglm.solvers.result import Settings
 from fastglm.solvers.smooth.owlqn import OrthantL1
 
 MOST_PAIRS, HISTORY_SIZE = 20, 2**19  # steps remembered, and the numbers that they may take
-LAST_STEP = 20  # goals: the largest decrement whose step may be the last
 # With a rough curvature: the goals by which the value may lately have fallen, and a share that is safe.
 SETTLED, SURE = 1e3, 1e-4
 SLOW_RATE, SLOW_SHARE = 0.1, 1e-3  # of the decrement's fall; and of the goal, at which such a fit ends
@@ -71,6 +70,7 @@ class Function(Protocol):
 
 class Objective(Function, Protocol):
     goal_share: float  # the goal for the Newton decrement, g' H^-1 g, is this times tol times the value
+    last_step: float  # the largest decrement, in goals, whose step may be the last
     polish: float  # the share of the goal that the last, unchecked step is expected to leave
 
     def should_renew(self, age: int, steps_left: float) -> bool:
@@ -149,7 +149,7 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
         goal = objective.goal_share * settings.tol * (abs(point.value) + floor)
         if settings.on_step:
             settings.on_step(point.value)
-        if abs(point.value) <= goal or decrement > LAST_STEP * goal:
+        if abs(point.value) <= goal or decrement > objective.last_step * goal:
             done = abs(point.value) <= goal  # no objective is negative
         elif history.curvature.rough:
             # The decrement may be far too low, so look at the recent fall in value and at the gradient too.

@@ -4,7 +4,6 @@ It goes on until the check passes. A row far down a tail lets go of a column by 
 """
 
 from dataclasses import dataclass, replace
-from math import inf
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
@@ -15,13 +14,12 @@ from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.hessian import Hessian
 from fastglm.solvers.smooth.lbfgs import Point, search_line
 from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
-from fastglm.solvers.smooth.separation import Separation, find_separation
+from fastglm.solvers.smooth.separation import Judge
 from fastglm.solvers.smooth.start import plain_start
 
 FAR_DECREMENT = 1e-4  # of the objective: beyond it, a rough Newton step does as well
-LONGEST_TAIL = 800  # steps: more e-folds than a double has
-ROUNDING = 1e-13  # of the objective
-UNSEEN = 1e4  # a fall, over that rounding, too small for a line search
+UNSEEN = 1e4  # a fall, over the objective's rounding, that is too small for a line search
+SORTED = 0.1  # of the null deviance
 
 
 def fit_smooth(problem: Problem, settings: Settings, warm: Array | None = None) -> Fit:
@@ -47,9 +45,8 @@ def fit_by_newton(
     problem: Problem, settings: Settings, warm: Array | None = None, hessian: Hessian | None = None
 ) -> Fit:
     """The optimum, or under separation a point at the infimum. `hessian` may know the design's structure."""
-    hessian, theta, tol = hessian or Hessian(), plain_start(problem, warm), settings.tol
-    separation: Separation | None = None
-    n_iter, n_waits, next_search, is_far = 0, 0, 0, False
+    hessian, theta = hessian or Hessian(), plain_start(problem, warm)
+    judge, n_iter, is_far = Judge(problem, settings.tol, hessian), 0, False
     while n_iter < settings.max_iter:
         n_iter += 1
         point = hessian.at(problem, theta, is_far)
@@ -57,52 +54,41 @@ def fit_by_newton(
         if settings.on_step:
             settings.on_step(point.value)
         step = -point.curvature.solve(point.gradient)
-        decrement = -kernels.inner(step, point.gradient)
-        newton = NewtonStep(theta, point.value, step, decrement, theta)
-        if not point.curvature.rough and check.is_resolved(problem, newton, decrement, tol):
-            failure = check.check_step(problem, _excusing(newton, separation), tol)
-            may_hide_tail = point.curvature.lacks_rank and not separation
-            if (failure and n_waits >= next_search) or (not failure and may_hide_tail):
-                separation = find_separation(problem, theta, step, tol, hessian=hessian) or separation
-                failure = check.check_step(problem, _excusing(newton, separation), tol)
-                next_search = 2 * n_waits + 1
-            if not (failure or separation) and hessian.refine(problem, point):
+        newton = NewtonStep(theta, point.value, step, -kernels.inner(step, point.gradient), theta)
+        if not point.curvature.rough:
+            failure = judge.failure(newton, point.curvature.lacks_rank)
+            if not (failure or judge.separation) and hessian.refine(problem, point):
                 continue
-            if not failure:
-                theta = _last_step(problem, point, step) if separation else theta + step
+            if not failure or judge.has_given_up:
+                is_safe = not (failure or judge.separation)  # else some rows' moves have not been checked
+                theta = theta + step if is_safe else (_whole_step(problem, point, step) or point).theta
                 break
-            if (n_waits := n_waits + 1) > LONGEST_TAIL:
-                break
-        lower = _take_step(problem, point, step, decrement)
-        if lower is None and not point.curvature.rough and not hessian.refine(problem, point):
+        lower = _doubled(problem, point) or _take_step(problem, point, newton)
+        if not (lower or point.curvature.rough or hessian.refine(problem, point)):
             failure = "no step along its direction lowers the objective"
             break
         is_far = lower is not None and point.value - lower.value > FAR_DECREMENT * lower.value
         theta = lower.theta if lower else theta
     else:
         failure = f"it reached max_iter={settings.max_iter}"
-    return Fit(*problem.unpack(theta), n_iter, failure, separation.columns if separation else None)
+    return Fit(*problem.unpack(theta), n_iter, failure, judge.separation and judge.separation.columns)
 
 
-def _excusing(newton: NewtonStep, separation: Separation | None) -> NewtonStep:
-    return newton._replace(excused=separation.direction) if separation else newton
-
-
-def _take_step(problem: Problem, point: Point, step: Array, decrement: float) -> Point | None:
+def _take_step(problem: Problem, point: Point, newton: NewtonStep) -> Point | None:
     """Where the fall would be lost in rounding, a whole step need only do no harm."""
-    rounding = ROUNDING * (abs(point.value) + problem.null_value)
-    if (
-        decrement <= UNSEEN * rounding
-        and (whole := problem.evaluate(point.theta + step)[0]).value <= point.value + rounding
-    ):
-        return whole
-    return search_line(_Line(problem), point, step, decrement, False)
+    is_unseen = newton.decrement <= UNSEEN * check.value_rounding(problem, point.value)
+    whole = _whole_step(problem, point, newton.step) if is_unseen else None
+    return whole or search_line(_Line(problem), point, newton.step, newton.decrement, False)
 
 
-def _last_step(problem: Problem, point: Point, step: Array) -> Array:
-    """The check has not looked at the separated rows, which the step could bring back."""
-    return (
-        point.theta + step
-        if problem.evaluate(point.theta + step)[0].value <= point.value < inf
-        else point.theta
-    )
+def _whole_step(problem: Problem, point: Point, step: Array) -> Point | None:
+    end = problem.evaluate(point.theta + step)[0]
+    return end if end.value <= point.value + check.value_rounding(problem, point.value) else None
+
+
+def _doubled(problem: Problem, point: Point) -> Point | None:
+    """Once every class is on its own side, twice the coefficients square the loss, where Newton crawls."""
+    if not (problem.loss.has_classes and point.value < SORTED * problem.null_value):
+        return None
+    end = problem.evaluate(2 * point.theta)[0]
+    return end if end.value < point.value / 3 else None

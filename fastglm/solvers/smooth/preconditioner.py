@@ -73,7 +73,7 @@ class Preconditioner:
         self.polish = POLISH
         if costs.is_worth_polishing(pass_cost):
             self.polish = FINE_POLISH if problem.loss.is_convex else FINEST_POLISH
-        self.goal_share = check.goal_share(problem.rows.n_rows)
+        self.goal_share, self.last_step = check.goal_share(problem.rows.n_rows), check.last_step(problem.loss)
         self.estimates = estimates_for(problem, pass_cost)
         self.estimate, self.n_steps = self.estimates[0], 0
         self.value = self.renewed_at = inf  # the objective at the last point, and at the last curvature

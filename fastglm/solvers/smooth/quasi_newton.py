@@ -101,7 +101,7 @@ def _fit_samples(problem: Problem) -> Solution | None:
             point = preconditioner.at(samples[0].null_start(), True)
         if point.value == inf:
             return None
-        preconditioner.polish = inf
+        preconditioner.polish, preconditioner.last_step = inf, check.LAST_NEWTON_STEP
         noise = problem.size / min(sample.rows.n_rows, check.MANY_ROWS)
         solution = minimize(preconditioner, point, Settings(NOISE_SHARE * noise, SAMPLE_ITERATIONS))
         if preconditioner.renewed_at > STALE * solution.point.value:  # the next sample may borrow it

@@ -19,25 +19,64 @@ from fastglm.design.subsets import select_columns
 from fastglm.families import Loss
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers import check
+from fastglm.solvers.check import NewtonStep
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.smooth.hessian import Hessian, hessian_product
 
 FAR = 1e4  # a linear predictor at the end of any tail
-NEGLIGIBLE, LEAST_TOL = (
-    100,
-    1e-10,
-)  # the loss that a row in a tail has left to lose: goals, at this tol or more
+NEGLIGIBLE = 100  # goals: the loss that a row in a tail has left to lose
 FAINT = 1e-7  # the weight of such a row in the projection, which then changes its move as little as it can
 # Moves of a predictor, where a typical value of the direction's main column moves it by 1.
 STILL, TAKES_PART = 3e-4, 0.01
 CANCELLED = 1e-9  # of a coefficient of the course: what the projection leaves of it is rounding
 UNDERFLOW = 1e-250  # a sum of squares that only rows of weight zero have given
 MOST_ROUNDS = 8
+LONGEST_TAIL = 800  # Newton steps: more e-folds than a double has
 
 
 class Separation(NamedTuple):
     columns: Array  # whose coefficients have no finite optimum; none if only the intercept lacks one
     direction: Array  # a shift of theta that takes the separated rows to the ends of their tails
+
+
+@dataclass
+class Judge:
+    """The check on each step of one Newton fit, which excuses the rows that are shown to be separated."""
+
+    problem: Problem
+    tol: float
+    hessian: Hessian | None = None
+    free: Array | None = None  # the columns that no penalty holds, if the ridge does not tell
+    separation: Separation | None = None
+    n_waits: int = 0  # steps that failed although they promised no gain
+
+    @property
+    def has_given_up(self) -> bool:
+        return self.n_waits > LONGEST_TAIL
+
+    def failure(self, newton: NewtonStep, lacks_rank: bool = False) -> str | None:
+        """As `check_step`. A Hessian that `lacks_rank` may have lost a tail in its rounding."""
+        problem = self.problem
+        has_no_loss = problem.loss.has_classes and newton.value <= check.value_rounding(problem, 0)
+        if has_no_loss and self._search(newton):
+            return None
+        if not (failure := self._check(newton)):
+            if lacks_rank and not self.separation:
+                self._search(newton)
+        elif check.is_resolved(problem, newton, newton.decrement, self.tol):
+            self.n_waits += 1
+            if self.n_waits.bit_count() == 1 and self._search(newton):  # at ever longer intervals
+                return self._check(newton)
+        return failure
+
+    def _check(self, newton: NewtonStep) -> str | None:
+        excused = self.separation.direction if self.separation else None
+        return check.check_step(self.problem, newton._replace(excused=excused), self.tol)
+
+    def _search(self, newton: NewtonStep) -> bool:
+        found = find_separation(self.problem, newton.theta, newton.step, self.tol, self.free, self.hessian)
+        self.separation = _joined([self.separation, found])
+        return found is not None
 
 
 @dataclass
@@ -110,13 +149,18 @@ def find_separation(
     if not problem.loss.has_flat_tail:
         return None
     free = np.flatnonzero(problem.quadratic.free[1:]) if free is None else free
-    goal = check.goal(problem, problem.evaluate(theta)[0].value, max(tol, LEAST_TOL))
-    tails = Tails(problem, free, theta, NEGLIGIBLE * goal)
+    value = problem.evaluate(theta)[0].value
+    cutoff = NEGLIGIBLE * (check.goal(problem, value, tol) + check.value_rounding(problem, value))
+    tails = Tails(problem, free, theta, cutoff)
     if not problem.rows.fold(lambda block: tails.sides(block).any(), max):
         return None
     # Where rounding has hidden a tail from Newton's step, theta itself still shows the way that it went.
     courses = [theta] if step is None else [step, theta]
-    if not (found := [own for course in courses if (own := _along(tails, course, hessian or Hessian()))]):
+    return _joined([_along(tails, course, hessian or Hessian()) for course in courses])
+
+
+def _joined(separations: list[Separation | None]) -> Separation | None:
+    if not (found := [separation for separation in separations if separation]):
         return None
     columns, directions = zip(*found, strict=True)
     return Separation(np.unique(np.concatenate(columns)), np.sum(directions, axis=0))
