@@ -113,7 +113,9 @@ def conclude(training: Training, spec: Spec, task: Task, fit: Fit, *, is_partial
         if not is_partial:  # else later rows may be larger
             raise ValueError(cause)
         fit.failure = cause.rstrip(".")
-    if fit.separating is not None:
+    if fit.separating is not None and not len(fit.separating) and training.targets.classes is not None:
+        warn("Only one class has rows of positive weight, so the model predicts that class for every row.")
+    elif fit.separating is not None:
         warn_of_separation(fit.separating, training.schema)
     elif fit.failure and spec.settings.tol:
         warn(f"{spec.reading.name} did not converge: {fit.failure}.", ConvergenceWarning)
@@ -150,7 +152,7 @@ def record(training: Training, spec: Spec, task: Task, fit: Fit) -> FittedModel:
 
 
 def warn_of_separation(separating: Array, schema: Schema) -> None:
-    message = "Every y lies at one end of its range or in one class, so the intercept has no finite optimum."
+    message = "Every y lies at one end of its range, so the intercept has no finite optimum."
     if len(separating):
         names = ", ".join(map(repr, schema.design_names()[separating[:MOST_NAMED]]))
         more = f" and {len(separating) - MOST_NAMED} more" if len(separating) > MOST_NAMED else ""

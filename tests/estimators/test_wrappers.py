@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import fastglm as fg
 
 
-@pytest.mark.filterwarnings("ignore::fastglm.SeparationWarning")
+@pytest.mark.filterwarnings("ignore:Only one class")
 @pytest.mark.parametrize("n_common", [1, 2, 3])
 def test_bagging_when_a_bag_lacks_a_class(n_common):
     X, y = (part[: 50 * n_common] for part in load_iris(return_X_y=True))
