@@ -13,6 +13,7 @@ from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema
 from fastglm.families import Family, Loss, Softmax
+from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import match_schema, open_table
 from fastglm.inputs.targets import read_offset
 from fastglm.penalties import Penalty
@@ -115,6 +116,8 @@ class FittedModel:
             intercept = np.broadcast_to(intercept, coef.shape[1]).copy()
         if offset is not None:
             offset = read_offset(offset, design.n_rows, len(intercept))
+        if design.offset is not None:
+            offset = total_offset(design.offset, offset, len(intercept))
         try:
             return design.predictor(coef, intercept, offset, response)
         except FloatingPointError:

@@ -48,6 +48,7 @@ class Source(ABC):
 
     batch_cost: float  # rough nanoseconds to hand over one batch
     on_rows: Callable[[int], object] | None = None  # hears of the rows that have been summed
+    response: Any = None  # a formula's left side, which gives y to a batch that has none
 
     def __init__(self) -> None:
         self.n_passes, self.first = 0, NOTHING

@@ -18,6 +18,7 @@ from fastglm.families import Family
 from fastglm.inference.deviance import explained_deviance
 from fastglm.inputs.checks import check_number
 from fastglm.inputs.dask import gather, predict_lazily
+from fastglm.inputs.formulas import read_from_table, total_offset
 from fastglm.inputs.tables import is_dask
 from fastglm.inputs.targets import read_labels, read_numbers, read_offset, read_weights, refuse_zero_weights
 from fastglm.inputs.training import Numbers
@@ -141,7 +142,11 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
     @threaded
     def score(
-        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+        self,
+        X: Table,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> float:
         """D², the share of the deviance that the model explains: R² for least squares.
 
@@ -155,12 +160,13 @@ class LinearRegressor(RegressorMixin, LinearModel):
             )
         else:
             z = self._predictors(X, offset)
+        y, own_offset = read_from_table(self._fitted.schema, X, y)
         targets = read_numbers(y, "y", len(z), several=True).reshape(len(z), -1)
         if targets.shape != z.shape:
             raise ValueError(f"y has {targets.shape[1]} columns, but the model has {z.shape[1]} targets.")
         weights = read_weights(sample_weight, len(z))
         refuse_zero_weights(weights)
-        offsets = read_offset(offset, *z.shape)
+        offsets = total_offset(own_offset, read_offset(offset, *z.shape), z.shape[1])
         loss = self._fitted.loss
         targets = Numbers(loss.family, several=True).read(targets, len(z), weights).y
         if len(z) < 2:
@@ -216,13 +222,17 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     @threaded
     def score(
-        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+        self,
+        X: Table,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> float:
         """The share of the rows, by weight, whose class is predicted."""
         predicted = self.predict(X, self._fitted.offset_to_score(offset))
         if is_dask(X):
             predicted, y, sample_weight = gather(predicted, y, sample_weight)
-        labels, codes = read_labels(y, len(predicted))
+        labels, codes = read_labels(read_from_table(self._fitted.schema, X, y)[0], len(predicted))
         if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
             raise ValueError(
                 f"y holds labels such as {labels[0]!r}, but the classes are {self.classes_.tolist()}."

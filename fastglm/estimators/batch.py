@@ -19,6 +19,7 @@ from fastglm.inference import explain
 from fastglm.inference.diagnostics import Diagnostics, diagnose
 from fastglm.inference.summary import Summary
 from fastglm.inputs.checks import check_count, check_flag, check_number
+from fastglm.inputs.formulas import with_formula
 from fastglm.inputs.streams import Stream
 from fastglm.inputs.tables import read_recipe
 from fastglm.inputs.training import Labels, Numbers, Reading
@@ -40,6 +41,7 @@ class BatchModel(LinearModel):
     """A subclass turns its parameters into a `Spec`, and a `Result` into its attributes."""
 
     _: KW_ONLY
+    formula: str | None = None
     fit_intercept: bool = True
     penalty_factor: ArrayLike | Mapping[Any, float] | None = None
     positive: bool = False
@@ -62,8 +64,9 @@ class BatchModel(LinearModel):
         if self.max_iter is not None:
             settings.max_iter = check_count("max_iter", self.max_iter)
         fit_intercept = check_flag("fit_intercept", self.fit_intercept)
+        recipe = with_formula(read_recipe(self.categories), self.formula, fit_intercept)
+        fit_intercept = recipe.has_intercept(fit_intercept)
         bases = Bases.of(bool(penalty.alpha), fit_intercept)
-        recipe = read_recipe(self.categories)
         if self.penalty_factor is not None:
             recipe = replace(
                 recipe, unpenalised=partial(unpenalised_factors, self.penalty_factor, fit_intercept)
@@ -97,7 +100,11 @@ class BatchModel(LinearModel):
 
     @threaded
     def fit(
-        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+        self,
+        X: Table,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Find the coefficients that minimise the objective. If this raises, the model is as it was.
 
@@ -106,6 +113,7 @@ class BatchModel(LinearModel):
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
             Read in place and never changed. It needs no scaling. A Dask array or frame stays where it is.
         y : array of shape (n_samples,)
+            It may be left out if the formula has a left side.
         sample_weight : array of shape (n_samples,), optional
             A weight of 3 counts as three copies of the row, and 0 as none.
         offset : array of shape (n_samples,), optional
@@ -132,6 +140,7 @@ class BatchModel(LinearModel):
             `(X, y, sample_weight)` or `(X, y, sample_weight, offset)`, each as `fit` takes it.
         y, sample_weight, offset : str, optional
             Where each batch is one frame: the names of these columns. The other columns are X.
+            A formula's left side can stand for `y`.
         """
         spec, last = self._spec(), self._last_fit()
         with surveyed(spec, Stream(open_batches, (y, sample_weight, offset))) as training:
@@ -141,7 +150,7 @@ class BatchModel(LinearModel):
     def summary(
         self,
         X: Table,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         cov_type: str = "nonrobust",
         groups: ArrayLike | None = None,
         *,
@@ -182,7 +191,7 @@ class BatchModel(LinearModel):
     def diagnostics(
         self,
         X: Table,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         *,
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,

@@ -85,7 +85,7 @@ class CrossValidated(BatchModel):
     def fit(
         self,
         X: Table,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
         groups: ArrayLike | None = None,

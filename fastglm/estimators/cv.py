@@ -23,6 +23,7 @@ from fastglm.fitting.path import MOST_ALPHAS
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, conclude
 from fastglm.inputs.checks import check_choice, check_count, check_flag
+from fastglm.inputs.formulas import read_from_table
 from fastglm.inputs.targets import read_labels
 from fastglm.inputs.training import Training
 from fastglm.penalties import Lp
@@ -63,7 +64,7 @@ class GLMCV(LinearRegressor, CrossValidated):
         Take the best mean score, or the largest alpha whose score is within one standard error of that.
     verbose : bool
         Whether to show a progress bar.
-    penalty_factor, positive, fit_intercept, tol, max_iter, warm_start, categories, n_jobs
+    penalty_factor, positive, fit_intercept, tol, max_iter, warm_start, formula, categories, n_jobs
         As in `GLM`.
 
     Attributes
@@ -327,12 +328,17 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
 
     @threaded
     def score(
-        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+        self,
+        X: Table,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> float:
         """The score by `scoring` if that is given, and else the accuracy."""
         if self.scoring is None:
             return super().score(X, y, sample_weight, offset)
         model = self._fitted.for_all_labels
+        y = read_from_table(model.schema, X, y)[0]
         labels, codes = read_labels(y, len(np.asarray(y)))
         known = {label: k for k, label in enumerate(self.classes_.tolist())}
         if unknown := [label for label in labels.tolist() if label not in known]:

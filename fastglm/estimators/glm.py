@@ -89,6 +89,8 @@ class GLM(FamilyRegressor):
         The most iterations; 10,000 by default.
     warm_start : bool
         Whether to start from the last fit, if that had the same columns.
+    formula : str, optional
+        The terms to make of a frame's columns, as in `"claims ~ bs(age, df=6) + power * fuel"`.
     categories : Categories, optional
         Base levels, and what to do with missing values and unseen levels in a frame.
     n_jobs : int, optional

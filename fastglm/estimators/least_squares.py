@@ -38,7 +38,11 @@ class LeastSquares(MultiOutputMixin, LinearRegressor, BatchModel):
 
     @threaded
     def partial_fit(
-        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+        self,
+        X: Table,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Add rows, and move to the exact optimum of all the rows so far. If this raises, nothing changes.
 

@@ -42,7 +42,7 @@ class LogisticRegression(LinearClassifier, BatchModel):
         With two classes, `predict` gives `classes_[1]` where its probability is above this.
     solver, random_state, dual, intercept_scaling
         Accepted for programs written for scikit-learn. They change nothing.
-    penalty_factor, positive, fit_intercept, tol, max_iter, warm_start, categories, n_jobs, verbose
+    penalty_factor, positive, fit_intercept, tol, max_iter, warm_start, formula, categories, n_jobs, verbose
         As in `GLM`.
 
     Attributes

@@ -18,7 +18,7 @@ from fastglm.inputs.training import Labels
 
 def regularization_path(
     X: Table,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     family: str | Family = "gaussian",
     l1_ratio: float = 1.0,
     alphas: ArrayLike | int | None = None,
@@ -45,8 +45,8 @@ def regularization_path(
         The last alpha of such a grid over its first. For the lasso and the elastic net it is 0.001, or 0.01
         if there are as many columns as rows.
     **options
-        `link`, `penalty`, `penalty_factor`, `positive`, `fit_intercept`, `categories`, `tol`, `max_iter`,
-        `n_jobs` and `verbose`, as in `GLM`.
+        `link`, `penalty`, `penalty_factor`, `positive`, `fit_intercept`, `formula`, `categories`, `tol`,
+        `max_iter`, `n_jobs` and `verbose`, as in `GLM`.
     """
     has_labels = isinstance(family, str) and family == "multinomial"
     model = GLM("binomial" if has_labels else family, alpha=1.0, l1_ratio=l1_ratio, **options)

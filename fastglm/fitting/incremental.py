@@ -9,6 +9,7 @@ from fastglm.design.schema import FrameView, Schema
 from fastglm.design.schema.recoding import recoding
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, solve
+from fastglm.inputs.formulas import read_response, total_offset
 from fastglm.inputs.tables import NamingBadValues, match_schema, open_table
 from fastglm.inputs.targets import read_offset, read_weights
 from fastglm.inputs.training import Reading, Targets, Training, is_nonzero
@@ -44,19 +45,21 @@ def add_rows(
     spec: Spec,
     before: tuple[FittedModel, SufficientStats] | None,
     X: Table,
-    y: ArrayLike,
+    y: ArrayLike | None,
     sample_weight: ArrayLike | None,
     offset: ArrayLike | None,
 ) -> tuple[Result, SufficientStats] | None:
     """The optimum and the digest of the earlier rows and these, or `None` if these have no weight."""
     table = open_table(X)
     n_rows = table.n_rows
+    y = read_response(spec.reading.response, table, y)
     y, weights, *_ = spec.reading.y.read(y, n_rows, read_weights(sample_weight, n_rows))
     n_targets, counted = y[0].size, counted_rows(weights)
     offset = read_offset(offset, n_rows, n_targets)
     schema = _grown_schema(spec.reading, before[0].schema if before else None, table, counted)
     digest = _carried_over(*before, spec, schema, n_targets) if before else None
-    block = Observations(match_schema(table, schema, spec.reading.name, counted), y, weights, offset)
+    design = match_schema(table, schema, spec.reading.name, counted)
+    block = Observations(design, y, weights, total_offset(design.offset, offset, n_targets))
     if not block.total_weight():
         return None
     digest = digest or SufficientStats.empty(schema.width + n_targets)

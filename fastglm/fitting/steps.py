@@ -39,7 +39,7 @@ class Result(NamedTuple):
 
 
 def opened(
-    spec: Spec, X: Table, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None
+    spec: Spec, X: Table, y: ArrayLike | None, sample_weight: ArrayLike | None, offset: ArrayLike | None
 ) -> AbstractContextManager[Training]:
     """The training data, in memory or in Dask."""
     if is_dask(X):

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,15 +81,21 @@ def _aligned(X: Any, **vectors: Any) -> tuple[Cut, list[tuple[Any, ...]]]:
     return cut, list(zip(cut.parts, *columns, strict=True))
 
 
-def _tally(job: tuple[Callable[[Batch], Any], Combine], index: int, n_partitions: int, *parts: Any) -> Tally:
-    if (batch := Batch.open(index, *parts[:4])) is None:
+class Job(NamedTuple):
+    compute: Callable[[Batch], Any]
+    combine: Combine
+    response: Any
+
+
+def _tally(job: Job, index: int, n_partitions: int, *parts: Any) -> Tally:
+    if (batch := Batch.open(index, *parts[:4], job.response)) is None:
         return NOTHING
     batch.n_known, batch.groups = batch.n_rows * n_partitions, parts[4]
-    return Tally(job[0](batch), batch.n_rows, batch.checksum())
+    return Tally(job.compute(batch), batch.n_rows, batch.checksum())
 
 
-def _join(job: tuple[Any, Combine], *tallies: Tally) -> Tally:
-    return reduce(lambda a, b: a.joined(b, job[1]), tallies)
+def _join(job: Job, *tallies: Tally) -> Tally:
+    return reduce(lambda a, b: a.joined(b, job.combine), tallies)
 
 
 class Partitions(Source):
@@ -104,7 +110,7 @@ class Partitions(Source):
     def _read(self, compute: Callable[[Batch], Any], combine: Combine) -> Tally:
         import dask
 
-        job, name = (compute, combine), f"fastglm-{uuid.uuid4().hex}"
+        job, name = Job(compute, combine, self.response), f"fastglm-{uuid.uuid4().hex}"
         tally, join = dask.delayed(partial(_tally, job)), dask.delayed(partial(_join, job))
         count = len(self.parts)
         level = [tally(k, count, *parts, dask_key_name=(name, k)) for k, parts in enumerate(self.parts)]

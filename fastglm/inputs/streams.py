@@ -17,8 +17,9 @@ from fastglm._typing import Array, Table
 from fastglm.design.arrays import FLOATS
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.matrix import Design
-from fastglm.design.schema import FrameView
+from fastglm.design.schema import FrameView, Term
 from fastglm.design.schema.frames import as_frame, holds_numbers
+from fastglm.inputs.formulas import read_response
 from fastglm.inputs.tables import open_table
 from fastglm.inputs.targets import read_array, read_numbers, read_weights
 
@@ -39,7 +40,9 @@ class Batch:
     groups: Any = None  # for a summary's clusters
 
     @classmethod
-    def open(cls, index: int, X: Table, y: Any, weights: Any, offset: Any) -> Self | None:
+    def open(
+        cls, index: int, X: Table, y: Any, weights: Any, offset: Any, response: Term | None = None
+    ) -> Self | None:
         """`None` if it has no rows."""
         with naming_batch(index):
             if is_empty(X):
@@ -48,7 +51,7 @@ class Batch:
                 return None
             table = open_table(X)
             n_rows = table.n_rows
-            y = read_array(y, "y", n_rows, several=True)
+            y = read_array(read_response(response, table, y), "y", n_rows, several=True)
             if offset is not None:
                 offset = np.full(n_rows, offset) if np.isscalar(offset) else offset
                 offset = read_numbers(offset, "offset", n_rows, several=True)
@@ -92,6 +95,9 @@ def _columns_of(view: FrameView) -> list[Array]:
     return [
         column.to_numpy() if holds_numbers(column) else of_levels(*view.factorized(key))
         for key, column in zip(view.keys, view.frame.iter_columns(), strict=True)
+        if not (
+            column.dtype.is_temporal() or column.dtype.is_nested()
+        )  # only a formula lets these pass, unread
     ]
 
 
@@ -178,14 +184,15 @@ class Stream(Source):
                 f"called, such as `lambda: list_of_batches`, not a {type(open_batches).__name__}."
             )
         for name, value in zip(("y", "sample_weight", "offset"), names, strict=True):
-            if value is not None and not (isinstance(value, str) and isinstance(names[0], str)):
-                raise ValueError(f"{name} must name a column of the batches, and y must be named too.")
+            if not isinstance(value, str | None):
+                raise ValueError(f"{name} must name a column of the batches.")
         self.open_batches, self.names = open_batches, names
         self.refills: bool | None = None  # whether the reader writes each batch over the one before
 
     def _split(self, item: Any) -> tuple[Any, ...]:
-        if self.names[0] is None:
-            if isinstance(item, tuple | list) and 2 <= len(item) <= 4:
+        is_tuple = isinstance(item, tuple | list)
+        if self.names[0] is None and (not self.response or (is_tuple and not any(self.names))):
+            if is_tuple and 2 <= len(item) <= 4:
                 return (*item, None, None)[:4]
             raise ValueError(
                 "A batch must be (X, y), (X, y, sample_weight) or (X, y, sample_weight, offset), or a frame "
@@ -206,13 +213,15 @@ class Stream(Source):
         """
         n_rows, size, watched, group = 0, 0, None, list[Run]()
         may_run_ahead = False  # whether reading on cannot touch the group that is being summed
+        if any(self.names) and not (self.names[0] or self.response):
+            raise ValueError("Where sample_weight or offset names a column, y must be named too.")
         if (batches := self.open_batches()) is None:
             raise ValueError("open_batches returned None. It must return or yield the batches.")
         for index, item in enumerate(batches):
             X, *vectors = self._split(item)
             if is_mapped := isinstance(X, np.memmap) and X.mode == "r" and X.dtype in FLOATS:
                 vectors = list(map(copy, vectors))
-            if not (batch := Batch.open(index, X, *vectors)):
+            if not (batch := Batch.open(index, X, *vectors, self.response)):
                 continue
             if watched:
                 self._watch(*watched)

@@ -12,6 +12,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import RUN, Observations, counted_rows
 from fastglm.design.schema import Categorical, FrameView, Recipe, Schema
 from fastglm.design.schema.recoding import is_recodable, recoding
+from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.streams import Batch, naming_batch
 from fastglm.inputs.tables import NamingBadValues, match_schema
 from fastglm.inputs.targets import read_labels, read_offset, refuse_many_classes
@@ -129,7 +130,7 @@ class Encoder:
                 weights = self.class_weights[y.astype(np.intp)] * (1 if weights is None else weights)
             offset = read_offset(offset, batch.n_rows, self.n_outputs)
             design = match_schema(batch.table, self.schema, "The model", counted)
-        return Observations(design, y, weights, offset)
+        return Observations(design, y, weights, total_offset(design.offset, offset, self.n_outputs))
 
     def _codes(self, y: Array, counted: Array | None) -> Array:
         assert self.classes is not None

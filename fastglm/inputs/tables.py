@@ -94,7 +94,7 @@ def match_schema(table: Design | FrameView, schema: Schema, model: str, rows: Ar
     if isinstance(table, Design):
         if not schema.is_plain:
             raise ValueError(
-                f"{model} was trained on a frame with categorical columns, so X must be a frame."
+                f"{model} was trained on a frame with categorical columns or a formula, so X must be a frame."
             )
         count = table.n_columns
     else:

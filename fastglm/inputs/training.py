@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from fastglm._typing import Array, Table
 from fastglm.design.batches import Source
 from fastglm.design.observations import Observations, Rows, counted_rows
-from fastglm.design.schema import Bases, Recipe, Schema
+from fastglm.design.schema import Bases, Recipe, Schema, Term
 from fastglm.families import Family
+from fastglm.inputs.formulas import read_response, total_offset
 from fastglm.inputs.survey import Encoder, Survey, Surveyor
 from fastglm.inputs.tables import learn_schema, match_schema, open_table, warn_of_other_order
 from fastglm.inputs.targets import (
@@ -89,6 +90,10 @@ class Reading(NamedTuple):
     bases: Bases = Bases.NONE
     known: Schema | None = None  # a fitted model's schema, which X must match; else X gives a new one
 
+    @property
+    def response(self) -> Term | None:
+        return (self.known or self.recipe).response
+
 
 class Targets(NamedTuple):
     """What y turned out to be."""
@@ -118,7 +123,7 @@ class Training:
 
 
 def read_training(
-    reading: Reading, X: Table, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None
+    reading: Reading, X: Table, y: ArrayLike | None, sample_weight: ArrayLike | None, offset: ArrayLike | None
 ) -> Training:
     """Data in memory."""
     table = open_table(X)
@@ -126,7 +131,7 @@ def read_training(
     weights = read_weights(sample_weight, n_rows)
     refuse_zero_weights(weights)
     warn_of_other_order(X, y=y, sample_weight=sample_weight)
-    y, weights, classes, absent = reading.y.read(y, n_rows, weights)
+    y, weights, classes, absent = reading.y.read(read_response(reading.response, table, y), n_rows, weights)
     if (
         absent is not None and np.asarray(sample_weight).dtype == bool
     ):  # a mask selects rows, as `y[mask]` does
@@ -137,7 +142,7 @@ def read_training(
         design = match_schema(table, schema, reading.name, counted_rows(weights))
     else:
         design, schema = learn_schema(table, reading.recipe, reading.bases, weights)
-    rows = Observations(design, y, weights, offset)
+    rows = Observations(design, y, weights, total_offset(design.offset, offset, targets.n_outputs))
     return Training(rows, schema, targets, weights is not None, is_nonzero(offset))
 
 
@@ -155,6 +160,7 @@ def survey_training(
     """
     read_y = reading.y.of_batch if isinstance(reading.y, Numbers) else None
     surveyor = Surveyor(read_y, reading.recipe, ridge_of is not None)
+    source.response = reading.response
     survey = source.fold(surveyor, surveyor.join)
     refuse_zero_weights(np.array([survey.weight]))
     targets, class_weights = _targets_of(survey, reading.y)

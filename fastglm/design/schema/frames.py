@@ -92,7 +92,7 @@ def factorize(column: Series) -> tuple[list[Any], Array]:
 
 def is_text(column: Series) -> bool:
     """Whether a column of levels is plain strings, not a type that the user chose for categories."""
-    return column.dtype not in (nw.Categorical, nw.Enum)
+    return column.dtype not in (nw.Categorical, nw.Enum) and not holds_numbers(column)
 
 
 def has_declared_levels(column: Series) -> bool:

@@ -22,6 +22,14 @@ class Recipe:
     unpenalised: Callable[[Schema], Collection[Key]] | None = None  # the factors that need a base in any case
     is_stream: bool = False  # whether rows will come that the schema has not seen
 
+    @property
+    def response(self) -> Term | None:
+        """What gives y, where that may be left out."""
+        return None
+
+    def has_intercept(self, fit_intercept: bool) -> bool:
+        return fit_intercept
+
     def terms(self, view: FrameView) -> list[Term]:
         """The blank terms of a frame."""
         terms: list[Term] = []

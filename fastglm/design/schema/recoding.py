@@ -25,6 +25,8 @@ def recoding(old: Schema, new: Schema, n_targets: int) -> tuple[Any, Array]:
         for term, place in zip(schema.terms, schema.places, strict=True):
             labels = [key if by_name else schema.position(key) for key in term.inputs]
             meanings = [(*labels, x) for x in term.levels] if isinstance(term, Categorical) else zip(labels)
+            if not isinstance(term, Numeric | Categorical):  # it is settled, and stays as it is
+                meanings = [(term.label, k) for k in range(term.width)]
             found |= zip(meanings, place, strict=True)
         return found
 

@@ -34,7 +34,6 @@ class Schema:
     # What only a formula says. The offset and the response are dense terms of one column.
     offset: Term | None = None
     response: Term | None = field(default=None, compare=False)
-    has_intercept: bool = True
 
     @staticmethod
     @lru_cache(16)  # small fits count microseconds
@@ -136,6 +135,11 @@ class Schema:
         counts = np.concatenate(sizes)
         return self.to_design(np.repeat(np.arange(len(counts)), counts))
 
+    @cached_property
+    def is_smooth(self) -> Array:
+        """Whether each design column belongs to a term that has a penalty of its own."""
+        return self.to_design(np.repeat([t.is_smooth for t in self.terms], [t.width for t in self.terms]))
+
     def group_names(self) -> list[str]:
         """A name for each term, or for each coefficient of a term that only lists columns."""
         return [name for t in self.terms for name in (t.names() if t.is_columnwise else [t.label])]
@@ -209,7 +213,7 @@ class Schema:
         terms, categories = [term.document() for term in self.terms], dict(vars(self.categories))
         own: dict[str, Any] = {"count": self.count, "names": self.names, "labels": self.labels}
         offset, response = (term and term.document() for term in (self.offset, self.response))
-        own |= {"offset": offset, "response": response, "has_intercept": self.has_intercept}
+        own |= {"offset": offset, "response": response}
         return own | {"terms": terms, "categories": categories}
 
     @classmethod
@@ -221,7 +225,7 @@ class Schema:
             document[key] and Term.from_document(document[key]) for key in ("offset", "response")
         )
         categories, labels = Categories(**document["categories"]), document["labels"]
-        schema = cls(count, names, terms, categories, labels, offset, response, document["has_intercept"])
+        schema = cls(count, names, terms, categories, labels, offset, response)
         if not schema._is_sound(most):
             raise ValueError("the columns and the terms do not fit together")
         return schema

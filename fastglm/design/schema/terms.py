@@ -38,6 +38,8 @@ class Term(ABC):
     kinds: ClassVar[dict[str, type["Term"]]] = {}  # by their names in a saved file
     is_dense: ClassVar[bool] = False
     is_columnwise: ClassVar[bool] = False  # whether each input has one coefficient, a group of its own
+    absorbed = False  # whether a formula has it after the bar
+    is_smooth = False  # whether it has a penalty of its own, whose strength REML chooses
 
     def __init_subclass__(cls) -> None:
         Term.kinds.setdefault(cls.__name__, cls)

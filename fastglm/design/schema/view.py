@@ -40,6 +40,9 @@ class FrameView:
         view._labels = dict(zip(keys, self.labels, strict=True))
         return view
 
+    def has(self, key: Key) -> bool:
+        return key in self._labels
+
     def label(self, key: Key) -> Any:
         """What the user calls a column."""
         return self._labels[key]

@@ -1,0 +1,1 @@
+"""Formulas: their text, the terms that it names, and the columns that those make."""

@@ -1,0 +1,198 @@
+"""The parts that a term multiplies together. Each is a few functions of one variable."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastglm._typing import Array
+from fastglm.design.formula.expressions import Arithmetic, Call, Expression, evaluate, inputs_of
+from fastglm.design.formula.syntax import read_arithmetic
+from fastglm.design.schema import Categorical, FrameView, Key, Term
+
+# From a table, and the keys that index its last axes, to an expression: see `Part.expression`.
+Rest = Callable[[Array, tuple[Any, ...]], Expression]
+
+
+class Coded(NamedTuple):
+    """Row i is the sum of `values[r][i] * basis[codes[i] + r]`. `None` is codes of 0, or values of 1."""
+
+    codes: Array | None
+    values: Sequence[Array | None]
+    basis: sp.csr_array
+
+
+class Part(Term):
+    """Only a `Product` puts a part into a design."""
+
+    is_cumulative = False  # whether its coefficients are steps, which one sign makes monotone
+
+    @property
+    def reference(self) -> int | None:
+        """If its functions span the constants: the one to leave out where another term does that too."""
+        return None
+
+    @property
+    def insists(self) -> bool:
+        """Whether the reference is left out even under a penalty."""
+        return self.is_cumulative
+
+    @property
+    def steps(self) -> Array:
+        """Which functions have a coefficient that `monotone` bounds."""
+        return np.arange(self.width) != self.reference
+
+    @property
+    @abstractmethod
+    def basis(self) -> sp.csr_array:
+        """From the columns that rows store to its functions."""
+
+    @abstractmethod
+    def coded(self, view: FrameView, rows: Array | None, most_values: int) -> Coded:
+        """A variable that has at most `most_values` values may be stored as an index into them."""
+
+    @abstractmethod
+    def expression(self, table: Array, keys: tuple[Any, ...], rest: Rest) -> Expression:
+        """The sum of its functions, each times `rest` of its row of the table."""
+
+    def encode(self, view: FrameView, rows: Array | None) -> Sequence[Any]:
+        """The columns of a dense part."""
+        return self.coded(view, rows, 0).values
+
+
+def identity(size: int, n_rows: int | None = None) -> sp.csr_array:
+    return sp.eye_array(n_rows or size, size, format="csr")
+
+
+@dataclass(frozen=True)
+class OfNumber(Part):
+    """A part that is spelled `text`, and whose variable is the arithmetic `x`."""
+
+    text: str
+    x: str
+
+    @property
+    def argument(self) -> Arithmetic:
+        return read_arithmetic(self.x)
+
+    @property
+    def inputs(self) -> Sequence[Key]:
+        return inputs_of(self.argument)
+
+    @property
+    def label(self) -> str:
+        return self.text
+
+    def values(self, view: FrameView, rows: Array | None) -> Array:
+        return evaluate(self.argument, view, self.text, rows)
+
+
+@dataclass(frozen=True)
+class Number(OfNumber):
+    """The variable itself."""
+
+    is_dense = True
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def names(self) -> list[str]:
+        return [self.text]
+
+    @cached_property
+    def basis(self) -> sp.csr_array:
+        return identity(1)
+
+    def coded(self, view: FrameView, rows: Array | None, most_values: int) -> Coded:
+        return Coded(None, [self.values(view, rows)], self.basis)
+
+    def expression(self, table: Array, keys: tuple[Any, ...], rest: Rest) -> Expression:
+        return Call("*", (rest(table[0], keys), self.argument))
+
+
+@dataclass(frozen=True)
+class Levels(Part):
+    """An indicator of each level of a factor, or if cumulative, of that level and the later ones.
+
+    The factor keeps all its levels. `base` holds the one that the user named as the reference, if any.
+    """
+
+    factor: Categorical
+    base: list[Any]
+    is_cumulative: bool = False
+
+    @classmethod
+    def of(cls, factor: Categorical) -> Self:
+        return cls(replace(factor, base=[]), factor.base)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.factor, Categorical) or self.factor.base:
+            raise ValueError("The levels of a term are those of a factor with no base.")
+
+    @property
+    def inputs(self) -> Sequence[Key]:
+        return self.factor.inputs
+
+    @property
+    def width(self) -> int:
+        return self.factor.width
+
+    @property
+    def reference(self) -> int:
+        return self.factor.levels.index(self.base[0]) if self.base and not self.is_cumulative else 0
+
+    @property
+    def insists(self) -> bool:
+        return self.is_cumulative or bool(self.base)
+
+    @property
+    def steps(self) -> Array:
+        """A missing value has no place in the order."""
+        return super().steps & [level is not None for level in self.factor.levels]
+
+    def names(self) -> list[str]:
+        signs = np.where(self.steps, ">=", "") if self.is_cumulative else [""] * self.width
+        return [
+            f"{self.label}[{s}{level}]" for s, level in zip(signs, self.factor.level_names(), strict=True)
+        ]
+
+    def learn(self, view: FrameView, rows: Array | None) -> Self:
+        return replace(self, factor=self.factor.learn(view, rows))
+
+    def merge(self, other: Self) -> Self:
+        """Once settled, it takes no more levels."""
+        return replace(self, factor=self.factor.merge(other.factor)) if self.factor.seen else self
+
+    def with_declared_levels(self) -> Self:
+        return replace(self, factor=self.factor.with_declared_levels()) if self.factor.seen else self
+
+    def settle(self, drops_base: bool) -> Self:
+        if self.base and self.base[0] not in self.factor.levels:
+            raise ValueError(f"Column {self.label!r} has no level {self.base[0]!r} to serve as its base.")
+        return replace(self, factor=self.factor.settle(False))
+
+    @cached_property
+    def basis(self) -> sp.csr_array:
+        """The last row is that of a level which training did not have."""
+        if not self.is_cumulative:
+            return identity(self.width, self.width + 1)
+        basis = np.tri(self.width + 1, self.width)
+        basis[np.flatnonzero(~self.steps)[1:], 1:-1] = basis[-1] = 0
+        return sp.csr_array(basis)
+
+    def coded(self, view: FrameView, rows: Array | None, most_values: int) -> Coded:
+        codes, table = self.factor.columns_of(view, rows)
+        return Coded(np.where(table < 0, self.width, table).astype(np.int32).take(codes), [None], self.basis)
+
+    def expression(self, table: Array, keys: tuple[Any, ...], rest: Rest) -> Expression:
+        return rest(np.moveaxis(times(self.basis, table)[:-1], 0, -1), (*keys, self.factor))
+
+
+def times(basis: sp.csr_array, table: Array) -> Array:
+    """The product along the table's first axis."""
+    return (basis @ table.reshape(len(table), -1)).reshape(-1, *table.shape[1:])

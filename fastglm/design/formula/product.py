@@ -1,0 +1,182 @@
+"""The term of a formula: products of one function from each of its parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastglm._typing import Array
+from fastglm.design.formula.curves import Smooth
+from fastglm.design.formula.expressions import Expression, Lookup
+from fastglm.design.formula.parts import Coded, Levels, Part
+from fastglm.design.schema import Entries, FrameView, Key, Term
+
+MOST_COEFFICIENTS = 10_000_000  # of one term
+MOST_LOOKUPS = 256  # stored columns of a term that holds indices of values; their Gram matrix must stay small
+ROWS_FOR_LOOKUPS = 16_384  # below which they save less than they cost
+
+
+class Penalised(NamedTuple):
+    """Columns under the penalty `strength * |root @ coef|² / 2`, where a root of `None` is the identity."""
+
+    columns: Array
+    root: Array | None
+
+
+@dataclass(frozen=True)
+class Product(Term):
+    """A cell is a choice of one function from each part. The term's columns are some of the cells.
+
+    A cell's pattern has bit k set if part k has a reference and the cell has another of its functions.
+    The term leaves out the cells of the patterns in `omitted`, which other terms span. So an interaction of
+    factors is one index a row, and still has full rank.
+    """
+
+    text: str
+    parts: list[Part]
+    omitted: list[int] = field(default_factory=list)
+    is_shrunk: bool = False  # toward zero, by a strength that REML chooses
+    absorbed: bool = False
+    most_lookups: int = field(default=MOST_LOOKUPS, compare=False)
+
+    def __post_init__(self) -> None:
+        if not (self.parts and all(isinstance(part, Part) for part in self.parts)):
+            raise ValueError("A product needs parts.")
+        if (count := prod(self.shape)) > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"The term {self.label} would make {count:,} coefficients: over {MOST_COEFFICIENTS:,}."
+            )
+
+    @property
+    def is_dense(self) -> bool:  # type: ignore[override]
+        return all(part.is_dense for part in self.parts)
+
+    @property
+    def label(self) -> str:
+        return self.text
+
+    @property
+    def inputs(self) -> Sequence[Key]:
+        return list(dict.fromkeys(key for part in self.parts for key in part.inputs))
+
+    @property
+    def shape(self) -> list[int]:
+        return [part.width for part in self.parts]
+
+    @cached_property
+    def cells(self) -> Array:
+        """The flat index of each column's cell."""
+        if not self.omitted:
+            return np.arange(prod(self.shape))
+        bits = [
+            (np.arange(part.width) != part.reference) * (0 if part.reference is None else 1 << k)
+            for k, part in enumerate(self.parts)
+        ]
+        return np.flatnonzero(~np.isin(reduce(np.add.outer, bits), self.omitted))
+
+    @property
+    def width(self) -> int:
+        return len(self.cells) if self.omitted else prod(self.shape)
+
+    def names(self) -> list[str]:
+        chosen = zip(self.parts, np.unravel_index(self.cells, self.shape), strict=True)
+        return list(map(":".join, zip(*(np.array(p.names(), object)[k] for p, k in chosen), strict=True)))
+
+    def learn(self, view: FrameView, rows: Array | None) -> Self:
+        return replace(self, parts=[part.learn(view, rows) for part in self.parts])  # type: ignore[misc]
+
+    def merge(self, other: Self) -> Self:
+        if list(map(type, self.parts)) != list(map(type, other.parts)):
+            raise ValueError(f"A column of {self.label} holds numbers in some batches and levels in others.")
+        return replace(self, parts=[a.merge(b) for a, b in zip(self.parts, other.parts, strict=True)])  # type: ignore[misc]
+
+    def with_declared_levels(self) -> Self:
+        return replace(
+            self, parts=[p.with_declared_levels() if isinstance(p, Levels) else p for p in self.parts]
+        )
+
+    def settle(self, drops_base: bool) -> Self:
+        return replace(self, parts=[part.settle(False) for part in self.parts])  # type: ignore[misc]
+
+    def encode(self, view: FrameView, rows: Array | None) -> Sequence[Any]:
+        coded = self._coded(view, rows)
+        with np.errstate(over="ignore", invalid="ignore"):  # the passes refuse what is not finite
+            values = list(map(_product, product(*(own.values for own in coded))))
+        if self.is_dense or not self.width:
+            return values if self.width else []
+        codes, shifts = None, np.zeros(1, int)
+        for own in coded:
+            size = own.basis.shape[0]
+            shifts = np.add.outer(shifts * size, np.arange(len(own.values))).ravel()
+            if codes is not None:
+                codes = np.multiply(codes, size, dtype=np.int64 if self.width > 2**20 else np.int32)
+            if own.codes is not None:
+                codes = own.codes if codes is None else np.add(codes, own.codes, out=codes)
+        is_usual = all(own.basis is part.basis for own, part in zip(coded, self.parts, strict=True))
+        table, scales, basis = self._usual_columns if is_usual else self._columns([c.basis for c in coded])
+        assert codes is not None
+        return [
+            Entries(codes, table[shift:], own, None if scales is None else scales[shift:], basis)
+            for shift, own in zip(shifts, values, strict=True)
+        ]
+
+    def _coded(self, view: FrameView, rows: Array | None) -> list[Coded]:
+        sizes, coded = [part.basis.shape[0] for part in self.parts], []
+        room = self.most_lookups if view.n_rows >= ROWS_FOR_LOOKUPS and not self.is_dense else 0
+        for k, part in enumerate(self.parts):
+            coded.append(part.coded(view, rows, room * sizes[k] // prod(sizes)))
+            sizes[k] = coded[k].basis.shape[0]
+        return coded
+
+    @cached_property
+    def _usual_columns(self) -> tuple[Array, Array | None, sp.csr_array | None]:
+        return self._columns([part.basis for part in self.parts])
+
+    def _columns(self, bases: list[sp.csr_array]) -> tuple[Array, Array | None, sp.csr_array | None]:
+        """The table, scales and basis of `Entries`. A basis that only picks columns goes into the table."""
+        basis = reduce(_kron, bases)
+        basis = basis[:, self.cells] if self.omitted else basis
+        counts = np.diff(basis.indptr)
+        if counts.max() > 1:
+            return np.arange(len(counts), dtype=np.int32), None, basis
+        table, scales = np.full(len(counts), ~0, np.int32), np.zeros(len(counts))
+        table[counts > 0], scales[counts > 0] = basis.indices, basis.data
+        return table, None if (basis.data == 1).all() else scales, None
+
+    def expression(self, coef: Array) -> Expression:
+        """What the term adds to the predictors, given a row of coefficients for each of its columns."""
+        table = np.zeros((prod(self.shape), coef.shape[1]))
+        table[self.cells] = coef
+        return self._expression(0, table.reshape(*self.shape, -1), ())
+
+    def _expression(self, k: int, table: Array, keys: tuple[Any, ...]) -> Expression:
+        """The table has an axis for each part from k on, one for the outputs, and one for each key."""
+        if k == len(self.parts):
+            return Lookup(keys, np.moveaxis(table, 0, -1))
+        return self.parts[k].expression(table, keys, partial(self._expression, k + 1))
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.is_shrunk or isinstance(self.parts[-1], Smooth)
+
+    def penalised(self) -> list[Penalised]:
+        """The sets of its columns that each get a strength from REML: one for each curve."""
+        if not isinstance(curve := self.parts[-1], Smooth):
+            return [Penalised(np.arange(self.width), None)] * self.is_shrunk
+        columns, root = curve.roughness()
+        return [Penalised(first + columns, root) for first in range(0, self.width, curve.width)]
+
+
+def _product(factors: Sequence[Array | None]) -> Array | None:
+    present = [factor for factor in factors if factor is not None]
+    return reduce(np.multiply, present) if present else None
+
+
+def _kron(a: sp.csr_array, b: sp.csr_array) -> sp.csr_array:
+    """Asking for COO keeps SciPy from storing the zeros of a `b` that is nearly full."""
+    return sp.kron(a, b, "coo").tocsr()

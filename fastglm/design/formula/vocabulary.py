@@ -1,0 +1,171 @@
+"""What each call in a formula means. Options have their names in R, in patsy, or in both."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from fastglm.design.formula.curves import (
+    HIGHEST_DEGREE,
+    MOST_KNOTS,
+    Cut,
+    NaturalSpline,
+    Polynomial,
+    Smooth,
+    Spline,
+    Wanted,
+)
+from fastglm.design.formula.parts import Levels, Number, Part
+from fastglm.design.formula.syntax import arguments, arithmetic, function_of, literal, read_call, refusal
+from fastglm.design.schema import Categorical
+
+
+class Vocabulary:
+    """Makes blank parts. `factor` gives the term of a column, and `is_factor` says if it holds levels."""
+
+    def __init__(self, factor: Callable[[str], Categorical], is_factor: Callable[[str], bool]) -> None:
+        self.factor, self.is_factor = factor, is_factor
+
+    def parts(self, variable: str) -> list[Part]:
+        return self._parts(read_call(variable))
+
+    def _parts(self, node: ast.expr) -> list[Part]:
+        function, text = function_of(node), ast.unparse(node)
+        if isinstance(node, ast.Name) and self.is_factor(_column(node)):
+            return [Levels.of(self.factor(_column(node)))]
+        if function == "C":
+            given = arguments(node, "x", "base", x=_column, base=_base)
+            factor = self.factor(given["x"])
+            return [Levels.of(replace(factor, base=[given["base"]]) if "base" in given else factor)]
+        if function == "re":
+            return [Levels.of(replace(self.factor(arguments(node, "x", x=_column)["x"]), base=[]))]
+        if function == "s":
+            return self._smooth(node, text)
+        if function in CURVES:
+            return [CURVES[function](node, text)]
+        return [Number(text.strip("`") if isinstance(node, ast.Name) else text, _variable(node))]
+
+    def _smooth(self, node: ast.expr, text: str) -> list[Part]:
+        """As in mgcv, a curve is centred unless it multiplies a number."""
+        given = arguments(node, "x", "k", "by", "bs", x=_variable, by=self._parts)
+        by = given.get("by", [])
+        if given.get("bs", "cr") != "cr" or any(type(part) not in (Levels, Cut, Number) for part in by):
+            raise ValueError(
+                f"In {text}, bs must be 'cr', and by a factor or a number. For bs='re', use re()."
+            )
+        wanted = Wanted(_count(text, given, "k", 3, MOST_KNOTS, 10))
+        return [*by, Smooth(text, given["x"], has_constant=Number in map(type, by), wanted=wanted)]
+
+
+def _column(node: ast.expr) -> str:
+    if not isinstance(node, ast.Name):
+        raise ValueError(f"The formula has {ast.unparse(node)} where it needs the name of a column.")
+    return node.id.strip("`")
+
+
+def _variable(node: ast.expr) -> str:
+    arithmetic(node)
+    return ast.unparse(node)
+
+
+def _base(node: ast.expr) -> Any:
+    """A level, alone or as patsy and formulaic name a base."""
+    if function_of(node) not in ("Treatment", "contr.treatment"):
+        return literal(node)
+    match node:
+        case ast.Call(_, [level], []) | ast.Call(_, [], [ast.keyword("reference" | "base", level)]):
+            return literal(level)
+    raise refusal(node)
+
+
+def _count(text: str, given: dict[str, Any], name: str, low: int, high: int, default: Any = None) -> int:
+    if type(value := given.get(name, default)) is not int or not low <= value <= high:
+        raise ValueError(f"In {text}, {name} must be a whole number from {low} to {high:,}, not {value!r}.")
+    return value
+
+
+def _flag(text: str, given: dict[str, Any], name: str, default: bool) -> bool:
+    if type(value := given.get(name, default)) is not bool:
+        raise ValueError(f"In {text}, {name} must be True or False, not {value!r}.")
+    return value
+
+
+def _numbers(text: str, name: str, value: Any, *, finite: bool = True) -> list[float]:
+    """Ascending."""
+    values = value if type(value) is list else [value]
+    are_numbers = all(
+        type(x) in (int, float) and (abs(x) < 1e308 or (abs(x) == inf and not finite)) for x in values
+    )
+    if not are_numbers or len(values) > MOST_KNOTS:
+        raise ValueError(f"In {text}, {name} must be at most {MOST_KNOTS:,} numbers, not {value!r}.")
+    return sorted(map(float, values))
+
+
+def _wanted(text: str, given: dict[str, Any], spare: int) -> Wanted:
+    """The knots of a spline that has `spare` more columns than inner knots."""
+    bounds = {name: given.get(name) for name in ("lower_bound", "upper_bound")}
+    if "Boundary.knots" in given:
+        ends = _numbers(text, "Boundary.knots", given["Boundary.knots"]) or [None]  # type: ignore[list-item]
+        bounds = {"lower_bound": ends[0], "upper_bound": ends[-1]}
+    low, high = (None if x is None else _numbers(text, name, [x])[0] for name, x in bounds.items())
+    if given.get("knots") is None:
+        return Wanted(
+            2 + _count(text, given, "df", max(spare, 1), MOST_KNOTS, spare) - spare, None, low, high
+        )
+    inner = _numbers(text, "knots", given["knots"])
+    if given.get("df") not in (None, len(inner) + spare):
+        raise ValueError(f"In {text}, df and knots disagree. Give one of them.")
+    return Wanted(2 + len(inner), inner, low, high)
+
+
+def _bs(node: ast.expr, text: str) -> Part:
+    names = (
+        "df",
+        "knots",
+        "degree",
+        "include_intercept",
+        "lower_bound",
+        "upper_bound",
+        "intercept",
+        "Boundary.knots",
+    )
+    given = arguments(node, "x", *names, x=_variable)
+    degree = _count(text, given, "degree", 0, HIGHEST_DEGREE, 3)
+    has_constant = _flag(text, given, "include_intercept", False) or _flag(text, given, "intercept", False)
+    wanted = _wanted(text, given, degree + has_constant)
+    return Spline(text, given["x"], [], degree, has_constant, wanted=wanted)
+
+
+def _cr(node: ast.expr, text: str) -> Part:
+    given = arguments(node, "x", "df", "knots", "lower_bound", "upper_bound", "constraints", x=_variable)
+    if given.get("constraints") not in (None, "center") or not given.keys() & {"df", "knots"}:
+        raise ValueError(f"{text} needs df or knots, and takes no constraints but 'center'.")
+    has_constant = given.get("constraints") is None
+    wanted = _wanted(text, given, 1 + has_constant)
+    return NaturalSpline(text, given["x"], has_constant=has_constant, wanted=wanted)
+
+
+def _poly(node: ast.expr, text: str) -> Part:
+    given = arguments(node, "x", "degree", "raw", x=_variable)
+    degree = _count(text, given, "degree", 1, HIGHEST_DEGREE, 1)
+    if _flag(text, given, "raw", False):
+        return Polynomial(text, given["x"], np.eye(degree + 1)[:, 1:].tolist())
+    return Polynomial(text, given["x"], wanted=Wanted(degree))
+
+
+def _cut(node: ast.expr, text: str) -> Part:
+    given = arguments(node, "x", "breaks", "right", "include.lowest", x=_variable)
+    right = _flag(text, given, "right", True)
+    if type(given.get("breaks")) is not list:
+        wanted = Wanted(1 + _count(text, given, "breaks", 2, MOST_KNOTS))
+        return Cut(text, given["x"], [], right, wanted=wanted)
+    breaks = _numbers(text, "breaks", given["breaks"], finite=False)
+    if len(set(breaks)) < max(len(breaks), 2):
+        raise ValueError(f"{text} needs two or more breaks, all different.")
+    return Cut(text, given["x"], breaks, right, wanted=Wanted(len(breaks)))
+
+
+CURVES = {"bs": _bs, "cr": _cr, "poly": _poly, "cut": _cut}
