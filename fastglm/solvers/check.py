@@ -6,7 +6,7 @@ the fit passes, and otherwise the reason why it does not.
 
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ LAST_NEWTON_STEP, LAST_SCORING_STEP = 20, 0.01
 KEPT_CURVATURE = 0.6  # the share of a row's curvature that a step must leave; in a tail it leaves 1 / e
 # Moves of a linear predictor that cannot take that much, under a log or logit link and under any other.
 SAFE_EXPONENTIAL_MOVE, SAFE_MOVE = 0.2, 1e-3
+HARMLESS = 0.2  # of such a move
 ROUNDING = 1e-13  # of a predictor or the objective, relative to its terms
 
 
@@ -114,17 +115,18 @@ def check_step(problem: Problem, newton: NewtonStep, tol: float) -> str | None:
 def _model_error(problem: Problem, drift: Array, start: Array, step: Array, block: Observations) -> float:
     """What the rows whose curvature changes add to the decrement: infinity if one's would vanish."""
     loss = problem.loss
-    safe = safe_move(loss)
-    drifts = block.design.predictor(*problem.unpack(drift))
-    if -safe <= drifts.min() and drifts.max() <= safe:
+    safe, drifts = safe_move(loss), block.design.predictor(*problem.unpack(drift))
+    if (furthest := max(drifts.max(), -drifts.min())) <= safe:
         return 0.0
-    is_suspect = (abs(drifts) > safe).any(axis=1)
+    moves = block.design.predictor(*problem.unpack(step))
+    if _is_harmless(max(moves.max(), -moves.min()), furthest, safe):
+        return 0.0
+    is_suspect = ((abs(drifts) > safe) & ~_is_harmless(abs(moves), abs(drifts), safe)).any(axis=1)
     suspects = np.flatnonzero(is_suspect if block.weights is None else is_suspect & (block.weights > 0))
     if not len(suspects):
         return 0.0
-    rows = block.take(suspects)
+    rows, move, drifts = block.take(suspects), moves[suspects], drifts[suspects]
     z = rows.design.predictor(*problem.unpack(start), rows.offset)
-    move, drifts = rows.design.predictor(*problem.unpack(step)), drifts[suspects]
     if problem.n_outputs == 1:
         z, move, drifts = z[:, 0], move[:, 0], drifts[:, 0]
     here, anchor = loss.terms(rows.y, z), loss.terms(rows.y, z + move - drifts)
@@ -143,6 +145,12 @@ def _model_error(problem: Problem, drift: Array, start: Array, step: Array, bloc
         rise = np.where(has_climbed, end.loss - here.loss - _row_sums(here.slope * move), 0)
         error = float(rows.weighted_sum(_row_sums(stale).clip(0) + rise))
     return error if error < inf else inf
+
+
+def _is_harmless(move: Any, drift: Any, safe: float) -> Any:
+    """Whether a move is small, even times the most that the drift can have cut its row's curvature by."""
+    e_folds = drift * (SAFE_EXPONENTIAL_MOVE / safe) if safe else inf
+    return move <= HARMLESS * safe * np.exp(-e_folds)
 
 
 def _row_sums(values: Array) -> Array:

@@ -27,6 +27,7 @@ def fit_up_to_edge(
     if not fit.failure or fit.n_iter >= settings.max_iter:
         return fit
     mean = rows.fold(lambda block: block.weighted_sum(block.y)) / rows.total_weight()
+    mean = mean if 0 < mean != 1 else 0.5  # else every y may lie on the edge itself
     inner, n_iter = None, fit.n_iter
     for share in SHARES:
         own = (

@@ -16,7 +16,7 @@ from fastglm.solvers.check import NewtonStep
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.lbfgs import Point, Solution, minimize
-from fastglm.solvers.smooth.preconditioner import Preconditioner
+from fastglm.solvers.smooth.preconditioner import POLISH, Preconditioner
 from fastglm.solvers.smooth.start import inside_domain
 
 PATIENCE = 100  # iterations, besides as many as would pay for a few Hessians among the rows
@@ -26,6 +26,7 @@ ROWS_A_COEFFICIENT, ROWS_A_COLUMN = 5, 20  # the fewest in a sample
 SAMPLE_ITERATIONS = 30
 NOISE_SHARE = 0.05  # of a sample's own error, which is its coefficients over its rows
 STALE = 1.05  # the objective at a sample's last Hessian, over that at its optimum
+MOST_EXPLAINED = 0.6  # the R² beyond which the first step grows no longer
 LARGEST_REACH = 1e150  # whose square is a double
 
 
@@ -40,10 +41,14 @@ def fit_by_lbfgs(problem: Problem, settings: Settings, warm: Array | None = None
     point, curvature, failure = solution.point, solution.curvature, solution.failure
     if failure:
         return Fit(*problem.unpack(point.theta), solution.n_iter, failure)
-    if curvature.rough or curvature.lacks_rank or curvature.anchor is None:
-        bound = preconditioner.decrement_bound(point) / 2
-        failure = check.check_gap(problem, point.value, bound, settings.tol)
-        return Fit(*problem.unpack(point.theta), solution.n_iter, failure)
+    has_hessian = not (curvature.rough or curvature.lacks_rank)
+    if not (has_hessian and preconditioner.polish < POLISH):  # a ridge may bound the gap, with no probe
+        failure = check.check_gap(
+            problem, point.value, preconditioner.decrement_bound(point) / 2, settings.tol
+        )
+        if not (failure and has_hessian):
+            return Fit(*problem.unpack(point.theta), solution.n_iter, failure)
+    assert curvature.anchor is not None
     # The last steps' corrections may stem from a far-out row, so the Hessian's own step is the evidence.
     step = solution.step if curvature is point.curvature else -curvature.solve(point.gradient)
     decrement = -kernels.inner(step, point.gradient)
@@ -63,9 +68,23 @@ def _start(problem: Problem, warm: Array | None) -> tuple[Preconditioner, Point]
         preconditioner, point = _from_sample(problem, sampled)
         if _beats_null(problem, point):
             return preconditioner, point
-    preconditioner = Preconditioner(problem, is_near=False)
-    point = preconditioner.at(problem.null_start(), True)
+    preconditioner, point = _from_null(problem, problem.null_start())
     return preconditioner, point if point.value < inf else preconditioner.at(inside_domain(problem), True)
+
+
+def _from_null(problem: Problem, null: Array) -> tuple[Preconditioner, Point]:
+    """From here Newton's step is a least-squares fit of the labels, which falls short of the log-odds.
+
+    Discriminant analysis has the same direction, and is longer by 1 / (1 - R²).
+    """
+    preconditioner = Preconditioner(problem, is_near=False)
+    point = preconditioner.at(null, True)
+    if problem.loss.is_logistic and point.curvature and not point.curvature.rough:
+        solve, n_contrasts = point.curvature.solve, problem.n_outputs - 1 or 1
+        explained = kernels.inner(point.gradient, solve(point.gradient)) / problem.rows.total_weight()
+        stretch = 1 / (1 - min(explained / n_contrasts, MOST_EXPLAINED))
+        point.curvature.solve = lambda gradient: solve(gradient) * stretch
+    return preconditioner, point
 
 
 def _beats_null(problem: Problem, point: Point) -> bool:
@@ -97,8 +116,7 @@ def _fit_samples(problem: Problem) -> Solution | None:
         if solution:
             preconditioner, point = _from_sample(sample, solution)
         if not solution or not _beats_null(sample, point):
-            preconditioner = Preconditioner(sample, is_near=False)
-            point = preconditioner.at(samples[0].null_start(), True)
+            preconditioner, point = _from_null(sample, samples[0].null_start())
         if point.value == inf:
             return None
         preconditioner.polish, preconditioner.last_step = inf, check.LAST_NEWTON_STEP
