@@ -12,6 +12,10 @@ from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import Information, squares_problem
 from fastglm.inference.likelihood import Spread, spread
 
+RUNNING_OFF = 0.01  # a move of a predictor that no converged fit has left to make
+CONVERGED = 1e-4  # the decrement, in dispersions, that is a hundredth of a standard error
+PREDICTOR_ROUNDING, LOSS_ROUNDING = 1e-12, 1e-13  # relative to the terms that are summed
+
 
 @dataclass
 class Analysis:
@@ -33,7 +37,7 @@ class Analysis:
 
     def is_running_off(self) -> bool:
         """Whether Newton's step still moves some predictor a long way, as it does under separation."""
-        return squares_problem(self.rows, self.fitted).largest_move(self.information.step) > 0.01
+        return squares_problem(self.rows, self.fitted).largest_move(self.information.step) > RUNNING_OFF
 
     def is_at_optimum(self, tol: float) -> bool:
         """Whether a Newton step would gain no more than a fit to `tol` may leave.
@@ -46,8 +50,10 @@ class Analysis:
         dispersion = 2 * (objective := abs(objective)) / min(count, self.rows.n_rows)
         if self.separating is not None:  # the loss may be on its way to zero
             dispersion = max(dispersion, self.rows.total_weight() / self.rows.n_rows)
-        excess = decrement - min(max(10 * tol * objective, 1e-4 * dispersion), dispersion)
-        return excess <= 0 or excess <= self._rounding_of_predictors() + 1e-13 * self._cancelling_terms()
+        excess = decrement - min(max(10 * tol * objective, CONVERGED * dispersion), dispersion)
+        return (
+            excess <= 0 or excess <= self._rounding_of_predictors() + LOSS_ROUNDING * self._cancelling_terms()
+        )
 
     def _rounding_of_predictors(self) -> float:
         """The decrement that it can cause."""
@@ -55,7 +61,7 @@ class Analysis:
         sizes = self.information.sizes.reshape(-1, len(fitted.ridge)).max(axis=0)
         lengths = sizes + sizes[0] * abs(np.append(0, fitted.centre))
         size = kernels.inner(lengths, abs(fitted.theta).max(axis=1))
-        return (1e-12 * (size + sizes[0] * fitted.loss.has_flat_tail)) ** 2
+        return (PREDICTOR_ROUNDING * (size + sizes[0] * fitted.loss.has_flat_tail)) ** 2
 
     def _cancelling_terms(self) -> float:
         """The size of the terms whose difference is the loss. A perfect fit leaves only their rounding."""

@@ -9,11 +9,14 @@ from fastglm._kernels import kernels
 from fastglm._threads import sum_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations
+from fastglm.design.observations import Observations, Rows
+from fastglm.design.subsets import selector
 from fastglm.families import Loss
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.smooth.lbfgs import Settings
 from fastglm.solvers.smooth.newton import fit_smooth
+
+LEVEL = 1e-14  # a Newton decrement, beside the loss, that is only rounding
 
 
 @dataclass(slots=True)
@@ -28,8 +31,8 @@ class Target:
         """The weighted sum of the unit deviances at the linear predictors z."""
         if self.loss.is_least_squares:
             return self._deviations(z, 0)[1]
-        problem, saturated = self._without_columns(z)
-        return 2 * (problem.evaluate(np.zeros(problem.size))[0].value - saturated)
+        problem = Problem.of(self._rows(z), self.loss, 0.0, True)
+        return self._deviance_of(problem.evaluate(np.zeros(problem.size))[0].value)
 
     def null_deviance(self, offset: Array | None) -> float:
         """The deviance of the best model that has only an intercept and the offset."""
@@ -40,23 +43,27 @@ class Target:
             row, total = (0, len(y)) if weights is None else (weights.argmax(), weights.sum())
             level = y[row] - (0 if offset is None else offset[row])  # so that a constant leaves exactly 0
             return self._deviations(offset, level + self._deviations(offset, level)[0] / total)[1]
-        problem, saturated = self._without_columns(offset)
-        if offset is None and not self.loss.has_units:
-            theta = problem.null_start()
-        else:
-            theta = fit_smooth(problem, Settings()).intercept
-        return 2 * (problem.evaluate(theta)[0].value - saturated)
+        return self._deviance_of(null_loss(self._rows(offset), self.loss))
 
     def _deviations(self, z: Array | None, shift: float) -> list[float]:
         """The weighted sums of y - z - shift, and of its square."""
         kernel = partial(kernels.add_deviations, self.y, z, shift, self.weights)
         return sum_rows(kernel, 2, len(self.y), 0.4).tolist()
 
-    def _without_columns(self, offset: Array | None) -> tuple[Problem, float]:
-        """The problem of an intercept alone, and the loss of a perfect fit."""
-        loss, y = self.loss, self.y
-        rows = Observations(Design(np.empty((len(y), 0))), y, self.weights, offset)
-        return Problem.of(rows, loss, 0.0, True), loss.saturated_sum(y, self.weights)
+    def _rows(self, offset: Array | None) -> Observations:
+        return Observations(Design(np.empty((len(self.y), 0))), self.y, self.weights, offset)
+
+    def _deviance_of(self, loss: float) -> float:
+        return 2 * (loss - self.loss.saturated_sum(self.y, self.weights))
+
+
+def null_loss(rows: Rows, loss: Loss, has_intercept: bool = True) -> float:
+    """The least summed loss of an intercept and the offset."""
+    problem = Problem.of(rows.map(selector(np.zeros(0, int))), loss, 0.0, has_intercept)
+    point, second = problem.evaluate(problem.null_start(), kernels.DIAGONAL)
+    if kernels.inner(point.gradient, point.gradient) <= LEVEL * point.value * second[0]:
+        return point.value
+    return problem.evaluate(fit_smooth(problem, Settings(), point.theta).intercept)[0].value
 
 
 def explained_deviance(loss: Loss, y: Array, z: Array, weights: Array | None, offset: Array | None) -> float:

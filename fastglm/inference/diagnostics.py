@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
@@ -92,17 +91,15 @@ def _of_one_output(
 
 
 def _of_softmax(block: Observations, fitted: Fitted, root: Array, spread: Spread, rank: float) -> Diagnostics:
-    p, precisions = softmax.probabilities(block), fitted.precisions(block) * np.ones(block.n_rows)
-    own = log_softmax(block.offset, axis=1)[np.arange(block.n_rows), block.y.astype(np.intp)]
+    terms, precisions = fitted.terms(block), fitted.precisions(block) * np.ones(block.n_rows)
     leverages, residuals, _ = softmax.influence(block, fitted, root)
     gain = _undefined_at_one(inflation(leverages, 1))
     deleted = precisions[:, None] * residuals**2 * gain
     sums = (part.sum(axis=1) for part in (deleted, deleted * leverages, deleted * leverages * gain))
-    deviance = np.sqrt(-2 * precisions * own)
+    deviance = np.sqrt(2 * precisions * terms.loss)
     influence = _influence(deviance, next(sums), next(sums), next(sums), spread, rank)
-    pearson = softmax.pearson_residuals(block) * np.sqrt(precisions)[:, None]
-    response = softmax.response_residuals(block, p)
-    return Diagnostics(p, response, pearson, deviance, leverages.sum(axis=1), *influence)
+    pearson = softmax.pearson_residuals(terms) * np.sqrt(precisions)[:, None]
+    return Diagnostics(terms.mean, -terms.slope, pearson, deviance, leverages.sum(axis=1), *influence)
 
 
 def _undefined_at_one(gain: Array) -> Array:

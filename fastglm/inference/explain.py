@@ -1,18 +1,17 @@
 """Summaries and diagnostics of a fitted model. It keeps no training data, so both take them again."""
 
 from functools import partial
-from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
-from fastglm.design.batches import BatchedRows
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.schema import Recipe, Schema
 from fastglm.inference.analysis import Analysis
+from fastglm.inference.clusters import with_groups
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import information
 from fastglm.inference.summarize import COV_TYPES, Request, summarize
@@ -20,11 +19,12 @@ from fastglm.inference.summary import Summary
 from fastglm.inputs.checks import check_choice, check_flag, check_number
 from fastglm.inputs.dask import Partitions
 from fastglm.inputs.tables import NamingBadValues, is_dask, match_schema, open_table
-from fastglm.inputs.targets import read_labels, read_offset, read_weights
+from fastglm.inputs.targets import read_offset, read_weights
 from fastglm.inputs.training import Labels, Numbers, Reading, Training, read_training, survey_training
 from fastglm.model import FittedModel
 from fastglm.solvers.dispatch import Task, one_target
 
+SAME_WEIGHT = 1e-9  # the relative rounding of a total weight
 SAME_DATA = "Pass the same X, y, sample_weight and offset as to fit."
 NOT_FINITE = f"The loss is not finite on these rows. {SAME_DATA}"
 WEIGHT_NOTES = {
@@ -85,7 +85,7 @@ def summary(
         model.schema,
         model.classes,
         cov_type,
-        None if groups is None else _grouped(analysis.rows, groups),
+        None if groups is None else with_groups(analysis.rows, groups),
         use_t,
         model.optimum.estimates_shape,
         partial(read_new_rows, model.schema, model.name, model.loss.n_outputs),
@@ -120,7 +120,7 @@ def analyse(model: FittedModel, rows: Rows, options: Options) -> Analysis:
         check_choice("dispersion", dispersion, ("pearson", "deviance"))
     elif dispersion is not None:
         dispersion = check_number("dispersion", dispersion, 0, above=True)
-    if not abs((weight := rows.total_weight()) - optimum.total_weight) <= 1e-9 * weight:
+    if not abs((weight := rows.total_weight()) - optimum.total_weight) <= SAME_WEIGHT * weight:
         raise ValueError(
             f"These are not the training data: those had {optimum.total_weight:,.10g} rows by weight, and "
             f"these have {weight:,.10g}. {SAME_DATA}"
@@ -190,40 +190,6 @@ def of_target(model: FittedModel, rows: Rows, k: int, precision_weights: bool = 
 
 def _flat(block: Observations) -> Observations:
     return block if block.y.ndim == 1 else block.with_targets(block.y.ravel(), block.offset)
-
-
-def _grouped(rows: Rows, groups: Any) -> Rows:
-    """The rows, with a number for each one's group as a second column of y."""
-    if isinstance(rows, BatchedRows):
-        return rows.map_with_batch(
-            lambda block, batch: _with_groups(_group_numbers(batch.groups, block.n_rows, hashed=True), block)
-        )
-    return rows.map(partial(_with_groups, _group_numbers(groups, rows.n_rows)))
-
-
-def _group_numbers(groups: Any, n_rows: int, *, hashed: bool = False) -> Array:
-    """A number for each row's label; if `hashed`, the one that it has in every other batch."""
-    labels = np.asarray(groups)
-    if labels.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"groups must have one label for each of {n_rows:,} rows, not shape {labels.shape}.")
-    if labels.dtype.kind in "fiub" and abs(labels).max() < 2**53:
-        return labels.ravel()
-    try:
-        if labels.dtype.kind in "fmM" and np.isnan(labels).any():
-            raise ValueError
-        names, numbers = read_labels(labels.ravel(), n_rows)
-    except ValueError:
-        raise ValueError("groups has missing labels, or labels of mixed types.") from None
-    if not hashed:
-        return numbers
-    hashes = [
-        int.from_bytes(blake2b(repr(name).encode(), digest_size=7).digest()) >> 3 for name in names.tolist()
-    ]
-    return np.array(hashes, np.float64)[numbers.astype(np.intp)]
-
-
-def _with_groups(groups: Array, block: Observations) -> Observations:
-    return block.with_targets(np.column_stack([block.y, groups]), block.offset)
 
 
 def read_new_rows(

@@ -12,6 +12,9 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss, Terms
 
+TINY = 1e-300  # a divisor in place of 0
+LEAST_BAND, MOST_BAND_WORK = 192, 2**33  # rows that repay packing a root; products between checks for Ctrl-C
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -48,12 +51,9 @@ class Fitted:
         """The coefficients on the centred columns, under a first row of intercepts."""
         return np.concatenate([[self.intercept + np.einsum("j,jk", self.centre, self.coef)], self.coef])
 
-    def predictor(self, block: Observations, response: int = kernels.IDENTITY) -> Array:
-        return block.design.predictor(self.coef, self.intercept, block.offset, response)
-
     def predicted(self, block: Observations) -> Observations:
         """The block with its linear predictors as its offset, which is what the methods below take."""
-        z = self.predictor(block)
+        z = block.design.predictor(self.coef, self.intercept, block.offset)
         return block.with_targets(block.y, z if self.is_softmax else z[:, 0])
 
     def terms(self, predicted: Observations, loss: Loss | None = None) -> Terms:
@@ -93,7 +93,7 @@ def row_norms(design: Design, centre: Array, root: Array) -> Array:
     if root.shape[1]:
         matrix = design.with_sparse_centred(centre).matrix
         kernel = partial(kernels.write_row_norms, matrix, centre, np.ascontiguousarray(root), out)
-        band = max(192, min(3 * root.shape[1] // 2, 2**33 // root.size))  # rows that repay packing the root
+        band = max(LEAST_BAND, min(3 * root.shape[1] // 2, MOST_BAND_WORK // root.size))
 
         def of_bands(first: int, last: int) -> None:
             kernel(first * band, min(last * band, design.n_rows))

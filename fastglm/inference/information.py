@@ -20,6 +20,7 @@ from fastglm.solvers.smooth.preconditioner import CHEAP
 
 MOST_PARAMETERS = 10_000
 EIGHT_DIGITS = 1e9  # the condition number up to which a Gram matrix gives that many in its inverse
+IN_SPAN = 1 - 1e-10  # the share of a column's squares that others explain, if they determine it
 
 
 @dataclass
@@ -76,7 +77,7 @@ def information(rows: Rows, fitted: Fitted) -> Information:
         factor, condition = weighted_factor(_problem(rows, fitted), fitted.theta), np.inf
     root = factor.inverse_root()
     rank = root.shape[1] - np.einsum("j,jr,jr", fitted.ridge, root, root)
-    has_constant = fitted.fit_intercept or (np.einsum("j,jr", sums, root) ** 2).sum() > sums[0] * (1 - 1e-10)
+    has_constant = fitted.fit_intercept or (np.einsum("j,jr", sums, root) ** 2).sum() > sums[0] * IN_SPAN
     null = _null_space(factor, fitted.absent_intercepts)
     return Information(value, gradient[:, 0], root, null, sizes, rank, has_constant, condition == np.inf)
 

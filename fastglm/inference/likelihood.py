@@ -1,23 +1,18 @@
 """Deviance, Pearson's statistic, dispersion and log-likelihood."""
 
-import operator
-from collections.abc import Callable
 from math import nan
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Result, Rows, counted_rows
+from fastglm.design.observations import Observations, Rows, counted_rows
 from fastglm.families import LINKS
 from fastglm.inference import softmax
-from fastglm.inference.fitted import Fitted
+from fastglm.inference.fitted import TINY, Fitted, squared_lengths
 from fastglm.inference.information import Information
-from fastglm.solvers.problem import Problem
-from fastglm.solvers.smooth.lbfgs import Settings
-from fastglm.solvers.smooth.newton import fit_smooth
+
+NO_FREEDOM = 1e-9  # residual degrees of freedom that are only rounding
 
 
 class Spread(NamedTuple):
@@ -29,6 +24,10 @@ class Spread(NamedTuple):
     pearson_chi2: float
     dispersion: float
     is_estimated: bool
+
+    @property
+    def has_freedom(self) -> bool:
+        return self.df_residual > NO_FREEDOM
 
 
 def spread(
@@ -47,7 +46,7 @@ def spread(
         dispersion = 1.0
     if isinstance(dispersion, float):
         return Spread(count, df, deviance, pearson, dispersion, False)
-    if df <= 1e-9:
+    if df <= NO_FREEDOM:
         estimate = nan
     elif dispersion is None and not family.has_variance:
         estimate = _huber_dispersion(predicted, fitted, information.rank / count) / df
@@ -65,11 +64,9 @@ def _spread_sums(block: Observations, fitted: Fitted) -> Array:
 def pearson_squares(predicted: Observations, fitted: Fitted) -> Array:
     """(y - mean)² / variance(mean), in a form that stays accurate where the mean rounds to a bound."""
     if fitted.is_softmax:
-        return (softmax.pearson_residuals(predicted) ** 2).sum(axis=1)
-    _, _, slope, _, expected, _ = fitted.terms(predicted, fitted.loss.for_information)
-    slope *= slope
-    slope /= np.maximum(expected, 1e-300, out=expected)
-    return slope
+        return squared_lengths(softmax.pearson_residuals(fitted.terms(predicted)))
+    terms = fitted.terms(predicted, fitted.loss.for_information)
+    return terms.slope**2 / np.maximum(terms.expected, TINY)
 
 
 def _huber_dispersion(predicted: Rows, fitted: Fitted, parameters_a_row: float) -> float:
@@ -111,47 +108,3 @@ def _perfect_likelihood(block: Observations, fitted: Fitted, dispersion: float) 
         block = block.take(counted)
     densities = fitted.loss.peak_log_density(block.y, dispersion / fitted.precisions(block))
     return np.sum(_copies(block, fitted) * densities)
-
-
-def null_deviance(rows: Rows, fitted: Fitted, information: Information, deviance: float) -> float:
-    """The deviance of an intercept and the offset. Least squares through the origin gets no intercept."""
-    has_intercept = information.has_constant or not fitted.loss.is_least_squares
-    problem = Problem.of(_WithoutColumns(rows), fitted.loss, 0.0, has_intercept)
-    theta = problem.null_start()
-    if not fitted.loss.is_least_squares:
-        point, second = problem.evaluate(theta, kernels.DIAGONAL)
-        if kernels.inner(point.gradient, point.gradient) <= 1e-14 * point.value * second[0]:
-            return deviance + 2 * (point.value - information.value)
-        theta = fit_smooth(problem, Settings(), theta).intercept
-    return deviance + 2 * (problem.evaluate(theta)[0].value - information.value)
-
-
-class _WithoutColumns(Rows):
-    """The targets, weights and offsets of other rows."""
-
-    def __init__(self, rows: Rows) -> None:
-        self.rows, self.n_rows, self.n_columns = rows, rows.n_rows, 0
-
-    def fold(
-        self, compute: Callable[[Observations], Result], combine: Callable[[Any, Any], Any] = operator.add
-    ) -> Result:
-        return self.rows.fold(lambda block: compute(_bare(block)), combine)
-
-    def map(self, change: Callable[[Observations], Observations]) -> Rows:
-        return _WithoutColumns(self.rows.map(change))
-
-    def sample(self, count: int) -> Observations:
-        return _bare(self.rows.sample(count))
-
-    def centre(self) -> Array:
-        return np.zeros(0)
-
-    def pass_cost(self, n_outputs: int, order: int) -> float:
-        return 6.0 * self.n_rows * n_outputs
-
-    def total_weight(self) -> float:
-        return self.rows.total_weight()
-
-
-def _bare(block: Observations) -> Observations:
-    return Observations(Design(np.empty((block.n_rows, 0))), block.y, block.weights, block.offset)

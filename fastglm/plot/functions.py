@@ -15,7 +15,7 @@ def sigmoid(links: str | Iterable[str] = "logit", *, ax: Axes | None = None) -> 
     names = [check_choice("links", name, ("logit", "probit", "cloglog")) for name in names]
     ax, z = axes(ax), np.linspace(-6, 6, 241)
     for name in names:
-        ax.plot(z, Loss.named("binomial", name).terms(0 * z, z).mean, label=name)
+        ax.plot(z, Loss.named("binomial", name).mean(z), label=name)
     ax.axhline(0.5, **GUIDE)
     ax.axvline(0, **GUIDE)
     ax.set(xlabel="linear predictor", ylabel="probability")
