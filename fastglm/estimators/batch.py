@@ -16,7 +16,9 @@ from fastglm.fitting.parameters import unpenalised_factors
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, opened, solve, surveyed
 from fastglm.inference import explain
+from fastglm.inference.covariance import Errors
 from fastglm.inference.diagnostics import Diagnostics, diagnose
+from fastglm.inference.summarize import summarize
 from fastglm.inference.summary import Summary
 from fastglm.inputs.checks import check_count, check_flag, check_number
 from fastglm.inputs.formulas import with_formula
@@ -184,8 +186,8 @@ class BatchModel(LinearModel):
             Where several models were fitted side by side: the column of y, or the one-vs-rest class.
         """
         training = explain.training_of(self._fitted, X, y, sample_weight, offset, groups)
-        options = explain.Options(weight_type, dispersion, target)
-        return explain.summary(self._fitted, training, options, cov_type, groups, use_t)
+        analysis = explain.analyse(self._fitted, training, explain.Options(weight_type, dispersion, target))
+        return summarize(self._fitted, analysis, Errors(cov_type, groups, use_t))
 
     @threaded
     def diagnostics(
@@ -200,5 +202,7 @@ class BatchModel(LinearModel):
         target: Any = None,
     ) -> Diagnostics:
         """The residuals, leverage and Cook's distance of each training row. See `summary` for the options."""
-        rows = explain.training_of(self._fitted, X, y, sample_weight, offset).rows
-        return diagnose(explain.analyse(self._fitted, rows, explain.Options(weight_type, dispersion, target)))
+        training = explain.training_of(self._fitted, X, y, sample_weight, offset)
+        return diagnose(
+            explain.analyse(self._fitted, training, explain.Options(weight_type, dispersion, target))
+        )

@@ -1,6 +1,5 @@
-"""Summaries and diagnostics of a fitted model. It keeps no training data, so both take them again."""
+"""From a fitted model and its training data, which it does not keep, to what every table starts from."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +10,10 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.schema import Recipe, Schema
 from fastglm.inference.analysis import Analysis
-from fastglm.inference.clusters import with_groups
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import information
-from fastglm.inference.summarize import COV_TYPES, Request, summarize
-from fastglm.inference.summary import Summary
-from fastglm.inputs.checks import check_choice, check_flag, check_number
+from fastglm.inference.notes import WEIGHT_NOTES
+from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.dask import Partitions
 from fastglm.inputs.tables import NamingBadValues, is_dask, match_schema, open_table
 from fastglm.inputs.targets import read_offset, read_weights
@@ -27,15 +24,10 @@ from fastglm.solvers.dispatch import Task, one_target
 SAME_WEIGHT = 1e-9  # the relative rounding of a total weight
 SAME_DATA = "Pass the same X, y, sample_weight and offset as to fit."
 NOT_FINITE = f"The loss is not finite on these rows. {SAME_DATA}"
-WEIGHT_NOTES = {
-    "frequency": "Weights are frequencies: a row of weight 3 is three observations. For exposures or inverse "
-    "variances, pass weight_type='precision'.",
-    "precision": "Weights are precisions: a row of weight 3 is one observation with a third of the variance.",
-}
 
 
 class Options(NamedTuple):
-    """The arguments that `summary` and `diagnostics` share, as the user gave them."""
+    """The arguments that every table shares, as the user gave them."""
 
     weight_type: str | None
     dispersion: str | float | None
@@ -66,52 +58,32 @@ def training_of(
     return training
 
 
-def summary(
-    model: FittedModel, training: Training, options: Options, cov_type: str, groups: Any, use_t: bool | None
-) -> Summary:
-    assert model.optimum
-    check_choice("cov_type", cov_type, COV_TYPES)
-    if (cov_type == "cluster") != (groups is not None):
-        raise ValueError("cov_type='cluster' and groups, a label for each row, must be given together.")
-    use_t = None if use_t is None else check_flag("use_t", use_t)
-    analysis = analyse(model, training.rows, options)
-    notes = [WEIGHT_NOTES[analysis.fitted.weight_type]] if training.has_weights else []
-    if model.optimum.class_weight is not None and cov_type == "nonrobust":
-        notes.append("Class weights are not counts: use cov_type='HC0' with weight_type='precision'.")
-    if model.classes is not None:
-        notes.insert(0, _note_on_classes(model, options.target))
-    request = Request(
-        model.name,
-        model.schema,
-        model.classes,
-        cov_type,
-        None if groups is None else with_groups(analysis.rows, groups),
-        use_t,
-        model.optimum.estimates_shape,
-        partial(read_new_rows, model.schema, model.name, model.loss.n_outputs),
-        notes,
-    )
-    return summarize(analysis, request)
-
-
-def _note_on_classes(model: FittedModel, target: Any) -> str:
-    first, second, *_ = np.asarray(model.classes).tolist()
-    if model.loss.n_outputs > 1:
-        return f"Each class is measured against the class {first}."
-    own, other = (target, "all others") if model.one_vs_rest else (second, f"the class {first}")
-    return f"The model is of the probability of the class {own}, against {other}."
-
-
 def has_summary(model: FittedModel) -> bool:
     """Whether the fit is one that standard errors can describe."""
     return model.optimum is not None and model.penalty.is_quadratic
 
 
-def analyse(model: FittedModel, rows: Rows, options: Options) -> Analysis:
-    optimum, (weight_type, dispersion, target) = model.optimum, options
+def analyse(model: FittedModel, training: Training, options: Options) -> Analysis:
+    assert model.optimum
+    analysis = analyse_unchecked(model, training, options)
+    if analysis.is_at_optimum(model.optimum.tol):
+        return analysis
+    if not (model.optimum.converged or analysis.is_separated):
+        raise ValueError(
+            "The fit did not converge, and standard errors hold at the optimum only. Raise max_iter."
+        )
+    raise ValueError(
+        "The coefficients are not the optimum for these rows, so they are not the training data, or "
+        f"the fit had too large a tol. {SAME_DATA}"
+    )
+
+
+def analyse_unchecked(model: FittedModel, training: Training, options: Options) -> Analysis:
+    """Without asking whether the coefficients are the optimum for this y."""
+    rows, optimum, (weight_type, dispersion, target) = training.rows, model.optimum, options
     if not (optimum and has_summary(model)):
         raise ValueError(
-            "An L1 or Lp penalty, or positive=True, chooses or bends the coefficients, so standard "
+            "An L1, Lp or group penalty, or a bound, chooses or bends the coefficients, so standard "
             "errors, p-values and leverage would mislead. Choose the columns on one part of the rows, "
             "and fit them with no penalty on the rest; or use a ridge penalty or BayesianRidge."
         )
@@ -125,25 +97,14 @@ def analyse(model: FittedModel, rows: Rows, options: Options) -> Analysis:
             f"These are not the training data: those had {optimum.total_weight:,.10g} rows by weight, and "
             f"these have {weight:,.10g}. {SAME_DATA}"
         )
-    k = _target_index(model, target)
+    k = target_index(model, target)
     are_precisions = _cannot_be_counts(model, rows) if weight_type is None else weight_type == "precision"
     fitted = of_target(model, rows, k, are_precisions)
     task = Task(model.loss, model.penalty, model.fit_intercept, model.n_targets, model.one_vs_rest)
     rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
     with NamingBadValues(model.schema, rows, NOT_FINITE):
-        analysis = Analysis(rows, fitted, information(rows, fitted), dispersion, optimum.separating)
-    if optimum.separating is not None and task.one_vs_rest and not analysis.is_running_off():
-        analysis.separating = None  # that was another class
-    if analysis.is_at_optimum(optimum.tol):
-        return analysis
-    if not optimum.converged and optimum.separating is None:
-        raise ValueError(
-            "The fit did not converge, and standard errors hold at the optimum only. Raise max_iter."
-        )
-    raise ValueError(
-        "The coefficients are not the optimum for these rows, so they are not the training data, or "
-        f"the fit had too large a tol. {SAME_DATA}"
-    )
+        at_fit = information(rows, fitted)
+    return Analysis(rows, fitted, at_fit, dispersion, optimum.separating is not None, k, training.has_weights)
 
 
 def _cannot_be_counts(model: FittedModel, rows: Rows) -> bool:
@@ -158,7 +119,7 @@ def _cannot_be_counts(model: FittedModel, rows: Rows) -> bool:
     return rows.fold(of_block, max)
 
 
-def _target_index(model: FittedModel, target: Any) -> int:
+def target_index(model: FittedModel, target: Any) -> int:
     if target is None and model.n_targets == 1:
         return 0
     choices = np.asarray(model.classes if model.one_vs_rest else range(model.n_targets)).tolist()

@@ -1,6 +1,6 @@
 """A fitted model as inference sees it, and what it says of each row of a block."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -50,6 +50,22 @@ class Fitted:
     def theta(self) -> Array:
         """The coefficients on the centred columns, under a first row of intercepts."""
         return np.concatenate([[self.intercept + np.einsum("j,jk", self.centre, self.coef)], self.coef])
+
+    def by_run(self, parameters: Array) -> Array:
+        """Directions among the parameters, which are columns, by run, design column and direction."""
+        size = len(self.ridge)
+        return parameters.reshape(self.n_runs, size, parameters.size // (self.n_runs * size))
+
+    def uncentred(self, parameters: Array) -> Array:
+        """The same directions `by_run` on the raw columns, where only the intercept differs."""
+        by_run = self.by_run(parameters).copy()
+        by_run[:, 0] -= np.einsum("j,kjr->kr", self.centre, by_run[:, 1:])
+        return by_run
+
+    def moved_by(self, step: Array) -> "Fitted":
+        moves = np.zeros(self.theta.shape)
+        moves[:, -self.n_runs :] = self.uncentred(step)[:, :, 0].T
+        return replace(self, coef=self.coef + moves[1:], intercept=self.intercept + moves[0])
 
     def predicted(self, block: Observations) -> Observations:
         """The block with its linear predictors as its offset, which is what the methods below take."""

@@ -13,10 +13,11 @@ from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows, Summand
 from fastglm.families import Loss
 from fastglm.inference.fitted import Fitted, reweighted
+from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import ALIASED, EXACT_AT_ONCE, estimate_condition, softmax_hessian
 from fastglm.solvers.linalg.qr import RFactor, by_cholesky, by_qr, weighted_factor, whitened_sums
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.smooth.preconditioner import CHEAP
+from fastglm.solvers.smooth.separation import UNDERFLOW
 
 MOST_PARAMETERS = 10_000
 EIGHT_DIGITS = 1e9  # the condition number up to which a Gram matrix gives that many in its inverse
@@ -54,8 +55,8 @@ def sums_at_fit(
     return sums[0], sums[1 : 1 + theta.size].reshape(theta.shape), sums[1 + theta.size :]
 
 
-def information(rows: Rows, fitted: Fitted) -> Information:
-    """The expected information, plus the ridge penalty."""
+def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None) -> Information:
+    """The expected information, plus the ridge penalty. Above `safe_condition` it comes from QR."""
     size = len(fitted.ridge)
     if (count := size * fitted.n_runs) > MOST_PARAMETERS:
         raise ValueError(
@@ -67,7 +68,8 @@ def information(rows: Rows, fitted: Fitted) -> Information:
     if fitted.loss.for_information != fitted.loss:
         value, gradient, _ = sums_at_fit(rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
     gradient = gradient + fitted.ridge[:, None] * fitted.theta
-    safe_condition = EXACT_AT_ONCE if rows.pass_cost(1, kernels.SHARED) < CHEAP else EIGHT_DIGITS
+    is_cheap = costs.is_worth_polishing(rows.pass_cost(1, kernels.SHARED))
+    safe_condition = safe_condition or (EXACT_AT_ONCE if is_cheap else EIGHT_DIGITS)
     if fitted.is_softmax:
         return _of_softmax(rows, fitted, value, gradient, second.reshape(size, size, -1), safe_condition)
     gram = second.reshape(size, size)
@@ -122,6 +124,7 @@ def _of_softmax(
 ) -> Information:
     size, n_classes = gradient.shape
     hessian = _against_first_class(pairs, n_classes)
+    hessian[abs(hessian) < UNDERFLOW] = 0  # the kernels' exp stops short of zero
     sizes = np.sqrt(hessian.diagonal())
     absent = fitted.absent_intercepts
     hessian[absent] = hessian[:, absent] = 0

@@ -28,6 +28,20 @@ class Uncertainty:
     root: Array
     null: Array  # scaled so that a row which the data leave open has a product with it far above 1
     gaps: Gaps | None = None
+    typical: Array | None = None  # the size of each column's values
+    df: float | None = None  # of Student's t, if tests use that
+    n_groups: int = 0
+
+    def std_errors(self, contrasts: Any) -> Array:
+        """Of `contrasts @ parameters`, for a dense or sparse matrix on the raw columns."""
+        assert self.typical is not None
+
+        def of_root(root: Array) -> Array:
+            return squared_lengths(contrasts @ self.fitted.uncentred(root).reshape(len(root), -1))
+
+        n_rows = abs(contrasts) @ (1 / np.where(self.typical > 0, self.typical, np.inf))  # that it amounts to
+        is_open = of_root(self.null) > n_rows**2 if self.null.size else False
+        return np.where(is_open, np.nan, np.sqrt(self.variances(of_root)))
 
     def variances(self, of_root: Callable[[Array], Array]) -> Array:
         """Those that `of_root` finds from a root of the covariance, and NaN where the data give none."""

@@ -60,7 +60,7 @@ def _landscape(model: Any, problem: Problem) -> Landscape:
     end, hessian = problem.evaluate(path[-1], kernels.SHARED)
     if not np.isfinite(end.value):
         raise ValueError("The cost is not finite on these rows. Do they hold NaN or infinity?")
-    hessian = hessian.reshape(problem.size, -1) + np.diag(problem.ridge)
+    hessian = hessian.reshape(problem.size, -1) + np.diag(problem.quadratic.strengths)
     # The window holds the path, the optimum as Newton's method sees it, and an ellipse around that.
     inverse = np.linalg.pinv(hessian[np.ix_(free, free)], 1e-15)
     optimum, reach = path[-1, free] - inverse @ end.gradient[free], np.sqrt(end.value * inverse.diagonal())

@@ -1,0 +1,59 @@
+"""What a table says of its own assumptions."""
+
+import numpy as np
+
+from fastglm._typing import Array
+from fastglm.inference.analysis import Analysis
+from fastglm.model import FittedModel
+
+FEW_CLUSTERS = 30
+MOST_NAMED = 20  # coefficients in a note
+WEIGHT_NOTES = {
+    "frequency": "Weights are frequencies: a row of weight 3 is three observations. For exposures or inverse "
+    "variances, pass weight_type='precision'.",
+    "precision": "Weights are precisions: a row of weight 3 is one observation with a third of the variance.",
+}
+
+
+def notes_on(model: FittedModel, analysis: Analysis, cov_type: str, n_groups: int) -> list[str]:
+    assert model.optimum
+    if n_groups:
+        notes = [f"Standard errors are robust to correlation within each of {n_groups:,} groups."]
+        if n_groups < FEW_CLUSTERS:
+            notes.append("With so few groups they tend to be too small.")
+    elif cov_type == "nonrobust":
+        notes = ["Standard errors assume independent rows with the family's variance."]
+    else:
+        notes = [f"Standard errors are robust to unequal variances ({cov_type})."]
+    notes += notes_on_fit(model, analysis)
+    if model.optimum.class_weight is not None and cov_type == "nonrobust":
+        notes.append("Class weights are not counts: use cov_type='HC0' with weight_type='precision'.")
+    return notes
+
+
+def notes_on_fit(model: FittedModel, analysis: Analysis) -> list[str]:
+    notes = [] if model.classes is None else [_on_classes(model, analysis.target)]
+    if analysis.fitted.ridge.any():
+        notes.append(
+            "The ridge penalty shrinks the estimates, so tests are approximate and the degrees of freedom "
+            "are effective ones. Fit with alpha=0 for classical inference."
+        )
+    if not analysis.spread.has_freedom:
+        notes.append("No degrees of freedom are left for the residuals.")
+    return notes + [WEIGHT_NOTES[analysis.fitted.weight_type]] * analysis.has_weights
+
+
+def _on_classes(model: FittedModel, target: int) -> str:
+    classes = np.asarray(model.classes).tolist()
+    if model.loss.n_outputs > 1:
+        return f"Each class is measured against the class {classes[0]}."
+    own, other = (
+        (classes[target], "all others") if model.one_vs_rest else (classes[1], f"the class {classes[0]}")
+    )
+    return f"The model is of the probability of the class {own}, against {other}."
+
+
+def listed(cause: str, names: list[str], marked: Array) -> str:
+    found = [names[j] for j in marked.nonzero()[0]]
+    more = f" and {len(found) - MOST_NAMED} more" if len(found) > MOST_NAMED else ""
+    return f"{cause}: {', '.join(found[:MOST_NAMED])}{more}."
