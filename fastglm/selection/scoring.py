@@ -99,9 +99,13 @@ class Scoring:
                 weights = np.r_[np.ones(len(test)) if weights is None else weights, np.zeros(len(lacking))]
                 test = np.r_[test, lacking]
         held, X, everything = rows.take(test), take_rows(self.X, test), np.arange(rows.n_columns)
+        offset = held.offset
+        if offset is not None and rows.design.offset is not None:  # the model adds its formula's part itself
+            held.design.offset = rows.design.offset[test]
+            offset = (offset.T - held.design.offset).T
 
         def score(point: PathPoint) -> float:
             model = record(self.training, self.spec, self.task, point.moved_to(everything).fit)
-            return metric(HeldOut.of(model, held.offset, X, held.design), X, held.y, weights)
+            return metric(HeldOut.of(model, offset, X, held.design), X, held.y, weights)
 
         return lambda fits: np.array([score(point) for point in fits], float)

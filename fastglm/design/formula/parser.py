@@ -12,7 +12,15 @@ from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import ASTNode, Token
 
 from fastglm.design.formula.expressions import inputs_of
-from fastglm.design.formula.syntax import arithmetic, function_of, quoted, read_arithmetic, read_call, refusal
+from fastglm.design.formula.syntax import (
+    TERMS,
+    arithmetic,
+    function_of,
+    quoted,
+    read_arithmetic,
+    read_call,
+    refusal,
+)
 
 MOST_TERMS = 100_000
 MOST_PARTS = 16  # of one term
@@ -75,7 +83,11 @@ def _response(tokens: list[Token]) -> str | None:
 
 def _variable(token: Token) -> str:
     """One spelling for all that mean the same."""
-    return quoted(token.token) if token.kind is Token.Kind.NAME else ast.unparse(read_call(token.token))
+    if token.kind is Token.Kind.NAME:
+        return quoted(token.token)
+    if function_of(node := read_call(token.token)) not in TERMS:
+        arithmetic(node)
+    return ast.unparse(node)
 
 
 def _offset(call: str) -> str:

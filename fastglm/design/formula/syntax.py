@@ -10,13 +10,11 @@ from typing import Any
 from fastglm.design.formula.expressions import Arithmetic, Call, Column, Constant
 
 FUNCTIONS = ("log", "log1p", "exp", "sqrt")
+TERMS = ("C", "poly", "bs", "cr", "cut", "s", "re", "offset")  # calls that are no arithmetic
 OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 WORDS = {"True": True, "TRUE": True, "False": False, "FALSE": False, "None": None, "Inf": inf, "inf": inf}
 DEEPEST = 100  # levels of arithmetic
-VOCABULARY = (
-    "A formula runs no code. It may use columns, C, I with + - * / **, log, log1p, exp, sqrt, poly, bs, cr, "
-    "cut, s, re and offset."
-)
+VOCABULARY = f"A formula runs no code. It may use I with + - * / **, {', '.join(FUNCTIONS + TERMS)}."
 
 NAME = r"[^\W\d][\w.]*"
 TOKEN = re.compile(
