@@ -81,7 +81,7 @@ def _along_null_space(problem: Problem, fit: Fit, sizes: Array, refit: Callable[
 
 def _in_row_space(problem: Problem, theta: Array) -> Array:
     """The same predictors from the smallest coefficients."""
-    rows = gather(problem.rows)
+    rows = problem.rows.in_memory or gather(problem.rows)
     X = rows.design.dense_rows(0, rows.n_rows)[slice(None) if rows.weights is None else rows.weights > 0]
     mean = X.mean(axis=0) * problem.fit_intercept
     coef = np.linalg.lstsq(X - mean, (X - mean) @ theta[1:], rcond=ROUNDING)[0]
