@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from fuzz import fuzz_interrupts
 from helpers.models import MODELS
 from joblib import Parallel, delayed
 from numpy.testing import assert_array_equal
@@ -118,6 +119,11 @@ def test_an_interrupt_ends_a_fit_that_would_take_days(data):
         model.fit(*data)
     assert not hasattr(model, "coef_")
     assert fitted_coef(*data)[0, 0] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no interval timer")
+def test_interrupts_at_random_moments_never_hang_a_fit_from_batches():
+    subprocess.run([sys.executable, fuzz_interrupts.__file__, "300"], check=True)
 
 
 def test_a_failed_task_ends_the_job():
