@@ -46,6 +46,10 @@ class Loss(NamedTuple):
         return self.family == "tweedie" and self.shape == 0
 
     @property
+    def has_flat_tail(self):
+        return self.link not in ("identity", "inverse")
+
+    @property
     def has_dispersion(self):
         return self.family == "huber" or (self.family == "tweedie" and self.shape != 1)
 
@@ -57,7 +61,7 @@ class Loss(NamedTuple):
 
     def open_sides(self, y):
         """+1 or -1 for a row whose loss falls for ever as z goes that way, and else 0."""
-        if self.link in ("identity", "inverse"):
+        if not self.has_flat_tail:
             return np.zeros(len(y))
         return (y == 1) * float(self.family == "binomial" and self.link != "log") - (y == 0)
 

@@ -12,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from sweep.checker.penalties import Face
 
 MOST_STEPS, MOST_TRIALS = 12, 16  # of Newton's method, and of each line search
+LONG_MOVE = 1e4  # of a predictor
 MOST_FOR_QR, MOST_FOR_LU = 120, 1500  # coefficients
 MOST_FOR_SIMPLEX = 200_000  # entries of X
 
@@ -52,8 +53,11 @@ class Objective:
             # A perfect fit has an objective of 0, so measure from a share of the flat model's.
             level = np.mean(claimed.z - self.offset, axis=0) + self.offset
             flat = np.fmin(self._total_loss(level), self.weights[:, 0] @ (1 + self.y**2.0))
-            gap, floor = claimed.value - lowest, 1e-8 * flat + 1e-300
-            dispersion = max(2 * lowest / len(self.y), 0 if self.loss.has_dispersion else self.weights.mean())
+            rounding = 1e-14 * np.sum(self.weights * claimed.curvatures) * self.loss.has_flat_tail
+            gap, floor = max(claimed.value - lowest - rounding, 0), 1e-8 * abs(flat) + 1e-300
+            dispersion = max(
+                2 * abs(lowest) / len(self.y), 0 if self.loss.has_dispersion else self.weights.mean()
+            )
             return Shortfall(gap / (abs(lowest) + floor), np.sqrt(2 * gap / (dispersion + floor)))
 
     def at(self, coef, intercept):
@@ -89,10 +93,19 @@ class Objective:
         return Face(topped(self.fit_intercept, face.is_free), topped(0.0, face.slope), curvature, *bounds)
 
     def _search(self, start, face, gradient):
-        """The lowest point along Newton's step, which is lengthened while that gains and else shortened."""
+        """The lowest point along Newton's step."""
         step = self._newton_step(face, gradient, start.curvatures)
         if not -(step * gradient).sum() > 1e-13 * start.value:
             return start
+        best = self._search_line(start, face, step)
+        if (
+            best is start and (move := abs(self.A @ step).max()) > LONG_MOVE
+        ):  # from where the loss is straight
+            return self._search_line(start, face, step * (LONG_MOVE / move))
+        return best
+
+    def _search_line(self, start, face, step):
+        """The step is lengthened while that gains, and else shortened."""
         best, length = start, 1.0
         for _ in range(MOST_TRIALS):
             theta = np.clip(start.theta + length * step, face.low, face.high)
