@@ -15,6 +15,7 @@ nav:
       - crf.md
       - big-data.md
       - saving.md
+      - export.md
   - Reference:
       - mathematics.md
       - api.md

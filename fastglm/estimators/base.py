@@ -97,6 +97,24 @@ class LinearModel(BaseEstimator):
             totals[[schema.position(key) for key in term.inputs]] += own
         return np.sqrt(totals)
 
+    def to_sql(self, dialect: str = "duckdb") -> str:
+        """One SQL expression for the mean, or the second class's probability. It needs the `export` extra.
+
+        It is NULL in a row that `predict` would refuse. `dialect` is any that sqlglot knows.
+        """
+        from fastglm.export.sql import to_sql
+
+        return to_sql(self._fitted.for_all_labels, dialect)
+
+    def to_onnx(self) -> Any:
+        """An `onnx.ModelProto` for `predict`, or a classifier's `predict_proba`. It needs the `export` extra.
+
+        Its input is "X" of shape (n, p), or for a frame one of shape (n,) for each column.
+        """
+        from fastglm.export.onnx import to_onnx
+
+        return to_onnx(self._fitted.for_all_labels)
+
     def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
         """Take the private attributes out of `state`, and give the keys of a saved model for them."""
         fitted = state.pop("_fitted")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import skops.io as skops
 from helpers import zoo
 from helpers.zoo import FRAME, X, Y
 from numpy.testing import assert_array_equal
@@ -74,7 +75,6 @@ def test_a_pickle_of_a_newer_format_is_refused():
 
 
 def test_skops_needs_to_trust_only_public_classes(models):
-    skops = pytest.importorskip("skops.io")
     for model in models.values():
         content, table = skops.dumps(make_pipeline(model)), zoo.data_for(model)[0]
         untrusted = skops.get_untrusted_types(data=content)
