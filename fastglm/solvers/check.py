@@ -25,6 +25,7 @@ KEPT_CURVATURE = 0.6  # the share of a row's curvature that a step must leave; i
 SAFE_EXPONENTIAL_MOVE, SAFE_MOVE = 0.2, 1e-3
 HARMLESS = 0.2  # of such a move
 ROUNDING = 1e-13  # of a predictor or the objective, relative to its terms
+STILL_FALLING = "a Newton step would still lower the objective"
 
 
 class NewtonStep(NamedTuple):
@@ -100,7 +101,7 @@ def check_step(problem: Problem, newton: NewtonStep, tol: float) -> str | None:
     curvature and so keep the decrement small. Its new slope is then zero or beyond, and the fit fails.
     """
     if not is_resolved(problem, newton, newton.decrement / last_step(problem.loss), tol):
-        return "a Newton step would still lower the objective"
+        return STILL_FALLING
     if problem.loss.is_least_squares:
         return None
     probed = newton.sample or problem

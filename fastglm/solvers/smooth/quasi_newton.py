@@ -21,6 +21,7 @@ from fastglm.solvers.smooth.start import inside_domain
 
 PATIENCE = 100  # iterations, besides as many as would pay for a few Hessians among the rows
 MOST_ITERATIONS = 1500  # after which conjugate gradients do better
+SHORTER = 20  # a second try's last step, beside the first
 SAMPLE_GROWTH, SMALLEST_SAMPLE = 8, 500
 ROWS_A_COEFFICIENT, ROWS_A_COLUMN = 5, 20  # the fewest in a sample
 SAMPLE_ITERATIONS = 30
@@ -38,22 +39,34 @@ def fit_by_lbfgs(problem: Problem, settings: Settings, warm: Array | None = None
         patience = PATIENCE + 10 * costs.cholesky(side) / costs.iteration(problem.pass_cost(), problem.size)
         settings = replace(settings, max_iter=int(min(settings.max_iter, patience, MOST_ITERATIONS)))
     solution = minimize(preconditioner, point, settings)
-    point, curvature, failure = solution.point, solution.curvature, solution.failure
-    if failure:
-        return Fit(*problem.unpack(point.theta), solution.n_iter, failure)
+    fit = _checked(preconditioner, solution, settings.tol)
+    if fit.failure and fit.is_full_rank and not solution.point.curvature and fit.n_iter < settings.max_iter:
+        # Its Hessian is too stale to vouch for so long a step. Another step costs less than a new one.
+        solution.point.curvature, preconditioner.last_step = (
+            solution.curvature,
+            preconditioner.last_step / SHORTER,
+        )
+        n_iter, solution = fit.n_iter - 1, minimize(preconditioner, solution.point, settings.after(fit))
+        fit = _checked(preconditioner, solution, settings.tol)
+        fit.n_iter += n_iter
+    return fit
+
+
+def _checked(preconditioner: Preconditioner, solution: Solution, tol: float) -> Fit:
+    problem, point, curvature = preconditioner.problem, solution.point, solution.curvature
+    if solution.failure:
+        return Fit(*problem.unpack(point.theta), solution.n_iter, solution.failure)
     has_hessian = not (curvature.rough or curvature.lacks_rank)
     if not (has_hessian and preconditioner.polish < POLISH):  # a ridge may bound the gap, with no probe
-        failure = check.check_gap(
-            problem, point.value, preconditioner.decrement_bound(point) / 2, settings.tol
-        )
+        failure = check.check_gap(problem, point.value, preconditioner.decrement_bound(point) / 2, tol)
         if not (failure and has_hessian):
             return Fit(*problem.unpack(point.theta), solution.n_iter, failure)
     assert curvature.anchor is not None
     # The last steps' corrections may stem from a far-out row, so the Hessian's own step is the evidence.
-    step = solution.step if curvature is point.curvature else -curvature.solve(point.gradient)
+    step = solution.step if curvature.anchor is point.theta else -curvature.solve(point.gradient)
     decrement = -kernels.inner(step, point.gradient)
     newton = NewtonStep(point.theta, point.value, step, decrement, curvature.anchor, curvature.sample)
-    failure = check.check_step(problem, newton, settings.tol)
+    failure = check.check_step(problem, newton, tol)
     theta = point.theta if failure else solution.theta
     return Fit(*problem.unpack(theta), solution.n_iter, failure, is_full_rank=True)
 

@@ -5,7 +5,7 @@ So take the rows that a fit has sent far down a tail, project its course onto th
 (Geyer 2009), and test the result row by row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -30,7 +30,8 @@ FAINT = 1e-7  # the weight of such a row in the projection, which then changes i
 STILL, TAKES_PART = 3e-4, 0.01
 CANCELLED = 1e-9  # of a coefficient of the course: what the projection leaves of it is rounding
 UNDERFLOW = 1e-250  # a sum of squares that only rows of weight zero have given
-MOST_ROUNDS = 8
+MOST_ROUNDS, REFINEMENTS = 8, 3
+FALLING = 0.25  # a decrement over the one before
 LONGEST_TAIL = 800  # Newton steps: more e-folds than a double has
 
 
@@ -48,6 +49,7 @@ class Judge:
     hessian: Hessian | None = None
     free: Array | None = None  # the columns that no penalty holds, if the ridge does not tell
     separation: Separation | None = None
+    decrement: float = 0.0  # of the last step
     n_waits: int = 0  # steps that failed although they promised no gain
 
     @property
@@ -60,10 +62,15 @@ class Judge:
         has_no_loss = problem.loss.has_classes and newton.value <= check.value_rounding(problem, 0)
         if has_no_loss and self._search(newton):
             return None
+        is_falling, self.decrement = newton.decrement < FALLING * self.decrement, newton.decrement
+        if is_falling and not check.is_within(
+            problem, newton.value, newton.decrement / check.LAST_NEWTON_STEP, self.tol
+        ):
+            return check.STILL_FALLING  # and so not yet at the rounding, which it would take a pass to find
         if not (failure := self._check(newton)):
             if lacks_rank and not self.separation:
                 self._search(newton)
-        elif check.is_resolved(problem, newton, newton.decrement, self.tol):
+        elif check.is_within(problem, newton.value, newton.decrement, max(self.tol, check.ROUNDING)):
             self.n_waits += 1
             if self.n_waits.bit_count() == 1 and self._search(newton):  # at ever longer intervals
                 return self._check(newton)
@@ -170,10 +177,13 @@ def _along(tails: Tails, course: Array, hessian: Hessian) -> Separation | None:
     """Project the course. While that brings rows back, hold the worst of them still and try again."""
     problem = tails.problem
     for n_rounds in range(MOST_ROUNDS):
-        if (direction := _projected(tails, course, hessian)) is None:
+        for direction in _projections(tails, course, hessian):
+            down, back, other = problem.rows.fold(partial(tails.largest_moves, direction), np.maximum)
+            if other <= STILL:
+                break
+        else:
             return None
-        down, back, other = problem.rows.fold(partial(tails.largest_moves, direction), np.maximum)
-        if other > STILL or down < TAKES_PART:
+        if down < TAKES_PART:
             return None
         if back <= STILL:
             effects = abs(direction.reshape(problem.n_groups, -1)).max(axis=1) * problem.reach
@@ -182,20 +192,21 @@ def _along(tails: Tails, course: Array, hessian: Hessian) -> Separation | None:
     return None
 
 
-def _projected(tails: Tails, course: Array, hessian: Hessian) -> Array | None:
-    """What is left of a course without the parts that move other rows, at the scale of typical values."""
+def _projections(tails: Tails, course: Array, hessian: Hessian) -> Iterator[Array]:
+    """Ever more exactly, a course without the parts that move other rows, at the scale of typical values."""
     others, groups = tails.weighing(0), np.r_[0, 1 + tails.free]
     zero, whole = np.zeros(others.size), np.zeros((tails.problem.n_groups, others.n_outputs))
-    curvature, times = hessian.at(tails.weighing(FAINT), zero).curvature, hessian_product(others, zero)
+    curvature, times = hessian.at(tails.weighing(FAINT), zero, True).curvature, hessian_product(others, zero)
     assert curvature
-    part = (course := course.reshape(whole.shape)[groups]).copy()
-    for _ in range(3):
-        part -= curvature.solve(times(part.ravel())).reshape(part.shape)
-    if others.n_outputs > 1:
-        part -= np.median(part, axis=1, keepdims=True)
-    whole[groups] = part = np.where(abs(part) > CANCELLED * abs(course), part, 0)
     # A far-out value must not set the scale, so a column is measured on the other rows if it has any there.
     squares = others.evaluate(zero, kernels.DIAGONAL)[1][others.n_groups :]
     sizes = np.where(squares > UNDERFLOW, np.sqrt(squares / (squares[0] or 1)), others.reach)
-    effect = (abs(part).max(axis=1) * sizes).max()
-    return whole.ravel() / effect if effect > 0 else None
+    part = (course := course.reshape(whole.shape)[groups]).copy()
+    for _ in range(MOST_ROUNDS if curvature.rough else REFINEMENTS):
+        part -= curvature.solve(times(part.ravel())).reshape(part.shape)
+        if others.n_outputs > 1:
+            part -= np.median(part, axis=1, keepdims=True)
+        whole[groups] = np.where(abs(part) > CANCELLED * abs(course), part, 0)
+        if not (effect := (abs(whole[groups]).max(axis=1) * sizes).max()) > 0:
+            return
+        yield whole.ravel() / effect
