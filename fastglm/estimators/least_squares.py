@@ -82,16 +82,16 @@ class LinearRegression(LeastSquares):
 
     def _publish(self, result: Result) -> dict[str, Any]:
         attributes, fit = super()._publish(result), result.fit
-        if fit.spectrum:
-            attributes |= {"rank_": fit.rank} | (
-                {} if attributes["_resume"] else {"singular_": fit.spectrum()}
-            )
+        if fit.rank is not None:
+            attributes["rank_"] = fit.rank
+        if fit.spectrum and not attributes["_resume"]:
+            attributes["singular_"] = fit.spectrum()
         return attributes
 
     @cached_property
     def singular_(self) -> Array:
         """Worked out from the digest when first read, since they can cost as much as the fit."""
-        if not hasattr(self, "rank_"):
+        if not (hasattr(self, "rank_") and self._resume):
             raise AttributeError("singular_ needs a fit by factorisation.")
         digest = digest_of(self._fitted, self._resume)
         root = digest.root

@@ -113,6 +113,12 @@ def conclude(training: Training, spec: Spec, task: Task, fit: Fit, *, is_partial
         if not is_partial:  # else later rows may be larger
             raise ValueError(cause)
         fit.failure = cause.rstrip(".")
+    if fit.rounded is not None:
+        warn(
+            f"The columns {_named(fit.rounded, training.schema)} differ from a sum of earlier ones only "
+            "by rounding, as high raw powers of a year do, so they add nothing to the fit. Centre the "
+            "numbers before taking powers."
+        )
     if fit.separating is not None and not len(fit.separating) and training.targets.classes is not None:
         warn("Only one class has rows of positive weight, so the model predicts that class for every row.")
     elif fit.separating is not None:
@@ -151,13 +157,17 @@ def record(training: Training, spec: Spec, task: Task, fit: Fit) -> FittedModel:
     )
 
 
+def _named(columns: Array, schema: Schema) -> str:
+    more = f" and {len(columns) - MOST_NAMED} more" if len(columns) > MOST_NAMED else ""
+    return ", ".join(map(repr, schema.design_names()[columns[:MOST_NAMED]])) + more
+
+
 def warn_of_separation(separating: Array, schema: Schema) -> None:
     message = "Every y lies at one end of its range, so the intercept has no finite optimum."
     if len(separating):
-        names = ", ".join(map(repr, schema.design_names()[separating[:MOST_NAMED]]))
-        more = f" and {len(separating) - MOST_NAMED} more" if len(separating) > MOST_NAMED else ""
+        names = _named(separating, schema)
         message = (
-            f"Some outcomes are predicted perfectly (separation), so the coefficients of {names}{more} have "
+            f"Some outcomes are predicted perfectly (separation), so the coefficients of {names} have "
             "no finite optimum. Add a penalty, merge rare levels, or drop these columns."
         )
     warn(message, SeparationWarning)

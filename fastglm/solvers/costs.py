@@ -10,6 +10,16 @@ SMALL_MATRIX, LARGEST_MATRIX = 2**22, 2**25  # entries
 PROBES, PROBING_PASSES = 8, 60  # the outputs and passes of a typical search for dependent columns
 SPARSEST_SUMMED = 16  # columns for each number of a row, beyond which passes beat a Gram matrix a batch
 
+# Factors of many levels (benchmarks in effects.py)
+RIDGE_PASSES, UNPENALISED_PASSES = 30, 300  # the elimination that L-BFGS is worth, in passes
+SMALL_ELIMINATION = 5e7  # is never worth avoiding
+
+
+def elimination(n_rows: int, n_factors: int, n_levels: int, n_border: int) -> float:
+    """To eliminate some factors' levels from a Hessian that has `n_border` other columns."""
+    dense = n_levels * n_border * (3 + 0.01 * n_border) + cholesky(n_border)
+    return dense + n_rows * (n_factors - 1) * (40 + 20 * -(-n_border // 8))
+
 
 def iteration(pass_cost: float, size: int) -> float:
     """One step of L-BFGS on `size` coefficients."""

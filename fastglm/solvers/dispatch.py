@@ -12,6 +12,8 @@ from fastglm.design.schema import Bases
 from fastglm.families import Loss
 from fastglm.penalties import Penalty
 from fastglm.solvers import costs
+from fastglm.solvers.effects import levels
+from fastglm.solvers.effects.fit import fit_effects
 from fastglm.solvers.least_squares.dual import fit_among_rows
 from fastglm.solvers.least_squares.krylov import fit_by_lsmr, fit_iteratively
 from fastglm.solvers.least_squares.normal import fit_least_squares
@@ -134,6 +136,21 @@ def _is_least_squares(job: Job) -> bool:
     return job.task.loss.is_least_squares and job.task.penalty.is_quadratic and not job.task.by_descent
 
 
+def _suits_levels(job: Job) -> bool:
+    task = job.task
+    is_smooth = task.penalty.is_quadratic and not task.by_descent
+    return (
+        job.rows.n_columns > levels.MANY_COLUMNS
+        and is_smooth
+        and (task.n_targets == 1 or _is_least_squares(job))
+    )
+
+
+def _by_levels(job: Job) -> Fit | None:
+    found = levels.find_levels(job.problem)
+    return fit_effects(job.problem, found, job.settings, job.warm) if found else None
+
+
 def _can_factor(job: Job, side: int) -> bool:
     """Whether a matrix of this side fits, and is quicker than iterating or needed for the least norm."""
     pass_cost = job.rows.pass_cost(1, kernels.GRADIENT)
@@ -190,6 +207,7 @@ def _settled(job: Job, fit: Fit) -> Fit:
 
 
 ROUTES = [
+    Route("levels", _suits_levels, _by_levels),
     Route("normal-equations", _suits_normal_equations, lambda job: fit_least_squares(job.problem)),
     Route("dual", _is_least_squares, _by_dual),
     Route("each-target", lambda job: job.task.n_targets > 1, _each_target, is_last=True),

@@ -1,5 +1,6 @@
 """A loss summed over rows plus a ridge penalty, as a function of centred coefficients."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from math import inf, isfinite
@@ -103,6 +104,12 @@ class Problem:
         weights = weights.reshape(len(z), -1).mean(axis=1)
         weights[~((weights > 0) & (weights < inf))] = 0  # rounding can put a row past the edge of a domain
         return weights if block.weights is None else weights * block.weights
+
+    def weighted_squares(self, weigh: Callable[[Observations], Array]) -> "Problem":
+        """Least squares with these weights and targets of 0, whose gradient is a product with a Hessian."""
+        rows = self.rows.map(lambda block: Observations(block.design, np.zeros(block.n_rows), weigh(block)))
+        summand = replace(self.summand, loss=Loss.named("gaussian"), n_outputs=1)
+        return Problem(rows, summand, self.quadratic, self.fit_intercept)
 
     @cached_property
     def null_value(self) -> float:

@@ -67,3 +67,21 @@ def test_least_squares_on_thousands_of_sparse_columns_in_raw_units(rng, unit):
     assert model.converged_
     assert_allclose(raw.T @ (y - model.predict(raw)) / sp.linalg.norm(raw, axis=0), 0, atol=1e-3)
     assert model.coef_[2] == pytest.approx(model.coef_[-1])  # the least norm
+
+
+@pytest.mark.parametrize("how", FITS)
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+@pytest.mark.parametrize(("degree", "named"), [(6, "'x5' differ"), (8, "'x5', 'x6', 'x7' differ")])
+def test_powers_of_a_year_that_rounding_makes_dependent_are_named(rng, how, family, degree, named):
+    year = rng.integers(1990, 2021, (2000, 1)) * 1.0
+    y = rng.gamma(100, np.exp(np.cos(0.2 * (year[:, 0] - 2005))) / 100)
+    with pytest.warns(UserWarning, match=named):
+        model = FITS[how](fg.GLM(family), year ** np.arange(1, degree + 1), y)
+    assert model.score(year ** np.arange(1, degree + 1), y) > 0.9
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_a_repeated_power_is_no_fault_of_rounding(rng, family):
+    year = rng.integers(1990, 2021, (500, 1)) * 1.0
+    assert fg.GLM(family).fit(year ** np.array([1, 2, 3, 3]), rng.gamma(9, size=500)).converged_

@@ -36,8 +36,8 @@ cdef double* reduced_row(const Substitution* s, Py_ssize_t j) noexcept nogil:
 cdef class Cholesky:
     """U'U = H + diag(ridge), leaving out each column that those before it explain.
 
-    A column is left out when its pivot is at most `tolerance` times its diagonal. `solve` gives it zero.
-    Given the pool's `for_rows`, it shares bands of columns out among the threads.
+    A column is left out when its pivot is at most `tolerance` times its diagonal, or at most its own
+    entry of `floors`. `solve` gives it zero. Given the pool's `for_rows`, threads share the bands of columns.
     """
 
     cdef Scratch memory
@@ -45,10 +45,11 @@ cdef class Cholesky:
     cdef Py_ssize_t stride
     cdef readonly Py_ssize_t size, rank
 
-    def __cinit__(self, matrix, diagonal, double tolerance, for_rows=None):
+    def __cinit__(self, matrix, diagonal, double tolerance, for_rows=None, floors=None):
         cdef Vector ridge = vector_of(diagonal)
         cdef Py_ssize_t i, first, last = 0, n = ridge.length, stride = row_stride(n)
         cdef const double* H = numbers_of(matrix, n * n)
+        cdef const double* floor = numbers_of(floors, n)
         self.memory, self.size, self.stride = Scratch((n + 1) * stride + LANES), n, stride
         cdef double* U = self.memory.data
         self.inverse_pivots = U + n * stride
@@ -64,7 +65,9 @@ cdef class Cholesky:
                 self.subtract_earlier(first, 0, n)
             with nogil:
                 for i in range(first, last):
-                    self.eliminate(first, i, last, tolerance * (H[i * n + i] + ridge.data[i]))
+                    self.eliminate(
+                        first, i, last, floor[i] if floor else tolerance * (H[i * n + i] + ridge.data[i])
+                    )
 
     cdef Py_ssize_t refactor(self, const double* H, Py_ssize_t n, double tolerance) noexcept nogil:
         """Factor another matrix, no larger than the first, from its upper triangle. Return the rank."""

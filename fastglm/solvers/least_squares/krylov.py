@@ -25,9 +25,7 @@ def fit_iteratively(problem: Problem, rows: Observations, settings: Settings) ->
     design, is_wide = rows.design, rows.n_columns > rows.n_rows
     # In a thin table, a vector of coefficients costs more than a pass.
     is_thin = not design.n_dense and 8 * rows.n_columns > design.nonzeros_a_row * rows.n_rows
-    if (
-        problem.quadratic.scalar
-    ):  # the smooth solver does better on short rows, and on dense columns of any scale
+    if problem.quadratic.scalar:  # the smooth solver does better on short rows and on dense columns
         suits = is_wide and design.nonzeros_a_row > 60 and not (design.n_dense or is_thin)
         return fit_by_conjugate_gradients(problem, rows, settings) if suits else None
     if not is_wide:

@@ -16,7 +16,7 @@ from fastglm.solvers.result import Fit
 from fastglm.solvers.smooth.lbfgs import Point
 from fastglm.solvers.smooth.preconditioner import CHEAP
 
-EPSILON = np.finfo(float).eps
+EPSILON = float(np.finfo(float).eps)
 DIRECT_TOL = 1e-8  # a factorisation is as accurate as rounding allows, so the user's tol plays no part
 MOST_REFINEMENTS = 4
 SETTLED = 1e-9  # a correction this small beside every coefficient is the last

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import scipy.linalg
@@ -13,7 +13,6 @@ from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.families import Loss
 from fastglm.solvers.linalg.cholesky import REFINABLE, estimate_condition, factorize
 from fastglm.solvers.problem import Problem
 
@@ -142,22 +141,7 @@ def merge_triangles(a: Array, b: Array) -> Array:
 
 def weighted_factor(problem: Problem, theta: Array) -> RFactor:
     """The factor of the columns, with each row weighted by its curvature: for softmax, the classes' mean."""
-    coef, intercept = problem.unpack(theta)
-
-    def reweighted(block: Observations) -> Observations:
-        if problem.n_outputs > 1:
-            p = block.design.predictor(coef, intercept, block.offset, kernels.SOFTMAX_CLASSES)
-            weights = (p * (1 - p)).mean(axis=1)
-        else:
-            terms = problem.loss.terms(block.y, block.design.predictor(coef, intercept, block.offset)[:, 0])
-            weights = terms.expected if problem.summand.curvature == kernels.EXPECTED else terms.positive
-        weights[~((weights > 0) & (weights < np.inf))] = 0  # rounding can put a row past the edge of a domain
-        if block.weights is not None:
-            weights = weights * block.weights
-        return Observations(block.design, block.y, weights)
-
-    summand = replace(problem.summand, loss=Loss.named("gaussian"), n_outputs=1)
-    working = Problem(problem.rows.map(reweighted), summand, problem.quadratic, problem.fit_intercept)
+    working = problem.weighted_squares(partial(problem.row_curvatures, theta))
     return by_qr(working, np.zeros(working.size))[0]
 
 

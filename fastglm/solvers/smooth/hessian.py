@@ -2,7 +2,6 @@
 1952) where there is no room for a matrix.
 """
 
-from dataclasses import replace
 from functools import partial
 from math import inf
 
@@ -11,7 +10,6 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.families import Loss
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import factorize
 from fastglm.solvers.linalg.conjugate import Operator, conjugate_gradients
@@ -44,9 +42,7 @@ class Hessian:
         else:
             point.curvature = curvature.from_sums(problem, second, order)
         if point.curvature.rough:
-            times, tolerance = hessian_product(problem, theta), LOOSE if is_far else TIGHT
-            solve = partial(_by_conjugate_gradients, times, point.curvature.solve, tolerance)
-            point.curvature = Curvature(solve, is_far, point.curvature.lacks_rank)
+            point.curvature = preconditioned_by(point.curvature, problem, theta, is_far)
         return point
 
     def refine(self, problem: Problem, point: Point) -> bool:
@@ -62,6 +58,14 @@ class Hessian:
         return self.uses_qr
 
 
+def preconditioned_by(rough: Curvature, problem: Problem, theta: Array, is_far: bool) -> Curvature:
+    """The true curvature, by conjugate gradients."""
+    times, tolerance = hessian_product(problem, theta), LOOSE if is_far else TIGHT
+    return Curvature(
+        partial(_by_conjugate_gradients, times, rough.solve, tolerance), is_far, rough.lacks_rank
+    )
+
+
 def _preconditioner_order(problem: Problem) -> int:
     has_room = costs.hessian_fits(problem.n_outputs * problem.n_groups**2, 4 * problem.pass_cost())
     return kernels.SEPARATE if has_room else kernels.DIAGONALS
@@ -69,10 +73,8 @@ def _preconditioner_order(problem: Problem) -> int:
 
 def hessian_product(problem: Problem, theta: Array) -> Operator:
     """The function v -> H v, which takes one pass."""
-    if problem.n_outputs == 1:  # the gradient of weighted least squares with targets of zero
-        rows = problem.rows.map(partial(_weighted_by_curvature, problem, theta))
-        summand = replace(problem.summand, loss=Loss.named("gaussian"))
-        squares = Problem(rows, summand, problem.quadratic, problem.fit_intercept)
+    if problem.n_outputs == 1:
+        squares = problem.weighted_squares(partial(problem.row_curvatures, theta))
         return lambda v: squares.evaluate(v)[0].gradient
     rows = problem.rows.map(partial(_with_chances, problem, theta))
 
@@ -84,10 +86,6 @@ def hessian_product(problem: Problem, theta: Array) -> Operator:
         return product.ravel() + problem.quadratic.times(v)
 
     return times
-
-
-def _weighted_by_curvature(problem: Problem, theta: Array, block: Observations) -> Observations:
-    return Observations(block.design, np.zeros(block.n_rows), problem.row_curvatures(theta, block))
 
 
 def _with_chances(problem: Problem, theta: Array, block: Observations) -> Observations:

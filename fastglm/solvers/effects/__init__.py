@@ -1,0 +1,1 @@
+"""The route for factors of many levels, whose Hessian is too large to hold but nearly all zeros."""

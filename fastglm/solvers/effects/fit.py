@@ -1,0 +1,175 @@
+"""Newton's method for any family, with each step found by eliminating the levels."""
+
+from dataclasses import replace
+from functools import partial
+from math import inf
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.families import Loss
+from fastglm.families.links import LINKS
+from fastglm.solvers import costs
+from fastglm.solvers.effects.certain import CertainLevels
+from fastglm.solvers.effects.levels import Levels
+from fastglm.solvers.effects.redundancy import Redundancy
+from fastglm.solvers.effects.schur import TIGHT, SchurFactor
+from fastglm.solvers.effects.sums import Grouping
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Fit, Settings
+from fastglm.solvers.smooth.hessian import Hessian, preconditioned_by
+from fastglm.solvers.smooth.lbfgs import Curvature, Point
+from fastglm.solvers.smooth.newton import fit_by_newton
+
+LOOSE = 1e-3  # a tolerance of conjugate gradients that leaves a millionth of a step's gain to the next step
+STALE = 0.05  # the move of a logarithm or log-odds up to which the last Hessian serves as well as a new one
+
+
+def fit_effects(problem: Problem, levels: Levels, settings: Settings, warm: Array | None = None) -> Fit:
+    """The optimum of a smooth problem whose design has these `levels`."""
+    certain = CertainLevels.of(problem, levels)
+    rest = _Remembering(certain.rows, problem.summand, problem.quadratic, problem.fit_intercept)
+    if rest.rows.total_weight():
+        hessian = LevelHessian(rest, levels)
+        warm = hessian.start_from_y() if warm is None else warm
+        fit = hessian.settled(fit_by_newton(rest, settings, warm, hessian))
+    else:
+        fit = Fit(*problem.unpack(np.zeros(problem.size)), 1)
+    if not certain.rounds:
+        return fit
+    coef, intercept = problem.unpack(certain.sent_down(problem.pack(fit.coef, fit.intercept)))
+    separating = certain.columns()
+    if fit.separating is not None:
+        separating = np.r_[np.setdiff1d(fit.separating, separating), separating]
+    return replace(fit, coef=coef, intercept=intercept, separating=separating)
+
+
+class _Remembering(Problem):
+    """Newton's method asks for the gradient again where its line search has just found it."""
+
+    latest: tuple[Point, Array] | None = None
+
+    def evaluate(self, theta: Array, order: int = kernels.GRADIENT) -> tuple[Point, Array]:
+        if order != kernels.GRADIENT:
+            return super().evaluate(theta, order)
+        if not (self.latest and self.latest[0].theta is theta):
+            self.latest = super().evaluate(theta)
+        return self.latest
+
+
+class LevelHessian(Hessian):
+    """The curvature of a problem with factors, and of others on the same design."""
+
+    def __init__(self, problem: Problem, levels: Levels) -> None:
+        super().__init__()
+        self.problem, self.levels, block = problem, levels, problem.rows.in_memory
+        self.grouping = Grouping.of(block.design, levels) if block and levels.n_inner > 1 else None
+        self.tol = TIGHT if costs.is_worth_polishing(problem.pass_cost()) else LOOSE
+        self.redundancy: Redundancy | None = None  # from the first Hessian, in which every row counts
+        self.is_null: Array | None = None
+        self.n_used = 0
+        self.latest: tuple[Array, Curvature] | None = None  # with the theta at which it was taken
+
+    def at(self, problem: Problem, theta: Array, is_far: bool = False) -> Point:
+        if problem.n_groups != self.levels.n_groups:  # the search for separation, on the unpenalised columns
+            return super().at(problem, theta, is_far)
+        point = problem.evaluate(theta)[0]
+        if point.value == inf:
+            return point
+        if problem.n_outputs > 1 and not problem.loss.is_least_squares:
+            point.curvature = self._of_softmax(problem, theta, is_far)
+        elif problem is not self.problem:
+            point.curvature = self._of_one_output(problem, theta)
+        else:
+            if not self.latest or self._is_stale(theta - self.latest[0]):
+                self.latest = None  # to free its memory first
+                self.latest = theta, self._of_one_output(problem, theta)
+            point.curvature = self.latest[1]
+        return point
+
+    def start_from_y(self) -> Array | None:
+        """The first step of reweighted least squares, from means halfway between each y and their mean.
+
+        From the null model, a step would overshoot at every level with large counts, and then crawl back.
+        """
+        problem, rows, loss = self.problem, self.problem.rows, self.problem.loss
+        if not loss.has_flat_tail or loss.has_domain or problem.n_outputs > 1:
+            return None
+        mean = rows.fold(lambda block: block.weighted_sum(block.y)) / rows.total_weight()
+        summand = replace(problem.summand, loss=Loss.named("gaussian"))
+        squares = Problem(
+            rows.map(partial(_working_rows, loss, mean)), summand, problem.quadratic, problem.fit_intercept
+        )
+        point = squares.evaluate(np.zeros(squares.size))[0]
+        return -self._factor(problem, squares).solve(point.gradient) if point.value < inf else None
+
+    def refine(self, problem: Problem, point: Point) -> bool:
+        """A `SchurFactor` turns to QR by itself."""
+        return False
+
+    def _is_stale(self, drift: Array) -> bool:
+        loss = self.problem.loss
+        if loss.is_least_squares:
+            return False
+        return not (loss.is_canonical and loss.has_flat_tail) or self.problem.largest_move(drift) > STALE
+
+    def _factor(self, problem: Problem, squares: Problem) -> SchurFactor:
+        if problem is not self.problem:
+            return SchurFactor(squares, self.levels, self.grouping, TIGHT)
+        factor = SchurFactor(squares, self.levels, self.grouping, self.tol, self.is_null)
+        if not self.redundancy:
+            self.redundancy, self.is_null = Redundancy.of(factor), factor.is_null
+            self.n_used = factor.n_used
+        return factor
+
+    def _of_one_output(self, problem: Problem, theta: Array) -> Curvature:
+        squares = problem
+        if not problem.loss.is_least_squares:
+            squares = problem.weighted_squares(partial(problem.row_curvatures, theta))
+        factor = self._factor(problem, squares)
+        return Curvature(factor.solve, False, factor.n_used < self.n_used)
+
+    def _of_softmax(self, problem: Problem, theta: Array, is_far: bool) -> Curvature:
+        """Each class's own Hessian preconditions the whole one."""
+        weighings = [partial(_class_curvatures, problem, theta, k) for k in range(problem.n_outputs)]
+        factors = [self._factor(problem, problem.weighted_squares(weigh)) for weigh in weighings]
+
+        def solve(gradient: Array) -> Array:
+            parts = gradient.reshape(problem.n_groups, -1).T
+            step = np.column_stack([factor.solve(part) for factor, part in zip(factors, parts, strict=True)])
+            return (step - step.mean(axis=1, keepdims=True)).ravel()
+
+        lacks_rank = any(factor.n_used < self.n_used for factor in factors)
+        return preconditioned_by(Curvature(solve, True, lacks_rank), problem, theta, is_far)
+
+    def settled(self, fit: Fit) -> Fit:
+        """The same fit, with the coefficients that the manual names where the data leave them open."""
+        problem, redundancy = self.problem, self.redundancy
+        assert redundancy
+        theta = problem.pack(fit.coef, fit.intercept).reshape(problem.n_groups, -1)
+        rounded = redundancy.others.rounded_columns()
+        is_least_norm = problem.loss.is_least_squares and rounded is None
+        coef, intercept = problem.unpack(
+            (redundancy.of_least_norm if is_least_norm else redundancy.without_last)(theta)
+        )
+        return replace(
+            fit, coef=coef, intercept=intercept, rounded=rounded, rank=redundancy.rank - problem.fit_intercept
+        )
+
+
+def _working_rows(loss: Loss, mean: float, block: Observations) -> Observations:
+    link = LINKS[loss.link]
+    with np.errstate(all="ignore"):  # the caller judges a sum that is not finite
+        terms = loss.terms(block.y, z := link.predictor((block.y.clip(*link.bounds) + mean) / 2))
+        z -= terms.slope / terms.expected
+    return Observations(
+        block.design, z, terms.expected * (1.0 if block.weights is None else block.weights), block.offset
+    )
+
+
+def _class_curvatures(problem: Problem, theta: Array, k: int, block: Observations) -> Array:
+    """Each row's weight in the Hessian of class k."""
+    chance = block.design.predictor(*problem.unpack(theta), block.offset, problem.loss.response)[:, k]
+    return chance * (1 - chance) * (1.0 if block.weights is None else block.weights)

@@ -1,0 +1,84 @@
+"""The block of the Hessian among the levels of the inner factors.
+
+The largest factor's own block is diagonal, so it is eliminated exactly. Conjugate gradients solve for the
+others, with an approximate Cholesky factor that keeps them quick however weakly the levels are connected.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._threads import run_all
+from fastglm._typing import Array
+from fastglm.solvers.effects.sums import WIDEST_VECTOR, Cells, padded
+from fastglm.solvers.linalg.conjugate import Iterate, conjugate_gradients
+
+MOST_STEPS = 2000
+
+
+def inverted(values: Array) -> Array:
+    """Reciprocals, with 0 for a value that is too small to have one."""
+    return np.divide(1, values, np.zeros(values.shape), where=values > np.finfo(float).tiny)
+
+
+class OtherFactors:
+    """C = H_oo - H_ol H_ll^-1 H_lo, the Schur complement of the largest factor (l) in the others (o).
+
+    Vectors have a row for each level and a column for each right side.
+    """
+
+    def __init__(self, cells: Cells, inverses: Array, ridge: Array) -> None:
+        """`inverses` are those of H_ll's diagonal, and `ridge` covers all the inner levels."""
+        self.cells, self.inverses = cells, inverses
+        own_ridge, self.ridge = ridge[: len(inverses)], ridge[len(inverses) :]
+        self.size, self.has_ridge = len(self.ridge), bool(self.ridge.any())
+        # Groups are visited by size, so that the processor can foresee the ends of its loops. One with a
+        # single cell and no ridge, such as a worker who never moves, adds nothing to C.
+        counts = np.diff(cells.starts)
+        self.groups = np.argsort(np.minimum(counts, 255).astype(np.uint8), kind="stable")
+        self.linking = self.groups[((counts > 1) | np.append(own_ridge > 0, True))[self.groups]]
+        # Levels with few neighbours go first, which keeps the factor thin; others nearly at random.
+        degrees = np.bincount(1 + cells.codes.ravel(), minlength=1 + self.size)[1:]
+        order = np.argsort(degrees * np.random.default_rng(0).uniform(1, 2, self.size)).astype(np.int32)
+        self.factor = kernels.LaplacianFactor(
+            tuple(cells), self.linking, inverses, own_ridge, self.ridge, order
+        )
+
+    def _eliminate(self, groups: Array, wide: int, *sides: Array | None) -> None:
+        kernels.eliminate_groups(tuple(self.cells), groups, self.inverses, self.size, wide, *sides)
+
+    def carried(self, right: Array) -> Array:
+        """H_ol H_ll^-1 right."""
+        pull = np.zeros((self.size, (wide := _widened(right)).shape[1]))
+        self._eliminate(self.groups, wide.shape[1], wide, None, None, pull)
+        return pull[:, : right.shape[1]]
+
+    def largest_effects(self, right: Array, others: Array) -> Array:
+        """H_ll^-1 (right - H_lo others)."""
+        effects = np.empty_like(wide := _widened(right))
+        self._eliminate(self.groups, wide.shape[1], wide, _widened(others), effects, None)
+        return effects[:, : right.shape[1]]
+
+    def times(self, others: Array) -> Array:
+        wide = _widened(others)
+        product = self.ridge[:, None] * wide if self.has_ridge else np.zeros_like(wide)
+        self._eliminate(self.linking, wide.shape[1], None, wide, None, product)
+        return product[:, : others.shape[1]]
+
+    def solve(self, right: Array, tol: float, floors: Array) -> Iterate:
+        """C^-1 right, with a thread for each vector of right sides. Residuals below `floors` are rounding."""
+        width, wide, floors = right.shape[1], _widened(right), _widened(floors[None])[0]
+        solve = partial(conjugate_gradients, self.times, self.factor.solve)
+        strips = [slice(k, k + WIDEST_VECTOR) for k in range(0, width, WIDEST_VECTOR)]
+        found = run_all([partial(solve, wide[:, k].copy(), tol, MOST_STEPS, floors[k]) for k in strips])
+        solutions, residuals, converged = zip(*found, strict=True)
+        return Iterate(np.hstack(solutions)[:, :width], np.hstack(residuals)[:, :width], all(converged))
+
+
+def _widened(vectors: Array) -> Array:
+    """With one column or whole vectors of them, as the kernels take it."""
+    width = vectors.shape[1]
+    if width in (1, padded(width)):
+        return np.ascontiguousarray(vectors)
+    return np.pad(vectors, ((0, 0), (0, padded(width) - width)))

@@ -1,0 +1,127 @@
+"""The effects that the data leave open, which give the true rank and decide which coefficients are 0.
+
+Two factors split the rows into islands that share no level. On each, a number can move from one factor to the
+other (Abowd, Creecy and Kramarz 2002). A third factor can add other dependencies, which random probes find.
+"""
+
+from dataclasses import dataclass, replace
+from math import inf
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from fastglm._typing import Array
+from fastglm.solvers.effects.schur import SOLVE_NOISE, SchurFactor
+from fastglm.solvers.linalg.conjugate import conjugate_gradients
+from fastglm.solvers.linalg.null_space import NullSpace, by_probes
+
+PROBE_TOL = 1e-11
+
+
+class Islands(NamedTuple):
+    """For each island of two factors, a direction that is 1 on the levels of one and -1 on the other's."""
+
+    directions: sp.csc_array
+    last: Array  # for each, the group of theta that is to be 0
+
+
+@dataclass
+class Redundancy:
+    """The null space of a Hessian."""
+
+    islands: list[Islands]  # by factor: each one's directions are 0 on the factors after it
+    others: NullSpace  # 0 at the islands' last levels
+    is_empty: Array  # for each group of theta
+
+    @classmethod
+    def of(cls, factor: SchurFactor) -> Self:
+        is_empty = factor.diagonal == 0
+        is_empty[0] = not factor.squares.fit_intercept
+        found = cls(_islands(factor), NullSpace.of(factor.null[:, :0], factor.sizes), is_empty)
+        directions = np.hstack([found._without_islands(factor.null), found._by_probes(factor)])
+        found.others = NullSpace.of(directions, factor.sizes)
+        found.others.mark_rounded(factor.sizes, factor.is_delicate)
+        return found
+
+    @property
+    def rank(self) -> int:
+        n_null = len(self.others.last) + sum(len(islands.last) for islands in self.islands)
+        return int(np.count_nonzero(~self.is_empty)) - n_null
+
+    def _without_islands(self, theta: Array) -> Array:
+        for directions, last in reversed(self.islands):
+            theta = theta - directions @ theta[last]
+        return theta
+
+    def _by_probes(self, factor: SchurFactor) -> Array:
+        levels, others = factor.levels, factor.others
+        largest, rest = np.split(levels.inner, [levels.firsts[1]])
+        if not others or levels.n_inner < 3 or others.ridge.all():
+            return factor.null[:, :0]
+
+        def null_part(probes: Array) -> Array:
+            probes *= ~self.is_empty[rest, None]
+            floors = SOLVE_NOISE * factor.diagonal[rest] @ probes**2
+            whole = np.zeros((levels.n_groups, probes.shape[1]))
+            whole[rest] = probes - others.solve(others.times(probes), PROBE_TOL, floors).solution
+            return self._without_islands(whole)[rest]
+
+        basis = by_probes(null_part, len(rest), inf)
+        assert basis is not None
+        directions = np.zeros((levels.n_groups, basis.shape[1]))
+        if basis.size:
+            directions[rest], directions[largest] = basis, others.largest_effects(directions[largest], basis)
+        return directions
+
+    def without_last(self, theta: Array) -> Array:
+        """The same fit, with 0 for each column that earlier ones explain. Outputs lie across `theta`."""
+        return self.others.without_last(self._without_islands(theta * ~self.is_empty[:, None]))
+
+    def of_least_norm(self, theta: Array) -> Array:
+        """The same fit from the smallest coefficients."""
+        both = np.hstack([theta * ~self.is_empty[:, None], self.others.basis])
+        if self.islands:
+            Z = sp.hstack([islands.directions for islands in self.islands], "csc")
+            counts = np.diff(Z.indptr)[:, None]
+            shares = conjugate_gradients(
+                lambda v: Z.T @ (Z @ v), lambda r: r / counts, Z.T @ both, PROBE_TOL, len(both)
+            )
+            both -= Z @ shares.solution
+        theta, basis = np.hsplit(both, [theta.shape[1]])
+        return replace(self.others, basis=basis).of_least_norm(theta)
+
+
+def _islands(factor: SchurFactor) -> list[Islands]:
+    """Those of each inner factor with the larger one that gives the most."""
+    levels, others = factor.levels, factor.others
+    if not others:
+        return []
+    n_used = np.count_nonzero(factor.diagonal[levels.inner[levels.firsts[1] :]])
+    if levels.n_inner == 2 and others.factor.rank == n_used:
+        return []
+    codes = others.cells.levels()[others.cells.weights > 0]
+    codes[:, 1:] += levels.firsts[1] * (codes[:, 1:] >= 0)
+    groups = np.append(levels.inner, 0)[codes]  # the intercept stands for no level
+    found = [
+        max((_of_pair(factor, groups, j, k) for j in range(k)), key=lambda islands: len(islands.last))
+        for k in range(1, levels.n_inner)
+    ]
+    return [islands for islands in found if len(islands.last)]
+
+
+def _of_pair(factor: SchurFactor, groups: Array, j: int, k: int) -> Islands:
+    """An island can move unless a row has no level of one of the factors, or a level has a penalty."""
+    levels, size = factor.levels, factor.levels.n_groups
+    links = sp.coo_array((np.ones(len(groups)), (groups[:, j], groups[:, k])), (size, size))
+    count, labels = connected_components(links, directed=False)
+    is_free = np.bincount(labels, minlength=count) > 1
+    is_free[labels[0]] = is_free[labels[~factor.squares.quadratic.free]] = False
+    members = np.flatnonzero(is_free[labels])
+    numbers = (np.cumsum(is_free) - 1)[labels[members]]
+    # With more factors the zeros must lie in the smaller one, so that no two islands share theirs.
+    ends = levels.factors[k] if levels.n_inner > 2 else max(levels.factors[:2], key=min)
+    is_end, last = (members >= ends.start) & (members < ends.stop), np.zeros(is_free.sum(), np.intp)
+    np.maximum.at(last, numbers[is_end], members[is_end])
+    return Islands(sp.csc_array((2.0 * is_end - 1, (members, numbers)), (size, len(last))), last)

@@ -1,0 +1,210 @@
+"""Solve with the Hessian of a design with factors, by eliminating their levels (Frisch and Waugh 1933).
+
+With the inner levels first, H = [[L, B], [B', G]]. What is left of the border is the Schur complement
+S = G - B'L^-1 B, which is small and gets a Cholesky factor. That subtraction loses digits. A column of which
+it leaves almost nothing is measured again on the rows, and is either null or kept in a QR factor.
+"""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._threads import for_rows
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, Summand
+from fastglm.families import Loss
+from fastglm.solvers.effects.inner import OtherFactors, inverted
+from fastglm.solvers.effects.levels import Levels
+from fastglm.solvers.effects.sums import WIDEST_VECTOR, Grouping, LevelSums
+from fastglm.solvers.linalg.conjugate import column_dots
+from fastglm.solvers.linalg.qr import ROUNDING, merge_triangles, pieces
+from fastglm.solvers.problem import NotFiniteError, Problem
+
+DOUBTFUL = 1e-9  # a pivot of S, beside the column's own squares, that may be only the error of S
+TIGHT = 1e-7  # a tolerance of conjugate gradients whose square is well below that
+SOLVE_NOISE = 1e-28  # of a squared residual, beside the squares of the column that it comes from
+REFINEMENTS = 2
+
+
+class SchurFactor:
+    """A generalised inverse of the Hessian of weighted least squares.
+
+    Vectors have a row for each group of theta, and a column for each right side.
+    """
+
+    def __init__(
+        self,
+        squares: Problem,
+        levels: Levels,
+        grouping: Grouping | None,
+        tol: float,
+        null: Array | None = None,
+    ) -> None:
+        """`tol` is that of conjugate gradients. `null` marks places in the border that are known to be so."""
+        self.squares, self.levels, self.tol = squares, levels, tol
+        centre, n_border, n_largest = squares.summand.centre, len(levels.border), levels.firsts[1]
+        sums = squares.rows.fold(partial(LevelSums.of, levels, centre, grouping))
+        gram = np.tril(sums.products[:n_border, :n_border])
+        if not np.isfinite(gram).all():
+            raise NotFiniteError
+        gram = squares.quadratic.on(levels.border).add_to(gram + np.tril(gram, -1).T)
+        self.cross, ridge = sums.products[n_border:], squares.quadratic.strengths[levels.inner]
+        self.diagonal = np.append(gram.diagonal(), self.cross[:, 0] + ridge)[levels.places]
+        self.inverses = inverted(self.diagonal[levels.inner[:n_largest]])
+        self.largest = Design(self.cross[:n_largest, :n_border])
+        self.others = OtherFactors(sums.cells(), self.inverses, ridge) if sums.parts else None
+        self.is_held = np.zeros(n_border, bool) if null is None else null.copy()
+        self.is_held[0] |= not squares.fit_intercept
+        self._factor_border(gram - _weighted_gram(self.largest, self.inverses))
+        self.is_null = self.is_held | (gram.diagonal() == 0)
+        self.null = np.zeros((levels.n_groups, 0))  # directions of doubtful columns that change nothing
+        self.extra = self.null  # those that do, each with a curvature of 1
+        self.is_delicate = np.zeros(levels.n_groups, bool)  # the columns that needed QR
+        if len(doubtful := np.flatnonzero(~self.is_kept & ~self.is_null)):
+            self._measure(doubtful)
+
+    @property
+    def n_used(self) -> int:
+        """The columns that have any curvature. It falls when rounding hides a tail."""
+        n_islands = self.others.size - self.others.factor.rank if self.others else 0
+        return int(np.count_nonzero(self.inverses) + np.count_nonzero(~self.is_null)) - n_islands
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The length of each column before centring."""
+        return np.hypot(
+            np.sqrt(self.diagonal), self.diagonal[0] ** 0.5 * np.r_[0, self.squares.summand.centre]
+        )
+
+    def _factor_border(self, reduced: Array) -> None:
+        """From the border's square with the largest factor eliminated."""
+        own, explained = self.diagonal[self.levels.border], np.zeros_like(reduced)
+        if self.others:
+            right = self.cross[self.largest.n_rows :] - self.others.carried(self.cross[: self.largest.n_rows])
+            right = right[:, : len(own)] * ~self.is_held
+            gamma, residual, _ = self.others.solve(right, self.tol, SOLVE_NOISE * own)
+            self.gamma = Design(gamma)
+            # In this form the error is of second order in that of gamma.
+            explained = self.gamma.transposed_product(right).T + self.gamma.transposed_product(residual)
+        self.schur = (reduced - (explained + explained.T) / 2) * np.outer(~self.is_held, ~self.is_held)
+        centre = np.r_[0, self.squares.summand.centre][self.levels.border]
+        floors = np.maximum(DOUBTFUL * own, (ROUNDING * centre) ** 2 * own[0])
+        self.cholesky = kernels.Cholesky(self.schur, np.zeros(len(own)), 0, for_rows, floors)
+        self.cholesky.write_upper(upper := np.zeros_like(self.schur))
+        self.is_kept = upper.diagonal() > 0
+        is_blurred = upper.diagonal() ** 2 < (10 * self.tol) ** 2 * explained.diagonal()
+        if self.tol > TIGHT and is_blurred.any():
+            self.tol = TIGHT
+            self._factor_border(reduced)
+
+    def _solve_kept(self, right: Array, tol: float) -> Array:
+        levels, n_largest = self.levels, self.largest.n_rows
+        largest, others = right[levels.inner[:n_largest]], right[levels.inner[n_largest:]]
+        scaled = self.inverses[:, None] * largest
+        border = right[levels.border] - self.largest.transposed_product(scaled)
+        if self.others:
+            floors = SOLVE_NOISE * column_dots(right, inverted(self.diagonal)[:, None] * right)
+            others -= self.others.carried(largest)
+            border -= self.gamma.transposed_product(others)
+            others = self.others.solve(others, tol, floors).solution
+        return self._substituted(largest, others, self.cholesky.solve(border))
+
+    def _substituted(self, largest: Array | float, others: Array | float, border: Array) -> Array:
+        """The whole solution, from the border's, the others' without it, and the largest's right side."""
+        zeros = np.zeros(border.shape[1])
+        largest = largest - self.largest.predictor(border, zeros)
+        if self.others:
+            others = others - self.gamma.predictor(border, zeros)
+            parts = [border, self.others.largest_effects(largest, others), others]
+        else:
+            parts = [border, self.inverses[:, None] * largest]
+        return np.concatenate(parts).take(self.levels.places, axis=0)
+
+    def solve(self, right: Array) -> Array:
+        solution = self._solve_kept(right.reshape(self.levels.n_groups, -1), self.tol)
+        if self.extra.size:
+            solution += self.extra @ (self.extra.T @ right.reshape(solution.shape))
+        return solution.reshape(right.shape)
+
+    def _measure(self, doubtful: Array) -> None:
+        """Take from each doubtful column what the kept ones explain, and judge what is left on the rows."""
+        squares, border = self.squares, np.eye(len(self.schur))[:, doubtful]
+        directions = self._substituted(0.0, 0.0, border - self.cholesky.solve(self.schur[:, doubtful]))
+        for _ in range(REFINEMENTS):
+            pulls, lengths = np.split(squares.rows.fold(partial(_products, squares, directions)), [-1])
+            penalty = squares.quadratic.times(directions)
+            is_open = lengths[0] + column_dots(directions, penalty) > self._rounding(directions) ** 2
+            self.null = np.hstack([self.null, directions[:, ~is_open]])
+            self.is_null[doubtful[~is_open]] = True
+            if not is_open.any():
+                return
+            doubtful = doubtful[is_open]
+            directions = directions[:, is_open] - self._solve_kept((pulls + penalty)[:, is_open], TIGHT)
+        self._orthogonalise(doubtful, directions)
+
+    def _rounding(self, directions: Array) -> Array:
+        """The length that each direction's moves have if it is null."""
+        return ROUNDING * self.sizes[self.levels.border] @ abs(directions[self.levels.border])
+
+    def _orthogonalise(self, doubtful: Array, directions: Array) -> None:
+        """Gram and Schmidt's method, twice over, on the R factor of the directions' moves."""
+        quadratic, levels = self.squares.quadratic, self.levels
+        penalty = np.vstack([
+            quadratic.on(levels.border).root() @ directions[levels.border],
+            np.sqrt(quadratic.strengths[levels.inner, None]) * directions[levels.inner],
+        ])  # fmt: skip
+        upper = self.squares.rows.fold(partial(_triangle, self.squares, directions), merge_triangles)
+        upper, is_kept = merge_triangles(upper, penalty), np.zeros(len(doubtful), bool)
+        for k in range(len(doubtful)):
+            for _ in range(2):
+                shares = upper[:, k] @ upper * is_kept
+                upper[:, k] -= upper @ shares
+                directions[:, k] -= directions @ shares
+            if (length := np.linalg.norm(upper[:, k])) > self._rounding(directions[:, k]):
+                upper[:, k], directions[:, k], is_kept[k] = (
+                    upper[:, k] / length,
+                    directions[:, k] / length,
+                    True,
+                )
+        self.extra, self.null = directions[:, is_kept], np.hstack([self.null, directions[:, ~is_kept]])
+        self.is_null[doubtful], self.is_delicate[levels.border[doubtful]] = ~is_kept, True
+
+
+def _weighted_gram(design: Design, weights: Array) -> Array:
+    """X'WX."""
+    size, summand = 1 + design.n_columns, Summand(Loss.named("gaussian"), np.zeros(design.n_columns), 1)
+    sums = Observations(design, np.zeros(design.n_rows), weights).summer(summand)(
+        np.zeros(size), kernels.SHARED
+    )
+    return sums[1 + size :].reshape(size, size)[1:, 1:]
+
+
+def _moves(squares: Problem, directions: Array, block: Observations) -> Array:
+    """[1, X - centre] directions."""
+    return block.design.predictor(*squares.unpack(np.ascontiguousarray(directions)))
+
+
+def _products(squares: Problem, directions: Array, block: Observations) -> Array:
+    """The block's part of the Hessian times the directions, and in a last row their squared lengths."""
+    centre, parts = squares.summand.centre, []
+    design = block.design.with_sparse_centred(centre)
+    for first in range(0, directions.shape[1], WIDEST_VECTOR):
+        moves = _moves(squares, directions[:, first : first + WIDEST_VECTOR], block)
+        pulls = moves if block.weights is None else moves * block.weights[:, None]
+        parts.append(
+            np.vstack(
+                [pulls.sum(axis=0), design.transposed_product(pulls, centre), column_dots(moves, pulls)]
+            )
+        )
+    return np.hstack(parts)
+
+
+def _triangle(squares: Problem, directions: Array, block: Observations) -> Array:
+    """The R factor of the block's weighted moves."""
+    upper = np.zeros(2 * [directions.shape[1]])
+    for piece in pieces(block, len(upper)):
+        roots = 1 if piece.weights is None else np.sqrt(piece.weights)[:, None]
+        upper = merge_triangles(upper, roots * _moves(squares, directions, piece))
+    return upper

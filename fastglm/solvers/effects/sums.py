@@ -1,0 +1,95 @@
+"""The Hessian of a design with factors, in space that grows with the levels and their combinations."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._threads import for_rows, sum_rows
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.solvers.effects.levels import Levels
+
+WIDEST_VECTOR = 8  # numbers. The kernels take rows of whole vectors.
+
+
+def padded(width: int) -> int:
+    return -(-width // WIDEST_VECTOR) * WIDEST_VECTOR
+
+
+class Cells(NamedTuple):
+    """The combinations of inner levels that occur, in groups that share a level of the largest factor."""
+
+    starts: Array  # of each group; the last group has no level of that factor
+    codes: Array  # each cell's level in each other factor, numbered through all of them, or -1
+    weights: Array
+
+    def levels(self) -> Array:
+        """The `codes`, after a column with the level of the largest factor, or -1."""
+        groups = np.append(np.arange(len(self.starts) - 2, dtype=np.int32), np.int32(-1))
+        return np.column_stack([np.repeat(groups, np.diff(self.starts)), self.codes])
+
+
+class Grouping(NamedTuple):
+    """The cell of each row."""
+
+    starts: Array
+    codes: Array
+    cells: Array
+
+    @classmethod
+    def of(cls, design: Design, levels: Levels) -> Self:
+        places, firsts = levels.places[1 + design.n_dense :], levels.firsts[:-1] + len(levels.border)
+        by_row = np.empty((design.n_rows, levels.n_inner), np.int32)
+        kernel = partial(kernels.write_levels, design.matrix, places, firsts, by_row)
+        for_rows(kernel, design.n_rows, design.row_cost())
+        return cls.of_levels(by_row, levels)
+
+    @classmethod
+    def of_levels(cls, by_row: Array, levels: Levels) -> Self:
+        n_rows, n_largest = len(by_row), levels.firsts[1]
+        starts, codes = np.zeros(n_largest + 2, np.intp), np.empty((n_rows, levels.n_inner - 1), np.int32)
+        cells = np.empty(n_rows, np.intp)
+        kernels.group_cells(by_row, levels.firsts[-1] - n_largest, starts, codes, cells)
+        return cls(starts, codes[: starts[-1]].copy(), cells)
+
+    def weighed(self, weights: Array | None) -> Cells:
+        return Cells(self.starts, self.codes, np.bincount(self.cells, weights).astype(float, copy=False))
+
+
+@dataclass
+class LevelSums:
+    """Of [1, X - centre]'W[1, X - centre]: the columns of the border, and the weight in each cell."""
+
+    levels: Levels
+    products: Array  # a row for each of `levels.places`, padded; the border's own square is a lower triangle
+    parts: list[Cells]  # none if there is one inner factor
+
+    @classmethod
+    def of(cls, levels: Levels, centre: Array, grouping: Grouping | None, block: Observations) -> Self:
+        """The sums of a block. `grouping` is that of its rows, if it is at hand."""
+        design, stride = block.design.with_sparse_centred(centre), padded(len(levels.border))
+        columns = design.matrix, centre, levels.places[1 + design.n_dense :], len(levels.border)
+        kernel = partial(kernels.add_border_products, *columns, block.weights, stride)
+        row_cost = design.row_cost() * (2 + design.nonzeros_a_row)
+        products = sum_rows(kernel, levels.n_groups * stride, block.n_rows, row_cost).reshape(-1, stride)
+        if levels.n_inner == 1:
+            return cls(levels, products, [])
+        return cls(levels, products, [(grouping or Grouping.of(design, levels)).weighed(block.weights)])
+
+    def __add__(self, other: Self) -> "LevelSums":
+        """Cells are merged only when the new ones outnumber the old, so that each is merged a few times."""
+        total = LevelSums(self.levels, self.products + other.products, self.parts + other.parts)
+        counts = [len(part.weights) for part in total.parts]
+        if counts and sum(counts) > 2 * counts[0]:
+            total.parts = [total.cells()]
+        return total
+
+    def cells(self) -> Cells:
+        if len(self.parts) == 1:
+            return self.parts[0]
+        grouping = Grouping.of_levels(np.vstack([part.levels() for part in self.parts]), self.levels)
+        return grouping.weighed(np.concatenate([part.weights for part in self.parts]))
