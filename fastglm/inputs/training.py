@@ -12,6 +12,7 @@ from fastglm._typing import Array, Table
 from fastglm.design.batches import Source
 from fastglm.design.observations import Observations, Rows, counted_rows
 from fastglm.design.schema import Bases, Recipe, Schema, Term
+from fastglm.exceptions import warn
 from fastglm.families import Family
 from fastglm.inputs.formulas import read_response, total_offset
 from fastglm.inputs.survey import Encoder, Survey, Surveyor
@@ -63,22 +64,27 @@ class Labels(NamedTuple):
 
     def read(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Read:
         classes, codes = read_labels(y, n_rows)
-        absent = None
-        if weights is not None:  # a row of weight 0 is a dropped row, and so is a class of such rows
-            present = np.bincount(codes.astype(np.intp), weights) > 0
-            if 1 < np.count_nonzero(present) < len(classes):
-                classes, absent = classes[present], classes[~present]
-                codes = (np.cumsum(present) - 1.0).clip(0)[codes.astype(np.intp)]
         if len(classes) < 2:
             raise ValueError(
                 f"y has one class only, {classes.tolist()[0]!r}. A classifier needs two or more."
             )
         refuse_many_classes(len(classes))
+        if weights is None and self.class_weight is None:
+            return Read(codes, None, classes)
+        places = codes.astype(np.intp)
+        present = np.bincount(places, weights) > 0
+        if (count := np.count_nonzero(present)) == 1:  # as in a small bag of an ensemble
+            warn(
+                "Only one class has rows of positive weight, so the model predicts that class for every row."
+            )
         if (of_class := weigh_classes(self.class_weight, classes, codes, weights)) is not None:
-            if np.count_nonzero(of_class) < 2:
+            if np.count_nonzero(of_class[present]) < min(count, 2):
                 raise ValueError("class_weight leaves one class at most. A classifier needs two or more.")
-            weights = of_class[codes.astype(np.intp)] * (1 if weights is None else weights)
-        return Read(codes, weights, classes, absent)
+            weights = of_class[places] * (1 if weights is None else weights)
+        if count in (1, len(classes)):
+            return Read(codes, weights, classes)
+        # A row of weight 0 is a dropped row, so the fit leaves out a class of such rows.
+        return Read((np.cumsum(present) - 1.0).clip(0)[places], weights, classes[present], classes[~present])
 
 
 class Reading(NamedTuple):

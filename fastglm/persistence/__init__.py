@@ -15,6 +15,7 @@ from fastglm.persistence.values import Reader, UnsavableError, Writer
 Path = str | os.PathLike[str]
 Document = dict[str, Any]  # "parameters", "state" and "model", each of which maps names to values
 
+WEIGHTS = {"coef_", "intercept_"}  # which are in the state, and properties of the class
 _public: dict[str, type] = {}
 
 
@@ -42,16 +43,7 @@ def _fill(model: Any, document: Document) -> None:
     vars(model).update(document["parameters"])
     if document["model"] is not None:
         model._restore(document["model"], state)
-    for key, value in state.items():
-        if key in vars(model) or key.startswith("__") or _is_fixed(model, key):
-            raise ValueError(f"it would replace {type(model).__name__}.{key}")
-        vars(model)[key] = value
-
-
-def _is_fixed(model: Any, key: str) -> bool:
-    """Whether the public class behind a model has this method or property."""
-    kind = next(kind for kind in type(model).__mro__ if kind.__module__ == "fastglm")
-    return hasattr(kind, key) and not (key.endswith("_") and isinstance(getattr(kind, key), cached_property))
+    vars(model).update(state)
 
 
 def get_state(self: Any) -> dict[str, Any]:
@@ -129,6 +121,11 @@ def load(path: Path) -> Any:
         raise ValueError(f"Cannot load {os.fspath(path)!r}: {error}") from None
 
 
+def _is_fixed(kind: type, key: str) -> bool:
+    """Whether the class has this attribute, and not as a public one that it works out once."""
+    return hasattr(kind, key) and not (key.endswith("_") and isinstance(getattr(kind, key), cached_property))
+
+
 def _rebuild(contents: Contents) -> Any:
     version, stored, arrays = contents
     reader = format_1.Reader(arrays) if version == 1 else Reader(arrays)
@@ -139,10 +136,14 @@ def _rebuild(contents: Contents) -> Any:
         parameters, state = reader.decode_each(stored["parameters"]), reader.decode_each(stored["state"])
         model = kind(**parameters)
         if version == 1:
-            _fill(model, format_1.upgrade(kind, state | parameters, reader.most))
+            document = format_1.upgrade(kind, state | parameters, reader.most)
         else:
             keys = None if stored["model"] is None else reader.decode_each(stored["model"])
-            _fill(model, {"parameters": parameters, "state": state, "model": keys})
+            document = {"parameters": parameters, "state": state, "model": keys}
+        for key in document["state"].keys() - WEIGHTS:
+            if key in parameters or _is_fixed(kind, key):
+                raise ValueError(f"it would replace {kind.__name__}.{key}")
+        _fill(model, document)
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(
             f"its contents are no valid model ({type(error).__name__}: {error!s:.200})."

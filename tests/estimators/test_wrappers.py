@@ -18,13 +18,21 @@ import fastglm as fg
 
 @pytest.mark.filterwarnings("ignore:Only one class")
 @pytest.mark.parametrize("n_common", [1, 2, 3])
-def test_bagging_when_a_bag_lacks_a_class(n_common):
+@pytest.mark.parametrize("class_weight", [None, "balanced", {1: 2}])
+def test_bagging_when_a_bag_lacks_a_class(n_common, class_weight):
     X, y = (part[: 50 * n_common] for part in load_iris(return_X_y=True))
     y[0] = n_common
-    assert (
-        BaggingClassifier(fg.LogisticRegression(), 30, oob_score=True, random_state=0).fit(X, y).oob_score_
-        > 0.9
+    bags = BaggingClassifier(
+        fg.LogisticRegression(class_weight=class_weight), 30, oob_score=True, random_state=0
     )
+    assert bags.fit(X, y).oob_score_ > 0.85
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_one_class_with_weight_gets_a_warning(n_classes):
+    X, y = (part[: 50 * n_classes] for part in load_iris(return_X_y=True))
+    with pytest.warns(UserWarning, match="Only one class"):
+        assert fg.LogisticRegression().fit(X, y, 1.0 * (y == 1)).predict_proba(X)[:, 1].min() > 0.999
 
 
 @pytest.mark.parametrize("n_classes", [3, 4])

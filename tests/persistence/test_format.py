@@ -99,3 +99,12 @@ def test_code_of_the_user_pickles_and_is_refused_by_save(tmp_path):
     assert_array_equal(copy.summary(X, Y).std_error, model.summary(X, Y).std_error)
     with pytest.raises(ValueError, match=r"family cannot be saved: Counts is a class of your own.* Pickle"):
         fg.GLM(Counts(1.0)).fit(X, np.ceil(Y)).save(tmp_path / "model")
+
+
+def test_a_pickle_keeps_attributes_that_a_file_may_not_set(tmp_path):
+    model = fg.Ridge().fit(X, Y)
+    model.score, model._note = None, "kept"
+    copy = pickle.loads(pickle.dumps(model))
+    assert (copy.score, copy._note) == (None, "kept")
+    with pytest.raises(ValueError, match=r"would replace Ridge\.score"):
+        model.save(tmp_path / "model")
