@@ -119,10 +119,9 @@ def conclude(training: Training, spec: Spec, task: Task, fit: Fit, *, is_partial
             "by rounding, as high raw powers of a year do, so they add nothing to the fit. Centre the "
             "numbers before taking powers."
         )
-    if fit.separating is not None and not len(fit.separating) and training.targets.classes is not None:
-        warn("Only one class has rows of positive weight, so the model predicts that class for every row.")
-    elif fit.separating is not None:
-        warn_of_separation(fit.separating, training.schema)
+    if fit.separating is not None:
+        if len(fit.separating) or training.targets.classes is None:  # the reader has warned of a single class
+            warn_of_separation(fit.separating, training.schema)
     elif fit.failure and spec.settings.tol:
         warn(f"{spec.reading.name} did not converge: {fit.failure}.", ConvergenceWarning)
     return Result(record(training, spec, task, fit), training, task, fit)

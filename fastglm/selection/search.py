@@ -23,6 +23,8 @@ from fastglm.solvers.path import PathSolver
 from fastglm.solvers.proximal.kkt import PathPoint
 
 SMALLEST_THREADED_FOLD = 200_000  # nanoseconds a pass; smaller folds would only contend for the interpreter
+FITS_AT_ONCE, SMALL_FITS_AT_ONCE = 48, 100  # that one product scores
+SMALL_FIT, MOST_HELD = 1000, 2**21  # coefficients of one fit, and of all those that wait for their scores
 
 
 class Candidates(NamedTuple):
@@ -123,6 +125,8 @@ def _in_batches(solver: PathSolver, alphas: Array) -> Iterator[tuple[Array, list
     order = np.argsort(-alphas, kind="stable")
     trace = solver.trace(alphas[order].tolist())
     size = solver.rows.n_columns * solver.task.loss.n_outputs * solver.task.n_targets
-    step = 100 if size <= 1000 else 48 if solver.task.penalty.selects else min(max(2**21 // size, 1), 48)
+    step = SMALL_FITS_AT_ONCE if size <= SMALL_FIT else FITS_AT_ONCE
+    if not solver.task.penalty.selects:  # so each fit holds every coefficient
+        step = min(max(MOST_HELD // size, 1), step)
     for first in range(0, len(order), step):
         yield order[first : first + step], list(islice(trace, step))
