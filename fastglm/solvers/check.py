@@ -6,7 +6,7 @@ the fit passes, and otherwise the reason why it does not.
 
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,6 @@ class NewtonStep(NamedTuple):
     decrement: float  # twice the fall in value that the model promises
     anchor: Array  # the theta at which its Hessian was taken
     sample: Problem | None = None  # the rows that gave that Hessian, unless all did
-    excused: Array | None = None  # a shift of theta that takes separated rows out of reach
 
 
 def goal_share(n_rows: int) -> float:
@@ -105,29 +104,26 @@ def check_step(problem: Problem, newton: NewtonStep, tol: float) -> str | None:
     if problem.loss.is_least_squares:
         return None
     probed = newton.sample or problem
-    start = newton.theta if newton.excused is None else newton.theta + newton.excused
     drift = newton.theta + newton.step - newton.anchor
-    gap = newton.decrement + probed.rows.fold(partial(_model_error, probed, drift, start, newton.step))
+    gap = newton.decrement + probed.rows.fold(partial(_model_error, probed, drift, newton.theta, newton.step))
     if gap < inf and is_resolved(problem, newton, gap / LAST_NEWTON_STEP, tol):
         return None
     return "some rows lie so far out that its steps cannot be trusted"
 
 
-def _model_error(problem: Problem, drift: Array, start: Array, step: Array, block: Observations) -> float:
+def _model_error(problem: Problem, drift: Array, theta: Array, step: Array, block: Observations) -> float:
     """What the rows whose curvature changes add to the decrement: infinity if one's would vanish."""
     loss = problem.loss
     safe, drifts = safe_move(loss), block.design.predictor(*problem.unpack(drift))
     if (furthest := max(drifts.max(), -drifts.min())) <= safe:
         return 0.0
     moves = block.design.predictor(*problem.unpack(step))
-    if _is_harmless(max(moves.max(), -moves.min()), furthest, safe):
-        return 0.0
-    is_suspect = ((abs(drifts) > safe) & ~_is_harmless(abs(moves), abs(drifts), safe)).any(axis=1)
-    suspects = np.flatnonzero(is_suspect if block.weights is None else is_suspect & (block.weights > 0))
+    suspects = _suspects(moves, drifts, safe, furthest)
+    suspects = suspects if block.weights is None else suspects[block.weights[suspects] > 0]
     if not len(suspects):
         return 0.0
     rows, move, drifts = block.take(suspects), moves[suspects], drifts[suspects]
-    z = rows.design.predictor(*problem.unpack(start), rows.offset)
+    z = rows.design.predictor(*problem.unpack(theta), rows.offset)
     if problem.n_outputs == 1:
         z, move, drifts = z[:, 0], move[:, 0], drifts[:, 0]
     here, anchor = loss.terms(rows.y, z), loss.terms(rows.y, z + move - drifts)
@@ -148,10 +144,18 @@ def _model_error(problem: Problem, drift: Array, start: Array, step: Array, bloc
     return error if error < inf else inf
 
 
-def _is_harmless(move: Any, drift: Any, safe: float) -> Any:
-    """Whether a move is small, even times the most that the drift can have cut its row's curvature by."""
-    e_folds = drift * (SAFE_EXPONENTIAL_MOVE / safe) if safe else inf
-    return move <= HARMLESS * safe * np.exp(-e_folds)
+def _suspects(moves: Array, drifts: Array, safe: float, furthest: float) -> Array:
+    """The rows whose move is large, times the most that their drift can have cut their curvature by."""
+    if not safe:
+        return np.arange(len(moves))
+    e_fold, largest = safe / SAFE_EXPONENTIAL_MOVE, max(moves.max(), -moves.min(), np.finfo(float).tiny)
+    limit = max(safe, e_fold * (np.log(HARMLESS * safe) - np.log(largest)))
+    if furthest <= limit:
+        return np.arange(0)
+    places = np.flatnonzero((drifts > limit) | (drifts < -limit))
+    is_large = abs(moves.flat[places]) > HARMLESS * safe * np.exp(-abs(drifts.flat[places]) / e_fold)
+    rows = places[is_large] // moves.shape[1]
+    return rows[np.diff(rows, prepend=-1) > 0]
 
 
 def _row_sums(values: Array) -> Array:

@@ -19,6 +19,7 @@ MOST_PAIRS, HISTORY_SIZE = 20, 2**19  # steps remembered, and the numbers that t
 # With a rough curvature: the goals by which the value may lately have fallen, and a share that is safe.
 SETTLED, SURE = 1e3, 1e-4
 SLOW_RATE, SLOW_SHARE = 0.1, 1e-3  # of the decrement's fall; and of the goal, at which such a fit ends
+STALE = 4  # by which the check may find that an old Hessian understates the decrement
 ARMIJO, WOLFE = 1e-4, 0.9
 LEVEL = 1e-6  # a rise of the value that may be rounding
 MOST_TRIALS, STRETCH = 60, 4  # of a line search
@@ -149,7 +150,8 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
         goal = objective.goal_share * settings.tol * (abs(point.value) + floor)
         if settings.on_step:
             settings.on_step(point.value)
-        if abs(point.value) <= goal or decrement > objective.last_step * goal:
+        last_step = objective.last_step / (STALE if history.age > 1 and not history.curvature.sample else 1)
+        if abs(point.value) <= goal or decrement > last_step * goal:
             done = abs(point.value) <= goal  # no objective is negative
         elif history.curvature.rough:
             # The decrement may be far too low, so look at the recent fall in value and at the gradient too.

@@ -5,10 +5,10 @@ So take the rows that a fit has sent far down a tail, project its course onto th
 (Geyer 2009), and test the result row by row.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -27,7 +27,7 @@ FAR = 1e4  # a linear predictor at the end of any tail
 NEGLIGIBLE = 100  # goals: the loss that a row in a tail has left to lose
 FAINT = 1e-7  # the weight of such a row in the projection, which then changes its move as little as it can
 # Moves of a predictor, where a typical value of the direction's main column moves it by 1.
-STILL, TAKES_PART = 3e-4, 0.01
+NO_PART, STILL, TAKES_PART = 1e-5, 3e-4, 0.01
 CANCELLED = 1e-9  # of a coefficient of the course: what the projection leaves of it is rounding
 UNDERFLOW = 1e-250  # a sum of squares that only rows of weight zero have given
 MOST_ROUNDS, REFINEMENTS = 8, 3
@@ -37,7 +37,6 @@ LONGEST_TAIL = 800  # Newton steps: more e-folds than a double has
 
 class Separation(NamedTuple):
     columns: Array  # whose coefficients have no finite optimum; none if only the intercept lacks one
-    direction: Array  # a shift of theta that takes the separated rows to the ends of their tails
 
 
 @dataclass
@@ -67,23 +66,42 @@ class Judge:
             problem, newton.value, newton.decrement / check.LAST_NEWTON_STEP, self.tol
         ):
             return check.STILL_FALLING  # and so not yet at the rounding, which it would take a pass to find
-        if not (failure := self._check(newton)):
+        if not (failure := check.check_step(problem, newton, self.tol)):
             if lacks_rank and not self.separation:
                 self._search(newton)
         elif check.is_within(problem, newton.value, newton.decrement, max(self.tol, check.ROUNDING)):
             self.n_waits += 1
-            if self.n_waits.bit_count() == 1 and self._search(newton):  # at ever longer intervals
-                return self._check(newton)
+            is_due = self.n_waits.bit_count() == 1  # at ever longer intervals
+            if (
+                (is_due or self.separation)
+                and self._only_tails_move(newton)
+                and (self.separation or self._search(newton))
+            ):
+                return None
         return failure
 
-    def _check(self, newton: NewtonStep) -> str | None:
-        excused = self.separation.direction if self.separation else None
-        return check.check_step(self.problem, newton._replace(excused=excused), self.tol)
+    def _tails(self, newton: NewtonStep) -> "Tails | None":
+        return Tails.at(self.problem, newton.theta, self.tol, self.free, self.hessian)
+
+    def _only_tails_move(self, newton: NewtonStep) -> bool:
+        """Whether the step passes without its part that moves only rows with no loss left to lose."""
+        if not ((tails := self._tails(newton)) and (found := tails.projected(newton.step))):
+            return False
+        return not check.check_step(self.problem, newton._replace(step=newton.step - found.part), self.tol)
 
     def _search(self, newton: NewtonStep) -> bool:
-        found = find_separation(self.problem, newton.theta, newton.step, self.tol, self.free, self.hessian)
-        self.separation = _joined([self.separation, found])
-        return found is not None
+        tails = self._tails(newton)
+        self.separation = (tails and tails.separation(newton.step)) or self.separation
+        return self.separation is not None
+
+
+class Projection(NamedTuple):
+    """The part of a course that moves only rows in tails, with its largest moves at the typical scale."""
+
+    part: Array
+    scale: float  # the most that a typical value of a column moves a predictor
+    down: float  # of a row down its tail
+    back: float  # of a row out of its tail
 
 
 @dataclass
@@ -91,10 +109,79 @@ class Tails:
     """The rows that `theta` puts far down a tail, less those that a direction brings back beyond a limit."""
 
     problem: Problem
-    free: Array  # the columns that no penalty holds
+    free: Array
+    hessian: Hessian
     theta: Array
     cutoff: float
     trials: Sequence[tuple[Array, float]] = ()
+
+    @classmethod
+    def at(
+        cls,
+        problem: Problem,
+        theta: Array,
+        tol: float,
+        free: Array | None = None,
+        hessian: Hessian | None = None,
+    ) -> Self | None:
+        """Those of a fit that is within `tol` of the lowest objective, if there are any.
+
+        `free` are the columns that no penalty holds, if the ridge does not tell.
+        """
+        if not problem.loss.has_flat_tail:
+            return None
+        free = np.flatnonzero(problem.quadratic.free[1:]) if free is None else free
+        value = problem.evaluate(theta)[0].value
+        cutoff = NEGLIGIBLE * (check.goal(problem, value, tol) + check.value_rounding(problem, value))
+        tails = cls(problem, free, hessian or Hessian(), theta, cutoff)
+        return tails if problem.rows.fold(lambda block: tails.sides(block).any(), max) else None
+
+    def separation(self, step: Array | None = None) -> Separation | None:
+        """What Newton's `step` shows, and `theta` itself, since rounding can hide a tail from the step."""
+        courses = [self.theta] if step is None else [step, self.theta]
+        found = [columns for course in courses if (columns := self._along(course)) is not None]
+        return Separation(np.unique(np.concatenate(found))) if found else None
+
+    def _along(self, course: Array) -> Array | None:
+        """Project the course. While that brings rows back, hold the worst of them still and try again."""
+        tails, problem = self, self.problem
+        for n_rounds in range(MOST_ROUNDS):
+            if not (found := tails.projected(course)) or found.down < TAKES_PART:
+                return None
+            if found.back <= STILL:
+                effects = abs(found.part.reshape(problem.n_groups, -1)).max(axis=1) * problem.reach
+                return np.flatnonzero(effects[1:] > TAKES_PART * effects.max())
+            limit = found.scale * max(found.back / 2 / 4**n_rounds, STILL)
+            tails = replace(tails, trials=[*tails.trials, (found.part, limit)])
+        return None
+
+    def projected(self, course: Array) -> Projection | None:
+        """By iterative refinement, until the other rows stay still. `None` if nothing is left."""
+        others, groups = self._weighing(0), np.r_[0, 1 + self.free]
+        zero, whole = np.zeros(others.size), np.zeros((self.problem.n_groups, others.n_outputs))
+        curvature, times = (
+            self.hessian.at(self._weighing(FAINT), zero, True).curvature,
+            hessian_product(others, zero),
+        )
+        assert curvature
+        # A far-out value must not set the scale, so measure a column on the other rows if it is in any.
+        squares = others.evaluate(zero, kernels.DIAGONAL)[1][others.n_groups :]
+        sizes = np.where(squares > UNDERFLOW, np.sqrt(squares / (squares[0] or 1)), others.reach)[:, None]
+        part = (course := course.reshape(whole.shape)[groups]).copy()
+        for _ in range(MOST_ROUNDS if curvature.rough else REFINEMENTS):
+            part -= curvature.solve(times(part.ravel())).reshape(part.shape)
+            if others.n_outputs > 1:
+                part -= np.median(part, axis=1, keepdims=True)
+            effects = abs(part) * sizes * (abs(part) > CANCELLED * abs(course))
+            if not (scale := effects.max()) > 0:
+                return None
+            whole[groups] = part * (effects > NO_PART * scale)
+            down, back, other = (
+                self.problem.rows.fold(partial(self._largest_moves, whole.ravel()), np.maximum) / scale
+            )
+            if other <= STILL:
+                return Projection(whole.ravel(), scale, down, back)
+        return None
 
     def sides(self, block: Observations) -> Array:
         """By row and output, -1 or 1 for the tail that it is in, and else 0."""
@@ -119,12 +206,12 @@ class Tails:
             moves -= np.take_along_axis(moves, block.y.astype(np.intp)[:, None], 1)
         return moves if block.weights is None else moves * (block.weights > 0)[:, None]
 
-    def largest_moves(self, direction: Array, block: Observations) -> Array:
+    def _largest_moves(self, direction: Array, block: Observations) -> Array:
         """Of a row down its tail, of one out of its tail, and of one that is in no tail."""
         sides, moves = self.sides(block), self._moves(direction, block)
         return np.array([(sides * moves).max(), -(sides * moves).min(), abs(moves * (sides == 0)).max()])
 
-    def weighing(self, weight: float) -> Problem:
+    def _weighing(self, weight: float) -> Problem:
         """A problem on the free columns whose Hessian at zero counts these rows by `weight`, others by 1."""
         problem = self.problem
         loss = problem.loss if problem.n_outputs > 1 else Loss.named("gaussian")
@@ -139,74 +226,3 @@ class Tails:
         if in_tail.shape[1] > 1:
             return Observations(design, block.y, counted, in_tail * (np.log(weight) if weight else -FAR))
         return Observations(design, np.zeros(block.n_rows), counted * np.where(in_tail[:, 0], weight, 1))
-
-
-def find_separation(
-    problem: Problem,
-    theta: Array,
-    step: Array | None = None,
-    tol: float = 1e-8,
-    free: Array | None = None,
-    hessian: Hessian | None = None,
-) -> Separation | None:
-    """The separation that a fit has run into, if any. `theta` is within `tol` of the lowest objective.
-
-    `step` is Newton's from there. `free` are the columns that no penalty holds, if the ridge does not tell.
-    """
-    if not problem.loss.has_flat_tail:
-        return None
-    free = np.flatnonzero(problem.quadratic.free[1:]) if free is None else free
-    value = problem.evaluate(theta)[0].value
-    cutoff = NEGLIGIBLE * (check.goal(problem, value, tol) + check.value_rounding(problem, value))
-    tails = Tails(problem, free, theta, cutoff)
-    if not problem.rows.fold(lambda block: tails.sides(block).any(), max):
-        return None
-    # Where rounding has hidden a tail from Newton's step, theta itself still shows the way that it went.
-    courses = [theta] if step is None else [step, theta]
-    return _joined([_along(tails, course, hessian or Hessian()) for course in courses])
-
-
-def _joined(separations: list[Separation | None]) -> Separation | None:
-    if not (found := [separation for separation in separations if separation]):
-        return None
-    columns, directions = zip(*found, strict=True)
-    return Separation(np.unique(np.concatenate(columns)), np.sum(directions, axis=0))
-
-
-def _along(tails: Tails, course: Array, hessian: Hessian) -> Separation | None:
-    """Project the course. While that brings rows back, hold the worst of them still and try again."""
-    problem = tails.problem
-    for n_rounds in range(MOST_ROUNDS):
-        for direction in _projections(tails, course, hessian):
-            down, back, other = problem.rows.fold(partial(tails.largest_moves, direction), np.maximum)
-            if other <= STILL:
-                break
-        else:
-            return None
-        if down < TAKES_PART:
-            return None
-        if back <= STILL:
-            effects = abs(direction.reshape(problem.n_groups, -1)).max(axis=1) * problem.reach
-            return Separation(np.flatnonzero(effects[1:] > TAKES_PART * effects.max()), direction * FAR)
-        tails = replace(tails, trials=[*tails.trials, (direction, max(back / 2 / 4**n_rounds, STILL))])
-    return None
-
-
-def _projections(tails: Tails, course: Array, hessian: Hessian) -> Iterator[Array]:
-    """Ever more exactly, a course without the parts that move other rows, at the scale of typical values."""
-    others, groups = tails.weighing(0), np.r_[0, 1 + tails.free]
-    zero, whole = np.zeros(others.size), np.zeros((tails.problem.n_groups, others.n_outputs))
-    curvature, times = hessian.at(tails.weighing(FAINT), zero, True).curvature, hessian_product(others, zero)
-    assert curvature
-    # A far-out value must not set the scale, so a column is measured on the other rows if it has any there.
-    squares = others.evaluate(zero, kernels.DIAGONAL)[1][others.n_groups :]
-    sizes = np.where(squares > UNDERFLOW, np.sqrt(squares / (squares[0] or 1)), others.reach)
-    part = (course := course.reshape(whole.shape)[groups]).copy()
-    for _ in range(MOST_ROUNDS if curvature.rough else REFINEMENTS):
-        part -= curvature.solve(times(part.ravel())).reshape(part.shape)
-        if others.n_outputs > 1:
-            part -= np.median(part, axis=1, keepdims=True)
-        whole[groups] = np.where(abs(part) > CANCELLED * abs(course), part, 0)
-        if not (effect := (abs(whole[groups]).max(axis=1) * sizes).max()) > 0:
-            return
-        yield whole.ravel() / effect
