@@ -12,9 +12,10 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema
+from fastglm.design.schema.encoding import Event
 from fastglm.families import Family, Loss, Softmax
 from fastglm.inputs.formulas import total_offset
-from fastglm.inputs.tables import match_schema, open_table
+from fastglm.inputs.tables import match_schema, open_table, read_event
 from fastglm.inputs.targets import read_offset
 from fastglm.penalties import Penalty
 
@@ -106,11 +107,22 @@ class FittedModel:
         """X, encoded as the training table was."""
         return X if isinstance(X, Design) else match_schema(open_table(X), self.schema, self.name)
 
+    def _design_and_coef(self, X: Table | Design) -> tuple[Design, Array]:
+        """One row of a model with levels reads only its own coefficients, however many others there are."""
+        schema, coef = self.schema, np.asarray(self.coef)
+        if (
+            type(X) is np.ndarray
+            or (row := read_event(X, schema)) is None
+            or coef.shape[-1:] != (schema.width,)
+        ):
+            return self.design(X), schema.to_design(coef)
+        row, columns = kernels.narrowed(row)
+        return Event(row, len(columns)), coef.take(schema.user_columns(columns), -1)
+
     def respond(self, X: Table | Design, offset: ArrayLike | None, response: int = kernels.IDENTITY) -> Array:
         """A function of the linear predictors, with a column for each output."""
-        design = self.design(X)
-        coef = self.schema.to_design(np.asarray(self.coef, np.float64))
-        coef = np.ascontiguousarray(coef.T) if coef.ndim == 2 else np.ascontiguousarray(coef)[:, None]
+        design, coef = self._design_and_coef(X)
+        coef = np.ascontiguousarray(coef.T if coef.ndim == 2 else coef[:, None], np.float64)
         intercept = np.array(self.intercept, np.float64, ndmin=1)
         if len(intercept) != coef.shape[1]:
             intercept = np.broadcast_to(intercept, coef.shape[1]).copy()
@@ -121,7 +133,7 @@ class FittedModel:
         try:
             return design.predictor(coef, intercept, offset, response)
         except FloatingPointError:
-            self.schema.refuse_non_finite(design)
+            self.schema.refuse_non_finite(self.design(X))
             raise ValueError("The linear predictor overflows: X or the coefficients are too large.") from None
 
     def mean(self, X: Table | Design, offset: ArrayLike | None) -> Array:

@@ -67,7 +67,7 @@ class BayesianRidge(LinearRegressor, BatchModel):
         The relative error allowed in `lambda_ / alpha_`.
     max_iter : int
         The most trials of the precisions.
-    fit_intercept, formula, categories, n_jobs, verbose
+    fit_intercept, formula, categories, missing_numbers, n_jobs, verbose
         As in `GLM`. `copy_X` and `warm_start` change nothing.
 
     Attributes

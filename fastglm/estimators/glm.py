@@ -92,7 +92,9 @@ class GLM(FamilyRegressor):
     formula : str, optional
         The terms to make of a frame's columns, as in `"claims ~ bs(age, df=6) + power * fuel"`.
     categories : Categories, optional
-        Base levels, and what to do with missing values and unseen levels in a frame.
+        Base levels, hashing, and what to do with missing values and unseen levels in a frame.
+    missing_numbers : {"error", "indicator"}
+        Whether a blank number is refused, or counts as 0 and gets a coefficient of its own.
     n_jobs : int, optional
         The threads to use; all usable cores by default. The result does not depend on it.
     verbose : bool

@@ -41,7 +41,7 @@ def read_response(response: Term | None, table: Design | FrameView, y: Any) -> A
             raise ValueError(f"X lacks the formula's left side, {response.label}. Add it to X, or pass y.")
         return y
     if is_column:
-        return table.column(response.label).to_numpy() if y is None else y
+        return table.values(response.label) if y is None else y
     (own,) = response.encode(table, None)
     if y is not None and not np.allclose(read_numbers(y, "y", len(own)), own, 1e-5, 1e-6 * abs(own).max()):
         raise ValueError(f"y differs from the formula's left side, {response.label}. Leave y out.")

@@ -18,7 +18,7 @@ from fastglm.design.arrays import FLOATS
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.matrix import Design
 from fastglm.design.schema import FrameView, Term
-from fastglm.design.schema.frames import as_frame, holds_numbers
+from fastglm.design.schema.frames import as_frame
 from fastglm.inputs.formulas import read_response
 from fastglm.inputs.tables import open_table
 from fastglm.inputs.targets import read_array, read_numbers, read_weights
@@ -65,7 +65,7 @@ class Batch:
         """Some rows: a copy, unless they are a slice."""
         table = self.table
         if isinstance(table, FrameView):
-            table = FrameView(table.frame[rows])
+            table = table.take(rows)
         else:
             table = Design(table.dense[rows]) if table.sparse is None else Design(None, table.csr[rows])
         weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))
@@ -75,7 +75,7 @@ class Batch:
         """Of every value, or of some spread `spots`. It is the same in any process."""
         table, step = self.table, 1 + self.n_rows // SPOTS * spots
         if isinstance(table, FrameView):
-            parts = _columns_of(FrameView(table.frame[np.arange(0, self.n_rows, step)]) if spots else table)
+            parts = _columns_of(table.take(np.arange(0, self.n_rows, step)) if spots else table)
         elif (X := table.sparse) is None:
             parts = [table.dense[::step]]
         else:
@@ -89,16 +89,7 @@ def _columns_of(view: FrameView) -> list[Array]:
     if view.block is not None:
         return [view.block]
 
-    def of_levels(levels: list[Any], codes: Array) -> Array:
-        return np.array([zlib.crc32(repr(level).encode()) for level in levels], np.uint32)[codes]
-
-    return [
-        column.to_numpy() if holds_numbers(column) else of_levels(*view.factorized(key))
-        for key, column in zip(view.keys, view.frame.iter_columns(), strict=True)
-        if not (
-            column.dtype.is_temporal() or column.dtype.is_nested()
-        )  # only a formula lets these pass, unread
-    ]
+    return [view.column(key).fingerprints() for key in view.keys]
 
 
 def _checksum(array: Array) -> int:
@@ -203,7 +194,7 @@ class Stream(Source):
         named = [name for name in self.names if name is not None]
         if absent := [name for name in named if name not in frame.columns]:
             raise ValueError(f"A batch has no column {absent[0]!r}. It has {frame.columns}.")
-        y, weights, offset = (None if name is None else frame[name].to_numpy() for name in self.names)
+        y, weights, offset = (None if name is None else frame[name].to_native() for name in self.names)
         return frame.drop(set(named)).to_native(), y, weights, offset
 
     def _groups(self) -> Iterator[list[Run]]:

@@ -1,6 +1,6 @@
 """X as users pass it: an array, a sparse matrix or a frame."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +9,16 @@ import scipy.sparse as sp
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from sklearn.utils import _safe_indexing, check_array
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.arrays import checked_sparse, readable
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows, counted_rows
 from fastglm.design.schema import Bases, Categories, FrameView, Recipe, Schema
-from fastglm.design.schema.frames import as_frame
+from fastglm.design.schema.frames import as_event, as_frame
+from fastglm.design.schema.view import RowsView
 from fastglm.exceptions import warn
+from fastglm.inputs.checks import check_choice
 from fastglm.solvers.problem import NotFiniteError
 
 DEFAULT_RECIPE = Recipe()
@@ -30,7 +33,7 @@ def is_dask(X: Any) -> bool:
 
 
 def open_table(X: Table) -> Design | FrameView:
-    """An array or a sparse matrix as a design; a frame as a sheet, which `Schema` can encode."""
+    """An array or a sparse matrix as a design; a frame as a view, which `Schema` can encode."""
     if type(X) is np.memmap or type(X) is np.matrix:
         X = np.asarray(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
@@ -41,13 +44,16 @@ def open_table(X: Table) -> Design | FrameView:
     if (frame := as_frame(X)) is not None:
         _refuse_empty(frame.shape)
         return FrameView(frame)
+    if rows := _as_rows(X):
+        _refuse_empty((len(rows), len((view := RowsView(rows)).labels)))
+        return view
     if is_dask(X):
         raise ValueError("X is a Dask collection, which this method does not take. Call its compute() first.")
     if np.ma.is_masked(X):
         raise ValueError("X has masked (missing) values. Fill them or drop their rows.")
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
         raise ValueError(f"X holds {X.dtype}. Convert it to numbers.")
-    if isinstance(X, Mapping | str) or (isinstance(X, np.ndarray) and X.dtype.names):
+    if isinstance(X, str) or (isinstance(X, np.ndarray) and X.dtype.names):
         kind = "structured array" if isinstance(X, np.ndarray) else type(X).__name__
         raise NotNumbersError(f"X is a {kind}, not a table. Make a pandas or polars DataFrame of it.")
     try:
@@ -58,6 +64,26 @@ def open_table(X: Table) -> Design | FrameView:
         if "convert string" not in str(error):
             raise
         raise ValueError(f"X holds text ({error}). Pass a data frame, whose text becomes levels.") from None
+
+
+def _as_rows(X: Table) -> Sequence[Mapping[Any, Any]] | None:
+    """A dict is a row, and a list of dicts a table."""
+    if isinstance(X, Mapping):
+        are_series = all(isinstance(value, Sized) and np.ndim(value) == 1 for value in X.values())
+        if are_series and any(np.asarray(value).dtype.kind in "fb" for value in X.values()):
+            raise NotNumbersError("X is a dict of columns, but a dict is one row. Make a DataFrame of it.")
+        return [X]
+    if not (isinstance(X, list | tuple) and X and isinstance(X[0], Mapping)):
+        return None
+    if odd := [kind for kind in set(map(type, X)) if not issubclass(kind, Mapping)]:
+        raise ValueError(f"X is a list of dicts that also holds a {odd[0].__name__}.")
+    return X
+
+
+def read_event(X: Table, schema: Schema) -> "kernels.Matrix | None":
+    """The design of a dict or a frame of one row, the short way; or `None`, and X takes the general one."""
+    event = X if type(X) is dict else as_event(X)
+    return None if event is None else schema.event(event)
 
 
 def _refuse_empty(shape: tuple[int, ...]) -> None:
@@ -73,26 +99,29 @@ def take_rows(X: Table, rows: Array) -> Table:
     return _safe_indexing(sp.csr_array(X) if sp.issparse(X) else X, rows)
 
 
-def read_recipe(categories: Categories | None) -> Recipe:
+def read_recipe(categories: Categories | None, missing_numbers: str = "error") -> Recipe:
     """An estimator's parameters for the reading of X."""
     if categories is not None and not isinstance(categories, Categories):
         raise ValueError(f"categories must be None or a fastglm.Categories, not {categories!r}.")
-    return DEFAULT_RECIPE if categories is None else Recipe(categories)
+    check_choice("missing_numbers", missing_numbers, ("error", "indicator"))
+    if categories is None and missing_numbers == "error":
+        return DEFAULT_RECIPE
+    return Recipe(categories or DEFAULT_RECIPE.categories, missing_numbers)
 
 
 def learn_schema(
     table: Design | FrameView, recipe: Recipe, bases: Bases, weights: Array | None = None
 ) -> tuple[Design, Schema]:
     """The design of a training table, and its schema. Rows of weight 0 contribute no levels."""
-    rows = None if isinstance(table, Design) else counted_rows(weights)
+    rows = counted_rows(weights)
     schema = recipe.schema(recipe.learn(table, rows), bases)
-    return table if isinstance(table, Design) else schema.encode(table, rows), schema
+    return schema.encode(table, rows), schema
 
 
 def match_schema(table: Design | FrameView, schema: Schema, model: str, rows: Array | None = None) -> Design:
     """The design of a table that must fit the `schema` of `model`. Only `rows` must have known levels."""
     if isinstance(table, Design):
-        if not schema.is_plain:
+        if not schema.takes_arrays:
             raise ValueError(
                 f"{model} was trained on a frame with categorical columns or a formula, so X must be a frame."
             )
@@ -103,7 +132,7 @@ def match_schema(table: Design | FrameView, schema: Schema, model: str, rows: Ar
         raise ValueError(
             f"X has {count} features, but {model} is expecting {schema.count} features as input."
         )
-    return table if isinstance(table, Design) else schema.encode(table, rows)
+    return schema.encode(table, rows)
 
 
 @dataclass(slots=True)

@@ -11,7 +11,8 @@ from sklearn.utils import column_or_1d
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.schema.frames import warn_of_stray_spaces
+from fastglm.design.schema.frames import as_array
+from fastglm.design.schema.text import warn_of_twins
 from fastglm.inputs.checks import check_number
 
 MOST_CLASSES = 10_000
@@ -44,7 +45,7 @@ def read_array(values: Any, name: str, n_rows: int, several: bool = False) -> Ar
             raise ValueError(f"{name} must be a dense array with no masked values.")
         if isinstance(values, str):
             raise ValueError(f"{name} must hold a value for each row. For a column, pass frame[{values!r}].")
-        values = np.asarray(values)
+        values = as_array(values)
     if values.ndim != 1 and not (several and values.ndim == 2 and values.shape[1]):
         if values.ndim != 2 or values.shape[1] != 1:
             raise ValueError(f"{name} should be a 1d array, got an array of shape {values.shape} instead.")
@@ -102,7 +103,7 @@ def read_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
     else:
         classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) > 1 and isinstance(classes[0], str):
-        warn_of_stray_spaces("The labels", classes.tolist())
+        warn_of_twins("The labels", classes.tolist())
     return classes, codes.astype(np.float64, copy=False)
 
 

@@ -71,7 +71,7 @@ RECORDS = {
     "Tweedie": Record(families.Tweedie, "power"),
     "Lp": Record(Lp, "p"),
     "Penalty": Record(Penalty, "alpha l1_ratio power factors positive"),
-    "Categories": Record(Categories, "base missing unseen"),
+    "Categories": Record(Categories, "base missing unseen hash_bits columns"),
     "Optimum": Record(Optimum, "total_weight converged separating tol class_weight alphas estimates_shape"),
     "Sums": Record(SufficientStats, "n_rows weight mean root", _are_sound_sums),
     "Solved": Record(Solved, "n_rows weight centre upper coef intercept", _is_sound_factor),

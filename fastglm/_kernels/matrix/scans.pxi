@@ -71,29 +71,6 @@ def mark_levels(codes, unsigned char[::1] used):
         marks[code_at(&layout.strip, i, last)] = 1
 
 
-def write_entries(
-    list slots, int32_t[:, ::1] indices, floating[:, ::1] values, Py_ssize_t start, Py_ssize_t stop
-):
-    """Write each of the `Entries` in `slots` to its own place in each row."""
-    cdef const int32_t[::1] table
-    cdef const double* by_row
-    cdef const double* by_code
-    cdef Strip codes
-    cdef Py_ssize_t i, c, code, first
-    cdef int32_t column
-    cdef double value
-    for first in range(start, stop, 8192):  # so that the rows stay in the cache from slot to slot
-        for c, slot in enumerate(slots):
-            codes, table = layout_of(slot.codes).strip, slot.table
-            by_row, by_code = numbers_of(slot.values, len(indices)), numbers_of(slot.scales, len(table))
-            with nogil:
-                for i in range(first, min(first + 8192, stop)):
-                    code = code_at(&codes, i, table.shape[0] - 1)
-                    column = table[code]
-                    value = (by_row[i] if by_row else 1) * (by_code[code] if by_code else 1)
-                    indices[i, c], values[i, c] = max(column, ~column), value * (column >= 0)
-
-
 cdef enum:
     SMALL_LABELS = 1024
 

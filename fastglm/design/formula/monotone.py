@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import reduce
 
-import narwhals as nw
 import numpy as np
 
 from fastglm._typing import Array
@@ -42,7 +41,7 @@ def with_steps(term: Term, trends: Trends, view: FrameView) -> Term:
 
 
 def _is_ordered(key: Key, view: FrameView) -> bool:
-    return view.holds_numbers(key) or nw.is_ordered_categorical(view.column(key))
+    return view.holds_numbers(key) or view.column(key).is_ordered
 
 
 def monotone_signs(schema: Schema, trends: Trends) -> Array:

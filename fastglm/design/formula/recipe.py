@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 
-import narwhals as nw
-
 from fastglm._typing import Array
 from fastglm.design.formula.curves import Curve, Smooth
 from fastglm.design.formula.monotone import with_steps
@@ -67,7 +65,7 @@ class FormulaRecipe(Recipe):
     def _holds_levels(self, view: FrameView, name: str) -> bool:
         """Truth values are levels, as in R."""
         _refuse_absent([name], view)
-        return self._is_factor(view, name) or view.column(name).dtype == nw.Boolean
+        return self.is_factor(view, name) or view.column(name).kind == "flags"
 
     def learn(self, table: Design | FrameView, rows: Array | None) -> Schema:
         if self.formula is None:

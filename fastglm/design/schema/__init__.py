@@ -1,6 +1,8 @@
 """What a model knows of its input's columns, and how it encodes them."""
 
+from fastglm.design.schema.blanks import Blanks
 from fastglm.design.schema.categorical import Categorical
+from fastglm.design.schema.hashed import Hashed
 from fastglm.design.schema.options import Bases, Categories
 from fastglm.design.schema.recipe import Recipe
 from fastglm.design.schema.schema import Schema
@@ -8,6 +10,6 @@ from fastglm.design.schema.terms import Entries, Numeric, Term
 from fastglm.design.schema.view import FrameView, Key
 
 __all__ = [
-    "Bases", "Categorical", "Categories", "Entries", "FrameView", "Key", "Numeric", "Recipe", "Schema",
-    "Term",
+    "Bases", "Blanks", "Categorical", "Categories", "Entries", "FrameView", "Hashed", "Key", "Numeric",
+    "Recipe", "Schema", "Term",
 ]  # fmt: skip

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress, repeat
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.schema import frames
+from fastglm.design.schema.levels import NO_COLUMN, REFUSED, UNSEEN, LevelIndex
 from fastglm.design.schema.terms import Entries, Term
+from fastglm.design.schema.text import check_text
 from fastglm.design.schema.view import FrameView, Key
-
-NO_COLUMN, UNSEEN = -1, -2
+from fastglm.exceptions import warn
 
 
 class Seen(NamedTuple):
@@ -21,6 +22,7 @@ class Seen(NamedTuple):
 
     order: list[Any]  # of the levels, with any that its type declares and no row has
     is_text: bool
+    n_rows: int | None = None  # unknown in a stream
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Categorical(Term):
     missing: str = "error"
     unseen: str = "error"
     seen: Seen | None = field(default=None, compare=False, repr=False)  # until it is settled
+    is_chosen: bool = field(default=False, compare=False, repr=False)  # by name, so its text is not doubted
 
     def __post_init__(self) -> None:
         if not (type(self.levels) is type(self.base) is list and len(self.base) <= 1):
@@ -42,7 +45,7 @@ class Categorical(Term):
     def inputs(self) -> Sequence[Key]:
         return (self.column,)
 
-    @property
+    @cached_property
     def width(self) -> int:
         return len(self.levels)
 
@@ -63,11 +66,16 @@ class Categorical(Term):
 
     def learn(self, view: FrameView, rows: Array | None) -> Self:
         column, used = view.column(self.column), view.used(self.column, rows)
-        order = view.factorized(self.column)[0][:-1]
-        levels = list(compress(order, used.tolist()))
-        if not frames.has_declared_levels(column):
-            order = levels = sorted(levels)
-        return replace(self, levels=levels + [None] * int(used[-1]), seen=Seen(order, frames.is_text(column)))
+        levels = list(compress(column.factorized[0][:-1], used.tolist()))
+        if (order := column.declared) is None:
+            try:
+                order = levels = sorted(levels)
+            except TypeError:
+                raise ValueError(f"Column {column.label!r} holds {column.kind}. Give it one type.") from None
+        elif len(order) >= len(used):  # the column has factorized only the levels that it uses
+            levels = list(filter(set(levels).__contains__, order))
+        seen = Seen(order, column.is_text, view.n_rows if rows is None else len(rows))
+        return replace(self, levels=levels + [None] * int(used[-1]), seen=seen)
 
     def merge(self, other: Self) -> Self:
         """The levels come in the order that one frame of both pieces would give. `self` may be settled."""
@@ -77,7 +85,7 @@ class Categorical(Term):
         order = list(dict.fromkeys(own.order + other.seen.order))
         if not self.seen and len(order) == len(other.seen.order):
             order = other.seen.order  # a model has forgotten where its unused levels go
-        elif _is_sorted(own.order) and _is_sorted(other.seen.order):
+        elif is_sorted(own.order) and is_sorted(other.seen.order):
             try:
                 order.sort()
             except TypeError:
@@ -86,17 +94,20 @@ class Categorical(Term):
                 ) from None
         used = {*had, *other.levels}
         levels = [level for level in (*order, None) if level in used]
-        seen = Seen(order, own.is_text or other.seen.is_text)
+        n_rows = own.n_rows and other.seen.n_rows and own.n_rows + other.seen.n_rows
+        seen = Seen(order, own.is_text or other.seen.is_text, n_rows)
         return replace(other, column=self.column, levels=levels, seen=seen)
 
     def with_declared_levels(self) -> Self:
         """With a coefficient for each level that the column's type declares, as a stream may bring any."""
         assert self.seen
-        return replace(self, levels=self.seen.order + [None] * (None in self.levels[-1:]))
+        levels = self.seen.order + [None] * (None in self.levels[-1:])
+        return replace(self, levels=levels, seen=self.seen._replace(n_rows=None))
 
     def settle(self, drops_base: bool) -> Self:
-        if self.seen and self.seen.is_text:
-            frames.refuse_spelled_numbers(self.column, self.seen.order)
+        if self.seen and self.seen.is_text and not self.is_chosen:
+            texts = [level for level in self.seen.order if isinstance(level, str)]
+            check_text(self.column, texts, self.seen.n_rows)
         levels, base = list(self.levels), self.base or self.levels[: int(drops_base)]
         if base:
             if base[0] not in levels:
@@ -105,33 +116,109 @@ class Categorical(Term):
         return replace(self, levels=levels, base=base, seen=None)
 
     @cached_property
-    def codes(self) -> dict[Any, int]:
+    def reserved(self) -> int:
+        return self.width
+
+    @cached_property
+    def limit(self) -> int:
+        return self.width
+
+    @cached_property
+    def index(self) -> LevelIndex:
         """The column of each level."""
-        return dict.fromkeys(self.base, NO_COLUMN) | dict(zip(self.levels, range(self.width), strict=True))
+        return self.new_index()
+
+    @cached_property
+    def numbers(self) -> Array:
+        """What the index holds for each of `levels`."""
+        return np.arange(self.width, dtype=np.int32)
+
+    def new_index(self) -> LevelIndex:
+        """A draft's base is still among its levels. Of two numbers for a level, the first stays."""
+        refused, base = [None] * (self.missing == "error"), [] if self.seen else self.base
+        numbers = np.concatenate([[REFUSED] * len(refused), [NO_COLUMN] * len(base), self.numbers])
+        return LevelIndex(refused + base + self.levels, numbers)
+
+    def look_up(self, view: FrameView) -> tuple[Array, Array | None]:
+        """Each row's code, and the index's number for each code; or for plain text, each row's number."""
+        if (search := (self.column, self.index, self.limit)) not in view.found:
+            column = view.column(self.column)
+            if column.kind == "text" and not column.is_factorized:
+                view.found[search] = self.index.find_texts(column.cells, self.limit), None
+            else:
+                levels, codes = column.factorized
+                view.found[search] = codes, self.index.find(levels, self.limit)
+        return view.found[search]
+
+    def _checked(self, view: FrameView, rows: Array | None) -> tuple[Array, Array | None]:
+        """`look_up`, if `rows` have only what is allowed."""
+        codes, table = self.look_up(view)
+        if table is None and self._are_allowed(codes):
+            return codes, None
+        levels, codes = view.factorized(self.column)
+        table = self.index.find(levels, self.limit) if table is None else table
+        if table[:-1].min(initial=0) < NO_COLUMN or (table[-1] < NO_COLUMN and codes.min() < 0):
+            self._judge(view, levels, table, view.used(self.column, rows))
+        return codes, np.maximum(table, NO_COLUMN)
+
+    def _are_allowed(self, numbers: Array) -> bool:
+        """Whether plain text needs no look at its levels."""
+        if (lowest := numbers.min()) != UNSEEN or self.unseen == "error" or self.index.others:
+            return bool(lowest >= NO_COLUMN)
+        blank = self.index.find([None], self.limit)[0]
+        return len(numbers) == 1 or bool(((numbers != UNSEEN) & (numbers != blank)).any())
+
+    def _judge(self, view: FrameView, levels: list[Any], table: Array, used: Array) -> None:
+        label, advice = view.label(self.column), "To allow it, pass categories=Categories"
+        if used[-1] and table[-1] == REFUSED:
+            raise ValueError(f"Column {label!r} has a missing value. {advice}(missing='level').")
+        if not (unseen := list(compress(levels, (used & (table == UNSEEN)).tolist()))):
+            return
+        self.refuse_other_type(label, unseen)
+        if self.unseen == "error":
+            raise ValueError(
+                f"Column {label!r} has the level {unseen[0]!r}, which training did not have. "
+                f"{advice}(unseen='zero')."
+            )
+        if view.n_rows > 1 and unseen[0] is not None and not (used & (table != UNSEEN))[:-1].any():
+            warn(
+                f"Column {label!r} has only levels that training did not have, such as {unseen[0]!r}, "
+                "so it adds nothing to any prediction."
+            )
+
+    def refuse_other_type(self, label: Any, unseen: list[Any]) -> None:
+        """Codes that were text and now are numbers, or the reverse, are no new levels."""
+        n_others = len(self.index.others)
+        n_texts = len(self.index.texts) - int(self.index.find([None], np.iinfo(np.int32).max)[0] != UNSEEN)
+        for level in unseen:
+            if isinstance(level, str):
+                is_odd = n_others and not n_texts
+            else:
+                is_odd = level is not None and not n_others and (n_texts or isinstance(level, float))
+            if is_odd:
+                had = type(next(iter(self.index.others))).__name__ if n_others else "text"
+                raise ValueError(
+                    f"Column {label!r} held {had} in training, but now holds {type(level).__name__}, such as "
+                    f"{level!r}. Give it the type that it had."
+                )
 
     def columns_of(self, view: FrameView, rows: Array | None) -> tuple[Array, Array]:
         """Each row's code, and for each code its column, or -1 for none."""
-        levels, codes = view.factorized(self.column)
-        table = np.fromiter(map(self.codes.get, levels, repeat(UNSEEN)), np.int32, len(levels))
-        refused = (table == UNSEEN) & (self.unseen == "error")
-        refused[-1] |= self.missing == "error"
-        if refused.any() and (found := np.flatnonzero(refused & view.used(self.column, rows))).size:
-            raise self._refusal(view.label(self.column), levels[found[0]])
-        return codes, np.maximum(table, NO_COLUMN)
+        codes, table = self._checked(view, rows)
+        if table is None:
+            return np.maximum(codes, NO_COLUMN), np.append(np.arange(self.limit), NO_COLUMN).astype(np.int32)
+        return codes, table
 
     def encode(self, view: FrameView, rows: Array | None) -> list[Entries]:
-        entries = Entries(*self.columns_of(view, rows))
-        return [entries] if self.levels else []
+        entries = Entries(*self._checked(view, rows))
+        return [entries] if self.width else []
 
-    def _refusal(self, label: Any, level: Any) -> ValueError:
-        if level is None and self.missing == "error":
-            cause, option = "a missing value", "missing='level'"
-        else:
-            cause, option = f"the level {level!r}, which training did not have", "unseen='zero'"
-        return ValueError(f"Column {label!r} has {cause}. To allow it, pass categories=Categories({option}).")
+    def event_fields(self, fills: bool) -> list["kernels.Field"]:
+        index = self.index
+        return [kernels.LevelField(self.column, index.texts, index.others, self.limit, self.unseen == "zero")]
 
 
-def _is_sorted(levels: list[Any]) -> bool:
+def is_sorted(levels: list[Any]) -> bool:
     try:
         return levels == sorted(levels)
     except TypeError:  # categories of mixed types have no order

@@ -1,5 +1,6 @@
 """The design matrix of a table, put together from what its terms give."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,35 +15,81 @@ from fastglm.design.matrix import Design
 from fastglm.design.schema.terms import Entries, Term
 from fastglm.design.schema.view import FrameView
 
-
-def assemble(terms: list[Term], view: FrameView, rows: Array | None) -> Design:
-    dense = [column for term in terms if term.is_dense for column in term.encode(view, rows)]
-    slots, bases, width = [], [], 0
-    for term in terms:
-        if not term.is_dense and (own := term.encode(view, rows)):
-            count = term.width if own[0].basis is None else own[0].basis.shape[0]
-            slots += [_placed(entries, width, count) for entries in own]
-            bases.append(count if own[0].basis is None else own[0].basis)
-            width += count
-    sparse = _sparse(slots, view.n_rows, width) if slots else None
-    return Factored.of(Design(dense or np.empty((view.n_rows, 0)), sparse), bases)
+ENTRY_COST = 2.0  # nanoseconds to hash or look up an entry and write it
 
 
-def _placed(entries: Entries, first: int, width: int) -> Entries:
-    """The entries as the kernel takes them, with columns that count from the first sparse one."""
-    table = entries.table
-    if not -width <= table.min() <= table.max() < width:
-        raise ValueError("A term has made a column that it does not have.")
-    values, scales = (None if v is None else np.ascontiguousarray(v, np.float64) for v in entries[2:4])
-    table = np.where(table < 0, table - first, table + first).astype(np.int32)
-    return Entries(np.ascontiguousarray(entries.codes), table, values, scales)
+class Encoding:
+    """A table that has passed its terms' checks. Any range of its rows can be written without the GIL."""
+
+    def __init__(self, terms: list[Term], offset: Term | None, view: FrameView, rows: Array | None) -> None:
+        self.n_rows = view.n_rows
+        self.dense = [column for term in terms if term.is_dense for column in term.encode(view, rows)]
+        self.offset = offset.encode(view, rows)[0] if offset else None
+        terms, parts = [term for term in terms if not term.is_dense], []
+        self.bases: list[Any] = []
+        for term in terms:
+            own = term.encode(view, rows)
+            basis = getattr(own[0], "basis", None) if own else None
+            width = term.limit if basis is None else basis.shape[0]
+            parts.append([_feature(part, width) if type(part) is Entries else part for part in own])
+            self.bases.append(term.reserved if basis is None else basis)
+        self.bases.append(sum(term.width - term.reserved for term in terms))
+        widths = [basis if isinstance(basis, int) else basis.shape[0] for basis in self.bases]
+        features, self.width = placed(parts, widths[:-1]), sum(widths)
+        self.n_features, self.writer = len(features), kernels.RowWriter(features, view.n_rows)
+
+    def design(self, start: int = 0, stop: int | None = None) -> Design:
+        stop = self.n_rows if stop is None else min(stop, self.n_rows)
+        dense = self.dense if stop - start == self.n_rows else [column[start:stop] for column in self.dense]
+        sparse = self._sparse(start, stop - start) if self.width else None
+        design = Factored.of(Design(dense or np.empty((stop - start, 0)), sparse), self.bases)
+        if self.offset is not None:
+            design.offset = self.offset[start:stop]
+        return design
+
+    def _sparse(self, origin: int, n_rows: int) -> Any:
+        writer, cost = self.writer, ENTRY_COST * self.n_features
+        if writer.is_ragged:
+            starts = np.zeros(n_rows + 1, np.int64)
+            for_rows(partial(writer.count, starts[1:], origin), n_rows, cost)
+            starts.cumsum(out=starts)
+        else:
+            starts = np.arange(n_rows + 1) * self.n_features
+        size = int(starts[-1])
+        starts = starts.astype(np.int32) if size < 2**31 else starts
+        values, indices = (
+            np.empty(size, np.float64 if writer.is_weighted else np.float32),
+            np.empty(size, np.int32),
+        )
+        for_rows(partial(writer.write, values, indices, starts, origin), n_rows, ENTRY_COST * size / n_rows)
+        return sp.csr_array((values, indices, starts), shape=(n_rows, self.width))
 
 
-def _sparse(slots: list[Entries], n_rows: int, width: int) -> Any:
-    """The CSR matrix with one entry a row for each slot."""
-    are_ones = all(slot.values is None and slot.scales is None for slot in slots)
-    shape = n_rows, len(slots)
-    indices, values = np.empty(shape, np.int32), np.empty(shape, np.float32 if are_ones else np.float64)
-    for_rows(partial(kernels.write_entries, slots, indices, values), *shape)
-    starts = np.arange(0, indices.size + 1, len(slots), dtype=np.int32 if indices.size < 2**31 else np.int64)
-    return sp.csr_array((values.ravel(), indices.ravel(), starts), shape=(n_rows, width))
+class Event(Design):
+    """One row that only the kernels can read. It serves for `predictor` alone."""
+
+    dense = np.empty((1, 0))
+
+    def __init__(self, matrix: "kernels.Matrix", n_columns: int) -> None:
+        self.matrix, self.n_rows, self.n_columns = matrix, 1, n_columns
+
+
+def placed(parts: Sequence[Sequence[Any]], widths: list[int]) -> list[Any]:
+    """Tell each term's features or fields where its columns start, and where those of later levels do."""
+    first, end = 0, sum(widths)
+    for own, width in zip(parts, widths, strict=True):
+        for part in own:
+            part.place(first, width, end)
+        first += width
+    return [part for own in parts for part in own]
+
+
+def _feature(entries: Entries, width: int) -> "kernels.Feature":
+    codes, table, values, scales, _ = entries
+    return kernels.CodedFeature(
+        width,
+        np.ascontiguousarray(codes),
+        None if table is None else np.ascontiguousarray(table, np.int32),
+        None if values is None else np.ascontiguousarray(values, np.float64),
+        None if scales is None else np.ascontiguousarray(scales, np.float64),
+    )

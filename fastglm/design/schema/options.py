@@ -1,9 +1,12 @@
 """What users and estimators can choose about the encoding of levels."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from numbers import Integral
 from typing import Any, Literal
+
+MOST_HASH_BITS = 30
 
 
 @dataclass(frozen=True)
@@ -19,11 +22,18 @@ class Categories:
         Whether a missing value is refused or forms a level of its own.
     unseen : {"error", "zero"}
         Whether a level that training did not have is refused or adds nothing to the prediction.
+    hash_bits : int, optional
+        If given, the levels of all the columns share `2 ** hash_bits` coefficients, by a hash of their text.
+        Any text is then a level, and so is a blank. A column may also hold lists of tokens.
+    columns : list of column names
+        Columns that hold levels whatever they look like: integer IDs, codes, or dates as text.
     """
 
     base: Mapping[Any, Any] = field(default_factory=dict)
     missing: Literal["error", "level"] = "error"
     unseen: Literal["error", "zero"] = "error"
+    hash_bits: int | None = None
+    columns: Collection[Any] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.base, Mapping):
@@ -32,6 +42,14 @@ class Categories:
             raise ValueError(f"missing must be 'error' or 'level', not {self.missing!r}.")
         if self.unseen not in ("error", "zero"):
             raise ValueError(f"unseen must be 'error' or 'zero', not {self.unseen!r}.")
+        if (bits := self.hash_bits) is not None:
+            if not isinstance(bits, Integral) or isinstance(bits, bool) or not 0 < bits <= MOST_HASH_BITS:
+                raise ValueError(f"hash_bits must be an integer from 1 to {MOST_HASH_BITS}, not {bits!r}.")
+            if self.base:
+                raise ValueError("Hashed levels have no base. Give either base or hash_bits.")
+        if not isinstance(self.columns, Collection) or isinstance(self.columns, str | Mapping):
+            raise ValueError(f"columns must be a list of column names, not {self.columns!r}.")
+        object.__setattr__(self, "columns", tuple(self.columns))
 
 
 class Bases(Enum):

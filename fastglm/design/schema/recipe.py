@@ -1,16 +1,22 @@
 """How a training table becomes a list of terms."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 
+from fastglm._threads import run_all
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
+from fastglm.design.schema.blanks import Blanks
 from fastglm.design.schema.categorical import Categorical
+from fastglm.design.schema.hashed import Hashed
 from fastglm.design.schema.options import Bases, Categories
 from fastglm.design.schema.schema import Schema
 from fastglm.design.schema.terms import Numeric, Term
 from fastglm.design.schema.view import FrameView, Key
+
+LEAST_THREADED_ROWS = 20_000  # in a shorter frame, a column is not worth a thread
 
 
 @dataclass(frozen=True)
@@ -32,29 +38,49 @@ class Recipe:
 
     def terms(self, view: FrameView) -> list[Term]:
         """The blank terms of a frame."""
-        terms: list[Term] = []
-        for is_factor, run in groupby(view.keys, lambda key: self._is_factor(view, key)):
+        options, terms, hashed = self.categories, list[Term](), []
+        if absent := [label for label in options.columns if label not in view.labels]:
+            raise ValueError(f"Categories names the column {absent[0]!r}, which X does not have.")
+        for is_factor, run in groupby(view.keys, lambda key: self.is_factor(view, key)):
             keys = list(run)
-            if is_factor:
-                terms += [self.categorical(key, view) for key in keys]
-            else:
+            if not is_factor:
                 terms.append(Numeric(keys if view.names else range(int(keys[0]), int(keys[-1]) + 1)))
+            elif options.hash_bits:
+                hashed += [(key,) for key in keys]
+            else:
+                terms += [self.categorical(key, view) for key in keys]
         factors = [view.label(term.column) for term in terms if isinstance(term, Categorical)]
-        if unknown := [label for label in self.categories.base if label not in factors]:
+        if unknown := [label for label in options.base if label not in factors]:
             raise ValueError(
                 f"A base level is given for {unknown[0]!r}, which is no categorical column of X."
             )
-        return terms
+        numbers = [key for term in terms if isinstance(term, Numeric) for key in term.columns]
+        return terms + self.blanks(numbers) + self.hashed(hashed)
 
-    def _is_factor(self, view: FrameView, key: Key) -> bool:
+    @property
+    def fills(self) -> bool:
+        return self.missing_numbers == "indicator"
+
+    def is_factor(self, view: FrameView, key: Key) -> bool:
         """A reader takes a piece of text that is all missing for numbers."""
-        is_blank = self.categories.missing == "level" and view.column(key).null_count() == view.n_rows
-        return is_blank or not view.holds_numbers(key)
+        options = self.categories
+        if view.label(key) in options.columns or not view.holds_numbers(key):
+            return True
+        allows_blanks = options.missing == "level" or bool(options.hash_bits)
+        return allows_blanks and not self.fills and view.column(key).is_blank()
 
     def categorical(self, key: Key, view: FrameView) -> Categorical:
         options, label = self.categories, view.label(key)
         base = [options.base[label]] if label in options.base else []
-        return Categorical(key, [], base, options.missing, options.unseen)
+        return Categorical(key, [], base, options.missing, options.unseen, is_chosen=label in options.columns)
+
+    def blanks(self, numbers: Sequence[Key]) -> list[Term]:
+        """The term for the blanks of these columns, if they may have any."""
+        return [Blanks(numbers)] if self.fills else []
+
+    def hashed(self, features: list[tuple[Key, ...]]) -> list[Term]:
+        """The one term for these columns and crosses, if there are any."""
+        return [Hashed(features, int(self.categories.hash_bits or 0))] if features else []
 
     def settle(self, terms: list[Term], bases: Bases) -> list[Term]:
         """The terms of the model, from those that have seen every piece."""
@@ -70,9 +96,25 @@ class Recipe:
     def learn(self, table: Design | FrameView, rows: Array | None) -> Schema:
         """What `rows` of one piece show: a draft, in which every level has a column."""
         if isinstance(table, Design):
-            return Schema.of_numbers(table.n_columns)
-        terms = [term.learn(table, rows) for term in self.terms(table)]
+            return self._learn_from_array(table, rows)
+        view = table.filled(self.fills)
+        tasks = [partial(self._learn, term, view, rows) for term in self.terms(view)]
+        terms = run_all(tasks) if view.n_rows >= LEAST_THREADED_ROWS else [task() for task in tasks]
         return Schema(len(table.labels), table.names, terms, self.categories, table.spelled_labels)
+
+    def _learn(self, term: Term, view: FrameView, rows: Array | None) -> Term:
+        """A stream may bring a blank in any column."""
+        return term if self.is_stream and isinstance(term, Blanks) else term.learn(view, rows)
+
+    def _learn_from_array(self, X: Design, rows: Array | None) -> Schema:
+        if self.categories.columns:
+            raise ValueError("Categories names columns that hold levels, so X must be a frame.")
+        if not self.fills:
+            return Schema.of_numbers(X.n_columns)
+        blanks = Blanks(keys := range(X.n_columns))
+        return Schema(
+            len(keys), None, [Numeric(keys), blanks if self.is_stream else blanks.learn_from_array(X, rows)]
+        )
 
     def schema(self, draft: Schema, bases: Bases) -> Schema:
         """The schema of the model, from the merged drafts of all the pieces."""

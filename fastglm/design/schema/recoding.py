@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastglm._typing import Array
+from fastglm.design.schema.blanks import Blanks
 from fastglm.design.schema.categorical import Categorical
 from fastglm.design.schema.schema import Schema
 from fastglm.design.schema.terms import Numeric
@@ -13,7 +14,7 @@ from fastglm.design.schema.terms import Numeric
 
 def is_recodable(schema: Schema) -> bool:
     """Whether the columns mean the same whatever other rows may come, as a spline's do not."""
-    return all(isinstance(term, Numeric | Categorical) for term in schema.terms)
+    return all(isinstance(term, Numeric | Categorical | Blanks) for term in schema.terms)
 
 
 def recoding(old: Schema, new: Schema, n_targets: int) -> tuple[Any, Array]:
@@ -24,8 +25,11 @@ def recoding(old: Schema, new: Schema, n_targets: int) -> tuple[Any, Array]:
         found: dict[tuple[Any, ...], int] = {(None, k): schema.width + k for k in range(n_targets)}
         for term, place in zip(schema.terms, schema.places, strict=True):
             labels = [key if by_name else schema.position(key) for key in term.inputs]
-            meanings = [(*labels, x) for x in term.levels] if isinstance(term, Categorical) else zip(labels)
-            if not isinstance(term, Numeric | Categorical):  # it is settled, and stays as it is
+            if isinstance(term, Categorical):
+                meanings = [(*labels, level) for level in term.levels]
+            elif term.is_columnwise:
+                meanings = [(label, type(term)) for label in labels]
+            else:  # it is settled, and stays as it is
                 meanings = [(term.label, k) for k in range(term.width)]
             found |= zip(meanings, place, strict=True)
         return found

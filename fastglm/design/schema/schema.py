@@ -1,18 +1,21 @@
 """What a model knows of its input: the columns of the table, and the terms that are made of them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
+from fastglm.design.schema.blanks import Blanks, with_indicators
 from fastglm.design.schema.categorical import Categorical
-from fastglm.design.schema.encoding import assemble
+from fastglm.design.schema.encoding import Encoding, placed
+from fastglm.design.schema.growing import GrownCategorical, grown
 from fastglm.design.schema.options import Categories
-from fastglm.design.schema.terms import Numeric, Term, name_of
+from fastglm.design.schema.terms import Numeric, Term, mixed_types, name_of
 from fastglm.design.schema.view import FrameView, Key
 
 ONLY_STRINGS = "Columns are matched by name only if all their labels are strings."
@@ -87,21 +90,40 @@ class Schema:
         return sum(term.width for term in self.terms)
 
     @cached_property
-    def places(self) -> list[range]:
+    def blanks(self) -> Blanks | None:
+        """The indicators of missing numbers, if such are allowed."""
+        return next((term for term in self.terms if isinstance(term, Blanks)), None)
+
+    @cached_property
+    def takes_arrays(self) -> bool:
+        """Whether the terms need no more than a table of numbers."""
+        return self.is_plain or (self.terms == [Numeric(self.keys), self.blanks] and not self.offset)
+
+    @cached_property
+    def places(self) -> list[range | Array]:
         """The design columns of each term."""
         starts = {True: 0, False: sum(term.width for term in self.terms if term.is_dense)}
-        places = []
+        end, places = sum(term.reserved for term in self.terms), list[range | Array]()
         for term in self.terms:
-            places.append(range(starts[term.is_dense], starts[term.is_dense] + term.width))
-            starts[term.is_dense] += term.width
+            first = starts[term.is_dense]
+            starts[term.is_dense] += term.reserved
+            if isinstance(term, GrownCategorical):
+                places.append(
+                    term.numbers + np.where(term.numbers < term.reserved, first, end - term.reserved)
+                )
+            else:
+                places.append(range(first, first + term.width))
         return places
 
     @cached_property
     def _order(self) -> Array | None:
         """The design column of each of the user's coefficients, or `None` if the orders are the same."""
-        if (starts := [place.start for place in self.places if place]) == sorted(starts):
+        starts = [place.start for place in self.places if isinstance(place, range)]
+        if len(starts) == len(self.terms) and starts == sorted(starts):
             return None
-        return np.concatenate([np.arange(place.start, place.stop) for place in self.places])
+        return np.concatenate(
+            [np.arange(p.start, p.stop) if isinstance(p, range) else p for p in self.places]
+        )
 
     def to_user(self, coef: Array) -> Array:
         """Reorder the last axis from the design's order to the terms'."""
@@ -110,6 +132,10 @@ class Schema:
     def to_design(self, coef: Array) -> Array:
         """Reorder the last axis from the terms' order to the design's."""
         return coef if self._order is None else coef[..., self._inverse_order]
+
+    def user_columns(self, columns: Array) -> Array:
+        """Where some design columns stand in the terms' order."""
+        return columns if self._order is None else self._inverse_order[columns]
 
     @cached_property
     def _inverse_order(self) -> Array:
@@ -125,7 +151,7 @@ class Schema:
         parts = []
         for term in self.terms:
             keys = term.inputs if term.is_columnwise else term.inputs[:1]
-            parts.append(np.broadcast_to([self.position(key) for key in keys], term.width))
+            parts.append(np.broadcast_to(np.array([self.position(key) for key in keys], int), term.width))
         return self.to_design(np.concatenate(parts))
 
     @cached_property
@@ -164,21 +190,51 @@ class Schema:
         if self.names and view.names:
             if absent := self._inputs.difference(view.names):
                 raise ValueError(f"X lacks columns that the model was trained on: {sorted(absent)}.")
-            return view
+            return view.filled(bool(self.blanks))
         if _are_reordered(self.labels, view.spelled_labels):
             raise ValueError(f"The columns of X are in another order than in training. {ONLY_STRINGS}")
-        return view.keyed(self.keys)
+        return view.keyed(self.keys).filled(bool(self.blanks))
 
-    def encode(self, view: FrameView, rows: Array | None = None) -> Design:
-        """The design of a frame. Only `rows` must have known levels."""
-        view = self.matched(view)
-        is_in_order = not (self.names and view.names) or self.names == view.names
-        if view.block is not None and self.is_plain and is_in_order:
-            return Design(view.block)
-        design = assemble(self.terms, view, rows)
-        if self.offset:
-            (design.offset,) = self.offset.encode(view, rows)
-        return design
+    def open(self, view: FrameView, rows: Array | None = None) -> Encoding:
+        """A frame, ready to be encoded in any ranges of rows. Only `rows` must have known levels."""
+        return Encoding(self.terms, self.offset, self.matched(view), rows)
+
+    def encode(self, table: Design | FrameView, rows: Array | None = None) -> Design:
+        """The design of a frame, or of an array if the schema `takes_arrays`."""
+        if not isinstance(table, Design):
+            is_in_order = not (self.names and table.names) or self.names == table.names
+            if table.block is None or not (self.is_plain and is_in_order):
+                return self.open(table, rows).design()
+            table = Design(self.matched(table).block)
+        if not self.blanks:
+            return table
+        keys = self.blanks.columns
+        return with_indicators(table, list(map(self.position, keys)) if self.names else keys)  # type: ignore[arg-type]
+
+    @cached_property
+    def event(self) -> Callable[[dict[Any, Any]], "kernels.Matrix | None"]:
+        """From a dict to the design of its one row; or to `None`, if `encode` must take it or refuse it."""
+        parts = [term.event_fields(bool(self.blanks)) for term in self.terms]
+        if None in parts or self.offset or not self.names:
+            return lambda event: None
+        pairs: list[tuple[Term, Any]] = list(zip(self.terms, parts, strict=True))
+        dense = [field for term, own in pairs if term.is_dense for field in own]
+        sparse = [(own, term.reserved) for term, own in pairs if not term.is_dense]
+        return kernels.EventReader(
+            dense + placed([a for a, _ in sparse], [b for _, b in sparse]), self.width - len(dense)
+        )
+
+    def grown(self, table: Design | FrameView, rows: Array | None = None) -> "Schema":
+        """The schema with the levels that `rows` bring, appended to the design. This one stays valid."""
+        if not self.factors or isinstance(table, Design):
+            return self
+        view, terms = self.matched(table), list(self.terms)
+        n_appended = before = sum(term.width - term.reserved for term in self.factors)
+        for k, term in enumerate(self.terms):
+            if isinstance(term, Categorical):
+                terms[k] = grown(term, view, rows, n_appended)
+                n_appended += terms[k].width - term.width
+        return replace(self, terms=terms) if n_appended > before else self
 
     def merge(self, other: "Schema") -> "Schema":
         """The draft of two pieces of a table. Named columns are matched by name."""
@@ -191,10 +247,7 @@ class Schema:
             raise ValueError(f"Some batches have {self.count} columns and others {other.count}.")
         own, theirs = self._learners(by_name), other._learners(by_name)
         if mixed := own.keys() ^ theirs.keys():
-            raise ValueError(
-                f"Column {min(mixed)!r} holds numbers in some batches, and text, categories or "
-                "only missing values in others. Give it one type, and fill what is missing."
-            )
+            raise mixed_types(min(mixed, key=str)[1])
         terms = list(self.terms)
         for key, k in own.items():
             terms[k] = terms[k].merge(other.terms[theirs[key]])
@@ -203,10 +256,17 @@ class Schema:
     def _learners(self, by_name: bool) -> dict[Any, int]:
         """The place in `terms` of each that is more than plain numbers, by its label or its first column."""
         return {
-            term.label if by_name else self.position(term.inputs[0]): k
+            (
+                type(term),
+                term.label if by_name or not isinstance(term, Categorical) else self.position(term.column),
+            ): k
             for k, term in enumerate(self.terms)
             if not isinstance(term, Numeric)
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what it has cached."""
+        return type(self), tuple(getattr(self, f.name) for f in fields(self))
 
     def document(self) -> dict[str, Any]:
         """The schema as plain values and arrays, for a saved file."""
@@ -237,7 +297,13 @@ class Schema:
         if names is not None and (type(names) is not list or list(map(type, names)) != [str] * count):
             return False
         keys = self._positions or range(count)
-        return bool(terms) and all(_are_among(term.inputs, keys) for term in terms)
+        if not (terms and all(_are_among(term.inputs, keys) for term in terms)) or self.width >= 2**31:
+            return False
+        later = [
+            t.numbers[t.numbers >= t.reserved] - t.reserved for t in terms if isinstance(t, GrownCategorical)
+        ]
+        n_appended = sum(term.width - term.reserved for term in terms)
+        return not later or np.array_equal(np.sort(np.concatenate(later)), np.arange(n_appended))
 
 
 def _are_among(inputs: Sequence[Key], keys: Any) -> bool:

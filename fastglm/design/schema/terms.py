@@ -3,14 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.schema.view import FrameView, Key
 
 
 def name_of(key: Key) -> str:
     return key if isinstance(key, str) else f"x{key}"
+
+
+def mixed_types(label: Any) -> ValueError:
+    return ValueError(
+        f"Column {label!r} holds numbers in some batches, and text, categories or only missing values in "
+        "others. Give it one type and fill what is missing, or name it in Categories(columns=...)."
+    )
 
 
 class Entries(NamedTuple):
@@ -22,7 +31,7 @@ class Entries(NamedTuple):
     """
 
     codes: Array
-    table: Array
+    table: Array | None  # `None` if the codes are the columns, and any negative one is -1
     values: Array | None = None
     scales: Array | None = None
     basis: Any = None
@@ -66,6 +75,20 @@ class Term(ABC):
     def label(self) -> str:
         return ":".join(map(name_of, self.inputs))
 
+    @property
+    def reserved(self) -> int:
+        """The design columns that it has side by side. Only a stream gives it others."""
+        return self.width
+
+    @property
+    def limit(self) -> int:
+        """The columns of its entries lie below this."""
+        return self.width
+
+    def event_fields(self, fills: bool) -> "Sequence[kernels.Field] | None":
+        """What encodes a dict in the kernels, if anything can."""
+        return None
+
     def learn(self, view: FrameView, rows: Array | None) -> "Term":
         """This term, with what `rows` of one piece show."""
         return self
@@ -78,10 +101,18 @@ class Term(ABC):
         """The term of a model, once every piece has been seen."""
         return self
 
+    def fields(self) -> dict[str, Any]:
+        """What builds it again. Fields that equality ignores are only for learning."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.compare}  # type: ignore[arg-type]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what it has cached."""
+        drafted = {f.name: getattr(self, f.name) for f in fields(self) if f.init}  # type: ignore[arg-type]
+        return partial(type(self), **drafted | self.fields()), ()
+
     def document(self) -> dict[str, Any]:
-        """The term as plain values and arrays. Fields that equality ignores are only for learning."""
-        own = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}  # type: ignore[arg-type]
-        return {"kind": type(self).__name__} | {name: _plain(value) for name, value in own.items()}
+        """The term as plain values and arrays."""
+        return {"kind": type(self).__name__} | {name: _plain(value) for name, value in self.fields().items()}
 
     @staticmethod
     def from_document(document: dict[str, Any]) -> "Term":
@@ -128,3 +159,6 @@ class Numeric(Term):
 
     def encode(self, view: FrameView, rows: Array | None) -> list[Array]:
         return [view.numbers(key) for key in self.columns]
+
+    def event_fields(self, fills: bool) -> list["kernels.Field"]:
+        return [kernels.NumberField(key, fills) for key in self.columns]

@@ -1,0 +1,78 @@
+"""From levels to numbers. Text is looked up in the kernels, with no Python object for a value."""
+
+from functools import partial
+from itertools import compress, repeat
+from typing import Any
+
+import numpy as np
+
+from fastglm._kernels import kernels
+from fastglm._threads import checkpoint, for_rows
+from fastglm._typing import Array
+
+NO_COLUMN, UNSEEN, REFUSED = kernels.NO_COLUMN, kernels.UNSEEN, kernels.REFUSED
+LOOK_UP_COST = 8.0  # nanoseconds
+ROWS_A_CALL = 2**20  # between calls, Python can answer Ctrl-C
+
+
+def factorize(cells: "kernels.Cells", *, as_bytes: bool = False) -> tuple[list[Any], Array]:
+    """The distinct texts as they first come, and each row's index into them, -1 where it is blank."""
+    index, codes = LevelIndex([None], np.array([-1])), np.full(cells.n_rows, UNSEEN, np.int32)
+    count = index.add_texts(cells, codes, 0)
+    return index.texts.items(count, as_bytes=as_bytes)[0], codes
+
+
+class LevelIndex:
+    """A number for each level. Later levels get higher ones, so a `limit` shows the index as it once was."""
+
+    def __init__(self, levels: list[Any], numbers: Array) -> None:
+        self.texts = kernels.Vocabulary()  # with `None`
+        self.others: dict[Any, int] = {}
+        self.assign(levels, numbers.astype(np.int32))
+
+    def __len__(self) -> int:
+        return len(self.texts) + len(self.others)
+
+    def assign(self, levels: list[Any], numbers: Array) -> None:
+        cells, are_texts = _texts_among(levels)
+        self.texts.assign(cells, numbers[are_texts])
+        if not are_texts.all():
+            self.others.update(compress(zip(levels, numbers.tolist(), strict=True), (~are_texts).tolist()))
+
+    def find(self, levels: list[Any], limit: int) -> Array:
+        """The number of each level, or UNSEEN."""
+        if not self.others and (cells := kernels.Cells.of_strings(levels)):
+            return self.find_texts(cells, limit)
+        numbers = np.fromiter(map(self.others.get, levels, repeat(UNSEEN)), np.int32, len(levels))
+        numbers[numbers >= limit] = UNSEEN
+        cells, are_texts = _texts_among(levels)
+        numbers[are_texts] = self.find_texts(cells, limit)
+        return numbers
+
+    def find_texts(self, cells: "kernels.Cells", limit: int) -> Array:
+        numbers = np.empty(cells.n_rows, np.int32)
+        for_rows(partial(self.texts.find, cells, limit, numbers), len(numbers), LOOK_UP_COST)
+        return numbers
+
+    def add_texts(self, cells: "kernels.Cells", numbers: Array, first: int) -> int:
+        """Fill the `numbers` that are UNSEEN, counting new texts from `first`. Return the next number."""
+        for start in range(0, len(numbers), ROWS_A_CALL):
+            checkpoint()
+            first = self.texts.add(cells, numbers, first, start, min(start + ROWS_A_CALL, len(numbers)))
+        return first
+
+    def items(self, limit: int) -> tuple[list[Any], Array]:
+        """The levels whose numbers lie from 0 to `limit`, and those numbers."""
+        levels, numbers = self.texts.items(limit)
+        others = {level: number for level, number in self.others.copy().items() if 0 <= number < limit}
+        return levels + list(others), np.append(numbers, np.array(list(others.values()), np.int32))
+
+
+def _texts_among(levels: list[Any]) -> tuple["kernels.Cells", Array]:
+    """The levels that are strings or `None`, and which those are."""
+    if cells := kernels.Cells.of_strings(levels):
+        return cells, np.ones(len(levels), bool)
+    are_texts = list(map(isinstance, levels, repeat((str, type(None)))))
+    cells = kernels.Cells.of_strings(compress(levels, are_texts))
+    assert cells
+    return cells, np.array(are_texts)
