@@ -1,6 +1,6 @@
 """What every estimator that is fitted to its optimum shares."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, Self
@@ -16,6 +16,7 @@ from fastglm.fitting.parameters import unpenalised_factors
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, opened, solve, surveyed
 from fastglm.inference import explain
+from fastglm.inference.absorbed import absorbed_terms
 from fastglm.inference.covariance import Errors
 from fastglm.inference.diagnostics import Diagnostics, diagnose
 from fastglm.inference.summarize import summarize
@@ -162,6 +163,7 @@ class BatchModel(LinearModel):
         dispersion: str | float | None = None,
         use_t: bool | None = None,
         target: Any = None,
+        absorb: Sequence[str] | None = None,
     ) -> Summary:
         """The table of estimates, standard errors, tests and measures of fit.
 
@@ -172,8 +174,8 @@ class BatchModel(LinearModel):
         cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"}
             The inverse of the expected information; or a sandwich that allows for unequal variances, or for
             correlation within `groups`.
-        groups : array of shape (n_samples,), optional
-            The label of each row's cluster.
+        groups : array or frame of shape (n_samples,) or (n_samples, 2), optional
+            The label of each row's cluster. Two columns cluster two ways.
         weight_type : {"frequency", "precision"}, optional
             Whether a row of weight 3 is three observations, or one with a third of the variance. By default
             the first, unless some weight is a fraction or the number of trials of a proportion.
@@ -184,9 +186,15 @@ class BatchModel(LinearModel):
             Student's t or the normal distribution. By default t, for least squares with "nonrobust" only.
         target : int or class, optional
             Where several models were fitted side by side: the column of y, or the one-vs-rest class.
+        absorb : list of str, optional
+            The factors whose levels the table leaves out, and of which there may be any number. By default
+            those after `|` in the formula; and beyond 4,096 coefficients, each that has over 50 levels.
         """
+        options = explain.Options(
+            weight_type, dispersion, target, absorbed_terms(self._fitted.schema, absorb)
+        )
         training = explain.training_of(self._fitted, X, y, sample_weight, offset, groups)
-        analysis = explain.analyse(self._fitted, training, explain.Options(weight_type, dispersion, target))
+        analysis = explain.analyse(self._fitted, training, options)
         return summarize(self._fitted, analysis, Errors(cov_type, groups, use_t))
 
     @threaded

@@ -1,5 +1,6 @@
 """What a summary and diagnostics both start from, once the rows are known to be those of the fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -29,6 +30,8 @@ class Analysis:
     is_separated: bool = False  # whether some coefficients have no finite optimum
     target: int = 0  # among the models that were fitted side by side
     has_weights: bool = False
+    absorbed: Sequence[int] = ()  # the terms that a table leaves out
+    n_dropped: float = 0.0  # observations in absorbed levels whose outcomes are all alike
 
     @cached_property
     def predicted(self) -> Rows:

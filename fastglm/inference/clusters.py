@@ -1,44 +1,106 @@
-"""The meat of a sandwich for rows that are correlated within groups (Liang and Zeger 1986)."""
+"""The meat of a sandwich for rows that are correlated within groups (Liang and Zeger 1986).
 
+With two ways of grouping, it is the sum of their meats less that of their intersections (Cameron, Gelbach
+and Miller 2011).
+"""
+
+from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastglm._typing import Array
 from fastglm.design.batches import BatchedRows
 from fastglm.design.observations import Observations, Rows
+from fastglm.design.schema.frames import as_frame
 from fastglm.inference.fitted import Fitted, group_scores
-from fastglm.inference.sandwich import square_root
 from fastglm.inputs.targets import read_labels
+
+ALIKE = 1e-9  # the variance of marks that are all one mark, beside their squared mean
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
 
 class Clusters(NamedTuple):
     rows: Rows  # with a second column in y, which holds a number that names each one's group
     names: Array  # those of the groups that have any weight, sorted
 
+    @classmethod
+    def of_each_row(cls, rows: Rows) -> Self:
+        """The names are left out. Rows of different batches share one only by chance."""
 
-def with_groups(rows: Rows, groups: Any) -> Rows:
-    """The rows, with a number for each one's group as a second column of y."""
-    if isinstance(rows, BatchedRows):
-        return rows.map_with_batch(
-            lambda block, batch: _beside_y(_group_numbers(batch.groups, block.n_rows, hashed=True), block)
+        def apart(block: Observations) -> Observations:
+            return _beside_y(np.random.default_rng(abs(hash(block.y.sum()))).random(block.n_rows), block)
+
+        return cls(rows.map(apart), np.zeros(0))
+
+    def confines(self) -> Array:
+        """For the intercept and each column, whether its non-zeros all lie in one group.
+
+        Mark each group with an arbitrary number m. Then sum(x) sum(x m²) = sum(x m)².
+        """
+
+        def moments(block: Observations) -> Array:
+            marks = 1 + _mixed(_bits(block.y[:, 1])) / 2.0**64
+            counted = np.ones(block.n_rows) if block.weights is None else np.sign(block.weights)
+            powers = np.column_stack([counted, counted * marks, counted * marks**2])
+            return np.vstack([np.einsum("ik->k", powers), block.design.transposed_product(powers)])
+
+        total, first, second = self.rows.fold(moments).T
+        return abs(total * second - first**2) < ALIKE * first**2
+
+
+def with_groups(rows: Rows, groups: Any) -> list[Rows]:
+    """For each way of grouping, the rows with a number for each one's group as a second column of y.
+
+    After two ways come their intersections.
+    """
+    if not isinstance(rows, BatchedRows):
+        return [rows.map(partial(_beside_y, numbers)) for numbers in _ways(groups, rows.n_rows)]
+
+    def of_way(k: int, block: Observations, batch: Any) -> Observations:
+        return _beside_y(_ways(batch.groups, block.n_rows, hashed=True)[k], block)
+
+    n_ways = 3 if groups.shape[1:] == (2,) else 1
+    kept = _beside_y(np.zeros(rows.kept.n_rows), rows.kept)  # the sample has no groups, but takes each `map`
+    return [replace(rows.map_with_batch(partial(of_way, k)), kept=kept) for k in range(n_ways)]
+
+
+def _ways(groups: Any, n_rows: int, *, hashed: bool = False) -> list[Array]:
+    frame = as_frame(groups)
+    shape = frame.shape if frame else (labels := np.asarray(groups)).shape
+    if shape not in ((n_rows,), (n_rows, 1), (n_rows, 2)):
+        raise ValueError(
+            f"groups must have one label for each of {n_rows:,} rows, or two, not shape {shape}."
         )
-    return rows.map(partial(_beside_y, _group_numbers(groups, rows.n_rows)))
+    columns = (
+        [column.to_numpy() for column in frame.iter_columns()] if frame else labels.reshape(n_rows, -1).T
+    )
+    ways = [_group_numbers(column, hashed) for column in columns]
+    if len(ways) == 2:  # 53 bits of a hash, which a double holds exactly
+        ways.append((_mixed(_mixed(_bits(ways[0])) + _bits(ways[1])) >> np.uint64(11)).astype(float))
+    return ways
 
 
-def _group_numbers(groups: Any, n_rows: int, *, hashed: bool = False) -> Array:
+def _bits(numbers: Array) -> Array:
+    return (numbers.astype(float) + 0.0).view(np.uint64)
+
+
+def _mixed(bits: Array) -> Array:
+    for _ in range(2):
+        bits = (bits ^ bits >> np.uint64(32)) * MIXER
+    return bits
+
+
+def _group_numbers(labels: Array, hashed: bool) -> Array:
     """A number for each row's label; if `hashed`, the one that it has in every other batch."""
-    labels = np.asarray(groups)
-    if labels.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"groups must have one label for each of {n_rows:,} rows, not shape {labels.shape}.")
     if labels.dtype.kind in "fiub" and abs(labels).max() < 2**53:
-        return labels.ravel()
+        return labels
     try:
         if labels.dtype.kind in "fmM" and np.isnan(labels).any():
             raise ValueError
-        names, numbers = read_labels(labels.ravel(), n_rows)
+        names, numbers = read_labels(labels, len(labels))
     except ValueError:
         raise ValueError("groups has missing labels, or labels of mixed types.") from None
     if not hashed:
@@ -53,9 +115,13 @@ def _beside_y(groups: Array, block: Observations) -> Observations:
     return block.with_targets(np.column_stack([block.y, groups]), block.offset)
 
 
-def cluster_meat(grouped: Rows, fitted: Fitted, root: Array) -> tuple[Array, Clusters]:
-    """As `independent_meat`, for independent groups."""
+def cluster_squares(grouped: list[Rows], fitted: Fitted, root: Array) -> tuple[Array, list[Array]]:
+    """`root.T @ meat @ root` for rows from `with_groups`, and the names of the groups in each way."""
+    squares, names = zip(*(_of_one_way(rows, fitted, root) for rows in grouped), strict=True)
+    return squares[0] if len(squares) == 1 else squares[0] + squares[1] - squares[2], list(names[:2])
 
+
+def _of_one_way(grouped: Rows, fitted: Fitted, root: Array) -> tuple[Array, Array]:
     def of_block(block: Observations) -> tuple[Array, Array]:
         slopes = fitted.slopes(fitted.predicted(block.with_targets(block.y[:, 0], block.offset)))
         if block.weights is not None:
@@ -68,11 +134,11 @@ def cluster_meat(grouped: Rows, fitted: Fitted, root: Array) -> tuple[Array, Clu
     names, scores = grouped.fold(of_block, _merge_groups)
     if len(scores) < 2:
         raise ValueError("groups holds a single group. Clustered standard errors need two or more.")
-    meat = np.zeros((root.shape[1], root.shape[1]))
+    squares = np.zeros((root.shape[1], root.shape[1]))
     for some in np.array_split(scores, 1 + scores.size // 2**20):
         whitened = some @ root
-        meat += whitened.T @ whitened
-    return square_root(meat), Clusters(grouped, names)
+        squares += whitened.T @ whitened
+    return squares, names
 
 
 def _merge_groups(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:

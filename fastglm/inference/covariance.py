@@ -6,8 +6,10 @@ import numpy as np
 
 from fastglm._typing import Array
 from fastglm.inference import sandwich
+from fastglm.inference.absorbed import AbsorbedAnalysis
 from fastglm.inference.analysis import Analysis
-from fastglm.inference.clusters import cluster_meat, with_groups
+from fastglm.inference.clusters import Clusters, cluster_squares, with_groups
+from fastglm.inference.fitted import Fitted
 from fastglm.inference.gaps import Gaps, find_gaps
 from fastglm.inference.intervals import Uncertainty
 from fastglm.inputs.checks import check_choice, check_flag
@@ -52,17 +54,50 @@ def uncertainty_of(analysis: Analysis, errors: Errors) -> Uncertainty:
 
 def _robust(analysis: Analysis, errors: Errors) -> tuple[Array, Gaps | None, int]:
     """The root of a sandwich, its gaps, and the number of clusters if there are any."""
-    fitted, root, spread = analysis.fitted, analysis.information.root, analysis.spread
-    count, df, n_groups, clusters = spread.n_observations, spread.df_residual, 0, None
-    if not spread.has_freedom:
-        return root * np.nan, None, 0
+    spread, absorbed = analysis.spread, analysis if isinstance(analysis, AbsorbedAnalysis) else None
+    if not (spread.has_freedom and analysis.information.root.size):
+        return analysis.information.root * np.nan, None, 0
+    scored, lift = absorbed.for_sandwich(errors.cov_type) if absorbed else (analysis, None)
+    fitted, root, count, df = (
+        scored.fitted,
+        scored.information.root,
+        spread.n_observations,
+        spread.df_residual,
+    )
+    bread, n_groups, ways = sandwich.bread(scored.rows, fitted, root), 0, []
+    bread = bread if lift is None else lift @ bread
     if errors.groups is not None:
-        meat, clusters = cluster_meat(with_groups(analysis.rows, errors.groups), fitted, root)
-        n_groups = len(clusters.names)
+        squares, names = cluster_squares(with_groups(scored.rows, errors.groups), fitted, root)
+        ways = list(map(Clusters, with_groups(analysis.rows, errors.groups), names))
+        n_groups, df = min(map(len, names)), absorbed.df_between(ways) if absorbed else df
         scale = n_groups / (n_groups - 1) * (count - 1) / df
+        if absorbed and len(ways) > 1:  # only the slopes' part has to be made positive
+            span = np.linalg.qr(absorbed.shown(bread).T)[0]
+            squares = span @ (span.T @ squares @ span) @ span.T
+        meat = sandwich.square_root(squares)
     else:
         power = sandwich.LEVERAGE_POWERS[errors.cov_type]
-        meat = sandwich.independent_meat(analysis.predicted, fitted, analysis.information, power)
+        meat = sandwich.independent_meat(scored.predicted, fitted, scored.information, power)
         scale = count / df if errors.cov_type == "HC1" else 1.0
-    root = sandwich.bread(analysis.rows, fitted, root) @ meat * scale**0.5
-    return root, find_gaps(analysis, meat, clusters), n_groups
+    root = bread @ meat
+    if len(ways) > 1 and not absorbed:
+        root = _with_variances(root, bread, squares, fitted)
+    gaps = absorbed.gaps(scored, meat, ways) if absorbed else find_gaps(analysis, meat, ways)
+    return root * scale**0.5, gaps, n_groups
+
+
+def _with_variances(root: Array, bread: Array, squares: Array, fitted: Fitted) -> Array:
+    """Scale each coefficient to its variance by the two-way formula, wherever that is positive.
+
+    That sandwich can be indefinite, as it is along the clusters' own dummies, and `root` lacks that part.
+    """
+    raw, raw_bread = fitted.uncentred(root), fitted.uncentred(bread)
+    wanted, found = (
+        np.einsum("kjr,kjr->kj", raw_bread @ squares, raw_bread),
+        np.einsum("kjr,kjr->kj", raw, raw),
+    )
+    raw *= np.sqrt(np.divide(wanted, found, np.ones_like(found), where=(wanted > 0) & (found > 0)))[
+        :, :, None
+    ]
+    raw[:, 0] += np.einsum("j,kjr->kr", fitted.centre, raw[:, 1:])
+    return raw.reshape(root.shape)

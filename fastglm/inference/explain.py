@@ -1,5 +1,7 @@
 """From a fitted model and its training data, which it does not keep, to what every table starts from."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.schema import Recipe, Schema
+from fastglm.inference.absorbed import AbsorbedAnalysis
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import information
@@ -32,6 +35,7 @@ class Options(NamedTuple):
     weight_type: str | None
     dispersion: str | float | None
     target: Any
+    absorbed: Sequence[int] = ()  # the terms that a summary leaves out
 
 
 def training_of(
@@ -80,7 +84,7 @@ def analyse(model: FittedModel, training: Training, options: Options) -> Analysi
 
 def analyse_unchecked(model: FittedModel, training: Training, options: Options) -> Analysis:
     """Without asking whether the coefficients are the optimum for this y."""
-    rows, optimum, (weight_type, dispersion, target) = training.rows, model.optimum, options
+    rows, optimum, (weight_type, dispersion, target, absorbed) = training.rows, model.optimum, options
     if not (optimum and has_summary(model)):
         raise ValueError(
             "An L1, Lp or group penalty, or a bound, chooses or bends the coefficients, so standard "
@@ -103,8 +107,18 @@ def analyse_unchecked(model: FittedModel, training: Training, options: Options) 
     task = Task(model.loss, model.penalty, model.fit_intercept, model.n_targets, model.one_vs_rest)
     rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
     with NamingBadValues(model.schema, rows, NOT_FINITE):
-        at_fit = information(rows, fitted)
-    return Analysis(rows, fitted, at_fit, dispersion, optimum.separating is not None, k, training.has_weights)
+        if places := [model.schema.places[term] for term in absorbed]:
+            analysis: Analysis = AbsorbedAnalysis.of(rows, fitted, places, optimum.separating)
+        else:
+            analysis = Analysis(rows, fitted, information(rows, fitted), None)
+    return replace(
+        analysis,
+        dispersion=dispersion,
+        is_separated=optimum.separating is not None,
+        target=k,
+        has_weights=training.has_weights,
+        absorbed=absorbed,
+    )
 
 
 def _cannot_be_counts(model: FittedModel, rows: Rows) -> bool:

@@ -4,7 +4,7 @@ A sandwich reads the noise from the residuals. Along a direction that moves only
 the fit has forced their sum to zero, so any estimate that depends on it would look more certain than it is.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -37,13 +37,17 @@ class Gaps:
         return (variances(self.unmeasured) > NEGLIGIBLE * whole) | (robust < ROUNDING * whole)
 
 
-def find_gaps(analysis: Analysis, meat: Array, clusters: Clusters | None) -> Gaps | None:
+def find_gaps(analysis: Analysis, meat: Array, ways: Sequence[Clusters]) -> Gaps | None:
     """`meat` is whitened. Unless some direction has next to none, there is no gap and no pass is needed."""
     spread = analysis.spread
     noise = spread.pearson_chi2 / spread.df_residual / analysis.fitted.n_runs
     if not noise > 0 or not _null_space(meat @ meat.T, QUIET * noise).size:
         return None
-    lone = _of_one_cluster(analysis, clusters) if clusters else _of_one_row(analysis)
+    lone = (
+        _of_one_cluster(analysis, min(ways, key=lambda own: len(own.names)))
+        if ways
+        else _of_one_row(analysis)
+    )
     shown = meat.T @ lone
     whole = analysis.information.root * noise**0.5
     return Gaps(whole, whole @ lone @ _null_space(shown.T @ shown, QUIET * noise))

@@ -55,14 +55,18 @@ def sums_at_fit(
     return sums[0], sums[1 : 1 + theta.size].reshape(theta.shape), sums[1 + theta.size :]
 
 
-def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None) -> Information:
-    """The expected information, plus the ridge penalty. Above `safe_condition` it comes from QR."""
-    size = len(fitted.ridge)
-    if (count := size * fitted.n_runs) > MOST_PARAMETERS:
+def refuse_many(count: int) -> None:
+    if count > MOST_PARAMETERS:
         raise ValueError(
             f"The model has {count:,} coefficients, and the limit for a covariance matrix is "
             f"{MOST_PARAMETERS:,}."
         )
+
+
+def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None) -> Information:
+    """The expected information, plus the ridge penalty. Above `safe_condition` it comes from QR."""
+    size = len(fitted.ridge)
+    refuse_many(size * fitted.n_runs)
     order = kernels.COUPLED if fitted.is_softmax else kernels.SHARED
     value, gradient, second = sums_at_fit(rows, fitted, fitted.loss.for_information, order, kernels.EXPECTED)
     if fitted.loss.for_information != fitted.loss:
@@ -76,7 +80,7 @@ def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None)
     sizes, sums = np.sqrt(gram.diagonal()), gram[0].copy()
     _, factor, condition = by_cholesky(squares_problem(rows, fitted), gram)
     if condition > safe_condition:
-        factor, condition = weighted_factor(_problem(rows, fitted), fitted.theta), np.inf
+        factor, condition = weighted_factor(fitted_problem(rows, fitted), fitted.theta), np.inf
     root = factor.inverse_root()
     rank = root.shape[1] - np.einsum("j,jr,jr", fitted.ridge, root, root)
     has_constant = fitted.fit_intercept or (np.einsum("j,jr", sums, root) ** 2).sum() > sums[0] * IN_SPAN
@@ -84,7 +88,7 @@ def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None)
     return Information(value, gradient[:, 0], root, null, sizes, rank, has_constant, condition == np.inf)
 
 
-def _problem(rows: Rows, fitted: Fitted) -> Problem:
+def fitted_problem(rows: Rows, fitted: Fitted) -> Problem:
     loss = fitted.loss.for_information
     summand = Summand(loss, fitted.centre, loss.n_outputs, kernels.EXPECTED)
     return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
@@ -130,7 +134,7 @@ def _of_softmax(
     hessian[absent] = hessian[:, absent] = 0
     factor, condition = _factor_with_ridge(hessian, np.diag(fitted.ridge))
     if needs_qr := condition > safe_condition:
-        problem = _problem(rows, fitted)
+        problem = fitted_problem(rows, fitted)
         columns = weighted_factor(problem, fitted.theta)
         turn = columns.inverse_root()
         hessian = _against_first_class(whitened_sums(problem, fitted.theta, turn, kernels.COUPLED), n_classes)

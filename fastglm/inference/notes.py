@@ -25,6 +25,10 @@ def notes_on(model: FittedModel, analysis: Analysis, cov_type: str, n_groups: in
         notes = ["Standard errors assume independent rows with the family's variance."]
     else:
         notes = [f"Standard errors are robust to unequal variances ({cov_type})."]
+    if labels := [model.schema.terms[k].label for k in analysis.absorbed]:
+        notes.append(f"Absorbed: {', '.join(labels)}. Their effects are in coef_.")
+    if count := analysis.n_dropped:
+        notes.append(f"Left out: {count:,.10g} observations in levels with one outcome (separation).")
     notes += notes_on_fit(model, analysis)
     if model.optimum.class_weight is not None and cov_type == "nonrobust":
         notes.append("Class weights are not counts: use cov_type='HC0' with weight_type='precision'.")

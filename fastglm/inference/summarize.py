@@ -1,10 +1,13 @@
 """From the sums over the training rows to a table in the user's own columns and units."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fastglm._typing import Array
+from fastglm.inference.absorbed import refuse_intervals
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.covariance import Errors, uncertainty_of
 from fastglm.inference.deviance import null_loss
@@ -22,15 +25,19 @@ CANCELLED = 1e-10  # an intercept's part in a dependency, beside the terms that 
 class TableOrder:
     """Which of the parameters the table shows, and in which order."""
 
-    def __init__(self, model: FittedModel, fitted: Fitted) -> None:
-        self.fitted, schema, first = fitted, model.schema, int(fitted.fit_intercept)
-        self.places = np.r_[:first, 1 + schema.to_user(np.arange(schema.width))]
-        self.names = ["intercept"] * first + list(schema.to_user(schema.design_names()))
+    def __init__(self, model: FittedModel, fitted: Fitted, absorbed: Sequence[int] = ()) -> None:
+        self.fitted, schema, first = fitted, model.schema, int(fitted.fit_intercept and not absorbed)
+        shown = [k for k in range(len(schema.terms)) if k not in absorbed]
+        self.schema = replace(schema, terms=[schema.terms[k] for k in shown]) if absorbed else schema
+        self.places = np.concatenate(
+            [np.arange(first), *(1 + np.array(schema.places[k], int) for k in shown)]
+        )
+        self.names = ["intercept"] * first + [name for k in shown for name in schema.terms[k].names()]
         if fitted.is_softmax and model.classes is not None:
             self.names = [f"{label}: {name}" for label in model.classes[1:] for name in self.names]
 
     def shown(self, by_run: Array) -> Array:
-        return by_run.take(self.places, axis=1).reshape(len(self.names), -1 if by_run.size else 0)
+        return by_run.take(self.places, axis=1).reshape(len(self.names), by_run[0, 0].size)
 
     def root(self, centred: Array) -> Array:
         return self.shown(self.fitted.uncentred(centred))
@@ -46,7 +53,7 @@ class TableOrder:
 def summarize(model: FittedModel, analysis: Analysis, errors: Errors) -> Summary:
     assert model.optimum
     rows, fitted, information, spread = analysis.rows, analysis.fitted, analysis.information, analysis.spread
-    order, uncertainty = TableOrder(model, fitted), uncertainty_of(analysis, errors)
+    order, uncertainty = TableOrder(model, fitted, analysis.absorbed), uncertainty_of(analysis, errors)
     has_intercept = information.has_constant or not fitted.loss.is_least_squares
     estimate = np.concatenate([fitted.intercept[None], fitted.coef]).T
     if fitted.is_softmax:
@@ -76,9 +83,11 @@ def summarize(model: FittedModel, analysis: Analysis, errors: Errors) -> Summary
         _df_tests=float(n_groups - 1 if n_groups else spread.df_residual),
         _root=order.root(uncertainty.root),
         _null=null,
-        _columns=model.schema,
+        _columns=order.schema,
         _uncertainty=uncertainty,
-        _read=partial(read_new_rows, model.schema, model.name, fitted.loss.n_outputs),
+        _read=refuse_intervals
+        if analysis.absorbed
+        else partial(read_new_rows, model.schema, model.name, fitted.loss.n_outputs),
         _gaps=gaps and Gaps(order.root(gaps.whole), order.root(gaps.unmeasured)),
     )
     aliased, lone = (

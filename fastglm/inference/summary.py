@@ -93,7 +93,8 @@ class Summary:
     @cached_property
     def _groups(self) -> dict[str, Group]:
         fitted, groups = self._uncertainty.fitted, {}
-        positions, start = np.arange(len(self.names)).reshape(fitted.n_runs, -1), int(fitted.fit_intercept)
+        positions = np.arange(len(self.names)).reshape(fitted.n_runs, -1)
+        start = positions.shape[1] - self._columns.width  # past the intercept, if the table has one
         for term in self._columns.terms:
             own, start = positions[:, start : start + term.width], start + term.width
             if term.is_columnwise:

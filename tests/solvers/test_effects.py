@@ -87,6 +87,7 @@ def test_softmax(rng, eliminating, count):
     assert_allclose(model.coef_, expected.coef_, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("error")
 @given(st.integers(0, 999), st.integers(1, 4))
 def test_the_rank_of_any_factors_is_the_true_one(seed, count):
     rng = np.random.default_rng(seed)

@@ -13,7 +13,6 @@ import numpy as np
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
 from fastglm.families.links import LINKS
-from fastglm.solvers.effects.levels import Levels
 from fastglm.solvers.problem import Problem
 
 TAIL = 30.0  # a linear predictor at which a mean is within 1e-13 of its bound
@@ -34,16 +33,16 @@ class CertainLevels:
     rounds: list[Round]
 
     @classmethod
-    def of(cls, problem: Problem, levels: Levels) -> Self:
+    def of(cls, problem: Problem, factors: list[range]) -> Self:
         rounds, rows, free = [], problem.rows, problem.quadratic.free
         while problem.loss.has_flat_tail and problem.n_outputs == 1 and free[1:].any():
             counts = rows.fold(partial(_count_outcomes, LINKS[problem.loss.link].bounds))
             sides, direction = np.subtract(*np.sign(counts).T), np.zeros(problem.n_groups)
-            for run in levels.factors:
+            for run in factors:
                 own = slice(run.start, run.stop)
                 direction[own] = sides[own] * free[own]
             named = np.flatnonzero(direction)
-            for run in levels.factors if problem.fit_intercept else ():
+            for run in factors if problem.fit_intercept else ():
                 if free[own := slice(run.start, run.stop)].all():  # the base level moves with the intercept
                     side = np.subtract(*np.sign(counts[0] - counts[own].sum(axis=0)))
                     direction[0] += side

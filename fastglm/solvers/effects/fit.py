@@ -29,7 +29,7 @@ STALE = 0.05  # the move of a logarithm or log-odds up to which the last Hessian
 
 def fit_effects(problem: Problem, levels: Levels, settings: Settings, warm: Array | None = None) -> Fit:
     """The optimum of a smooth problem whose design has these `levels`."""
-    certain = CertainLevels.of(problem, levels)
+    certain = CertainLevels.of(problem, levels.factors)
     rest = _Remembering(certain.rows, problem.summand, problem.quadratic, problem.fit_intercept)
     if rest.rows.total_weight():
         hessian = LevelHessian(rest, levels)

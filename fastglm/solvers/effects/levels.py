@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +27,15 @@ class Levels:
     factors: list[range]  # runs of indicators of which a row has one at most, the longest first
     n_inner: int
     n_groups: int
+    cost: float
+
+    @classmethod
+    def of(cls, factors: list[range], problem: Problem) -> Self:
+        """With the inner factors that cost least."""
+        factors, size = sorted(factors, key=len, reverse=True), problem.n_groups
+        counts = np.cumsum(list(map(len, factors))).tolist()
+        prices = [costs.elimination(problem.rows.n_rows, 1 + k, n, size - n) for k, n in enumerate(counts)]
+        return cls(factors, 1 + int(np.argmin(prices)), size, min(prices))
 
     @cached_property
     def inner(self) -> Array:
@@ -49,26 +58,21 @@ class Levels:
         return np.cumsum([0, *map(len, self.factors[: self.n_inner])], dtype=np.int32)
 
 
-def find_levels(problem: Problem, at_any_cost: bool = False) -> Levels | None:
-    """`None` if the design has no factors, or unless `at_any_cost`, if other routes suit it better."""
+def find_levels(problem: Problem) -> Levels | None:
+    """`None` if the design has no factors, or if other routes suit it better."""
     rows = problem.rows
-    if not at_any_cost and rows.n_columns > 2 * rows.n_rows:
+    if rows.n_columns > 2 * rows.n_rows:
         return None
     clashes = rows.fold(_clashes, np.maximum)
     for groups, _ in problem.quadratic.blocks:
         clashes[groups] = groups
-    if not (factors := sorted(_runs(clashes, inf if at_any_cost else MOST_RUNS), key=len, reverse=True)):
+    if not (factors := _runs(clashes)):
         return None
-    n_levels, pass_cost = np.cumsum(list(map(len, factors))).tolist(), rows.pass_cost(1, kernels.GRADIENT)
-    prices = [
-        costs.elimination(rows.n_rows, 1 + k, count, problem.n_groups - count)
-        for k, count in enumerate(n_levels)
-    ]
-    levels = Levels(factors, 1 + int(np.argmin(prices)), problem.n_groups)
+    levels, pass_cost = Levels.of(factors, problem), rows.pass_cost(1, kernels.GRADIENT)
     # A ridge on every column makes iterating quick.
     budget = pass_cost * (costs.RIDGE_PASSES if problem.quadratic.weakest else costs.UNPENALISED_PASSES)
-    pays = len(factors[0]) > len(levels.border) and min(prices) < budget + costs.SMALL_ELIMINATION
-    return levels if at_any_cost or pays else None
+    pays = len(levels.factors[0]) > len(levels.border) and levels.cost < budget + costs.SMALL_ELIMINATION
+    return levels if pays else None
 
 
 def _clashes(block: Observations) -> Array:
@@ -86,12 +90,12 @@ def _clashes(block: Observations) -> Array:
     return np.r_[:first, first + np.max(found, axis=0)]
 
 
-def _runs(clashes: Array, most: float) -> list[range]:
+def _runs(clashes: Array) -> list[range]:
     """The longest runs of indicators that never share a row, from the left; none if there are too many."""
     reach, runs = np.maximum.accumulate(clashes), list[range]()
     indicators = np.flatnonzero(clashes < np.arange(len(clashes)))
     while len(indicators):
-        if len(runs) > most:
+        if len(runs) > MOST_RUNS:
             return []
         runs.append(range(indicators[0], reach.searchsorted(indicators[0])))
         indicators = indicators[len(runs[-1]) :]

@@ -19,7 +19,7 @@ from fastglm.solvers.effects.inner import OtherFactors, inverted
 from fastglm.solvers.effects.levels import Levels
 from fastglm.solvers.effects.sums import WIDEST_VECTOR, Grouping, LevelSums
 from fastglm.solvers.linalg.conjugate import column_dots
-from fastglm.solvers.linalg.qr import ROUNDING, merge_triangles, pieces
+from fastglm.solvers.linalg.qr import ROUNDING, RFactor, merge_triangles, pieces
 from fastglm.solvers.problem import NotFiniteError, Problem
 
 DOUBTFUL = 1e-9  # a pivot of S, beside the column's own squares, that may be only the error of S
@@ -62,7 +62,7 @@ class SchurFactor:
         self.null = np.zeros((levels.n_groups, 0))  # directions of doubtful columns that change nothing
         self.extra = self.null  # those that do, each with a curvature of 1
         self.is_delicate = np.zeros(levels.n_groups, bool)  # the columns that needed QR
-        if len(doubtful := np.flatnonzero(~self.is_kept & ~self.is_null)):
+        if len(doubtful := np.flatnonzero(~self.border_factor.kept & ~self.is_null)):
             self._measure(doubtful)
 
     @property
@@ -93,7 +93,7 @@ class SchurFactor:
         floors = np.maximum(DOUBTFUL * own, (ROUNDING * centre) ** 2 * own[0])
         self.cholesky = kernels.Cholesky(self.schur, np.zeros(len(own)), 0, for_rows, floors)
         self.cholesky.write_upper(upper := np.zeros_like(self.schur))
-        self.is_kept = upper.diagonal() > 0
+        self.border_factor = RFactor(upper, upper.diagonal() > 0)
         is_blurred = upper.diagonal() ** 2 < (10 * self.tol) ** 2 * explained.diagonal()
         if self.tol > TIGHT and is_blurred.any():
             self.tol = TIGHT
@@ -127,6 +127,15 @@ class SchurFactor:
         if self.extra.size:
             solution += self.extra @ (self.extra.T @ right.reshape(solution.shape))
         return solution.reshape(right.shape)
+
+    def thin_root(self, groups: Array) -> Array:
+        """R with R'HR = I, for which R R' is the inverse Hessian among these groups of the border."""
+        places, root = self.levels.places[groups], self.border_factor.inverse_root()
+        own = np.hstack([root[places], self.extra[groups]])
+        span = np.linalg.qr(own[own.any(axis=1)].T)[0]
+        if not span.size:
+            return self.null[:, :0]
+        return self._substituted(0.0, 0.0, root @ span[: root.shape[1]]) + self.extra @ span[root.shape[1] :]
 
     def _measure(self, doubtful: Array) -> None:
         """Take from each doubtful column what the kept ones explain, and judge what is left on the rows."""
@@ -169,7 +178,7 @@ class SchurFactor:
                     True,
                 )
         self.extra, self.null = directions[:, is_kept], np.hstack([self.null, directions[:, ~is_kept]])
-        self.is_null[doubtful], self.is_delicate[levels.border[doubtful]] = ~is_kept, True
+        self.is_null[doubtful], self.is_delicate[levels.border[doubtful]] = ~is_kept, is_kept
 
 
 def _weighted_gram(design: Design, weights: Array) -> Array:

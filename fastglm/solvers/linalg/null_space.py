@@ -48,7 +48,7 @@ class NullSpace:
         null = cls.of(factor.null_space(), np.hypot(sizes, factor.upper[0, 0] * np.r_[0, centre]))
         if len(null.last):
             is_delicate = sizes * np.linalg.norm(factor.inverse_root(), axis=1) > CANCELLING
-            null.mark_rounded(sizes, is_delicate | ~factor.kept)
+            null.mark_rounded(sizes, is_delicate)
         return null
 
     def mark_rounded(self, sizes: Array, is_delicate: Array) -> None:
