@@ -18,6 +18,7 @@ from fastglm.inference.information import information
 from fastglm.inference.notes import WEIGHT_NOTES
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.dask import Partitions
+from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import NamingBadValues, is_dask, match_schema, open_table
 from fastglm.inputs.targets import read_offset, read_weights
 from fastglm.inputs.training import Labels, Numbers, Reading, Training, read_training, survey_training
@@ -177,4 +178,5 @@ def read_new_rows(
 ) -> tuple[Design, Array | None, Array | None]:
     design = match_schema(open_table(X), columns, model)
     n_rows = design.n_rows
-    return design, read_offset(offset, n_rows, n_outputs), read_weights(weights, n_rows)
+    offset = total_offset(design.offset, read_offset(offset, n_rows, n_outputs), n_outputs)
+    return design, offset, read_weights(weights, n_rows)
