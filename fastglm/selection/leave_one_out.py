@@ -31,21 +31,26 @@ class LeaveOneOut:
             raise ValueError("For leave-one-out, alphas must be above 0. Pass cv=5 to try 0.")
         self.rows = rows if len(self.kept) == rows.n_rows else rows.take(self.kept)
         problem = Problem.of(self.rows, task.loss, task.penalty.ridge, task.fit_intercept, task.n_targets)
-        self.errors, self.fit_at = leave_one_out(problem, self.rows, alphas)
+        self.errors, self.squares, self.fit_at = leave_one_out(problem, self.rows, alphas)
 
     def choose(self, rule: str, apart: bool) -> tuple[Array, list[int]]:
         """The scores by alpha and the place of the choice: for all the targets, or for each `apart`."""
         if rule == "1se" and self.scoring is not None:
             raise ValueError("With leave-one-out, rule='1se' needs a score for each row: leave scoring=None.")
-        groups = [slice(k, k + 1) for k in range(self.errors.shape[1])] if apart else [slice(None)]
-        scores = np.array([self._scores(targets) for targets in groups])
-        return scores, [self._best(rule, own, targets) for own, targets in zip(scores, groups, strict=True)]
+        groups = [slice(k, k + 1) for k in range(len(self.squares))] if apart else [slice(None)]
+        if self.scoring is None:
+            scores = -(self.squares if apart else self.squares.mean(axis=0, keepdims=True)) / len(self.kept)
+        else:
+            scores = np.array([self._scores(targets) for targets in groups])
+        if not np.isfinite(scores).any(axis=1).all():
+            raise ValueError(
+                "No alpha has a finite leave-one-out score: some row decides a coefficient alone."
+            )
+        best = np.nanargmax(scores, axis=1).tolist()
+        return scores, best if rule == "best" else list(map(self._within_one_error, scores, best, groups))
 
     def _scores(self, targets: slice) -> Array:
-        rows, errors = self.rows, self.errors[:, targets]
-        if self.scoring is None:
-            weighted = errors if rows.weights is None else errors * rows.weights[:, None, None]
-            return -np.einsum("itk,itk->k", weighted, errors) / errors[..., 0].size
+        rows, errors = self.rows, self.errors()[:, targets]
         scorer = get_scorer(SQUARED_ERROR if self.scoring == DEVIANCE else self.scoring)
         y = rows.y.reshape(len(errors), -1)[:, targets]
         options, shape = weight_option(scorer, rows.weights), y.shape[: 1 + (y.shape[1] > 1)]
@@ -54,15 +59,8 @@ class LeaveOneOut:
             [scorer(Predicted(), predicted, y.reshape(shape), **options) for predicted in predictions]
         )
 
-    def _best(self, rule: str, scores: Array, targets: slice) -> int:
-        if not np.isfinite(scores).any():
-            raise ValueError(
-                "No alpha has a finite leave-one-out score: some row decides a coefficient alone."
-            )
-        best = int(np.nanargmax(scores))
-        if rule == "best":
-            return best
-        squares = self._weighted_squares(self.errors[:, targets, [best]]).mean(axis=1)
+    def _within_one_error(self, scores: Array, best: int, targets: slice) -> int:
+        squares = self._weighted_squares(self.errors()[:, targets, [best]]).mean(axis=1)
         error = squares.std(ddof=1) / len(squares) ** 0.5
         return int(np.argmax(np.where(scores >= scores[best] - error, self.alphas, -1)))
 
@@ -71,7 +69,7 @@ class LeaveOneOut:
 
     def by_row(self) -> Array:
         """Each row's weighted squared error, or with a `scoring`, its prediction."""
-        errors, n_rows = self.errors, self.training.rows.n_rows
+        errors, n_rows = self.errors(), self.training.rows.n_rows
         results = np.full((n_rows, *errors.shape[1:]), 0.0 if self.scoring is None else np.nan)
         y = self.rows.y.reshape(*errors.shape[:2], 1)
         results[self.kept] = self._weighted_squares(errors) if self.scoring is None else y - errors
@@ -81,6 +79,6 @@ class LeaveOneOut:
         """The fit of all the rows, from the factorisation in hand if that can give it."""
         training, chosen = self.training, self.alphas[best].tolist()
         spec = replace(self.spec.times(max(chosen)), alphas=chosen if len(chosen) > 1 else None)
-        if fit := self.fit_at(np.resize(best, self.errors.shape[1])):
+        if fit := self.fit_at(np.resize(best, len(self.squares))):
             return conclude(training, spec, spec.task(training.schema, training.targets), fit)
         return solve(training, spec)

@@ -21,6 +21,16 @@ def elimination(n_rows: int, n_factors: int, n_levels: int, n_border: int) -> fl
     return dense + n_rows * (n_factors - 1) * (40 + 20 * -(-n_border // 8))
 
 
+# Many models (benchmarks in many_models.py)
+MANY_TARGETS = 16  # from which they fill vectors enough to be taken a block at a time
+TILED_PRODUCT = 0.03  # one term of a product of matrices
+
+
+def row_of_a_group(size: int) -> float:
+    """To fit a small group with `size` coefficients, for each of its rows."""
+    return 20 + size * (1 + size / 8)
+
+
 def iteration(pass_cost: float, size: int) -> float:
     """One step of L-BFGS on `size` coefficients."""
     return pass_cost + PYTHON_STEP + VECTOR_WORK * size

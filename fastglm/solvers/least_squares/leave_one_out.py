@@ -1,11 +1,12 @@
 """Exact leave-one-out errors of ridge regression at several penalties.
 
 The work lies among the columns or among the rows, whichever are fewer. There, a few penalties get a Cholesky
-factor each. Many penalties, or ill-conditioned ones, share one eigendecomposition.
+factor each. Many penalties, or ill-conditioned ones, share one eigendecomposition. So do many targets, whose
+errors are summed without being kept.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,12 @@ from scipy.linalg import blas, lapack
 from fastglm._kernels import kernels
 from fastglm._threads import for_rows, run_all
 from fastglm._typing import Array
+from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.penalties.quadratic import Quadratic
+from fastglm.solvers import costs
 from fastglm.solvers.least_squares.dual import CentredOperator
+from fastglm.solvers.least_squares.many_targets import squared_residuals, sum_targets
 from fastglm.solvers.least_squares.normal import gram_at_null
 from fastglm.solvers.linalg.cholesky import WELL_CONDITIONED, estimate_condition
 from fastglm.solvers.linalg.qr import by_cholesky, by_qr
@@ -31,8 +35,14 @@ BLOCK = 96  # vectors in one triangular solve
 
 
 class LeaveOneOut(NamedTuple):
-    errors: Array  # y less its prediction from the other rows, by row, target and alpha
+    errors: Callable[[], Array]  # y less its prediction from the other rows, by row, target and alpha
+    squares: Array  # their weighted sums over the rows
     fit_at: Callable[[Array], Fit | None]  # from the index of each target's alpha; `None` if inaccurate
+
+    @classmethod
+    def of(cls, errors: Array, rows: Observations, fit_at: Callable[[Array], Fit | None]) -> "LeaveOneOut":
+        weighted = errors if rows.weights is None else errors * rows.weights[:, None, None]
+        return cls(lambda: errors, np.einsum("itk,itk->tk", weighted, errors), fit_at)
 
 
 def leave_one_out(problem: Problem, rows: Observations, alphas: Array) -> LeaveOneOut:
@@ -50,24 +60,38 @@ def leave_one_out(problem: Problem, rows: Observations, alphas: Array) -> LeaveO
         raise ValueError(
             f"With penalty_factor, leave-one-out takes {LARGEST_SIDE:,} columns at most. Pass cv=5."
         )
-    if len(side.gram) >= SMALLEST_FACTORED and len(alphas) <= side.most_factors():
+    has_room = not _are_many(problem) or rows.y.size * len(alphas) <= costs.SMALL_MATRIX
+    if has_room and len(side.gram) >= SMALLEST_FACTORED and len(alphas) <= side.most_factors():
         each = run_all([partial(side.by_factor, alpha) for alpha in alphas])
         if all(each):
             errors, solutions = (np.stack(part, axis=2) for part in zip(*each, strict=True))
-            return LeaveOneOut(errors, lambda choice: side.fit(_chosen(solutions, choice)))
+            return LeaveOneOut.of(errors, rows, lambda choice: side.fit(_chosen(solutions, choice)))
     return side.by_spectrum(alphas)
+
+
+def _are_many(problem: Problem) -> bool:
+    return problem.n_outputs >= costs.MANY_TARGETS
 
 
 class AmongColumns:
     """With G = [1 X]'W[1 X] and F the penalty, the error is the residual over 1 - w x'(G + alpha F)^-1 x."""
 
     def __init__(self, problem: Problem, rows: Observations) -> None:
-        self.problem, self.rows, size = problem, rows, problem.n_groups
-        point, self.gram = gram_at_null(problem)
-        self.start = point.theta
-        self.pull = -point.gradient.reshape(size, -1)
+        self.problem, self.rows = problem, rows
         self.design = rows.design.with_sparse_centred(problem.summand.centre)
-        self.y = rows.y_less_offset() - point.theta[: problem.n_outputs]
+        if _are_many(problem):
+            self.gram, self.shift, self.pull, _ = sum_targets(problem)
+        else:
+            point, self.gram = gram_at_null(problem)
+            self.shift, self.pull = (
+                point.theta[: problem.n_outputs],
+                -point.gradient.reshape(len(self.gram), -1),
+            )
+        self.start = np.r_[self.shift, np.zeros(problem.size - problem.n_outputs)]
+
+    @cached_property
+    def y(self) -> Array:
+        return self.rows.y_less_offset() - self.shift
 
     def most_factors(self) -> float:
         """Each factor needs a triangular product with X, where the eigenvectors need one full product."""
@@ -84,18 +108,17 @@ class AmongColumns:
     def fit(self, steps: Array) -> Fit:
         return Fit(*self.problem.unpack(self.start + steps.ravel()), 1)
 
+    def _with_ones(self, start: int, stop: int) -> Array:
+        dense = self.design.dense_rows(start, stop, self.problem.summand.centre)
+        return np.column_stack([np.ones(stop - start), dense])
+
     def by_factor(self, alpha: float) -> tuple[Array, Array] | None:
         """The errors and the steps from the start, by target, unless they would be inaccurate."""
         factor, _, condition = by_cholesky(self._at(alpha), self.gram.copy())
         if condition > WELL_CONDITIONED:
             return None
-        design, rows, summand = self.design, self.rows, self.problem.summand
-        steps = factor.solve(self.pull)
-
-        def with_ones(start: int, stop: int) -> Array:
-            return np.column_stack([np.ones(stop - start), design.dense_rows(start, stop, summand.centre)])
-
-        leverages = _inverse_forms(factor, with_ones, rows.n_rows)
+        rows, steps = self.rows, factor.solve(self.pull)
+        leverages = _inverse_forms(factor, self._with_ones, rows.n_rows)
         leverages *= 1 if rows.weights is None else rows.weights
         residuals = self.y - rows.design.predictor(*self.problem.unpack(steps))
         return (residuals / (1 - leverages[:, None]), steps) if leverages.max() < 0.999 else None
@@ -118,17 +141,35 @@ class AmongColumns:
         basis = np.zeros((len(kept), len(inverse)))
         basis[kept] = blas.dtrmm(1, inverse, rotation)
         gains = 1 / (1 + np.outer(shares.clip(0, 1), alphas / middle - 1))
-        steps = np.einsum("jr,jt", basis, self.pull)[:, :, None] * gains[:, None]
+        pulls = _product(basis.T, self.pull)
 
         def fit_at(choice: Array) -> Fit | None:
             if condition * max(middle / alphas[choice].min(), 1) > WELL_CONDITIONED:
                 return None
-            return self.fit(np.einsum("jr,rt", basis, _chosen(steps, choice)))
+            return self.fit(_product(basis, pulls * gains[:, choice]))
 
-        return LeaveOneOut(self._errors(basis, gains, steps), fit_at)
+        errors = partial(self._errors, basis, gains, pulls)
+        if not _are_many(self.problem):
+            return LeaveOneOut.of(errors(), self.rows, fit_at)
+        return LeaveOneOut(cache(errors), self._squares(basis, gains, pulls), fit_at)
 
-    def _errors(self, basis: Array, gains: Array, steps: Array) -> Array:
+    def _squares(self, basis: Array, gains: Array, pulls: Array) -> Array:
+        """With u = basis'[1 x], on so many rows at a time that their u takes little room."""
+        rows, y, step = self.rows, self.rows.y_less_offset(), costs.SMALL_MATRIX // len(basis)
+        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+        squares = np.zeros((y.shape[1], gains.shape[1]))
+        for start in range(0, rows.n_rows, step):
+            some = slice(start, start + step)
+            U = _product(self._with_ones(start, min(start + step, rows.n_rows)), basis)
+            leverages = weights[some, None] * _product(U * U, gains)
+            with np.errstate(divide="ignore"):
+                scales = weights[some, None] / (1 - leverages) ** 2
+            squares += squared_residuals(U, scales, y[some], self.shift, gains, pulls)
+        return squares
+
+    def _errors(self, basis: Array, gains: Array, pulls: Array) -> Array:
         design, rows, summand = self.design, self.rows, self.problem.summand
+        steps = pulls[:, :, None] * gains[:, None]
         errors = np.empty((rows.n_rows, *steps.shape[1:]))
         factors = basis, gains, np.ascontiguousarray(steps.reshape(len(steps), -1))
         kernel = partial(
@@ -172,15 +213,22 @@ class AmongRows:
     def by_spectrum(self, alphas: Array) -> LeaveOneOut:
         squares, vectors = self._spectrum(alphas.min())
         gains = 1 / (squares[:, None] + alphas)
-        duals = vectors @ ((vectors.T @ self.A.b)[:, :, None] * gains[:, None]).reshape(len(squares), -1)
-        duals = duals.reshape(len(vectors), -1, len(alphas))
+        pulls, diagonals = vectors.T @ self.A.b, vectors**2 @ gains
 
         def fit_at(choice: Array) -> Fit | None:
             if squares[-1] > WELL_CONDITIONED * (squares[0] + alphas[choice].min()):
                 return None
-            return self.fit(_chosen(duals, choice))
+            return self.fit(vectors @ (pulls * gains[:, choice]))
 
-        return LeaveOneOut(duals / (vectors**2 @ gains * self.A.root)[:, None], fit_at)
+        def errors() -> Array:
+            duals = vectors @ (pulls[:, :, None] * gains[:, None]).reshape(len(squares), -1)
+            return duals.reshape(len(vectors), -1, len(alphas)) / (diagonals * self.A.root)[:, None]
+
+        if not _are_many(self.problem):
+            return LeaveOneOut.of(errors(), self.rows, fit_at)
+        zeros = np.zeros(self.A.b.shape)
+        sums = squared_residuals(vectors, diagonals**-2, zeros, zeros[0], gains, pulls)
+        return LeaveOneOut(cache(errors), sums, fit_at)
 
     def _spectrum(self, least_alpha: float) -> tuple[Array, Array]:
         """The eigenvalues and eigenvectors of K, without `null`."""
@@ -195,6 +243,11 @@ class AmongRows:
         centred = others.T @ self.A.centred(rows.design.dense_rows(0, rows.n_rows))
         vectors, singular, _ = np.linalg.svd(np.transpose(np.linalg.qr(centred.T, mode="r")))
         return singular**2, others @ vectors
+
+
+def _product(A: Array, B: Array) -> Array:
+    """A @ B by the kernels, since the threads of BLAS would go on spinning beside the next."""
+    return Design(A).predictor(np.ascontiguousarray(B), np.zeros(B.shape[1]))
 
 
 def _chosen(values: Array, choice: Array) -> Array:

@@ -1,0 +1,48 @@
+"""Many targets at once, against each alone."""
+
+import numpy as np
+import pytest
+from helpers.memory import peak_bytes
+from helpers.storages import STORAGES, patchy
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+import fastglm as fg
+
+
+def targets(rng, X, count):
+    coef = rng.standard_normal((X.shape[1], count)) * (rng.random((X.shape[1], count)) < 0.3)
+    return (
+        X @ coef + rng.standard_normal((len(X), count)) * rng.uniform(0.1, 5, count) + 1e5 * rng.random(count)
+    )
+
+
+@pytest.mark.parametrize("shape", [(203, 7), (150, 70), (30, 80)])
+@pytest.mark.parametrize(("storage", "count"), [("rows", 17), ("csr", 101)])
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"rule": "1se"}], ids=str)
+def test_each_ridge_gets_the_alpha_that_it_would_alone(kernels, rng, shape, storage, count, options):
+    X = patchy(rng, *shape)
+    Y, weights, offset = targets(rng, X, count), rng.integers(3, size=len(X)), rng.random((len(X), count))
+    model = fg.RidgeCV(np.logspace(-1, 3, 15), alpha_per_target=True, store_cv_results=True, **options)
+    together = clone(model).fit(STORAGES[storage](X), Y, weights, offset)
+    for k in 0, count // 2, count - 1:
+        model.fit(X, Y[:, k], weights, offset[:, k])
+        assert together.alpha_[k] == model.alpha_
+        assert_allclose(together.scores_[k], model.scores_[0], 1e-8)
+        assert_allclose(together.cv_results_[:, k], model.cv_results_, 1e-5, 1e-8)
+        assert_allclose(together.predict(X)[:, k], model.predict(X), 1e-9, 1e-6)
+
+
+def test_one_alpha_for_many_ridges_has_the_reference_score(rng):
+    X, alphas = rng.standard_normal((60, 5)), [0.1, 10]
+    Y = targets(rng, X, 20)
+    errors = np.array([fg.reference.leave_one_out_errors(X, y, alphas) for y in Y.T])
+    assert_allclose(fg.RidgeCV(alphas).fit(X, Y).scores_[0, 0], -np.mean(errors**2, axis=(0, 1)), 1e-8)
+
+
+@pytest.mark.parametrize("model", [fg.RidgeCV(np.arange(1, 30), alpha_per_target=True)], ids=["ridges"])
+def test_y_is_not_copied_and_threads_change_nothing(rng, model):
+    X = rng.standard_normal((3000, 10))
+    Y = targets(rng, X, 500)
+    assert peak_bytes(lambda: model.set_params(n_jobs=1).fit(X, Y)) < Y.nbytes / 2
+    assert_array_equal(model.coef_, clone(model).set_params(n_jobs=7).fit(X, Y).coef_)
