@@ -7,6 +7,7 @@ from fastglm.design.schema import Categories
 from fastglm.estimators.bayesian import BayesianRidge
 from fastglm.estimators.cv import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV, RidgeCV
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
+from fastglm.estimators.groups import GroupModels, fit_groups
 from fastglm.estimators.lasso import ElasticNet, Lasso
 from fastglm.estimators.least_squares import LinearRegression, Ridge
 from fastglm.estimators.logistic import LogisticRegression
@@ -38,6 +39,7 @@ __all__ = [
     "ElasticNetCV",
     "Family",
     "GammaRegressor",
+    "GroupModels",
     "Huber",
     "Lasso",
     "LassoCV",
@@ -59,6 +61,7 @@ __all__ = [
     "__version__",
     "bias_variance",
     "build_info",
+    "fit_groups",
     "load",
     "plot",
     "reference",

@@ -281,6 +281,52 @@ def write_leave_one_out(
 ) -> None: ...
 def add_inverse_forms(factor: Cholesky, vectors: Array, out: Array) -> None: ...
 
+# targets.pxi
+TARGET_BLOCK: int
+
+def add_target_products(
+    matrix: Matrix,
+    centre: Array,
+    y: Array,
+    shift: Array,
+    weights: Array | None,
+    start: int,
+    stop: int,
+    out: Array,
+    share: tuple[int, int] = ...,
+) -> None: ...
+def add_squared_residuals(
+    U: Array,
+    weights: Array,
+    y: Array,
+    shift: Array,
+    gains: Array,
+    C: Array,
+    out: Array,
+    start: int,
+    stop: int,
+) -> None: ...
+
+# groups
+UNSETTLED: int
+CONVERGED: int
+SEPARATED: int
+MOST_GROUP_COLUMNS: int
+
+def order_by_group(codes: Array, next_place: Array, order: Array) -> None: ...
+def predict_by_group(
+    matrix: Matrix, groups: Array, coef: Array, intercept: Array, out: Array, start: int, stop: int
+) -> None: ...
+
+class GroupRows:
+    def __init__(self, batch: Batch, order: Array | None, most_rows: int, fit_intercept: bool) -> None: ...
+
+class GroupNewton:
+    def __init__(self, rows: GroupRows, cholesky: Cholesky, rule: dict[str, float]) -> None: ...
+    def fit(
+        self, ridge: Array, starts: Array, coef: Array, intercept: Array, n_iter: Array, outcomes: Array
+    ) -> None: ...
+
 # attributes.pxi
 class AttributeReader:
     def __init__(self, vocabulary: Any, learn: bool) -> None: ...

@@ -98,5 +98,21 @@ def _held_out_score(case, train, test):
         return -2 * held_out.objective().at(model.coef_, model.intercept_).value / held_out.total_weight
 
 
-JOBS = {"fit": fit, "batches": batches, "path": path, "cv": cross_validation}
+def groups(case):
+    """A few uneven groups, whose rows are mixed."""
+    rng = np.random.default_rng(len(case.y))
+    labels = rng.choice(4, len(case.y), p=[0.6, 0.25, 0.1, 0.05])
+    model = estimator(case)
+    found = fg.fit_groups(model, case.table, case.y, labels, case.weights, case.offset)
+    claims = []
+    for k, label in enumerate(found.groups_):
+        own = case.on(np.flatnonzero(labels == label))
+        if case.loss.family == "softmax":  # its alpha is on the sum of the losses
+            own = own.having(alpha=model.alpha / own.total_weight)
+        if found.status_[k] != "too small":
+            claims.append(Claim(own, found.coef_[k], found.intercept_[k], found.converged_[k]))
+    return claims
+
+
+JOBS = {"fit": fit, "batches": batches, "path": path, "cv": cross_validation, "groups": groups}
 NEED_A_PENALTY = {"path", "cv"}

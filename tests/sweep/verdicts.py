@@ -37,13 +37,11 @@ def report(outcome):
     if isinstance(outcome, dict):
         return outcome
     claims, caught = outcome
-    kinds = {warning.category for warning in caught}
-    judged = [_judge(claim, fg.SeparationWarning in kinds) for claim in claims]
+    kinds = {warning.category for warning in caught if "fewer rows than" not in str(warning.message)}
+    judged = [_judge(claim, fg.SeparationWarning in kinds) for claim in claims] or [{"verdict": "ok"}]
     worst = max(judged, key=lambda found: (found["verdict"].isupper(), found["verdict"] != "ok"))
-    if worst["verdict"] == "ok" and kinds - {
-        UserWarning,
-        fg.SeparationWarning,
-    }:  # the first is about the data
+    unexplained = kinds - {UserWarning, fg.SeparationWarning}  # a plain warning is about the data
+    if worst["verdict"] == "ok" and unexplained:
         worst["verdict"] = "UNCONFIRMED" if ConvergenceWarning in kinds else "STRAY_WARNING"
     return worst | {"said": "; ".join(sorted({str(warning.message)[:100] for warning in caught}))}
 
@@ -57,7 +55,7 @@ def _judge(claim, told_of_separation):
     elif claim.converged:
         verdict = "MISSED_SEPARATION" if objective.is_separated(claim.coef, MOST_TO_SEARCH) else "ok"
     elif told_of_separation:
-        is_far = gap > 1e-3 and distance > 3  # even from the infimum
+        is_far = gap > 1e-3 and distance > 3 and np.ptp(objective.y) > 0  # even from the infimum
         verdict = "FALSE_SEPARATION" if is_far or objective.is_separated(claim.coef) is False else "separated"
     else:
         verdict = "GAVE_UP" if is_short else "UNCONFIRMED"

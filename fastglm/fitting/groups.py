@@ -1,0 +1,141 @@
+"""One fit for each group of a table. The kernel settles most groups, and the usual solvers the rest."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array, Table
+from fastglm.design.grouping import Grouping
+from fastglm.design.observations import Observations
+from fastglm.exceptions import SeparationWarning, warn
+from fastglm.fitting.spec import Spec
+from fastglm.fitting.steps import Result, record, solve
+from fastglm.inputs.groups import read_groups
+from fastglm.inputs.tables import warn_of_other_order
+from fastglm.inputs.training import Labels, Training, read_training
+from fastglm.model import FittedModel
+from fastglm.solvers.dispatch import Task
+from fastglm.solvers.dispatch import solve as usual_solver
+from fastglm.solvers.groups import GroupFits, fit_small_groups
+from fastglm.solvers.result import Fit
+
+MOST_COEFFICIENTS = 2**28
+MOST_NAMED = 5  # groups in a message
+STATUSES = {
+    kernels.CONVERGED: "converged",
+    kernels.SEPARATED: "separated",
+    kernels.UNSETTLED: "not converged",
+}
+WARNINGS = {  # by status
+    "separated": (SeparationWarning, "some outcomes are predicted perfectly, so there is no finite optimum"),
+    "too small": (ConvergenceWarning, "there are fewer rows than unpenalised coefficients"),
+    "not converged": (ConvergenceWarning, "the fit did not converge"),
+}
+
+
+class GroupResult(NamedTuple):
+    shared: FittedModel  # what the groups have in common, with coefficients of 0
+    labels: Array
+    n_rows: Array
+    fits: GroupFits
+    status: Array
+    shapes: Array | None  # where each group has a parameter of the family of its own
+
+
+def solve_groups(
+    spec: Spec, X: Table, y: Any, groups: Any, sample_weight: ArrayLike | None, offset: ArrayLike | None
+) -> GroupResult:
+    """The groups share the columns and the classes of the whole table, and nothing else."""
+    reading = spec.reading
+    balances = isinstance(reading.y, Labels) and reading.y.class_weight == "balanced"
+    training = read_training(
+        reading._replace(y=Labels()) if balances else reading, X, y, sample_weight, offset
+    )
+    rows = training.rows
+    assert isinstance(rows, Observations)
+    warn_of_other_order(X, groups=groups)
+    labels, grouping = read_groups(groups, rows.n_rows, rows.weights)
+    if balances:
+        rows.weights = _balanced_weights(rows, grouping)
+
+    task = spec.task(training.schema, training.targets._replace(total_weight=1.0))
+    if (count := len(labels) * task.n_outputs * rows.n_columns) > MOST_COEFFICIENTS:
+        raise ValueError(
+            f"{len(labels):,} groups would have {count:,} coefficients; the limit is {MOST_COEFFICIENTS:,}."
+        )
+    fits = GroupFits.unsettled(len(labels), task.n_outputs, rows.n_columns)
+    if spec.solver is usual_solver and not spec.alphas:
+        fit_small_groups(rows, grouping, task, spec.settings, spec.is_mean, fits)
+
+    shapes = np.zeros(len(labels)) if task.loss.estimates_shape else None
+    unsettled = np.flatnonzero((fits.outcomes == kernels.UNSETTLED).any(axis=1))
+    for g in tqdm(unsettled, "fit_groups", unit="group") if spec.verbose else unsettled:
+        result = _solve_alone(spec, training, rows.take(grouping.rows(g)), labels[g])
+        fit = result.fit
+        fits.coef[g], fits.intercept[g], fits.n_iter[g] = fit.coef.T, fit.intercept, fit.n_iter
+        passed = kernels.UNSETTLED if fit.failure else kernels.CONVERGED
+        fits.outcomes[g] = passed if fit.separating is None else kernels.SEPARATED
+        if shapes is not None:
+            shapes[g] = result.model.family.shape
+
+    status = np.full(len(labels), STATUSES[kernels.CONVERGED], "U13")
+    for outcome in kernels.UNSETTLED, kernels.SEPARATED:
+        status[(fits.outcomes == outcome).any(axis=1)] = STATUSES[outcome]
+    status[_are_too_small(rows, grouping, task)] = "too small"
+    _warn_of_flags(labels, status)
+    shared = record(training, spec, task, Fit(np.zeros(fits.coef.shape[1:]).T, np.zeros(task.n_outputs), 0))
+    shared = replace(shared, coef=np.zeros(fits.coef.shape[1 + (task.n_outputs == 1) :]), absent=None)
+    return GroupResult(shared, labels, grouping.sizes, fits, status, shapes)
+
+
+def _balanced_weights(rows: Observations, grouping: Grouping) -> Array:
+    """Within each group, every class that occurs gets the same total."""
+    members, groups = grouping.members()
+    weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights.copy()
+    n_classes = int(rows.y.max()) + 1
+    cells = groups * n_classes + rows.y[members].astype(np.intp)
+    totals = np.bincount(cells, weights[members], (groups[-1] + 1) * n_classes).reshape(-1, n_classes)
+    weights[members] *= (totals.sum(axis=1) / np.count_nonzero(totals, axis=1))[groups] / totals.flat[cells]
+    return weights
+
+
+def _solve_alone(spec: Spec, training: Training, rows: Observations, label: Any) -> Result:
+    targets = training.targets._replace(total_weight=rows.total_weight())
+    try:
+        with warnings.catch_warnings():
+            for category in SeparationWarning, ConvergenceWarning:  # one warning will name all such groups
+                warnings.simplefilter("ignore", category)
+            return solve(replace(training, rows=rows, targets=targets), replace(spec, verbose=False))
+    except ValueError as error:
+        raise ValueError(f"In group {np.asarray(label).tolist()!r}: {error}") from None
+
+
+def _are_too_small(rows: Observations, grouping: Grouping, task: Task) -> Array:
+    """Whether each group has fewer rows than unpenalised coefficients, but for the levels that it lacks."""
+    design, sizes = rows.design, grouping.sizes
+    is_free = task.penalty.alpha * task.penalty.factor_of_each(design.n_columns) == 0
+    counts = np.full(len(sizes), task.fit_intercept + np.count_nonzero(is_free[: design.n_dense]))
+    free_sparse = np.flatnonzero(is_free[design.n_dense :])
+    if len(free_sparse) and (is_doubtful := sizes < counts + len(free_sparse)).any():
+        members, groups = grouping.members()
+        members, groups = members[is_doubtful[groups]], groups[is_doubtful[groups]]
+        places, columns = design.csr[members][:, free_sparse].nonzero()
+        used = np.unique(groups[places] * len(free_sparse) + columns)
+        counts += np.bincount(used // len(free_sparse), minlength=len(sizes))
+    return sizes < counts
+
+
+def _warn_of_flags(labels: Array, status: Array) -> None:
+    for name, (category, cause) in WARNINGS.items():
+        if len(flagged := labels[status == name]):
+            named = ", ".join(map(repr, flagged[:MOST_NAMED].tolist())) + ", ..." * (
+                len(flagged) > MOST_NAMED
+            )
+            message = f"In {len(flagged):,} of {len(labels):,} groups ({named}), {cause}. See status_."
+            warn(message + " A penalty helps." * (name != "not converged"), category)
