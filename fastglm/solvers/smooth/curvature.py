@@ -15,6 +15,7 @@ from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.smooth.lbfgs import Curvature
 
 LEVEL_OVER_RIDGE = 4  # below which the ridge itself gives the columns one curvature
+UNDERFLOW = 1e-250  # the kernels hold a row's curvature just above 0
 
 
 def gram_order(n_outputs: int) -> int:
@@ -39,7 +40,16 @@ def from_sums(problem: Problem, second: Array, order: int) -> Curvature:
         factor = factorize(grams[:, :, 0], quadratic.strengths, not fit_intercept)
     else:
         factor = factorize_softmax(grams, quadratic.strengths, problem.n_outputs, fit_intercept)
-    return Curvature(factor.solve, False, factor.rank < (size - 1 + fit_intercept) * problem.n_outputs)
+    lacks_rank = factor.rank < (size - 1 + fit_intercept) * problem.n_outputs
+    return Curvature(factor.solve, False, lacks_rank or _has_underflowed(problem, grams.diagonal().T))
+
+
+def _has_underflowed(problem: Problem, squares: Array) -> bool:
+    """Whether an unpenalised column has only rows so far down their tails that it has no curvature."""
+    if problem.quadratic.weakest:
+        return False
+    sizes = abs(squares[problem.quadratic.free])
+    return bool(((sizes > 0) & (sizes < UNDERFLOW)).any())
 
 
 def _own_class(n_outputs: int, order: int) -> Array | int:
@@ -63,6 +73,7 @@ def _diagonal(problem: Problem, moments: Array) -> Curvature:
     """The diagonal of the Hessian, once the columns are centred on their curvature-weighted means."""
     (means, inverse), ridge, n_rows = moments, problem.quadratic.diagonal, problem.rows.n_rows
     level = _shared_level(inverse[1:].mean(axis=1), n_rows) if len(ridge) > 2 * n_rows else 0.0
+    lacks_rank = _has_underflowed(problem, inverse)
     kernels.invert_diagonal(means, inverse, ridge, problem.fit_intercept, ALIASED)
     if level > LEVEL_OVER_RIDGE * ridge[1:].max(initial=0) > 0:
         np.minimum(inverse[1:], 1 / level, out=inverse[1:])
@@ -71,7 +82,7 @@ def _diagonal(problem: Problem, moments: Array) -> Curvature:
         kernels.solve_diagonal(means, inverse, step := gradient.copy())
         return step
 
-    return Curvature(solve, rough=True)
+    return Curvature(solve, True, lacks_rank)
 
 
 def _shared_level(squares: Array, n_rows: int) -> float:

@@ -17,7 +17,7 @@ from fastglm.solvers.problem import Problem
 from fastglm.solvers.smooth import curvature
 from fastglm.solvers.smooth.lbfgs import Curvature, Point
 
-LOOSE, TIGHT = 0.03, 1e-5  # residuals of conjugate gradients, over the first
+LOOSE, TIGHT = 0.03, 1e-7  # residuals of conjugate gradients, over the first
 MOST_CG_STEPS = 3000
 DOUBTFUL_PIVOT = 1e-11  # beside its diagonal
 ROUNDING = 1e-26  # of a squared slope, beside the value times the curvature
@@ -50,6 +50,8 @@ class Hessian:
         if self.uses_qr or not (point.curvature and point.curvature.lacks_rank):
             return False
         size = problem.n_groups
+        if not costs.hessian_fits(size**2, 4 * problem.pass_cost()):
+            return False
         gram = problem.quadratic.add_to(problem.evaluate(point.theta, kernels.SHARED)[1].reshape(size, size))
         factor = factorize(gram, np.zeros(size), not problem.fit_intercept, DOUBTFUL_PIVOT)
         gradients = point.gradient.reshape(size, -1)

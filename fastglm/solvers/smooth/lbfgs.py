@@ -23,6 +23,8 @@ STALE = 4  # by which the check may find that an old Hessian understates the dec
 ARMIJO, WOLFE = 1e-4, 0.9
 LEVEL = 1e-6  # a rise of the value that may be rounding
 MOST_TRIALS, STRETCH = 60, 4  # of a line search
+# Passes that read X in different ways round differently, so they can disagree on a point at the edge.
+AT_EDGE = "its steps jam at the edge of the means that the link allows"
 
 
 @dataclass(slots=True)
@@ -175,6 +177,9 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
                 break
             history.pairs.clear()
             new = objective.at(point.theta, True)
+        if new.value == inf:
+            failure = AT_EDGE
+            break
         history.learn(point, new)
         point, previous = new, decrement
         values.append(point.value)

@@ -12,7 +12,7 @@ from fastglm.solvers.check import NewtonStep
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.hessian import Hessian
-from fastglm.solvers.smooth.lbfgs import Point, search_line
+from fastglm.solvers.smooth.lbfgs import AT_EDGE, Point, search_line
 from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
 from fastglm.solvers.smooth.separation import Judge
 from fastglm.solvers.smooth.start import plain_start
@@ -50,7 +50,9 @@ def fit_by_newton(
     while n_iter < settings.max_iter:
         n_iter += 1
         point = hessian.at(problem, theta, is_far)
-        assert point.curvature
+        if not point.curvature:
+            failure = AT_EDGE
+            break
         if settings.on_step:
             settings.on_step(point.value)
         step = -point.curvature.solve(point.gradient)

@@ -21,15 +21,15 @@ from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers import check
 from fastglm.solvers.check import NewtonStep
 from fastglm.solvers.problem import Problem
+from fastglm.solvers.smooth.curvature import UNDERFLOW
 from fastglm.solvers.smooth.hessian import Hessian, hessian_product
 
-FAR = 1e4  # a linear predictor at the end of any tail
+DEEP, FAR = 100, 1e4  # linear predictors: beyond those of ordinary rows, and at the end of any tail
 NEGLIGIBLE = 100  # goals: the loss that a row in a tail has left to lose
 FAINT = 1e-7  # the weight of such a row in the projection, which then changes its move as little as it can
 # Moves of a predictor, where a typical value of the direction's main column moves it by 1.
 NO_PART, STILL, TAKES_PART = 1e-5, 3e-4, 0.01
 CANCELLED = 1e-9  # of a coefficient of the course: what the projection leaves of it is rounding
-UNDERFLOW = 1e-250  # a sum of squares that only rows of weight zero have given
 MOST_ROUNDS, REFINEMENTS = 8, 3
 FALLING = 0.25  # a decrement over the one before
 LONGEST_TAIL = 800  # Newton steps: more e-folds than a double has
@@ -223,6 +223,10 @@ class Tails:
         is_whole, in_tail = len(self.free) == block.n_columns, self.sides(block) != 0
         design = block.design if is_whole else select_columns(block.design, self.free)
         counted = np.ones(block.n_rows) if block.weights is None else np.sign(block.weights)
-        if in_tail.shape[1] > 1:
-            return Observations(design, block.y, counted, in_tail * (np.log(weight) if weight else -FAR))
-        return Observations(design, np.zeros(block.n_rows), counted * np.where(in_tail[:, 0], weight, 1))
+        # A far-out row counts for less, or it would outweigh the others in its column.
+        depths = np.hypot(1, self._moves(self.theta, block) / DEEP)
+        weights = np.where(in_tail, weight / depths / depths, 1)
+        if weights.shape[1] == 1:
+            return Observations(design, np.zeros(block.n_rows), counted * weights[:, 0])
+        with np.errstate(divide="ignore"):
+            return Observations(design, block.y, counted, np.log(weights).clip(-FAR))

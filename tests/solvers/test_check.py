@@ -1,0 +1,74 @@
+"""The one check, on evidence that is made by hand."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.families import Loss
+from fastglm.penalties.quadratic import Quadratic
+from fastglm.solvers.check import NewtonStep, check_gap, check_step
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Settings
+from fastglm.solvers.smooth.hessian import Hessian
+from fastglm.solvers.smooth.newton import fit_smooth
+
+TOL = 1e-8
+
+
+def logistic(rng, far=None, ridge=0.0):
+    X = rng.standard_normal((500, 2))
+    y = 1.0 * (rng.random(500) < expit(X @ [2, 1]))
+    if far:
+        X[0, 0], y[0] = far, 1
+    return Problem.of(Observations(Design(X), y), Loss.named("binomial"), ridge, True)
+
+
+def evidence(problem, theta, anchor=None):
+    anchor = theta if anchor is None else anchor
+    point = problem.evaluate(theta)[0]
+    step = -Hessian().at(problem, anchor).curvature.solve(point.gradient)
+    return NewtonStep(theta, point.value, step, -step @ point.gradient, anchor)
+
+
+def newton_steps(problem, count):
+    thetas = [problem.null_start()]
+    for _ in range(count):
+        thetas.append(thetas[-1] + evidence(problem, thetas[-1]).step)
+    return thetas
+
+
+def test_only_the_optimum_passes(rng):
+    problem = logistic(rng)
+    thetas = newton_steps(problem, 7)
+    assert check_step(problem, evidence(problem, thetas[2]), TOL)
+    assert check_step(problem, evidence(problem, thetas[7]), TOL) is None
+
+
+@pytest.mark.parametrize("age", [0, 10])
+def test_a_decrement_that_a_far_row_keeps_small_fails(rng, age):
+    problem = logistic(rng, far=1e20)
+    thetas = newton_steps(problem, 25)
+    newton = evidence(problem, thetas[-1], thetas[-1 - age])
+    assert newton.decrement < 1e-3 * TOL * newton.value
+    assert "far out" in check_step(problem, newton, TOL)
+
+
+def test_a_gap_is_held_to_the_objective(rng):
+    problem = logistic(rng)
+    assert check_gap(problem, 200, 1e-6, TOL) is None
+    assert all(check_gap(problem, *bad, TOL) for bad in [(200, 1e-5), (np.inf, 1), (200, np.nan)])
+
+
+def test_a_matrix_penalty(rng):
+    roughness = 30 * np.array([[1.0, -1], [-1, 1]])
+    quadratic = Quadratic.of(2, np.array([0.5, 0]), [(np.arange(2), roughness)])
+    problem = logistic(rng, ridge=quadratic)
+    fit, X, y = fit_smooth(problem, Settings()), problem.rows.design.dense, problem.rows.y
+    coef = fit.coef[:, 0]
+    assert_allclose(
+        X.T @ (y - expit(X @ coef + fit.intercept)), roughness @ coef + [0.5, 0] * coef, atol=1e-6
+    )
+    assert_allclose(quadratic.root().T @ quadratic.root(), quadratic.add_to(np.zeros((3, 3))), atol=1e-12)
