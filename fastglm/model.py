@@ -17,7 +17,7 @@ from fastglm.families import Family, Loss, Softmax
 from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import match_schema, open_table, read_event
 from fastglm.inputs.targets import read_offset
-from fastglm.penalties import Penalty
+from fastglm.penalties import Regularizer
 
 NEVER = -1e30  # the intercept of a class whose probability is 0
 
@@ -42,7 +42,7 @@ class FittedModel:
     schema: Schema
     family: Family
     link: str
-    penalty: Penalty  # on the summed loss, by design column
+    penalty: Regularizer  # on the summed loss, by design column
     coef: Array  # `coef_`: in the order of the user's columns, and read without a copy if in Fortran order
     intercept: Array | float
     classes: Array | None

@@ -27,7 +27,7 @@ from fastglm.inputs.streams import Stream
 from fastglm.inputs.tables import read_recipe
 from fastglm.inputs.training import Labels, Numbers, Reading
 from fastglm.model import FittedModel
-from fastglm.penalties import Penalty
+from fastglm.penalties import Regularizer
 from fastglm.solvers.result import Settings
 
 LEAST_TOL = 1e-24
@@ -59,7 +59,7 @@ class BatchModel(LinearModel):
         """The checked parameters."""
         raise NotImplementedError
 
-    def _shared_spec(self, y: Numbers | Labels, loss: Loss, penalty: Penalty, **own: Any) -> Spec:
+    def _shared_spec(self, y: Numbers | Labels, loss: Loss, penalty: Regularizer, **own: Any) -> Spec:
         """The one place where the parameters above enter a spec. `own` are its other fields."""
         settings = Settings(0.0 if self.tol is None else check_number("tol", self.tol, 0))
         if not own.get("by_descent"):

@@ -21,7 +21,7 @@ from fastglm.inference.fitted import row_norms
 from fastglm.inputs.checks import check_flag, check_number
 from fastglm.inputs.dask import predict_lazily
 from fastglm.inputs.tables import is_dask
-from fastglm.penalties import Penalty
+from fastglm.penalties import Regularizer
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.least_squares.bayesian import Posterior, Prior, fit_bayesian
 from fastglm.solvers.problem import Problem
@@ -39,7 +39,7 @@ def _solve(
 ) -> Posterior:
     problem = Problem.of(rows, task.loss, 0.0, task.fit_intercept)
     fit = fit_bayesian(problem, noise, weight, settings, keep_scores)
-    task.penalty = Penalty(fit.weight_precision / fit.noise_precision)  # the ridge that it has solved
+    task.penalty = Regularizer(fit.weight_precision / fit.noise_precision)  # the ridge that it has solved
     return fit
 
 
@@ -104,7 +104,7 @@ class BayesianRidge(LinearRegressor, BatchModel):
     def _spec(self) -> Spec:
         noise, weight = self._prior("alpha", "noise_precision"), self._prior("lambda", "weight_precision")
         solver = partial(_solve, noise, weight, check_flag("compute_score", self.compute_score))
-        return self._shared_spec(ONE_TARGET, SQUARED_ERROR, Penalty(1.0), least_share=0.0, solver=solver)
+        return self._shared_spec(ONE_TARGET, SQUARED_ERROR, Regularizer(1.0), least_share=0.0, solver=solver)
 
     def _prior(self, symbol: str, known: str) -> Prior:
         def optional(name: str, above: bool = False) -> float | None:

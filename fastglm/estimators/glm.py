@@ -12,7 +12,7 @@ from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.training import Numbers
-from fastglm.penalties import Lp, Penalty
+from fastglm.penalties import Lp, Regularizer
 
 
 class FamilyRegressor(LinearRegressor, BatchModel):
@@ -25,7 +25,7 @@ class FamilyRegressor(LinearRegressor, BatchModel):
     def _loss(self) -> Loss:
         raise NotImplementedError
 
-    def _penalty(self) -> Penalty:
+    def _penalty(self) -> Regularizer:
         return read_penalty(self.alpha, self.l1_ratio, None, self.positive)
 
     def _spec(self) -> Spec:
@@ -127,7 +127,7 @@ class GLM(FamilyRegressor):
     def _loss(self) -> Loss:
         return Loss.named(self.family, self.link)
 
-    def _penalty(self) -> Penalty:
+    def _penalty(self) -> Regularizer:
         return read_penalty(self.alpha, self.l1_ratio, self.penalty, self.positive)
 
     def _spec(self) -> Spec:

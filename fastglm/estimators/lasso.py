@@ -10,11 +10,11 @@ from sklearn.base import MultiOutputMixin
 from fastglm.estimators.base import LinearRegressor, parameters
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.least_squares import ANY_TARGETS, SQUARED_ERROR
-from fastglm.fitting.certified import CertifiedFit, solve_with_gap
 from fastglm.fitting.parameters import read_penalty
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice
+from fastglm.solvers.dispatch import duality_gaps
 
 
 @parameters
@@ -32,14 +32,14 @@ class SparseLeastSquares(MultiOutputMixin, LinearRegressor, BatchModel):
     def _spec(self) -> Spec:
         check_choice("selection", self.selection, ("cyclic", "random"))
         penalty = read_penalty(self.alpha, self.l1_ratio, None, self.positive)
-        return self._shared_spec(ANY_TARGETS, SQUARED_ERROR, penalty, is_mean=True, solver=solve_with_gap)
+        return self._shared_spec(ANY_TARGETS, SQUARED_ERROR, penalty, is_mean=True)
 
     def _publish(self, result: Result) -> dict[str, Any]:
         fit, n_targets = result.fit, result.task.n_targets
-        assert isinstance(fit, CertifiedFit) and fit.gaps is not None
+        gaps = duality_gaps(result.training.rows, result.task, fit) / result.training.targets.total_weight
         if n_targets == 1:
-            return {"dual_gap_": fit.gaps[0]}
-        return {"dual_gap_": fit.gaps, "n_iter_": [fit.n_iter] * n_targets}
+            return {"dual_gap_": gaps[0]}
+        return {"dual_gap_": gaps, "n_iter_": [fit.n_iter] * n_targets}
 
     @property
     def sparse_coef_(self) -> Any:

@@ -10,7 +10,7 @@ from fastglm.design.schema import Schema
 from fastglm.families import Binomial, Family, Softmax, Tweedie
 from fastglm.inputs.targets import read_offset
 from fastglm.model import FittedModel
-from fastglm.penalties import Penalty
+from fastglm.penalties import ElasticNetPenalty, Regularizer
 from fastglm.solvers.sgd import State
 
 FEW_ROWS = 4  # so few are predicted from the state, without working out every coefficient
@@ -29,7 +29,7 @@ class OnlineModel(FittedModel):
         if not rule.has_classes:
             family = Tweedie(shape if link_code == kernels.LOG else 0)
         link = "logit" if rule.has_classes else "log" if link_code == kernels.LOG else "identity"
-        penalty = Penalty(rule.l1 + rule.l2, rule.l1 / (rule.l1 + rule.l2 or 1))
+        penalty = Regularizer(rule.l1 + rule.l2, ElasticNetPenalty(rule.l1 / (rule.l1 + rule.l2 or 1)))
         vars(self).update(name=name, schema=schema, family=family, link=link, penalty=penalty, state=state)
         vars(self).update(classes=classes, fit_intercept=rule.has_intercept, has_offset=has_offset)
 

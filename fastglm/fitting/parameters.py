@@ -8,20 +8,23 @@ import numpy as np
 from fastglm._typing import Array
 from fastglm.design.schema import Key, Schema
 from fastglm.inputs.checks import check_flag, check_number
-from fastglm.penalties import Lp, Penalty
+from fastglm.penalties import POSITIVE, ElasticNetPenalty, Regularizer
+from fastglm.penalties.base import Penalty
 
 
-def read_penalty(alpha: Any, l1_ratio: Any, form: Any, positive: Any) -> Penalty:
+def read_penalty(alpha: Any, l1_ratio: Any, form: Any, positive: Any) -> Regularizer:
     """The elastic net, unless the user gave another `form` as `penalty`."""
     alpha, ratio = check_number("alpha", alpha, 0), check_number("l1_ratio", l1_ratio, 0, 1)
-    positive = check_flag("positive", positive)
+    bounds = POSITIVE if check_flag("positive", positive) else None
     if form is None:
-        return Penalty(alpha, ratio, positive=positive)
-    if not isinstance(form, Lp):
-        raise ValueError(f"penalty must be None or a fastglm.Lp, such as Lp(1) for the lasso, not {form!r}.")
+        return Regularizer(alpha, ElasticNetPenalty(ratio), bounds=bounds)
+    if not isinstance(form, Penalty):
+        raise ValueError(
+            f"penalty must be None or a fastglm.Penalty, such as Lp(1) for the lasso, not {form!r}."
+        )
     if 0 < ratio < 1:
         raise ValueError("Give penalty or l1_ratio, but not both: each one sets the form of the penalty.")
-    return Penalty(alpha, 1.0, float(form.p), positive=positive)
+    return Regularizer(alpha, form, bounds=bounds)
 
 
 def read_factors(given: Any, columns: Schema) -> Array:

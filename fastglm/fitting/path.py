@@ -21,7 +21,7 @@ from fastglm.inputs.checks import check_count, check_number
 from fastglm.inputs.training import Training
 from fastglm.inputs.underflow import find_underflow
 from fastglm.solvers.path import PathSolver
-from fastglm.solvers.proximal.kkt import PathPoint
+from fastglm.solvers.proximal.problem import PathPoint
 
 MOST_ALPHAS = 100_000
 LARGEST_UNTRIMMED = 4096  # columns of a working set, above which only a fit's non-zeros are kept

@@ -10,7 +10,7 @@ from fastglm.design.schema import Schema
 from fastglm.families import Loss, Softmax
 from fastglm.fitting.parameters import read_factors
 from fastglm.inputs.training import Reading, Targets
-from fastglm.penalties import Penalty
+from fastglm.penalties import Regularizer
 from fastglm.solvers.dispatch import Task, solve
 from fastglm.solvers.result import Fit, Settings
 
@@ -21,7 +21,7 @@ class Spec:
 
     reading: Reading
     loss: Loss
-    penalty: Penalty
+    penalty: Regularizer
     penalty_factor: Any  # as the user gave it
     fit_intercept: bool
     settings: Settings

@@ -15,6 +15,7 @@ from fastglm.families import Loss
 from fastglm.inference.explain import read_new_rows
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.intervals import Uncertainty
+from fastglm.penalties import POSITIVE, ElasticNetPenalty, Lp
 from fastglm.persistence import values
 from fastglm.persistence.records import build
 
@@ -107,7 +108,10 @@ def _schema(old: Any, most: int = sys.maxsize) -> Any:
 
 
 def _penalty(old: Any) -> Any:
-    return build("Penalty", _fields(old, "alpha l1_ratio power factors positive"))
+    penalty = ElasticNetPenalty(old.l1_ratio) if old.power == 1 else Lp(old.power)
+    bounds = POSITIVE if old.positive else None
+    fields = {"penalty": penalty, "bounds": bounds, "scales": None, "fixed": None}
+    return build("Regularizer", _fields(old, "alpha factors") | fields)
 
 
 def _batch(state: dict[str, Any], parameters: dict[str, Any], most: int) -> dict[str, Any]:

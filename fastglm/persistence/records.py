@@ -11,7 +11,9 @@ from fastglm import families
 from fastglm._kernels import kernels
 from fastglm.design.schema import Categories, Schema
 from fastglm.model import Optimum
-from fastglm.penalties import Lp, Penalty
+from fastglm.penalties import Bounds, ElasticNetPenalty, GroupLasso, Lp, Regularizer
+from fastglm.penalties.base import Penalty
+from fastglm.penalties.quadratic import Block, Quadratic
 from fastglm.solvers import sgd as online
 from fastglm.solvers.least_squares.incremental import Solved, SufficientStats
 
@@ -44,6 +46,24 @@ def _is_sound_factor(solved: Solved, most: int) -> bool:
     return solved.upper.shape == (1 + p, 1 + p) and solved.coef.shape == (p, n_targets) and solved.weight > 0
 
 
+def _are_sound_bounds(bounds: Bounds, most: int) -> bool:
+    return all(isinstance(limit, float) or is_array(limit, 1) for limit in (bounds.lower, bounds.upper))
+
+
+def _is_sound_quadratic(quadratic: Quadratic, most: int) -> bool:
+    quadratic.blocks = blocks = [Block(*block) for block in quadratic.blocks]
+    return is_array(quadratic.strengths, 1) and all(
+        is_array(groups, 1, np.int64) and is_array(matrix, 2) and matrix.shape == groups.shape * 2
+        for groups, matrix in blocks
+    )
+
+
+def _is_sound_regularizer(own: Regularizer, most: int) -> bool:
+    are_vectors = all(each is None or is_array(each, 1) for each in (own.factors, own.scales))
+    are_parts = isinstance(own.bounds, Bounds | None) and isinstance(own.fixed, Quadratic | None)
+    return are_vectors and are_parts and isinstance(own.penalty, Penalty)
+
+
 def _is_sound_softmax(family: families.Softmax, most: int) -> bool:
     return type(family.n_classes) is int and 0 < family.n_classes <= most
 
@@ -70,7 +90,11 @@ RECORDS = {
     "Softmax": Record(families.Softmax, "n_classes", _is_sound_softmax),
     "Tweedie": Record(families.Tweedie, "power"),
     "Lp": Record(Lp, "p"),
-    "Penalty": Record(Penalty, "alpha l1_ratio power factors positive"),
+    "ElasticNetPenalty": Record(ElasticNetPenalty, "l1_ratio"),
+    "GroupLasso": Record(GroupLasso, "groups"),
+    "Bounds": Record(Bounds, "lower upper", _are_sound_bounds),
+    "Quadratic": Record(Quadratic, "strengths blocks", _is_sound_quadratic),
+    "Regularizer": Record(Regularizer, "alpha penalty factors bounds scales fixed", _is_sound_regularizer),
     "Categories": Record(Categories, "base missing unseen hash_bits columns"),
     "Optimum": Record(Optimum, "total_weight converged separating tol class_weight alphas estimates_shape"),
     "Sums": Record(SufficientStats, "n_rows weight mean root", _are_sound_sums),

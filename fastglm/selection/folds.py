@@ -12,7 +12,7 @@ from fastglm.design.observations import Observations
 from fastglm.design.subsets import selector
 from fastglm.inputs.training import Training
 from fastglm.solvers.path import PathSolver
-from fastglm.solvers.proximal.kkt import PathPoint, predictors
+from fastglm.solvers.proximal.problem import PathPoint, predictors
 from fastglm.solvers.proximal.summed_rows import SummedRows
 
 SEED = 0  # of shuffled folds, so that a fit can be repeated
@@ -70,11 +70,11 @@ def training_rows(whole: PathSolver, splits: list[Split], n_fits: int) -> Callab
     if not (
         is_shared
         and len(splits) <= 50
-        and whole.screen.takes_all(n_fits * len(splits))
+        and whole.problem.takes_all(n_fits * len(splits))
         and _is_k_fold(splits, rows.n_rows)
     ):
         return lambda k: rows.take(splits[k][0])
-    problem = whole.screen.problem(whole.screen.everything)
+    problem = whole.problem.smooth_part(whole.problem.everything)
     theta = problem.null_start()
     parts = [rows.take(test).summer(problem.summand)(theta, kernels.SHARED) for _, test in splits]
 

@@ -17,7 +17,7 @@ from fastglm.inputs.training import Training
 from fastglm.model import FittedModel
 from fastglm.selection.folds import Split, held_out_predictors
 from fastglm.selection.scorers import HeldOut, Metric, takes_weights
-from fastglm.solvers.proximal.kkt import PathPoint
+from fastglm.solvers.proximal.problem import PathPoint
 
 DEVIANCE, SQUARED_ERROR, LOG_LOSS = "deviance", "neg_mean_squared_error", "neg_log_loss"
 Scorer = Callable[[list[PathPoint]], Array]

@@ -20,7 +20,7 @@ from fastglm.inputs.training import Training
 from fastglm.selection.folds import Split, training_rows
 from fastglm.selection.scoring import Scoring
 from fastglm.solvers.path import PathSolver
-from fastglm.solvers.proximal.kkt import PathPoint
+from fastglm.solvers.proximal.problem import PathPoint
 
 SMALLEST_THREADED_FOLD = 200_000  # nanoseconds a pass; smaller folds would only contend for the interpreter
 FITS_AT_ONCE, SMALL_FITS_AT_ONCE = 48, 100  # that one product scores

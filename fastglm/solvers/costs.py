@@ -58,3 +58,27 @@ def least_squares_by_iterating(pass_cost: float, n_targets: int) -> float:
 def is_worth_polishing(pass_cost: float) -> bool:
     """Whether steps cost so little that a fit goes on for digits beyond those that the check asks for."""
     return pass_cost < CHEAP_PASS
+
+
+# Proximal Newton (benchmarks in paths.py)
+PASSES_A_SWEPT_FIT = 40  # that cost as much as a fit's sweeps, on columns that are little correlated: Wide
+PASSES_TO_PACK = 5  # to copy the columns as float32: Wide
+PACKING_OVERHEAD = 3_000_000  # of the Python around sweeps, beyond that around a Gram matrix: Path
+PASSES_A_SCREENED_FIT, PASSES_A_SCREENED_ALPHA = 8, 0.5  # of least squares by working sets: Path
+PASSES_A_RIDGE_PATH_GRAM = 60  # the dearest Gram matrix that the fits of a ridge path repay: CrossValidation
+GRAM_ENTRY_A_ROW, GRAM_ENTRY = 0.01, 10  # to sum one entry of a Gram matrix, and to keep it: Path
+
+
+def ridge_fit(pass_cost: float) -> float:
+    """One fit of a ridge path, from the one before: CrossValidation."""
+    return 5 * pass_cost + 2e5
+
+
+def face_factor(size: float) -> float:
+    """To set up a Gram matrix for coordinate descent, and to follow its faces with a factor: Wide."""
+    return size**2 * (6 + size / 150)
+
+
+def curved_faces(size: float) -> float:
+    """The factors of one fit under a penalty whose curvature changes: Powers."""
+    return size**3 / 20

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.schema import Bases
 from fastglm.families import Loss
-from fastglm.penalties import Penalty
+from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.effects import levels
 from fastglm.solvers.effects.fit import fit_effects
@@ -20,7 +22,9 @@ from fastglm.solvers.least_squares.normal import fit_least_squares
 from fastglm.solvers.linalg.dependence import settle_dependent
 from fastglm.solvers.linalg.row_space import RowSpace
 from fastglm.solvers.problem import Problem
-from fastglm.solvers.proximal.problem import Screen
+from fastglm.solvers.proximal.kkt import duality_gap
+from fastglm.solvers.proximal.problem import PenalizedProblem
+from fastglm.solvers.proximal.solve import fit_penalized
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.barrier import fit_up_to_edge
 from fastglm.solvers.smooth.gradient_descent import descend
@@ -36,7 +40,7 @@ class Task:
     """Minimise the summed loss plus the penalty."""
 
     loss: Loss
-    penalty: Penalty
+    penalty: Regularizer
     fit_intercept: bool = True
     n_targets: int = 1  # the columns of y, which are fitted apart
     one_vs_rest: bool = False  # whether y is a class index, and target k is `y == k`
@@ -57,6 +61,9 @@ class Task:
     def bases(self) -> Bases:
         return Bases.of(bool(self.penalty.alpha), self.fit_intercept)
 
+    def on(self, rows: Rows, settings: Settings) -> PenalizedProblem:
+        return PenalizedProblem(rows, self.loss, self.penalty, self.fit_intercept, settings)
+
 
 class Job:
     """A task on some rows, as the routes see it."""
@@ -71,7 +78,11 @@ class Job:
         if not self._problem:
             task = self.task
             self._problem = Problem.of(
-                self.rows, task.loss, task.penalty.ridge, task.fit_intercept, task.n_targets
+                self.rows,
+                task.loss,
+                task.penalty.quadratic(self.rows.n_columns),
+                task.fit_intercept,
+                task.n_targets,
             )
         return self._problem
 
@@ -117,7 +128,7 @@ def _follow_routes(job: Job) -> Fit:
 
 def _by_descent(job: Job) -> Fit:
     if not job.task.penalty.is_quadratic:
-        raise ValueError("Gradient descent takes only a squared penalty, and no positive=True.")
+        raise ValueError("Gradient descent takes only a squared penalty, and no bounds.")
     return descend(job.problem, job.task.learning_rate, job.settings)
 
 
@@ -127,9 +138,7 @@ def _each_target(job: Job) -> Fit:
 
 
 def _by_proximal_newton(job: Job) -> Fit:
-    return Screen(job.rows, job.task.loss, job.task.penalty, job.task.fit_intercept, job.settings).fit(
-        job.start
-    )
+    return fit_penalized(job.task.on(job.rows, job.settings), job.start)
 
 
 def _is_least_squares(job: Job) -> bool:
@@ -235,6 +244,15 @@ def one_target(rows: Rows, task: Task, k: int) -> tuple[Rows, Task]:
 def solve_target(rows: Rows, task: Task, settings: Settings, start: Fit | None, k: int) -> Fit:
     own_start = start and Fit(start.coef[:, [k]], start.intercept[[k]], 0)
     return solve(*one_target(rows, task, k), settings, own_start)
+
+
+def duality_gaps(rows: Rows, task: Task, fit: Fit) -> Array:
+    """For each target of least squares with the elastic net: the route's own, or else one from the rows."""
+    if fit.gap is not None:
+        return np.broadcast_to(fit.gap, task.n_targets)
+    each = [rows] if task.n_targets == 1 else (one_target(rows, task, k)[0] for k in range(task.n_targets))
+    fits = (Fit(fit.coef[:, [k]], fit.intercept[[k]], 0) for k in range(task.n_targets))
+    return np.array(list(map(duality_gap, (task.on(own, Settings()) for own in each), fits)))
 
 
 def solve_each(rows: Rows, task: Task, settings: Settings, start: Fit | None, alphas: list[float]) -> Fit:

@@ -8,16 +8,21 @@ from itertools import islice
 import numpy as np
 
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Rows
+from fastglm.design.observations import Rows
 from fastglm.design.subsets import selector
-from fastglm.families import NegativeBinomial
-from fastglm.penalties import STRONGEST, Penalty
+from fastglm.penalties.regularizer import STRONGEST, Regularizer
 from fastglm.solvers.dispatch import Task, one_target, solve
 from fastglm.solvers.linalg.row_space import RowSpace, turning_pays
-from fastglm.solvers.problem import Fit, Problem
-from fastglm.solvers.proximal.kkt import PathPoint
-from fastglm.solvers.proximal.problem import Screen
-from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
+from fastglm.solvers.proximal.solve import trace
+from fastglm.solvers.result import Fit, Settings
+
+# The last alpha of a grid over its first, with more rows than columns and with fewer.
+LASSO_DEPTHS, RIDGE_DEPTHS = (1e-3, 1e-2), (1e-5, 1e-4)
+TYPICAL_COLUMN = 0.01  # the most that a typical column's first alpha is taken to be, beside the largest
+CONCAVE_GROWTH = 1.1  # of a first alpha at which a concave penalty still admits a column
+MOST_TURNED, TURNED_ENTRIES = 24, 2**21  # fits, and their coefficients, that leave the row space together
 
 
 class PathSolver:
@@ -25,17 +30,15 @@ class PathSolver:
 
     def __init__(self, rows: Rows, task: Task, settings: Settings) -> None:
         self.rows, self.task, self.settings = rows, task, settings
-        family = task.loss.family
-        self.estimates_theta = isinstance(family, NegativeBinomial) and family.theta is None
 
     @cached_property
-    def screen(self) -> Screen:
+    def problem(self) -> PenalizedProblem:
         rows, task, loss = self.rows, self.task, self.task.loss
-        if self.estimates_theta:  # that of the unpenalised columns, from which a path starts
+        if loss.estimates_shape:  # that of the unpenalised columns, from which a path starts
             free = task.penalty.free_columns()
-            null_task = replace(task, penalty=Penalty(0.0))
+            null_task = replace(task, penalty=Regularizer(0.0))
             loss = solve(rows.map(selector(free)), null_task, self.settings).loss or loss
-        return Screen(rows, loss, task.penalty, task.fit_intercept, self.settings)
+        return replace(task, loss=loss).on(rows, self.settings)
 
     def _of_each_target(self) -> list["PathSolver"]:
         rows, task = self.rows, self.task
@@ -46,36 +49,34 @@ class PathSolver:
 
         A penalty that sets nothing to zero starts where every coefficient is nearly so.
         """
-        penalty, is_tall = self.task.penalty, self.rows.n_rows > self.rows.n_columns
+        penalty, is_wide = self.task.penalty, self.rows.n_rows <= self.rows.n_columns
         tops = self._tops()
         top = tops.max(initial=0) or 1e-15
         if depth is None and penalty.selects:
-            depth = (1e-3 if is_tall else 1e-2) ** (2 - penalty.power)
+            depth = penalty.path_depth(LASSO_DEPTHS[is_wide])
         elif depth is None:  # far enough to free a typical column, however large the largest is
             typical = np.median(tops) / top if len(tops) else 1
-            depth = (1e-5 if is_tall else 1e-4) * min(typical, 0.01)
+            depth = RIDGE_DEPTHS[is_wide] * min(typical, TYPICAL_COLUMN)
         return top * np.geomspace(1, depth, count)
 
     def _tops(self) -> Array:
         """Alphas at which to start: the grid takes the largest."""
         if self.task.n_targets > 1:
             return np.concatenate([solver._tops() for solver in self._of_each_target()])
-        penalty, screen = self.task.penalty, self.screen
-        if screen.lacks_null:
-            raise ValueError(f"With the {screen.loss.link} link and no intercept, give the alphas yourself.")
-        if penalty.selects:
-            top = screen.largest_strength()
-            # With a concave penalty, that is only where no column would enter by one quadratic step.
-            while penalty.power < 1 and 0 < top < STRONGEST and not screen.is_empty_at(top):
-                top *= 1.1
-            return np.array([top / penalty.strength])
-        # The alpha at which each coefficient is a hundredth of what it would be alone and unpenalised.
-        curvatures, factors = screen.curvatures(screen.null), penalty.factor_of_each(self.rows.n_columns)
-        pulls = abs(screen.gradients([screen.null])).max(axis=(1, 2))
-        used = (factors > 0) & (curvatures > 0) & (pulls > 0)
-        small, power = 0.01 * pulls[used] / curvatures[used], penalty.power if penalty.l1_ratio else 2
-        slopes = power * penalty.strength * small ** (power - 1) + penalty.squared_strength * small
-        return pulls[used] / (slopes * factors[used]).clip(1e-200)
+        penalty, problem = self.task.penalty, self.problem
+        if problem.lacks_null:
+            raise ValueError(f"With the {problem.loss.link} link and no intercept, give the alphas yourself.")
+        if not penalty.selects:
+            gradient, curvature = problem.gradients([problem.null])[:, 0], problem.curvatures(problem.null)
+            return penalty.alpha_max(gradient, curvature) / penalty.alpha
+        top = problem.alpha_max()
+        # With a concave penalty, that is only where no column would enter by one quadratic step.
+        while not penalty.is_convex and 0 < top < STRONGEST and not self._is_empty_at(top):
+            top *= CONCAVE_GROWTH
+        return np.array([top / penalty.alpha])
+
+    def _is_empty_at(self, alpha: float) -> bool:
+        return bool(np.isin(next(trace(self.problem, [alpha])).support, self.problem.required).all())
 
     def trace(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
         """The optimum at each alpha. They must not rise."""
@@ -87,13 +88,13 @@ class PathSolver:
     def _side_by_side(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
         everything = np.arange(self.rows.n_columns)
         for fits in zip(*(solver.trace(alphas) for solver in self._of_each_target()), strict=True):
-            whole = Fit.side_by_side([sparse.moved_to(everything).fit for sparse in fits])
+            whole = Fit.side_by_side([point.moved_to(everything).fit for point in fits])
             yield PathPoint(fits[0].alpha, everything, whole)
 
     def _row_space(self, alphas: Sequence[float]) -> RowSpace | None:
-        rows, task = self.rows, self.task
-        is_even_ridge = task.penalty.is_quadratic and task.penalty.factors is None and alphas[-1] > 0
-        if not is_even_ridge or task.loss.has_domain or not isinstance(rows, Observations):
+        rows, task, penalty = self.rows.in_memory, self.task, self.task.penalty
+        is_even_ridge = penalty.is_quadratic and penalty.fixed is None and np.ndim(penalty.ridge) == 0
+        if not (is_even_ridge and alphas[-1] > 0) or task.loss.has_domain or not rows:
             return None
         if not turning_pays(rows, task.loss.n_outputs, len(alphas)):
             return None
@@ -101,23 +102,23 @@ class PathSolver:
 
     def _in_row_space(self, space: RowSpace, alphas: Sequence[float]) -> Iterator[PathPoint]:
         everything = np.arange(self.rows.n_columns)
-        trace = PathSolver(space.rows, self.task, self.settings).trace(alphas)
-        at_once = min(1 + 2**21 // (len(everything) * self.task.loss.n_outputs), 24)
-        while some := list(islice(trace, at_once)):
-            for sparse, fit in zip(some, space.turned_back([sparse.fit for sparse in some]), strict=True):
-                yield PathPoint(sparse.alpha, everything, fit)
+        points = PathSolver(space.rows, self.task, self.settings).trace(alphas)
+        at_once = min(1 + TURNED_ENTRIES // (len(everything) * self.task.loss.n_outputs), MOST_TURNED)
+        while some := list(islice(points, at_once)):
+            for point, fit in zip(some, space.turned_back([point.fit for point in some]), strict=True):
+                yield PathPoint(point.alpha, everything, fit)
 
     def _one_by_one(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
         """The fits that gain from sharing their work, and then each of the rest from the one before."""
         task, everything = self.task, np.arange(self.rows.n_columns)
         strengths = [min(alpha * task.penalty.alpha, STRONGEST) for alpha in alphas]
         n_shared, fit = 0, None
-        is_plain = not (self.estimates_theta or task.loss.has_edge)
-        if is_plain and (not task.penalty.is_quadratic or self.screen.shares_gram()):
-            n_shared = sum(strength > 0 or task.penalty.positive for strength in strengths)
-            for sparse in self.screen.trace(strengths[:n_shared]):
-                yield sparse
-            fit = sparse.moved_to(everything).fit if 0 < n_shared < len(alphas) else None
+        is_plain = not (task.loss.estimates_shape or task.loss.has_edge)
+        if is_plain and (not task.penalty.is_quadratic or self.problem.shares_gram()):
+            n_shared = sum(strength > 0 or task.penalty.bounds is not None for strength in strengths)
+            for point in trace(self.problem, strengths[:n_shared]):
+                yield point
+            fit = point.moved_to(everything).fit if 0 < n_shared < len(alphas) else None
         for strength in strengths[n_shared:]:
             fit = solve(self.rows, replace(task, penalty=task.penalty.at(strength)), self.settings, fit)
             yield PathPoint(strength, everything, fit)

@@ -37,7 +37,7 @@ class Fit:
     upper: Array | None = None  # of least squares: R, for which R'R is the centred [1 X]'W[1 X] + ridge
     centre: Array | None = None  # that of `upper`
     history: tuple[Array, Array] | None = None  # of gradient descent: the objective, and theta
-    gap: float | None = None  # a bound on the distance to the minimum, where the route has one
+    gap: Array | float | None = None  # bounds each target's distance to the minimum, where the route has one
     is_full_rank: bool = False  # whether a Hessian has shown that no column depends on others
     route: str = ""  # the name of the route that found it
 
@@ -45,6 +45,7 @@ class Fit:
     def side_by_side(cls, fits: list["Fit"]) -> "Fit":
         """Fits of one output each, as one fit."""
         separating = [fit.separating for fit in fits if fit.separating is not None]
+        gaps = [fit.gap for fit in fits if fit.gap is not None]
         return cls(
             np.hstack([fit.coef for fit in fits]),
             np.concatenate([fit.intercept for fit in fits]),
@@ -52,5 +53,6 @@ class Fit:
             next((fit.failure for fit in fits if fit.failure), None),
             np.unique(np.concatenate(separating)) if separating else None,
             rounded=fits[0].rounded,
+            gap=np.array(gaps) if len(gaps) == len(fits) else None,
             route=fits[0].route,
         )

@@ -162,7 +162,7 @@ def test_a_column_and_a_class_that_the_sample_misses(rng):
 def test_a_lasso_whose_working_set_has_no_room_for_a_gram_matrix(rng, monkeypatch):
     X, y = table(rng, "binary")
     expected = fg.LogisticRegression(100, l1_ratio=1).fit(X, y)
-    monkeypatch.setattr(fg.solvers.proximal.subproblem, "hessian_fits", lambda *sizes: False)
+    monkeypatch.setattr(fg.solvers.costs, "hessian_fits", lambda *sizes: False)
     assert_same_fit(clone(expected).fit_batches(Batches(X, y)), expected)
 
 

@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastglm as fg
-from fastglm.solvers.proximal import subproblem
+from fastglm.solvers import costs
 
 
 def fitted(X, y, alpha, model="gaussian", sample_weight=None, offset=None, **options):
@@ -38,7 +38,7 @@ def assert_optimal(X, y, alpha, model="gaussian", power=1, limit=2e-5, **options
 def curvature(request, monkeypatch):
     """Run the test on each form of the quadratic model."""
     if request.param == "columns":
-        monkeypatch.setattr(subproblem, "hessian_fits", lambda *sizes: False)
+        monkeypatch.setattr(costs, "hessian_fits", lambda *sizes: False)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -111,7 +111,7 @@ def test_agrees_with_scikit_learn(rng, name, options, n_targets):
 
 
 def test_dual_gap_bounds_the_distance_to_the_optimum(rng, monkeypatch):
-    monkeypatch.setattr(subproblem, "hessian_fits", lambda *sizes: False)
+    monkeypatch.setattr(costs, "hessian_fits", lambda *sizes: False)
     X, y = problem(rng, 60, 40, correlation=0.95)
     rough, exact = (fg.ElasticNet(0.01, tol=tol).fit(X, y) for tol in (0.5, 1e-16))
 

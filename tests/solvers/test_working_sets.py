@@ -12,13 +12,14 @@ import fastglm as fg
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
-from fastglm.penalties import Penalty
+from fastglm.penalties import ElasticNetPenalty, Regularizer
+from fastglm.solvers import costs
 from fastglm.solvers.proximal import newton as proximal
 from fastglm.solvers.proximal import screening, subproblem, working_set
-from fastglm.solvers.proximal.duality import duality_gap, summed_once
-from fastglm.solvers.proximal.problem import Screen
-from fastglm.solvers.proximal.summed_rows import SummedRows
-from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.solvers.proximal.kkt import duality_gap
+from fastglm.solvers.proximal.problem import PenalizedProblem
+from fastglm.solvers.proximal.solve import fit_penalized
+from fastglm.solvers.result import Settings
 
 
 @pytest.fixture
@@ -72,14 +73,14 @@ def test_packed_columns_hold_any_units(rng, kernels, monkeypatch, unit):
     X[:, 3], weights = 7.1, np.r_[0, np.ones(100)]
     expected = fg.Lasso(0.1).fit(X[1:], y[1:])
     X[0, :5] = 1e45  # beyond float32, in a row that does not count
-    monkeypatch.setattr(subproblem, "hessian_fits", lambda *sizes: False)
+    monkeypatch.setattr(costs, "hessian_fits", lambda *sizes: False)
     found = fg.Lasso(0.1 * unit).fit(X * unit, y, weights)
     assert_allclose(found.coef_ * unit * X[1:].std(axis=0), expected.coef_ * X[1:].std(axis=0), atol=1e-5)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_packing_names_a_column_that_is_not_finite(rng, monkeypatch, bad):
-    monkeypatch.setattr(subproblem, "hessian_fits", lambda *sizes: False)
+    monkeypatch.setattr(costs, "hessian_fits", lambda *sizes: False)
     X, y = problem(rng, 50, 8)
     X[7, 2] = bad
     with pytest.raises(ValueError, match="column 2"):
@@ -127,22 +128,21 @@ def test_hundreds_of_columns_join_a_face_at_once(rng, kernels):
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_the_gap_from_a_gram_matrix_is_that_from_the_rows(rng, fit_intercept):
     X, y = problem(rng, 30_000, 30, raw=True)
-    rows, penalty = Observations(Design(X), y, rng.random(len(y))), Penalty(3000.0, 0.5)
-
-    def screen(rows):
-        return Screen(rows, Loss.named("gaussian"), penalty, fit_intercept, Settings())
-
-    summed, best = summed_once(screen(rows)).rows, screen(rows).fit(None)
+    rows, penalty = (
+        Observations(Design(X), y, rng.random(len(y))),
+        Regularizer(3000.0, ElasticNetPenalty(0.5)),
+    )
+    whole = PenalizedProblem(rows, Loss.named("gaussian"), penalty, fit_intercept, Settings())
+    best = fit_penalized(whole, None)
     rough = replace(best, coef=0.9 * best.coef)
-    assert isinstance(summed, SummedRows)
-    assert duality_gap(screen(summed), rough) == pytest.approx(duality_gap(screen(rows), rough))
-    assert duality_gap(screen(summed), best) < 1e-4 * duality_gap(screen(summed), rough)
+    assert best.gap == pytest.approx(duality_gap(whole, best), abs=1e-6)
+    assert best.gap < 1e-4 * duality_gap(whole, rough)
 
 
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.5}, {"positive": True}])
 def test_steps_of_a_stale_model_are_corrected(rng, spy, monkeypatch, options):
-    monkeypatch.setattr(proximal, "CHEAP", 0)
-    slides = spy(proximal.ProximalNewton, "_slide")
+    monkeypatch.setattr(costs, "CHEAP_PASS", 0)
+    slides = spy(proximal.ProximalNewton, "_secant_point")
     X, y = problem(rng, 100, 600, "binomial")
     path = fg.regularization_path(X, y, "binomial", alphas=30, **options)
     assert slides

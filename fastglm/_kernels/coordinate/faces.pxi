@@ -1,5 +1,5 @@
-# The quadratic model as a Gram matrix. Sweeps find which coefficients are zero; on that face of the orthant
-# the objective is a plain quadratic, and a Cholesky factor that follows the face gives its exact minimum.
+# The quadratic model as a Gram matrix. Sweeps find which coefficients are held at a kink or a bound; on that
+# face the objective is smooth, and a Cholesky factor that follows the face gives Newton's step.
 #
 # Needs coordinate/coordinates, linalg/cholesky, linalg/tiles, matrix/panels, matrix/storage, simd/vectors.
 
@@ -7,8 +7,21 @@ from libc.math cimport hypot
 
 cdef double DAMPING = 1e-12  # of the diagonal: a step along collinear columns is long, but finite
 
+cdef double GRAM_ROUNDING = 1e-15  # of an entry, over the lengths of its two columns
+
 cdef enum:
     JOINING = 96  # members that one triangular solve adds
+    SMALL_FACE = 64  # members, whose factor costs no more than a cycle of sweeps
+
+cdef double SLOW_CYCLE = 0.03  # the gain of a cycle of sweeps over that of the last, which calls for a factor
+
+
+cdef struct Hessian:  # H + diag(added) - v v' within each block, with v the `radial` vector
+    const double* H
+    Py_ssize_t size
+    const double* added
+    const double* radial
+    const int64_t* block_of
 
 
 @cython.final
@@ -40,21 +53,29 @@ cdef class Face:
         self.used += 1
         self.count += 1
 
-    cdef void extend(
-        self, Py_ssize_t first, const double* H, Py_ssize_t size, const double* added
-    ) noexcept nogil:
-        """Bring in the members enlisted from slot `first` on, with `added` on the diagonal of H."""
+    cdef void extend(self, Py_ssize_t first, Hessian h) noexcept nogil:
+        """Bring in the members enlisted from slot `first` on."""
         cdef Py_ssize_t a, b, j, count = self.used - first, stride = self.stride
         cdef Substitution new = Substitution(self.U, stride, 1, self.U + first, stride, self.used, count)
         cdef double* row
         for a in range(self.used):
             j, row = self.members[a], new.Z + a * stride
             for b in range(count):
-                row[b] = H[self.members[first + b] * size + j] if j >= 0 else 0
+                row[b] = h.H[self.members[first + b] * h.size + j] if j >= 0 else 0
+            if j >= 0 and h.block_of[j] >= 0:
+                for b in range(count):
+                    if h.block_of[self.members[first + b]] == h.block_of[j]:
+                        row[b] -= h.radial[j] * h.radial[self.members[first + b]]
+                if a >= first:
+                    row[a - first] += h.added[j]
         for a in range(self.used):
             row = reduced_row(&new, a)
             if a >= first:
-                row[a - first] = max(row[a - first], 0.0) + added[self.members[a]]
+                j = self.members[a]
+                if h.block_of[j] < 0:
+                    row[a - first] = max(row[a - first], 0.0) + h.added[j]
+                else:
+                    row[a - first] = max(row[a - first], DAMPING * h.added[j])
                 self.inverse_pivots[a] = 1 / sqrt(row[a - first])
             for b in range(count):
                 row[b] = row[b] * self.inverse_pivots[a] if first + b >= a else 0
@@ -98,24 +119,34 @@ cdef class GramModel(Quadratic):
     cdef Scratch memory
     cdef double* inverse_pivots  # of the intercepts; zero for one that does not move
     cdef double* added           # to the diagonal of the face
+    cdef double* radial          # see `Hessian`
+    cdef double* penalty_slopes
+    cdef double* first_gradient  # at the anchor
+    cdef double* lengths         # of the columns
     cdef double* residual
     cdef double* step
-    cdef double factored_ridge
-    cdef bint settled, unfinished
+    cdef double factored_alpha   # or 0 if there is no ridge, so that alpha does not change the factor
+    cdef double last_gain        # of a cycle of sweeps over blocks
+    cdef bint has_ridge, settled, unfinished
 
-    def __init__(self, double[:, ::1] H, Py_ssize_t width, bint fit_intercept, *penalty):
-        self.allocate(penalty[0], width, penalty[1], penalty[2])
-        cdef Py_ssize_t j, k, size = self.size
+    def __init__(self, double[:, ::1] H, bint fit_intercept, PenaltyKernel penalty):
+        self.allocate(penalty)
+        cdef Py_ssize_t j, k, size = self.size, width = self.width
+        self.has_ridge = not all_equal(penalty.ridges, size, 0)
         self.gram, self.H, self.first = H, <double*>numbers_of(H, size * size), width
         self.face = Face(size)
-        self.memory = Scratch(width + 3 * self.face.capacity)
+        self.memory = Scratch(width + 7 * self.face.capacity)
         self.inverse_pivots, self.added = self.memory.data, self.memory.data + width
         self.residual, self.step = self.added + self.face.capacity, self.added + 2 * self.face.capacity
+        self.radial, self.penalty_slopes = self.step + self.face.capacity, self.step + 2 * self.face.capacity
+        self.first_gradient = self.step + 3 * self.face.capacity
+        self.lengths = self.step + 4 * self.face.capacity
         with nogil:
             for j in range(size):
                 self.diagonal[j] = 1e-13 * H[j, j]  # what rounding leaves of a constant column
-            for k in range(width if fit_intercept else 0):
-                if H[k, k] > 100 * self.diagonal[k]:
+                self.lengths[j] = sqrt(max(H[j, j], 0.0))
+            for k in range(width):
+                if fit_intercept and H[k, k] > 100 * self.diagonal[k]:
                     self.inverse_pivots[k] = 1 / H[k, k]
                     for j in range(k + 1, size):
                         add_scaled(&H[j, k] + 1, -H[k, j] / H[k, k], &H[k, k] + 1, size - k - 1)
@@ -136,9 +167,11 @@ cdef class GramModel(Quadratic):
         for k in range(self.width):
             step = -self.gradient[k] * self.inverse_pivots[k]
             add_scaled(self.gradient + k + 1, step, self.H + k * size + k + 1, size - k - 1)
+        memcpy(self.first_gradient, self.gradient, size * sizeof(double))
 
-    def penalize(self, double strength, double ridge, bint frozen):
-        Quadratic.penalize(self, strength, ridge, frozen)
+    def penalize(self, double alpha, bint frozen):
+        Quadratic.penalize(self, alpha, frozen)
+        self.last_gain = INFINITY
         self.settled = self.unfinished = False
 
     def raise_diagonal(self, const double[::1] floor):
@@ -153,50 +186,100 @@ cdef class GramModel(Quadratic):
         cdef Py_ssize_t k
         return sum([self.gradient[k] ** 2 * self.inverse_pivots[k] / 2 for k in range(self.width)])
 
+    def assess(self):
+        """The model's rise from the anchor, the penalty, and a bound on the rounding in that rise."""
+        cdef double rise = -self.intercept_gain(), penalty = 0, length = 0, step
+        cdef Py_ssize_t b, j
+        for j in range(self.first, self.size):
+            step = self.w[j] - self.anchor[j]
+            rise += step * (self.first_gradient[j] + self.gradient[j]) / 2
+            length += fabs(step) * self.lengths[j]
+            penalty += self.penalty.rise(j, 0, self.w[j]) if self.w[j] else 0
+        for b in range(self.penalty.n_blocks):
+            penalty += self.penalty.block_value(self.penalty.block(b), self.w)
+        return rise, penalty, GRAM_ROUNDING * length * length
+
+    def write_gradient(self, out):
+        """That of the model at the solution, where the intercepts' is zero."""
+        cdef double* gradient = <double*>numbers_of(out, self.size)
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            gradient[j] = self.slope(j) if j >= self.first else 0
+
     def improve(self, double negligible):
-        """Sweep until few coefficients come or go, then solve for those that are there; return the gain."""
-        cdef double gained = 0
-        cdef int _
-        cdef bint many
+        """One cycle of sweeps, and as a rule a solve on the face that they find; return the gain."""
+        cdef double gained
         with nogil:
-            # Where only a few coefficients come in, solving for the rest is cheaper than sweeping them.
-            if self.power == 1 and not self.unfinished:
-                gained += self.sweep(negligible, ZEROS)
-            many = self.n_switched > 4 + self.face.count // 16
-            if self.power != 1 or many or (self.settled and not gained):
-                for _ in range(0 if self.unfinished else 10 + self.size // 50):
-                    gained += self.sweep(negligible, ZEROS | NONZEROS)
-                    if self.n_switched <= 2:
-                        break
-            if gained > 0 or not self.settled:
-                self.follow_face()
-                gained += self.settle()
+            gained = self.cycle_of_blocks(negligible) if self.penalty.n_blocks else self.cycle(negligible)
+        self.penalty.raise_failure()
         return gained
 
-    cdef inline bint belongs(self, Py_ssize_t j) noexcept nogil:
-        cdef bint is_free = not (self.positive or self.strength * self.factors[j])
-        return self.diagonal[j] > 0 and (self.w[j] != 0 or is_free)
+    cdef double cycle(self, double negligible) noexcept nogil:
+        """Sweep until few coefficients come or go, then solve for those that are loose."""
+        cdef bint is_linear = self.penalty.is_convex and not self.penalty.is_curved
+        cdef double gained = 0
+        cdef int _
+        if not self.unfinished:
+            # Where only a few coefficients come in, solving for the rest is cheaper than sweeping them.
+            if is_linear:
+                gained += self.sweep(negligible, HELD)
+            if not is_linear or self.n_switched > 4 + self.face.count // 16 or (self.settled and not gained):
+                for _ in range(10 + self.size // 50):
+                    gained += self.sweep(negligible, HELD | LOOSE)
+                    if self.n_switched <= 2:
+                        break
+        if gained > 0 or not self.settled:
+            gained += self.settle()
+        return gained
 
-    cdef double pull(self, Py_ssize_t j) noexcept nogil:
-        """The derivative of strength * |w|**power, over w."""
-        cdef double w = self.w[j], scale = self.strength * self.factors[j] * self.power
-        return scale * raised(w, self.power) / w / w if w and scale else 0
+    cdef double cycle_of_blocks(self, double negligible) noexcept nogil:
+        """A norm's curvature changes at every step, so no factor lasts. Make one only if sweeps are slow."""
+        cdef double gained = self.accelerated_sweeps(negligible)
+        cdef bint is_slow = gained > SLOW_CYCLE * self.last_gain
+        cdef Py_ssize_t j, n_loose = 0
+        for j in range(self.first, self.size):
+            n_loose += self.belongs(j)
+        self.last_gain = gained
+        return gained + self.settle() if is_slow or n_loose <= SMALL_FACE else gained
+
+    cdef inline bint belongs(self, Py_ssize_t j) noexcept nogil:
+        return self.diagonal[j] > 0 and not self.penalty.is_held(j, self.w[j])
+
+    cdef void differentiate_penalty(self) noexcept nogil:
+        """Set `penalty_slopes`, and `added` and `radial`, which make the penalty's Hessian."""
+        cdef Py_ssize_t b, k, j
+        cdef double ridge, norm, pull
+        cdef Members block
+        for j in range(self.first, self.size):
+            ridge = self.penalty.alpha * self.penalty.ridges[j]
+            self.penalty_slopes[j], self.added[j] = ridge * self.w[j], DAMPING * self.diagonal[j] + ridge
+            if self.penalty.block_of[j] < 0:
+                self.penalty_slopes[j] += self.penalty.slope(j, self.w[j])
+                self.added[j] += self.penalty.curvature(j, self.w[j])
+        for b in range(self.penalty.n_blocks):
+            block = self.penalty.block(b)
+            norm = self.penalty.norm(block, self.w)
+            for k in range(block.size):
+                j = block.members[k]
+                pull = self.penalty.alpha * self.penalty.factors[j] / norm if norm else 0
+                self.penalty_slopes[j] += pull * self.penalty.scales[j] ** 2 * self.w[j]
+                self.added[j] += pull * self.penalty.scales[j] ** 2
+                self.radial[j] = sqrt(pull) * self.penalty.scales[j] ** 2 * self.w[j] / norm if norm else 0
 
     cdef void follow_face(self) noexcept nogil:
-        """Make the factor that of the present non-zeros, by updates or afresh."""
+        """Make the factor that of the loose coefficients, by updates or afresh."""
         cdef Py_ssize_t j, first, n_joining = 0, n_leaving = 0, count = self.face.count
+        cdef Hessian hessian = Hessian(self.H, self.size, self.added, self.radial, self.penalty.block_of)
+        cdef double alpha = self.penalty.alpha if self.has_ridge else 0
         for j in range(self.first, self.size):
             n_joining += self.face.slots[j] < 0 and self.belongs(j)
             n_leaving += self.face.slots[j] >= 0 and not self.belongs(j)
-            self.added[j] = DAMPING * self.diagonal[j] + self.ridge * self.factors[j]
-            if self.power > 1:
-                self.added[j] += min(self.pull(j) * (self.power - 1), 1e300)
         if (
-            self.power > 1 or self.ridge != self.factored_ridge or n_leaving > 8 + count // 16
+            self.penalty.is_curved or alpha != self.factored_alpha or n_leaving > 8 + count // 16
             or self.face.used + n_joining > self.face.capacity or self.face.used > count * 9 // 8 + 16
         ):
             self.face.clear()
-            self.factored_ridge = self.ridge
+            self.factored_alpha = alpha
         for j in range(self.first, self.size):
             if self.face.slots[j] >= 0 and not self.belongs(j):
                 self.face.remove(self.face.slots[j])
@@ -205,41 +288,43 @@ cdef class GramModel(Quadratic):
             if self.face.slots[j] < 0 and self.belongs(j):
                 self.face.enlist(j)
             if self.face.used - first >= (JOINING if j + 1 < self.size else 1):
-                self.face.extend(first, self.H, self.size, self.added)
+                self.face.extend(first, hessian)
                 first = self.face.used
 
     cdef double settle(self) noexcept nogil:
-        """Step towards the minimum on the face, dropping each coefficient that reaches zero on the way."""
+        """Step towards the minimum on the face, dropping each coefficient that meets a kink or a bound."""
+        self.differentiate_penalty()
+        self.follow_face()
         cdef Py_ssize_t a, j, blocking = -1, _, n = self.face.used
         cdef const int64_t* members = self.face.members
-        cdef double length
+        cdef double length, new, stop, end = 0
         memcpy(self.target, self.w, self.size * sizeof(double))
         for a in range(n):
-            j, self.residual[a] = members[a], 0
-            if j >= 0:
-                self.residual[a] -= self.gradient[j]
-                self.residual[a] -= (self.ridge * self.factors[j] + self.pull(j)) * self.w[j]
+            j = members[a]
+            self.residual[a] = -self.gradient[j] - self.penalty_slopes[j] if j >= 0 else 0
         for _ in range(8 + 2**27 // (n * n + 1)):  # then return, so that Ctrl-C is heard
             memcpy(self.step, self.residual, n * sizeof(double))
             self.face.solve(self.step)
             length, blocking = 1, -1
             for a in range(n):
                 j = members[a]
-                if j >= 0 and self.has_kink(j) and self.w[j] * (self.target[j] + length * self.step[a]) < 0:
-                    length, blocking = max(-self.target[j] / self.step[a], 0.0), a
+                if j >= 0:
+                    new = self.target[j] + length * self.step[a]
+                    stop = self.penalty.within_piece(j, self.w[j], new)
+                    if fabs(stop - new) > 0:
+                        length, blocking, end = max((stop - self.target[j]) / self.step[a], 0.0), a, stop
             for a in range(n):
                 if members[a] >= 0:
                     self.target[members[a]] += length * self.step[a]
                 self.residual[a] *= 1 - length
             if blocking < 0:
                 break
-            self.target[members[blocking]] = 0
+            self.target[members[blocking]] = end
             self.face.remove(blocking)
-        for j in range(self.first, self.size):
-            if self.has_kink(j) and self.target[j] * self.w[j] < 0:  # by rounding, in a tie
-                self.target[j] = 0
+        for j in range(self.first, self.size):  # rounding may have broken a tie
+            self.target[j] = self.penalty.within_piece(j, self.w[j], self.target[j])
         self.settled, self.unfinished = blocking < 0, blocking >= 0
-        return self.try_target(6 if self.power > 1 else 1)
+        return self.try_target(6 if self.penalty.is_curved else 1)
 
     def write_solution(self, solution):
         cdef Py_ssize_t j, k, size = self.size

@@ -5,9 +5,6 @@
 #
 # Needs coordinate/coordinates, matrix/panels, matrix/storage, simd/vectors.
 
-cdef enum:
-    SWEEPS = 5  # between accelerations
-
 
 def write_packed(
     Matrix matrix, means, const double[::1] scales, float[:, ::1] out, Py_ssize_t start, Py_ssize_t stop
@@ -57,21 +54,22 @@ cdef class ColumnModel(Quadratic):
     cdef double* common  # for softmax, their sum over the classes
     cdef double* shares  # for softmax, h over its sum in each row
     cdef double* extra   # on the diagonal
-    cdef double* history
 
-    def __init__(self, store, const double[:, ::1] h, *penalty):
+    def __init__(self, store, const double[:, ::1] h, PenaltyKernel penalty):
         cdef Py_ssize_t i, j, k, n = h.shape[1], width = h.shape[0]
-        self.allocate(penalty[0], width, penalty[1], penalty[2])
+        self.allocate(penalty)
+        if width != self.width or len(store.order) * width != self.size:
+            raise ValueError("the penalty is that of another model")
         self.n_rows, self.h, self.arrays = n, &h[0, 0], (store, h)
         self.is_unweighted = width == 1 and all_equal(self.h, n, 1)
-        self.memory = Scratch((2 * width + 1) * n + (SWEEPS + 2) * self.size)
+        self.memory = Scratch((2 * width + 1) * n + self.size)
         self.pulls, self.common = self.memory.data, self.memory.data + width * n
         self.shares, self.extra = self.common + n, self.common + (1 + width) * n
-        self.history = self.extra + self.size
         self.find_columns(store)
         with nogil:
-            for k in range(width if width > 1 else 0):
-                add_scaled(self.common, 1, self.h + k * n, n)
+            if width > 1:
+                for k in range(width):
+                    add_scaled(self.common, 1, self.h + k * n, n)
             for k in range(width):
                 for i in range(n):
                     self.shares[k * n + i] = h[k, i] / self.common[i] if self.common[i] > 0 else 0
@@ -134,7 +132,7 @@ cdef class ColumnModel(Quadratic):
         cdef const double* h = self.h + j % self.width * self.n_rows
         cdef double* pulls = self.pulls + j % self.width * self.n_rows
         cdef double* common = self.common
-        cdef const float* following = self.next_nonzero(j)
+        cdef const float* following = self.next_loose(j)
         cdef bint is_coupled = self.width > 1, is_unweighted = self.is_unweighted
         cdef Py_ssize_t i, k = 0
         cdef vec change
@@ -153,12 +151,12 @@ cdef class ColumnModel(Quadratic):
             if is_coupled:
                 common[i] += step * entry(x, k) * h[i]
 
-    cdef inline const float* next_nonzero(self, Py_ssize_t j) noexcept nogil:
+    cdef inline const float* next_loose(self, Py_ssize_t j) noexcept nogil:
         """The dense column that a sweep is likely to visit after coefficient j, or else j's own."""
         cdef Py_ssize_t later = j + self.width
         cdef const float* own = self.columns[j // self.width].packed
         while own and later < min(self.size, j + 16 * self.width):
-            if self.w[later] and self.columns[later // self.width].packed:
+            if not self.penalty.is_held(later, self.w[later]) and self.columns[later // self.width].packed:
                 return self.columns[later // self.width].packed
             later += self.width
         return own
@@ -167,8 +165,12 @@ cdef class ColumnModel(Quadratic):
         """Make the curvature in each coefficient at least this."""
         cdef Py_ssize_t j
         for j in range(self.width, min(self.size, floor.shape[0])):
-            self.extra[j] = max(floor[j] - self.diagonal[j], 0.0)
-            self.diagonal[j] += self.extra[j]
+            self.extra[j] += max(floor[j] - self.diagonal[j], 0.0)
+            self.diagonal[j] = max(floor[j], self.diagonal[j])
+
+    def add_diagonal(self, values):
+        add_scaled(self.extra, 1, numbers_of(values, self.size), self.size)
+        add_scaled(self.diagonal, 1, numbers_of(values, self.size), self.size)
 
     def expand(self, theta, gradient):
         """Make the model that of a loss with this gradient at `theta`."""
@@ -177,51 +179,12 @@ cdef class ColumnModel(Quadratic):
         memset(self.pulls, 0, (self.width + 1) * self.n_rows * sizeof(double))
 
     def improve(self, double negligible):
-        """A few sweeps, and Anderson's extrapolation from them; return the gain."""
-        cdef Py_ssize_t k
-        cdef double gained = 0
+        """One cycle of sweeps; return the gain."""
+        cdef double gained
         with nogil:
-            for k in range(SWEEPS + 1):
-                gained += self.sweep(negligible, NONZEROS if k else ZEROS | NONZEROS)
-                memcpy(self.history + k * self.size, self.w, self.size * sizeof(double))
-            if gained > 0 and self.extrapolate():
-                gained += self.try_target(1)
+            gained = self.accelerated_sweeps(negligible)
+        self.penalty.raise_failure()
         return gained
-
-    cdef bint extrapolate(self) noexcept nogil:
-        """Set `target` to the mixture of the latest iterates whose steps most nearly cancel."""
-        cdef double[SWEEPS][SWEEPS] products
-        cdef double[SWEEPS] steps, shares
-        cdef Py_ssize_t a, b, j, size = self.size
-        cdef double share
-        memset(products, 0, sizeof(products))
-        for j in range(size):
-            if self.w[j]:
-                for a in range(SWEEPS):
-                    steps[a] = self.history[(a + 1) * size + j] - self.history[a * size + j]
-                for a in range(SWEEPS):
-                    add_scaled(products[a], steps[a] * self.diagonal[j], &steps[0], SWEEPS)
-        for a in range(SWEEPS):
-            shares[a], products[a][a] = 1, products[a][a] * (1 + 1e-10)
-        for a in range(SWEEPS):  # Gauss-Jordan elimination
-            if not products[a][a] > 0:
-                return False
-            for b in range(SWEEPS):
-                share = products[b][a] / products[a][a] if b != a else 0
-                add_scaled(products[b], -share, &products[a][0], SWEEPS)
-                shares[b] -= share * shares[a]
-        for a in range(SWEEPS):
-            shares[a] /= products[a][a]
-        share = sum_of(shares, SWEEPS)
-        if not 0 < share < INFINITY:
-            return False
-        memset(self.target, 0, size * sizeof(double))
-        for a in range(SWEEPS):
-            add_scaled(self.target, shares[a] / share, self.history + (a + 1) * size, size)
-        for j in range(size):
-            if self.w[j] == 0 or (self.target[j] * self.w[j] < 0 and self.has_kink(j)):
-                self.target[j] = 0
-        return True
 
     def write_solution(self, out):
         memcpy(<double*>numbers_of(out, self.size), self.w, self.size * sizeof(double))

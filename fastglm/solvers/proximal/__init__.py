@@ -1,1 +1,1 @@
-"""Solvers for penalties with kinks or constraints, such as the lasso."""
+"""Proximal Newton over working sets, for penalties that are not a plain ridge and for bounds."""

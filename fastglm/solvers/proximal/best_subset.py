@@ -1,8 +1,8 @@
 """Best subset: improve a support by adding, dropping and swapping columns, with the rest refitted.
 
 The search runs on the quadratic model, where each move has an exact gain. It goes on past a local optimum,
-with recent moves forbidden to undo (tabu search), and the best supports that it meets are then tried on the
-loss itself.
+with recent moves forbidden to undo (Glover's tabu search), and the best supports that it meets are then tried
+on the loss itself.
 """
 
 from collections.abc import Iterator
@@ -13,8 +13,6 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._threads import checkpoint
 from fastglm._typing import Array
-from fastglm.penalties import Penalty
-from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.newton import Outcome, ProximalNewton
 from fastglm.solvers.proximal.nonconvex import search_supports
 from fastglm.solvers.proximal.subproblem import hessian
@@ -22,8 +20,11 @@ from fastglm.solvers.smooth.curvature import gram_order
 from fastglm.solvers.smooth.lbfgs import Point
 
 ALIASED = 1e-10  # of a column's squared length is left once others explain it
-MOST_MEMBERS = 200
-MOST_COLUMNS = 400
+MOST_MEMBERS = 200  # of a support that is worth a search
+MOST_COLUMNS = 400  # that a walk may visit
+MOST_ROUNDS = 50  # of walks, each from the best support so far
+SLACK = 1e-9  # of the objective, by which a support must be better
+TINY, SMALL = 24, 64  # counts of columns for which longer walks, and more of them, cost little
 NO_COLUMN = np.array([[1.0], [0], [0], [0]])  # its pivot, pull, price and bar
 TENURE = 3  # moves for which a column that came or went stays so
 
@@ -85,21 +86,21 @@ class Tableau:
             yield self.members.tobytes(), self.value
 
 
-def improve_subset(solver: ProximalNewton, penalty: Penalty, best: Outcome) -> Outcome:
+def improve_subset(solver: ProximalNewton, alpha: float, best: Outcome) -> Outcome:
     """From a fit that no single coefficient can improve, one that no swap can."""
     problem, n_members = solver.problem, np.count_nonzero(best.theta)
     if solver.models.gram_cost == inf or n_members > MOST_MEMBERS or problem.size == problem.n_outputs:
         return best
-    for _ in range(50):
+    for _ in range(MOST_ROUNDS):
         theta = best.theta
         point, second = problem.evaluate(theta, gram_order(problem.n_outputs))
-        value = solver.penalized(penalty, point).value
-        slack = 1e-9 * value
-        for start in _promising_starts(problem, penalty, point, hessian(problem, second), slack):
+        value = solver.penalized(alpha, point).value
+        slack = SLACK * value
+        for start in _promising_starts(solver, alpha, point, hessian(problem, second), slack):
             if not np.array_equal(start != 0, theta != 0) and problem.evaluate(start)[0].value < 4 * value:
                 solver.forget()
-                found = search_supports(solver, penalty, start)
-                if (new_value := solver.objective(penalty, found.theta)) < value - slack:
+                found = search_supports(solver, alpha, start)
+                if (new_value := solver.objective(alpha, found.theta)) < value - slack:
                     value, best = new_value, found
         if best.theta is theta:
             break
@@ -107,9 +108,10 @@ def improve_subset(solver: ProximalNewton, penalty: Penalty, best: Outcome) -> O
 
 
 def _promising_starts(
-    problem: Problem, penalty: Penalty, point: Point, H: Array, slack: float
+    solver: ProximalNewton, alpha: float, point: Point, H: Array, slack: float
 ) -> Iterator[Array]:
     """The model's minimum on each of the best supports that walks from here, from none and from all find."""
+    problem, penalty = solver.problem, solver.penalty
     theta, gradient, width = point.theta, point.gradient, problem.n_outputs
     if not problem.fit_intercept:
         H[:width] = H[:, :width] = 0
@@ -117,14 +119,14 @@ def _promising_starts(
     scales = np.divide(1, scales, np.zeros(len(H)), where=scales > 0)
     b = (np.einsum("jk,k", H, theta) - gradient) * scales
     H = H * scales * scales[:, None]
-    prices = penalty.strength * np.repeat(np.r_[0, penalty.factor_of_each(problem.rows.n_columns)], width)
+    prices = alpha * np.repeat(np.r_[0, penalty.factor_of_each(problem.rows.n_columns)], width)
     near = np.arange(len(H))
     if len(H) > MOST_COLUMNS:  # keep those that are most like the residual or like a member
         likeness = abs(H[theta != 0]).max(axis=0, initial=0) + 2 * ((theta != 0) | (prices == 0))
         pulls = abs(gradient) * scales
         near = np.sort(np.argsort(np.maximum(likeness, pulls / (pulls.max() or 1)))[-MOST_COLUMNS:])
         H, b, prices = H[np.ix_(near, near)], b[near], prices[near]
-    is_small = len(H) <= 64
+    is_small = len(H) <= SMALL
     values: dict[bytes, float] = {}
     origins = [theta[near] != 0]
     if is_small:
@@ -132,14 +134,12 @@ def _promising_starts(
     for origin in origins:
         tableau = Tableau(H, b, prices)
         tableau.include(np.r_[np.flatnonzero(prices == 0), np.flatnonzero(origin)])
-        values.update(tableau.wander(80 if len(H) <= 24 else 25 if is_small else 8, slack))
-    n_tried = 12 if is_small and (penalty.positive or not problem.loss.is_least_squares) else 2
+        values.update(tableau.wander(80 if len(H) <= TINY else 25 if is_small else 8, slack))
+    n_tried = 12 if is_small and (penalty.bounds or not problem.loss.is_least_squares) else 2
     for key in sorted(values, key=values.__getitem__)[:n_tried]:
         members = np.flatnonzero(np.frombuffer(key, bool))
         start = np.zeros_like(theta)
         if len(members):
             factor = kernels.Cholesky(H[np.ix_(members, members)], np.zeros(len(members)), 1e-13)
             start[near[members]] = factor.solve(b[members]) * scales[near[members]]
-        if penalty.positive:
-            start[width:] = start[width:].clip(0)
-        yield start
+        yield solver.clip(start)

@@ -1,132 +1,59 @@
-"""Fits that use few columns, and the slope of the loss in all the others."""
+"""The duality gap of least squares with the elastic net: a bound on the distance to its minimum.
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Self
+For any multiple c of the residuals at coefficients v, with loss L and gradient g, the minimum is at least
+(2c - c**2) L - c g'v - conjugate(-c g) (Fenchel; Kim et al. 2007).
+"""
 
 import numpy as np
-from scipy.special import softmax
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Rows
-from fastglm.design.subsets import selector, transposed_times
-from fastglm.families import Loss
-from fastglm.penalties import Penalty
-from fastglm.solvers.problem import Fit, NotFiniteError, Problem
-from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.penalties import Regularizer
+from fastglm.solvers import costs
+from fastglm.solvers.linalg.cholesky import factorize
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.proximal.problem import PenalizedProblem
+from fastglm.solvers.proximal.subproblem import hessian
+from fastglm.solvers.result import Fit
+
+INSIDE = 1 - 1e-15  # keeps a scaled gradient feasible in spite of rounding
+MOST_REFITS = 5
 
 
-@dataclass(slots=True)
-class PathPoint:
-    """A fit whose `coef` has rows for `columns` alone. The other coefficients are zero."""
-
-    alpha: float
-    columns: Array
-    fit: Fit
-
-    @property
-    def support(self) -> Array:
-        return self.columns[self.fit.coef.any(axis=1)]
-
-    def on(self, columns: Array) -> Array:
-        """The coefficients of other columns, which are in order and include the support."""
-        if columns is self.columns or (len(columns) == len(self.columns) and (columns == self.columns).all()):
-            return self.fit.coef
-        coef, kept = np.zeros((len(columns), self.fit.coef.shape[1])), self.fit.coef.any(axis=1)
-        coef[np.searchsorted(columns, self.columns[kept])] = self.fit.coef[kept]
-        return coef
-
-    def moved_to(self, columns: Array) -> Self:
-        return type(self)(self.alpha, columns, replace(self.fit, coef=self.on(columns)))
+def gap_from_gradient(penalty: Regularizer, coef: Array, loss: float, gradient: Array) -> float:
+    """The gap at `coef`, where the intercept is optimal."""
+    highest = penalty.score(penalty.pull(gradient[:, None])).max(initial=0)
+    multiples = {1.0, INSIDE * penalty.threshold / highest} if highest > penalty.threshold else {1.0}
+    value, product = penalty.value(coef), np.vdot(gradient, coef)
+    gaps = [loss * (1 - c) ** 2 + value + c * product + penalty.conjugate(-c * gradient) for c in multiples]
+    return max(min(*gaps, loss + value), 0.0)  # no objective is negative
 
 
-class Columnwise:
-    """A penalised loss, as a function of any set of the columns."""
+def duality_gap(whole: PenalizedProblem, fit: Fit) -> float:
+    """The gap of any fit, from the rows.
 
-    def __init__(
-        self, rows: Rows, loss: Loss, penalty: Penalty, fit_intercept: bool, settings: Settings
-    ) -> None:
-        self.rows, self.loss, self.penalty, self.fit_intercept = rows, loss, penalty, fit_intercept
-        self.settings = settings
-        self.everything, self.free = np.arange(rows.n_columns), penalty.free_columns()
-        self.steepest = 0.0  # the largest slope of a row in memory, among all the `gradients` so far
-
-    def on(self, columns: Array) -> "Columnwise":
-        """The same, with a copy of these columns alone."""
-        rows = self.rows.map(selector(columns))
-        return Columnwise(rows, self.loss, self.penalty.on(columns), self.fit_intercept, self.settings)
-
-    def problem(self, columns: Array, ridge: float = 0.0) -> Problem:
-        """The loss on a copy of these columns, or on `everything` in place."""
-        whole = columns is self.everything
-        rows = self.rows if whole else self.rows.map(selector(columns))
-        return Problem.of(rows, self.loss, ridge, self.fit_intercept)
-
-    def gradients(self, fits: list[PathPoint], selected: Rows | None = None) -> Array:
-        """The slope of the loss by column, fit and output, from one pass.
-
-        The fits have the same columns, and `selected` is the rows with those columns alone. The columns
-        count as centred, since a large mean would magnify what is left of the intercept's slope.
-        """
-        rows, select = self.rows, selector(fits[0].columns)
-        slopes_of = partial(_slopes, self.loss, fits)
-
-        def products(block: Observations) -> Array:
-            slopes = slopes_of(select(block))
-            return np.vstack([slopes.sum(axis=0), transposed_times(block.design, slopes)])
-
-        if isinstance(rows, Observations):
-            slopes = slopes_of(selected if isinstance(selected, Observations) else select(rows))
-            if self.fit_intercept:
-                level = np.einsum("ik->k", slopes) / rows.total_weight()
-                slopes -= level if rows.weights is None else np.outer(rows.weights, level)
-            self.steepest = max(self.steepest, slopes.max(), -slopes.min())
-            gradients = transposed_times(rows.design, slopes)
-        else:
-            sums = rows.fold(products)
-            gradients = sums[1:] - self.fit_intercept * np.outer(rows.centre(), sums[0])
-        if not kernels.all_finite(gradients.ravel()):
-            raise NotFiniteError
-        return gradients.reshape(rows.n_columns, len(fits), -1)
-
-    def entry_levels(self, fits: list[PathPoint], selected: Rows | None = None) -> Array:
-        """The threshold at which each column would enter each fit."""
-        curvature = (
-            np.column_stack([self.curvatures(sparse) for sparse in fits]) if self.penalty.power < 1 else None
-        )
-        return self.penalty.entry_strength(self.gradients(fits, selected), curvature)
-
-    def curvatures(self, sparse: PathPoint) -> Array:
-        """Of the loss in each column, if the intercept follows it."""
-        rows = self.rows.map(lambda b: Observations(b.design.without_duplicates(), b.y, b.weights, b.offset))
-        problem = Problem.of(rows, self.loss, 0.0, self.fit_intercept)
-        theta = problem.pack(sparse.on(self.everything), sparse.fit.intercept)
-        sums, squares = problem.evaluate(theta, kernels.DIAGONAL)[1].reshape(2, -1)
-        with np.errstate(over="ignore", invalid="ignore"):  # the fit refuses such a column
-            spread = squares[1:] - self.fit_intercept * sums[1:] ** 2 / max(sums[0], 1e-300)
-        return np.where(spread > 1e-13 * squares[1:], spread, 0)
+    A dual point must be orthogonal to the columns that nothing holds, so those are refitted first.
+    """
+    penalty, problem = whole.penalty, whole.smooth_part(whole.everything)
+    start = dual = problem.evaluate(problem.pack(fit.coef, fit.intercept))[0]
+    value = start.value + penalty.value(fit.coef)
+    is_free = penalty.alpha * penalty.factor_of_each(len(fit.coef)) == 0
+    is_loose = is_free & ~penalty.bounds.holds(fit.coef[:, 0]) if penalty.bounds else is_free
+    for _ in range(MOST_REFITS):
+        groups = np.r_[0, 1 + (loose := np.flatnonzero(is_loose))]
+        if len(groups) ** 2 > costs.SMALL_MATRIX:
+            break
+        theta = dual.theta.copy()
+        theta[groups] -= _solve_normal_equations(whole.smooth_part(loose), dual.gradient[groups])
+        dual = problem.evaluate(theta)[0]
+        coef, gradient = theta[1:, None], np.where(is_loose, 0, dual.gradient[1:])[:, None]
+        if not (would_run := is_free & ~np.isfinite(penalty.maximiser(-gradient)[:, 0])).any():
+            refitted = dual.value + penalty.value(coef)
+            return max(value - refitted + gap_from_gradient(penalty, coef, dual.value, gradient), 0.0)
+        is_loose = is_loose | would_run
+    return value
 
 
-def predictors(block: Observations, fits: list[PathPoint]) -> Array:
-    """The linear predictors by row, fit and output. The block has the columns that the fits have."""
-    coef = np.ascontiguousarray(np.concatenate([sparse.fit.coef for sparse in fits], axis=1))
-    intercept = np.concatenate([sparse.fit.intercept for sparse in fits])
-    z = block.design.predictor(coef, intercept).reshape(block.n_rows, len(fits), -1)
-    if block.offset is not None:
-        z += block.offset.reshape(block.n_rows, 1, -1)
-    return z
-
-
-def _slopes(loss: Loss, fits: list[PathPoint], block: Observations) -> Array:
-    """The derivative of each row's weighted loss in its predictors, for the fits side by side."""
-    z = predictors(block, fits)
-    if loss.n_outputs > 1:
-        slopes = softmax(z, axis=2)
-        slopes[np.arange(len(z)), :, block.y.astype(np.intp)] -= 1
-    else:
-        slopes = loss.terms(np.repeat(block.y, len(fits)), z.ravel()).slope
-    slopes = slopes.reshape(len(z), -1)
-    if block.weights is None:
-        return slopes
-    return np.where(block.weights[:, None] > 0, slopes, 0) * block.weights[:, None]
+def _solve_normal_equations(problem: Problem, right: Array) -> Array:
+    H = hessian(problem, problem.evaluate(np.zeros(problem.size), kernels.SHARED)[1])
+    return factorize(H, np.zeros(problem.size), not problem.fit_intercept).solve(right)

@@ -1,6 +1,9 @@
-"""Proximal Newton: minimise a quadratic model of the loss plus the whole penalty, step there, and repeat."""
+"""Proximal Newton (Lee, Sun and Saunders 2014).
 
-from collections.abc import Sequence
+Minimise a quadratic model of the loss plus the whole penalty, step towards that minimum, and repeat. A model
+serves for many steps. Where the check refuses the end, the fit goes on with the true Hessian at every step.
+"""
+
 from math import inf, log
 from typing import NamedTuple
 
@@ -8,11 +11,37 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.penalties import Penalty
-from fastglm.solvers.problem import Fit, NotFiniteError
-from fastglm.solvers.proximal.subproblem import Gram, SubproblemCache
-from fastglm.solvers.smooth.lbfgs import Point, Settings
-from fastglm.solvers.smooth.preconditioner import CHEAP, goal_share
+from fastglm.solvers import costs
+from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, goal_share
+from fastglm.solvers.problem import NotFiniteError
+from fastglm.solvers.proximal.subproblem import GramModel, SubproblemCache
+from fastglm.solvers.result import Fit, Settings
+from fastglm.solvers.smooth.lbfgs import Point
+from fastglm.solvers.smooth.separation import Judge, Separation
+
+ARMIJO = 1e-3  # the share of the promised gain that a step must bring
+FAR_GAIN, NEAR_GAIN = (
+    0.02,
+    1e-3,
+)  # shares of the objective: a step that outdates a model, and one that does not
+SHORT_STEP, SHORTEST_STEP = 0.05, 1e-18  # shares of a full step
+SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
+LOOSE_TOL = 1e-3  # above which a fit is only a start for another
+EXACT_PRECISION = 1e-6  # the share of the goal to which an exact model is minimised
+MOST_REFINEMENTS = 30  # of an exact model's minimum, against the rows
+
+
+class Iterate(NamedTuple):
+    point: Point  # of the loss alone
+    value: float  # with the penalty
+
+
+class Outcome(NamedTuple):
+    theta: Array
+    n_iter: int
+    failure: str | None = None
+    separating: Array | None = None
+    last: Point | None = None  # that was evaluated, a short step from the optimum
 
 
 class StoppingRule:
@@ -22,8 +51,8 @@ class StoppingRule:
         self.models, self.tol = models, tol
         self.share = tol * goal_share(models.problem.rows.n_rows)
         # Shares of the goal: what the last step may leave, and what minimising a model may leave.
-        self.polish = 1 if tol > 1e-3 else 1e-5 if models.pass_cost < CHEAP else 1e-2
-        self.precision = 0.1 if tol > 1e-3 else 1e-4
+        self.polish = 1 if tol > LOOSE_TOL else 1e-5 if costs.is_worth_polishing(models.pass_cost) else 1e-2
+        self.precision = 0.1 if tol > LOOSE_TOL else 1e-4
         self.stale_rate = 1.0  # the last `rate` of a model that was not fresh, even in an earlier fit
         self.begin(0.0)
 
@@ -53,8 +82,8 @@ class StoppingRule:
     def is_slow(self) -> bool:
         """Whether a step has been taken, by a Gram matrix that is large and has gone stale."""
         models = self.models
-        is_stale = not (models.is_fresh or models.store) and self.stale_rate > 0.03
-        return is_stale and self.n_steps > 0 and models.pass_cost > CHEAP
+        is_stale = not (models.is_fresh or models.store) and self.stale_rate > SLOW_RATE
+        return is_stale and self.n_steps > 0 and models.pass_cost > costs.CHEAP_PASS
 
     def _next_rate(self) -> float:
         if self.models.is_fresh and not self.models.store:  # Newton's method squares the error
@@ -63,71 +92,86 @@ class StoppingRule:
 
     def steps_left(self, value: float) -> float:
         """After the one just noted, if the model is kept."""
-        if self.models.is_fresh and self.gain < 1e-3 * value:
+        if self.models.is_fresh and self.gain < NEAR_GAIN * value:
             return 0
         target = self.polish * self.goal(value)
         return log(target / self.gain) / log(max(self.rate, 1e-9)) - 1 if self.rate < 1 and target > 0 else 2
 
 
-ROUNDING = 1e-14  # of the objective
-
-
-class Iterate(NamedTuple):
-    point: Point  # of the loss alone
-    value: float  # with the penalty
-
-
-class Outcome(NamedTuple):
-    theta: Array
-    n_iter: int
-    failure: str | None = None
-    last: Point | None = None  # that was evaluated, a short step from the optimum
-
-
 class ProximalNewton:
-    """Fits of one problem under a run of penalties, which share a model for as long as it serves."""
+    """Fits of one problem at a run of alphas, which share a model for as long as it serves."""
 
-    def __init__(self, models: SubproblemCache, settings: Settings) -> None:
-        self.models, self.problem, self.settings = models, models.problem, settings
+    def __init__(self, models: SubproblemCache, settings: Settings, is_rough: bool = False) -> None:
+        self.models, self.problem, self.penalty, self.settings = (
+            models,
+            models.problem,
+            models.penalty,
+            settings,
+        )
         self.rule = StoppingRule(models, settings.tol)
         self.exhausted = f"it reached max_iter={settings.max_iter}"
         self.anchor: Point | None = None  # at which an exact model was expanded
+        self.separation: Separation | None = None  # among the unpenalised columns, so at every alpha
+        self.is_rough = is_rough  # whether its fits only show the way, and need no check
 
-    def solve(self, penalty: Penalty, theta: Array, frozen: bool = False) -> Outcome:
+    def solve(self, alpha: float, theta: Array, frozen: bool = False) -> Outcome:
         """The optimum, from a start at which the loss is finite. With `frozen`, the support may not grow."""
         models, rule = self.models, self.rule
-        before = here = self.penalized(penalty, self.start(theta, frozen or models.should_renew()))
+        before = here = self.penalized(alpha, self.start(theta, frozen or models.should_renew()))
         rule.begin(here.value)
+        judge, is_safe = Judge(self.problem, self.settings.tol, separation=self.separation), False
         for n_iter in range(1, self.settings.max_iter + 1):
             if self.settings.on_step:
                 self.settings.on_step(here.value)
-            base = self._slide(penalty, before, here) if rule.is_slow and not frozen else here.point
-            target, gain = models.minimum(base, penalty, rule.precision * rule.goal(here.value), frozen)
+            base = self._secant_point(alpha, before, here) if rule.is_slow and not frozen else here
+            enough = rule.precision * min(rule.goal(here.value), rule.gain if is_safe else inf)
+            target, gain = models.minimum(base.point, alpha, enough, frozen)
+            theta, decrement = here.point.theta, 2 * (gain + here.value - base.value)
+            newton = NewtonStep(theta, here.value, target - theta, decrement, models.anchor)
             if rule.is_met_by(gain, here.value):
-                is_outside = self.problem.loss.has_domain and self.objective(penalty, target) == inf
-                return Outcome(here.point.theta if is_outside else target, n_iter, last=here.point)
-            if not (lower := self._step(penalty, here, target, gain)):
-                return Outcome(here.point.theta, n_iter, self._why_stalled(here, gain))
+                failure, is_safe = self._check(judge, alpha, newton), True
+                if not failure or judge.has_given_up:
+                    break
+            if not (lower := self._step(alpha, here, target, gain, is_safe)):
+                failure = (
+                    self._check(judge, alpha, newton) and "no step along its direction lowers the objective"
+                )
+                break
             before, here = here, lower
             if models.has_given_up:
                 return Outcome(here.point.theta, n_iter, "its sweeps were slow")
-        return Outcome(here.point.theta, self.settings.max_iter, self.exhausted)
+        else:
+            failure = self.exhausted
+        separation, self.separation = judge.separation, None if self.penalty.counts else judge.separation
+        if failure or (separation and not self.objective(alpha, target) <= here.value):
+            target = here.point.theta  # the moves of separated rows have not been checked
+        return Outcome(target, n_iter, failure, separation and separation.columns, here.point)
 
-    def _step(self, penalty: Penalty, here: Iterate, target: Array, gain: float) -> Iterate | None:
+    def _check(self, judge: Judge, alpha: float, newton: NewtonStep) -> str | None:
+        """The one check. It may excuse separation among the columns that no penalty or bound stops."""
+        if self.is_rough and not self.problem.loss.has_domain:
+            return None
+        penalty = self.penalty.at(alpha)
+        judge.free = penalty.unchecked_columns(self.coef_of(newton.theta), self.coef_of(newton.step))
+        # No null model has answered for these, and one long step may have left no slope to notice.
+        may_hide_tail = len(judge.free) > 0 and (penalty.counts or penalty.bounds is not None)
+        return judge.failure(newton, may_hide_tail)
+
+    def _step(self, alpha: float, here: Iterate, target: Array, gain: float, is_safe: bool) -> Iterate | None:
         """Go to `target` or part of the way, and leave a model to use there. `None` if nothing helps."""
         models, was_fresh = self.models, self.models.is_fresh
-        renew = models.should_renew(self.rule.steps_left(here.value), is_far=gain > 0.02 * here.value)
-        new, length = self._back_off(penalty, here, models.at(target, renew), gain)
+        renew = models.should_renew(self.rule.steps_left(here.value), is_far=gain > FAR_GAIN * here.value)
+        new, length = self._backtrack(alpha, here, models.at(target, renew or is_safe), gain)
         if length == 1:
             return new
-        can_do_better = (length < 0.05 and models.limit_moves()) or not was_fresh
+        can_do_better = (length < SHORT_STEP and models.limit_moves()) or not was_fresh
         if not can_do_better and not new.value < here.value - ROUNDING * abs(here.value):
             return None
         self.rule.forget_rate()
         best = new if new.value < here.value else here
-        return self.penalized(penalty, models.at(best.point.theta, True))
+        return self.penalized(alpha, models.at(best.point.theta, True))
 
-    def _slide(self, penalty: Penalty, before: Iterate, here: Iterate) -> Point:
+    def _secant_point(self, alpha: float, before: Iterate, here: Iterate) -> Iterate:
         """The lowest point on the line of the last step, from the gradients at its ends. It costs no pass.
 
         A stale model has the wrong curvature, so its steps are all too short or all too long.
@@ -138,50 +182,55 @@ class ProximalNewton:
         def at(length: float) -> Iterate:
             gradient = point.gradient + length * change
             value = point.value + length * kernels.inner(step, point.gradient + gradient) / 2
-            return self.penalized(penalty, Point(point.theta + length * step, value, gradient))
+            return self.penalized(alpha, Point(point.theta + length * step, value, gradient))
 
         near, far = here.value - at(0.5).value, here.value - at(1.0).value  # a parabola through these gains
         bend = 4 * near - 2 * far
-        best = at((4 * near - far) / (2 * bend)) if bend > 0 and not penalty.positive else here
-        return (best if best.value < here.value else here).point
+        best = at((4 * near - far) / (2 * bend)) if bend > 0 else here
+        return best if best.value < here.value and self.is_feasible(best.point.theta) else here
 
-    def _back_off(self, penalty: Penalty, here: Iterate, end: Point, gain: float) -> tuple[Iterate, float]:
+    def _backtrack(self, alpha: float, here: Iterate, end: Point, gain: float) -> tuple[Iterate, float]:
         """The first place from `end` towards `here` at which Armijo's rule holds, and the step's length."""
         theta, value = here.point.theta, here.value
-        new, length = self.penalized(penalty, end), 1.0
-        while not new.value <= value - 1e-3 * length * gain + ROUNDING * abs(value) and length > 1e-18:
-            length *= 0.4 if length > 0.01 and new.value < 1e3 * value else 0.1
-            new = self.penalized(penalty, self.problem.evaluate(theta + length * (end.theta - theta))[0])
+        new, length = self.penalized(alpha, end), 1.0
+        while (
+            not new.value <= value - ARMIJO * length * gain + ROUNDING * abs(value) and length > SHORTEST_STEP
+        ):
+            is_hopeless = length <= 0.01 or not new.value < 1e3 * value
+            length *= 0.1 if is_hopeless else 0.4
+            new = self.penalized(alpha, self.problem.evaluate(theta + length * (end.theta - theta))[0])
         return new, length
 
-    def _why_stalled(self, here: Iterate, gain: float) -> str | None:
-        loss = self.problem.loss
-        if gain <= max(self.rule.goal(here.value), 1e-11 * here.point.value):
-            return None
-        if loss.has_domain:
-            return f"the optimum may lie on the edge of the means that the {loss.link} link allows"
-        return "no step along its direction lowers the objective"
+    def solve_exactly(self, alpha: float, theta: Array) -> Outcome:
+        """`solve`, where the model is the loss itself. It reads the rows only if rounding may matter.
 
-    def solve_exactly(
-        self, penalty: Penalty, alphas: Sequence[float], theta: Array
-    ) -> tuple[Array, list[tuple[int, str | None]]]:
-        """Where the model is exact: a theta for each alpha, and its count of iterations and its failure.
-
-        Only the first call starts from `theta`. Later ones go on from where it ended, with no pass.
+        Only the first call starts from `theta`. Later ones go on from where the last ended.
         """
-        anchor, model = self.anchor or self.start(theta, False), self.models.latest
-        assert isinstance(model, Gram)
-        if anchor is not self.anchor:
-            self.anchor = anchor
-            model.expand(theta, anchor.gradient)
-        unit, goal, most_cycles = penalty.at(1.0), self.rule.goal(anchor.value), self.settings.max_iter + 1
-        strength, ridge = unit.strength, unit.squared_strength
-        thetas, endings = np.empty((len(alphas), len(theta))), []
-        for alpha, out in zip(alphas, thetas, strict=True):
-            model.kernel.penalize(alpha * strength, alpha * ridge, False)
-            n_cycles, _, last_gain = model.descend(1e-6 * goal, most_cycles, out)
-            endings.append((n_cycles - 1 or 1, self.exhausted if last_gain > goal else None))
-        return thetas, endings
+        out, n_iter, settings = np.empty_like(theta), 0, self.settings
+        for _ in range(MOST_REFINEMENTS):
+            anchor, model = self.anchor or self.start(theta, False), self.models.latest
+            assert isinstance(model, GramModel)
+            if anchor is not self.anchor:
+                self.anchor, self.rule.floor = anchor, self.rule.floor or settings.tol * anchor.value
+                model.expand(theta, anchor.gradient)
+            model.kernel.penalize(alpha, False)
+            enough = EXACT_PRECISION * self.rule.goal(anchor.value)
+            n_cycles, _, last_gain = model.descend(enough, settings.max_iter + 1 - n_iter, out)
+            rise, penalty, rounding = model.kernel.assess()
+            self.loss, n_iter = max(anchor.value + rise, 0.0), n_iter + (n_cycles - 1 or 1)
+            failure = check_gap(
+                self.problem, self.loss + penalty, max(last_gain, 0.0) + rounding, settings.tol
+            )
+            if not failure or n_iter >= settings.max_iter:
+                return Outcome(out, n_iter, failure and self.exhausted)
+            self.anchor, theta = None, out.copy()
+        return Outcome(out, n_iter, failure)
+
+    def exact_point(self, theta: Array) -> Point:
+        """The loss and its gradient at the last exact solution, from the model."""
+        assert isinstance(self.models.latest, GramModel)
+        self.models.latest.kernel.write_gradient(gradient := np.empty_like(theta))
+        return Point(theta, self.loss, gradient)
 
     def start(self, theta: Array, renew: bool) -> Point:
         """The loss at a place where it must be finite."""
@@ -194,16 +243,26 @@ class ProximalNewton:
         """Begin the next fit with a new model, since no earlier fit is near it."""
         self.models.latest = self.anchor = None
 
-    def penalized(self, penalty: Penalty, point: Point) -> Iterate:
-        return Iterate(
-            point, point.value + penalty.value(point.theta.reshape(-1, self.problem.n_outputs)[1:])
-        )
+    def coef_of(self, theta: Array) -> Array:
+        return theta.reshape(-1, self.problem.n_outputs)[1:]
 
-    def objective(self, penalty: Penalty, theta: Array) -> float:
-        return self.penalized(penalty, self.problem.evaluate(theta)[0]).value
+    def clip(self, theta: Array) -> Array:
+        """The nearest theta within the bounds."""
+        if self.penalty.bounds is None:
+            return theta
+        return np.r_[theta[: self.problem.n_outputs], self.penalty.clip(self.coef_of(theta)).ravel()]
+
+    def is_feasible(self, theta: Array) -> bool:
+        return self.penalty.bounds is None or np.array_equal(self.clip(theta), theta)
+
+    def penalized(self, alpha: float, point: Point) -> Iterate:
+        return Iterate(point, point.value + self.penalty.at(alpha).value(self.coef_of(point.theta)))
+
+    def objective(self, alpha: float, theta: Array) -> float:
+        return self.penalized(alpha, self.problem.evaluate(theta)[0]).value
 
     def as_fit(self, outcome: Outcome) -> Fit:
         coef, intercept = self.problem.unpack(outcome.theta)
         if len(intercept) > 1:
-            intercept -= intercept.mean()
-        return Fit(coef, intercept, outcome.n_iter, outcome.failure)
+            coef, intercept = self.penalty.centred(coef), intercept - intercept.mean()
+        return Fit(coef, intercept, outcome.n_iter, outcome.failure, outcome.separating)

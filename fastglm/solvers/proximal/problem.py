@@ -1,29 +1,86 @@
-"""Fits under a penalty that is not a plain ridge: where they start, and which columns they work on."""
+"""A penalised loss as a function of any set of the columns, and fits that use few of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property
-from itertools import chain
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from math import inf
+from typing import Self
 
 import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations
-from fastglm.penalties import Penalty
-from fastglm.solvers.problem import Fit
-from fastglm.solvers.proximal.kkt import Columnwise, PathPoint
+from fastglm.design.observations import Observations, Rows
+from fastglm.design.subsets import selector, transposed_times
+from fastglm.families import Loss
+from fastglm.penalties import Regularizer
+from fastglm.solvers import costs
+from fastglm.solvers.linalg.cholesky import ALIASED
+from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.proximal.newton import ProximalNewton
 from fastglm.solvers.proximal.subproblem import SubproblemCache
-from fastglm.solvers.proximal.working_set import FEWEST_CANDIDATES, WorkingSets, fit_on_all
+from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.curvature import gram_order
+from fastglm.solvers.smooth.lbfgs import Point
 from fastglm.solvers.smooth.newton import fit_smooth
-from fastglm.solvers.smooth.preconditioner import hessian_fits
+
+FEWEST_CANDIDATES = 96  # coefficients that a working set may add: fewer would save nothing
+NULL_TOL, NULL_ITERATIONS = 1e-16, 1000  # the null model sets the first alpha, so it is fitted to rounding
 
 
-class Screen(Columnwise):
-    """Fits of one loss, under a penalty at any strength."""
+@dataclass(slots=True)
+class PathPoint:
+    """A fit whose `coef` has rows for `columns` alone. The other coefficients are zero."""
+
+    alpha: float
+    columns: Array
+    fit: Fit
+    exact: Point | None = None  # the loss and its gradient in `columns`, where a Gram matrix gave them
+
+    @classmethod
+    def of(cls, alpha: float, columns: Array, fit: Fit) -> Self:
+        """From a fit on a copy of the columns, which knows them by their places in it."""
+        fit.separating = None if fit.separating is None else columns[fit.separating]
+        return cls(alpha, columns, fit)
+
+    @property
+    def support(self) -> Array:
+        return self.columns[self.fit.coef.any(axis=1)]
+
+    def on(self, columns: Array) -> Array:
+        """The coefficients of other columns, which are in order and include the support."""
+        if columns is self.columns or (len(columns) == len(self.columns) and (columns == self.columns).all()):
+            return self.fit.coef
+        coef, kept = np.zeros((len(columns), self.fit.coef.shape[1])), self.fit.coef.any(axis=1)
+        coef[np.searchsorted(columns, self.columns[kept])] = self.fit.coef[kept]
+        return coef
+
+    def moved_to(self, columns: Array) -> Self:
+        return type(self)(self.alpha, columns, replace(self.fit, coef=self.on(columns)))
+
+
+class PenalizedProblem:
+    """The loss on all the rows plus a penalty, at any alpha."""
+
+    def __init__(
+        self, rows: Rows, loss: Loss, penalty: Regularizer, fit_intercept: bool, settings: Settings
+    ) -> None:
+        self.rows, self.loss, self.penalty, self.fit_intercept = rows, loss, penalty, fit_intercept
+        self.settings = settings
+        self.everything, self.required = np.arange(rows.n_columns), penalty.required_columns(rows.n_columns)
+        self.steepest = 0.0  # the largest slope of a row in memory, among all the `gradients` so far
+        self.last_gradient: tuple[PathPoint, Array] | None = None  # of a lone point, by column and output
+
+    def restrict(self, columns: Array) -> Self:
+        """The same, with a copy of these columns alone."""
+        rows = self.rows.map(selector(columns))
+        return type(self)(rows, self.loss, self.penalty.restrict(columns), self.fit_intercept, self.settings)
+
+    def smooth_part(self, columns: Array, ridge: float = 0.0) -> Problem:
+        """The loss and the fixed quadratic, on a copy of these columns or on `everything` in place."""
+        rows = self.rows if columns is self.everything else self.rows.map(selector(columns))
+        fixed = self.penalty.fixed and self.penalty.fixed.on(np.r_[0, 1 + columns])
+        quadratic = Regularizer(ridge, fixed=fixed).quadratic(len(columns))
+        return Problem.of(rows, self.loss, quadratic, self.fit_intercept)
 
     @property
     def lacks_null(self) -> bool:
@@ -32,125 +89,124 @@ class Screen(Columnwise):
 
     @cached_property
     def null(self) -> PathPoint:
-        """The fit of the unpenalised columns."""
-        settings = replace(self.settings, on_step=None, tol=1e-16, max_iter=1000)
+        """The fit at an infinite alpha: that of the unpenalised columns."""
+        settings = replace(self.settings, on_step=None, tol=NULL_TOL, max_iter=NULL_ITERATIONS)
         if self.lacks_null:
-            fit = fit_smooth(self.problem(self.everything, self.penalty.alpha), settings)
-            return PathPoint(inf, self.everything, replace(fit, coef=self._allowed(fit.coef)))
-        problem = self.problem(self.free)
-        if self.penalty.positive and len(self.free):
-            bound = Penalty(0.0, positive=True)
-            solver = ProximalNewton(SubproblemCache(problem, bound, 1), settings)
-            return PathPoint(inf, self.free, solver.as_fit(solver.solve(bound, problem.null_start())))
-        fit = fit_smooth(problem, settings)
-        fit.separating = None if fit.separating is None else self.free[fit.separating]
-        return PathPoint(inf, self.free, fit)
-
-    def _allowed(self, coef: Array) -> Array:
-        return coef.clip(0) if self.penalty.positive else coef
+            fit = fit_smooth(self.smooth_part(self.everything, self.penalty.alpha), settings)
+            return PathPoint(inf, self.everything, replace(fit, coef=self.penalty.clip(fit.coef)))
+        columns = self.penalty.free_columns() if self.penalty.bounds is None else self.required
+        problem = self.smooth_part(columns)
+        if self.penalty.bounds is None or not len(columns):
+            return PathPoint.of(inf, columns, fit_smooth(problem, settings))
+        limit = self.penalty.restrict(columns).at_infinity(len(columns))
+        solver = ProximalNewton(SubproblemCache(problem, limit, 1), settings)
+        return PathPoint.of(inf, columns, solver.as_fit(solver.solve(0.0, feasible_start(problem, limit))))
 
     @cached_property
-    def null_levels(self) -> Array:
-        return self.entry_levels([self.null])[:, 0]
+    def null_scores(self) -> Array:
+        return self.scores([self.null])[:, 0]
 
-    def largest_strength(self) -> float:
-        """The least strength at which every penalised coefficient is zero."""
-        return float(self.null_levels.max(initial=0))
+    def alpha_max(self) -> float:
+        """The least alpha at which every penalised coefficient is zero, for a penalty that selects."""
+        return float(self.null_scores.max(initial=0))
 
-    def is_empty_at(self, alpha: float) -> bool:
-        return bool(np.isin(next(self.trace([alpha])).support, self.free).all())
+    def gradients(self, points: list[PathPoint], selected: Rows | None = None) -> Array:
+        """The slope of the loss by column, fit and output, from one pass.
 
-    def fit(self, start: Fit | None) -> Fit:
-        """The optimum at the penalty's own alpha."""
-        penalty, near = self.penalty, None
-        if start is not None:
-            near = PathPoint(inf, self.everything, replace(start, coef=self._allowed(start.coef)))
-        alphas = [penalty.alpha]
-        if 0 < penalty.power < 1 and penalty.strength and not near and not self.lacks_null:
-            # The good local optima lie along the path from the empty model.
-            top = max(self.largest_strength() / penalty.l1_ratio, penalty.alpha)
-            alphas = np.geomspace(top, penalty.alpha, 12).tolist()
-        *_, last = self.trace(alphas, near or self._from_sample())
-        if penalty.power == 0 or not penalty.alpha:  # nothing bounds the coefficients that are in use
-            self._check_separation(last, last.support)
-        elif penalty.positive:
-            self._check_separation(last, np.intersect1d(last.support, self.free))
-        return last.moved_to(self.everything).fit
+        The points have the same columns, and `selected` is the rows with those columns alone. The columns
+        count as centred, since a large mean would magnify what is left of the intercept's slope.
+        """
+        rows, select = self.rows, selector(points[0].columns)
+        slopes_of = partial(_slopes, self.loss, points)
 
-    def _check_separation(self, sparse: PathPoint, columns: Array) -> None:
-        if len(columns) and not self.loss.is_least_squares:
-            separating = fit_smooth(self.problem(columns), replace(self.settings, on_step=None)).separating
-            if separating is not None:
-                sparse.fit.separating = columns[separating]
+        def products(block: Observations) -> Array:
+            slopes = slopes_of(select(block))
+            return np.vstack([slopes.sum(axis=0), transposed_times(block.design, slopes)])
 
-    def _from_sample(self) -> PathPoint | None:
-        """A start that saves most of the passes, where rows far outnumber the coefficients."""
-        count, size = self.rows.n_rows // 16, (1 + self.rows.n_columns) * self.loss.n_outputs
-        can_gain = not (self.loss.is_least_squares or self.loss.has_domain) and self.penalty.power >= 1
-        if not can_gain or count < max(30 * size, 2000):
-            return None
-        settings = replace(self.settings, tol=1e-4, max_iter=20, on_step=None)
-        sample = Screen(self.rows.sample(count), self.loss, self.penalty, self.fit_intercept, settings)
-        *_, last = sample.trace([self.penalty.alpha])
-        return last
+        if block := rows.in_memory:  # each row's slope can be centred, so that X needs no centre
+            slopes = slopes_of(selected.in_memory if selected and selected.in_memory else select(block))
+            if self.fit_intercept:
+                mean = np.einsum("ik->k", slopes) / block.total_weight()
+                slopes -= mean if block.weights is None else np.outer(block.weights, mean)
+            self.steepest = max(self.steepest, slopes.max(), -slopes.min())
+            gradients = transposed_times(block.design, slopes)
+        else:
+            sums = rows.fold(products)
+            gradients = sums[1:] - self.fit_intercept * np.outer(rows.centre(), sums[0])
+        if not kernels.all_finite(gradients.ravel()):
+            raise NotFiniteError
+        self.last_gradient = (points[0], gradients) if len(points) == 1 else None
+        return gradients.reshape(rows.n_columns, len(points), -1)
+
+    def scores(self, points: list[PathPoint], selected: Rows | None = None) -> Array:
+        """The threshold at which each column would enter each fit."""
+        pull = self.penalty.pull(self.gradients(points, selected))
+        if self.penalty.is_convex:
+            return self.penalty.score(pull)
+        return self.penalty.score(pull, np.column_stack([self.curvatures(point) for point in points]))
+
+    def curvatures(self, point: PathPoint) -> Array:
+        """Of the loss in each column, if the intercept follows it."""
+        rows = self.rows.map(lambda b: Observations(b.design.without_duplicates(), b.y, b.weights, b.offset))
+        problem = Problem.of(rows, self.loss, 0.0, self.fit_intercept)
+        theta = problem.pack(point.on(self.everything), point.fit.intercept)
+        sums, squares = problem.evaluate(theta, kernels.DIAGONAL)[1].reshape(2, -1)
+        with np.errstate(over="ignore", invalid="ignore"):  # the fit refuses such a column
+            spread = squares[1:] - self.fit_intercept * sums[1:] ** 2 / max(sums[0], 1e-300)
+        return np.where(spread > ALIASED * squares[1:], spread, 0)
 
     def shares_gram(self) -> bool:
         """Whether ridge fits do better with one Gram matrix between them than each on its own."""
         rows, width = self.rows, self.loss.n_outputs
         size, one_pass = (1 + rows.n_columns) * width, rows.pass_cost(width, kernels.GRADIENT)
-        affordable = hessian_fits(size**2, one_pass) and size**3 / 200 < 5 * one_pass + 1e5
-        return affordable and (
-            self.loss.is_least_squares or rows.pass_cost(width, gram_order(width)) < 60 * one_pass
+        affordable = costs.hessian_fits(size**2, one_pass) and costs.cholesky(size) < costs.ridge_fit(
+            one_pass
         )
+        is_repaid = rows.pass_cost(width, gram_order(width)) < costs.PASSES_A_RIDGE_PATH_GRAM * one_pass
+        return affordable and (self.loss.is_least_squares or is_repaid)
 
     def takes_all(self, n_fits: int) -> bool:
         """Whether the Gram matrix of all the columns costs less than working sets would."""
         rows, width = self.rows, self.loss.n_outputs
-        if self.lacks_null or rows.n_columns * width <= 2 * FEWEST_CANDIDATES:
-            return True
-        if not (self.penalty.selects or self.penalty.positive):
+        if self.lacks_null or rows.n_columns * width <= 2 * FEWEST_CANDIDATES or not self.penalty.holds_zeros:
             return True
         one_pass = rows.pass_cost(width, kernels.GRADIENT)
-        if not hessian_fits(((1 + rows.n_columns) * width) ** 2, one_pass):
+        if not costs.hessian_fits(((1 + rows.n_columns) * width) ** 2, one_pass):
             return False
-        if not isinstance(rows, Observations):  # a pass over fewer columns would read as much
+        if not rows.in_memory:  # a pass over fewer columns would read as much
             return True
-        gram = rows.pass_cost(width, gram_order(width)) + 10 * rows.n_columns**2
-        return self.loss.is_least_squares and gram < (8 + n_fits / 2) * one_pass
+        gram = rows.pass_cost(width, gram_order(width)) + costs.GRAM_ENTRY * rows.n_columns**2
+        n_passes = costs.PASSES_A_SCREENED_FIT + n_fits * costs.PASSES_A_SCREENED_ALPHA
+        return self.loss.is_least_squares and gram < n_passes * one_pass
 
-    def trace(self, alphas: Sequence[float], start: PathPoint | None = None) -> Iterator[PathPoint]:
-        """The optimum at each alpha, from the largest down."""
-        if start and self._is_usable(start):
-            return self._from(start, alphas)
-        if self.loss.is_least_squares and not len(self.free) and self.takes_all(len(alphas)):
-            return fit_on_all(self, alphas, [])  # the Gram matrix is all that it needs
-        penalty, null = self.penalty, self.null
-        if len(alphas) == 1 or not (penalty.selects and penalty.power) or self.lacks_null:
-            return self._from(null, alphas)
-        top = self.largest_strength() * (1 - 1e-12) / penalty.l1_ratio
-        empty = [replace(null, alpha=alpha) for alpha in alphas if alpha >= top]
-        return chain(empty, self._from(replace(null, alpha=top), alphas[len(empty) :]))
 
-    def _from(self, start: PathPoint, alphas: Sequence[float]) -> Iterator[PathPoint]:
-        fits: Iterable[PathPoint] = []
-        if alphas and self.takes_all(len(alphas)):
-            fits = fit_on_all(self, alphas, [start])
-        elif alphas:
-            is_null = start.fit is self.null.fit or not len(start.support)
-            levels = self.null_levels if is_null else self.entry_levels([start])[:, 0]
-            fits = WorkingSets(self, alphas, start, levels)
-        for sparse in fits:
-            sparse.fit.separating = self.null.fit.separating  # no penalty holds the free columns
-            yield sparse
+def feasible_start(problem: Problem, penalty: Regularizer) -> Array:
+    """The coefficients that are nearest to zero within the bounds, and about the best intercepts for them."""
+    coef = penalty.clip(np.zeros((problem.rows.n_columns, problem.n_outputs)))
+    if not coef.any():
+        return problem.null_start()
+    rows = problem.rows.map(partial(_as_offset, coef))
+    return problem.pack(coef, np.zeros(problem.n_outputs) + problem.loss.null_predictor(rows))
 
-    def _is_usable(self, start: PathPoint) -> bool:
-        """Whether a warm start is better than none."""
 
-        def objective(sparse: PathPoint) -> float:
-            support = sparse.support
-            support = support if len(support) < len(self.everything) / 4 else self.everything
-            problem, coef = self.problem(support), sparse.on(support)
-            loss = problem.evaluate(problem.pack(coef, sparse.fit.intercept))[0].value
-            return loss + self.penalty.on(support).value(coef)
+def _as_offset(coef: Array, block: Observations) -> Observations:
+    z = block.design.predictor(coef, np.zeros(coef.shape[1]), block.offset)
+    return block.with_targets(block.y, z[:, 0] if z.shape[1] == 1 else z)
 
-        return objective(start) <= objective(self.null)
+
+def predictors(block: Observations, points: list[PathPoint]) -> Array:
+    """The linear predictors by row, fit and output. The block has the columns that the points have."""
+    coef = np.ascontiguousarray(np.concatenate([point.fit.coef for point in points], axis=1))
+    intercept = np.concatenate([point.fit.intercept for point in points])
+    z = block.design.predictor(coef, intercept).reshape(block.n_rows, len(points), -1)
+    if block.offset is not None:
+        z += block.offset.reshape(block.n_rows, 1, -1)
+    return z
+
+
+def _slopes(loss: Loss, points: list[PathPoint], block: Observations) -> Array:
+    """The derivative of each row's weighted loss in its predictors, for the fits side by side."""
+    slopes = loss.slopes(block.y, predictors(block, points)).reshape(block.n_rows, -1)
+    if block.weights is None:
+        return slopes
+    return np.where(block.weights[:, None] > 0, slopes, 0) * block.weights[:, None]

@@ -1,10 +1,12 @@
-"""Quadratic models of the loss, and their minimum under a penalty by coordinate descent."""
+"""Quadratic models of the loss, their minimum under a penalty by coordinate descent, and which to pay for.
+
+The two forms are the covariance updates and the naive updates of Friedman, Hastie and Tibshirani (2010).
+"""
 
 from abc import ABC, abstractmethod
 from math import inf
 
 import numpy as np
-from scipy.special import softmax
 
 from fastglm._kernels import kernels
 from fastglm._threads import checkpoint
@@ -12,18 +14,22 @@ from fastglm._typing import Array
 from fastglm.design.batches import gather
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.packed import PackedColumns
-from fastglm.penalties import Penalty
+from fastglm.penalties import Regularizer
+from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import softmax_hessian
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.smooth.curvature import gram_order
 from fastglm.solvers.smooth.lbfgs import Point
-from fastglm.solvers.smooth.preconditioner import CHEAP, STEP_COST, hessian_fits
 
 MOST_CYCLES = 200  # of descent, before the loss itself is consulted again
 LAST_SHARE = 3e-3  # of the gain so far, which a cycle of sweeps must beat to be followed by another
+NEGLIGIBLE = 1e-10  # of the gain that would end descent: one coefficient does not move for less
+LONGEST_MOVE = 10  # of a linear predictor by one column, once a step has had to be cut very short
+PATIENCE = 4  # multiples of the price of another way, after which sweeps are slow however near the end
+MOST_STEPS_AHEAD = 10  # that count towards the price of a fresh Gram matrix
 
 
-class Model(ABC):
+class Subproblem(ABC):
     """A curvature, which may be kept for many gradients."""
 
     kernel: "kernels.Quadratic"
@@ -40,25 +46,24 @@ class Model(ABC):
         """
 
 
-class Gram(Model):
+class GramModel(Subproblem):
     """The Hessian in full, from the second-order sums of a pass, which it overwrites."""
 
     kernel: "kernels.GramModel"
 
-    def __init__(self, problem: Problem, penalty: Penalty, second: Array) -> None:
+    def __init__(self, problem: Problem, penalty: "kernels.PenaltyKernel", second: Array) -> None:
         if not kernels.all_finite(second):
             raise NotFiniteError
-        H, form = hessian(problem, second), _form_of(penalty, problem)
-        self.kernel = kernels.GramModel(H, problem.n_outputs, problem.fit_intercept, *form)
+        self.kernel = kernels.GramModel(hessian(problem, second), problem.fit_intercept, penalty)
 
     def minimise(self, enough: float, budget: float, out: Array) -> float:
         return self.descend(enough, MOST_CYCLES, out)[1] + self.kernel.intercept_gain()
 
     def descend(self, enough: float, most_cycles: int, out: Array) -> tuple[int, float, float]:
         """Cycles of a few sweeps and an exact solve on the non-zeros: their count, gain and last gain."""
-        n_cycles, gained = 1, (gain := self.kernel.improve(1e-10 * enough))
+        n_cycles, gained = 1, (gain := self.kernel.improve(NEGLIGIBLE * enough))
         while gain > (enough if n_cycles > 1 else 0) and n_cycles < most_cycles:
-            gain = self.kernel.improve(1e-10 * enough)
+            gain = self.kernel.improve(NEGLIGIBLE * enough)
             n_cycles, gained = n_cycles + 1, gained + gain
             if gain > enough:
                 checkpoint()
@@ -66,12 +71,21 @@ class Gram(Model):
         return n_cycles, gained, gain
 
 
-class Columns(Model):
+class ColumnModel(Subproblem):
     """The Hessian as the columns and a weight for each row."""
 
-    def __init__(self, problem: Problem, penalty: Penalty, store: PackedColumns, h: Array) -> None:
-        self.kernel = kernels.ColumnModel(store, h, *_form_of(penalty, problem))
+    kernel: "kernels.ColumnModel"
+
+    def __init__(
+        self, problem: Problem, penalty: "kernels.PenaltyKernel", store: PackedColumns, theta: Array
+    ) -> None:
+        self.kernel = kernels.ColumnModel(store, _row_curvatures(problem, store.source, theta), penalty)
         self.shift = store.means - np.r_[0, problem.summand.centre]  # from the one centre to the other
+        if (ridge := problem.quadratic).diagonal.any():
+            majorant = ridge.strengths.copy()  # sums of absolute values bound a block from above
+            for groups, matrix in ridge.blocks:
+                majorant[groups] += abs(matrix).sum(axis=1)
+            self.kernel.add_diagonal(np.repeat(majorant, problem.n_outputs))
 
     def expand(self, theta: Array, gradient: Array) -> None:
         groups = gradient.reshape(len(self.shift), -1)
@@ -80,7 +94,7 @@ class Columns(Model):
     def minimise(self, enough: float, budget: float, out: Array) -> float:
         gained = 0.0
         for _ in range(MOST_CYCLES):
-            gained += (gain := self.kernel.improve(1e-10 * enough))
+            gained += (gain := self.kernel.improve(NEGLIGIBLE * enough))
             if not gain > max(enough, LAST_SHARE * gained) or self.kernel.cost > budget:
                 break
             checkpoint()
@@ -94,42 +108,38 @@ class Columns(Model):
         return theta
 
 
-def _form_of(penalty: Penalty, problem: Problem) -> tuple[Array, float, bool]:
-    return penalty.factor_of_each(problem.rows.n_columns), penalty.power, penalty.positive
-
-
 def hessian(problem: Problem, second: Array) -> Array:
-    """The square matrix, from the sums of `gram_order`."""
-    pairs = second.reshape(len(problem.ridge), len(problem.ridge), -1)
-    return pairs[:, :, 0] if problem.n_outputs == 1 else softmax_hessian(pairs, problem.n_outputs)
+    """The square matrix, with the problem's own squared penalty, from the sums of `gram_order`."""
+    pairs, width = second.reshape(problem.n_groups, problem.n_groups, -1), problem.n_outputs
+    H = pairs[:, :, 0] if width == 1 else softmax_hessian(pairs, width)
+    for k in range(width):
+        problem.quadratic.add_to(H[k::width, k::width])
+    return H
 
 
-def row_curvatures(problem: Problem, rows: Observations, theta: Array) -> Array:
+def _row_curvatures(problem: Problem, rows: Observations, theta: Array) -> Array:
     """The weighted curvature of each row's loss, as one row; for softmax, each class's weighted chances."""
     loss = problem.loss
     if loss.is_least_squares:
         h = np.ones(rows.n_rows)
     else:
         z = rows.design.predictor(*problem.unpack(theta), rows.offset)
-        h = softmax(z, axis=1).T if loss.n_outputs > 1 else loss.terms(rows.y, z[:, 0]).positive
+        h = loss.terms(rows.y, z).mean.T if loss.n_outputs > 1 else loss.terms(rows.y, z[:, 0]).positive
     if rows.weights is not None:
         h = np.where(rows.weights > 0, h, 0) * rows.weights
     return np.ascontiguousarray(np.atleast_2d(h))
 
 
-LONGEST_MOVE = 10  # of a linear predictor by one column, once a step has had to be cut very short
-PASSES_A_FIT = 40  # that cost as much as its sweeps, if the columns are not much correlated
-
-
 def gram_cost(rows: Rows, n_outputs: int, share: float = 1.0) -> float:
     """Of summing and factoring the Hessian of a `share` of the columns."""
     size = (1 + share * rows.n_columns) * n_outputs
-    return share**2 * rows.pass_cost(n_outputs, gram_order(n_outputs)) + size**2 * (6 + size / 150)
+    return share**2 * rows.pass_cost(n_outputs, gram_order(n_outputs)) + costs.face_factor(size)
 
 
 def sweeping_cost(rows: Rows, n_outputs: int, n_fits: float) -> float:
     """Of packing the columns, and of that many fits by sweeps over them."""
-    return 10 * CHEAP + (5 + PASSES_A_FIT * n_fits * n_outputs) * rows.pass_cost(1, kernels.GRADIENT)
+    n_passes = costs.PASSES_TO_PACK + costs.PASSES_A_SWEPT_FIT * n_fits * n_outputs
+    return costs.PACKING_OVERHEAD + n_passes * rows.pass_cost(1, kernels.GRADIENT)
 
 
 class SubproblemCache:
@@ -139,25 +149,25 @@ class SubproblemCache:
     matrix is bought after all; or, where the caller has another way that costs `instead`, they are given up.
     """
 
-    def __init__(self, problem: Problem, penalty: Penalty, n_fits: float, instead: float = inf) -> None:
+    def __init__(self, problem: Problem, penalty: Regularizer, n_fits: float, instead: float = inf) -> None:
         self.problem, self.penalty, self.instead = problem, penalty, instead
         rows, width = problem.rows, problem.n_outputs
+        self.penalty_kernel = penalty.kernel(rows.n_columns, width)
         self.pass_cost = rows.pass_cost(width, kernels.GRADIENT)
-        has_room = hessian_fits(problem.size**2, 4 * width * rows.pass_cost(1, kernels.GRADIENT))
+        has_room = costs.hessian_fits(problem.size**2, 4 * width * rows.pass_cost(1, kernels.GRADIENT))
         self.gram_cost = gram_cost(rows, width) if has_room else inf
-        if penalty.strength and penalty.power > 1:  # its own curvature changes, so no factor lasts
-            self.gram_cost += n_fits * problem.size**3 / 20
+        if penalty.is_curved:
+            self.gram_cost += n_fits * costs.curved_faces(problem.size)
         # Of doing without sweeps. Any other loss than least squares needs more than one Gram matrix.
         self.price = min(self.gram_cost, instead) * (1 if problem.loss.is_least_squares else 2)
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
         self.is_fresh = False  # whether the model was made at the last point
         self.limits_moves = self.sweeps_are_slow = False
-        self.latest: Model | None = None
+        self.latest: Subproblem | None = None
         self.store: PackedColumns | None = None
-        by_sweeps = sweeping_cost(rows, width, n_fits) if isinstance(rows, Observations) else inf
-        if self.gram_cost >= by_sweeps:
-            in_memory = rows if isinstance(rows, Observations) else gather(rows)
-            self.store = PackedColumns(in_memory, problem.fit_intercept)
+        can_sweep = rows.in_memory and not problem.quadratic.blocks
+        if self.gram_cost >= (sweeping_cost(rows, width, n_fits) if can_sweep else inf):
+            self.store = PackedColumns(rows.in_memory or gather(rows), problem.fit_intercept)
 
     @property
     def is_exact(self) -> bool:
@@ -176,19 +186,17 @@ class SubproblemCache:
         self.is_fresh = renew and point.value < inf
         if not self.is_fresh:
             return point
+        self.anchor = theta  # of the latest model
         if self.store:
-            h = row_curvatures(problem, self.store.source, theta)
-            self.latest = Columns(problem, self.penalty, self.store, h)
+            self.latest = ColumnModel(problem, self.penalty_kernel, self.store, theta)
         else:
-            self.latest = Gram(problem, self.penalty, second)
+            self.latest = GramModel(problem, self.penalty_kernel, second)
         if self.limits_moves:  # a column whose rows are far out in a tail has next to no curvature
             reach = np.repeat(problem.reach, problem.n_outputs)
             self.latest.kernel.raise_diagonal(abs(point.gradient) * reach / LONGEST_MOVE)
         return point
 
-    def minimum(
-        self, point: Point, penalty: Penalty, enough: float, frozen: bool = False
-    ) -> tuple[Array, float]:
+    def minimum(self, point: Point, alpha: float, enough: float, frozen: bool = False) -> tuple[Array, float]:
         """That of the model around `point` plus the penalty, and the fall that it promises.
 
         With `frozen`, the support may not grow, so that a concave penalty has a single minimum.
@@ -196,7 +204,7 @@ class SubproblemCache:
         model, target = self.latest, np.empty_like(point.theta)
         assert model
         model.expand(point.theta, point.gradient)
-        model.kernel.penalize(penalty.strength, penalty.squared_strength, frozen)
+        model.kernel.penalize(alpha, frozen)
         gain = model.minimise(enough, self.price, target)
         self.spent += model.kernel.cost
         return target, max(gain, 0.0)
@@ -205,7 +213,8 @@ class SubproblemCache:
         """Whether a new model would repay its cost, with about `steps_left` to go, or else before a fit."""
         if self.store and self.latest:
             to_come = inf if steps_left is None else max(steps_left, 1) * self.latest.kernel.cost
-            self.sweeps_are_slow = min(self.spent, 2 * to_come) > self.price or self.spent > 4 * self.price
+            self.sweeps_are_slow = min(self.spent, 2 * to_come) > self.price
+            self.sweeps_are_slow |= self.spent > PATIENCE * self.price
             if self.sweeps_are_slow and self.gram_cost < self.instead:
                 self.store, self.spent = None, 0.0
                 return True
@@ -215,15 +224,15 @@ class SubproblemCache:
 
     def _gram_pays(self, steps_left: float, is_far: bool) -> bool:
         """Whether the steps that a stale Gram matrix has taken, or will, cost as much as a fresh one."""
-        step_cost = self.pass_cost + self.problem.size**2 / 2 + STEP_COST
+        step_cost = self.pass_cost + self.problem.size**2 / 2 + costs.PYTHON_STEP
         self.spent += step_cost * (steps_left > 1)
-        if pays := is_far or max(self.spent, min(steps_left, 10) * step_cost) >= self.gram_cost:
+        if pays := is_far or max(self.spent, min(steps_left, MOST_STEPS_AHEAD) * step_cost) >= self.gram_cost:
             self.spent = 0.0
         return pays
 
     def limit_moves(self) -> bool:
         """After a step went much too far, give later models more curvature. Say whether that is a change."""
-        if self.limits_moves or self.problem.loss.link in ("identity", "inverse"):  # these have no flat tails
+        if self.limits_moves or not self.problem.loss.has_flat_tail:
             return False
         self.limits_moves = True
         return True

@@ -1,14 +1,12 @@
 """Rows whose least-squares sums are known, so that no pass is needed to find them again."""
 
 from collections.abc import Callable
-from typing import Self
 
 import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Summand
-from fastglm.solvers.problem import Problem
 
 
 class SummedRows(Observations):
@@ -21,13 +19,6 @@ class SummedRows(Observations):
     def __init__(self, rows: Observations, centre: Array, theta: Array, sums: Array) -> None:
         super().__init__(rows.design, rows.y, rows.weights, rows.offset)
         self._centre, self.theta, self.sums = centre, theta, sums
-
-    @classmethod
-    def of(cls, problem: Problem) -> Self:
-        """The rows of a problem in memory, after one pass."""
-        assert isinstance(problem.rows, Observations)
-        theta = problem.null_start()
-        return cls(problem.rows, problem.summand.centre, theta, problem.sums(theta, kernels.SHARED))
 
     def centre(self) -> Array:
         return self._centre

@@ -1,10 +1,11 @@
-"""Fit on a working set of columns, then check that every other column would stay at zero.
+"""Working sets (Johnson and Guestrin 2015): fit on a few columns, and check that the others stay at zero.
 
-Along a path, one working set serves several penalties, and one pass over X checks them all.
+Along a path, one working set serves several alphas, and one pass over X checks them all.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from math import inf, sqrt
 from typing import NamedTuple
 
@@ -12,15 +13,26 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Rows
+from fastglm.design.observations import Rows
 from fastglm.design.subsets import is_worth_copying
-from fastglm.solvers.proximal.kkt import Columnwise, PathPoint
+from fastglm.solvers import costs
 from fastglm.solvers.proximal.newton import ProximalNewton
+from fastglm.solvers.proximal.problem import FEWEST_CANDIDATES, PathPoint, PenalizedProblem
 from fastglm.solvers.proximal.screening import SafeScreen, StrongRule
 from fastglm.solvers.proximal.subproblem import SubproblemCache, gram_cost, sweeping_cost
 from fastglm.solvers.proximal.warm_start import Continuation
 
-FEWEST_CANDIDATES = 96
+SLACK = 1e-7  # the share by which a score may pass its threshold
+ROUNDING = 1e-11  # a cosine between a column and the null model's slopes that is no reason to enter
+ROUGH_TOL, ROUGH_EFFORT = 1e-2, 0.2  # on a working set that is sure to grow
+# Shares of all the columns: in a working set, and in the likely optimum, beyond which it takes them all.
+NEARLY_ALL, MOST_OF_SQUARES, MOST_OF_OTHERS, MOST_SWEPT = 0.9, 0.6, 0.75, 0.3
+CROWDED = 0.6  # the share of the room for candidates that may fill before the next alpha would want others
+ALL_CAME_IN = 0.93  # the share of a working set in use that shows it to have been far too small
+SQUARES_BATCH, OTHER_BATCH = 12, 8  # alphas for one check: where fits cost less, more of them are risked
+MOST_SCORES = 2**20  # in one check
+SMALL_SUPPORT = 32  # columns, with which fits cost so little that a batch is doubled
+SLOW_EFFORT = 10  # typical fits that one costs, once sweeps have proved slow
 
 
 class WorkingSet(NamedTuple):
@@ -33,71 +45,70 @@ class WorkingSet(NamedTuple):
 
 
 class WorkingSetPolicy:
-    """Working sets for a run of alphas, from a `forecast` at their start."""
+    """The columns, the alphas and the effort of each working set. Only speed depends on these choices."""
 
-    def __init__(self, whole: Columnwise, forecast: StrongRule, n_violators: int) -> None:
+    def __init__(self, whole: PenalizedProblem, rule: StrongRule, n_violators: int) -> None:
         self.whole, self.rows, self.width = whole, whole.rows, whole.loss.n_outputs
-        self.forecast = forecast
-        self.n_violators = n_violators  # columns that would enter, by the last check
-        self.fewest_wanting = inf  # by any check since the last one that a fit passed
-        self.required = whole.free  # in the next working set, besides the supports of the fits so far
+        self.rule = rule
+        self.n_violators = n_violators  # by the last check
+        self.fewest_violators = inf  # by any check since the last one that a fit passed
+        self.required = whole.required  # in the next working set, besides the supports of the fits so far
         self.sweeps_are_slow = False
 
-    def learn(self, columns: Array, forecast: StrongRule, has_passed: bool) -> None:
+    def learn(self, columns: Array, rule: StrongRule, has_passed: bool) -> None:
         """From the check of a working set with these `columns`."""
-        self.forecast, self.n_violators = forecast, len(forecast.violators)
-        is_nearer = self.n_violators < self.fewest_wanting and self.whole.penalty.power == 1
-        self.required = self.whole.free if has_passed or is_nearer else columns  # or the sets might cycle
-        self.fewest_wanting = inf if has_passed else min(self.n_violators, self.fewest_wanting)
+        self.rule, self.n_violators = rule, len(rule.violators)
+        is_nearer = self.n_violators < self.fewest_violators and self.whole.penalty.is_convex
+        self.required = self.whole.required if has_passed or is_nearer else columns  # or the sets might cycle
+        self.fewest_violators = inf if has_passed else min(self.n_violators, self.fewest_violators)
 
     def next(self, alphas: list[float], done: list[PathPoint], tried: list[PathPoint]) -> WorkingSet | None:
         """The next working set, or `None` if it might as well have every column from now on."""
-        used = _union(self.required, *(sparse.support for sparse in done + tried))
+        used = self._union(self.required, *(point.support for point in done + tried))
         if len(alphas) == 1:
             return self._for_one(alphas, used, tried)
         return self._for_several(self._batch(alphas, len(used), len(tried)), used)
 
     def _for_several(self, alphas: list[float], used: Array) -> WorkingSet | None:
         room = self._room(len(used), FEWEST_CANDIDATES)
-        plan = self._with_candidates(alphas, used, room)
-        if plan and len(plan.columns) == len(used) + room and not self.whole.loss.is_least_squares:
-            return plan._replace(most_used=len(used) + 0.6 * room)  # there were more candidates than room
-        return plan
+        chosen = self._with_candidates(alphas, used, room)
+        if chosen and len(chosen.columns) >= len(used) + room and not self.whole.loss.is_least_squares:
+            return chosen._replace(most_used=len(used) + CROWDED * room)
+        return chosen
 
     def _for_one(self, alphas: list[float], used: Array, tried: list[PathPoint]) -> WorkingSet | None:
-        rows, is_convex = self.rows, self.whole.penalty.power == 1
+        rows, is_convex = self.rows, self.whole.penalty.is_convex
         share = self._likely_share(len(used)) if tried and is_convex else 0
-        if share > (0.6 if self.whole.loss.is_least_squares else 0.75):
+        if share > (MOST_OF_SQUARES if self.whole.loss.is_least_squares else MOST_OF_OTHERS):
             return None
-        if share > 0.3 and not self.sweeps_are_slow:  # sweeps over all columns need no copy and no check
+        if share > MOST_SWEPT and not self.sweeps_are_slow:  # sweeps over all columns need no copy or check
             by_gram = gram_cost(rows, self.width, share)
             if sweeping_cost(rows, self.width, share) < by_gram:
                 return WorkingSet(self.whole.everything, alphas, share, instead=by_gram)
         # The Gram matrix of so many columns costs about as much as the pass that checks them.
-        n_cheap = int(sqrt(1.5 * rows.pass_cost(1, kernels.GRADIENT) / (0.01 * rows.n_rows + 10)))
+        entry_cost = costs.GRAM_ENTRY_A_ROW * rows.n_rows + costs.GRAM_ENTRY
+        n_cheap = int(sqrt(1.5 * rows.pass_cost(1, kernels.GRADIENT) / entry_cost))
         room = self._room(len(used), max(min(n_cheap, self.n_violators), FEWEST_CANDIDATES))
-        all_came_in = tried and len(used) > 0.93 * len(tried[0].columns)
+        all_came_in = tried and len(used) > ALL_CAME_IN * len(tried[0].columns)
         if all_came_in and not len(used) < rows.n_rows < len(used) + 3 * room:  # see `_likely_share`
             room *= 3
-        plan = self._with_candidates(alphas, used, room)
-        return (
-            plan._replace(effort=0.2, is_rough=True)
-            if plan and is_convex and self.n_violators > room
-            else plan
-        )
+        chosen = self._with_candidates(alphas, used, room)
+        if chosen and is_convex and self.n_violators > room:
+            return chosen._replace(effort=ROUGH_EFFORT, is_rough=True)
+        return chosen
 
     def _likely_share(self, n_used: int) -> float:
         """Of the columns, that the optimum will use; or 0 where a jump to all of them would not help."""
         rows, n_likely = self.rows, n_used + self.n_violators
-        sees_all = isinstance(rows, Observations) and len(self.forecast.columns) == rows.n_columns
+        sees_all = rows.in_memory and len(self.rule.columns) == rows.n_columns
         # With more columns than rows a face lacks rank, and sheds them one at a time.
         return n_likely / rows.n_columns if sees_all and n_likely < rows.n_rows else 0
 
     def _batch(self, alphas: list[float], n_used: int, n_tried: int) -> list[float]:
-        """As many alphas as a forecast can cover and one check can hold in memory, with no few left over."""
-        batch = 12 if self.whole.loss.is_least_squares else 8  # where fits cost less, risk more of them
-        batch = max(min(batch, 2**20 // len(self.forecast.columns)) // self.width, 1)
-        count = 2 * batch if n_used < 32 else min(n_tried + batch, 2 * batch)
+        """As many alphas as the rule can cover and one check can hold in memory, with no few left over."""
+        batch = SQUARES_BATCH if self.whole.loss.is_least_squares else OTHER_BATCH
+        batch = max(min(batch, MOST_SCORES // len(self.rule.columns)) // self.width, 1)
+        count = 2 * batch if n_used < SMALL_SUPPORT else min(n_tried + batch, 2 * batch)
         return alphas[:count] if len(alphas) > count + batch // 2 else alphas
 
     def _room(self, n_used: int, fewest_coefficients: int) -> int:
@@ -106,82 +117,96 @@ class WorkingSetPolicy:
 
     def _with_candidates(self, alphas: list[float], used: Array, room: int) -> WorkingSet | None:
         threshold = self.whole.penalty.at(alphas[-1]).threshold
-        columns = _union(used, self.forecast.candidates(threshold, used, room))
-        if len(columns) > 0.9 * self.rows.n_columns:
+        columns = self._union(used, self.rule.candidates(threshold, used, room))
+        if len(columns) > NEARLY_ALL * self.rows.n_columns:
             return None
-        return WorkingSet(columns, alphas, len(alphas) * (10 if self.sweeps_are_slow else 1))
+        return WorkingSet(columns, alphas, len(alphas) * (SLOW_EFFORT if self.sweeps_are_slow else 1))
 
-
-def _union(*columns: Array) -> Array:
-    """Several times as fast as `np.unique`, which hashes."""
-    joined = np.sort(np.concatenate(columns))
-    return joined[np.diff(joined, prepend=-1) > 0]
-
-
-ROUGH = 1e-2  # the tolerance on a working set that is sure to grow
+    def _union(self, *columns: Array) -> Array:
+        """In whole blocks. Sorting is several times as fast as `np.unique`, which hashes."""
+        joined = np.sort(np.concatenate(columns))
+        return self.whole.penalty.whole_blocks(joined[np.diff(joined, prepend=-1) > 0])
 
 
 def fit_on_all(
-    whole: Columnwise, alphas: Sequence[float], done: Sequence[PathPoint], tried: Sequence[PathPoint] = ()
+    whole: PenalizedProblem,
+    alphas: Sequence[float],
+    done: Sequence[PathPoint],
+    tried: Sequence[PathPoint] = (),
 ) -> Iterator[PathPoint]:
     """The optimum at each alpha, with every column in the working set."""
-    rows, is_read_often = whole.rows, len(alphas) > 4 and not whole.loss.is_least_squares
-    copies = is_read_often and isinstance(rows, Observations) and is_worth_copying(rows.design)
-    problem = whole.problem(whole.everything.copy() if copies else whole.everything)
+    rows, is_read_often = whole.rows.in_memory, len(alphas) > 4 and not whole.loss.is_least_squares
+    copies = is_read_often and rows and is_worth_copying(rows.design)
+    problem = whole.smooth_part(whole.everything.copy() if copies else whole.everything)
     solver = ProximalNewton(SubproblemCache(problem, whole.penalty, len(alphas)), whole.settings)
     return Continuation(solver, whole.everything, done).fits(alphas, tried)
 
 
-class WorkingSets:
-    """The optima at falling `alphas`, from a `start` at which the columns have these entry `levels`."""
+class WorkingSetSolver:
+    """The optima at falling `alphas`, from a `start` at which the columns have these `scores`."""
 
-    def __init__(self, whole: Columnwise, alphas: Sequence[float], start: PathPoint, levels: Array) -> None:
+    def __init__(
+        self, whole: PenalizedProblem, alphas: Sequence[float], start: PathPoint, scores: Array
+    ) -> None:
         self.whole, self.penalty, self.alphas = whole, whole.penalty, list(alphas)
         self.done = [start]  # the last two fits that passed the check
         self.tried: list[PathPoint] = []  # those that the last check refused
-        self.rounding = 1e-9 * levels.max()  # of a level, where there is no threshold to compare with
-        self.shortlist = SafeScreen(whole, alphas, start)
-        listed, threshold = self.shortlist.columns, min(self.penalty.at(start.alpha).threshold, levels.max())
-        n_violators = int(np.count_nonzero(levels > self.penalty.at(alphas[0]).threshold))
-        self.plans = WorkingSetPolicy(whole, StrongRule(listed, levels[listed], threshold), n_violators)
+        self.screen = SafeScreen(whole, alphas, start)
+        listed, threshold = self.screen.columns, min(self.penalty.at(start.alpha).threshold, scores.max())
+        n_violators = int(np.count_nonzero(scores > self.penalty.at(alphas[0]).threshold))
+        self.policy = WorkingSetPolicy(whole, StrongRule(listed, scores[listed], threshold), n_violators)
 
     def __iter__(self) -> Iterator[PathPoint]:
-        while self.alphas and (plan := self.plans.next(self.alphas, self.done, self.tried)):
-            fits, selected, are_rough = self._fit(plan)
-            n_right = self._check(fits, selected, are_rough)
+        while self.alphas and (chosen := self.policy.next(self.alphas, self.done, self.tried)):
+            points, selected, are_rough = self._fit(chosen)
+            n_right = self._check(points, selected, are_rough)
             del selected  # so that the next copy can have its memory
-            yield from fits[:n_right]
-            self.done, self.tried = (self.done + fits[:n_right])[-2:], fits[n_right:]
+            yield from points[:n_right]
+            self.done, self.tried = (self.done + points[:n_right])[-2:], points[n_right:]
             self.alphas = self.alphas[n_right:]
         if self.alphas:
             yield from fit_on_all(self.whole, self.alphas, self.done, self.tried)
 
-    def _fit(self, plan: WorkingSet) -> tuple[list[PathPoint], Rows, bool]:
-        """The plan's fits, the rows with its columns alone, and whether the fits stopped short."""
-        problem, settings = self.shortlist.problem(plan.columns), self.whole.settings
-        models = SubproblemCache(problem, self.penalty.on(plan.columns), plan.effort, plan.instead)
-        if is_rough := plan.is_rough and not models.is_exact:
+    def _fit(self, chosen: WorkingSet) -> tuple[list[PathPoint], Rows, bool]:
+        """The working set's fits, the rows with its columns alone, and whether the fits stopped short."""
+        problem, settings = self.screen.smooth_part(chosen.columns), self.whole.settings
+        models = SubproblemCache(
+            problem, self.penalty.restrict(chosen.columns), chosen.effort, chosen.instead
+        )
+        if is_rough := chosen.is_rough and not models.is_exact:
             max_iter = 1 if problem.loss.is_least_squares else settings.max_iter
-            settings = replace(settings, tol=max(settings.tol, ROUGH), max_iter=max_iter)
-        fits, run = [], Continuation(ProximalNewton(models, settings), plan.columns, self.done)
-        for sparse in run.fits(plan.alphas, self.tried):
-            fits.append(sparse)
-            if len(sparse.support) > plan.most_used:
+            settings = replace(settings, tol=max(settings.tol, ROUGH_TOL), max_iter=max_iter)
+        points, solver = [], ProximalNewton(models, settings, is_rough)
+        for point in Continuation(solver, chosen.columns, self.done).fits(chosen.alphas, self.tried):
+            points.append(point)
+            if len(point.support) > chosen.most_used:
                 break
-        self.plans.sweeps_are_slow |= models.sweeps_are_slow
-        return fits, problem.rows, is_rough or models.has_given_up
+        self.policy.sweeps_are_slow |= models.sweeps_are_slow
+        return points, problem.rows, is_rough or models.has_given_up
 
-    def _check(self, fits: list[PathPoint], selected: Rows, are_rough: bool) -> int:
+    def _check(self, points: list[PathPoint], selected: Rows, are_rough: bool) -> int:
         """How many fits, from the first, are optimal among all the columns."""
-        columns = fits[0].columns
+        columns = points[0].columns
         if columns is self.whole.everything and not are_rough:
-            return len(fits)
-        levels, listed = self.shortlist.entry_levels(fits, selected), self.shortlist.columns
-        thresholds = np.array([self.penalty.at(sparse.alpha).threshold for sparse in fits])
-        limits = np.where(thresholds > 0, thresholds * (1 + 1e-7), self.rounding)
+            return len(points)
+        scores, listed = self.screen.scores(points, selected), self.screen.columns
+        thresholds = np.array([self.penalty.at(point.alpha).threshold for point in points])
+        limits = thresholds * (1 + SLACK)
+        if not thresholds.all():
+            limits = np.where(thresholds > 0, limits, self._rounding[listed])
         inside = np.searchsorted(listed, columns)
-        levels[inside] = np.minimum(levels[inside], thresholds)  # the solver has answered for these
-        violators, refused = np.divmod(np.flatnonzero(levels > limits), len(fits))
-        n_right = 0 if are_rough else int(refused.min(initial=len(fits)))
-        self.plans.learn(columns, StrongRule.after(listed, levels, thresholds, violators), n_right > 0)
+        scores[inside] = np.minimum(scores[inside], thresholds)  # the solver has answered for these
+        violators, refused = np.divmod(np.flatnonzero(scores > limits), len(points))
+        n_right = 0 if are_rough else int(refused.min(initial=len(points)))
+        self.policy.learn(columns, StrongRule.after(listed, scores, thresholds, violators), n_right > 0)
         return n_right
+
+    @cached_property
+    def _rounding(self) -> Array:
+        """The score that rounding can give each column, for where there is no threshold to compare with."""
+        null = self.whole.null
+        smooth = self.whole.smooth_part(null.columns)
+        loss = smooth.evaluate(smooth.pack(null.fit.coef, null.fit.intercept))[0].value
+        curvatures = self.whole.curvatures(null)
+        pull = ROUNDING * np.sqrt(abs(loss) * np.where(curvatures > 0, curvatures, 1e100))
+        return self.penalty.score(pull[:, None, None], curvatures[:, None])

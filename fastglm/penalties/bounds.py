@@ -1,0 +1,43 @@
+"""Lower and upper limits on the coefficients."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Self
+
+import numpy as np
+
+from fastglm._typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """Each limit is one number, or has a number for each column of the design. It holds for every output."""
+
+    lower: Array | float = -inf
+    upper: Array | float = inf
+
+    def __and__(self, other: "Bounds") -> Self:
+        return type(self)(np.maximum(self.lower, other.lower), np.minimum(self.upper, other.upper))
+
+    def of_each(self, n_columns: int) -> tuple[Array, Array]:
+        return np.broadcast_to(self.lower, n_columns), np.broadcast_to(self.upper, n_columns)
+
+    def restrict(self, columns: Array) -> Self:
+        lower, upper = (np.take(end, columns) if np.ndim(end) else end for end in (self.lower, self.upper))
+        return type(self)(lower, upper)
+
+    def clip(self, coef: Array) -> Array:
+        """The nearest coefficients within the limits. `coef` has a row for each column."""
+        return np.clip(coef.T, self.lower, self.upper).T.copy()
+
+    def holds(self, coef: Array) -> Array:
+        """Whether each coefficient lies on a limit."""
+        return (np.equal(coef.T, self.lower) | np.equal(coef.T, self.upper)).T
+
+    def pull_from_zero(self, gradient: Array) -> Array:
+        """The size of each entry of a gradient, or 0 where a limit stops a coefficient from leaving zero."""
+        downhill = np.where(gradient.T < 0, np.greater(self.upper, 0), np.less(self.lower, 0)).T
+        return abs(gradient) * downhill
+
+
+POSITIVE = Bounds(0.0)

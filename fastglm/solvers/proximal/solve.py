@@ -1,0 +1,101 @@
+"""One fit, or a path, under a penalty that is not a plain ridge: where it starts, and on which columns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from math import inf
+
+import numpy as np
+
+from fastglm._typing import Array
+from fastglm.solvers.proximal.kkt import gap_from_gradient
+from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
+from fastglm.solvers.proximal.working_set import WorkingSetSolver, fit_on_all
+from fastglm.solvers.result import Fit
+
+CONCAVE_STEPS = 12  # alphas on the way from the empty model to one fit under a concave penalty
+SAMPLE_SHARE, ROWS_A_COEFFICIENT, FEWEST_SAMPLED = 16, 30, 2000  # a start is fitted to one row in so many
+SAMPLE_TOL, SAMPLE_ITERATIONS = 1e-4, 20
+
+
+def fit_penalized(problem: PenalizedProblem, start: Fit | None) -> Fit:
+    """The optimum at the penalty's own alpha."""
+    penalty, near = problem.penalty, None
+    if start is not None:
+        near = PathPoint(inf, problem.everything, replace(start, coef=penalty.clip(start.coef)))
+    alphas = [penalty.alpha]
+    if penalty.selects and not (penalty.is_convex or penalty.counts or near or problem.lacks_null):
+        # The good local optima lie along the path from the empty model.
+        alphas = np.geomspace(max(problem.alpha_max(), penalty.alpha), penalty.alpha, CONCAVE_STEPS).tolist()
+    *_, last = trace(problem, alphas, near or _from_sample(problem))
+    fit = last.moved_to(problem.everything).fit
+    fit.gap = _gap_at_hand(problem, last, fit.coef)
+    return fit
+
+
+def _gap_at_hand(problem: PenalizedProblem, point: PathPoint, coef: Array) -> float | None:
+    """The duality gap, if the fit has left all that it takes."""
+    penalty, checked = problem.penalty, problem.last_gradient
+    if (
+        not (point.exact and penalty.has_conjugate and penalty.alpha)
+        or penalty.fixed
+        or len(problem.required)
+    ):
+        return None
+    if point.columns is problem.everything:
+        return gap_from_gradient(penalty, coef, point.exact.value, point.exact.gradient[1:, None])
+    if checked and checked[0] is point:
+        return gap_from_gradient(penalty, coef, point.exact.value, checked[1])
+    return None
+
+
+def _from_sample(problem: PenalizedProblem) -> PathPoint | None:
+    """A start that saves most of the passes, where rows far outnumber the coefficients."""
+    rows, loss, penalty = problem.rows, problem.loss, problem.penalty
+    count, size = rows.n_rows // SAMPLE_SHARE, (1 + rows.n_columns) * loss.n_outputs
+    can_gain = penalty.is_convex and not (loss.is_least_squares or loss.has_domain)
+    if not can_gain or count < max(ROWS_A_COEFFICIENT * size, FEWEST_SAMPLED):
+        return None
+    settings = replace(problem.settings, tol=SAMPLE_TOL, max_iter=SAMPLE_ITERATIONS, on_step=None)
+    sample = PenalizedProblem(rows.sample(count), loss, penalty, problem.fit_intercept, settings)
+    return next(trace(sample, [penalty.alpha]))
+
+
+def trace(
+    problem: PenalizedProblem, alphas: Sequence[float], start: PathPoint | None = None
+) -> Iterator[PathPoint]:
+    """The optimum at each alpha, from the largest down."""
+    if start and _objective(problem, start) <= _objective(problem, problem.null):
+        return _trace_from(problem, start, alphas)
+    penalty = problem.penalty
+    if problem.loss.is_least_squares and not len(penalty.free_columns()) and problem.takes_all(len(alphas)):
+        return fit_on_all(problem, alphas, [])  # the Gram matrix is all that it needs
+    null = problem.null
+    starts_empty = penalty.selects and len(problem.required) == len(penalty.free_columns())
+    if len(alphas) == 1 or not starts_empty or penalty.counts or problem.lacks_null:
+        return _trace_from(problem, null, alphas)
+    top = problem.alpha_max() * (1 - 1e-12)  # a grid's first alpha may have been rounded down
+    empty = [replace(null, alpha=alpha) for alpha in alphas if alpha >= top]
+    return chain(empty, _trace_from(problem, replace(null, alpha=top), alphas[len(empty) :]))
+
+
+def _trace_from(problem: PenalizedProblem, start: PathPoint, alphas: Sequence[float]) -> Iterator[PathPoint]:
+    points: Iterable[PathPoint] = []
+    if alphas and problem.takes_all(len(alphas)):
+        points = fit_on_all(problem, alphas, [start])
+    elif alphas:
+        is_null = start.fit is problem.null.fit or not len(start.support)
+        scores = problem.null_scores if is_null else problem.scores([start])[:, 0]
+        points = WorkingSetSolver(problem, alphas, start, scores)
+    for point in points:
+        if problem.null.fit.separating is not None:  # no alpha holds the free columns
+            point.fit.separating = problem.null.fit.separating
+        yield point
+
+
+def _objective(problem: PenalizedProblem, point: PathPoint) -> float:
+    columns = problem.penalty.whole_blocks(point.support)
+    columns = columns if len(columns) < len(problem.everything) / 4 else problem.everything
+    smooth, coef = problem.smooth_part(columns), point.on(columns)
+    loss = smooth.evaluate(smooth.pack(coef, point.fit.intercept))[0].value
+    return loss + problem.penalty.restrict(columns).value(coef)
