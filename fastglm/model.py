@@ -14,6 +14,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema
 from fastglm.design.schema.encoding import Event
 from fastglm.families import Family, Loss, Softmax
+from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import match_schema, open_table, read_event
 from fastglm.inputs.targets import read_offset
@@ -127,6 +128,7 @@ class FittedModel:
         if len(intercept) != coef.shape[1]:
             intercept = np.broadcast_to(intercept, coef.shape[1]).copy()
         if offset is not None:
+            refuse_other_order(X, offset=offset)
             offset = read_offset(offset, design.n_rows, len(intercept))
         if design.offset is not None:
             offset = total_offset(design.offset, offset, len(intercept))

@@ -17,8 +17,8 @@ from fastglm.exceptions import warn
 from fastglm.families import Family
 from fastglm.inference.deviance import explained_deviance
 from fastglm.inputs.checks import check_number
-from fastglm.inputs.dask import gather, predict_lazily
-from fastglm.inputs.formulas import read_from_table, total_offset
+from fastglm.inputs.dask import predict_lazily, predict_to_score
+from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import is_dask
 from fastglm.inputs.targets import read_labels, read_numbers, read_offset, read_weights, refuse_zero_weights
 from fastglm.inputs.training import Numbers
@@ -171,14 +171,8 @@ class LinearRegressor(RegressorMixin, LinearModel):
         The baseline has only an intercept and the offset, which is required if the fit had one. The scores
         of several targets are averaged.
         """
-        offset = self._fitted.offset_to_score(offset)
-        if is_dask(X):
-            z, y, sample_weight, offset = gather(
-                predict_lazily(self, "_predictors", X, offset), y, sample_weight, offset
-            )
-        else:
-            z = self._predictors(X, offset)
-        y, own_offset = read_from_table(self._fitted.schema, X, y)
+        given = X, y, sample_weight, self._fitted.offset_to_score(offset)
+        z, y, sample_weight, offset, own_offset = predict_to_score(self, "_predictors", *given)
         targets = read_numbers(y, "y", len(z), several=True).reshape(len(z), -1)
         if targets.shape != z.shape:
             raise ValueError(f"y has {targets.shape[1]} columns, but the model has {z.shape[1]} targets.")
@@ -247,10 +241,9 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         offset: ArrayLike | None = None,
     ) -> float:
         """The share of the rows, by weight, whose class is predicted."""
-        predicted = self.predict(X, self._fitted.offset_to_score(offset))
-        if is_dask(X):
-            predicted, y, sample_weight = gather(predicted, y, sample_weight)
-        labels, codes = read_labels(read_from_table(self._fitted.schema, X, y)[0], len(predicted))
+        given = X, y, sample_weight, self._fitted.offset_to_score(offset)
+        predicted, y, sample_weight, *_ = predict_to_score(self, "predict", *given)
+        labels, codes = read_labels(y, len(predicted))
         if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
             raise ValueError(
                 f"y holds labels such as {labels[0]!r}, but the classes are {self.classes_.tolist()}."

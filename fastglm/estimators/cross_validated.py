@@ -10,11 +10,13 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from fastglm._threads import threaded
 from fastglm._typing import Array, Table
+from fastglm.design.schema.frames import as_array
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel
 from fastglm.fitting.path import path_solver, read_grid
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, opened, solve
+from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.checks import check_choice
 from fastglm.inputs.tables import NamingBadValues, is_dask
 from fastglm.inputs.training import Numbers, Training
@@ -101,6 +103,8 @@ class CrossValidated(BatchModel):
         """
         if is_dask(X):
             self.fit_batches()
+        refuse_other_order(X, groups=groups)
+        groups = None if groups is None else as_array(groups)
         with (
             opened(self._spec(), X, y, sample_weight, offset) as training,
             NamingBadValues(training.schema, training.rows),

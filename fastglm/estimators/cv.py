@@ -22,6 +22,7 @@ from fastglm.fitting.parameters import read_amounts
 from fastglm.fitting.path import MOST_ALPHAS
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, conclude
+from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.checks import check_choice, check_count, check_flag
 from fastglm.inputs.formulas import read_from_table
 from fastglm.inputs.targets import read_labels
@@ -338,6 +339,7 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
         if self.scoring is None:
             return super().score(X, y, sample_weight, offset)
         model = self._fitted.for_all_labels
+        refuse_other_order(X, y=y, sample_weight=sample_weight, offset=offset)
         y = read_from_table(model.schema, X, y)[0]
         labels, codes = read_labels(y, len(np.asarray(y)))
         known = {label: k for k, label in enumerate(self.classes_.tolist())}

@@ -16,8 +16,8 @@ from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.cross_validated import CrossValidated
 from fastglm.fitting.groups import solve_groups
 from fastglm.inference.report import make_frame
+from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.groups import match_groups
-from fastglm.inputs.tables import warn_of_other_order
 from fastglm.inputs.targets import read_offset
 from fastglm.model import FittedModel
 from fastglm.persistence import models
@@ -135,7 +135,7 @@ class GroupModels:
         return self._shared.probabilities(*self._with_predictors(X, groups, offset))
 
     def _with_predictors(self, X: Table, groups: ArrayLike, offset: ArrayLike | None) -> tuple[Design, Array]:
-        warn_of_other_order(X, groups=groups, offset=offset)
+        refuse_other_order(X, groups=groups, offset=offset)
         design, schema, width = self._shared.design(X), self._shared.schema, self._shared.n_outputs
         codes, z = match_groups(groups, design.n_rows, self.groups_), np.empty((design.n_rows, width))
         coef = np.ascontiguousarray(schema.to_design(self.coef_), np.float64).reshape(-1, width, schema.width)

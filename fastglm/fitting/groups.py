@@ -16,8 +16,8 @@ from fastglm.design.observations import Observations
 from fastglm.exceptions import SeparationWarning, warn
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, record, solve
+from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.groups import read_groups
-from fastglm.inputs.tables import warn_of_other_order
 from fastglm.inputs.training import Labels, Training, read_training
 from fastglm.model import FittedModel
 from fastglm.solvers.dispatch import Task
@@ -59,7 +59,7 @@ def solve_groups(
     )
     rows = training.rows
     assert isinstance(rows, Observations)
-    warn_of_other_order(X, groups=groups)
+    refuse_other_order(X, groups=groups)
     labels, grouping = read_groups(groups, rows.n_rows, rows.weights)
     if balances:
         rows.weights = _balanced_weights(rows, grouping)

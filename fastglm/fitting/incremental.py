@@ -9,9 +9,10 @@ from fastglm.design.schema import FrameView, Schema
 from fastglm.design.schema.recoding import recoding
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, solve
-from fastglm.inputs.formulas import read_response, total_offset
-from fastglm.inputs.tables import NamingBadValues, match_schema, open_table
-from fastglm.inputs.targets import read_offset, read_weights
+from fastglm.inputs.batch import open_rows
+from fastglm.inputs.formulas import total_offset
+from fastglm.inputs.tables import NamingBadValues, match_schema
+from fastglm.inputs.targets import read_offset
 from fastglm.inputs.training import Reading, Targets, Training, is_nonzero
 from fastglm.model import FittedModel
 from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Solved, SufficientStats
@@ -50,10 +51,8 @@ def add_rows(
     offset: ArrayLike | None,
 ) -> tuple[Result, SufficientStats] | None:
     """The optimum and the digest of the earlier rows and these, or `None` if these have no weight."""
-    table = open_table(X)
-    n_rows = table.n_rows
-    y = read_response(spec.reading.response, table, y)
-    y, weights, *_ = spec.reading.y.read(y, n_rows, read_weights(sample_weight, n_rows))
+    table, y, weights = open_rows(X, y, sample_weight, offset, spec.reading.response)
+    y, weights, *_ = spec.reading.y.read(y, n_rows := table.n_rows, weights)
     n_targets, counted = y[0].size, counted_rows(weights)
     offset = read_offset(offset, n_rows, n_targets)
     schema = _grown_schema(spec.reading, before[0].schema if before else None, table, counted)

@@ -12,9 +12,12 @@ import numpy as np
 from fastglm._typing import Array
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.matrix import Design
-from fastglm.inputs.streams import Batch, is_empty
+from fastglm.design.schema.frames import as_array
+from fastglm.inputs.batch import Batch, is_empty, refuse_other_order
+from fastglm.inputs.formulas import read_from_table
 from fastglm.inputs.tables import is_dask
 
+SHUFFLES = ("diskshuffle", "p2pshuffle", "hashjoinp2p")  # Dask's tasks that give rows in no set order
 FAN_IN = 16  # results that one task, or the client, combines
 
 
@@ -25,14 +28,15 @@ class Cut:
         import dask.array
 
         if not is_dask(collection):
-            collection = dask.array.from_array(np.asarray(collection), -1, name=False)
+            collection = dask.array.from_array(as_array(collection), -1, name=False)
         self.lengths: tuple[int, ...] | None = None
         if isinstance(collection, dask.array.Array):
             collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-            self.parts = list(collection.to_delayed().ravel())
             self.lengths = None if np.isnan(collection.shape[0]) else collection.chunks[0]
-        else:
-            self.parts = collection.to_delayed()
+        # Optimised alone, each collection would run a shuffle of its own, and get another order of rows.
+        self.shuffles = _shuffles(collection)
+        parts = collection.to_delayed(optimize_graph=not self.shuffles)
+        self.parts = list(parts.ravel()) if isinstance(parts, np.ndarray) else parts
 
     def edges(self) -> Array:
         """The row at which each partition starts, and the end. Where they are unknown, this is a pass."""
@@ -45,6 +49,11 @@ class Cut:
         """The partitions that go with those of X."""
         import dask
 
+        if self.shuffles != X.shuffles:
+            raise ValueError(
+                f"X and {name} do not come from one shuffle or merge, so their rows may differ in order. "
+                "Pass columns of one Dask frame, not arrays made from them, or persist() the frame first."
+            )
         if len(self.parts) == len(X.parts) and self.lengths == X.lengths:
             return self.parts
         own, wanted, parts = self.edges(), X.edges(), []
@@ -59,12 +68,17 @@ class Cut:
         return parts
 
 
+def _shuffles(collection: Any) -> set[str]:
+    names = {key[0] for key in collection.__dask_graph__() if isinstance(key, tuple)}
+    return {name for name in names if any(kind in name for kind in SHUFFLES)}
+
+
 def _count_rows(partition: Any) -> int:
     return partition.shape[0]
 
 
 def _slice(partition: Any, start: int, stop: int) -> Array:
-    return np.asarray(partition)[max(start, 0) : stop]
+    return as_array(partition)[max(start, 0) : stop]
 
 
 def _aligned(X: Any, **vectors: Any) -> tuple[Cut, list[tuple[Any, ...]]]:
@@ -85,13 +99,16 @@ class Job(NamedTuple):
     compute: Callable[[Batch], Any]
     combine: Combine
     response: Any
+    is_shuffled: bool
 
 
 def _tally(job: Job, index: int, n_partitions: int, *parts: Any) -> Tally:
-    if (batch := Batch.open(index, *parts[:4], job.response)) is None:
+    if (batch := Batch.open(index, *parts[:4], job.response, parts[4])) is None:
         return NOTHING
-    batch.n_known, batch.groups = batch.n_rows * n_partitions, parts[4]
-    return Tally(job.compute(batch), batch.n_rows, batch.checksum())
+    batch.n_known = batch.n_rows * n_partitions
+    return Tally(
+        job.compute(batch), batch.n_rows, batch.unordered_checksum() if job.is_shuffled else batch.checksum()
+    )
 
 
 def _join(job: Job, *tallies: Tally) -> Tally:
@@ -105,12 +122,13 @@ class Partitions(Source):
 
     def __init__(self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any = None) -> None:
         super().__init__()
-        _, self.parts = _aligned(X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
+        cut, self.parts = _aligned(X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
+        self.is_shuffled = bool(cut.shuffles)
 
     def _read(self, compute: Callable[[Batch], Any], combine: Combine) -> Tally:
         import dask
 
-        job, name = Job(compute, combine, self.response), f"fastglm-{uuid.uuid4().hex}"
+        job, name = Job(compute, combine, self.response, self.is_shuffled), f"fastglm-{uuid.uuid4().hex}"
         tally, join = dask.delayed(partial(_tally, job)), dask.delayed(partial(_join, job))
         count = len(self.parts)
         level = [tally(k, count, *parts, dask_key_name=(name, k)) for k, parts in enumerate(self.parts)]
@@ -122,11 +140,45 @@ class Partitions(Source):
         return total
 
 
-def gather(*values: Any) -> tuple[Any, ...]:
-    """The values, with each Dask collection among them computed."""
+class Scored(NamedTuple):
+    predicted: Array
+    y: Any
+    sample_weight: Any
+    offset: Any
+    own_offset: Array | None  # the formula's
+
+
+def predict_to_score(model: Any, method: str, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+    """`model.method(X, offset)` in memory, with the same rows of all else that a score needs."""
+    if not is_dask(X):
+        refuse_other_order(X, y=y, sample_weight=sample_weight)
+        y, own_offset = read_from_table(model._fitted.schema, X, y)
+        return Scored(getattr(model, method)(X, offset=offset), y, sample_weight, offset, own_offset)
     import dask
 
-    return dask.compute(*values, traverse=False)
+    _, parts = _aligned(X, y=y, sample_weight=sample_weight, offset=offset)
+    frozen = _frozen(model)
+    pieces = dask.compute(
+        *(dask.delayed(_score_partition)(frozen, method, *part) for part in parts), optimize_graph=False
+    )
+    if not (pieces := [piece for piece in pieces if piece]):
+        raise ValueError("There are no rows to score.")
+    return Scored(*(np.concatenate(own) if np.ndim(own[0]) else own[0] for own in zip(*pieces, strict=True)))
+
+
+def _score_partition(model: Any, method: str, X: Any, *vectors: Any) -> list[Any] | None:
+    if is_empty(X):
+        return None
+    return [
+        v if v is None or np.isscalar(v) else as_array(v)
+        for v in predict_to_score(model, method, X, *vectors)
+    ]
+
+
+def _frozen(model: Any) -> Any:
+    import dask
+
+    return dask.delayed(copy.deepcopy(model), name=f"model-{uuid.uuid4().hex}", traverse=False)
 
 
 def _predict(model: Any, method: str, empty: Array, X: Any, offset: Any) -> Array:
@@ -140,7 +192,7 @@ def predict_lazily(model: Any, method: str, X: Any, offset: Any) -> Any:
     blank = Design(np.zeros((1, model._fitted.schema.width)))
     empty = getattr(model, method)(blank)[:0]  # shows the shape and the type
     cut, parts = _aligned(X, offset=offset)
-    frozen = dask.delayed(copy.deepcopy(model), name=f"model-{uuid.uuid4().hex}", traverse=False)
+    frozen = _frozen(model)
     lengths = cut.lengths or [np.nan] * len(parts)
     blocks = [dask.delayed(_predict)(frozen, method, empty, *part) for part in parts]
     return dask.array.concatenate(

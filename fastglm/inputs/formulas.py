@@ -11,7 +11,7 @@ from fastglm.design.formula.recipe import FormulaRecipe
 from fastglm.design.matrix import Design
 from fastglm.design.schema import FrameView, Recipe, Schema, Term
 from fastglm.inputs.checks import check_choice
-from fastglm.inputs.tables import is_dask, open_table
+from fastglm.inputs.tables import open_table
 from fastglm.inputs.targets import read_numbers
 
 TRENDS = {"increasing": 1, "decreasing": -1}
@@ -53,11 +53,6 @@ def read_from_table(schema: Schema, X: Table, y: Any) -> tuple[Any, Array | None
     terms = [term for term in (schema.response, schema.offset) if term]
     if not terms:
         return y, None
-    if is_dask(X):
-        X = X[
-            [name for name in X.columns if any(name in term.inputs for term in terms)] or X.columns[:1]
-        ].compute()
-        y = y.compute() if is_dask(y) else y
     table = open_table(X)
     own = schema.offset.encode(table, None)[0] if schema.offset and isinstance(table, FrameView) else None
     return read_response(schema.response, table, y), own

@@ -1,104 +1,21 @@
-"""Batches as users give them, and the source that reads them from a function."""
+"""The source that reads batches from a function."""
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from fastglm._kernels import kernels
 from fastglm._threads import overlapped, run_all
-from fastglm._typing import Array, Table
 from fastglm.design.arrays import FLOATS
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.matrix import Design
-from fastglm.design.schema import FrameView, Term
 from fastglm.design.schema.frames import as_frame
-from fastglm.inputs.formulas import read_response
-from fastglm.inputs.tables import open_table
-from fastglm.inputs.targets import read_array, read_numbers, read_weights
+from fastglm.inputs.batch import Batch, naming_batch
 
-SPOTS = 32  # rows of a batch that show whether it has been written over
 GROUP_BYTES = 2**27  # of mapped batches that are summed at once, with their Gram matrices
-
-
-@dataclass(slots=True)
-class Batch:
-    """Rows whose lengths agree, but whose labels and levels are not yet encoded."""
-
-    table: Any  # a Design or a FrameView
-    y: Array
-    weights: Array | None
-    offset: Array | None
-    index: int
-    n_known: int = 0  # about how many rows the source is known to have, with these
-    groups: Any = None  # for a summary's clusters
-
-    @classmethod
-    def open(
-        cls, index: int, X: Table, y: Any, weights: Any, offset: Any, response: Term | None = None
-    ) -> Self | None:
-        """`None` if it has no rows."""
-        with naming_batch(index):
-            if is_empty(X):
-                if y is not None and np.size(y):
-                    raise ValueError("X has no rows, but y has some.")
-                return None
-            table = open_table(X)
-            n_rows = table.n_rows
-            y = read_array(read_response(response, table, y), "y", n_rows, several=True)
-            if offset is not None:
-                offset = np.full(n_rows, offset) if np.isscalar(offset) else offset
-                offset = read_numbers(offset, "offset", n_rows, several=True)
-            return cls(table, y, read_weights(weights, n_rows), offset, index)
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.y)
-
-    def take(self, rows: Array | slice) -> Self:
-        """Some rows: a copy, unless they are a slice."""
-        table = self.table
-        if isinstance(table, FrameView):
-            table = table.take(rows)
-        else:
-            table = Design(table.dense[rows]) if table.sparse is None else Design(None, table.csr[rows])
-        weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))
-        return replace(self, table=table, y=self.y[rows], weights=weights, offset=offset, groups=None)
-
-    def checksum(self, *, spots: bool = False) -> int:
-        """Of every value, or of some spread `spots`. It is the same in any process."""
-        table, step = self.table, 1 + self.n_rows // SPOTS * spots
-        if isinstance(table, FrameView):
-            parts = _columns_of(table.take(np.arange(0, self.n_rows, step)) if spots else table)
-        elif (X := table.sparse) is None:
-            parts = [table.dense[::step]]
-        else:
-            parts = [X.data[::step], X.indices[::step], X.indptr[::step]]
-        parts += [vector[::step] for vector in (self.y, self.weights, self.offset) if vector is not None]
-        return hash(tuple(map(_checksum, parts)))
-
-
-def _columns_of(view: FrameView) -> list[Array]:
-    """Arrays that change if any value of the frame does."""
-    if view.block is not None:
-        return [view.block]
-
-    return [view.column(key).fingerprints() for key in view.keys]
-
-
-def _checksum(array: Array) -> int:
-    if array.dtype.kind not in "fiub":
-        return zlib.crc32(array.tobytes() if array.dtype.kind in "SU" else repr(array.tolist()).encode())
-    is_readable = array.itemsize in (4, 8) and array.flags.aligned
-    return kernels.checksum(
-        array if is_readable else array.astype(np.float32 if array.itemsize < 4 else float)
-    )
 
 
 class Run:
@@ -147,18 +64,6 @@ class Run:
 def _kinds(batch: Batch) -> list[Any]:
     arrays = batch.table.dense, batch.y, batch.weights, batch.offset
     return [None if array is None else (array.dtype, array.shape[1:]) for array in arrays]
-
-
-def is_empty(X: Table) -> bool:
-    return (X.shape if hasattr(X, "shape") else np.shape(X))[:1] == (0,)
-
-
-@contextmanager
-def naming_batch(index: int) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"In batch {index} (counting from 0): {error}") from None
 
 
 class Stream(Source):

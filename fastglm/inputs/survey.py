@@ -12,8 +12,8 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import RUN, Observations, counted_rows
 from fastglm.design.schema import Categorical, FrameView, Recipe, Schema
 from fastglm.design.schema.recoding import is_recodable, recoding
+from fastglm.inputs.batch import Batch, naming_batch
 from fastglm.inputs.formulas import total_offset
-from fastglm.inputs.streams import Batch, naming_batch
 from fastglm.inputs.tables import NamingBadValues, match_schema
 from fastglm.inputs.targets import read_labels, read_offset, refuse_many_classes
 from fastglm.solvers.least_squares.incremental import Scatter, SufficientStats, most_summed
@@ -118,14 +118,14 @@ class Encoder:
 
     schema: Schema
     n_outputs: int
-    read_y: Callable[[Array], Array] | None  # checks a y of numbers
+    read_y: Callable[[Array, Array | None], Array] | None  # checks a y of numbers
     classes: Array | None = None
     class_weights: Array | None = None
 
     def __call__(self, batch: Batch) -> Observations:
         weights, offset, counted = batch.weights, batch.offset, counted_rows(batch.weights)
         with naming_batch(batch.index):
-            y = self.read_y(batch.y) if self.read_y else self._codes(batch.y, counted)
+            y = self.read_y(batch.y, batch.weights) if self.read_y else self._codes(batch.y, counted)
             if self.class_weights is not None:
                 weights = self.class_weights[y.astype(np.intp)] * (1 if weights is None else weights)
             offset = read_offset(offset, batch.n_rows, self.n_outputs)
@@ -161,6 +161,8 @@ class Survey:
     sample: Sample
     squares: Squares | None  # if they were asked for, and the columns are few enough
     widest: float  # what few enough is
+    has_weights: bool
+    has_offset: bool  # other than 0
 
     def rows(self, source: Source, encode: Encoder) -> BatchedRows:
         def weighted(piece: Piece) -> Observations:
@@ -180,22 +182,24 @@ class Survey:
 class Surveyor:
     """Surveys a batch, and joins surveys. It travels to the workers of a cluster."""
 
-    read_y: Callable[[Array], Array] | None  # `None` if y holds classes
+    read_y: Callable[[Array, Array | None], Array] | None  # `None` if y holds classes
     recipe: Recipe
     wants_squares: bool
+    known: Schema | None = None  # a fitted model's, which needs no learning
 
     def __call__(self, batch: Batch) -> Survey:
         counted = counted_rows(batch.weights)
         weight = batch.n_rows if batch.weights is None else float(batch.weights.sum())
         with naming_batch(batch.index):
-            draft = self.recipe.learn(batch.table, counted)
-            y = self.read_y(batch.y) if self.read_y else batch.y
+            draft = self.known or self.recipe.learn(batch.table, counted)
+            y = self.read_y(batch.y, batch.weights) if self.read_y else batch.y
             classes = None if self.read_y else Classes.of(y, batch.weights)
         width, squares, widest = draft.width, None, most_summed(_numbers_a_row(batch.table))
         if self.wants_squares and weight and width <= widest and is_recodable(draft):
             squares = self._squares(batch, draft, y[0].size)
         sample = self._sample(batch, counted, width, is_needed=squares is None)
-        return Survey(batch.n_rows, 1, weight, draft, y[:1].copy(), classes, sample, squares, widest)
+        has = batch.weights is not None, batch.offset is not None and bool(batch.offset.any())
+        return Survey(batch.n_rows, 1, weight, draft, y[:1].copy(), classes, sample, squares, widest, *has)
 
     def _squares(self, batch: Batch, schema: Schema, n_targets: int) -> Squares:
         block = Encoder(schema, n_targets, self.read_y)(batch)
@@ -219,7 +223,7 @@ class Surveyor:
             raise ValueError(
                 f"A row of y has the shape {a.first_y.shape[1:]} in some batches but not in all."
             )
-        draft, squares = a.draft.merge(b.draft), None
+        draft, squares = self.known or a.draft.merge(b.draft), None
         if not (a.weight and b.weight):
             squares = a.squares or b.squares
         elif a.squares and b.squares and draft.width <= a.widest:
@@ -234,6 +238,8 @@ class Surveyor:
             a.sample + b.sample,
             squares,
             a.widest,
+            a.has_weights or b.has_weights,
+            a.has_offset or b.has_offset,
         )
 
 

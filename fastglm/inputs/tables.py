@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from sklearn.utils import _safe_indexing, check_array
 
 from fastglm._kernels import kernels
@@ -15,9 +14,8 @@ from fastglm.design.arrays import checked_sparse, readable
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows, counted_rows
 from fastglm.design.schema import Bases, Categories, FrameView, Recipe, Schema
-from fastglm.design.schema.frames import as_event, as_frame
+from fastglm.design.schema.frames import as_event, as_frame, take
 from fastglm.design.schema.view import RowsView
-from fastglm.exceptions import warn
 from fastglm.inputs.checks import check_choice
 from fastglm.solvers.problem import NotFiniteError
 
@@ -29,7 +27,8 @@ class NotNumbersError(ValueError, TypeError):
 
 
 def is_dask(X: Any) -> bool:
-    return type(X) is not np.ndarray and hasattr(type(X), "__dask_graph__")
+    """Whether X is a Dask array or frame. An xarray only looks like one, and is read as an array."""
+    return type(X) is not np.ndarray and hasattr(type(X), "__dask_graph__") and hasattr(type(X), "to_delayed")
 
 
 def open_table(X: Table) -> Design | FrameView:
@@ -95,7 +94,7 @@ def _refuse_empty(shape: tuple[int, ...]) -> None:
 def take_rows(X: Table, rows: Array) -> Table:
     """Some rows of X, as a table of the same kind, for an estimator or a scorer to read."""
     if (frame := as_frame(X)) is not None:
-        return frame[rows].to_native()
+        return take(frame, rows).to_native()
     return _safe_indexing(sp.csr_array(X) if sp.issparse(X) else X, rows)
 
 
@@ -150,17 +149,3 @@ class NamingBadValues:
         if error and isinstance(error, NotFiniteError | FloatingPointError):
             self.rows.fold(lambda block: self.schema.refuse_non_finite(block.design), lambda a, b: None)
             raise ValueError(self.otherwise or str(error)) from None
-
-
-def warn_of_other_order(X: Table, **vectors: Any) -> None:
-    """Rows are matched by position, which is doubtful if pandas would match them otherwise."""
-    if type(X) is np.ndarray or not is_pandas_dataframe(X):
-        return
-    for name, vector in vectors.items():
-        if not (is_pandas_series(vector) or is_pandas_dataframe(vector)) or X.index.equals(vector.index):
-            continue
-        if len(X) == len(vector) and vector.index.isin(X.index).all() and vector.index.is_unique:
-            warn(
-                f"X and {name} have the same index in another order, but rows are matched by position. Pass "
-                f"{name}.loc[X.index] to match them by index, or {name}.to_numpy() if they are in step."
-            )

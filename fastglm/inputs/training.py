@@ -14,14 +14,14 @@ from fastglm.design.observations import Observations, Rows, counted_rows
 from fastglm.design.schema import Bases, Recipe, Schema, Term
 from fastglm.exceptions import warn
 from fastglm.families import Family
-from fastglm.inputs.formulas import read_response, total_offset
+from fastglm.inputs.batch import open_rows
+from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.survey import Encoder, Survey, Surveyor
-from fastglm.inputs.tables import learn_schema, match_schema, open_table, warn_of_other_order
+from fastglm.inputs.tables import learn_schema, match_schema
 from fastglm.inputs.targets import (
     read_labels,
     read_numbers,
     read_offset,
-    read_weights,
     refuse_many_classes,
     refuse_zero_weights,
     weigh_classes,
@@ -49,12 +49,12 @@ class Numbers(NamedTuple):
             try:
                 self.family.check_targets(numbers.ravel())
             except ValueError:
-                numbers = np.where(weights, numbers.T, numbers[weights.argmax(), ..., None]).T
+                numbers = np.where(weights, numbers.T, np.clip(1.0, *self.family.bounds)).T
         self.family.check_targets(numbers.ravel())
         return Read(numbers, weights)
 
-    def of_batch(self, y: Array) -> Array:
-        return self.read(y, len(y), None).y
+    def of_batch(self, y: Array, weights: Array | None) -> Array:
+        return self.read(y, len(y), weights).y
 
 
 class Labels(NamedTuple):
@@ -132,15 +132,10 @@ def read_training(
     reading: Reading, X: Table, y: ArrayLike | None, sample_weight: ArrayLike | None, offset: ArrayLike | None
 ) -> Training:
     """Data in memory."""
-    table = open_table(X)
-    n_rows = table.n_rows
-    weights = read_weights(sample_weight, n_rows)
+    table, y, weights = open_rows(X, y, sample_weight, offset, reading.response)
     refuse_zero_weights(weights)
-    warn_of_other_order(X, y=y, sample_weight=sample_weight)
-    y, weights, classes, absent = reading.y.read(read_response(reading.response, table, y), n_rows, weights)
-    if (
-        absent is not None and np.asarray(sample_weight).dtype == bool
-    ):  # a mask selects rows, as `y[mask]` does
+    y, weights, classes, absent = reading.y.read(y, n_rows := table.n_rows, weights)
+    if absent is not None and np.asarray(sample_weight).dtype == bool:  # a mask drops rows, as y[mask] does
         absent = None
     targets = Targets(y.shape[1:], classes, n_rows if weights is None else float(weights.sum()), absent)
     offset = read_offset(offset, n_rows, targets.n_outputs)
@@ -165,15 +160,13 @@ def survey_training(
     sums of this pass are accurate enough for that, a few rows with the same sums stand for all.
     """
     read_y = reading.y.of_batch if isinstance(reading.y, Numbers) else None
-    surveyor = Surveyor(read_y, reading.recipe, ridge_of is not None)
+    surveyor = Surveyor(read_y, reading.recipe, ridge_of is not None, reading.known)
     source.response = reading.response
     survey = source.fold(surveyor, surveyor.join)
     refuse_zero_weights(np.array([survey.weight]))
     targets, class_weights = _targets_of(survey, reading.y)
     schema = reading.known or reading.recipe.schema(survey.draft, reading.bases)
-    sampled = [piece.batch for piece in survey.sample.pieces]
-    has_weights = class_weights is not None or any(batch.weights is not None for batch in sampled)
-    has_offset = any(is_nonzero(batch.offset) for batch in sampled)
+    has_weights, has_offset = survey.has_weights or class_weights is not None, survey.has_offset
     if ridge_of and survey.squares and (digest := survey.squares.digest(schema, ridge_of(schema, targets))):
         return Training(digest.pseudo_rows(targets.shape), schema, targets, has_weights, has_offset)
     encoder = Encoder(schema, targets.n_outputs, read_y, targets.classes, class_weights)

@@ -41,11 +41,10 @@ def test_stray_spaces_are_named(model, data):
             model.fit(X, ["no", " no", "yes"] * 20)
 
 
-def test_rows_that_pandas_would_match_otherwise_are_named(data):
+def test_rows_that_pandas_would_match_otherwise_are_refused(data):
     frame, y = pd.DataFrame(data[0]).sort_values(0), pd.Series(data[1])
-    with pytest.warns(UserWarning, match="X and y have the same index in another order") as caught:
+    with pytest.raises(ValueError, match="X and y have the same index in another order"):
         fg.Ridge().fit(frame, y)
-    assert caught[0].filename == __file__
     expected = fg.Ridge().fit(*data).coef_
     for aligned in y.loc[frame.index], y.loc[frame.index].set_axis(range(1, 61)):
         assert_allclose(fg.Ridge().fit(frame, aligned).coef_, expected)

@@ -23,6 +23,23 @@ def as_frame(X: Any) -> Frame | None:
     return nw.from_native(X, eager_only=True) if is_into_dataframe(X) else None
 
 
+def take(frame: Frame, rows: Array | slice) -> Frame:
+    """Some rows. Arrow cannot pick them from string views, so those are converted."""
+    if frame.implementation.is_pyarrow():
+        table, pyarrow = frame.to_native(), get_pyarrow()
+
+        def plain(kind: Any) -> Any:
+            if pyarrow.types.is_list(kind) or pyarrow.types.is_large_list(kind):
+                return pyarrow.large_list(plain(kind.value_type))
+            return pyarrow.large_string() if kind == pyarrow.string_view() else kind
+
+        if "string_view" in str(table.schema.types):
+            frame = nw.from_native(
+                table.cast(pyarrow.schema([f.with_type(plain(f.type)) for f in table.schema]))
+            )
+    return frame[rows]
+
+
 def as_block(frame: Frame) -> Array | None:
     """A pandas frame of plain floats as one array, where that is a view or a trifling copy."""
     native = frame.to_native()

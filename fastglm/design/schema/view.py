@@ -45,7 +45,7 @@ class FrameView:
         return view
 
     def take(self, rows: Array | slice) -> "FrameView":
-        return FrameView(self.frame[rows])
+        return FrameView(frames.take(self.frame, rows))
 
     def _read(self, label: Any) -> Column:
         return read_column(label, self._series(label))
