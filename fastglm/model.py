@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
-from fastglm.design.schema import Schema
+from fastglm.design.schema import Schema, Term
 from fastglm.design.schema.encoding import Event
 from fastglm.families import Family, Loss, Softmax
 from fastglm.inputs.batch import refuse_other_order
@@ -103,6 +103,13 @@ class FittedModel:
     def design_coef(self) -> Array:
         """A copy of `coef` as solvers hold it: a row for each design column, a column for each output."""
         return self.schema.to_design(np.array(self.coef, np.float64, ndmin=2)).T
+
+    def coef_by_term(self) -> list[tuple[Term, Array]]:
+        """Each term with its coefficients: a row for each of its names, and a column for each output."""
+        coef, terms = np.array(self.coef, np.float64, ndmin=2).T, self.schema.terms
+        if len(coef) != self.schema.width:
+            raise ValueError("The shape of coef_ does not fit the columns of X.")
+        return list(zip(terms, np.split(coef, np.cumsum([term.width for term in terms])[:-1]), strict=True))
 
     def design(self, X: Table | Design) -> Design:
         """X, encoded as the training table was."""

@@ -90,10 +90,9 @@ class LinearModel(BaseEstimator):
     @property
     def feature_importances_(self) -> Array:
         """For each column of X, the Euclidean norm of the coefficients that it enters."""
-        schema = self._fitted.schema
-        squares, totals = (self._fitted.design_coef() ** 2).sum(axis=1), np.zeros(schema.count)
-        for term, place in zip(schema.terms, schema.places, strict=True):
-            own = squares[place] if term.is_columnwise else squares[place].sum()
+        schema, totals = self._fitted.schema, np.zeros(self.n_features_in_)
+        for term, coef in self._fitted.coef_by_term():
+            own = (coef**2).sum(axis=1 if term.is_columnwise else None)
             totals[[schema.position(key) for key in term.inputs]] += own
         return np.sqrt(totals)
 

@@ -11,10 +11,13 @@ from fastglm._typing import Array, Table
 from fastglm.design.observations import Observations
 from fastglm.design.subsets import selector
 from fastglm.inputs.training import Training
+from fastglm.solvers.costs import FEW_COLUMNS
 from fastglm.solvers.path import PathSolver
 from fastglm.solvers.proximal.problem import PathPoint, predictors
 from fastglm.solvers.proximal.summed_rows import SummedRows
 
+MOST_SUMMED_FOLDS, MOST_GRAM_ENTRIES = 50, 2**24  # of the folds whose Gram matrices are kept, and in all
+PREDICTORS_AT_ONCE, FEWEST_ROWS = 2**19, 64
 SEED = 0  # of shuffled folds, so that a fit can be repeated
 Split = tuple[Array, Array]  # the numbers of the training rows, and of the test rows
 
@@ -64,15 +67,10 @@ def training_rows(whole: PathSolver, splits: list[Split], n_fits: int) -> Callab
     """
     rows, size = whole.rows, 1 + whole.rows.n_columns
     assert isinstance(rows, Observations)
-    is_shared = (
-        whole.task.loss.is_least_squares and whole.task.n_targets == 1 and len(splits) * size**2 <= 2**24
-    )
-    if not (
-        is_shared
-        and len(splits) <= 50
-        and whole.problem.takes_all(n_fits * len(splits))
-        and _is_k_fold(splits, rows.n_rows)
-    ):
+    is_least_squares = whole.task.loss.is_least_squares and whole.task.n_targets == 1
+    has_room = len(splits) <= MOST_SUMMED_FOLDS and len(splits) * size**2 <= MOST_GRAM_ENTRIES
+    is_shared = is_least_squares and has_room and whole.problem.takes_all(n_fits * len(splits))
+    if not (is_shared and _is_k_fold(splits, rows.n_rows)):
         return lambda k: rows.take(splits[k][0])
     problem = whole.problem.smooth_part(whole.problem.everything)
     theta = problem.null_start()
@@ -96,7 +94,7 @@ def _is_k_fold(splits: list[Split], n_rows: int) -> bool:
 def held_out_predictors(test: Observations, fits: list[PathPoint]) -> Iterator[tuple[Observations, Array]]:
     """A few thousand test rows at a time, with their predictors by row, fit and output."""
     columns = fits[0].columns
-    if len(columns) > 64 or any(point.columns is not columns for point in fits):
+    if len(columns) > FEW_COLUMNS or any(point.columns is not columns for point in fits):
         used = np.zeros(test.n_columns, bool)
         for point in fits:
             used[point.support] = True
@@ -104,7 +102,7 @@ def held_out_predictors(test: Observations, fits: list[PathPoint]) -> Iterator[t
         fits = [point.moved_to(columns) for point in fits]
     if len(columns) < test.n_columns:
         test = selector(columns)(test)
-    step = max(2**19 // (len(fits) * len(fits[0].fit.intercept)), 64)
+    step = max(PREDICTORS_AT_ONCE // (len(fits) * len(fits[0].fit.intercept)), FEWEST_ROWS)
     for first in range(0, test.n_rows, step):
         some = test.take(np.arange(first, min(first + step, test.n_rows)))
         yield some, predictors(some, fits)
