@@ -1,6 +1,7 @@
 """A model as an ONNX graph in double precision. A row that `predict` would refuse gives NaN."""
 
 import json
+from collections.abc import Sequence
 from functools import reduce
 from itertools import count
 from typing import Any
@@ -10,7 +11,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from fastglm._about import __version__
 from fastglm.design.formula.expressions import Bands, Call, Column, Constant, Lookup
-from fastglm.design.schema import Categorical, Schema
+from fastglm.design.schema import Blanks, Categorical, Key, Schema
 from fastglm.design.schema.terms import name_of
 from fastglm.export.predictor import (
     RESPONSES,
@@ -89,8 +90,8 @@ class Graph:
     """Values are names. Numbers have the shape (n, 1), or a column for each output."""
 
     def __init__(self, schema: Schema) -> None:
-        self.is_matrix = schema.names is None and schema.is_plain
-        self.width = schema.count
+        self.is_matrix = schema.names is None and schema.takes_arrays
+        self.width, self.fills = schema.count, bool(schema.blanks)
         self.inputs = dict.fromkeys(["X"] if self.is_matrix else map(name_of, schema.keys), DOUBLE)
         if not self.inputs:
             raise ValueError("The model reads no column, so a graph could not tell how many rows there are.")
@@ -113,6 +114,16 @@ class Graph:
     def flat(self, column: str) -> str:
         return self.op("Squeeze", column, self.constant([1]))
 
+    def columns(self, keys: Sequence[Key]) -> str:
+        if not self.is_matrix:
+            axis = self.constant([1])
+            return self.op("Concat", *(self.op("Unsqueeze", name_of(key), axis) for key in keys), axis=1)
+        return "X" if len(keys) == self.width else self.op("Gather", "X", self.constant(keys), axis=1)
+
+    def filled(self, x: str) -> str:
+        """With 0 for a missing number, if the model has indicators for those."""
+        return self.op("Where", self.op("IsNaN", x), self.constant(0.0), x) if self.fills else x
+
     def write(self, node: Node) -> str:
         if isinstance(node, str):
             return node
@@ -125,7 +136,7 @@ class Graph:
             case Constant(value):
                 return self.constant(float(value))
             case Column(name):
-                return self.op("Unsqueeze", name, self.constant([1]))
+                return self.filled(self.columns([name]))
             case Call("log1p", (x,)):
                 return self.write(call("log", call("+", 1, x)))
             case Call("if_negative", (x, *branches)):
@@ -134,11 +145,11 @@ class Graph:
                 )
             case Call(function, arguments):
                 return self.op(OPERATORS[function], *map(self.write, arguments))
+            case Dot(Blanks(keys), coef):
+                marks = self.op("Cast", self.op("IsNaN", self.columns(keys)), to=DOUBLE)
+                return self.op("MatMul", marks, self.constant(coef))
             case Dot(term, coef):
-                columns = (
-                    ["X"] if self.is_matrix else [self.write(Column(name_of(key))) for key in term.columns]
-                )
-                return self.op("MatMul", self.op("Concat", *columns, axis=1), self.constant(coef))
+                return self.op("MatMul", self.filled(self.columns(term.columns)), self.constant(coef))
             case Lookup(()):
                 return self.constant(node.values)
             case Lookup(keys):

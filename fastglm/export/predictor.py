@@ -15,7 +15,7 @@ from fastglm._typing import Array
 from fastglm.design.formula.expressions import Call, Constant, Lookup
 from fastglm.design.formula.parts import Number
 from fastglm.design.formula.product import Product
-from fastglm.design.schema import Categorical, Numeric, Term
+from fastglm.design.schema import Blanks, Categorical, Numeric, Term
 from fastglm.fitting.online import OnlineModel
 from fastglm.model import FittedModel
 
@@ -25,27 +25,30 @@ TAIL_DEGREE = 24  # of the polynomial in the normal tail, which leaves an error 
 
 @dataclass(frozen=True, eq=False)
 class Dot:
-    """Plain columns times their coefficients, which have a column for each output."""
+    """Plain columns, or the indicators of their missing values, times coefficients by output."""
 
-    term: Numeric
+    term: Numeric | Blanks
     coef: Array
 
 
 def summands(model: FittedModel) -> list[Node]:
     """What adds up to the linear predictors."""
-    schema, coef = model.schema, model.design_coef()
-    intercept = np.broadcast_to(np.asarray(model.intercept, np.float64), coef.shape[1])
-    if len(coef) != schema.width or not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
-        raise ValueError("coef_ and intercept_ must be finite, and fit the columns of X.")
-    parts: list[Node] = [Lookup((), intercept)]
-    terms = zip(schema.terms, schema.places, strict=True)
-    parts += [_of_term(term, coef[place]) for term, place in terms if term.inputs]
+    schema, intercept = (
+        model.schema,
+        np.broadcast_to(np.asarray(model.intercept, np.float64), model.n_outputs),
+    )
+    if not (np.isfinite(model.coef).all() and np.isfinite(intercept).all()):
+        raise ValueError("coef_ and intercept_ must be finite.")
+    parts = [
+        Lookup((), intercept),
+        *(_of_term(term, coef) for term, coef in model.coef_by_term() if term.inputs),
+    ]
     return [*parts, _of_term(schema.offset, np.ones((1, 1)))] if schema.offset else parts
 
 
 def _of_term(term: Term, coef: Array) -> Node:
     match term:
-        case Numeric():
+        case Numeric() | Blanks():
             return Dot(term, coef)
         case Categorical():
             return Lookup((term,), np.pad(coef, [(0, len(term.base)), (0, 0)]))
@@ -53,7 +56,9 @@ def _of_term(term: Term, coef: Array) -> Node:
             return call("*", Lookup((), coef[0]), term.argument)
         case Product():
             return term.expression(coef)
-    raise ValueError(f"The {type(term).__name__.lower()} term {term.label!r} cannot be exported.")
+    raise ValueError(
+        f"The columns {list(term.inputs)} are {type(term).__name__.lower()}, which cannot be exported."
+    )
 
 
 class Places(NamedTuple):

@@ -10,6 +10,7 @@ from sqlglot.dialects import Dialect, SQLite
 
 from fastglm._typing import Array
 from fastglm.design.formula.expressions import Bands, Call, Column, Constant, Lookup
+from fastglm.design.schema import Blanks
 from fastglm.design.schema.terms import name_of
 from fastglm.export.predictor import RESPONSES, Dot, Node, Places, are_numbers, padded, response_of, summands
 from fastglm.model import FittedModel
@@ -34,7 +35,7 @@ def to_sql(model: FittedModel, dialect: str) -> str:
         raise ValueError(
             f"Several columns are named {twins[0]!r} but for case, which SQL may not tell apart."
         )
-    writer, response = Writer(Dialect.get_or_raise(dialect)), RESPONSES[link]
+    writer, response = Writer(Dialect.get_or_raise(dialect), bool(model.schema.blanks)), RESPONSES[link]
     z = _total([writer.write(part) for part in summands(model)])
     if response.reads_once:
         tree = writer.write(response.of(z))
@@ -46,22 +47,24 @@ def to_sql(model: FittedModel, dialect: str) -> str:
 
 
 class Writer:
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect, self.n_numbers = dialect, 0
+    def __init__(self, dialect: Dialect, fills: bool) -> None:
+        """With `fills`, a missing number counts as 0."""
+        self.dialect, self.fills, self.n_numbers = dialect, fills, 0
 
     def write(self, node: Node) -> Sql:
         match node:
             case Constant(value):
                 return self.number(value)
             case Column(name):
-                return exp.Cast(this=self.column(name), to=exp.DataType(this=exp.DataType.Type.DOUBLE))
+                return self.filled(name) if self.fills else self.double(name)
             case Call(function, arguments):
                 return self.call(function, *map(self.write, arguments))
             case Lookup(keys):
                 return self.lookup(keys, padded(node)[..., 0])
             case Dot(term, coef):  # a column with no effect need not exist
                 used = [(name_of(term.columns[j]), coef[j, 0]) for j in np.flatnonzero(coef).tolist()]
-                products = [self.call("*", self.number(w), self.write(Column(name))) for name, w in used]
+                read = self.is_blank if isinstance(term, Blanks) else lambda name: self.write(Column(name))
+                products = [self.call("*", self.number(w), read(name)) for name, w in used]
                 return _total(products or [self.number(0)])
         return exp.column(PREDICTOR) if isinstance(node, exp.Column) else node
 
@@ -78,6 +81,20 @@ class Writer:
         if isinstance(self.dialect, SQLite):  # which takes an unknown name in double quotes for a string
             return exp.Var(this="`{}`".format(_text(name).replace("`", "``")))
         return exp.Column(this=exp.Identifier(this=_text(name), quoted=True))
+
+    def double(self, name: str) -> Sql:
+        return exp.Cast(this=self.column(name), to=exp.DataType(this=exp.DataType.Type.DOUBLE))
+
+    def filled(self, name: str) -> Sql:
+        """0 for NULL and NaN, and NULL for infinity. Engines share no function that tells these apart."""
+        is_infinite = exp.EQ(
+            this=self.call("/", self.number(1), self.double(name)), expression=self.number(0)
+        )
+        branches = [(self.is_finite(self.double(name)), self.double(name)), (is_infinite, exp.Null())]
+        return _case(branches, self.number(0))
+
+    def is_blank(self, name: str) -> Sql:
+        return _case([(self.is_finite(self.double(name)), self.number(0))], self.number(1))
 
     def call(self, function: str, x: Sql, *others: Sql) -> Sql:
         if function in OPERATORS:
@@ -102,7 +119,7 @@ class Writer:
             tests = [
                 compare(this=_enclosed(self.write(key.x)), expression=self.number(b)) for b in key.breaks
             ]
-            tests.append(self.is_finite(key.x))
+            tests.append(self.is_finite(self.write(key.x)))
             return _case([(test, self.lookup(rest, own)) for test, own in zip(tests, table, strict=True)])
         places, value = Places.of(key), self.column(name_of(key.column))
         if not are_numbers(places.known):
@@ -115,9 +132,9 @@ class Writer:
         is_missing = exp.Is(this=self.column(name_of(key.column)), expression=exp.Null())
         return _case([(is_missing, self.lookup(rest, table[places.missing]))], present)
 
-    def is_finite(self, x: Node) -> Sql:
+    def is_finite(self, x: Sql) -> Sql:
         """Some engines have NaN beside NULL, and sort it above every number."""
-        return exp.EQ(this=self.call("*", self.number(0), self.write(x)), expression=self.number(0))
+        return exp.EQ(this=self.call("*", self.number(0), x), expression=self.number(0))
 
     def level(self, level: Any) -> Sql:
         if isinstance(level, str):
