@@ -10,6 +10,7 @@ nav:
       - cross-validation.md
       - many-models.md
       - inference.md
+      - explaining.md
       - plots.md
       - sgd.md
       - filters.md

@@ -15,6 +15,7 @@ EXAMPLES = [
     "circular_boundary",
     "claims_table",
     "gradient_descent",
+    "insurance_pricing",
     "outliers",
 ]
 

@@ -1,47 +1,32 @@
-"""Price motor insurance from a data frame: how often claims come, how large they are, and their product."""
+"""From a table of motor policies to a tariff, its tests, its plots and its SQL."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
 import fastglm as fg
 
-rng = np.random.default_rng(0)
-n = 300_000
-policies = pd.DataFrame(
-    {
-        "age": rng.integers(18, 85, n),
-        "car_value": rng.lognormal(9.7, 0.4, n).round(-2),
-        "area": rng.choice(["city", "town", "village"], n, p=[0.3, 0.5, 0.2]),
-        "has_garage": rng.random(n) < 0.4,
-    }
-)
-years = rng.uniform(0.1, 1, n)
-area_effect = policies.area.map({"city": 0.4, "town": 0, "village": -0.3}).to_numpy(float)
-true_rate = np.exp(-1.5 - 0.015 * policies.age + area_effect - 0.2 * policies.has_garage)
-true_size = 1500 * np.exp(policies.car_value / 50_000)
-claims = rng.poisson(true_rate * years)
-cost = rng.gamma(2 * claims, true_size / 2)
+rng, n = np.random.default_rng(0), 300_000
+policies = pd.DataFrame({"age": rng.integers(18, 85, n), "value": rng.lognormal(9.7, 0.4, n)})
+policies["area"] = rng.choice(["city", "town", "village"], n, p=[0.3, 0.5, 0.2])
+policies["fuel"], policies["years"] = rng.choice(["diesel", "petrol"], n), rng.uniform(0.1, 1, n)
+risk = np.exp((18 - policies.age) / 8) + 0.4 * (policies.area == "city") + 0.2 * np.log(policies.value)
+policies["claims"] = rng.poisson(policies.years * np.exp(risk - 4.4))
+train, held_out = policies[:240_000], policies[240_000:]
 
-from_town = fg.Categories(base={"area": "town"})
+# A policy that ran for half a year expects half the claims, so the log of its years is an offset.
+terms = "cr(age, df=6) + cut(value, [0, 12e3, 20e3, Inf]) + area * fuel + offset(log(years))"
+model = fg.GLM("poisson", formula=f"claims ~ {terms}").fit(train)
 
-# A policy that ran for half a year expects half the claims: the log of its exposure is an offset.
-frequency = fg.GLM("poisson", categories=from_town).fit(policies, claims, offset=np.log(years))
+print(model.anova(train))  # fuel does nothing, alone or with the area
+print(model.summary(train).test("area[town] = area[village]"))
+print(model.marginal_effects(train, columns=["age", "area"]))
+print(model.rating_table(train, base="heaviest", n_bands=8).round(3).to_string())
+print(f"SELECT {model.to_sql()} AS expected_claims FROM policies")
 
-# The mean of several claims is more precise than one claim, so their number is the weight.
-some = claims > 0
-severity = fg.GLM("gamma", categories=from_town).fit(policies[some], cost[some] / claims[some], claims[some])
-
-# A Tweedie model takes the yearly cost, zeros and all, in one fit.
-premium = fg.GLM(fg.Tweedie(1.5), categories=from_town).fit(policies, cost / years, years)
-
-print("What each unit, or each level against its base, multiplies by:")
-factors = {"frequency": frequency.coef_, "severity": severity.coef_, "premium": premium.coef_}
-print(np.exp(pd.DataFrame(factors, index=frequency.coef_names_)).round(5))
-
-prices = {
-    "true": true_rate * true_size,
-    "frequency x severity": frequency.predict(policies) * severity.predict(policies),
-    "Tweedie": premium.predict(policies),
-}
-print("\nMean yearly price:")
-print(pd.DataFrame(prices).groupby(policies.area).mean().round())
+figure, axes = plt.subplots(2, 3, figsize=(12, 6.5), layout="constrained")
+fg.plot.effects(model, train, ax=axes[0])
+fg.plot.lift(model, held_out, ax=axes[1, 0])
+fg.plot.lorenz_curve(model, held_out, ax=axes[1, 1])
+fg.plot.actual_vs_expected(model, held_out, by="age", n_bins=12, ax=axes[1, 2])
+plt.show()

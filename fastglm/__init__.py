@@ -18,6 +18,7 @@ from fastglm.families import Family, Huber, NegativeBinomial, Tweedie
 from fastglm.filters.estimators import LMS, NLMS, RLS
 from fastglm.fitting.path import RegularizationPath
 from fastglm.inference.diagnostics import Diagnostics
+from fastglm.inference.results import Anova, MarginalEffects
 from fastglm.inference.summary import Summary
 from fastglm.penalties import Lp
 from fastglm.persistence import load
@@ -30,6 +31,7 @@ __all__ = [
     "LMS",
     "NLMS",
     "RLS",
+    "Anova",
     "BayesianRidge",
     "BiasVariance",
     "Categories",
@@ -47,6 +49,7 @@ __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
     "Lp",
+    "MarginalEffects",
     "NegativeBinomial",
     "PoissonRegressor",
     "RegularizationPath",

@@ -50,6 +50,50 @@ class Rows:
         self.softmax.summary(self.X, self.labels)
 
 
+class Explain:
+    """A tariff of 200,000 policies, with a spline and an interaction."""
+
+    def setup(self):
+        import pandas as pd
+        from matplotlib.figure import Figure
+
+        rng, n, self.new_figure = np.random.default_rng(0), 200_000, Figure
+        self.X = pd.DataFrame(
+            {name: rng.integers(0, size, n) for name, size in {"a": 20, "b": 6, "c": 3}.items()}
+        )
+        self.X = self.X.astype("category").assign(age=rng.integers(18, 90, n), x=rng.normal(size=n))
+        self.X["y"] = rng.poisson(np.exp(0.2 * self.X.x - self.X.age / 40))
+        self.model = fg.GLM("poisson", formula="y ~ a + b * c + bs(age, df=6) + x").fit(self.X)
+
+    def time_anova(self):
+        self.model.anova(self.X)
+
+    def time_marginal_effects(self):
+        self.model.marginal_effects(self.X)
+
+    def time_rating_table(self):
+        self.model.rating_table(self.X)
+
+    def time_plots(self):
+        axes = self.new_figure().subplots(1, 7)
+        fg.plot.effects(self.model, self.X, ax=axes[3:])
+        fg.plot.lift(self.model, self.X, ax=axes[0])
+        fg.plot.lorenz_curve(self.model, self.X, ax=axes[1])
+        fg.plot.actual_vs_expected(self.model, self.X, by="age", ax=axes[2])
+
+
+class OwnFamily:
+    class Counts(fg.Tweedie):
+        """A subclass runs unfused."""
+
+    def setup(self):
+        self.X = dense(200_000, 50)
+        self.y = counts(self.X)
+
+    def time_fit(self):
+        fg.GLM(self.Counts(1)).fit(self.X, self.y)
+
+
 class BayesianRidge:
     params = (["400 x 10", "50000 x 50", "200 x 1000"],)
     param_names = ("shape",)

@@ -8,6 +8,7 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
+from fastglm.design.factored import Factored
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 
@@ -15,6 +16,10 @@ from fastglm.design.observations import Observations
 def select_columns(design: Design, columns: Array) -> Design:
     """A copy of some columns, given in ascending order, laid out for quick passes."""
     n_dense = int(np.searchsorted(columns, design.n_dense))
+    if isinstance(design, Factored) and len(columns) - n_dense > design.basis.shape[1] / 2:
+        kept, inner = [design.dense_column(j) for j in columns[:n_dense].tolist()], design.inner
+        thin = Design(kept or None, inner.sparse, inner.picks)  # the product would be longer than this
+        return Factored(thin, design.basis[:, columns[n_dense:] - design.n_dense])
     dense, sparse = _select_dense(design, columns[:n_dense]), None
     if n_dense < len(columns):
         sparse = design.sparse[:, columns[n_dense:] - design.n_dense]

@@ -17,8 +17,14 @@ from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, opened, solve, surveyed
 from fastglm.inference import explain
 from fastglm.inference.absorbed import absorbed_terms
+from fastglm.inference.analysis import Analysis
+from fastglm.inference.anova import compare, drop_terms
 from fastglm.inference.covariance import Errors
 from fastglm.inference.diagnostics import Diagnostics, diagnose
+from fastglm.inference.effects.marginal import marginal_effects
+from fastglm.inference.effects.portfolio import Portfolio
+from fastglm.inference.effects.rating import rating_table
+from fastglm.inference.results import Anova, MarginalEffects
 from fastglm.inference.summarize import summarize
 from fastglm.inference.summary import Summary
 from fastglm.inputs.checks import check_count, check_flag, check_number
@@ -214,3 +220,95 @@ class BatchModel(LinearModel):
         return diagnose(
             explain.analyse(self._fitted, training, explain.Options(weight_type, dispersion, target))
         )
+
+    @threaded
+    def anova(
+        self,
+        X: Table,
+        y: ArrayLike | None = None,
+        *,
+        against: Any = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        weight_type: str | None = None,
+        dispersion: str | float | None = None,
+        target: Any = None,
+    ) -> Anova:
+        """A likelihood-ratio test of dropping each term; an F test if the dispersion is estimated.
+
+        `against` is a larger or a smaller fitted model, or `(model, its_X)`, to test this one against.
+        See `summary` for the other options.
+        """
+
+        def analysed(model: FittedModel, X: Table) -> tuple[FittedModel, Analysis]:
+            options = explain.Options(weight_type, dispersion, target, absorbed_terms(model.schema, None))
+            return model, explain.analyse(
+                model, explain.training_of(model, X, y, sample_weight, offset), options
+            )
+
+        if against is None:
+            return drop_terms(*analysed(self._fitted, X))
+        other, its_X = against if isinstance(against, tuple) and len(against) == 2 else (against, X)
+        if not isinstance(other, BatchModel):
+            raise ValueError(f"against must be a fitted model such as GLM, or (model, its_X), not {other!r}.")
+        return compare(analysed(self._fitted, X), analysed(other._fitted, its_X))
+
+    @threaded
+    def marginal_effects(
+        self,
+        X: Table,
+        y: ArrayLike | None = None,
+        cov_type: str = "nonrobust",
+        groups: ArrayLike | None = None,
+        *,
+        columns: str | Sequence[str] | None = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        weight_type: str | None = None,
+        dispersion: str | float | None = None,
+        use_t: bool | None = None,
+        target: Any = None,
+    ) -> MarginalEffects:
+        """The average effect of each column of X, or of the named `columns`, on the mean of y.
+
+        That of a number is a slope, and that of a level the change from the base. See `summary` for the rest.
+        """
+        training = explain.training_of(self._fitted, X, y, sample_weight, offset, groups)
+        analysis = explain.analyse(self._fitted, training, explain.Options(weight_type, dispersion, target))
+        return marginal_effects(self._fitted, analysis, X, columns, Errors(cov_type, groups, use_t))
+
+    @threaded
+    def rating_table(
+        self,
+        X: Table,
+        sample_weight: ArrayLike | None = None,
+        *,
+        y: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        base: str = "fitted",
+        n_bands: int = 100,
+        level: float | None = 0.95,
+        cov_type: str = "nonrobust",
+        groups: ArrayLike | None = None,
+        weight_type: str | None = None,
+        dispersion: str | float | None = None,
+        backend: str = "pandas",
+    ) -> Any:
+        """A frame with the base rate, and the relativity, interval and exposure of each level or band.
+
+        Parameters
+        ----------
+        X, sample_weight, y, offset
+            The training data. Only intervals need y, and only under an estimated dispersion or a robust
+            `cov_type`. After a fit with no weights, `sample_weight` is each row's exposure.
+        base : {"fitted", "heaviest"}
+            The level of each factor whose relativity is 1: the fit's base, or the one with the most exposure.
+        n_bands : int
+            The most rows for a number that enters through a curve or an interaction.
+        level : float or None
+            Of the intervals. See `summary` for their other options.
+        backend : {"pandas", "polars", "pyarrow"}
+        """
+        options, errors = explain.Options(weight_type, dispersion, None), Errors(cov_type, groups)
+        portfolio = Portfolio(self._fitted, X, y, sample_weight, offset, options, errors)
+        return rating_table(portfolio, base, level, n_bands, backend)

@@ -12,6 +12,7 @@ from fastglm.families.base import Family, Terms
 from fastglm.families.exponential import Binomial, Tweedie
 from fastglm.families.fused import FusedFamily
 from fastglm.families.links import LINKS
+from fastglm.families.response import Response, SoftmaxResponse
 
 if TYPE_CHECKING:
     from fastglm.design.observations import Observations, Rows
@@ -147,6 +148,9 @@ class Loss:
     def mean(self, z: Array) -> Array:
         """Of one output."""
         return LINKS[self.link].mean(z).value
+
+    def response_at(self, z: Array) -> Response:
+        return SoftmaxResponse(z) if self.n_outputs > 1 else Response(LINKS[self.link], z)
 
     def mean_interval(self, z: Array, reach: Array) -> Array:
         """The lowest and highest mean within `reach` of each predictor, as two columns."""

@@ -60,7 +60,9 @@ class Analysis:
 
     def _of_columns_alone(self, drops_separated: bool) -> Information:
         """With equal weights, which no tail has driven to zero."""
-        fitted, step = self.fitted, self.fitted.moved_by(self.information.step)
+        fitted = self.fitted
+        blank = replace(fitted, coef=0 * fitted.coef, intercept=0 * fitted.intercept)
+        step = blank.moved_by(self.information.step)
 
         def alike(block: Observations) -> Observations:
             counted = np.ones(block.n_rows) if block.weights is None else np.sign(block.weights)
@@ -70,9 +72,10 @@ class Analysis:
             return Observations(block.design, np.zeros(block.n_rows), counted * ~is_out[:, 0])
 
         loss = fitted.loss if fitted.is_softmax else Loss.named("gaussian")
-        blank = replace(fitted, loss=loss, coef=0 * fitted.coef, intercept=0 * fitted.intercept)
         # Softmax's QR mixes the columns, and would leave rounding where a class has no rows.
-        return information(self.rows.map(alike), blank, np.inf if fitted.is_softmax else None)
+        return information(
+            self.rows.map(alike), replace(blank, loss=loss), np.inf if fitted.is_softmax else None
+        )
 
     def is_at_optimum(self, tol: float) -> bool:
         """Whether a Newton step would gain no more than a fit to `tol` may leave.
@@ -117,11 +120,10 @@ class Analysis:
         return self.rows.fold(of_block)
 
 
-def _separated(block: Observations, fitted: Fitted, stepped: Fitted) -> Array:
+def _separated(block: Observations, fitted: Fitted, step: Fitted) -> Array:
     """By row and output: whether Newton's step sends it further down a tail, or it is already at the end."""
-    predicted = fitted.predicted(block)
-    moves = np.subtract(stepped.predicted(block).offset, predicted.offset).reshape(block.n_rows, -1)
-    terms = fitted.terms(predicted)
+    moves = block.design.predictor(step.coef, step.intercept)
+    terms = fitted.terms(fitted.predicted(block))
     if not fitted.is_softmax:
         return (abs(moves) > RUNNING_OFF) | (terms.expected[:, None] < VANISHED)
     moves -= np.take_along_axis(moves, block.y.astype(np.intp)[:, None], 1)

@@ -16,11 +16,12 @@ from fastglm.inference.analysis import Analysis
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import information
 from fastglm.inference.notes import WEIGHT_NOTES
+from fastglm.inputs.batch import open_rows, refuse_other_order
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.dask import Partitions
 from fastglm.inputs.formulas import total_offset
-from fastglm.inputs.tables import NamingBadValues, is_dask, match_schema, open_table
-from fastglm.inputs.targets import read_offset, read_weights
+from fastglm.inputs.tables import NamingBadValues, is_dask, match_schema
+from fastglm.inputs.targets import read_offset
 from fastglm.inputs.training import Labels, Numbers, Reading, Training, read_training, survey_training
 from fastglm.model import FittedModel
 from fastglm.solvers.dispatch import Task, one_target
@@ -42,13 +43,14 @@ class Options(NamedTuple):
 def training_of(
     model: FittedModel,
     X: Table,
-    y: ArrayLike,
+    y: ArrayLike | None,
     sample_weight: ArrayLike | None,
     offset: ArrayLike | None,
     groups: Any = None,
 ) -> Training:
     """The rows as the fit saw them. Batches carry their `groups` along."""
     assert model.optimum
+    refuse_other_order(X, groups=groups)
     numbers = Numbers(model.family, several=model.loss.is_least_squares)
     kind = numbers if model.classes is None else Labels(model.optimum.class_weight)
     reading = Reading(model.name, kind, Recipe(model.schema.categories), known=model.schema)
@@ -151,8 +153,7 @@ def of_target(model: FittedModel, rows: Rows, k: int, precision_weights: bool = 
     if len(coef := model.design_coef()) != rows.n_columns:
         raise ValueError("The shape of coef_ does not fit the columns of X.")
     outputs, alphas = slice(k, k + model.loss.n_outputs), model.optimum and model.optimum.alphas
-    ridge = np.zeros(1 + rows.n_columns)
-    ridge[1:] = (model.penalty.at(alphas[k]) if alphas else model.penalty).ridge
+    ridge = (model.penalty.at(alphas[k]) if alphas else model.penalty).quadratic(rows.n_columns).strengths
     return Fitted(
         model.loss,
         np.ascontiguousarray(coef[:, outputs]),
@@ -176,7 +177,8 @@ def read_new_rows(
     offset: ArrayLike | None,
     weights: ArrayLike | None,
 ) -> tuple[Design, Array | None, Array | None]:
-    design = match_schema(open_table(X), columns, model)
+    table, _, weights = open_rows(X, None, weights, offset)
+    design = match_schema(table, columns, model)
     n_rows = design.n_rows
     offset = total_offset(design.offset, read_offset(offset, n_rows, n_outputs), n_outputs)
-    return design, offset, read_weights(weights, n_rows)
+    return design, offset, weights

@@ -5,6 +5,7 @@ class but the first, against which the others are measured.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,33 @@ class Information:
     def step(self) -> Array:
         """Newton's step from the fitted coefficients."""
         return -np.einsum("jr,r", self.root, np.einsum("jr,j", self.root, self.gradient))
+
+
+class Freedom(NamedTuple):
+    """The degrees of freedom of some penalised coefficients (Wood 2017, section 6.1.2).
+
+    With F the matrix that turns their unpenalised estimates into the penalised ones, the effective number is
+    tr(F), and that for tests tr(2 F - F F).
+    """
+
+    size: int
+    effective: float
+    for_tests: float
+
+    @classmethod
+    def of(cls, columns: Array, fitted: Fitted, at_fit: Information) -> "Freedom":
+        count, held = len(columns) * fitted.n_runs, columns[fitted.ridge[1 + columns] > 0]
+        rows = fitted.by_run(at_fit.root)[:, 1 + held] * np.sqrt(fitted.ridge[1 + held, None])
+        if fitted.is_softmax:
+            rows = np.tensordot(np.linalg.cholesky(_coupling(fitted.n_runs)).T, rows, 1)
+        rows = rows.reshape(-1, at_fit.root.shape[1])
+        lost = rows @ rows.T  # similar to I - F
+        return cls(count, float(count - np.trace(lost)), float(count - np.vdot(lost, lost)))
+
+
+def _coupling(n_runs: int) -> Array:
+    """A column's penalised weights sum to zero, so this is the ridge on their differences from the first."""
+    return np.eye(n_runs) - 1 / (n_runs + 1)
 
 
 def sums_at_fit(
@@ -166,8 +194,7 @@ def _against_first_class(pairs: Array, n_classes: int) -> Array:
 def _factor_with_ridge(hessian: Array, ridge: Array) -> tuple[RFactor, float]:
     """Factor it in place. The condition number is infinite if columns other than zeros are left out."""
     n_runs = len(hessian) // len(ridge)
-    # The penalised weights of a column sum to zero, so their differences from the first class's bear this.
-    for run, coupling in zip(np.split(hessian, n_runs), np.eye(n_runs) - 1 / (n_runs + 1), strict=True):
+    for run, coupling in zip(np.split(hessian, n_runs), _coupling(n_runs), strict=True):
         run += np.kron(coupling, ridge)
     sizes = np.sqrt(hessian.diagonal())
     cholesky = kernels.Cholesky(hessian, np.zeros(len(hessian)), ALIASED)

@@ -24,6 +24,7 @@ class Spread(NamedTuple):
     pearson_chi2: float
     dispersion: float
     is_estimated: bool
+    curvature: float = 1.0  # the mean of an M-estimator's loss, which scales its deviance
 
     @property
     def has_freedom(self) -> bool:
@@ -46,13 +47,15 @@ def spread(
         dispersion = 1.0
     if isinstance(dispersion, float):
         return Spread(count, df, deviance, pearson, dispersion, False)
+    curvature = 1.0
     if df <= NO_FREEDOM:
         estimate = nan
     elif dispersion is None and not family.has_variance:
-        estimate = _huber_dispersion(predicted, fitted, information.rank / count) / df
+        squares, curvature = _huber_squares(predicted, fitted, information.rank / count)
+        estimate = squares / df
     else:
         estimate = (deviance if dispersion == "deviance" else pearson) / (df * fitted.n_runs)
-    return Spread(count, df, deviance, pearson, estimate, True)
+    return Spread(count, df, deviance, pearson, estimate, True, curvature)
 
 
 def _spread_sums(block: Observations, fitted: Fitted) -> Array:
@@ -69,8 +72,8 @@ def pearson_squares(predicted: Observations, fitted: Fitted) -> Array:
     return terms.slope**2 / np.maximum(terms.expected, TINY)
 
 
-def _huber_dispersion(predicted: Rows, fitted: Fitted, parameters_a_row: float) -> float:
-    """The sum of the squared slopes, scaled as in Huber's small-sample covariance of an M-estimate."""
+def _huber_squares(predicted: Rows, fitted: Fitted, parameters_a_row: float) -> tuple[float, float]:
+    """The sum of the squared slopes, scaled as in Huber's small-sample covariance; and the mean curvature."""
 
     def sums(block: Observations) -> Array:
         terms = fitted.loss.family.terms(block.y, fitted.terms(block).mean, LINKS["identity"])
@@ -81,7 +84,7 @@ def _huber_dispersion(predicted: Rows, fitted: Fitted, parameters_a_row: float) 
 
     squares, count, first, second = predicted.fold(sums)
     mean, variance = first / count, second / count - (first / count) ** 2
-    return (1 + parameters_a_row * variance / mean**2) ** 2 * squares / mean**2 if mean > 0 else nan
+    return ((1 + parameters_a_row * variance / mean**2) ** 2 * squares / mean**2 if mean > 0 else nan), mean
 
 
 def _copies(block: Observations, fitted: Fitted) -> Array | float:

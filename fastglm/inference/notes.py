@@ -37,7 +37,13 @@ def notes_on(model: FittedModel, analysis: Analysis, cov_type: str, n_groups: in
 
 def notes_on_fit(model: FittedModel, analysis: Analysis) -> list[str]:
     notes = [] if model.classes is None else [_on_classes(model, analysis.target)]
-    if analysis.fitted.ridge.any():
+    is_smooth = model.schema.is_smooth
+    if is_smooth.any():
+        notes.append(
+            "Smooth terms have effective degrees of freedom. Their errors are the posterior's, and their "
+            "tests are approximate, since both take the chosen smoothness as known."
+        )
+    if analysis.fitted.ridge[1:][~is_smooth].any():
         notes.append(
             "The ridge penalty shrinks the estimates, so tests are approximate and the degrees of freedom "
             "are effective ones. Fit with alpha=0 for classical inference."

@@ -14,6 +14,7 @@ from fastglm.inference.deviance import null_loss
 from fastglm.inference.explain import read_new_rows
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.gaps import Gaps
+from fastglm.inference.information import Freedom
 from fastglm.inference.likelihood import log_likelihood
 from fastglm.inference.notes import listed, notes_on
 from fastglm.inference.summary import Summary
@@ -64,7 +65,7 @@ def summarize(model: FittedModel, analysis: Analysis, errors: Errors) -> Summary
         title=f"{model.name}: {family}" + ("" if fitted.is_softmax else f", {fitted.loss.link} link"),
         names=order.names,
         estimate=order.shown(estimate)[:, 0],
-        estimable=~null.any(axis=1),
+        estimable=np.count_nonzero(null, axis=1) == 0,
         n_observations=float(spread.n_observations),
         df_residual=float(spread.df_residual),
         deviance=float(spread.deviance),
@@ -89,9 +90,14 @@ def summarize(model: FittedModel, analysis: Analysis, errors: Errors) -> Summary
         if analysis.absorbed
         else partial(read_new_rows, model.schema, model.name, fitted.loss.n_outputs),
         _gaps=gaps and Gaps(order.root(gaps.whole), order.root(gaps.unmeasured)),
+        _smooths={
+            term.label: Freedom.of(np.asarray(place), fitted, information)
+            for term, place in zip(model.schema.terms, model.schema.places, strict=True)
+            if term.is_smooth
+        },
     )
     aliased, lone = (
-        order.null(analysis.dependencies).any(axis=1),
+        np.count_nonzero(order.null(analysis.dependencies), axis=1) > 0,
         "cluster" if n_groups else "row of leverage 1",
     )
     causes = {

@@ -4,27 +4,33 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import log, nan
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
-from scipy import special
 
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Categorical, Schema
 from fastglm.design.schema.terms import name_of
-from fastglm.inference import report
 from fastglm.inference.fitted import squared_lengths
 from fastglm.inference.gaps import Gaps
+from fastglm.inference.information import Freedom
 from fastglm.inference.intervals import Uncertainty
-from fastglm.inference.wald import WaldTest, chi_square, read_equations
+from fastglm.inference.report import Grid, Report, Reported, make_frame, number, p_value
+from fastglm.inference.wald import (
+    UNSEEN,
+    Estimates,
+    WaldTest,
+    chi_square,
+    quantile,
+    read_equations,
+    seen_contrasts,
+)
 
 COLLINEAR = 1e-12  # the share of an estimate's error that others leave, if they determine it
 COLLINEAR_IF_ROBUST = 1e-6  # the same where a sandwich, which is a matrix of squares, has gaps
-UNSEEN = 1e-9  # the part of a contrast along an unseen direction that is only rounding
 
 
 class Group(NamedTuple):
@@ -37,7 +43,7 @@ class Group(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary:
+class Summary(Estimates, Reported):
     """What `summary` returns. It prints as a table, and holds no training data.
 
     Attributes
@@ -51,6 +57,8 @@ class Summary:
     covariance : ndarray
     column_tests : dict from column name to WaldTest
         For each factor and each term of several coefficients, which under softmax is every column.
+    edf : dict from term to float
+        The effective degrees of freedom of each smooth term. The printed table omits their coefficients.
     deviance, null_deviance, pearson_chi2, dispersion : float
     log_likelihood, aic, bic : float
         NaN for a family with no density. A dispersion does not count as a parameter; an estimated theta does.
@@ -89,6 +97,7 @@ class Summary:
     _uncertainty: Uncertainty
     _read: Callable[[Table, ArrayLike | None, ArrayLike | None], tuple[Design, Array | None, Array | None]]
     _gaps: Gaps | None = None
+    _smooths: dict[str, Freedom] | None = None
 
     @cached_property
     def _groups(self) -> dict[str, Group]:
@@ -104,7 +113,9 @@ class Summary:
                 is_factor = isinstance(term, Categorical)
                 lacks_base = isinstance(term, Categorical) and fitted.fit_intercept and not term.base
                 inputs = list(map(name_of, term.inputs))
-                groups[term.label] = Group(own, inputs, is_factor or own.size > 1, lacks_base)
+                groups[term.label] = Group(
+                    own, inputs, is_factor or term.is_smooth or own.size > 1, lacks_base
+                )
         return groups
 
     @cached_property
@@ -119,14 +130,12 @@ class Summary:
         return np.where(np.outer(known, known), self._root @ self._root.T, nan)
 
     @property
-    def statistic(self) -> Array:
-        with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no error
-            return self.estimate / self.std_error
+    def _df_t(self) -> float | None:
+        return self._df_tests if self.use_t else None
 
     @property
-    def p_value(self) -> Array:
-        lower = -abs(self.statistic)
-        return 2 * (special.stdtr(self._df_tests, lower) if self.use_t else special.ndtr(lower))
+    def edf(self) -> dict[str, float]:
+        return {name: freedom.effective for name, freedom in (self._smooths or {}).items()}
 
     @property
     def aic(self) -> float:
@@ -147,16 +156,6 @@ class Summary:
     @property
     def noise_variance(self) -> float | None:
         return self.deviance / self.n_observations if self._uncertainty.fitted.loss.is_least_squares else None
-
-    def _quantile(self, level: float) -> float:
-        if not (isinstance(level, Real) and 0 < level < 1):
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        tail = (1 - level) / 2
-        return -(special.stdtrit(self._df_tests, tail) if self.use_t else special.ndtri(tail))
-
-    def conf_int(self, level: float = 0.95) -> Array:
-        """The lower and the upper confidence limit of each coefficient, as two columns."""
-        return self.estimate[:, None] + np.outer(self.std_error, [-1, 1]) * self._quantile(level)
 
     @property
     def ratio_name(self) -> str | None:
@@ -185,7 +184,15 @@ class Summary:
         named = [group for text in texts for group in self._named(text)]
         stated = [self._stated(text) for text in texts if not self._named(text)]
         rows = np.concatenate([self._no_effect(named), *stated])
-        return self._wald(_independent(rows) if stated else rows)
+        rows, df = _independent(rows) if stated else rows, 0.0
+        if (
+            self._smooths and self.cov_type == "nonrobust"
+        ):  # the posterior has directions that only a penalty holds
+            smooths = (
+                own for name, own in self._smooths.items() if any(self._groups[name] is g for g in named)
+            )
+            df = sum(own.for_tests - own.size for own in smooths)
+        return WaldTest.of(self._chi_square(rows), max(len(rows) + df, 1) if df else len(rows), self._df_t)
 
     def _named(self, name: str) -> list[Group]:
         if name in self._groups:
@@ -198,10 +205,7 @@ class Summary:
         """Equations, as from `read_equations`, on the combinations that no unseen direction changes."""
         tested = np.unique(np.concatenate([np.zeros(0, int), *(group.positions.ravel() for group in groups)]))
         shifts = [np.isin(tested, levels) for g in groups if g.lacks_base for levels in g.positions]
-        unseen = np.column_stack([self._null[tested], *shifts]).astype(float)
-        unseen, contrasts = unseen[:, unseen.any(axis=0)], np.eye(len(tested))
-        if unseen.size:
-            contrasts = scipy.linalg.null_space((unseen / abs(unseen).max(axis=0)).T, UNSEEN).T
+        contrasts = seen_contrasts(np.column_stack([self._null[tested], *shifts]))
         rows = np.zeros((len(contrasts), len(self.names) + 1))
         rows[:, tested] = contrasts
         return rows
@@ -216,7 +220,7 @@ class Summary:
             raise ValueError(f"The data cannot estimate the contrast {text!r}: see the table's notes.")
         return rows
 
-    def _wald(self, rows: Array) -> WaldTest:
+    def _chi_square(self, rows: Array) -> float:
         used = np.flatnonzero(rows[:, :-1].any(axis=0))
         contrasts = rows[:, used]
         root, singular = contrasts @ self._root[used], COLLINEAR_IF_ROBUST if self._gaps else COLLINEAR
@@ -224,7 +228,7 @@ class Summary:
         if self._gaps:
             spoiled = self._gaps.spoil(squared_lengths(root), lambda r: squared_lengths(contrasts @ r[used]))
             chi2 = nan if spoiled.any() or len(rows) > self._df_tests else chi2
-        return WaldTest.of(chi2, len(rows), self._df_tests if self.use_t else None)
+        return chi2
 
     @cached_property
     def column_tests(self) -> dict[str, WaldTest]:
@@ -254,7 +258,7 @@ class Summary:
 
         A row whose mean the training data leave open gets NaN.
         """
-        quantile = self._quantile(level)
+        reach = quantile(level, self._df_t)
         if kind not in ("mean", "observation"):
             raise ValueError(f"kind must be 'mean' or 'observation', not {kind!r}.")
         if kind == "observation" and self.noise_variance is None:
@@ -265,25 +269,41 @@ class Summary:
             with np.errstate(divide="ignore"):
                 noise = self.dispersion if weights is None else self.dispersion / weights
         try:
-            return self._uncertainty.interval(design, offsets, quantile, noise)
+            return self._uncertainty.interval(design, offsets, reach, noise)
         except FloatingPointError:
             self._columns.refuse_non_finite(design)
             raise ValueError("The linear predictor overflows: X is too large.") from None
 
     def to_frame(self, level: float = 0.95, backend: str = "pandas") -> Any:
         """The coefficients as a "pandas", "polars" or "pyarrow" frame. In pandas the names are the index."""
-        columns = {"name": np.array(self.names, object)}
-        columns |= {name: getattr(self, name) for name in ("estimate", "std_error", "statistic", "p_value")}
-        columns |= dict(zip(("lower", "upper"), self.conf_int(level).T, strict=True))
+        columns = self._frame_columns(level)
         if self.ratio_name:
             columns |= dict(zip(("ratio", "ratio_lower", "ratio_upper"), self.ratios(level).T, strict=True))
-        return report.make_frame(columns, backend, "name")
+        return make_frame(columns, backend, "name")
 
-    def __repr__(self) -> str:
-        return report.as_text(self)
+    def _report(self) -> Report:
+        share = "R²" if self.noise_variance is not None else "D²"
+        pairs = [
+            ("Observations", self.n_observations, "Log-likelihood", self.log_likelihood),
+            ("Residual df", self.df_residual, "AIC", self.aic),
+            ("Deviance", self.deviance, "BIC", self.bic),
+            ("Null deviance", self.null_deviance, share, self.r_squared),
+            ("Dispersion", self.dispersion, f"Adjusted {share}", self.adjusted_r_squared),
+        ]
+        facts = [[a, number(x, ",.7g"), f"  {b}", number(y, ",.7g")] for a, x, b, y in pairs]
+        header, *lines = self._grid({self.ratio_name: self.ratios()[:, 0]} if self.ratio_name else {})
+        hidden = {place for name in self.edf for place in self._groups[name].positions.ravel().tolist()}
+        grids = [[header, *(line for place, line in enumerate(lines) if place not in hidden)]]
+        return Report(
+            self.title, facts, [*grids, self._term_grid()] if self.column_tests else grids, self.notes
+        )
 
-    def _repr_html_(self) -> str:
-        return report.as_html(self)
+    def _term_grid(self) -> Grid:
+        edf = self.edf
+        grid = [["whole term", "F" if self.use_t else "chi²", "df", "p value", "edf"]]
+        for name, (statistic, df, p) in self.column_tests.items():
+            grid.append([name, number(statistic), f"{df:.4g}", p_value(p), number(edf.get(name, nan), ".3f")])
+        return grid if edf else [line[:-1] for line in grid]
 
 
 def _independent(rows: Array) -> Array:

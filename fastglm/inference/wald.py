@@ -4,15 +4,18 @@ import re
 from collections.abc import Mapping
 from itertools import pairwise
 from math import inf, nan
-from typing import NamedTuple
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 from scipy import special
 
 from fastglm._typing import Array
+from fastglm.inference import report
 from fastglm.inference.fitted import squared_lengths
 
+UNSEEN = 1e-9  # the part of a contrast along an unseen direction that is only rounding
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
@@ -31,6 +34,65 @@ class WaldTest(NamedTuple):
         if df_noise is None:
             return cls(chi2, df, float(special.chdtrc(df, chi2)))
         return cls(chi2 / df, df, float(special.fdtrc(df, df_noise, chi2 / df)))
+
+
+def quantile(level: float, df: float | None) -> float:
+    """The standard errors on each side of an interval, by Student's t or, with no `df`, the normal law."""
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    tail = (1 - level) / 2
+    return -(special.ndtri(tail) if df is None else special.stdtrit(df, tail))
+
+
+class Estimates:
+    """Tests and intervals for each of some estimates."""
+
+    if TYPE_CHECKING:
+        names: Any
+        estimate: Any
+        std_error: Any
+        _df_t: Any  # of Student's t, or `None` for the normal distribution
+
+    @property
+    def statistic(self) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no error
+            return self.estimate / self.std_error
+
+    @property
+    def p_value(self) -> Array:
+        lower = -abs(self.statistic)
+        return 2 * (special.ndtr(lower) if self._df_t is None else special.stdtr(self._df_t, lower))
+
+    def conf_int(self, level: float = 0.95) -> Array:
+        """The lower and the upper confidence limit of each estimate, as two columns."""
+        return self.estimate[:, None] + np.outer(self.std_error, [-1, 1]) * quantile(level, self._df_t)
+
+    def _frame_columns(self, level: float) -> dict[str, Array]:
+        columns = {"name": np.array(self.names, object)}
+        columns |= {name: getattr(self, name) for name in ("estimate", "std_error", "statistic", "p_value")}
+        return columns | dict(zip(("lower", "upper"), self.conf_int(level).T, strict=True))
+
+    def _grid(self, more: Mapping[str, Array]) -> report.Grid:
+        low, high = self.conf_int().T
+        columns = {
+            "estimate": map(report.number, self.estimate),
+            "std error": map(report.number, self.std_error),
+            "z" if self._df_t is None else "t": (
+                report.number(value, ".2f" if abs(value) < 1e5 else ".1e") for value in self.statistic
+            ),
+            "p value": map(report.p_value, self.p_value),
+        }
+        columns |= {
+            name: map(report.number, own) for name, own in {"2.5%": low, "97.5%": high, **more}.items()
+        }
+        return [["", *columns], *map(list, zip(self.names, *columns.values(), strict=True))]
+
+
+def seen_contrasts(unseen: Array) -> Array:
+    """A row for each combination of some parameters that none of the `unseen` directions changes."""
+    if not (unseen := unseen[:, unseen.any(axis=0)]).size:
+        return np.eye(len(unseen))
+    return scipy.linalg.null_space((unseen / abs(unseen).max(axis=0)).T, UNSEEN).T
 
 
 def chi_square(estimate: Array, root: Array, singular: float) -> float:

@@ -10,6 +10,7 @@ from fastglm.inference.report import printable
 Axes: TypeAlias = Any  # matplotlib's, which may not be installed
 
 GUIDE = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
+ABREAST, MOST_TICKS, LETTERS_ACROSS = 3, 25, 45
 FEW_POINTS = 5000
 CELLS = 250  # along each axis; a cell is smaller than a marker
 
@@ -20,11 +21,45 @@ def axes(ax: Axes | None, projection: str | None = None) -> Axes:
         if projection and ax.name != projection:
             raise ValueError(f"This plot needs axes made with projection={projection!r}.")
         return ax
+    return _figure().add_subplot(projection=projection)
+
+
+def panels(count: int) -> Array:
+    """So many axes on a new figure, three abreast."""
+    n_rows, n_columns = -(-count // ABREAST), min(count, ABREAST)
+    figure = _figure(figsize=(4 * n_columns, 3 * n_rows))
+    return np.array([figure.add_subplot(n_rows, n_columns, 1 + k) for k in range(count)])
+
+
+def _figure(**options: Any) -> Any:
     try:
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError("fastglm.plot needs matplotlib. Install it with: pip install matplotlib") from error
-    return pyplot.figure(layout="constrained").add_subplot(projection=projection)
+    return pyplot.figure(layout="constrained", **options)
+
+
+def ratio_axis(ax: Axes, which: str) -> None:
+    """Make the axis "x" or "y" logarithmic, with plain numbers, and enough of them on a short span."""
+    from matplotlib import ticker
+
+    ax.set(**{f"{which}scale": "log"})
+    axis = getattr(ax, f"{which}axis")
+    low, high = axis.get_view_interval()
+    if high < 1000 * low:
+        axis.set_major_locator(ticker.AutoLocator() if high < 5 * low else ticker.LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter("{x:g}")
+    ax.minorticks_off()
+
+
+def label_levels(ax: Axes, labels: list[str]) -> None:
+    """Name the places 0, 1, 2... along x, or evenly spaced ones of very many."""
+    if places := range(0, len(labels), 1 + len(labels) // MOST_TICKS):
+        names = [text(labels[k]) for k in places]
+        is_crowded = len(names) * max(map(len, names)) > LETTERS_ACROSS
+        ax.set_xticks(
+            places, names, **{"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+        )
 
 
 def text(name: object) -> str:

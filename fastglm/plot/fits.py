@@ -12,6 +12,7 @@ from fastglm.design.schema.frames import as_frame
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.bayesian import BayesianRidge
 from fastglm.inference.explain import has_summary
+from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.checks import check_choice
 from fastglm.inputs.tables import learn_schema, open_table, read_recipe
 from fastglm.inputs.targets import read_labels, read_numbers
@@ -80,6 +81,7 @@ def fitted_curve(
         For `summary`, such as `cov_type` or `sample_weight`. The curve is that of offset 0.
     """
     check_choice("band", band, ("auto", "mean", "observation", None))
+    refuse_other_order(X, y=y)
     (x,), (name,) = _coordinates(X, 1)
     along = np.linspace(x.min(), x.max(), RESOLUTION)
     grid, ylabel = _like(X, along), _target_name(y, "y")
@@ -123,6 +125,7 @@ def _limits(model: Any, X: Table, y: ArrayLike, grid: Table, band: str, level: f
 
 def decision_boundary(model: Any, X: Table, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """The class that a classifier or pipeline predicts over the two columns of X, under the data."""
+    refuse_other_order(X, y=y)
     (across, up), names = _coordinates(X, 2)
     if not hasattr(model, "classes_"):
         raise ValueError(f"This plot needs a classifier, not {type(model).__name__}.")

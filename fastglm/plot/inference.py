@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from fastglm._typing import Array, Table
 from fastglm.inference.summary import Summary
 from fastglm.inputs.checks import check_choice
-from fastglm.plot.canvas import GUIDE, Axes, axes, scatter, text
+from fastglm.plot.canvas import GUIDE, Axes, axes, ratio_axis, scatter, text
 
 MOST_COEFFICIENTS = 200
 N_NAMED = 3
@@ -53,26 +53,18 @@ def coefficients(
         ylim=(len(shown) - 0.4, -0.6),
     )
     if ratios:
-        _ratio_axis(ax)
+        ratio_axis(ax, "x")
     return ax
 
 
-def _ratio_axis(ax: Axes) -> None:
-    """Logarithmic, with plain numbers, and enough of them on a short span."""
-    from matplotlib import ticker
-
-    ax.set_xscale("log")
-    low, high = ax.get_xlim()
-    if high < 1000 * low:
-        ax.xaxis.set_major_locator(
-            ticker.AutoLocator() if high < 5 * low else ticker.LogLocator(subs=(1, 2, 5))
-        )
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.minorticks_off()
-
-
 def residuals(
-    model: Any, X: Table, y: ArrayLike, kind: str = "fitted", *, ax: Axes | None = None, **options: Any
+    model: Any,
+    X: Table,
+    y: ArrayLike | None = None,
+    kind: str = "fitted",
+    *,
+    ax: Axes | None = None,
+    **options: Any,
 ) -> Axes:
     """One of the four classic plots of a model's residuals on its training data.
 

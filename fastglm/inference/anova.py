@@ -1,0 +1,171 @@
+"""Likelihood-ratio and F tests: of each term, and of one model against a larger one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastglm._typing import Array
+from fastglm.design.schema import Schema
+from fastglm.design.subsets import selector
+from fastglm.inference.analysis import CONVERGED, Analysis
+from fastglm.inference.deviance import null_loss
+from fastglm.inference.effects.variables import parts_of
+from fastglm.inference.fitted import squared_lengths
+from fastglm.inference.information import Freedom
+from fastglm.inference.likelihood import log_likelihood
+from fastglm.inference.notes import notes_on_fit
+from fastglm.inference.results import Anova
+from fastglm.inference.wald import WaldTest, seen_contrasts
+from fastglm.model import FittedModel
+from fastglm.penalties import Regularizer
+from fastglm.solvers.dispatch import Task, solve
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.result import Fit, Settings
+
+NESTED = (
+    10  # times the decrement that convergence leaves: what a nested model may see of a larger one's slopes
+)
+
+
+def drop_terms(model: FittedModel, analysis: Analysis) -> Anova:
+    """Each term is tested among the others, but without the interactions that contain it (Fox's type II)."""
+    names, groups = model.schema.group_names(), model.schema.groups
+    refits, containing = Refits(analysis, groups, {}), _containing(model.schema)
+    absorbed = [model.schema.terms[k].label for k in analysis.absorbed]
+    tested, rises, dfs = [k for k, name in enumerate(names) if name not in absorbed], [], []
+    for k in tested:
+        outer = containing.get(k, frozenset())
+        rises.append(max(refits.rise(outer | {k}) - refits.rise(outer), 0))
+        dfs.append(
+            max(refits.df(outer | {k}) - refits.df(outer), int(analysis.fitted.ridge[1:][groups == k].any()))
+        )
+    notes = ["A term is tested without the interactions that contain it."] * bool(containing)
+    notes += ["A test is NaN where its refit did not converge."] * bool(np.isnan(rises).any())
+    title = f"{model.name}: tests of dropping each term"
+    return _table(
+        title, [names[k] for k in tested], rises, dfs, analysis, notes + notes_on_fit(model, analysis)
+    )
+
+
+def _containing(schema: Schema) -> dict[int, frozenset[int]]:
+    """For a group that is part of interactions, their groups."""
+    parts = [
+        own
+        for term in schema.terms
+        for own in (
+            [{name} for name in term.names()] if term.is_columnwise else [{p.label for p in parts_of(term)}]
+        )
+    ]
+    wider = [k for k, own in enumerate(parts) if len(own) > 1]
+    found = {k: frozenset(j for j in wider if own < parts[j]) for k, own in enumerate(parts)}
+    return {k: groups for k, groups in found.items() if groups}
+
+
+@dataclass
+class Refits:
+    """The optimum without some groups of columns."""
+
+    analysis: Analysis
+    groups: Array
+    rises: dict[frozenset[int], float]
+
+    def _columns(self, dropped: frozenset[int]) -> Array:
+        return np.flatnonzero(np.isin(self.groups, list(dropped)))
+
+    def _parameters(self, dropped: frozenset[int]) -> Array:
+        fitted = self.analysis.fitted
+        return np.add.outer(len(fitted.ridge) * np.arange(fitted.n_runs), 1 + self._columns(dropped)).ravel()
+
+    def df(self, dropped: frozenset[int]) -> float:
+        freedom = Freedom.of(self._columns(dropped), self.analysis.fitted, self.analysis.information)
+        n_seen = len(seen_contrasts(self.analysis.dependencies[self._parameters(dropped)]))
+        return freedom.for_tests - (freedom.size - n_seen)
+
+    def rise(self, dropped: frozenset[int]) -> float:
+        """Of twice the objective."""
+        if dropped and dropped not in self.rises:
+            move, rise = self._by_wald(self._parameters(dropped))
+            is_exact = self.analysis.fitted.loss.is_least_squares
+            self.rises[dropped] = rise if is_exact else self._refitted(dropped, move)
+        return self.rises.get(dropped, 0.0)
+
+    @cached_property
+    def _estimate(self) -> Array:
+        fitted = self.analysis.fitted
+        return (fitted.theta[:, 1:] - fitted.theta[:, :1] if fitted.is_softmax else fitted.theta).T.ravel()
+
+    def _by_wald(self, places: Array) -> tuple[Array, float]:
+        """The move that zeroes these parameters and raises the quadratic model least, and that rise."""
+        root, null, estimate = self.analysis.information.root, self.analysis.information.null, self._estimate
+        contrasts = seen_contrasts(null[places])
+        own = contrasts @ root[places]
+        sizes = np.sqrt(squared_lengths(own))
+        whitened = np.linalg.lstsq(own / sizes[:, None], -contrasts @ estimate[places] / sizes, rcond=0)[0]
+        move = root @ whitened
+        move -= null @ np.linalg.lstsq(null[places], (estimate + move)[places], rcond=None)[0]
+        return move, whitened @ whitened
+
+    def _refitted(self, dropped: frozenset[int], move: Array) -> float:
+        analysis, fitted = self.analysis, self.analysis.fitted
+        kept = np.delete(np.arange(len(self.groups)), self._columns(dropped))
+        if not len(kept):
+            return 2 * (null_loss(analysis.rows, fitted.loss, fitted.fit_intercept) - analysis.objective)
+        rows, ridge, near = analysis.rows.map(selector(kept)), fitted.ridge[1 + kept], fitted.moved_by(move)
+        coef = near.coef[kept] - (near.coef[kept].mean(axis=1, keepdims=True) if fitted.is_softmax else 0)
+        penalty = Regularizer(1.0, factors=ridge) if ridge.any() else Regularizer(0.0)
+        start = None if analysis.is_separated else Fit(coef, near.intercept, 0)
+        fit = solve(rows, Task(fitted.loss, penalty, fitted.fit_intercept), Settings(), start)
+        if fit.failure and fit.separating is None:
+            return np.nan
+        problem = Problem.of(rows, fitted.loss, ridge, fitted.fit_intercept)
+        return 2 * (problem.evaluate(problem.pack(fit.coef, fit.intercept))[0].value - analysis.objective)
+
+
+def compare(*pairs: tuple[FittedModel, Analysis]) -> Anova:
+    """The test of the smaller of two models within the other."""
+    (small, inner), (large, outer) = sorted(pairs, key=lambda pair: pair[1].information.rank)
+    assert small.optimum and large.optimum
+    both_estimate = small.optimum.estimates_shape and large.optimum.estimates_shape
+    if small.link != large.link or not (both_estimate or small.family == large.family):
+        raise ValueError("The two models must have the same family and link. Compare others by their AIC.")
+    if not (both_estimate or _may_be_nested(inner, outer)):
+        raise ValueError("The smaller model is not a special case of the larger. Compare them by their AIC.")
+    rise = 2 * (inner.information.value - outer.information.value)
+    if both_estimate:  # deviances under two thetas have different baselines
+        low, high = (log_likelihood(own.rows, own.fitted, own.spread) for own in (inner, outer))
+        rise = 2 * (high - low)
+    shared, df = set(small.schema.group_names()), outer.information.rank - inner.information.rank
+    name = " + ".join(name for name in large.schema.group_names() if name not in shared) or "the larger model"
+    title = f"{large.name}: test against a smaller model"
+    return _table(title, [name], [max(rise, 0)], [df], outer, notes_on_fit(large, outer))
+
+
+def _may_be_nested(inner: Analysis, outer: Analysis) -> bool:
+    """At its optimum, a model's slopes are orthogonal to any column that it spans. A penalty hides that."""
+    small, large = inner.rows.in_memory, outer.predicted.in_memory
+    if not (small and large) or outer.fitted.ridge.any():
+        return True
+    slopes = outer.fitted.slopes(large) * (1 if large.weights is None else large.weights[:, None])
+    sums = small.design.with_sparse_centred(inner.fitted.centre).transposed_product(
+        slopes, inner.fitted.centre
+    )
+    seen = np.vstack([slopes.sum(axis=0), sums]).T.ravel() @ inner.information.root
+    noise = max(outer.spread.deviance, inner.spread.deviance) / large.n_rows
+    return bool(seen @ seen <= NESTED * CONVERGED * noise)
+
+
+def _table(
+    title: str, names: list[str], rises: list[float], dfs: list[float], largest: Analysis, notes: list[str]
+) -> Anova:
+    spread = largest.spread
+    df_noise, scale = (
+        spread.df_residual if spread.is_estimated else None,
+        spread.dispersion * spread.curvature,
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no noise
+        tests = [
+            WaldTest.of(chi2, df, df_noise) for chi2, df in zip(np.divide(rises, scale), dfs, strict=True)
+        ]
+    statistic, df, p_value = np.array(tests, np.float64).reshape(-1, 3).T
+    return Anova(title, names, np.array(rises), statistic, df, p_value, "F" if df_noise else "chi2", notes)

@@ -1,0 +1,1 @@
+"""What each column of X does to the predictions, through whatever terms it enters."""

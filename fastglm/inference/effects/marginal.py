@@ -1,0 +1,216 @@
+"""Average marginal effects, with standard errors by the delta method (Wooldridge 2010, section 2.2.5)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from fastglm._typing import Array, Table
+from fastglm.design.formula.parts import OfNumber
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, Rows, counted_rows
+from fastglm.design.schema import FrameView, Schema
+from fastglm.inference.analysis import Analysis
+from fastglm.inference.covariance import Errors, uncertainty_of
+from fastglm.inference.effects.scenarios import Chosen, Scenario, Share
+from fastglm.inference.effects.variables import Grid, Variable, is_step, named, parts_of, variables_of
+from fastglm.inference.fitted import Fitted
+from fastglm.inference.notes import listed, notes_on
+from fastglm.inference.results import MarginalEffects
+from fastglm.inputs.tables import is_dask, open_table
+from fastglm.model import FittedModel
+from fastglm.solvers.linalg.qr import pieces
+
+STEP = 1e-5  # of a central difference, beside the column's spread: it leaves ten digits
+
+# An `Effects` array holds sums over the rows, by effect and class. Along its last two axes are the gradient
+# in each run's intercept and coefficients, and then the effect itself, which is the same for each run.
+Effects = Array
+
+
+def marginal_effects(
+    model: FittedModel, analysis: Analysis, X: Table, columns: Any, errors: Errors
+) -> MarginalEffects:
+    fitted, uncertainty = analysis.fitted, uncertainty_of(analysis, errors)
+    variables = variables_of(model.schema)
+    chosen = named(variables, columns) if columns is not None else list(filter(_is_fixed, variables.values()))
+    if not chosen:
+        raise ValueError("There is no column to take the effect of. Name some with columns=.")
+    predicted = analysis.rows.map(_counted).map(fitted.predicted)
+    averages = Averages(model.schema, fitted, predicted, _view(model.schema, X, analysis.rows))
+    names, parts = zip(*map(averages.of, chosen), strict=True)
+    labels, sums = [name for own in names for name in own], np.concatenate(parts) / predicted.total_weight()
+    if fitted.is_softmax and model.classes is not None:
+        labels = [f"{label}: {name}" for label in model.classes for name in labels]
+    sums = sums.swapaxes(0, 1).reshape(len(labels), fitted.n_runs, -1)
+    std_error = uncertainty.std_errors(sums[:, :, :-1].reshape(len(labels), -1))
+    notes = notes_on(model, analysis, errors.cov_type, uncertainty.n_groups)
+    if np.isnan(std_error).any():
+        notes.append(listed("The data give no error for", labels, np.isnan(std_error)))
+    title = f"{model.name}: average marginal effects on the mean"
+    return MarginalEffects(title, labels, sums[:, 0, -1].copy(), std_error, notes, uncertainty.df)
+
+
+def _is_fixed(variable: Variable) -> bool:
+    """Whether it is more than the label of a random or an absorbed effect."""
+    return variable.column is not None or not all(
+        term.absorbed or getattr(term, "is_shrunk", False) for term in variable.terms
+    )
+
+
+def _view(schema: Schema, X: Table, rows: Rows) -> FrameView | None:
+    """The rows of positive weight, if X is a frame in memory."""
+    if is_dask(X) or not isinstance(table := open_table(X), FrameView) or not (block := rows.in_memory):
+        return None
+    return schema.matched(table if (counted := counted_rows(block.weights)) is None else table.take(counted))
+
+
+def _counted(block: Observations) -> Observations:
+    return block if (rows := counted_rows(block.weights)) is None else block.take(rows)
+
+
+@dataclass
+class Averages:
+    """The effects of each variable, summed over the `predicted` rows."""
+
+    schema: Schema
+    fitted: Fitted
+    predicted: Rows
+    view: FrameView | None
+    _of_predictors: Effects | None = None
+
+    def of(self, variable: Variable) -> tuple[list[str], Effects]:
+        key, offset = variable.key, self.schema.offset
+        offset = offset if offset and key in offset.inputs else None
+        if variable.is_plain and not offset:
+            return [variable.name], self._of_plain_number(variable)
+        is_number = not (variable.factor or variable.is_cut)
+
+        def takes(term: Any) -> bool:  # a band has no slope
+            has_steps = any(is_step(part) and key in part.inputs for part in parts_of(term))
+            return key in term.inputs and not (is_number and has_steps)
+
+        share = replace(Share.of(self.schema, [key], takes), offset=offset)
+        if is_number:
+            return [variable.name], self._of_number(variable, share)
+        if variable.factor:
+            grid = variable.levels(self.view)
+        else:
+            grid = variable.coded(view := self._in_memory(variable)[1], np.ones(view.n_rows), 0)[0]
+        at_levels = self._at_levels_alone if share.inputs == [key] and not offset else self._at_levels
+        sums, base = at_levels(variable, share, grid), grid.base or 0
+        names = [f"{variable.name}[{label}]" for k, label in enumerate(grid.labels) if k != base]
+        return names, np.delete(sums - sums[base], base, axis=0)
+
+    def _in_memory(self, variable: Variable) -> tuple[Observations, FrameView]:
+        if not (self.view and (block := self.predicted.in_memory)):
+            raise ValueError(
+                f"The effect of {variable.name} passes through an interaction or a function, for which X "
+                "must be in memory. Call its compute(), or name other columns."
+            )
+        return block, self.view
+
+    def _of_plain_number(self, variable: Variable) -> Effects:
+        """Its coefficient times the effect of the predictor itself, which one pass finds for all."""
+        fitted, column = self.fitted, variable.column
+        assert column is not None
+        if self._of_predictors is None:
+            self._of_predictors = self.predicted.fold(partial(_of_predictors, fitted))
+        coef = fitted.coef[column] - (fitted.coef[column, 0] if fitted.is_softmax else 0)
+        sums = np.tensordot(coef[-fitted.n_runs :], self._of_predictors, 1)
+        sums[:, :, 1 + column] += self._of_predictors[:, :, 0, -1].T
+        return sums[None]
+
+    def _of_number(self, variable: Variable, share: Share) -> Effects:
+        """The slopes of its terms come from a central difference, and all else from the chain rule."""
+        (block, view), fitted = self._in_memory(variable), self.fitted
+        x = view.numbers(variable.key).astype(np.float64)
+        step: Array | float = STEP * (x.std() or 1)
+        if share.offset or any(
+            isinstance(p, OfNumber) and p.x.strip("`") != variable.key for p in variable.parts
+        ):
+            step = np.where(x == 0, step, np.minimum(step, STEP * abs(x)))  # stay clear of a logarithm's pole
+        ends = x + step, x - step
+        above, below = (share.design(Scenario(len(x), {variable.key: Chosen(end)}, view)) for end in ends)
+        width = (ends[0] - ends[1])[:, None]
+        slopes = (share.predictor(above, fitted.coef) - share.predictor(below, fitted.coef)) / width
+        response = fitted.loss.response_at(_predictors(block))
+        sums = _summed(block.design, block.weights, *response.along(slopes))
+        rises = [_summed(own, _weights(block) / width[:, 0], *response.at_fit()) for own in (above, below)]
+        sums[:, :, 1 + share.columns] += (rises[0] - rises[1])[:, :, 1:-1]
+        return sums[None]
+
+    def _at_levels(self, variable: Variable, share: Share, grid: Grid) -> Effects:
+        """The means with every row at each level in turn."""
+        (block, view), fitted, found = self._in_memory(variable), self.fitted, []
+        rest = _predictors(block) - share.predictor(share.design(view), fitted.coef)
+        for level in range(len(grid.labels)):
+            chosen = {variable.key: grid.at(np.full(view.n_rows, level, np.int32))}
+            design = share.design(Scenario(view.n_rows, chosen, view))
+            means = fitted.loss.response_at(rest + share.predictor(design, fitted.coef)).at_fit()
+            found.append(sums := _summed(block.design, block.weights, *means))
+            sums[:, :, 1 + share.columns] = _summed(design, block.weights, *means)[:, :, 1:-1]
+        return np.array(found)
+
+    def _at_levels_alone(self, variable: Variable, share: Share, grid: Grid) -> Effects:
+        """The same, where a level moves every row's predictor alike."""
+        fitted, levels = self.fitted, np.arange(len(grid.labels))
+        scenario = Scenario(len(levels), {variable.key: grid.at(levels)})
+        shifts = share.predictor(share.design(scenario), fitted.coef)
+        others = fitted.coef.copy()
+        others[share.columns] = 0
+        is_separable = not fitted.is_softmax and fitted.loss.is_multiplicative
+        sums = self.predicted.fold(
+            partial(_at_shifts, fitted, others, shifts[:1] * 0 if is_separable else shifts)
+        )
+        sums = sums * np.exp(shifts)[:, :, None, None] if is_separable else sums
+        columns = share.contrasts(scenario, len(others))[:, 1 + share.columns].toarray()
+        sums[..., 1 + share.columns] = sums[..., :1] * columns[:, None, None]
+        return sums
+
+
+def _predictors(predicted: Observations) -> Array:
+    assert predicted.offset is not None
+    return predicted.offset.reshape(predicted.n_rows, -1)
+
+
+def _weights(block: Observations) -> Array:
+    return np.ones(block.n_rows) if block.weights is None else block.weights
+
+
+def _summed(design: Design, weights: Array | None, values: Array, slopes: Array) -> Effects:
+    """From each row's values, and their `slopes` in the predictors along a last axis."""
+    flat = slopes.reshape(design.n_rows, -1)
+    flat = flat if weights is None else flat * weights[:, None]
+    totals = values.sum(axis=0) if weights is None else np.tensordot(weights, values, 1)
+    totals = np.broadcast_to(totals[..., None], slopes.shape[1:]).ravel()
+    return np.vstack([flat.sum(axis=0), design.transposed_product(flat), totals]).T.reshape(
+        *slopes.shape[1:], -1
+    )
+
+
+def _in_pieces(block: Observations, width: int, of_piece: Callable[[Observations], Effects]) -> Effects:
+    return of_piece(block) if width == 1 else reduce(np.add, map(of_piece, pieces(block, width)))
+
+
+def _of_predictors(fitted: Fitted, block: Observations) -> Effects:
+    """The effects of adding to each run's predictor."""
+
+    def of_piece(piece: Observations) -> Effects:
+        response = fitted.loss.response_at(_predictors(piece))
+        units = np.eye(fitted.loss.n_outputs)[-fitted.n_runs :]
+        return np.array([_summed(piece.design, piece.weights, *response.along(unit)) for unit in units])
+
+    return _in_pieces(block, fitted.loss.n_outputs**2, of_piece)
+
+
+def _at_shifts(fitted: Fitted, others: Array, shifts: Array, block: Observations) -> Effects:
+    """The means when only the `others` of the coefficients count, and each of the `shifts` is added."""
+
+    def of_piece(piece: Observations) -> Effects:
+        z = _predictors(piece) + piece.design.predictor(others - fitted.coef, 0 * fitted.intercept)
+        return _summed(piece.design, piece.weights, *fitted.loss.response_at(z[:, None] + shifts).at_fit())
+
+    return _in_pieces(block, shifts.size * fitted.n_runs, of_piece)
