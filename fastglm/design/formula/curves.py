@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from fastglm._typing import Array
 from fastglm.design.formula import pieces
 from fastglm.design.formula.distribution import Distribution, Tally, code_values, quantiles
-from fastglm.design.formula.expressions import Bands, Call, Constant, Expression, Lookup
+from fastglm.design.formula.expressions import Bands, Call, Constant, Expression, Lookup, blank_rows
 from fastglm.design.formula.parts import Coded, OfNumber, Part, Rest, identity, times
 from fastglm.design.formula.pieces import Pieces
 from fastglm.design.schema import FrameView
@@ -24,7 +24,7 @@ HIGHEST_DEGREE = 20
 class Wanted(NamedTuple):
     """What a formula says of the knots or breaks: their count with the outer two, and any that it gives."""
 
-    count: int
+    size: int
     inner: list[float] | None = None
     low: float | None = None
     high: float | None = None
@@ -53,13 +53,16 @@ class Curve(OfNumber):
 
     @property
     def width(self) -> int:
-        return self.wanted.count if self.wanted else int(self.basis.shape[1])
+        return self.wanted.size if self.wanted else int(self.basis.shape[1])
 
     def names(self) -> list[str]:
         return [f"{self.text}[{k + 1}]" for k in range(self.width)]
 
     def learn(self, view: FrameView, rows: Array | None) -> Self:
         x = self.values(view, rows)
+        if self.fill is not None:
+            given = np.flatnonzero(~blank_rows(self.arithmetic, view))
+            rows = given if rows is None else np.intersect1d(rows, given, True)
         return replace(self, seen=Distribution.of(x if rows is None else x[rows]))
 
     def merge(self, other: Self) -> Self:
@@ -69,7 +72,10 @@ class Curve(OfNumber):
     def settle(self, drops_base: bool) -> Part:
         if not (self.wanted and self.seen):
             return self
-        return replace(self.placed(self.wanted, self.seen.tally), wanted=None, seen=None)
+        tally = self.seen.tally
+        self.refuse_few(len(tally.values), 1, "Leave the term out.")
+        fill = None if self.fill is None else float(tally.values[0])  # a blank has an indicator besides
+        return replace(self.placed(self.wanted, tally), fill=fill, wanted=None, seen=None)
 
     def refuse_few(self, found: float, needed: int, remedy: str) -> None:
         if found < needed:
@@ -120,7 +126,7 @@ class Polynomial(Curve):
         return pieces.polynomials(self.origin, self.scale, np.array(self.powers, ndmin=2))
 
     def placed(self, wanted: Wanted, tally: Tally) -> Self:
-        x, degree = tally.values, wanted.count
+        x, degree = tally.values, wanted.size
         self.refuse_few(len(x), degree + 1, "Lower its degree.")
         origin = float(np.average(x, weights=tally.counts))
         scale = float(abs(x[[0, -1]] - origin).max())
@@ -170,7 +176,7 @@ class Cut(Curve):
         x, breaks = tally.values, self.breaks
         if not breaks:
             self.refuse_few(len(x), 2, "Give its breaks.")
-            breaks = [-np.inf, *np.linspace(x[0], x[-1], wanted.count)[1:-1].tolist(), np.inf]
+            breaks = [-np.inf, *np.linspace(x[0], x[-1], wanted.size)[1:-1].tolist(), np.inf]
         used = np.unique(np.searchsorted(breaks[1:-1], x, "left" if self.right else "right"))
         return replace(self, breaks=[breaks[0], *(breaks[k] for k in used[1:]), breaks[-1]])
 
@@ -236,11 +242,11 @@ class Spline(Curve):
         low = float(given.min(initial=x[0])) if wanted.low is None else wanted.low
         high = float(given.max(initial=x[-1])) if wanted.high is None else wanted.high
         is_inside = (low <= x) & (x <= high)
-        if wanted.inner is None and wanted.count > 2:
+        if wanted.inner is None and wanted.size > 2:
             self.refuse_few(is_inside.sum(), 2, "Give its knots and bounds.")
             return (
                 low,
-                quantiles(x[is_inside], counts[is_inside], np.linspace(0, 1, wanted.count)[1:-1]),
+                quantiles(x[is_inside], counts[is_inside], np.linspace(0, 1, wanted.size)[1:-1]),
                 high,
             )
         if not (low < high and ((low <= given) & (given <= high)).all()):
@@ -273,7 +279,7 @@ class NaturalSpline(Spline):
 
     def placed(self, wanted: Wanted, tally: Tally) -> Self:
         if wanted.inner is None:
-            self.refuse_few(tally.distinct.sum(), wanted.count, "Ask for fewer knots, or use a factor.")
+            self.refuse_few(tally.distinct.sum(), wanted.size, "Ask for fewer knots, or use a factor.")
         low, inner, high = self.chosen_knots(wanted, tally.values, tally.distinct)
         spline = replace(self, knots=np.unique(np.r_[low, inner, high]).tolist(), wanted=None)
         if self.has_constant:

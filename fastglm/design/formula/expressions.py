@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,14 @@ class Call:
     arguments: tuple["Expression", ...]
 
 
+@dataclass(frozen=True)
+class Filled:
+    """x, or `value` in a row where one of x's columns is blank."""
+
+    x: "Arithmetic"
+    value: float
+
+
 @dataclass(frozen=True, eq=False)
 class Bands:
     """The count of `breaks` below x: strictly below if the bands are closed on the `right`."""
@@ -53,7 +62,7 @@ class Lookup:
 
 
 Arithmetic = Column | Constant | Call  # what a formula can say
-Expression = Arithmetic | Lookup
+Expression = Arithmetic | Filled | Lookup
 
 
 def inputs_of(x: Expression) -> list[str]:
@@ -63,16 +72,27 @@ def inputs_of(x: Expression) -> list[str]:
     return [x.name] if isinstance(x, Column) else []
 
 
-def evaluate(x: Expression, view: FrameView, label: str, rows: Array | None = None) -> Array:
+def blank_rows(x: Arithmetic, view: FrameView) -> Array:
+    """Whether each row has a blank in a column of x."""
+    columns = [view.column(name) for name in inputs_of(x)]
+    return reduce(
+        np.logical_or, (np.isnan(c.numbers()) for c in columns if c.has_blanks), np.zeros(view.n_rows, bool)
+    )
+
+
+def evaluate(x: Arithmetic | Filled, view: FrameView, label: str, rows: Array | None = None) -> Array:
     """The float64 value of some arithmetic in each row. If it is not finite in `rows`, say why."""
     with np.errstate(all="ignore"):
-        values = _value(x, view)
+        if isinstance(x, Filled):
+            values, x = np.where(blank_rows(x.x, view), x.value, _value(x.x, view)), x.x
+        else:
+            values = _value(x, view)
         values = np.ascontiguousarray(values) if np.ndim(values) else np.full(view.n_rows, values)
         if np.isfinite(values.sum()):
             return values
     is_bad = ~np.isfinite(values)
     for row in (np.flatnonzero(is_bad) if rows is None else rows[is_bad[rows]])[:1]:
-        given = {name: view.numbers(name)[row] for name in inputs_of(x)}
+        given = {name: view.column(name).numbers()[row] for name in inputs_of(x)}
         for name, value in given.items():
             if not np.isfinite(value):
                 cause = "NaN (a missing value)" if np.isnan(value) else "infinity"
@@ -84,7 +104,7 @@ def evaluate(x: Expression, view: FrameView, label: str, rows: Array | None = No
 
 def _value(x: Expression, view: FrameView) -> Any:
     if isinstance(x, Column):
-        return view.numbers(x.name).astype(np.float64, copy=False)
+        return view.column(x.name).numbers().astype(np.float64, copy=False)
     if isinstance(x, Constant):
         return x.value
     assert isinstance(x, Call)

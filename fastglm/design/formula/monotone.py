@@ -11,7 +11,8 @@ from fastglm.design.formula.curves import Cut, Spline
 from fastglm.design.formula.expressions import trend
 from fastglm.design.formula.parts import Levels, Number, OfNumber, Part
 from fastglm.design.formula.product import Product
-from fastglm.design.schema import Categorical, FrameView, Key, Schema, Term
+from fastglm.design.schema import Categorical, FrameView, Key, Numeric, Schema, Term
+from fastglm.design.schema.blanks import Blanks
 
 Trends = Mapping[Key, int]  # 1 or -1, by the name of a column or of a part
 
@@ -46,9 +47,9 @@ def _is_ordered(key: Key, view: FrameView) -> bool:
 
 def monotone_signs(schema: Schema, trends: Trends) -> Array:
     """For each design column, 1 if its coefficient must not be negative, -1 if not positive, and else 0."""
-    signs = np.zeros(schema.width)
+    signs = np.zeros(schema.width, int)
     for key, direction in trends.items():
-        owners = [k for k, term in enumerate(schema.terms) if key in term.inputs or _part_of(term, key)]
+        owners = [k for k, term in enumerate(schema.terms) if _has(term, key)]
         if not owners:
             raise ValueError(f"monotone names {key!r}, which is in no term of the model.")
         if len(owners) > 1:
@@ -60,11 +61,15 @@ def monotone_signs(schema: Schema, trends: Trends) -> Array:
         if isinstance(term, Product):
             columns, sign = _steps(term, key)
             signs[np.asarray(place)[columns]] = sign * direction
-        elif term.is_columnwise:
+        elif isinstance(term, Numeric):
             signs[place[term.inputs.index(key)]] = direction
         else:
             raise ValueError(f"{term.label} cannot be monotone.")
     return signs
+
+
+def _has(term: Term, key: Key) -> bool:
+    return not isinstance(term, Blanks) and (key in term.inputs or bool(_part_of(term, key)))
 
 
 def _part_of(term: Term, key: Key) -> Part | None:
@@ -76,7 +81,7 @@ def _steps(term: Product, key: Key) -> tuple[Array, int]:
     """The columns that make a term rise with `key` if they all have one sign, and that sign."""
     part = _part_of(term, key)
     assert part
-    sign = trend(part.argument) if isinstance(part, OfNumber) and key != part.label else 1
+    sign = trend(part.arithmetic) if isinstance(part, OfNumber) and key != part.label else 1
     if not sign or (key != part.label and len(part.inputs) > 1):
         raise ValueError(f"{part.label} may rise and fall with {key!r}. Let monotone name {part.label!r}.")
     masks = [own.steps if own is part else np.ones(own.width, bool) for own in term.parts]

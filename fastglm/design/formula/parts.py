@@ -2,17 +2,19 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastglm._typing import Array
-from fastglm.design.formula.expressions import Arithmetic, Call, Expression, evaluate, inputs_of
+from fastglm.design.formula.expressions import Arithmetic, Call, Expression, Filled, evaluate, inputs_of
 from fastglm.design.formula.syntax import read_arithmetic
 from fastglm.design.schema import Categorical, FrameView, Key, Term
+from fastglm.design.schema.levels import UNSEEN
 
 # From a table, and the keys that index its last axes, to an expression: see `Part.expression`.
 Rest = Callable[[Array, tuple[Any, ...]], Expression]
@@ -74,14 +76,21 @@ class OfNumber(Part):
 
     text: str
     x: str
+    fill: float | None = field(
+        default=None, kw_only=True
+    )  # the variable where a column is blank, if it may be
 
     @property
-    def argument(self) -> Arithmetic:
+    def arithmetic(self) -> Arithmetic:
         return read_arithmetic(self.x)
 
     @property
+    def argument(self) -> Arithmetic | Filled:
+        return self.arithmetic if self.fill is None else Filled(self.arithmetic, self.fill)
+
+    @property
     def inputs(self) -> Sequence[Key]:
-        return inputs_of(self.argument)
+        return inputs_of(self.arithmetic)
 
     @property
     def label(self) -> str:
@@ -170,6 +179,16 @@ class Levels(Part):
 
     def with_declared_levels(self) -> Self:
         return replace(self, factor=self.factor.with_declared_levels()) if self.factor.seen else self
+
+    def with_new_levels(self, view: FrameView, rows: Array | None) -> Self:
+        """With the levels that `rows` bring, after its own."""
+        factor = self.factor
+        levels = view.factorized(factor.column)[0]
+        are_new = (factor.index.find(levels, factor.limit) == UNSEEN) & view.used(factor.column, rows)
+        if not (new := list(compress(levels, are_new.tolist()))):
+            return self
+        factor.refuse_other_type(factor.column, new)
+        return replace(self, factor=replace(factor, levels=factor.levels + new))
 
     def settle(self, drops_base: bool) -> Self:
         if self.base and self.base[0] not in self.factor.levels:

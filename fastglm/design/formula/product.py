@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from itertools import product
 from math import prod
+from operator import is_
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -42,6 +43,8 @@ class Product(Term):
     omitted: list[int] = field(default_factory=list)
     is_shrunk: bool = False  # toward zero, by a strength that REML chooses
     absorbed: bool = False
+    numbers: list[int] | None = None  # of its columns once a stream has added some: see `GrownCategorical`
+    n_reserved: int | None = None
     most_lookups: int = field(default=MOST_LOOKUPS, compare=False)
 
     def __post_init__(self) -> None:
@@ -51,6 +54,10 @@ class Product(Term):
             raise ValueError(
                 f"The term {self.label} would make {count:,} coefficients: over {MOST_COEFFICIENTS:,}."
             )
+        if self.numbers is not None or self.n_reserved is not None:
+            own = sorted(number for number in self.numbers or () if number < self.reserved)
+            if own != list(range(self.reserved)) or len(self.numbers or ()) != self.width or self.is_dense:
+                raise ValueError("A grown term must fill the columns that it has reserved.")
 
     @property
     def is_dense(self) -> bool:  # type: ignore[override]
@@ -83,6 +90,19 @@ class Product(Term):
     def width(self) -> int:
         return len(self.cells) if self.omitted else prod(self.shape)
 
+    @property
+    def reserved(self) -> int:
+        return self.width if self.n_reserved is None else self.n_reserved
+
+    @cached_property
+    def limit(self) -> int:
+        return self.width if self.numbers is None else max(self.numbers) + 1
+
+    @property
+    def is_factor(self) -> bool:
+        """Whether a row has a 1 in one of its columns at most, and else zeros."""
+        return all(isinstance(part, Levels) and not part.is_cumulative for part in self.parts)
+
     def names(self) -> list[str]:
         chosen = zip(self.parts, np.unravel_index(self.cells, self.shape), strict=True)
         return list(map(":".join, zip(*(np.array(p.names(), object)[k] for p, k in chosen), strict=True)))
@@ -99,6 +119,22 @@ class Product(Term):
         return replace(
             self, parts=[p.with_declared_levels() if isinstance(p, Levels) else p for p in self.parts]
         )
+
+    def grown(self, view: FrameView, rows: Array | None, n_appended: int) -> Self:
+        """With columns for the levels that `rows` bring, which follow `n_appended` others."""
+        parts = [
+            part.with_new_levels(view, rows) if isinstance(part, Levels) else part for part in self.parts
+        ]
+        if all(map(is_, parts, self.parts)) or self._usual_columns[2] is not None:  # a basis has no room
+            return self
+        term = replace(self, parts=parts, numbers=None, n_reserved=None)
+        old = term.cells.searchsorted(
+            np.ravel_multi_index(np.unravel_index(self.cells, self.shape), term.shape)
+        )
+        numbers = np.full(term.width, -1)
+        numbers[old] = self.numbers or np.arange(self.width)
+        numbers[numbers < 0] = self.reserved + n_appended + np.arange(term.width - self.width)
+        return replace(term, numbers=numbers.tolist(), n_reserved=self.reserved) if term.width else term
 
     def settle(self, drops_base: bool) -> Self:
         return replace(self, parts=[part.settle(False) for part in self.parts])  # type: ignore[misc]
@@ -127,7 +163,11 @@ class Product(Term):
 
     def _coded(self, view: FrameView, rows: Array | None) -> list[Coded]:
         sizes, coded = [part.basis.shape[0] for part in self.parts], []
-        room = self.most_lookups if view.n_rows >= ROWS_FOR_LOOKUPS and not self.is_dense else 0
+        room = (
+            self.most_lookups
+            if view.n_rows >= ROWS_FOR_LOOKUPS and not (self.is_dense or self.numbers)
+            else 0
+        )
         for k, part in enumerate(self.parts):
             coded.append(part.coded(view, rows, room * sizes[k] // prod(sizes)))
             sizes[k] = coded[k].basis.shape[0]
@@ -146,6 +186,8 @@ class Product(Term):
             return np.arange(len(counts), dtype=np.int32), None, basis
         table, scales = np.full(len(counts), ~0, np.int32), np.zeros(len(counts))
         table[counts > 0], scales[counts > 0] = basis.indices, basis.data
+        if self.numbers:
+            table = np.where(table < 0, table, np.take(self.numbers, table)).astype(np.int32)
         return table, None if (basis.data == 1).all() else scales, None
 
     def expression(self, coef: Array) -> Expression:
@@ -161,7 +203,7 @@ class Product(Term):
         return self.parts[k].expression(table, keys, partial(self._expression, k + 1))
 
     @property
-    def is_smooth(self) -> bool:
+    def is_smooth(self) -> bool:  # type: ignore[override]
         return self.is_shrunk or isinstance(self.parts[-1], Smooth)
 
     def penalised(self) -> list[Penalised]:

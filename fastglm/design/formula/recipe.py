@@ -37,15 +37,29 @@ class FormulaRecipe(Recipe):
 
     def terms(self, view: FrameView) -> list[Term]:
         terms = super().terms(view) if self.formula is None else self._written(self.formula, view)
-        return [with_steps(term, self.trends, view) for term in terms]
+        terms = [with_steps(term, self.trends, view) for term in terms]
+        if self.formula is None:
+            return terms
+        numbers = dict.fromkeys(key for term in terms for key in _numbers(term))
+        crosses = [tuple(term.inputs) for term in terms if self._is_hashed(term)]
+        terms = [term for term in terms if not self._is_hashed(term)]
+        return terms + self.blanks(list(numbers)) + self.hashed(crosses) or [Numeric([])]
+
+    def _is_hashed(self, term: Term) -> bool:
+        if isinstance(term, Product) and (term.absorbed or term.is_shrunk or not term.is_factor):
+            return False
+        return bool(self.categories.hash_bits and _parts(term))
 
     def _written(self, text: str, view: FrameView) -> list[Term]:
         formula, found = parse(text, tuple(view.labels) if "." in text else ()), dict[Hashable, Term]()
-        vocabulary = Vocabulary(partial(self._factor, view), partial(self._holds_levels, view))
+        vocabulary = Vocabulary(partial(self._factor, view), partial(self._holds_levels, view), self.fills)
+        absorbing = Vocabulary(
+            lambda name: replace(self._factor(view, name), is_chosen=True), lambda _: True, False
+        )
         for variables in formula.terms:
             found.setdefault(_meaning(term := _term(variables, vocabulary, False)), term)
         for variables in formula.absorbed:
-            term = _term(variables, Vocabulary(vocabulary.factor, lambda name: True), True)
+            term = _term(variables, absorbing, True)
             found.pop(_meaning(term), None)
             found[_meaning(term)] = term
         terms: list[Term] = []
@@ -56,7 +70,7 @@ class FormulaRecipe(Recipe):
         factors = [part.label for term in terms for part in _parts(term) if isinstance(part, Levels)]
         if unknown := [label for label in self.categories.base if label not in factors]:
             raise ValueError(f"A base level is given for {unknown[0]!r}, which is no factor of the formula.")
-        return terms or [Numeric([])]
+        return terms
 
     def _factor(self, view: FrameView, name: str) -> Categorical:
         _refuse_absent([name], view)
@@ -75,7 +89,7 @@ class FormulaRecipe(Recipe):
         text = parse(self.formula).offset
         offset = Number(f"offset({text})", text) if text else None
         _refuse_absent(offset.inputs if offset else [], table)
-        terms = [term.learn(table, rows) for term in self.terms(table)]
+        terms = super().learn(table, rows).terms
         inputs = {key for term in (*terms, offset) if term for key in term.inputs}
         names = [name for name in table.names if name in inputs] or table.names[:1]
         return Schema(len(names), names, terms, self.categories, offset=offset, response=self.response)
@@ -98,6 +112,8 @@ class FormulaRecipe(Recipe):
                 term = (term.with_declared_levels() if self.is_stream else term).settle(False)
                 omitted = [] if term.is_smooth else self._omitted(term.parts, spanned, bases)
                 term = replace(term, omitted=omitted, most_lookups=lookups)
+            else:
+                term = term.settle(False)
             settled[k] = term
         return [settled[k] for k in sorted(settled)]
 
@@ -129,7 +145,7 @@ def _term(variables: tuple[str, ...], vocabulary: Vocabulary, is_absorbed: bool)
     if is_absorbed and (is_shrunk or any(kind is not Levels for kind, _ in parts)):
         raise ValueError(f"Only factors can follow | in a formula, not {label}.")
     if is_shrunk or any(kind is Smooth for kind, _ in parts):  # TEMPORARY
-        raise ValueError(f"{label} is not available.")
+        raise ValueError(f"The formula term {label} is not available.")
     if isinstance(first, Number) and not others and first.inputs == [first.label]:
         return Numeric([first.label])
     if isinstance(first, Levels) and not (others or is_shrunk or is_absorbed):
@@ -141,6 +157,12 @@ def _parts(term: Term) -> list[Part]:
     if isinstance(term, Categorical):
         return [Levels.of(term)]
     return term.parts if isinstance(term, Product) else []
+
+
+def _numbers(term: Term) -> list[Key]:
+    """The columns that a term reads as numbers."""
+    readers = [term] if isinstance(term, Numeric) else [p for p in _parts(term) if not isinstance(p, Levels)]
+    return [key for reader in readers for key in reader.inputs]
 
 
 def _meaning(term: Term) -> Hashable:

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
@@ -18,19 +18,22 @@ from fastglm.design.formula.curves import (
     Spline,
     Wanted,
 )
-from fastglm.design.formula.parts import Levels, Number, Part
+from fastglm.design.formula.parts import Levels, Number, OfNumber, Part
 from fastglm.design.formula.syntax import arguments, arithmetic, function_of, literal, read_call, refusal
 from fastglm.design.schema import Categorical
 
 
+@dataclass
 class Vocabulary:
-    """Makes blank parts. `factor` gives the term of a column, and `is_factor` says if it holds levels."""
+    """Makes the parts of terms, before they have seen any row."""
 
-    def __init__(self, factor: Callable[[str], Categorical], is_factor: Callable[[str], bool]) -> None:
-        self.factor, self.is_factor = factor, is_factor
+    factor: Callable[[str], Categorical]  # the term of a column
+    is_factor: Callable[[str], bool]  # whether a column holds levels
+    fills: bool  # whether numbers may be missing
 
     def parts(self, variable: str) -> list[Part]:
-        return self._parts(read_call(variable))
+        parts = self._parts(read_call(variable))
+        return [replace(p, fill=0.0) if self.fills and isinstance(p, OfNumber) else p for p in parts]
 
     def _parts(self, node: ast.expr) -> list[Part]:
         function, text = function_of(node), ast.unparse(node)
@@ -38,10 +41,12 @@ class Vocabulary:
             return [Levels.of(self.factor(_column(node)))]
         if function == "C":
             given = arguments(node, "x", "base", x=_column, base=_base)
-            factor = self.factor(given["x"])
+            factor = replace(self.factor(given["x"]), is_chosen=True)
             return [Levels.of(replace(factor, base=[given["base"]]) if "base" in given else factor)]
         if function == "re":
-            return [Levels.of(replace(self.factor(arguments(node, "x", x=_column)["x"]), base=[]))]
+            return [
+                Levels.of(replace(self.factor(arguments(node, "x", x=_column)["x"]), base=[], is_chosen=True))
+            ]
         if function == "s":
             return self._smooth(node, text)
         if function in CURVES:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.schema.blanks import Blanks, with_indicators
 from fastglm.design.schema.categorical import Categorical
 from fastglm.design.schema.encoding import Encoding, placed
-from fastglm.design.schema.growing import GrownCategorical, grown
+from fastglm.design.schema.growing import grown
 from fastglm.design.schema.options import Categories
 from fastglm.design.schema.terms import Numeric, Term, mixed_types, name_of
 from fastglm.design.schema.view import FrameView, Key
@@ -107,10 +107,9 @@ class Schema:
         for term in self.terms:
             first = starts[term.is_dense]
             starts[term.is_dense] += term.reserved
-            if isinstance(term, GrownCategorical):
-                places.append(
-                    term.numbers + np.where(term.numbers < term.reserved, first, end - term.reserved)
-                )
+            if term.width > term.reserved:
+                numbers = _numbers(term)
+                places.append(numbers + np.where(numbers < term.reserved, first, end - term.reserved))
             else:
                 places.append(range(first, first + term.width))
         return places
@@ -165,6 +164,17 @@ class Schema:
     def is_smooth(self) -> Array:
         """Whether each design column belongs to a term that has a penalty of its own."""
         return self.to_design(np.repeat([t.is_smooth for t in self.terms], [t.width for t in self.terms]))
+
+    @cached_property
+    def smooth_terms(self) -> list[Term]:
+        return [term for term in self.terms if term.is_smooth]
+
+    def refuse_smooth_terms(self, by: str) -> None:
+        if self.smooth_terms:
+            raise ValueError(
+                f"{self.smooth_terms[0].label} needs REML on all the rows of one target, so it cannot be "
+                f"used in {by}. Use cr() or C() there."
+            )
 
     def group_names(self) -> list[str]:
         """A name for each term, or for each coefficient of a term that only lists columns."""
@@ -226,14 +236,14 @@ class Schema:
 
     def grown(self, table: Design | FrameView, rows: Array | None = None) -> "Schema":
         """The schema with the levels that `rows` bring, appended to the design. This one stays valid."""
-        if not self.factors or isinstance(table, Design):
+        if self.takes_arrays or isinstance(table, Design):
             return self
         view, terms = self.matched(table), list(self.terms)
-        n_appended = before = sum(term.width - term.reserved for term in self.factors)
+        n_appended = before = sum(term.width - term.reserved for term in terms)
         for k, term in enumerate(self.terms):
-            if isinstance(term, Categorical):
-                terms[k] = grown(term, view, rows, n_appended)
-                n_appended += terms[k].width - term.width
+            grow = partial(grown, term) if isinstance(term, Categorical) else term.grown
+            terms[k] = grow(view, rows, n_appended)
+            n_appended += terms[k].width - term.width
         return replace(self, terms=terms) if n_appended > before else self
 
     def merge(self, other: "Schema") -> "Schema":
@@ -299,11 +309,14 @@ class Schema:
         keys = self._positions or range(count)
         if not (terms and all(_are_among(term.inputs, keys) for term in terms)) or self.width >= 2**31:
             return False
-        later = [
-            t.numbers[t.numbers >= t.reserved] - t.reserved for t in terms if isinstance(t, GrownCategorical)
-        ]
+        later = [_numbers(t)[_numbers(t) >= t.reserved] - t.reserved for t in terms if t.width > t.reserved]
         n_appended = sum(term.width - term.reserved for term in terms)
         return not later or np.array_equal(np.sort(np.concatenate(later)), np.arange(n_appended))
+
+
+def _numbers(grown_term: Any) -> Array:
+    """See `GrownCategorical`."""
+    return np.asarray(grown_term.numbers)
 
 
 def _are_among(inputs: Sequence[Key], keys: Any) -> bool:

@@ -93,6 +93,10 @@ class Term(ABC):
         """This term, with what `rows` of one piece show."""
         return self
 
+    def grown(self, view: FrameView, rows: Array | None, n_appended: int) -> "Term":
+        """This term, with columns for what `rows` of a stream bring. They follow `n_appended` others."""
+        return self
+
     def merge(self, other: Self) -> "Term":
         """This term, with what another piece has shown too."""
         return self

@@ -238,3 +238,11 @@ def test_absorbed_factors_give_the_same_fit(frame):
     assert [term.label for term in absorbed._fitted.schema.terms if term.absorbed] == ["doors", "area:fuel"]
     assert len(absorbed.coef_) == len(written.coef_)
     assert_allclose(absorbed.predict(frame), written.predict(frame))
+
+
+def test_factors_and_their_crosses_are_hashed(frame):
+    model = fg.Ridge(formula="claims ~ fuel * C(doors) + age:fuel", categories=fg.Categories(hash_bits=10))
+    product, hashed = model.fit(frame)._fitted.schema.terms
+    assert (product.label, hashed.features) == ("age:fuel", [("fuel",), ("doors",), ("fuel", "doors")])
+    exact = clone(model).set_params(categories=None).fit(frame)
+    assert_allclose(model.predict(frame), exact.predict(frame), atol=1e-5)
