@@ -78,16 +78,9 @@ class Cholesky:
 def mark_clashes(matrix: Matrix, clashes: Array, start: int, stop: int) -> None: ...
 def write_levels(matrix: Matrix, places: Array, firsts: Array, out: Array, start: int, stop: int) -> None: ...
 def add_border_products(
-    matrix: Matrix,
-    centre: Array,
-    places: Array,
-    n_border: int,
-    weights: Array | None,
-    stride: int,
-    start: int,
-    stop: int,
-    out: Array,
+    matrix: Matrix, centre: Array, places: Array, weights: Array | None, *rest: Any
 ) -> None: ...
+def add_cell_weights(cells: Array, weights: Array | None, out: Array) -> None: ...
 def group_cells(levels: Array, n_others: int, starts: Array, codes: Array, cells: Array) -> None: ...
 def eliminate_groups(
     cells: tuple[Array, ...], visits: Array, inverses: Array, n_others: int, width: int, *sides: Array | None
@@ -153,6 +146,7 @@ class Batch:
         loss: tuple[int, int, float],
         width: int,
     ) -> None: ...
+    def write_curvatures(self, theta: Array, kind: int, out: Array, start: int, stop: int) -> None: ...
     def add_sums(
         self,
         theta: Array,

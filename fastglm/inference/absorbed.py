@@ -30,6 +30,7 @@ from fastglm.inference.information import (
 )
 from fastglm.inference.sandwich import LEVERAGE_POWERS
 from fastglm.solvers.effects.certain import CertainLevels
+from fastglm.solvers.effects.fit import row_curvatures
 from fastglm.solvers.effects.levels import MANY_COLUMNS, Levels
 from fastglm.solvers.effects.redundancy import Redundancy
 from fastglm.solvers.effects.schur import SchurFactor
@@ -187,7 +188,7 @@ def _thin_information(
     squares = (
         problem
         if problem.loss.is_least_squares
-        else problem.weighted_squares(partial(problem.row_curvatures, theta))
+        else problem.weighted_squares(partial(row_curvatures, problem, theta))
     )
     factor = SchurFactor(squares, levels, None, TOL)
     redundancy = Redundancy.of(factor)

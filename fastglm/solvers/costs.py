@@ -12,6 +12,7 @@ SPARSEST_SUMMED = 16  # columns for each number of a row, beyond which passes be
 
 # Factors of many levels (benchmarks in effects.py)
 RIDGE_PASSES, UNPENALISED_PASSES = 30, 300  # the elimination that L-BFGS is worth, in passes
+OWN_SUMS = 100  # for each number of long sums, to give every thread a copy of its own
 SMALL_ELIMINATION = 5e7  # is never worth avoiding
 
 

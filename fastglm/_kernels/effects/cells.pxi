@@ -6,10 +6,12 @@
 #
 # Needs simd/vectors.
 
+from libc.stdint cimport INT32_MAX
+
 
 def group_cells(
     const int32_t[:, ::1] levels, Py_ssize_t n_others, Py_ssize_t[::1] starts, int32_t[:, ::1] codes,
-    Py_ssize_t[::1] cells,
+    int32_t[::1] cells,
 ):
     """From the levels of each row, write the `starts`, which come zeroed, the `codes`, and each row's cell.
 
@@ -17,8 +19,10 @@ def group_cells(
     """
     cdef Py_ssize_t i, k, f, g, cell, n_cells = 0, first = 0, last
     cdef Py_ssize_t n_rows = levels.shape[0], width = codes.shape[1], no_level = starts.shape[0] - 2
-    cdef Py_ssize_t[::1] order = np.empty(n_rows, np.intp), latest = np.full(n_others + 1, -1, np.intp)
+    cdef int32_t[::1] order = np.empty(n_rows, np.int32), latest = np.full(n_others + 1, -1, np.int32)
     cdef bint is_new
+    if n_rows > INT32_MAX:
+        raise ValueError("Over 2**31 rows with several factors of many levels must come in batches.")
     with nogil:
         for i in range(n_rows):  # a counting sort
             starts[1 + (levels[i, 0] if levels[i, 0] >= 0 else no_level)] += 1
@@ -42,6 +46,14 @@ def group_cells(
                 cells[i] = latest[1 + levels[i, 1]] = n_cells if is_new else cell
                 n_cells += is_new
             starts[g + 1] = n_cells
+
+
+def add_cell_weights(const int32_t[::1] cells, weights, double[::1] out):
+    cdef const double* w = numbers_of(weights, cells.shape[0])
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(cells.shape[0]):
+            out[cells[i]] += w[i] if w else 1
 
 
 cdef inline vec load_side(const double* p, bint is_wide) noexcept nogil:
@@ -93,8 +105,9 @@ cdef inline void sweep_groups(Groups groups, Sides sides, Py_ssize_t k, bint is_
         g, own = groups.visits[visit], splat(0)
         if sides.right and g < groups.count:
             own = load_side(sides.right + g * sides.width + k, is_wide)
-        for cell in range(groups.starts[g], groups.starts[g + 1]):
-            own -= cell_effect(groups, sides, cell, k, is_wide) * groups.weights[cell]
+        if sides.others:
+            for cell in range(groups.starts[g], groups.starts[g + 1]):
+                own -= cell_effect(groups, sides, cell, k, is_wide) * groups.weights[cell]
         own *= groups.inverses[g] if g < groups.count else 0.0
         if sides.own and g < groups.count:
             store_side(sides.own + g * sides.width + k, own, is_wide)
@@ -107,6 +120,15 @@ cdef inline void sweep_groups(Groups groups, Sides sides, Py_ssize_t k, bint is_
                 if code >= 0:
                     place = sides.pull + code * sides.width + k
                     store_side(place, load_side(place, is_wide) + pull, is_wide)
+
+
+cdef inline void sweep_sides(Groups groups, Sides sides) noexcept nogil:
+    cdef Py_ssize_t v
+    if sides.width == 1:
+        sweep_groups(groups, sides, 0, False)
+    else:
+        for v in range(sides.width // LANES):
+            sweep_groups(groups, sides, v * LANES, True)
 
 
 cdef Groups groups_of(tuple cells, const Py_ssize_t[::1] visits, const double[::1] inverses) except *:
@@ -130,15 +152,12 @@ def eliminate_groups(
         numbers_of(right, groups.count * width), numbers_of(others, n_others * width),
         <double*>numbers_of(own, groups.count * width), <double*>numbers_of(pull, n_others * width), width,
     )
-    cdef Py_ssize_t v
-    cdef bint is_plain = groups.n_codes == 1 and right is None and own is None
-    with nogil:
-        if is_plain:  # the inner loop of conjugate gradients gets copies with these as constants
+    with nogil:  # two factors are usual, and each of their two hot loops gets a copy with these as constants
+        if groups.n_codes == 1 and not (sides.right or sides.own):
             groups.n_codes, sides.right, sides.own = 1, NULL, NULL
-            if width == 1:
-                sweep_groups(groups, sides, 0, False)
-            for v in range(width // LANES if width > 1 else 0):
-                sweep_groups(groups, sides, v * LANES, True)
+            sweep_sides(groups, sides)
+        elif groups.n_codes == 1 and not (sides.others or sides.own):
+            groups.n_codes, sides.others, sides.own = 1, NULL, NULL
+            sweep_sides(groups, sides)
         else:
-            for v in range(max(width // LANES, 1)):
-                sweep_groups(groups, sides, v * LANES, width > 1)
+            sweep_sides(groups, sides)

@@ -6,7 +6,7 @@
 #
 # Needs effects/cells, simd/vectors.
 
-from libc.stdint cimport INT32_MAX, uint64_t
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport realloc
 
 

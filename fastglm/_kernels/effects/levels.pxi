@@ -67,14 +67,19 @@ cdef struct Nonzero:
     Py_ssize_t place
 
 
+cdef struct Part:  # of the places, for one thread: the largest factor's, which follow the border, or the rest
+    Py_ssize_t n_border, n_largest
+    bint is_largest
+
+
 cdef struct Nonzeros:  # of a panel: row i has `all` and `near` from their `ends[i]` to their `ends[i + 1]`
-    Nonzero* all
+    Nonzero* all  # in the thread's part
     Nonzero* near  # those in the border
     Py_ssize_t[LEVEL_PANEL + 1] all_ends, near_ends
 
 
 cdef inline Py_ssize_t read_entries(
-    const Storage* X, const int32_t* places, Py_ssize_t n_border, Span rows, Py_ssize_t room, Nonzeros* out
+    const Storage* X, const int32_t* places, Part part, Span rows, Py_ssize_t room, Nonzeros* out
 ) noexcept nogil:
     """Of as many of the rows as there is room for. Return their count."""
     cdef Py_ssize_t i, k, n_all = 0, n_near = 0
@@ -82,12 +87,13 @@ cdef inline Py_ssize_t read_entries(
     cdef Span span
     for i in range(rows.stop - rows.start):
         span = nonzeros(X, rows.start + i)
-        if n_all + span.stop - span.start > room:
+        if max(n_all, n_near) + span.stop - span.start > room:
             return i
         for k in range(span.start, span.stop):
             entry = Nonzero(value_at(X, k), places[index_at(&X.indices, k)])
             out.all[n_all] = out.near[n_near] = entry
-            n_all, n_near = n_all + 1, n_near + (entry.place < n_border)
+            n_all += (<size_t>(entry.place - part.n_border) < <size_t>part.n_largest) == part.is_largest
+            n_near += entry.place < part.n_border
         out.all_ends[i + 1], out.near_ends[i + 1] = n_all, n_near
     return rows.stop - rows.start
 
@@ -117,12 +123,12 @@ cdef inline void scatter_entries(
 
 
 def add_border_products(
-    Matrix matrix, centre, const int32_t[::1] places, Py_ssize_t n_border, weights, Py_ssize_t stride,
+    Matrix matrix, centre, const int32_t[::1] places, weights, Py_ssize_t stride, tuple share,
     Py_ssize_t start, Py_ssize_t stop, double[::1] out,
 ):
     """Add the columns of [1, X - centre]'W[1, X - centre] that belong to the border, a row to each place.
 
-    The rows of the intercept and the dense columns get only their lower triangle.
+    The rows of the intercept and the dense columns get only their lower triangle. `share` is a `Part`.
     """
     cdef Storage X = matrix.storage
     cdef Py_ssize_t i, v, count, room = 8 * LEVEL_PANEL, width = padded(1 + X.n_dense)
@@ -132,13 +138,14 @@ def add_border_products(
     cdef double* weighted = origin + width
     cdef double* rows = weighted + LEVEL_PANEL * width
     cdef Nonzeros entries
+    cdef Part part = Part(share[0], share[1], share[2])
     entries.all_ends[0] = entries.near_ends[0] = 0
     memcpy(origin, vector_of(centre).data, X.n_dense * sizeof(double))
     with nogil:
         while start < stop:
             entries.all, entries.near = <Nonzero*>listed.data, <Nonzero*>listed.data + room
             count = min(<Py_ssize_t>LEVEL_PANEL, stop - start)
-            count = read_entries(&X, &places[0], n_border, Span(start, start + count), room, &entries)
+            count = read_entries(&X, &places[0], part, Span(start, start + count), room, &entries)
             if not count:
                 room *= 8
                 with gil:
@@ -152,8 +159,9 @@ def add_border_products(
                 for v in range(i * width // LANES, (i + 1) * width // LANES):
                     store(weighted + v * LANES, load(rows + v * LANES) * (w[start + i] if w else 1))
             scatter_entries(&entries, count, weighted, width, &out[0], stride)
-            multiply(Product(
-                c=&out[0], c_stride=stride, a=weighted, a_stride=1, a_step=width, b=rows, b_stride=width,
-                rows=1 + X.n_dense, columns=1 + X.n_dense, depth=count, scale=1,
-            ), True)
+            if part.is_largest or not part.n_largest:
+                multiply(Product(
+                    c=&out[0], c_stride=stride, a=weighted, a_stride=1, a_step=width, b=rows, b_stride=width,
+                    rows=1 + X.n_dense, columns=1 + X.n_dense, depth=count, scale=1,
+                ), True)
             start += count

@@ -137,6 +137,23 @@ cdef class Batch:
                 predictor.compute(panel)
                 memcpy(z + panel.start - start, predictor.z, panel.count * sizeof(double))
 
+    def write_curvatures(self, coefficients, int kind, double[::1] out, Py_ssize_t start, Py_ssize_t stop):
+        """Write each row's weight in the Hessian of one output."""
+        cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
+        cdef const double* theta = numbers_of(coefficients, size)
+        cdef bint packs = not self.matrix.storage.has_plain_columns
+        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, 8, packs)
+        cdef Predictor predictor = Predictor.__new__(Predictor)
+        predictor.prepare(panel, theta, theta + 1, 1, self.offset)
+        cdef Scratch memory = Scratch(panel.capacity + LANES)
+        cdef Py_ssize_t i
+        with nogil:
+            while panel.advance(start, stop):
+                predictor.compute(panel)
+                self.single_terms(panel, Derivatives(predictor.z, memory.data, SHARED, kind))
+                for i in range(panel.count):
+                    out[panel.start + i] = memory.data[i] if 0 < memory.data[i] < INFINITY else 0
+
     def add_sums(
         self, coefficients, int order, int kind, Py_ssize_t start, Py_ssize_t stop, out, tuple share=(0, 1),
         const double[:, ::1] given=None,

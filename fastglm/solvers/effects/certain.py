@@ -71,9 +71,8 @@ class CertainLevels:
 def _count_outcomes(bounds: tuple[float, float], block: Observations) -> Array:
     """For each group of theta, the rows with y above the lowest mean, and those with y below the highest."""
     counted = True if block.weights is None else block.weights > 0
-    flags = np.empty((block.n_rows, 2))
-    flags[:, 0], flags[:, 1] = (block.y > bounds[0]) & counted, (block.y < bounds[1]) & counted
-    return np.vstack([np.einsum("ik->k", flags), block.design.transposed_product(flags)])
+    flags = [(own & counted).astype(float)[:, None] for own in (block.y > bounds[0], block.y < bounds[1])]
+    return np.column_stack([np.append(own.sum(), block.design.transposed_product(own)) for own in flags])
 
 
 def _without_moved(coef: Array, intercept: Array, block: Observations) -> Observations:

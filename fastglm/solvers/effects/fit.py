@@ -7,11 +7,12 @@ from math import inf
 import numpy as np
 
 from fastglm._kernels import kernels
+from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
 from fastglm.families.links import LINKS
-from fastglm.solvers import costs
+from fastglm.solvers import check, costs
 from fastglm.solvers.effects.certain import CertainLevels
 from fastglm.solvers.effects.levels import Levels
 from fastglm.solvers.effects.redundancy import Redundancy
@@ -24,7 +25,7 @@ from fastglm.solvers.smooth.lbfgs import Curvature, Point
 from fastglm.solvers.smooth.newton import fit_by_newton
 
 LOOSE = 1e-3  # a tolerance of conjugate gradients that leaves a millionth of a step's gain to the next step
-STALE = 0.05  # the move of a logarithm or log-odds up to which the last Hessian serves as well as a new one
+ONE_STEP = 1e-5  # and one with which least squares needs no second step
 
 
 def fit_effects(problem: Problem, levels: Levels, settings: Settings, warm: Array | None = None) -> Fit:
@@ -113,7 +114,7 @@ class LevelHessian(Hessian):
         loss = self.problem.loss
         if loss.is_least_squares:
             return False
-        return not (loss.is_canonical and loss.has_flat_tail) or self.problem.largest_move(drift) > STALE
+        return not loss.is_canonical or self.problem.largest_move(drift) > check.safe_move(loss)
 
     def _factor(self, problem: Problem, squares: Problem) -> SchurFactor:
         if problem is not self.problem:
@@ -127,9 +128,10 @@ class LevelHessian(Hessian):
     def _of_one_output(self, problem: Problem, theta: Array) -> Curvature:
         squares = problem
         if not problem.loss.is_least_squares:
-            squares = problem.weighted_squares(partial(problem.row_curvatures, theta))
+            squares = problem.weighted_squares(partial(row_curvatures, problem, theta))
         factor = self._factor(problem, squares)
-        return Curvature(factor.solve, False, factor.n_used < self.n_used)
+        solve = partial(factor.solve, tol=ONE_STEP) if problem.loss.is_least_squares else factor.solve
+        return Curvature(solve, False, factor.n_used < self.n_used)
 
     def _of_softmax(self, problem: Problem, theta: Array, is_far: bool) -> Curvature:
         """Each class's own Hessian preconditions the whole one."""
@@ -157,6 +159,16 @@ class LevelHessian(Hessian):
         return replace(
             fit, coef=coef, intercept=intercept, rounded=rounded, rank=redundancy.rank - problem.fit_intercept
         )
+
+
+def row_curvatures(problem: Problem, theta: Array, block: Observations) -> Array:
+    """`problem.row_curvatures` of one output, in a single pass where the kernels know the family."""
+    if not problem.loss.is_fused:
+        return problem.row_curvatures(theta, block)
+    summand, out = problem.summand, np.empty(block.n_rows)
+    kernel = partial(block.batch(summand).write_curvatures, theta, summand.curvature, out)
+    for_rows(kernel, block.n_rows, block.design.row_cost())
+    return out
 
 
 def _working_rows(loss: Loss, mean: float, block: Observations) -> Observations:

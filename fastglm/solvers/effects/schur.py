@@ -6,11 +6,12 @@ it leaves almost nothing is measured again on the rows, and is either null or ke
 """
 
 from functools import cached_property, partial
+from math import inf
 
 import numpy as np
 
 from fastglm._kernels import kernels
-from fastglm._threads import for_rows
+from fastglm._threads import for_rows, run_all
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Summand
@@ -54,10 +55,15 @@ class SchurFactor:
         self.diagonal = np.append(gram.diagonal(), self.cross[:, 0] + ridge)[levels.places]
         self.inverses = inverted(self.diagonal[levels.inner[:n_largest]])
         self.largest = Design(self.cross[:n_largest, :n_border])
-        self.others = OtherFactors(sums.cells(), self.inverses, ridge) if sums.parts else None
+        self.others, squared = run_all(
+            [
+                lambda: OtherFactors(sums.cells(), self.inverses, ridge) if sums.parts else None,
+                partial(_weighted_gram, self.largest, self.inverses),
+            ]
+        )
         self.is_held = np.zeros(n_border, bool) if null is None else null.copy()
         self.is_held[0] |= not squares.fit_intercept
-        self._factor_border(gram - _weighted_gram(self.largest, self.inverses))
+        self._factor_border(gram - squared)
         self.is_null = self.is_held | (gram.diagonal() == 0)
         self.null = np.zeros((levels.n_groups, 0))  # directions of doubtful columns that change nothing
         self.extra = self.null  # those that do, each with a curvature of 1
@@ -70,6 +76,10 @@ class SchurFactor:
         """The columns that have any curvature. It falls when rounding hides a tail."""
         n_islands = self.others.size - self.others.factor.rank if self.others else 0
         return int(np.count_nonzero(self.inverses) + np.count_nonzero(~self.is_null)) - n_islands
+
+    @cached_property
+    def scales(self) -> Array:
+        return inverted(self.diagonal)[:, None]
 
     @cached_property
     def sizes(self) -> Array:
@@ -85,7 +95,7 @@ class SchurFactor:
             right = self.cross[self.largest.n_rows :] - self.others.carried(self.cross[: self.largest.n_rows])
             right = right[:, : len(own)] * ~self.is_held
             gamma, residual, _ = self.others.solve(right, self.tol, SOLVE_NOISE * own)
-            self.gamma = Design(gamma)
+            self.carried, self.gamma = Design(right), Design(gamma)
             # In this form the error is of second order in that of gamma.
             explained = self.gamma.transposed_product(right).T + self.gamma.transposed_product(residual)
         self.schur = (reduced - (explained + explained.T) / 2) * np.outer(~self.is_held, ~self.is_held)
@@ -104,26 +114,30 @@ class SchurFactor:
         largest, others = right[levels.inner[:n_largest]], right[levels.inner[n_largest:]]
         scaled = self.inverses[:, None] * largest
         border = right[levels.border] - self.largest.transposed_product(scaled)
-        if self.others:
-            floors = SOLVE_NOISE * column_dots(right, inverted(self.diagonal)[:, None] * right)
-            others -= self.others.carried(largest)
-            border -= self.gamma.transposed_product(others)
-            others = self.others.solve(others, tol, floors).solution
-        return self._substituted(largest, others, self.cholesky.solve(border))
+        if not self.others:
+            return self._completed(self.cholesky.solve(border), largest)
+        others -= self.others.carried(largest)
+        border = self.cholesky.solve(border - self.gamma.transposed_product(others))
+        floors = SOLVE_NOISE * column_dots(right, self.scales * right)
+        others = self.others.solve(others - _times(self.carried, border), tol, floors).solution
+        return self._completed(border, largest, others)
 
-    def _substituted(self, largest: Array | float, others: Array | float, border: Array) -> Array:
-        """The whole solution, from the border's, the others' without it, and the largest's right side."""
-        zeros = np.zeros(border.shape[1])
-        largest = largest - self.largest.predictor(border, zeros)
-        if self.others:
-            others = others - self.gamma.predictor(border, zeros)
+    def _completed(self, border: Array, largest: Array | float, others: Array | None = None) -> Array:
+        """The whole solution, from the rest of it and the right side of the largest factor."""
+        largest = largest - _times(self.largest, border)
+        if self.others and others is not None:
             parts = [border, self.others.largest_effects(largest, others), others]
         else:
             parts = [border, self.inverses[:, None] * largest]
         return np.concatenate(parts).take(self.levels.places, axis=0)
 
-    def solve(self, right: Array) -> Array:
-        solution = self._solve_kept(right.reshape(self.levels.n_groups, -1), self.tol)
+    def _partialled(self, border: Array) -> Array:
+        """Directions of the border, with the effects that cancel as much of their moves as the levels can."""
+        return self._completed(border, 0.0, -_times(self.gamma, border) if self.others else None)
+
+    def solve(self, right: Array, tol: float = inf) -> Array:
+        """To the tolerance of the factor, or to a tighter `tol`."""
+        solution = self._solve_kept(right.reshape(self.levels.n_groups, -1), min(tol, self.tol))
         if self.extra.size:
             solution += self.extra @ (self.extra.T @ right.reshape(solution.shape))
         return solution.reshape(right.shape)
@@ -135,12 +149,12 @@ class SchurFactor:
         span = np.linalg.qr(own[own.any(axis=1)].T)[0]
         if not span.size:
             return self.null[:, :0]
-        return self._substituted(0.0, 0.0, root @ span[: root.shape[1]]) + self.extra @ span[root.shape[1] :]
+        return self._partialled(root @ span[: root.shape[1]]) + self.extra @ span[root.shape[1] :]
 
     def _measure(self, doubtful: Array) -> None:
         """Take from each doubtful column what the kept ones explain, and judge what is left on the rows."""
         squares, border = self.squares, np.eye(len(self.schur))[:, doubtful]
-        directions = self._substituted(0.0, 0.0, border - self.cholesky.solve(self.schur[:, doubtful]))
+        directions = self._partialled(border - self.cholesky.solve(self.schur[:, doubtful]))
         for _ in range(REFINEMENTS):
             pulls, lengths = np.split(squares.rows.fold(partial(_products, squares, directions)), [-1])
             penalty = squares.quadratic.times(directions)
@@ -179,6 +193,10 @@ class SchurFactor:
                 )
         self.extra, self.null = directions[:, is_kept], np.hstack([self.null, directions[:, ~is_kept]])
         self.is_null[doubtful], self.is_delicate[levels.border[doubtful]] = ~is_kept, is_kept
+
+
+def _times(design: Design, vectors: Array) -> Array:
+    return design.predictor(vectors, np.zeros(vectors.shape[1]))
 
 
 def _weighted_gram(design: Design, weights: Array) -> Array:

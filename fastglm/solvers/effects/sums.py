@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastglm._kernels import kernels
-from fastglm._threads import for_rows, sum_rows
+from fastglm._threads import for_rows, in_steps, run_all, sum_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
+from fastglm.solvers import costs
 from fastglm.solvers.effects.levels import Levels
 
 WIDEST_VECTOR = 8  # numbers. The kernels take rows of whole vectors.
@@ -52,12 +53,13 @@ class Grouping(NamedTuple):
     def of_levels(cls, by_row: Array, levels: Levels) -> Self:
         n_rows, n_largest = len(by_row), levels.firsts[1]
         starts, codes = np.zeros(n_largest + 2, np.intp), np.empty((n_rows, levels.n_inner - 1), np.int32)
-        cells = np.empty(n_rows, np.intp)
+        cells = np.empty(n_rows, np.int32)
         kernels.group_cells(by_row, levels.firsts[-1] - n_largest, starts, codes, cells)
         return cls(starts, codes[: starts[-1]].copy(), cells)
 
     def weighed(self, weights: Array | None) -> Cells:
-        return Cells(self.starts, self.codes, np.bincount(self.cells, weights).astype(float, copy=False))
+        kernels.add_cell_weights(self.cells, weights, totals := np.zeros(len(self.codes)))
+        return Cells(self.starts, self.codes, totals)
 
 
 @dataclass
@@ -72,13 +74,30 @@ class LevelSums:
     def of(cls, levels: Levels, centre: Array, grouping: Grouping | None, block: Observations) -> Self:
         """The sums of a block. `grouping` is that of its rows, if it is at hand."""
         design, stride = block.design.with_sparse_centred(centre), padded(len(levels.border))
-        columns = design.matrix, centre, levels.places[1 + design.n_dense :], len(levels.border)
-        kernel = partial(kernels.add_border_products, *columns, block.weights, stride)
+        places, size = levels.places[1 + design.n_dense :], levels.n_groups * stride
+        kernel = partial(kernels.add_border_products, design.matrix, centre, places, block.weights, stride)
         row_cost = design.row_cost() * (2 + design.nonzeros_a_row)
-        products = sum_rows(kernel, levels.n_groups * stride, block.n_rows, row_cost).reshape(-1, stride)
-        if levels.n_inner == 1:
-            return cls(levels, products, [])
-        return cls(levels, products, [(grouping or Grouping.of(design, levels)).weighed(block.weights)])
+
+        def cells() -> list[Cells]:
+            return (
+                [(grouping or Grouping.of(design, levels)).weighed(block.weights)]
+                if levels.n_inner > 1
+                else []
+            )
+
+        if size * costs.OWN_SUMS < block.n_rows * row_cost:
+            products = sum_rows(partial(kernel, (len(levels.border), 0, False)), size, block.n_rows, row_cost)
+            return cls(levels, products.reshape(-1, stride), cells())
+        # Each thread takes all the rows, and adds to its own places.
+        products, shares = (
+            np.zeros(size),
+            [(len(levels.border), levels.firsts[1], own) for own in (False, True)],
+        )
+        tasks = [
+            partial(in_steps, partial(kernel, share), range(block.n_rows), row_cost, products)
+            for share in shares
+        ]
+        return cls(levels, products.reshape(-1, stride), run_all([cells, *tasks])[0])
 
     def __add__(self, other: Self) -> "LevelSums":
         """Cells are merged only when the new ones outnumber the old, so that each is merged a few times."""

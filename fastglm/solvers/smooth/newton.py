@@ -4,6 +4,7 @@ It goes on until the check passes. A row far down a tail lets go of a column by 
 """
 
 from dataclasses import dataclass, replace
+from math import inf
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
@@ -46,7 +47,7 @@ def fit_by_newton(
 ) -> Fit:
     """The optimum, or under separation a point at the infimum. `hessian` may know the design's structure."""
     hessian, theta = hessian or Hessian(), plain_start(problem, warm)
-    judge, n_iter, is_far = Judge(problem, settings.tol, hessian), 0, False
+    judge, n_iter, is_far = Judge(problem, settings.tol, hessian, decrement=inf), 0, False
     while n_iter < settings.max_iter:
         n_iter += 1
         point = hessian.at(problem, theta, is_far)
