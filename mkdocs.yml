@@ -8,6 +8,7 @@ nav:
       - data.md
       - penalties.md
       - cross-validation.md
+      - many-levels.md
       - many-models.md
       - inference.md
       - explaining.md
