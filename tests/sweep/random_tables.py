@@ -16,6 +16,7 @@ class Shape(NamedTuple):
     columns: tuple[int, int]
     levels: tuple[int, int] | None = None  # of a factor
     nonzeros: int | None = None  # in a row of a sparse matrix
+    is_linked: bool = False  # whether each factor but the first nearly follows the one before
 
 
 SHAPES = {
@@ -26,6 +27,7 @@ SHAPES = {
     "wide": Shape(1, (30, 200), (300, 3000)),
     "levels": Shape(1.5, (2000, 40_000), (2, 6), levels=(20, 1200)),
     "many_levels": Shape(0.4, (15_000, 60_000), (2, 6), levels=(2500, 9000)),
+    "panel": Shape(0.4, (6000, 20_000), (2, 6), levels=(800, 3000), is_linked=True),
     "sparse": Shape(0.8, (3000, 30_000), (100, 1400), nonzeros=10),
     "text": Shape(0.8, (300, 3000), (5000, 40_000), nonzeros=60),
 }
@@ -57,8 +59,9 @@ def draw(seed, index, shapes=SHAPES):
     z = (z - z.mean(axis=0)) / (z.std() or 1) * (4 if "strong" in traits else rng.uniform(0.2, 1.5))
     storage = pick(rng, ["csr", "csc"] if shape.nonzeros else ["frame"] if shape.levels else list(STORAGES))
     table, sort_keys = STORAGES[storage](X), [z[:, 0]]
-    for k in range(pick(rng, [1, 1, 2]) if shape.levels else 0):
-        codes = _zipf(rng, int(log_uniform(rng, *shape.levels)), n)
+    for k in range(pick(rng, [2, 2, 3] if shape.is_linked else [1, 1, 2]) if shape.levels else 0):
+        n_levels = int(log_uniform(rng, *shape.levels))
+        codes = _following(rng, n_levels, sort_keys[-1]) if k and shape.is_linked else _zipf(rng, n_levels, n)
         table[f"factor{k}"] = pd.Categorical(codes)
         z = z + 0.5 * rng.standard_normal((codes.max() + 1, width))[codes]
         sort_keys.append(codes)
@@ -85,6 +88,12 @@ def _takes_any_offset(loss):
 def _zipf(rng, n_values, size):
     odds = 1 / np.arange(1.0, n_values + 1) ** rng.uniform(0.5, 1.2)
     return rng.choice(n_values, size, p=odds / odds.sum())
+
+
+def _following(rng, n_levels, codes):
+    """Levels that these codes decide but for a few short moves: weakly connected, often with islands."""
+    moves = (rng.random(len(codes)) < log_uniform(rng, 0.01, 0.5)) * rng.integers(-3, 4, len(codes))
+    return (rng.integers(n_levels, size=codes.max() + 1)[codes] + moves) % n_levels
 
 
 def _sparse(rng, n, p, nonzeros, traits):
