@@ -39,7 +39,7 @@ from fastglm.solvers.problem import Problem
 
 MOST_TABLED, FEW_LEVELS = 4096, 50  # with more coefficients, a table absorbs each factor that has more levels
 TOL = 1e-6  # of conjugate gradients. The information's error is its square.
-TRACE_PROBES = 16
+TRACE_PROBES, TRACE_TOL = 16, 1e-3
 LEAST_CURVATURE = 1e-8  # of a row, beside the expected one
 
 
@@ -210,7 +210,7 @@ def _shrinkage(factor: SchurFactor, ridge: Array) -> float:
     if not ridge.any():
         return 0.0
     probes = np.sqrt(ridge)[:, None] * np.random.default_rng(0).choice([-1, 1], (len(ridge), TRACE_PROBES))
-    return float(np.einsum("jk,jk", probes, factor.solve(probes))) / TRACE_PROBES
+    return float(np.einsum("jk,jk", probes, factor.solve(probes, TRACE_TOL))) / TRACE_PROBES
 
 
 def _observed_curvatures(fitted: Fitted, block: Observations) -> Array:

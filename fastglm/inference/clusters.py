@@ -14,7 +14,7 @@ import numpy as np
 from fastglm._typing import Array
 from fastglm.design.batches import BatchedRows
 from fastglm.design.observations import Observations, Rows
-from fastglm.design.schema.frames import as_frame
+from fastglm.design.schema.frames import as_array, as_frame
 from fastglm.inference.fitted import Fitted, group_scores
 from fastglm.inputs.targets import read_labels
 
@@ -69,13 +69,15 @@ def with_groups(rows: Rows, groups: Any) -> list[Rows]:
 
 def _ways(groups: Any, n_rows: int, *, hashed: bool = False) -> list[Array]:
     frame = as_frame(groups)
-    shape = frame.shape if frame else (labels := np.asarray(groups)).shape
+    shape = frame.shape if frame else (labels := as_array(groups)).shape
     if shape not in ((n_rows,), (n_rows, 1), (n_rows, 2)):
         raise ValueError(
             f"groups must have one label for each of {n_rows:,} rows, or two, not shape {shape}."
         )
     columns = (
-        [column.to_numpy() for column in frame.iter_columns()] if frame else labels.reshape(n_rows, -1).T
+        [as_array(column.to_native()) for column in frame.iter_columns()]
+        if frame
+        else labels.reshape(n_rows, -1).T
     )
     ways = [_group_numbers(column, hashed) for column in columns]
     if len(ways) == 2:  # 53 bits of a hash, which a double holds exactly

@@ -67,7 +67,7 @@ class LevelHessian(Hessian):
         super().__init__()
         self.problem, self.levels, block = problem, levels, problem.rows.in_memory
         self.grouping = Grouping.of(block.design, levels) if block and levels.n_inner > 1 else None
-        self.tol = TIGHT if costs.is_worth_polishing(problem.pass_cost()) else LOOSE
+        self.tol = TIGHT if costs.is_worth_polishing(levels.cost) else LOOSE
         self.redundancy: Redundancy | None = None  # from the first Hessian, in which every row counts
         self.is_null: Array | None = None
         self.n_used = 0
@@ -104,7 +104,7 @@ class LevelHessian(Hessian):
             rows.map(partial(_working_rows, loss, mean)), summand, problem.quadratic, problem.fit_intercept
         )
         point = squares.evaluate(np.zeros(squares.size))[0]
-        return -self._factor(problem, squares).solve(point.gradient) if point.value < inf else None
+        return -self._factor(problem, squares).solve(point.gradient, LOOSE) if point.value < inf else None
 
     def refine(self, problem: Problem, point: Point) -> bool:
         """A `SchurFactor` turns to QR by itself."""
@@ -130,8 +130,8 @@ class LevelHessian(Hessian):
         if not problem.loss.is_least_squares:
             squares = problem.weighted_squares(partial(row_curvatures, problem, theta))
         factor = self._factor(problem, squares)
-        solve = partial(factor.solve, tol=ONE_STEP) if problem.loss.is_least_squares else factor.solve
-        return Curvature(solve, False, factor.n_used < self.n_used)
+        tol = min(factor.tol, ONE_STEP) if problem.loss.is_least_squares else factor.tol
+        return Curvature(partial(factor.solve, tol=tol), False, factor.n_used < self.n_used)
 
     def _of_softmax(self, problem: Problem, theta: Array, is_far: bool) -> Curvature:
         """Each class's own Hessian preconditions the whole one."""
@@ -140,7 +140,9 @@ class LevelHessian(Hessian):
 
         def solve(gradient: Array) -> Array:
             parts = gradient.reshape(problem.n_groups, -1).T
-            step = np.column_stack([factor.solve(part) for factor, part in zip(factors, parts, strict=True)])
+            step = np.column_stack(
+                [factor.solve(part, None) for factor, part in zip(factors, parts, strict=True)]
+            )
             return (step - step.mean(axis=1, keepdims=True)).ravel()
 
         lacks_rank = any(factor.n_used < self.n_used for factor in factors)

@@ -11,10 +11,10 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._threads import run_all
 from fastglm._typing import Array
-from fastglm.solvers.effects.sums import WIDEST_VECTOR, Cells, padded
+from fastglm.solvers.effects.sums import WIDEST_VECTOR, Cells, Grouping, padded
 from fastglm.solvers.linalg.conjugate import Iterate, conjugate_gradients
 
-MOST_STEPS = 2000
+QUICK_STEPS, MOST_STEPS = 30, 2000  # with the factors apart, and then with their pairs too
 
 
 def inverted(values: Array) -> Array:
@@ -28,10 +28,11 @@ class OtherFactors:
     Vectors have a row for each level and a column for each right side.
     """
 
-    def __init__(self, cells: Cells, inverses: Array, ridge: Array) -> None:
-        """`inverses` are those of H_ll's diagonal, and `ridge` covers all the inner levels."""
-        self.cells, self.inverses = cells, inverses
-        own_ridge, self.ridge = ridge[: len(inverses)], ridge[len(inverses) :]
+    def __init__(self, cells: Cells, firsts: Array, diagonal: Array, ridge: Array) -> None:
+        """`firsts` are as in `Levels`. The `diagonal` and the `ridge` cover the largest factor too."""
+        self.cells, self.firsts, (own_ridge, self.ridge) = cells, firsts, np.split(ridge, firsts[1:2])
+        self.inverses, self.diagonal = inverted(diagonal[: firsts[1]]), diagonal[firsts[1] :]
+        self.nested: OtherFactors | None = None  # the same among the others alone
         self.size, self.has_ridge = len(self.ridge), bool(self.ridge.any())
         # Groups are visited by size, so that the processor can foresee the ends of its loops. One with a
         # single cell and no ridge, such as a worker who never moves, adds nothing to C.
@@ -42,7 +43,7 @@ class OtherFactors:
         degrees = np.bincount(1 + cells.codes.ravel(), minlength=1 + self.size)[1:]
         order = np.argsort(degrees * np.random.default_rng(0).uniform(1, 2, self.size)).astype(np.int32)
         self.factor = kernels.LaplacianFactor(
-            tuple(cells), self.linking, inverses, own_ridge, self.ridge, order
+            tuple(cells), self.linking, self.inverses, own_ridge, self.ridge, order
         )
 
     def _eliminate(self, groups: Array, wide: int, *sides: Array | None) -> None:
@@ -66,12 +67,38 @@ class OtherFactors:
         self._eliminate(self.linking, wide.shape[1], None, wide, None, product)
         return product[:, : others.shape[1]]
 
+    def precondition(self, right: Array) -> Array:
+        """About C^-1 right: for each factor apart, plus if `nested`, for all without the largest."""
+        solution = self.factor.solve(_widened(right))[:, : right.shape[1]]
+        if nested := self.nested:
+            largest, others = np.split(right, nested.firsts[1:2])
+            others = nested.precondition(others - nested.carried(largest))
+            solution += np.vstack([nested.largest_effects(largest, others), others])
+        return solution
+
+    def nest(self) -> None:
+        """Two other factors that nearly determine each other need a solve together (additive Schwarz)."""
+        if len(self.firsts) > 3:
+            firsts, by_cell = self.firsts[1:] - self.firsts[1], self.cells.codes.copy()
+            by_cell[:, 1:] -= firsts[1] * (by_cell[:, 1:] >= 0)
+            cells = Grouping.of_levels(by_cell, firsts).weighed(self.cells.weights)
+            self.nested = OtherFactors(cells, firsts, self.diagonal, self.ridge)
+            self.nested.nest()
+
     def solve(self, right: Array, tol: float, floors: Array) -> Iterate:
-        """C^-1 right, with a thread for each vector of right sides. Residuals below `floors` are rounding."""
+        """C^-1 right. Residuals below `floors` are rounding."""
+        if len(self.firsts) > 3 and not self.nested:
+            if (found := self._iterate(right, tol, QUICK_STEPS, floors)).converged:
+                return found
+            self.nest()
+        return self._iterate(right, tol, MOST_STEPS, floors)
+
+    def _iterate(self, right: Array, tol: float, max_iter: int, floors: Array) -> Iterate:
+        """With a thread for each vector of right sides."""
         width, wide, floors = right.shape[1], _widened(right), _widened(floors[None])[0]
-        solve = partial(conjugate_gradients, self.times, self.factor.solve)
+        solve = partial(conjugate_gradients, self.times, self.precondition)
         strips = [slice(k, k + WIDEST_VECTOR) for k in range(0, width, WIDEST_VECTOR)]
-        found = run_all([partial(solve, wide[:, k].copy(), tol, MOST_STEPS, floors[k]) for k in strips])
+        found = run_all([partial(solve, wide[:, k].copy(), tol, max_iter, floors[k]) for k in strips])
         solutions, residuals, converged = zip(*found, strict=True)
         return Iterate(np.hstack(solutions)[:, :width], np.hstack(residuals)[:, :width], all(converged))
 

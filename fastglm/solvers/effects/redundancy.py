@@ -5,7 +5,6 @@ other (Abowd, Creecy and Kramarz 2002). A third factor can add other dependencie
 """
 
 from dataclasses import dataclass, replace
-from math import inf
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -34,20 +33,22 @@ class Redundancy:
     islands: list[Islands]  # by factor: each one's directions are 0 on the factors after it
     others: NullSpace  # 0 at the islands' last levels
     is_empty: Array  # for each group of theta
+    n_unlisted: int = 0  # about the count of the dependencies that only probes find, if they are too many
 
     @classmethod
     def of(cls, factor: SchurFactor) -> Self:
         is_empty = factor.diagonal == 0
         is_empty[0] = not factor.squares.fit_intercept
         found = cls(_islands(factor), NullSpace.of(factor.null[:, :0], factor.sizes), is_empty)
-        directions = np.hstack([found._without_islands(factor.null), found._by_probes(factor)])
+        probed, found.n_unlisted = found._by_probes(factor)
+        directions = np.hstack([found._without_islands(factor.null), probed])
         found.others = NullSpace.of(directions, factor.sizes)
         found.others.mark_rounded(factor.sizes, factor.is_delicate)
         return found
 
     @property
     def rank(self) -> int:
-        n_null = len(self.others.last) + sum(len(islands.last) for islands in self.islands)
+        n_null = self.n_unlisted + len(self.others.last) + sum(len(islands.last) for islands in self.islands)
         return int(np.count_nonzero(~self.is_empty)) - n_null
 
     def _without_islands(self, theta: Array) -> Array:
@@ -55,25 +56,25 @@ class Redundancy:
             theta = theta - directions @ theta[last]
         return theta
 
-    def _by_probes(self, factor: SchurFactor) -> Array:
+    def _by_probes(self, factor: SchurFactor) -> tuple[Array, int]:
         levels, others = factor.levels, factor.others
         largest, rest = np.split(levels.inner, [levels.firsts[1]])
         if not others or levels.n_inner < 3 or others.ridge.all():
-            return factor.null[:, :0]
+            return factor.null[:, :0], 0
 
         def null_part(probes: Array) -> Array:
-            probes *= ~self.is_empty[rest, None]
+            probes = probes * ~self.is_empty[rest, None]
             floors = SOLVE_NOISE * factor.diagonal[rest] @ probes**2
             whole = np.zeros((levels.n_groups, probes.shape[1]))
             whole[rest] = probes - others.solve(others.times(probes), PROBE_TOL, floors).solution
             return self._without_islands(whole)[rest]
 
-        basis = by_probes(null_part, len(rest), inf)
-        assert basis is not None
-        directions = np.zeros((levels.n_groups, basis.shape[1]))
-        if basis.size:
-            directions[rest], directions[largest] = basis, others.largest_effects(directions[largest], basis)
-        return directions
+        basis, count = by_probes(null_part, len(rest))
+        if basis is None or not count:
+            return factor.null[:, :0], count
+        directions = np.zeros((levels.n_groups, count))
+        directions[rest], directions[largest] = basis, others.largest_effects(directions[largest], basis)
+        return directions, 0
 
     def without_last(self, theta: Array) -> Array:
         """The same fit, with 0 for each column that earlier ones explain. Outputs lie across `theta`."""

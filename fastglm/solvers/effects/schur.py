@@ -6,7 +6,6 @@ it leaves almost nothing is measured again on the rows, and is either null or ke
 """
 
 from functools import cached_property, partial
-from math import inf
 
 import numpy as np
 
@@ -57,7 +56,11 @@ class SchurFactor:
         self.largest = Design(self.cross[:n_largest, :n_border])
         self.others, squared = run_all(
             [
-                lambda: OtherFactors(sums.cells(), self.inverses, ridge) if sums.parts else None,
+                lambda: (
+                    OtherFactors(sums.cells(), levels.firsts, self.diagonal[levels.inner], ridge)
+                    if sums.parts
+                    else None
+                ),
                 partial(_weighted_gram, self.largest, self.inverses),
             ]
         )
@@ -109,7 +112,7 @@ class SchurFactor:
             self.tol = TIGHT
             self._factor_border(reduced)
 
-    def _solve_kept(self, right: Array, tol: float) -> Array:
+    def _solve_kept(self, right: Array, tol: float | None) -> Array:
         levels, n_largest = self.levels, self.largest.n_rows
         largest, others = right[levels.inner[:n_largest]], right[levels.inner[n_largest:]]
         scaled = self.inverses[:, None] * largest
@@ -118,8 +121,11 @@ class SchurFactor:
             return self._completed(self.cholesky.solve(border), largest)
         others -= self.others.carried(largest)
         border = self.cholesky.solve(border - self.gamma.transposed_product(others))
-        floors = SOLVE_NOISE * column_dots(right, self.scales * right)
-        others = self.others.solve(others - _times(self.carried, border), tol, floors).solution
+        if tol is None:
+            others = self.others.precondition(others) - _times(self.gamma, border)
+        else:
+            floors = SOLVE_NOISE * column_dots(right, self.scales * right)
+            others = self.others.solve(others - _times(self.carried, border), tol, floors).solution
         return self._completed(border, largest, others)
 
     def _completed(self, border: Array, largest: Array | float, others: Array | None = None) -> Array:
@@ -135,9 +141,9 @@ class SchurFactor:
         """Directions of the border, with the effects that cancel as much of their moves as the levels can."""
         return self._completed(border, 0.0, -_times(self.gamma, border) if self.others else None)
 
-    def solve(self, right: Array, tol: float = inf) -> Array:
-        """To the tolerance of the factor, or to a tighter `tol`."""
-        solution = self._solve_kept(right.reshape(self.levels.n_groups, -1), min(tol, self.tol))
+    def solve(self, right: Array, tol: float | None) -> Array:
+        """To the tolerance of conjugate gradients. `None` takes no steps, and gives a preconditioner."""
+        solution = self._solve_kept(right.reshape(self.levels.n_groups, -1), tol)
         if self.extra.size:
             solution += self.extra @ (self.extra.T @ right.reshape(solution.shape))
         return solution.reshape(right.shape)

@@ -47,14 +47,15 @@ class Grouping(NamedTuple):
         by_row = np.empty((design.n_rows, levels.n_inner), np.int32)
         kernel = partial(kernels.write_levels, design.matrix, places, firsts, by_row)
         for_rows(kernel, design.n_rows, design.row_cost())
-        return cls.of_levels(by_row, levels)
+        return cls.of_levels(by_row, levels.firsts)
 
     @classmethod
-    def of_levels(cls, by_row: Array, levels: Levels) -> Self:
-        n_rows, n_largest = len(by_row), levels.firsts[1]
-        starts, codes = np.zeros(n_largest + 2, np.intp), np.empty((n_rows, levels.n_inner - 1), np.int32)
+    def of_levels(cls, by_row: Array, firsts: Array) -> Self:
+        """From rows like those of `Cells.levels`. `firsts` are as in `Levels`."""
+        n_rows, n_largest = len(by_row), firsts[1]
+        starts, codes = np.zeros(n_largest + 2, np.intp), np.empty((n_rows, len(firsts) - 2), np.int32)
         cells = np.empty(n_rows, np.int32)
-        kernels.group_cells(by_row, levels.firsts[-1] - n_largest, starts, codes, cells)
+        kernels.group_cells(by_row, firsts[-1] - n_largest, starts, codes, cells)
         return cls(starts, codes[: starts[-1]].copy(), cells)
 
     def weighed(self, weights: Array | None) -> Cells:
@@ -110,5 +111,5 @@ class LevelSums:
     def cells(self) -> Cells:
         if len(self.parts) == 1:
             return self.parts[0]
-        grouping = Grouping.of_levels(np.vstack([part.levels() for part in self.parts]), self.levels)
+        grouping = Grouping.of_levels(np.vstack([part.levels() for part in self.parts]), self.levels.firsts)
         return grouping.weighed(np.concatenate([part.weights for part in self.parts]))

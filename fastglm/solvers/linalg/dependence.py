@@ -18,8 +18,8 @@ from fastglm.design.subsets import selector
 from fastglm.families import Loss
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import REFINABLE
-from fastglm.solvers.linalg.conjugate import conjugate_gradients
-from fastglm.solvers.linalg.null_space import NullSpace, by_probes
+from fastglm.solvers.linalg.conjugate import column_dots, conjugate_gradients
+from fastglm.solvers.linalg.null_space import MOST_PROBES, NullSpace, by_probes
 from fastglm.solvers.linalg.qr import MOST_COPIED, ROUNDING, by_cholesky, by_qr
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit
@@ -27,7 +27,7 @@ from fastglm.solvers.result import Fit
 SMALL_TABLE = 2**22  # numbers
 FAR_CENTRE = 1e4  # a term at the centre this many times the predictor there may be that of a constant
 UNSEEN_MOVE = 1e-7  # of the predictors, beside their size
-PROBE_TOL, PROBE_PASSES, MOST_PROBED = 1e-12, 500, 256
+PROBE_TOL, PROBE_PASSES = 1e-12, 500
 
 
 def settle_dependent(
@@ -131,9 +131,11 @@ def _by_probes(squares: Problem, sizes: Array, max_iter: int) -> NullSpace | Non
             return scales * wide.evaluate((scales * vectors).ravel())[0].gradient.reshape(vectors.shape)
 
         found = conjugate_gradients(times, np.copy, times(probes), PROBE_TOL, max_iter)
-        return (probes - found.solution) * (scales > 0) if found.converged else None
+        parts = (probes - found.solution) * (scales > 0)
+        is_small = column_dots(parts, parts).mean() < MOST_PROBES  # which is about the null space's size
+        return parts if found.converged and is_small else None
 
-    basis = by_probes(null_part, len(sizes), MOST_PROBED)
+    basis = by_probes(null_part, len(sizes))[0]
     return None if basis is None else NullSpace.of(basis * scales, sizes)
 
 

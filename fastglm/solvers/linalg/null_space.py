@@ -11,7 +11,7 @@ from fastglm.solvers.linalg.qr import RFactor
 
 NEGLIGIBLE = 1e-7  # a column's part in a dependency, beside the largest part
 CANCELLING = 1e4  # a column's size over what the others leave of it, where its rounding starts to matter
-FIRST_PROBES = 8
+FIRST_PROBES, MOST_PROBES = 8, 128
 PROBE_NOISE = 1e-4  # what an inexact solve may leave of a probe, whose entries are about 1
 
 
@@ -85,18 +85,19 @@ def _ends(parts: Array) -> Array:
     return parts.shape[1] - 1 - counts[:, ::-1].argmax(axis=1)
 
 
-def by_probes(null_part: Callable[[Array], Array | None], size: int, most: float) -> Array | None:
-    """An orthonormal basis of a null space, from the parts of random vectors that lie in it.
+def by_probes(null_part: Callable[[Array], Array | None], size: int) -> tuple[Array | None, int]:
+    """An orthonormal basis of a null space, and its size, from the parts of random vectors that lie in it.
 
-    `None` if `null_part` fails, or there are over `most` directions. Their count is about the squared length
-    of each part (Hutchinson 1989), so that shows early.
+    Where `null_part` fails or the probes run out there is no basis, and the size is an estimate: the trace of
+    that projection (Hutchinson 1989).
     """
-    rng, parts = np.random.default_rng(0), np.zeros((size, 0))
-    while (more := null_part(rng.standard_normal((size, max(parts.shape[1], FIRST_PROBES))))) is not None:
-        if np.vdot(more, more) > most * more.shape[1]:
+    rng, parts, trace = np.random.default_rng(0), np.zeros((size, 0)), 0.0
+    while parts.shape[1] < MOST_PROBES:
+        probes = rng.standard_normal((size, max(parts.shape[1], FIRST_PROBES)))
+        if (more := null_part(probes)) is None:
             break
-        parts = np.hstack([parts, more])
+        parts, trace = np.hstack([parts, more]), trace + np.einsum("jk,jk", probes, more)
         basis, singular, _ = np.linalg.svd(parts, full_matrices=False)
-        if (count := np.count_nonzero(singular > PROBE_NOISE)) < parts.shape[1] - 1:
-            return basis[:, :count]
-    return None
+        if (count := int(np.count_nonzero(singular > PROBE_NOISE))) < parts.shape[1] - 1:
+            return basis[:, :count], count
+    return None, round(trace / max(parts.shape[1], 1))
