@@ -108,7 +108,7 @@ class Family:
     def terms(self, y: Array, z: Array, link: Link) -> Terms:
         """Each row's loss and its derivatives, by the chain rule. A mean out of bounds has a loss of NaN."""
         held = z
-        if link.has_flat_tail:  # beyond the means that doubles resolve, the loss goes on straight
+        if link.has_flat_tail:  # the formulas see only means that doubles resolve
             highest = SAFE_CHANCE if link.bounds[1] == 1 else SAFE_MEANS[1]
             held = z.clip(link.predictor(SAFE_MEANS[0]), link.predictor(highest))
         mean, first, bend = link.mean(held)
@@ -116,13 +116,22 @@ class Family:
         with np.errstate(all="ignore"):
             rise, curvature = self.derivatives(y, mean)
             slope, square = rise * first, first * first
-            loss = self.deviance(y, mean) / 2 + np.maximum(slope * (z - held), 0)
+            loss = self.deviance(y, mean) / 2
             loss[(mean <= low) | (mean >= high)] = nan
             observed = curvature * square + slope * bend
             if self.has_variance:
                 expected = square / self.variance(mean)
             else:  # the weight of reweighted least squares
                 expected = square * np.where(mean == y, curvature, rise / (mean - y))
+            if len(
+                far := np.flatnonzero(z != held)
+            ):  # a rising loss goes on straight, and a falling one fades
+                beyond, rate = (z - held)[far], abs(bend[far])
+                is_falling = slope[far] * beyond < 0
+                fade = np.where(is_falling, np.exp(-rate * abs(beyond)), 1)
+                loss[far] += slope[far] * np.where(is_falling, np.sign(beyond) * (1 - fade) / rate, beyond)
+                for derivative in slope, observed, expected:
+                    derivative[far] *= fade
             positive = np.maximum(observed, LEAST_CURVATURE * expected)
         return Terms(mean, loss, slope, observed, expected, positive)
 

@@ -92,6 +92,10 @@ class Loss:
         return self.link == "logit"
 
     @property
+    def is_additive(self) -> bool:
+        return self.link == "identity"
+
+    @property
     def is_multiplicative(self) -> bool:
         return self.link == "log"
 

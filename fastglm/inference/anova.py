@@ -23,9 +23,8 @@ from fastglm.solvers.dispatch import Task, solve
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
 
-NESTED = (
-    10  # times the decrement that convergence leaves: what a nested model may see of a larger one's slopes
-)
+# The decrement, in dispersions, that a larger model's slopes may leave in one that it contains.
+NESTED = 10 * CONVERGED
 
 
 def drop_terms(model: FittedModel, analysis: Analysis) -> Anova:
@@ -37,26 +36,21 @@ def drop_terms(model: FittedModel, analysis: Analysis) -> Anova:
     for k in tested:
         outer = containing.get(k, frozenset())
         rises.append(max(refits.rise(outer | {k}) - refits.rise(outer), 0))
-        dfs.append(
-            max(refits.df(outer | {k}) - refits.df(outer), int(analysis.fitted.ridge[1:][groups == k].any()))
-        )
+        is_penalised = analysis.fitted.ridge[1:][groups == k].any()
+        dfs.append(max(refits.df(outer | {k}) - refits.df(outer), int(is_penalised)))
     notes = ["A term is tested without the interactions that contain it."] * bool(containing)
     notes += ["A test is NaN where its refit did not converge."] * bool(np.isnan(rises).any())
-    title = f"{model.name}: tests of dropping each term"
-    return _table(
-        title, [names[k] for k in tested], rises, dfs, analysis, notes + notes_on_fit(model, analysis)
-    )
+    title, names = f"{model.name}: tests of dropping each term", [names[k] for k in tested]
+    return _table(title, names, rises, dfs, analysis, notes + notes_on_fit(model, analysis))
 
 
 def _containing(schema: Schema) -> dict[int, frozenset[int]]:
     """For a group that is part of interactions, their groups."""
-    parts = [
-        own
-        for term in schema.terms
-        for own in (
+    parts: list[set[str]] = []
+    for term in schema.terms:
+        parts += (
             [{name} for name in term.names()] if term.is_columnwise else [{p.label for p in parts_of(term)}]
         )
-    ]
     wider = [k for k, own in enumerate(parts) if len(own) > 1]
     found = {k: frozenset(j for j in wider if own < parts[j]) for k, own in enumerate(parts)}
     return {k: groups for k, groups in found.items() if groups}
@@ -129,7 +123,7 @@ def compare(*pairs: tuple[FittedModel, Analysis]) -> Anova:
     both_estimate = small.optimum.estimates_shape and large.optimum.estimates_shape
     if small.link != large.link or not (both_estimate or small.family == large.family):
         raise ValueError("The two models must have the same family and link. Compare others by their AIC.")
-    if not (both_estimate or _may_be_nested(inner, outer)):
+    if not _may_be_nested(inner, outer):
         raise ValueError("The smaller model is not a special case of the larger. Compare them by their AIC.")
     rise = 2 * (inner.information.value - outer.information.value)
     if both_estimate:  # deviances under two thetas have different baselines
@@ -138,34 +132,41 @@ def compare(*pairs: tuple[FittedModel, Analysis]) -> Anova:
     shared, df = set(small.schema.group_names()), outer.information.rank - inner.information.rank
     name = " + ".join(name for name in large.schema.group_names() if name not in shared) or "the larger model"
     title = f"{large.name}: test against a smaller model"
-    return _table(title, [name], [max(rise, 0)], [df], outer, notes_on_fit(large, outer))
+    return _table(
+        title,
+        [name],
+        [max(rise, 0)],
+        [max(df, int(outer.fitted.ridge.any()))],
+        outer,
+        notes_on_fit(large, outer),
+    )
 
 
 def _may_be_nested(inner: Analysis, outer: Analysis) -> bool:
-    """At its optimum, a model's slopes are orthogonal to any column that it spans. A penalty hides that."""
-    small, large = inner.rows.in_memory, outer.predicted.in_memory
+    """At its optimum, a model's slopes are orthogonal to any move that it can make. A penalty hides that."""
+    small, large, centre = inner.predicted.in_memory, outer.predicted.in_memory, inner.fitted.centre
     if not (small and large) or outer.fitted.ridge.any():
         return True
-    slopes = outer.fitted.slopes(large) * (1 if large.weights is None else large.weights[:, None])
-    sums = small.design.with_sparse_centred(inner.fitted.centre).transposed_product(
-        slopes, inner.fitted.centre
+    terms, weights = (
+        outer.fitted.terms(large),
+        np.ones(large.n_rows) if large.weights is None else large.weights,
     )
+    slopes = outer.fitted.slopes(large) * weights[:, None]
+    sums = small.design.with_sparse_centred(centre).transposed_product(slopes, centre)
     seen = np.vstack([slopes.sum(axis=0), sums]).T.ravel() @ inner.information.root
-    noise = max(outer.spread.deviance, inner.spread.deviance) / large.n_rows
-    return bool(seen @ seen <= NESTED * CONVERGED * noise)
+    move = np.subtract(small.offset, large.offset)  # type: ignore[arg-type]
+    rise, curvature = (np.sum(weights @ own) for own in (terms.slope * move, terms.expected * move**2))
+    allowed = NESTED * inner.spread.deviance / large.n_rows
+    return bool(seen @ seen <= allowed and rise**2 <= allowed * curvature)
 
 
 def _table(
     title: str, names: list[str], rises: list[float], dfs: list[float], largest: Analysis, notes: list[str]
 ) -> Anova:
     spread = largest.spread
-    df_noise, scale = (
-        spread.df_residual if spread.is_estimated else None,
-        spread.dispersion * spread.curvature,
-    )
+    df_noise = spread.df_residual if spread.is_estimated else None
     with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no noise
-        tests = [
-            WaldTest.of(chi2, df, df_noise) for chi2, df in zip(np.divide(rises, scale), dfs, strict=True)
-        ]
+        scaled = np.divide(rises, spread.dispersion * spread.curvature)
+    tests = [WaldTest.of(chi2, df, df_noise) for chi2, df in zip(scaled, dfs, strict=True)]
     statistic, df, p_value = np.array(tests, np.float64).reshape(-1, 3).T
     return Anova(title, names, np.array(rises), statistic, df, p_value, "F" if df_noise else "chi2", notes)

@@ -110,7 +110,7 @@ def test_log_densities_are_scipys():
 def test_every_penalty_and_storage(store, options):
     X, y, extras = counts()
     own, fused = (fg.GLM(family, **options).fit(store(X), y, **extras) for family in (Counts(), "poisson"))
-    assert_same_fit(own, fused, 1e-5)
+    assert_same_fit(own, fused, 2e-4 if "solver" in options else 1e-5)  # descent stops as soon as it may
     assert own.score(store(X), y, **extras) == pytest.approx(fused.score(store(X), y, **extras))
 
 
@@ -134,6 +134,22 @@ def test_separation_is_reported():
         fg.GLM(Counts()).fit(np.c_[X, (y == 0) & (X[:, 0] > 0)], y)
     with pytest.warns(fg.SeparationWarning):
         fg.GLM(Chances()).fit(X, X[:, 0] > 0.3)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_far_out_row_on_its_own_side_changes_nothing(link):
+    X, y, _ = counts()
+    X[:2, 0], y[:2] = [1e3, -1e3], [9, 0]
+    assert_same_fit(
+        fg.GLM(Chances(), link).fit(X, y > 1), fg.GLM("binomial", link).fit(X[2:], y[2:] > 1), 1e-4
+    )
+
+
+def test_formulas_and_many_levels():
+    rng, n = np.random.default_rng(0), 6000
+    frame = pd.DataFrame({"x": rng.normal(size=n), "firm": np.arange(n) % 1200, "y": 1 + rng.poisson(1, n)})
+    for formula in "y ~ x | firm", "y ~ bs(x, df=5)":
+        assert_same_fit(*(fg.GLM(f, formula=formula).fit(frame) for f in (Counts(), "poisson")), 1e-5)
 
 
 def test_batches_paths_and_cross_validation():

@@ -141,6 +141,27 @@ def test_one_model_against_a_larger_one(rng):
     assert found.names == ["bs(x, df=5) + a"]
 
 
+def test_an_offset_is_a_special_case_of_a_slope(rng):
+    frame = table(rng)
+    small, large = (fg.GLM("poisson", formula=f).fit(frame) for f in ("y ~ x + offset(t)", "y ~ x + t"))
+    wald = large.summary(frame).test("t = 1").statistic
+    assert small.anova(frame, against=large).statistic[0] == pytest.approx(wald, rel=0.05)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("n_levels", [20, 1200])
+def test_absorbed_factors_stay_in_every_fit(rng, family, n_levels):
+    frame = table(rng, n=5 * n_levels).assign(firm=np.arange(5 * n_levels) % n_levels).eval("y = y + 1")
+    full, *rest = (fg.GLM(family, formula=f"y ~ {own} | firm").fit(frame) for own in ("a + x", "x", "a"))
+    found, rises = (
+        full.anova(frame),
+        [own.summary(frame).deviance - full.summary(frame).deviance for own in rest],
+    )
+    assert found.names == ["a", "x"]
+    assert_allclose([found.deviance, found.df], [rises, [2, 1]], rtol=1e-4)
+    assert rest[0].anova(frame, against=full).p_value[0] == pytest.approx(found.p_value[0], rel=1e-3)
+
+
 def test_arrays_and_estimated_thetas_are_compared_by_likelihood(rng):
     X = rng.normal(size=(300, 3))
     y = rng.negative_binomial(2, 2 / (2 + np.exp(1 + 0.2 * X[:, 2])))
@@ -157,6 +178,8 @@ def test_what_cannot_be_tested_is_refused(rng):
     for message, other in others.items():
         with pytest.raises(ValueError, match=message):
             model.anova(frame, against=other.fit(frame))
+    with pytest.raises(ValueError, match="special case"):
+        model.anova(frame, against=fg.GLM("poisson", formula="y ~ a + offset(t)").fit(frame))
     with pytest.raises(ValueError, match="against must be"):
         model.anova(frame, against="y ~ a")
     with pytest.raises(ValueError, match="not the training data"):

@@ -123,3 +123,9 @@ def test_an_effect_that_the_data_leave_open_has_no_error(rng):
     X = frame[["x", "u"]].assign(twice=2 * frame.u)
     found = fg.GLM("poisson").fit(X, frame.y).marginal_effects(X, frame.y)
     assert np.isnan(found.std_error).tolist() == [False, True, True] and "u, twice" in found.notes[-1]
+
+
+def test_a_square_root_has_no_slope_at_zero(rng):
+    frame = frame_of(rng)
+    found = fg.GLM(formula="y ~ sqrt(w) + log1p(k - 1) + u").fit(frame).marginal_effects(frame)
+    assert np.isnan(found.estimate).tolist() == [True, False, False]

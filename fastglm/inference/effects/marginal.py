@@ -1,4 +1,4 @@
-"""Average marginal effects, with standard errors by the delta method (Wooldridge 2010, section 2.2.5)."""
+"""Average marginal effects, with standard errors by the delta method."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -48,7 +48,9 @@ def marginal_effects(
     std_error = uncertainty.std_errors(sums[:, :, :-1].reshape(len(labels), -1))
     notes = notes_on(model, analysis, errors.cov_type, uncertainty.n_groups)
     if np.isnan(std_error).any():
-        notes.append(listed("The data give no error for", labels, np.isnan(std_error)))
+        notes.append(
+            listed("The data give no error, or the terms no slope, for", labels, np.isnan(std_error))
+        )
     title = f"{model.name}: average marginal effects on the mean"
     return MarginalEffects(title, labels, sums[:, 0, -1].copy(), std_error, notes, uncertainty.df)
 
@@ -128,12 +130,14 @@ class Averages:
         (block, view), fitted = self._in_memory(variable), self.fitted
         x = view.numbers(variable.key).astype(np.float64)
         step: Array | float = STEP * (x.std() or 1)
-        if share.offset or any(
-            isinstance(p, OfNumber) and p.x.strip("`") != variable.key for p in variable.parts
-        ):
-            step = np.where(x == 0, step, np.minimum(step, STEP * abs(x)))  # stay clear of a logarithm's pole
+        arguments = [part.x.strip("`") for part in variable.parts if isinstance(part, OfNumber)]
+        if share.offset or set(arguments) - {variable.key}:  # stay clear of a logarithm's pole
+            step = np.where(x == 0, step, np.minimum(step, STEP * abs(x)))
         ends = x + step, x - step
-        above, below = (share.design(Scenario(len(x), {variable.key: Chosen(end)}, view)) for end in ends)
+        try:
+            above, below = (share.design(Scenario(len(x), {variable.key: Chosen(end)}, view)) for end in ends)
+        except ValueError:  # some row is at the end of a domain, as 0 is for a square root, and has no slope
+            return np.full((1, fitted.loss.n_outputs, fitted.n_runs, 2 + block.n_columns), np.nan)
         width = (ends[0] - ends[1])[:, None]
         slopes = (share.predictor(above, fitted.coef) - share.predictor(below, fitted.coef)) / width
         response = fitted.loss.response_at(_predictors(block))
@@ -161,11 +165,14 @@ class Averages:
         shifts = share.predictor(share.design(scenario), fitted.coef)
         others = fitted.coef.copy()
         others[share.columns] = 0
-        is_separable = not fitted.is_softmax and fitted.loss.is_multiplicative
-        sums = self.predicted.fold(
-            partial(_at_shifts, fitted, others, shifts[:1] * 0 if is_separable else shifts)
-        )
-        sums = sums * np.exp(shifts)[:, :, None, None] if is_separable else sums
+        at, loss = partial(_at_shifts, fitted, others), fitted.loss
+        if loss.is_multiplicative:
+            sums = self.predicted.fold(partial(at, np.zeros((1, 1)))) * np.exp(shifts)[:, :, None, None]
+        elif loss.is_additive:
+            sums = self.predicted.fold(partial(at, np.zeros((1, 1)))).repeat(len(shifts), axis=0)
+            sums[:, :, 0, -1] += shifts * self.predicted.total_weight()
+        else:
+            sums = self.predicted.fold(partial(at, shifts))
         columns = share.contrasts(scenario, len(others))[:, 1 + share.columns].toarray()
         sums[..., 1 + share.columns] = sums[..., :1] * columns[:, None, None]
         return sums
@@ -186,9 +193,8 @@ def _summed(design: Design, weights: Array | None, values: Array, slopes: Array)
     flat = flat if weights is None else flat * weights[:, None]
     totals = values.sum(axis=0) if weights is None else np.tensordot(weights, values, 1)
     totals = np.broadcast_to(totals[..., None], slopes.shape[1:]).ravel()
-    return np.vstack([flat.sum(axis=0), design.transposed_product(flat), totals]).T.reshape(
-        *slopes.shape[1:], -1
-    )
+    sums = np.vstack([flat.sum(axis=0), design.transposed_product(flat), totals])
+    return sums.T.reshape(*slopes.shape[1:], -1)
 
 
 def _in_pieces(block: Observations, width: int, of_piece: Callable[[Observations], Effects]) -> Effects:
