@@ -8,7 +8,8 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.crf.sequences import LabelledSequences
-from fastglm.solvers.smooth.lbfgs import Curvature, Point, Settings, Solution, minimize
+from fastglm.solvers.result import Settings
+from fastglm.solvers.smooth.lbfgs import Curvature, Point, Solution, minimize
 
 
 class ChainObjective:

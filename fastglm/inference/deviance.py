@@ -13,7 +13,7 @@ from fastglm.design.observations import Observations, Rows
 from fastglm.design.subsets import selector
 from fastglm.families import Loss
 from fastglm.solvers.problem import Problem
-from fastglm.solvers.smooth.lbfgs import Settings
+from fastglm.solvers.result import Settings
 from fastglm.solvers.smooth.newton import fit_smooth
 
 LEVEL = 1e-14  # a Newton decrement, beside the loss, that is only rounding

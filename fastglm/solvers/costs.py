@@ -56,6 +56,11 @@ def least_squares_by_iterating(pass_cost: float, n_targets: int) -> float:
     return 300 * pass_cost * n_targets + 1e6
 
 
+def is_small_table(n_rows: int, n_columns: int) -> bool:
+    """Whether Newton's method in one kernel beats passes from Python (batch.py, small logistic)."""
+    return n_rows * (20 + n_columns) ** 2 < 3e6
+
+
 def is_worth_polishing(pass_cost: float) -> bool:
     """Whether steps cost so little that a fit goes on for digits beyond those that the check asks for."""
     return pass_cost < CHEAP_PASS

@@ -32,6 +32,7 @@ from fastglm.solvers.smooth.hessian import MOST_CG_STEPS
 from fastglm.solvers.smooth.newton import fit_by_newton, fit_smooth
 from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
 from fastglm.solvers.smooth.sdca import fit_by_rows, suits_sdca
+from fastglm.solvers.smooth.small import fit_small, is_in_kernel
 from fastglm.solvers.smooth.theta import fit_with_theta
 
 
@@ -106,11 +107,15 @@ def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) 
         return fit_with_theta(
             rows, task.loss, lambda at, near: solve(rows, replace(task, loss=at), settings, near)
         )
-    if task.loss.has_edge and not task.by_descent:
-        return fit_up_to_edge(
-            rows, settings, lambda at, own, near: _follow_routes(Job(at, task, own, near)), start
-        )
-    return _follow_routes(Job(rows, task, settings, start))
+    job = Job(rows, task, settings, start)
+    return _up_to_edge(job) if task.loss.has_edge and not task.by_descent else _follow_routes(job)
+
+
+def _up_to_edge(job: Job) -> Fit:
+    def fit_to(rows: Rows, settings: Settings, start: Fit | None) -> Fit:
+        return _follow_routes(Job(rows, job.task, settings, start))
+
+    return fit_up_to_edge(job.problem, job.task.penalty, job.settings, fit_to, job.start)
 
 
 def _follow_routes(job: Job) -> Fit:
@@ -186,6 +191,18 @@ def _by_dual(job: Job) -> Fit | None:
     return fit_iteratively(job.problem, rows, job.settings)
 
 
+def _is_small(job: Job) -> bool:
+    rows, task = job.rows, job.task
+    if job.start or job.settings.on_step or task.penalty.fixed or task.loss.has_domain:
+        return False
+    return costs.is_small_table(rows.n_rows, rows.n_columns) and is_in_kernel(task.loss)
+
+
+def _by_small_newton(job: Job) -> Fit | None:
+    task, rows = job.task, job.rows.in_memory
+    return rows and fit_small(rows, task.loss, task.penalty.ridge, task.fit_intercept, job.settings)
+
+
 def _by_lbfgs(job: Job) -> Fit:
     fit = fit_by_lbfgs(job.problem, job.settings, job.warm)
     return fit if fit.failure else _settled(job, fit)
@@ -224,6 +241,7 @@ ROUTES = [
     Route(
         "proximal-newton", lambda job: not job.task.penalty.is_quadratic, _by_proximal_newton, is_last=True
     ),
+    Route("small-newton", _is_small, _by_small_newton),
     Route("sdca", lambda job: suits_sdca(job.problem), lambda job: fit_by_rows(job.problem, job.settings)),
     Route("lbfgs", lambda job: True, _by_lbfgs),
     Route("row-space", _is_wide_ridge, _in_row_space),

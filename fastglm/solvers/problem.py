@@ -13,7 +13,6 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, Summand
 from fastglm.families import Loss
 from fastglm.penalties.quadratic import Quadratic
-from fastglm.solvers.result import Fit  # noqa: F401
 from fastglm.solvers.smooth.lbfgs import Point
 
 NULL_SAMPLE = 4096  # rows, which are enough for a scale
@@ -36,7 +35,7 @@ class Problem:
     def __init__(self, rows: Rows, summand: Summand, ridge: Quadratic | Array, fit_intercept: bool) -> None:
         self.rows, self.summand, self.fit_intercept = rows, summand, fit_intercept
         self.quadratic = ridge if isinstance(ridge, Quadratic) else Quadratic(ridge)
-        self.ridge, self.n_groups = self.quadratic.strengths, 1 + rows.n_columns
+        self.n_groups = 1 + rows.n_columns
         self.loss, self.n_outputs = summand.loss, summand.n_outputs
         self.size = self.n_groups * self.n_outputs
         self.sums = rows.summer(summand)

@@ -10,6 +10,8 @@ cpdef enum:  # how much of the curvature to sum, with h the mean curvature of a 
     SEPARATE   # a Gram matrix for each output
     COUPLED    # a Gram matrix for each pair of outputs, in the order of a lower triangle
 
+cdef double NEARLY_SURE = 1e-6  # a class's probability, short of 1
+
 
 cpdef Py_ssize_t gram_count(int order, Py_ssize_t n_outputs) noexcept nogil:
     """How many weights a row has in the second-order sums."""
@@ -99,7 +101,7 @@ cdef class Batch:
     cdef double softmax_terms(self, Panel panel, Derivatives out) noexcept nogil:
         cdef double[MOST_ROWS] normalisers
         cdef Py_ssize_t i, k, label, width = self.width, stride = spaced(gram_count(out.order, width))
-        cdef double weight, top, own, loss = 0
+        cdef double weight, top, own, miss, loss = 0
         cdef double* p
         cdef vec logs = splat(0)
         for i in range(panel.count):
@@ -110,11 +112,19 @@ cdef class Batch:
             loss += weight * (top - own)
         for i in range(panel.count):
             weight, p = self.weight(panel.start + i), out.slopes + i * padded(width)
+            label = <Py_ssize_t>self.y[panel.start + i]
+            miss = 1 - p[label]
+            if miss < NEARLY_SURE:  # the difference would be all rounding once classes separate
+                miss = sum_of(p, label) + sum_of(p + label + 1, width - label - 1)
             if out.order != GRADIENT:
                 softmax_curvature(p, width, weight, out.order, out.curvatures + i * stride)
+            if out.order == COUPLED:
+                out.curvatures[i * stride + label * (label + 3) // 2] = weight * p[label] * miss
+            elif out.order == SEPARATE or out.order == DIAGONALS:
+                out.curvatures[i * stride + label] = weight * p[label] * miss
             for k in range(padded(width) // LANES):
                 store(p + k * LANES, load(p + k * LANES) * weight)
-            p[<Py_ssize_t>self.y[panel.start + i]] -= weight
+            p[label] = -weight * miss
         for i in range(padded(panel.count) // LANES):
             k = min(<Py_ssize_t>LANES, panel.count - i * LANES)
             logs += weighted(

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.solvers import costs
 from fastglm.solvers.check import check_gap
 from fastglm.solvers.linalg.cholesky import EXACT_AT_ONCE, REFINABLE
 from fastglm.solvers.linalg.null_space import NullSpace
@@ -14,7 +15,6 @@ from fastglm.solvers.linalg.qr import ROUNDING, RFactor, by_cholesky, by_qr
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.result import Fit
 from fastglm.solvers.smooth.lbfgs import Point
-from fastglm.solvers.smooth.preconditioner import CHEAP
 
 EPSILON = float(np.finfo(float).eps)
 DIRECT_TOL = 1e-8  # a factorisation is as accurate as rounding allows, so the user's tol plays no part
@@ -30,7 +30,7 @@ def fit_least_squares(problem: Problem) -> Fit:
         step = cholesky.solve(point.gradient)
         theta, explained = point.theta - step, kernels.inner(step, point.gradient) / 2
         value, gap = max(point.value - explained, 0), (EPSILON * condition) ** 2 * explained
-        if condition > EXACT_AT_ONCE or problem.rows.pass_cost(problem.n_outputs, kernels.GRADIENT) < CHEAP:
+        if condition > EXACT_AT_ONCE or costs.is_worth_polishing(problem.pass_cost()):
             theta, value, gap = _refine(problem, cholesky, theta)
     else:
         factor, theta = by_qr(problem, point.theta)

@@ -8,35 +8,65 @@ Fiacco and McCormick (1968): it follows the optimum while that share shrinks.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 import numpy as np
 
 from fastglm.design.observations import Observations, Rows
+from fastglm.penalties import Regularizer
+from fastglm.solvers import check
+from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
+from fastglm.solvers.smooth.separation import Tails
 
-SHARES = np.logspace(-1, -10, 10)
+SHARES = np.logspace(-1, -13, 13)  # below which a row's distance from the edge would be rounding
+SURE_SHARE = 1e-9  # after which a fit that fails has met that rounding early, and the one before it stands
 TRIAL_ITERATIONS = 25  # in which an optimum inside the range is usually found
 ON_THE_WAY = 1e-3  # the tolerance of a fit that is only the next one's start, over its share
 
 
 def fit_up_to_edge(
-    rows: Rows, settings: Settings, fit_to: Callable[[Rows, Settings, Fit | None], Fit], start: Fit | None
+    problem: Problem,
+    penalty: Regularizer,
+    settings: Settings,
+    fit_to: Callable[[Rows, Settings, Fit | None], Fit],
+    start: Fit | None,
 ) -> Fit:
-    """The optimum, wherever it lies. `fit_to` finds one that is inside the range, from a start."""
-    fit = fit_to(rows, replace(settings, max_iter=min(settings.max_iter, TRIAL_ITERATIONS)), start)
-    if not fit.failure or fit.n_iter >= settings.max_iter:
-        return fit
-    mean = rows.fold(lambda block: block.weighted_sum(block.y)) / rows.total_weight()
+    """The optimum, wherever it lies. `fit_to` finds one that is inside the range, from a start.
+
+    `problem` has the loss and the squared part of the `penalty`.
+    """
+    trial = fit_to(problem.rows, replace(settings, max_iter=min(settings.max_iter, TRIAL_ITERATIONS)), start)
+    if not trial.failure or trial.n_iter >= settings.max_iter:
+        return trial
+    fit, gap = _follow_barrier(problem, settings, fit_to)
+    free = penalty.unchecked_columns(fit.coef, fit.coef)
+    tails = Tails.at(problem, problem.pack(fit.coef, fit.intercept), settings.tol, free, slack=gap)
+    separation = tails and tails.separation()  # which the barrier has kept finite
+    return replace(fit, n_iter=trial.n_iter + fit.n_iter, separating=separation and separation.columns)
+
+
+def _follow_barrier(problem: Problem, settings: Settings, fit_to: Callable[..., Fit]) -> tuple[Fit, float]:
+    """The last fit, and its duality gap."""
+    rows, weight = problem.rows, problem.rows.total_weight()
+    mean = rows.fold(lambda block: block.weighted_sum(block.y)) / weight
     mean = mean if 0 < mean != 1 else 0.5  # else every y may lie on the edge itself
-    inner, n_iter = None, fit.n_iter
+    # The duality gap over the share: the weight of the barrier, summed over the rows.
+    gap = weight * (1 - mean if problem.loss.has_classes else mean)
+    fit, value, n_iter = None, 0.0, 0
     for share in SHARES:
-        own = (
-            settings if share == SHARES[-1] else replace(settings, tol=max(settings.tol, ON_THE_WAY * share))
-        )
-        inner = fit_to(rows.map(partial(_moved_inside, mean, share)), own, inner)
+        is_last = share == SHARES[-1] or not check.check_gap(problem, value, share * gap, settings.tol)
+        tol = settings.tol if is_last else max(settings.tol, ON_THE_WAY * share)
+        inner = fit_to(rows.map(partial(_moved_inside, mean, share)), replace(settings, tol=tol), fit)
+        value = problem.evaluate(problem.pack(inner.coef, inner.intercept))[0].value
         n_iter += inner.n_iter
-    assert inner
-    return replace(inner, n_iter=n_iter, separating=fit.separating)
+        if fit and not fit.failure and share < SURE_SHARE and (inner.failure or value == inf):
+            break
+        fit = inner
+        if is_last:
+            break
+    assert fit
+    return replace(fit, n_iter=n_iter), share * gap
 
 
 def _moved_inside(mean: float, share: float, block: Observations) -> Observations:

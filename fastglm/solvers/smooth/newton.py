@@ -20,6 +20,7 @@ from fastglm.solvers.smooth.start import plain_start
 
 FAR_DECREMENT = 1e-4  # of the objective: beyond it, a rough Newton step does as well
 UNSEEN = 1e4  # a fall, over the objective's rounding, that is too small for a line search
+MOST_STALLS = 8  # steps in a row that promise a gain and bring none
 SORTED = 0.1  # of the null deviance
 
 
@@ -48,6 +49,7 @@ def fit_by_newton(
     """The optimum, or under separation a point at the infimum. `hessian` may know the design's structure."""
     hessian, theta = hessian or Hessian(), plain_start(problem, warm)
     judge, n_iter, is_far = Judge(problem, settings.tol, hessian, decrement=inf), 0, False
+    lowest, n_stalls, has_passed = inf, 0, False
     while n_iter < settings.max_iter:
         n_iter += 1
         point = hessian.at(problem, theta, is_far)
@@ -61,14 +63,20 @@ def fit_by_newton(
         if not point.curvature.rough:
             failure = judge.failure(newton, point.curvature.lacks_rank)
             if not (failure or judge.separation) and hessian.refine(problem, point):
+                has_passed = True
                 continue
             if not failure or judge.has_given_up:
                 is_safe = not (failure or judge.separation)  # else some rows' moves have not been checked
                 theta = theta + step if is_safe else (_whole_step(problem, point, step) or point).theta
                 break
         lower = _doubled(problem, point) or _take_step(problem, point, newton)
-        if not (lower or point.curvature.rough or hessian.refine(problem, point)):
-            failure = "no step along its direction lowers the objective"
+        if lower and not check.is_within(problem, lower.value, lowest - lower.value, settings.tol):
+            lowest, n_stalls = lower.value, 0
+        elif not (lower and check.is_within(problem, point.value, newton.decrement, settings.tol)):
+            n_stalls += 1 if lower or point.curvature.rough else MOST_STALLS
+        if n_stalls >= MOST_STALLS and not hessian.refine(problem, point):
+            # If only QR still sees a slope, and no step can follow it, that slope is rounding.
+            failure = None if has_passed else "no step along its direction lowers the objective"
             break
         is_far = lower is not None and point.value - lower.value > FAR_DECREMENT * lower.value
         theta = lower.theta if lower else theta

@@ -125,11 +125,3 @@ class Preconditioner:
 
     def resolution(self, point: Point) -> float:
         return check.resolution(self.problem, point.theta)
-
-
-CHEAP, STEP_COST, hessian_fits, goal_share = (
-    costs.CHEAP_PASS,
-    costs.PYTHON_STEP,
-    costs.hessian_fits,
-    check.goal_share,
-)

@@ -123,8 +123,9 @@ class Tails:
         tol: float,
         free: Array | None = None,
         hessian: Hessian | None = None,
+        slack: float = 0.0,
     ) -> Self | None:
-        """Those of a fit that is within `tol` of the lowest objective, if there are any.
+        """Those of a fit that is within `tol`, and any `slack`, of the lowest objective, if there are any.
 
         `free` are the columns that no penalty holds, if the ridge does not tell.
         """
@@ -132,7 +133,7 @@ class Tails:
             return None
         free = np.flatnonzero(problem.quadratic.free[1:]) if free is None else free
         value = problem.evaluate(theta)[0].value
-        cutoff = NEGLIGIBLE * (check.goal(problem, value, tol) + check.value_rounding(problem, value))
+        cutoff = NEGLIGIBLE * (check.goal(problem, value, tol) + check.value_rounding(problem, value) + slack)
         tails = cls(problem, free, hessian or Hessian(), theta, cutoff)
         return tails if problem.rows.fold(lambda block: tails.sides(block).any(), max) else None
 
