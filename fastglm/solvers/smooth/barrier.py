@@ -22,6 +22,7 @@ from fastglm.solvers.smooth.separation import Tails
 SHARES = np.logspace(-1, -13, 13)  # below which a row's distance from the edge would be rounding
 SURE_SHARE = 1e-9  # after which a fit that fails has met that rounding early, and the one before it stands
 TRIAL_ITERATIONS = 25  # in which an optimum inside the range is usually found
+UNEVEN = 100  # gaps: the loss that it can leave to a separated row that lies near the others
 ON_THE_WAY = 1e-3  # the tolerance of a fit that is only the next one's start, over its share
 
 
@@ -41,7 +42,7 @@ def fit_up_to_edge(
         return trial
     fit, gap = _follow_barrier(problem, settings, fit_to)
     free = penalty.unchecked_columns(fit.coef, fit.coef)
-    tails = Tails.at(problem, problem.pack(fit.coef, fit.intercept), settings.tol, free, slack=gap)
+    tails = Tails.at(problem, problem.pack(fit.coef, fit.intercept), settings.tol, free, slack=UNEVEN * gap)
     separation = tails and tails.separation()  # which the barrier has kept finite
     return replace(fit, n_iter=trial.n_iter + fit.n_iter, separating=separation and separation.columns)
 

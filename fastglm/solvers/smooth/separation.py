@@ -168,6 +168,7 @@ class Tails:
         # A far-out value must not set the scale, so measure a column on the other rows if it is in any.
         squares = others.evaluate(zero, kernels.DIAGONAL)[1][others.n_groups :]
         sizes = np.where(squares > UNDERFLOW, np.sqrt(squares / (squares[0] or 1)), others.reach)[:, None]
+        has_far_value = others.reach[:, None] > FAR * sizes  # which would magnify a negligible part
         part = (course := course.reshape(whole.shape)[groups]).copy()
         for _ in range(MOST_ROUNDS if curvature.rough else REFINEMENTS):
             part -= curvature.solve(times(part.ravel())).reshape(part.shape)
@@ -176,7 +177,7 @@ class Tails:
             effects = abs(part) * sizes * (abs(part) > CANCELLED * abs(course))
             if not (scale := effects.max()) > 0:
                 return None
-            whole[groups] = part * (effects > NO_PART * scale)
+            whole[groups] = part * (effects > NO_PART * scale * has_far_value)
             down, back, other = (
                 self.problem.rows.fold(partial(self._largest_moves, whole.ravel()), np.maximum) / scale
             )
