@@ -37,9 +37,13 @@ class FusedFamily(Family):
         if type(self).deviance.__module__.rpartition(".")[0] != __package__:
             return nan  # another deviance has another normalising constant
         low, high = self.bounds
-        inside = np.flatnonzero((y > low) & (y < high))  # at a bound, a y that equals its mean is certain
-        peaks = np.zeros(len(y))
-        peaks[inside] = self._peak(y[inside], dispersion[inside] if np.ndim(dispersion) else dispersion)  # type: ignore[index]
+        if (low == -inf or y.min(initial=inf) > low) and high == inf:
+            peaks = self._peak(y, dispersion)
+        else:  # at a bound, a y that equals its mean is certain
+            inside, peaks = np.flatnonzero((y > low) & (y < high)), np.zeros(len(y))
+            peaks[inside] = self._peak(
+                y[inside], np.take(dispersion, inside) if np.ndim(dispersion) else dispersion
+            )
         return peaks if mean is y else peaks - self.deviance(y, mean) / (2 * dispersion)
 
     def _peak(self, y: Array, dispersion: Any) -> Array | float:

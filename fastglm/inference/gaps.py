@@ -15,7 +15,7 @@ from fastglm.design.observations import Observations
 from fastglm.inference import sandwich
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.clusters import Clusters
-from fastglm.inference.fitted import group_scores, reweighted
+from fastglm.inference.fitted import group_scores, reweighted, squared_lengths
 from fastglm.inference.information import whitened_information
 
 QUIET = 1e-4  # a robust variance, beside the family's, that may be only what is left of convergence
@@ -38,10 +38,10 @@ class Gaps:
 
 
 def find_gaps(analysis: Analysis, meat: Array, ways: Sequence[Clusters]) -> Gaps | None:
-    """`meat` is whitened. Unless some direction has next to none, there is no gap and no pass is needed."""
+    """`meat` is whitened, with orthogonal columns. Unless one is nearly zero, there is no gap."""
     spread = analysis.spread
     noise = spread.pearson_chi2 / spread.df_residual / analysis.fitted.n_runs
-    if not noise > 0 or not _null_space(meat @ meat.T, QUIET * noise).size:
+    if not noise > 0 or squared_lengths(meat.T).min(initial=np.inf) >= QUIET * noise:
         return None
     lone = (
         _of_one_cluster(analysis, min(ways, key=lambda own: len(own.names)))

@@ -16,6 +16,7 @@ from fastglm.solvers.linalg.qr import pieces
 # Each residual is divided by (1 - leverage) ** power.
 LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 WHOLE_LEVERAGE = 1 - 1e-10  # 1, but for rounding
+ROUNDING = 1e-14  # of an eigenvalue, beside the largest
 FLAT = 1e-10  # an observed curvature, beside the expected one, that counts as none
 
 
@@ -80,4 +81,4 @@ def _softmax_meat(predicted: Observations, fitted: Fitted, at_fit: Information, 
 
 def square_root(meat: Array) -> Array:
     variances, directions = np.linalg.eigh(meat)
-    return directions * np.sqrt(np.where(variances > 1e-14 * variances.max(initial=0), variances, 0))
+    return directions * np.sqrt(np.where(variances > ROUNDING * variances.max(initial=0), variances, 0))

@@ -44,6 +44,8 @@ class TableOrder:
         return self.shown(self.fitted.uncentred(centred))
 
     def null(self, centred: Array) -> Array:
+        if not centred.size:
+            return np.zeros((len(self.names), 0))
         fitted = self.fitted
         null, sizes = fitted.uncentred(centred), abs(fitted.by_run(centred))
         rounding = CANCELLED * np.einsum("j,kjr->kr", np.r_[1, abs(fitted.centre)], sizes)

@@ -17,9 +17,10 @@ from fastglm.plot.canvas import Axes, axes, text
 from fastglm.solvers.problem import Problem
 
 SIDE = 61  # of the grid
-SAMPLE = 4000
+SAMPLE = 4000  # rows that give the cost its shape
 MOST_STEPS = 1_000_000
 MOST_VERTICES = 2000
+DIVERGED = 1e3  # times the cost at the start
 
 
 class Landscape(NamedTuple):
@@ -152,9 +153,9 @@ def learning_rates(
     ax = axes(ax)
     for rate in rates:
         point, costs = start, [start.value]
-        while len(costs) <= n_steps and point.value < 1e3 * start.value:
+        while len(costs) <= n_steps and point.value < DIVERGED * start.value:
             point = problem.evaluate(point.theta - rate / weight * point.gradient)[0]
-            costs.append(min(point.value, 1e3 * start.value))
+            costs.append(min(point.value, DIVERGED * start.value))
         ax.plot(np.divide(costs, weight), label=f"{rate:g}" + " (diverges)" * (costs[-1] > start.value))
     ax.set(xlabel="step", ylabel="cost", ylim=(0, 1.6 * start.value / weight))
     ax.legend(title="learning rate", loc="upper right")

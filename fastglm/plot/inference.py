@@ -7,12 +7,14 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from fastglm._typing import Array, Table
+from fastglm.inference.effects.variables import equal_edges
 from fastglm.inference.summary import Summary
 from fastglm.inputs.checks import check_choice
 from fastglm.plot.canvas import GUIDE, Axes, axes, ratio_axis, scatter, text
 
 MOST_COEFFICIENTS = 200
 N_NAMED = 3
+MOST_TREND_BINS = 30
 
 
 def coefficients(
@@ -117,9 +119,8 @@ def _trend(x: Array, y: Array) -> tuple[Array, Array]:
     """The means of x and y in bins of x that hold about as many points each."""
     finite = np.isfinite(x) & np.isfinite(y)
     x, y = x[finite], y[finite]
-    sample = np.sort(x[:: 1 + len(x) // 20_000])
-    n_bins = int(np.clip(len(x) ** 0.5 / 2, 1, 30))
-    bins = sample[len(sample) * np.arange(1, n_bins) // n_bins].searchsorted(x)
+    n_bins = int(np.clip(len(x) ** 0.5 / 2, 1, MOST_TREND_BINS))
+    bins = equal_edges(x, np.ones(len(x)), n_bins).searchsorted(x, "right") if len(x) else x.astype(int)
     sums = np.array([np.bincount(bins, values) for values in (None, x, y)])
     counts, across, up = sums[:, sums[0] > 0]
     return across / counts, up / counts
