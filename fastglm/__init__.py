@@ -20,7 +20,8 @@ from fastglm.fitting.path import RegularizationPath
 from fastglm.inference.diagnostics import Diagnostics
 from fastglm.inference.results import Anova, MarginalEffects
 from fastglm.inference.summary import Summary
-from fastglm.penalties import Lp
+from fastglm.penalties import GroupLasso, Lp
+from fastglm.penalties.base import Penalty
 from fastglm.persistence import load
 from fastglm.selection.bias_variance import BiasVariance, bias_variance
 
@@ -41,6 +42,7 @@ __all__ = [
     "ElasticNetCV",
     "Family",
     "GammaRegressor",
+    "GroupLasso",
     "GroupModels",
     "Huber",
     "Lasso",
@@ -51,6 +53,7 @@ __all__ = [
     "Lp",
     "MarginalEffects",
     "NegativeBinomial",
+    "Penalty",
     "PoissonRegressor",
     "RegularizationPath",
     "Ridge",

@@ -9,8 +9,8 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Summand
-from fastglm.families import Loss
+from fastglm.design.moments import moments
+from fastglm.design.observations import Observations
 
 
 class PackedColumns:
@@ -39,15 +39,15 @@ class PackedColumns:
 
     def _pack(self, part: Design, first: int, weights: Array | None, centred: bool) -> None:
         """Store dense columns with a mean square near 1, which float32 can hold whatever their units."""
-        places, size = slice(first, first + part.n_columns), 1 + part.n_columns
-        rows = Observations(part, np.zeros(part.n_rows), weights)
+        places, rows = (
+            slice(first, first + part.n_columns),
+            Observations(part, np.zeros(part.n_rows), weights),
+        )
         centre = rows.centre() * centred
-        summer = rows.summer(Summand(Loss.named("gaussian"), centre, 1))
-        sums, squares = summer(np.zeros(size), kernels.DIAGONAL)[1 + size :].reshape(2, size)
+        shifts, squares = moments(rows, centre)
         if not np.isfinite(squares).all():
             raise FloatingPointError("The sums of squares overflow: X is too large. Rescale it.")
-        means = centre + centred * sums[1:] / sums[0]
-        scales = np.sqrt(np.where(squares[1:] > 0, squares[1:], sums[0])) / np.sqrt(sums[0])
+        means, scales = centre + centred * shifts, np.sqrt(np.where(squares > 0, squares, 1))
         self.means[self.order[places]], self.scales[places] = means, scales
         kernel = partial(kernels.write_packed, part.matrix, means, scales, self.dense[places])
         for_rows(kernel, part.n_rows, part.n_columns)

@@ -53,11 +53,14 @@ class BatchModel(LinearModel):
     formula: str | None = None
     fit_intercept: bool = True
     penalty_factor: ArrayLike | Mapping[Any, float] | None = None
+    standardize: bool = False
     positive: bool = False
+    bounds: Any = None
     tol: float | None = 1e-8
     max_iter: int | None = None
     warm_start: bool = False
     categories: Categories | None = None
+    missing_numbers: str = "error"
     n_jobs: int | None = None
     verbose: bool | int = False
 
@@ -73,7 +76,7 @@ class BatchModel(LinearModel):
         if self.max_iter is not None:
             settings.max_iter = check_count("max_iter", self.max_iter)
         fit_intercept = check_flag("fit_intercept", self.fit_intercept)
-        recipe = with_formula(read_recipe(self.categories), self.formula, fit_intercept)
+        recipe = with_formula(read_recipe(self.categories, self.missing_numbers), self.formula, fit_intercept)
         fit_intercept = recipe.has_intercept(fit_intercept)
         bases = Bases.of(bool(penalty.alpha), fit_intercept)
         if self.penalty_factor is not None:
@@ -82,6 +85,7 @@ class BatchModel(LinearModel):
             )
         reading = Reading(type(self).__name__, y, recipe, bases)
         verbose = bool(self.verbose)
+        own |= {"bounds": self.bounds, "standardize": check_flag("standardize", self.standardize)}
         return Spec(reading, loss, penalty, self.penalty_factor, fit_intercept, settings, verbose, **own)
 
     def _publish(self, result: Result) -> dict[str, Any]:

@@ -97,7 +97,9 @@ class BayesianRidge(LinearRegressor, BatchModel):
     max_iter: int | None = 300
     copy_X: bool = True  # X is never changed, so never copied
     penalty_factor: ArrayLike | Mapping[Any, float] | None = field(default=None, init=False)
+    standardize: bool = field(default=False, init=False)
     positive: bool = field(default=False, init=False)
+    bounds: Any = field(default=None, init=False)
 
     _own_keys = ("posterior",)
 

@@ -27,7 +27,7 @@ from fastglm.inputs.checks import check_choice, check_count, check_flag
 from fastglm.inputs.formulas import read_from_table
 from fastglm.inputs.targets import read_labels
 from fastglm.inputs.training import Training
-from fastglm.penalties import Lp
+from fastglm.penalties.base import Penalty
 from fastglm.selection.leave_one_out import LeaveOneOut
 from fastglm.selection.scorers import HeldOut, Metric
 from fastglm.selection.scoring import DEVIANCE, LOG_LOSS, SQUARED_ERROR
@@ -65,7 +65,8 @@ class GLMCV(LinearRegressor, CrossValidated):
         Take the best mean score, or the largest alpha whose score is within one standard error of that.
     verbose : bool
         Whether to show a progress bar.
-    penalty_factor, positive, fit_intercept, tol, max_iter, warm_start, formula, categories, n_jobs
+    penalty_factor, standardize, positive, bounds, fit_intercept, tol, max_iter, warm_start
+    formula, categories, n_jobs
         As in `GLM`.
 
     Attributes
@@ -83,7 +84,7 @@ class GLMCV(LinearRegressor, CrossValidated):
     _: KW_ONLY
     alphas: ArrayLike | int | None = 100
     l1_ratio: ArrayLike = 0.0
-    penalty: Lp | None = None
+    penalty: Penalty | None = None
     eps: float | None = None
     solver: str = "auto"
 
@@ -212,8 +213,10 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, CrossValidated):
     def _search(self, training: Training, X: Table, groups: Any) -> Found:
         if self.cv is not None:
             return super()._search(training, X, groups)
-        if self.positive or groups is not None:
-            raise ValueError("Leave-one-out takes neither positive=True nor groups. Give cv a splitter.")
+        if self.positive or self.bounds is not None or groups is not None:
+            raise ValueError(
+                "Leave-one-out takes neither positive=True, bounds nor groups. Give cv a splitter."
+            )
         alphas = read_amounts("alphas", self.alphas)
         search = LeaveOneOut(training, self._spec(), alphas, self.scoring)
         apart = self.alpha_per_target and training.targets.n_outputs > 1
@@ -259,6 +262,7 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
     l1_ratios: ArrayLike = (0.0,)
     refit: bool = True
     use_legacy_attributes: bool = False
+    penalty: Penalty | None = None
     class_weight: Mapping[Any, float] | str | None = None
     multi_class: str = "multinomial"
     threshold: float = 0.5
@@ -295,7 +299,7 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
         everything = np.arange(training.rows.n_columns)
         fits = [sparse.moved_to(everything).fit for sparse in trials.fits[trials.best_of_each_fold()]]
         mean = Fit(np.mean([f.coef for f in fits], axis=0), np.mean([f.intercept for f in fits], axis=0), 0)
-        return conclude(training, spec, spec.task(training.schema, training.targets), mean)
+        return conclude(training, spec, spec.task_on(training), mean)
 
     def _report(self, trials: Trials) -> dict[str, Any]:
         _, ratios, alphas = trials.candidates

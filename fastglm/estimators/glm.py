@@ -12,7 +12,8 @@ from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.training import Numbers
-from fastglm.penalties import Lp, Regularizer
+from fastglm.penalties import Regularizer
+from fastglm.penalties.base import Penalty
 
 
 class FamilyRegressor(LinearRegressor, BatchModel):
@@ -70,13 +71,18 @@ class GLM(FamilyRegressor):
         The strength of the penalty.
     l1_ratio : float
         From 0 for ridge to 1 for the lasso.
-    penalty : Lp, optional
-        `Lp(p)` makes the penalty `alpha * sum(abs(coef_) ** p)`, in place of the one that `l1_ratio` mixes.
+    penalty : Penalty, optional
+        `Lp(p)`, `GroupLasso()` or one of your own, in place of the penalty that `l1_ratio` mixes.
     penalty_factor : array or dict, optional
         What to multiply each column's penalty by; 0 leaves it unpenalised. Give one number for each column
         of X or for each coefficient, or a dict from their names, in which those left out have 1.
+    standardize : bool
+        Whether to penalise each column as if its standard deviation were 1. `coef_` stays in the units of X.
     positive : bool
         Whether to keep every coefficient at 0 or above.
+    bounds : pair or dict, optional
+        `(lower, upper)` for the coefficients: each is `None`, a number, or one for each column of X or for
+        each coefficient. Or a dict from names to such pairs, as in `{"dose": (0, None)}`.
     solver : {"auto", "gd"}
         "gd" is batch gradient descent from zero, for teaching. scikit-learn's names mean "auto".
     learning_rate : float, optional
@@ -119,7 +125,7 @@ class GLM(FamilyRegressor):
     link: str | None = None
     alpha: float = 0.0
     l1_ratio: float = 0.0
-    penalty: Lp | None = None
+    penalty: Penalty | None = None
     _: KW_ONLY
     solver: str = "auto"
     learning_rate: float | None = None

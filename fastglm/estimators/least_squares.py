@@ -67,13 +67,14 @@ class LinearRegression(LeastSquares):
     coef_ : ndarray of shape (n_coefficients,) or (n_targets, n_coefficients)
     intercept_ : float or ndarray of shape (n_targets,)
     rank_ : int
-        The rank of the centred X. It and `singular_` are absent for a large sparse X and with `positive`.
+        The rank of the centred X. It and `singular_` are absent for a large sparse X and with bounds.
     singular_ : ndarray
         The singular values of the centred X; beyond 512 columns, to within 1e-8 of the largest.
     """
 
     _: KW_ONLY
     penalty_factor: ArrayLike | Mapping[Any, float] | None = field(default=None, init=False)
+    standardize: bool = field(default=False, init=False)
     copy_X: bool = True  # X is never changed, so never copied
 
     def _spec(self) -> Spec:

@@ -15,6 +15,7 @@ from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.training import Labels
+from fastglm.penalties.base import Penalty
 
 LOG_LOSS = Loss(Binomial(), "logit")
 
@@ -42,7 +43,8 @@ class LogisticRegression(LinearClassifier, BatchModel):
         With two classes, `predict` gives `classes_[1]` where its probability is above this.
     solver, random_state, dual, intercept_scaling
         Accepted for programs written for scikit-learn. They change nothing.
-    penalty_factor, positive, fit_intercept, tol, max_iter, warm_start, formula, categories, n_jobs, verbose
+    penalty, penalty_factor, standardize, positive, bounds, fit_intercept, tol, max_iter, warm_start
+    formula, categories, n_jobs, verbose
         As in `GLM`.
 
     Attributes
@@ -58,6 +60,7 @@ class LogisticRegression(LinearClassifier, BatchModel):
     _: KW_ONLY
     C: float | None = None
     l1_ratio: float = 0.0
+    penalty: Penalty | None = None
     class_weight: Mapping[Any, float] | str | None = None
     multi_class: str = "multinomial"
     threshold: float = 0.5
@@ -78,7 +81,7 @@ class LogisticRegression(LinearClassifier, BatchModel):
         scheme = check_choice("multi_class", self.multi_class, ("multinomial", "auto", "ovr"))
         y, penalty = (
             Labels(self.class_weight),
-            read_penalty(self._alpha(), self.l1_ratio, None, self.positive),
+            read_penalty(self._alpha(), self.l1_ratio, self.penalty, self.positive),
         )
         return self._shared_spec(
             y, LOG_LOSS, penalty, one_vs_rest=scheme == "ovr", threshold=self._log_odds()

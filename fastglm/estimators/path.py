@@ -45,8 +45,7 @@ def regularization_path(
         The last alpha of such a grid over its first. For the lasso and the elastic net it is 0.001, or 0.01
         if there are as many columns as rows.
     **options
-        `link`, `penalty`, `penalty_factor`, `positive`, `fit_intercept`, `formula`, `categories`, `tol`,
-        `max_iter`, `n_jobs` and `verbose`, as in `GLM`.
+        The other parameters of `GLM`, such as `link`, `penalty`, `standardize` and `bounds`.
     """
     has_labels = isinstance(family, str) and family == "multinomial"
     model = GLM("binomial" if has_labels else family, alpha=1.0, l1_ratio=l1_ratio, **options)

@@ -1,6 +1,10 @@
 """Readers of the parameters that shape a penalty."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from math import inf
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,8 +12,10 @@ import numpy as np
 from fastglm._typing import Array
 from fastglm.design.schema import Key, Schema
 from fastglm.inputs.checks import check_flag, check_number
-from fastglm.penalties import POSITIVE, ElasticNetPenalty, Regularizer
+from fastglm.penalties import POSITIVE, Bounds, ElasticNetPenalty, GroupLasso, Regularizer
 from fastglm.penalties.base import Penalty
+
+Reader = Callable[[str, Any], Array]  # hears a parameter's name, and one value or a flat list of them
 
 
 def read_penalty(alpha: Any, l1_ratio: Any, form: Any, positive: Any) -> Regularizer:
@@ -24,20 +30,142 @@ def read_penalty(alpha: Any, l1_ratio: Any, form: Any, positive: Any) -> Regular
         )
     if 0 < ratio < 1:
         raise ValueError("Give penalty or l1_ratio, but not both: each one sets the form of the penalty.")
+    if type(form).power_law is Penalty.power_law:
+        _try_out(form)
     return Regularizer(alpha, form, bounds=bounds)
 
 
-def read_factors(given: Any, columns: Schema) -> Array:
-    """A factor for each column of the design, from one for each input column or coefficient, or by name."""
+def _try_out(penalty: Penalty) -> None:
+    """Refuse a user's penalty that the solver would misread."""
+    name, w = type(penalty).__name__, np.array([[0.0], [0.5], [-0.5], [3.0], [-3.0]])
+    if penalty.blocks is not None:
+        raise ValueError(f"{name} has blocks, but a penalty of your own must act on each coefficient alone.")
+    value, prox = np.asarray(penalty.value(w.copy())), np.asarray(penalty.prox(w.copy(), 1.0))
+    if not (value.shape == prox.shape == w.shape and np.isfinite([value, prox]).all()):
+        raise ValueError(f"{name}.value and {name}.prox must give a finite number for each entry of w.")
+    if value[0] != 0 or value.min() < 0 or not np.allclose(value[1::2], value[2::2]):
+        raise ValueError(f"{name}.value must be 0 at 0, never negative, and the same at w and -w.")
+    trials = prox + np.array([0, -1e-3, 1e-3])
+    if ((trials - w) ** 2 / 2 + penalty.value(trials)).argmin(axis=1).any():
+        raise ValueError(f"{name}.prox(w, step) must minimise (v - w) ** 2 / 2 + step * value(v).")
+
+
+def by_design_column(penalty: Regularizer, factors: Any, bounds: Any, schema: Schema) -> Regularizer:
+    """The penalty with the user's `penalty_factor`, `bounds` and groups, for each column of the design."""
+    if factors is not None:
+        penalty = replace(penalty, factors=_spread("penalty_factor", factors, schema, 1.0, read_amounts))
+    if bounds is not None and (limits := _read_bounds(bounds, schema)):
+        penalty = penalty.within(limits)
+        _refuse_crossed(penalty, schema)
+    if isinstance(penalty.penalty, GroupLasso):
+        penalty = replace(penalty, penalty=GroupLasso(_read_groups(penalty.penalty.groups, schema)))
+        _refuse_uneven_factors(penalty, schema)
+    return penalty
+
+
+def _spread(name: str, given: Any, schema: Schema, default: float, read: Reader) -> Array:
+    """A value for each column of the design, from one for each input column or coefficient, or by name."""
     if _is_by_name(given):
-        return _factors_by_name(dict(given.items()), columns)
-    factors, n_coefficients = read_amounts("penalty_factor", given), columns.width
-    if len(factors) == columns.count:
-        return factors[columns.sources]
-    if len(factors) == n_coefficients:
-        return columns.to_design(factors)
-    either = f" or {n_coefficients} coefficients" if n_coefficients != columns.count else ""
-    raise ValueError(f"penalty_factor has {len(factors)} values, but X has {columns.count} columns{either}.")
+        values, places = (
+            np.full(schema.width, default),
+            _places_of(name, [k for k, _ in given.items()], schema),
+        )
+        for key, value in sorted(given.items(), key=lambda item: -len(places[item[0]])):  # a level comes last
+            if np.ndim(value):
+                raise ValueError(f"{name}[{key!r}] must be one number, not {value!r}.")
+            values[places[key]] = read(f"{name}[{key!r}]", value)
+        return values
+    values = read(name, given)
+    if len(values) == schema.width:
+        return schema.to_design(values)
+    if len(values) == schema.count:
+        return values[schema.sources]
+    either = f" or {schema.width} coefficients" if schema.width != schema.count else ""
+    raise ValueError(f"{name} has {len(values)} values, but X has {schema.count} columns{either}.")
+
+
+def _places_of(name: str, keys: list[Any], schema: Schema) -> dict[Any, Array]:
+    """The design columns that each key stands for: a term's, a coefficient's, or else an input column's."""
+    places: dict[Any, Array] = {}
+    kinds: list[tuple[Any, Array]] = [(schema.keys, schema.sources)]
+    if not schema.is_plain:
+        kinds[:0] = (schema.group_names(), schema.groups), (schema.design_names(), np.arange(schema.width))
+    for names, numbers in kinds:
+        wanted = set(keys).difference(places)
+        order = np.argsort(numbers, kind="stable")
+        starts = np.searchsorted(numbers[order], np.arange(len(names) + 1))
+        places |= {key: order[starts[k] : starts[k + 1]] for k, key in enumerate(names) if key in wanted}
+    if unknown := [key for key in keys if key not in places]:
+        raise ValueError(f"{name} names {unknown[0]!r}, which is no column of X, term or coefficient.")
+    return places
+
+
+def _read_bounds(given: Any, schema: Schema) -> Bounds | None:
+    """`None` if they bound nothing."""
+    if _is_by_name(given):
+        pairs = {key: _pair(f"bounds[{key!r}]", pair) for key, pair in given.items()}
+        given = [{key: pair[end] for key, pair in pairs.items()} for end in (0, 1)]
+    limits = []
+    for end, none in zip(_pair("bounds", given), (-inf, inf), strict=True):
+        read = partial(_read_limits, none)
+        is_one = end is None or np.isscalar(end) or getattr(end, "shape", None) == ()
+        limits.append(
+            read("bounds", end).repeat(schema.width) if is_one else _spread("bounds", end, schema, none, read)
+        )
+    return None if all(np.isinf(limit).all() for limit in limits) else Bounds(*limits)
+
+
+def _pair(name: str, given: Any) -> tuple[Any, Any]:
+    if not (isinstance(given, tuple | list | np.ndarray) and np.iterable(given) and len(given) == 2):
+        raise ValueError(f"{name} must be a pair (lower, upper), with None for no limit, not {given!r}.")
+    return given[0], given[1]
+
+
+def _read_limits(none: float, name: str, given: Any) -> Array:
+    entries = np.array(given, ndmin=1, dtype=None if hasattr(given, "dtype") else object)
+    limits = _read_numbers(name, np.where(np.equal(entries, np.array(None)), none, entries))
+    if len(bad := limits[np.isnan(limits) | (limits == -none)]):
+        side = "an upper" if none > 0 else "a lower"
+        raise ValueError(f"{name} has {bad[0]:g} as {side} limit. For no limit, give None or {none:g}.")
+    return limits
+
+
+def _refuse_crossed(penalty: Regularizer, schema: Schema) -> None:
+    assert penalty.bounds
+    lower, upper = penalty.bounds.of_each(schema.width)
+    for j in np.flatnonzero(lower > upper)[:1]:
+        raise ValueError(
+            f"No coefficient of {schema.design_names()[j]!r} can be at least {lower[j]:g} and at most "
+            f"{upper[j]:g}, as bounds, positive and monotone together ask."
+        )
+
+
+def _read_groups(given: Any, schema: Schema) -> Array:
+    """The number of each design column's group."""
+    if given is None:
+        return schema.groups
+    numbers: dict[Any, int] = {}
+
+    def number(name: str, labels: Any) -> Array:
+        labels = np.array(labels, object, ndmin=1)
+        if labels.ndim > 1 or not all(isinstance(x, str | Real) and x == x for x in labels.tolist()):
+            raise ValueError(
+                f"{name} must give each column one label, a number or a string, with none missing."
+            )
+        return np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()])
+
+    groups = _spread("groups", given, schema, -1, number)
+    return np.where(groups < 0, len(numbers) + schema.groups, groups)
+
+
+def _refuse_uneven_factors(penalty: Regularizer, schema: Schema) -> None:
+    blocks, factors = penalty.penalty.blocks, penalty.factor_of_each(schema.width)
+    assert blocks is not None
+    member = np.empty(schema.width, np.intp)
+    member[blocks] = np.arange(schema.width)
+    for j in np.flatnonzero(factors != factors[member[blocks]])[:1]:
+        names = " and ".join(map(repr, schema.design_names()[[j, member[blocks[j]]]]))
+        raise ValueError(f"{names} are in one group, so they must have the same penalty_factor.")
 
 
 def _is_by_name(given: Any) -> bool:
@@ -59,30 +187,19 @@ def unpenalised_factors(given: Any, has_intercept: bool, draft: Schema) -> list[
     return [f.column for f in free if amounts.keys().isdisjoint(f.names())][not has_intercept :]
 
 
-def _factors_by_name(given: dict[Any, Any], columns: Schema) -> Array:
-    """The factor of a level, such as `region[north]`, overrides that of its column."""
-    positions = {name: k for k, name in enumerate(columns.names or range(columns.count))}
-    levels = {name: j for j, name in enumerate(columns.design_names())} if columns.factors else {}
-    if unknown := [name for name in given if name not in positions and name not in levels]:
-        raise ValueError(f"penalty_factor names {unknown[0]!r}, which is no column of X.")
-    checked = {name: check_number(f"penalty_factor[{name!r}]", value, 0) for name, value in given.items()}
-    factors = np.ones(columns.count)
-    for name in checked.keys() & positions.keys():
-        factors[positions[name]] = checked[name]
-    factors = factors[columns.sources]
-    for name in checked.keys() - positions.keys():
-        factors[levels[name]] = checked[name]
-    return factors
-
-
 def read_amounts(name: str, given: Any) -> Array:
     """A copy of one or more finite numbers, none of them negative."""
-    try:
-        amounts = np.array(given, np.float64, ndmin=1)
-    except (TypeError, ValueError):
-        raise ValueError(f"{name} must hold numbers, not {given!r}.") from None
-    if amounts.ndim != 1 or not len(amounts):
-        raise ValueError(f"{name} must be a flat list of one or more numbers, not of shape {amounts.shape}.")
+    amounts = _read_numbers(name, given)
     if len(bad := amounts[~(np.isfinite(amounts) & (amounts >= 0))]):
         raise ValueError(f"{name} must hold finite numbers of at least 0, not {bad[0]:g}.")
     return amounts
+
+
+def _read_numbers(name: str, given: Any) -> Array:
+    try:
+        numbers = np.array(given, np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold numbers, not {given!r}.") from None
+    if numbers.ndim != 1 or not len(numbers):
+        raise ValueError(f"{name} must be a flat list of one or more numbers, not of shape {numbers.shape}.")
+    return numbers

@@ -70,7 +70,7 @@ class RegularizationPath:
 
 def path_solver(training: Training, spec: Spec) -> PathSolver:
     """The solver for multiples of the spec's penalty."""
-    return PathSolver(training.rows, spec.task(training.schema, training.targets), spec.settings)
+    return PathSolver(training.rows, spec.task_on(training), spec.settings)
 
 
 def trace_path(

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from fastglm._typing import Array
+from fastglm.design.moments import standard_deviations
 from fastglm.design.observations import Rows
 from fastglm.design.schema import Schema
 from fastglm.families import Loss, Softmax
-from fastglm.fitting.parameters import read_factors
-from fastglm.inputs.training import Reading, Targets
+from fastglm.fitting.parameters import by_design_column
+from fastglm.inputs.training import Reading, Targets, Training
 from fastglm.penalties import Regularizer
 from fastglm.solvers.dispatch import Task, solve
 from fastglm.solvers.result import Fit, Settings
@@ -26,6 +27,8 @@ class Spec:
     fit_intercept: bool
     settings: Settings
     verbose: bool
+    bounds: Any = None  # as the user gave them
+    standardize: bool = False
     is_mean: bool = False  # whether the penalty stands beside the mean of the loss, and not its sum
     alphas: list[float] | None = None  # where each target has a strength of its own
     least_share: float = 1.0  # the weakest multiple of the penalty that will be solved for
@@ -39,8 +42,7 @@ class Spec:
     def task(self, schema: Schema, targets: Targets) -> Task:
         """The problem on the summed loss and the design's columns."""
         penalty = self.penalty.times(targets.total_weight) if self.is_mean else self.penalty
-        if self.penalty_factor is not None:
-            penalty = replace(penalty, factors=read_factors(self.penalty_factor, schema))
+        penalty = by_design_column(penalty, self.penalty_factor, self.bounds, schema)
         count = targets.n_outputs
         task = Task(self.loss, penalty, self.fit_intercept, count, False, self.by_descent, self.learning_rate)
         if self.alphas and len(self.alphas) != count:
@@ -53,10 +55,17 @@ class Spec:
             return replace(task, one_vs_rest=True)
         return replace(task, loss=Loss(Softmax(count), "logit"), n_targets=1)
 
+    def task_on(self, training: Training) -> Task:
+        """`task`, with the scales of these rows if the columns are to be standardised."""
+        task = self.task(training.schema, training.targets)
+        if self.standardize and task.penalty.alpha:
+            task.penalty = replace(task.penalty, scales=standard_deviations(training.rows))
+        return task
+
     def times(self, alpha: float) -> Self:
         """The same model under a multiple of the penalty."""
         return replace(self, penalty=self.penalty.times(alpha))
 
     def weakest_ridge(self, schema: Schema, targets: Targets) -> Array | float:
         """The least that the penalty adds to the diagonal of the Gram matrix."""
-        return self.times(self.least_share).task(schema, targets).penalty.ridge
+        return self.times(0 if self.standardize else self.least_share).task(schema, targets).penalty.ridge

@@ -82,7 +82,7 @@ def solve(
 ) -> Result:
     """The optimum, from the `last` fit if that suits. With `is_partial`, more rows may follow."""
     rows, schema, settings = training.rows, training.schema, spec.settings
-    task = spec.task(schema, training.targets)
+    task = spec.task_on(training)
     start = _warm_start(last, training) if last else None
     with (
         NamingBadValues(schema, rows),

@@ -65,7 +65,7 @@ def supply_old_names(public: dict[str, type]) -> None:
         except ModuleNotFoundError:
             module = sys.modules[name] = ModuleType(name)
         for name in names.split():
-            vars(module).setdefault(name, public.get(name, Old))
+            vars(module).setdefault(name, Old if name in OLD_TAGS else public.get(name, Old))
 
 
 class Reader(values.Reader):

@@ -21,7 +21,7 @@ class LeaveOneOut:
     """The errors by row, target and alpha. Alphas are multiples of the spec's penalty."""
 
     def __init__(self, training: Training, spec: Spec, alphas: Array, scoring: Any) -> None:
-        rows, task = training.rows, spec.task(training.schema, training.targets)
+        rows, task = training.rows, spec.task_on(training)
         assert isinstance(rows, Observations)
         self.training, self.spec, self.alphas, self.scoring = training, spec, alphas, scoring
         self.kept = np.arange(rows.n_rows) if rows.weights is None else np.flatnonzero(rows.weights)
@@ -80,5 +80,5 @@ class LeaveOneOut:
         training, chosen = self.training, self.alphas[best].tolist()
         spec = replace(self.spec.times(max(chosen)), alphas=chosen if len(chosen) > 1 else None)
         if fit := self.fit_at(np.resize(best, len(self.squares))):
-            return conclude(training, spec, spec.task(training.schema, training.targets), fit)
+            return conclude(training, spec, spec.task_on(training), fit)
         return solve(training, spec)

@@ -62,6 +62,15 @@ def problem(rng, n_rows, n_columns, model="gaussian", *, correlation=0.7, raw=Fa
     return X if density == 1 else sp.csc_array(X), y
 
 
+def fitted(X, y, alpha, model="gaussian", sample_weight=None, offset=None, **options):
+    """The model, with `alpha` on the mean loss."""
+    if model == "multinomial":
+        estimator = fg.LogisticRegression(alpha * (len(y) if sample_weight is None else sample_weight.sum()))
+    else:
+        estimator = fg.GLM(*MODELS[model][:2], alpha)
+    return estimator.set_params(**{"l1_ratio": 1} | options).fit(X, y, sample_weight, offset)
+
+
 def violation(X, y, coef, intercept, alpha, model="gaussian", l1_ratio=1.0, power=1, **options):
     """The largest breach of the optimality conditions.
 
@@ -83,6 +92,33 @@ def violation(X, y, coef, intercept, alpha, model="gaussian", l1_ratio=1.0, powe
     spreads = np.sqrt(shares @ centred**2) + 1e-9 * abs(X).max(axis=0) + 1e-300
     worst = max((breach / spreads).max(), fit_intercept * abs(shares @ slopes).max())
     return worst / max(np.sqrt(shares @ slopes**2).max(), 1e-3)
+
+
+def breach(X, y, coef, intercept, alpha, model, l1_ratio=1.0, groups=None, **options):
+    """`violation`, for bounds and groups: the lasso is groups of one coefficient."""
+    X = X.toarray() if sp.issparse(X) else X
+    w, weights = np.atleast_2d(coef), options.get("sample_weight", np.ones(len(y)))
+    low, high = options.get("bounds", (-np.inf, np.inf))
+    assert ((low <= w) & (w <= high)).all()
+    z, shares = X @ w.T + intercept, weights / weights.sum()
+    slopes = MODELS[model][3](y, z if len(w) > 1 else z[:, 0]).reshape(len(y), -1)
+    centred = X - shares @ X
+    spreads = np.sqrt(shares @ centred**2) + 1e-300
+    scales = spreads if options.get("standardize") else 1.0
+    strengths = alpha * np.asarray(options.get("penalty_factor", 1.0))
+
+    def norms(v):
+        return abs(v) if groups is None else np.sqrt(np.bincount(groups, (v**2).sum(axis=0)))[groups]
+
+    def allowed(pull):
+        return np.where(pull > 0, w < high, w > low) * pull
+
+    pull = -(slopes.T * shares) @ centred - strengths * (1 - l1_ratio) * scales**2 * w
+    limits = strengths * l1_ratio * (1 if groups is None else np.sqrt(np.bincount(groups))[groups])
+    sizes, keenness = norms(scales * w), norms(allowed(pull) / scales) + 1e-300
+    left = allowed(pull - limits * scales**2 * w / np.where(sizes, sizes, 1))
+    left *= np.where(sizes, 1, 1 - limits / np.maximum(keenness, limits))
+    return max((abs(left) / spreads).max(), abs(shares @ slopes).max()) / np.sqrt(shares @ slopes**2).max()
 
 
 def path_violation(X, y, path, model="gaussian", **options):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from helpers.sparse_problems import MODELS, problem, violation
+from helpers.sparse_problems import MODELS, fitted, problem, violation
 from helpers.storages import STORAGES, patchy
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,26 +19,10 @@ import fastglm as fg
 from fastglm.solvers import costs
 
 
-def fitted(X, y, alpha, model="gaussian", sample_weight=None, offset=None, **options):
-    """The model, with `alpha` on the mean loss."""
-    if model == "multinomial":
-        estimator = fg.LogisticRegression(alpha * (len(y) if sample_weight is None else sample_weight.sum()))
-    else:
-        estimator = fg.GLM(*MODELS[model][:2], alpha)
-    return estimator.set_params(**{"l1_ratio": 1} | options).fit(X, y, sample_weight, offset)
-
-
 def assert_optimal(X, y, alpha, model="gaussian", power=1, limit=2e-5, **options):
     found = fitted(X, y, alpha, model, **options | ({} if power == 1 else {"penalty": fg.Lp(power)}))
     assert violation(X, y, found.coef_, found.intercept_, alpha, model, power=power, **options) < limit
     return found
-
-
-@pytest.fixture(params=["gram", "columns"])
-def curvature(request, monkeypatch):
-    """Run the test on each form of the quadratic model."""
-    if request.param == "columns":
-        monkeypatch.setattr(costs, "hessian_fits", lambda *sizes: False)
 
 
 @pytest.mark.parametrize("model", MODELS)

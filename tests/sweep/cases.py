@@ -102,19 +102,31 @@ class Case:
         X = sp.hstack(blocks, "csr")
         return X.toarray() if X.shape[1] <= 100 else X
 
-    def penalty(self, n_columns):
+    def penalty(self, X):
         """What the options add to the sum of the losses."""
-        options = self.options
+        options, n_columns = self.options, X.shape[1]
         factors = options.get("penalty_factor", np.ones(n_columns))[:, None]
         strength = options["alpha"] * self.total_weight * factors
-        low = 0.0 if options.get("positive") else -np.inf
+        scales = self._deviations(X)[:, None] if options.get("standardize") else 1.0
+        low, high = (np.reshape(end, (-1, 1)) for end in options.get("bounds", (-np.inf, np.inf)))
+        low = np.maximum(low, 0.0 if options.get("positive") else -np.inf)
         if isinstance(penalty := options.get("penalty"), fg.Lp):
-            return penalties.Power(strength, penalty.p, low)
-        return penalties.ElasticNet(strength * options["l1_ratio"], strength * (1 - options["l1_ratio"]), low)
+            return penalties.Power(strength * scales**penalty.p, penalty.p, low, high)
+        if isinstance(penalty, fg.GroupLasso):
+            sizes = np.bincount(penalty.groups)[penalty.groups, None]
+            return penalties.Groups(strength * scales * np.sqrt(sizes), penalty.groups, low, high)
+        l1, l2 = strength * scales * options["l1_ratio"], strength * scales**2 * (1 - options["l1_ratio"])
+        return penalties.ElasticNet(l1, l2, low, high)
+
+    def _deviations(self, X):
+        shares = (np.ones(len(self.y)) if self.weights is None else self.weights) / self.total_weight
+        means = shares @ X
+        variances = shares @ X**2 - means**2 if sp.issparse(X) else shares @ (X - means) ** 2
+        return np.sqrt(np.where(variances > (1e-12 if sp.issparse(X) else 1e-24) * means**2, variances, 1))
 
     def objective(self):
         X, n_rows = self.matrix(), len(self.y)
         weights = np.ones(n_rows) if self.weights is None else self.weights
         offset = np.zeros(n_rows) if self.offset is None else self.offset
         fit_intercept = self.options.get("fit_intercept", True)
-        return Objective(X, self.y, weights, offset, self.loss, self.penalty(X.shape[1]), fit_intercept)
+        return Objective(X, self.y, weights, offset, self.loss, self.penalty(X), fit_intercept)

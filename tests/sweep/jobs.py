@@ -61,7 +61,7 @@ def cross_validation(case):
     """The final fit. The choice must be the best score, and that must be what separate fits would score."""
     if case.loss.family == "softmax":
         options = _but_alpha(case)
-        model = fg.LogisticRegressionCV(l1_ratios=[options.pop("l1_ratio")], alphas=5, **options)
+        model = fg.LogisticRegressionCV(l1_ratios=[options.pop("l1_ratio", 0)], alphas=5, **options)
         unit = case.total_weight  # its alpha is on the sum of the losses
     else:
         model, unit = fg.GLMCV(case.family, case.loss.link, alphas=N_ALPHAS, **_but_alpha(case)), 1

@@ -168,7 +168,7 @@ class Objective:
         It is a linear program (Konis, 2007): move rows to their open sides, and hold the others still.
         """
         free = np.flatnonzero(np.r_[True, self.penalty.is_bounded(np.atleast_2d(coef).T)])
-        has_one_sided_bounds = np.isfinite(self.penalty.low).any()
+        has_one_sided_bounds = (np.isinf(self.penalty.low) != np.isinf(self.penalty.high)).any()
         if self.loss.family == "softmax" or self.loss.is_gaussian or has_one_sided_bounds:
             return None
         if not (sides := self.loss.open_sides(self.y)).any():

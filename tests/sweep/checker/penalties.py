@@ -28,6 +28,14 @@ def _diagonal(values, w):
     return sp.diags_array(np.broadcast_to(values, w.shape).ravel())
 
 
+def _is_outside(penalty, w):
+    return (w < penalty.low).any() or (w > penalty.high).any()
+
+
+def _may_move(penalty, w, gradient):
+    return ((w > penalty.low) | (gradient < 0)) & ((w < penalty.high) | (gradient > 0))
+
+
 @dataclass
 class ElasticNet:
     """sum(l1 * abs(w) + l2 * w ** 2 / 2), between bounds. `l1` and `l2` are columns."""
@@ -38,7 +46,7 @@ class ElasticNet:
     high: np.ndarray | float = np.inf
 
     def value(self, w):
-        if (w < self.low).any() or (w > self.high).any():
+        if _is_outside(self, w):
             return np.inf
         return (self.l1 * abs(w) + self.l2 * w**2 / 2).sum()
 
@@ -62,30 +70,71 @@ class ElasticNet:
 
 @dataclass
 class Power:
-    """sum(strength * abs(w) ** p), above a bound. Below p = 1, only the present basin is searched."""
+    """sum(strength * abs(w) ** p), between bounds. Below p = 1, only the present basin is searched."""
 
     strength: np.ndarray
     p: float
-    low: float = -np.inf
+    low: np.ndarray | float = -np.inf
+    high: np.ndarray | float = np.inf
 
     def value(self, w):
-        return np.inf if (w < self.low).any() else (self.strength * (w != 0) * abs(w) ** self.p).sum()
+        return np.inf if _is_outside(self, w) else (self.strength * (w != 0) * abs(w) ** self.p).sum()
 
     def faces(self, w, gradient):
         p, size = self.p, np.where(w == 0, 1, abs(w))
         slope = self.strength * p * np.sign(w) * size ** (p - 1)
-        may_move = (w > self.low) | (gradient < 0)
+        may_move = _may_move(self, w, gradient + slope)
         if p > 1:
             # The curvature at 0 is 0 or infinite. Take it where the penalty would balance the gradient.
             balance = (abs(gradient) / (self.strength * p + 1e-300)) ** (1 / (p - 1))
             size = np.where(w == 0, balance, size).clip(1e-150, 1e150)
             curvature = self.strength * p * max(p - 1, 1) * size ** (p - 2)
-            yield Face(may_move, slope, _diagonal(curvature, w), self.low)
+            yield Face(may_move, slope, _diagonal(curvature, w), self.low, self.high)
         else:
             reach = np.where(self.strength * p > 0, abs(w) / 2, np.inf)
             is_free = may_move & ((w != 0) | (self.strength == 0))
-            yield Face(is_free, slope, _diagonal(0.0, w), np.maximum(w - reach, self.low), w + reach)
+            low, high = np.maximum(w - reach, self.low), np.minimum(w + reach, self.high)
+            yield Face(is_free, slope, _diagonal(0.0, w), low, high)
 
     def is_bounded(self, w):
         is_flat = (self.strength[:, 0] == 0) | ((self.p == 0) & w.any(axis=1))
-        return is_flat & np.isinf(self.low)
+        return is_flat & np.ravel(np.isinf(self.low) & np.isinf(self.high))
+
+
+@dataclass
+class Groups:
+    """sum(norm(strength[group] * w[group])), between bounds. `labels` number the groups."""
+
+    strength: np.ndarray
+    labels: np.ndarray
+    low: np.ndarray | float = -np.inf
+    high: np.ndarray | float = np.inf
+
+    def _norms(self, v):
+        return np.sqrt(np.bincount(self.labels, (v**2).sum(axis=1)))[self.labels, None]
+
+    def value(self, w):
+        squares = np.bincount(self.labels, ((self.strength * w) ** 2).sum(axis=1))
+        return np.inf if _is_outside(self, w) else np.sqrt(squares).sum()
+
+    def faces(self, w, gradient):
+        yield self._face(w, w, gradient)
+        pull = -gradient * _may_move(self, w, gradient) / np.where(self.strength, self.strength, np.inf)
+        keenness = self._norms(pull) * (self._norms(self.strength * w) == 0)
+        if keenness.max() > 1:  # the keenest group at zero is taken to have just left it
+            size = 1e-3 * (abs(self.strength * w).max() or 1)
+            nudge = size * pull / np.where(keenness == keenness.max(), self.strength, np.inf)
+            yield self._face(w, w + nudge, gradient)
+
+    def _face(self, w, near, gradient):
+        norms = self._norms(self.strength * near)
+        inverse = np.divide(1, norms, np.zeros_like(norms), where=norms > 0)
+        slope = self.strength**2 * near * inverse
+        places = np.arange(w.size), np.repeat(self.labels, w.shape[1])
+        radial = sp.csr_array(((slope * np.sqrt(inverse)).ravel(), places))
+        curvature = _diagonal(self.strength**2 * inverse, w) - radial @ radial.T
+        is_free = ((norms > 0) | (self.strength == 0)) & _may_move(self, w, gradient + slope)
+        return Face(is_free, slope, curvature, self.low, self.high)
+
+    def is_bounded(self, w):
+        return ((self.strength == 0) & np.isinf(self.low) & np.isinf(self.high))[:, 0]
