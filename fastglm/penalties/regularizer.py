@@ -172,6 +172,10 @@ class Regularizer:
         """The nearest coefficients within the bounds."""
         return coef if self.bounds is None else self.bounds.clip(coef)
 
+    def keeps_course(self, old: Array, new: Array) -> Array:
+        """Whether each coefficient is away from zero, and meets no kink on its way to the `new` value."""
+        return old * new > 0 if self.penalty.blocks is None else old != 0
+
     def at_infinity(self, n_columns: int) -> "Regularizer":
         """The limit as alpha grows: bounds that pin each penalised column as near to zero as it may be."""
         is_free, nearest = self.factor_of_each(n_columns) == 0, self.clip(np.zeros(n_columns))

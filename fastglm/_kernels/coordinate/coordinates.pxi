@@ -54,20 +54,16 @@ cdef class Quadratic:
     cdef void move(self, Py_ssize_t j, double step) noexcept nogil:
         """Bring the slopes up to date with a step in coefficient j."""
 
-    cdef void block_slopes(self, Members block, double* out) noexcept nogil:
-        cdef Py_ssize_t k
-        for k in range(block.size):
-            out[k] = self.slope(block.members[k])
-
     cdef double move_block(self, Members block, const double* steps, const double* slopes) noexcept nogil:
-        """`move` each member by its step d, from where they have these `slopes`; return d'Hd."""
-        cdef Py_ssize_t k, j
+        """`move` each member by its step d, from where they had these `slopes`; return d'Hd."""
+        cdef Py_ssize_t k
         cdef double bend = 0
         for k in range(block.size):
-            j = block.members[k]
             if steps[k]:
-                bend += steps[k] * (2 * (self.slope(j) - slopes[k]) + steps[k] * self.diagonal[j])
-                self.move(j, steps[k])
+                self.move(block.members[k], steps[k])
+        for k in range(block.size):
+            if steps[k]:
+                bend += steps[k] * (self.slope(block.members[k]) - slopes[k])
         return bend
 
     cdef int set_anchor(self, theta, gradient) except -1:
@@ -127,37 +123,50 @@ cdef class Quadratic:
         """A proximal gradient step in one block; return the gain.
 
         A multiple of the diagonal stands for the block's Hessian. If the step meets more curvature than
-        that, the multiple grows and the step is taken again from where it ended.
+        that, it is undone and the multiple grows.
         """
         cdef Members block = self.penalty.block(b)
-        cdef double* slopes = self.work
+        cdef const double* slopes = self.slopes_of(block)
         cdef double* curvatures = self.work + block.size
-        cdef double* steps = self.work + 2 * block.size
-        cdef double gained = 0, assumed = 0, bend, curvature
+        cdef double* pulls = self.work + 2 * block.size
+        cdef double gained, assumed = 0, bend = 0, curvature
         cdef bint was_zero = not self.penalty.norm(block, self.w)
         cdef Py_ssize_t k, j
-        self.block_slopes(block, slopes)
         for k in range(block.size):
             j = block.members[k]
             curvature, self.target[j] = self.inflation[b] * self.diagonal[j], self.w[j]
             curvatures[k] = curvature + self.penalty.alpha * self.penalty.ridges[j] if curvature else 1
-            steps[k] = curvature * self.w[j] - slopes[k] if curvature else 0
-        self.penalty.minimise_block(block, curvatures, steps, self.target)
-        gained -= self.penalty.block_rise(block, self.w, self.target)
+            pulls[k] = curvature * self.w[j] - slopes[k] if curvature else 0
+        self.penalty.minimise_block(block, curvatures, pulls, self.target)
+        for k in range(block.size):
+            j = block.members[k]
+            assumed += self.diagonal[j] * (self.target[j] - self.w[j]) ** 2
+        gained = self.jump_block(block, slopes, &bend)
+        if assumed and min(bend / assumed, block.size) > OVERSHOOT * self.inflation[b]:
+            self.inflation[b] = min(bend / assumed, block.size)  # any more would be rounding
+            gained += self.jump_block(block, self.slopes_of(block), &bend)
+            return gained + self.update_block(b)
+        self.n_switched += block.size * (was_zero != (not self.penalty.norm(block, self.w)))
+        return gained
+
+    cdef inline const double* slopes_of(self, Members block) noexcept nogil:
+        cdef Py_ssize_t k
+        for k in range(block.size):
+            self.work[k] = self.slope(block.members[k])
+        return self.work
+
+    cdef double jump_block(self, Members block, const double* slopes, double* bend) noexcept nogil:
+        """`jump` in one block, which has these `slopes`. It sets `bend` to d'Hd, for its step d."""
+        cdef double* steps = self.work + block.size
+        cdef double gained = -self.penalty.block_rise(block, self.w, self.target)
+        cdef Py_ssize_t k, j
         for k in range(block.size):
             j = block.members[k]
             steps[k] = self.target[j] - self.w[j]
-            assumed += steps[k] * self.diagonal[j] * steps[k]
             gained -= steps[k] * slopes[k] + self.penalty.rise(j, self.w[j], self.target[j])
-            self.w[j] = self.target[j] + 0.0
-        if not assumed:
-            return gained
-        bend = self.move_block(block, steps, slopes)
-        self.n_switched += block.size * (was_zero != (not self.penalty.norm(block, self.w)))
-        if min(bend / assumed, block.size) > OVERSHOOT * self.inflation[b]:  # more than the size is rounding
-            self.inflation[b] = min(bend / assumed, block.size)
-            gained += self.update_block(b)
-        return gained - bend / 2
+            self.w[j], self.target[j] = self.target[j] + 0.0, self.w[j]
+        bend[0] = 0 if all_equal(steps, block.size, 0) else self.move_block(block, steps, slopes)
+        return gained - bend[0] / 2
 
     cdef double accelerated_sweeps(self, double negligible) noexcept nogil:
         """A few sweeps, and Anderson's extrapolation from them; return the gain."""
@@ -209,11 +218,14 @@ cdef class Quadratic:
     cdef double jump(self) noexcept nogil:
         """Go to `target`, and leave the place that we came from there; return the gain."""
         cdef Py_ssize_t b, j = self.first
-        cdef double gained = 0
+        cdef double gained = 0, bend = 0
+        cdef Members block
         for b in range(self.penalty.n_blocks):
-            gained -= self.penalty.block_rise(self.penalty.block(b), self.w, self.target)
+            block = self.penalty.block(b)
+            if self.penalty.norm(block, self.w) or self.penalty.norm(block, self.target):
+                gained += self.jump_block(block, self.slopes_of(block), &bend)
         while j < self.size:
-            if self.target[j] != self.w[j]:
+            if self.target[j] != self.w[j] and self.penalty.block_of[j] < 0:
                 gained += self.gain(j, self.slope(j), self.target[j])
                 self.move(j, self.target[j] - self.w[j])
                 self.w[j], self.target[j] = self.target[j], self.w[j]

@@ -5,6 +5,9 @@
 #
 # Needs coordinate/coordinates, matrix/panels, matrix/storage, simd/vectors.
 
+cdef enum:
+    FUSED = 16  # dense columns of a block that move in one pass over the rows
+
 
 def write_packed(
     Matrix matrix, means, const double[::1] scales, float[:, ::1] out, Py_ssize_t start, Py_ssize_t stop
@@ -151,11 +154,44 @@ cdef class ColumnModel(Quadratic):
             if is_coupled:
                 common[i] += step * entry(x, k) * h[i]
 
+    cdef double move_block(self, Members block, const double* steps, const double* slopes) noexcept nogil:
+        cdef const float* columns[FUSED]
+        cdef double[FUSED] scaled
+        cdef Py_ssize_t i = 0, k, j, n = self.n_rows
+        cdef double bend = 0, last
+        for k in range(block.size):
+            j = block.members[k]
+            if self.width > 1 or block.size > FUSED or not self.columns[j].packed:
+                return Quadratic.move_block(self, block, steps, slopes)
+            columns[k], scaled[k] = self.columns[j].packed, steps[k] * self.columns[j].scale
+            bend += self.extra[j] * steps[k] ** 2
+        cdef const float* following = self.next_loose(j)
+        cdef const double* h = self.h
+        cdef double* pulls = self.pulls
+        cdef vec near, far, squares = splat(0)
+        while i + 2 * LANES <= n:
+            near = far = splat(0)
+            for k in range(block.size):
+                prefetch_far(following + k * n + i)
+                near += load(columns[k] + i) * scaled[k]
+                far += load(columns[k] + i + LANES) * scaled[k]
+            squares += near * near * load(h + i) + far * far * load(h + i + LANES)
+            store(pulls + i, load(pulls + i) + near * load(h + i))
+            store(pulls + i + LANES, load(pulls + i + LANES) + far * load(h + i + LANES))
+            i += 2 * LANES
+        for i in range(i, n):
+            last = 0
+            for k in range(block.size):
+                last += columns[k][i] * scaled[k]
+            pulls[i] += last * h[i]
+            bend += last * last * h[i]
+        return bend + total(squares)
+
     cdef inline const float* next_loose(self, Py_ssize_t j) noexcept nogil:
         """The dense column that a sweep is likely to visit after coefficient j, or else j's own."""
         cdef Py_ssize_t later = j + self.width
         cdef const float* own = self.columns[j // self.width].packed
-        while own and later < min(self.size, j + 16 * self.width):
+        while own and later < min(self.size, j + 32 * self.width):
             if not self.penalty.is_held(later, self.w[later]) and self.columns[later // self.width].packed:
                 return self.columns[later // self.width].packed
             later += self.width

@@ -52,7 +52,7 @@ class StoppingRule:
         self.share = tol * goal_share(models.problem.rows.n_rows)
         # Shares of the goal: what the last step may leave, and what minimising a model may leave.
         self.polish = 1 if tol > LOOSE_TOL else 1e-5 if costs.is_worth_polishing(models.pass_cost) else 1e-2
-        self.precision = 0.1 if tol > LOOSE_TOL else 1e-4
+        self.precision = max(self.polish / 10, 1e-4)
         self.stale_rate = 1.0  # the last `rate` of a model that was not fresh, even in an earlier fit
         self.begin(0.0)
 
@@ -164,11 +164,11 @@ class ProximalNewton:
         new, length = self._backtrack(alpha, here, models.at(target, renew or is_safe), gain)
         if length == 1:
             return new
-        can_do_better = (length < SHORT_STEP and models.limit_moves()) or not was_fresh
+        can_do_better = length >= SHORT_STEP or models.limit_moves() or not was_fresh
         if not can_do_better and not new.value < here.value - ROUNDING * abs(here.value):
             return None
         self.rule.forget_rate()
-        best = new if new.value < here.value else here
+        best = new if new.value < here.value or length >= SHORT_STEP else here
         return self.penalized(alpha, models.at(best.point.theta, True))
 
     def _secant_point(self, alpha: float, before: Iterate, here: Iterate) -> Iterate:

@@ -17,10 +17,8 @@ from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 
 NEAR = 0.8  # of the threshold: where no trend is known, the score of a column that may yet enter
-TREND_FITS, TREND_ERROR = (
-    4,
-    0.05,
-)  # the fits that show a trend, and its least error as a share of the threshold
+TREND_FITS = 4  # that show a trend
+TREND_ERROR, LEAST_ERROR = 0.5, 0.05  # of a forecast score: shares of the fall in the threshold, and of that
 HEADROOM = 1.5  # over the steepest slope of a row so far
 FEWEST_ALPHAS, FEWEST_SPARSE = 5, 10_000  # that repay a copy of the columns that pass the safe screen
 
@@ -50,7 +48,7 @@ class StrongRule:
             scores, cutoff = self.scores.copy(), min(threshold - fall, NEAR * threshold)
         else:
             scores = np.maximum(self.scores + fall * self.trend, self.scores - fall)
-            cutoff = threshold - max(fall, TREND_ERROR * threshold)
+            cutoff = threshold - max(TREND_ERROR * fall, LEAST_ERROR * threshold)
         # The violators go ahead of all the others.
         scores[self.violators] = np.maximum(self.scores[self.violators], self.threshold) + 2 * fall + 1e-300
         scores[np.searchsorted(self.columns, taken)] = 0

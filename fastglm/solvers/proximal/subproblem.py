@@ -23,6 +23,7 @@ from fastglm.solvers.smooth.lbfgs import Point
 
 MOST_CYCLES = 200  # of descent, before the loss itself is consulted again
 LAST_SHARE = 3e-3  # of the gain so far, which a cycle of sweeps must beat to be followed by another
+SLOWING = 3  # the most by which the rate of convergence is taken to worsen from one cycle to the next
 NEGLIGIBLE = 1e-10  # of the gain that would end descent: one coefficient does not move for less
 LONGEST_MOVE = 10  # of a linear predictor by one column, once a step has had to be cut very short
 PATIENCE = 4  # multiples of the price of another way, after which sweeps are slow however near the end
@@ -92,10 +93,11 @@ class ColumnModel(Subproblem):
         super().expand(self._shift_intercepts(theta.copy(), 1), groups - np.outer(self.shift, groups[0]))
 
     def minimise(self, enough: float, budget: float, out: Array) -> float:
-        gained = 0.0
+        gained, last = 0.0, 0.0
         for _ in range(MOST_CYCLES):
             gained += (gain := self.kernel.improve(NEGLIGIBLE * enough))
-            if not gain > max(enough, LAST_SHARE * gained) or self.kernel.cost > budget:
+            left, last = gain * (min(SLOWING * gain / last, 1) if last > 0 else 1), gain
+            if not left > max(enough, LAST_SHARE * gained) or self.kernel.cost > budget:
                 break
             checkpoint()
         self.kernel.write_solution(out)
@@ -220,7 +222,9 @@ class SubproblemCache:
                 return True
         if self.problem.loss.is_least_squares:  # its curvature never changes
             return False
-        return self.store is not None or self._gram_pays(steps_left or 0, is_far)
+        if self.store:  # a new model costs two passes, which a last short step does not repay
+            return is_far or steps_left is None or steps_left > 1
+        return self._gram_pays(steps_left or 0, is_far)
 
     def _gram_pays(self, steps_left: float, is_far: bool) -> bool:
         """Whether the steps that a stale Gram matrix has taken, or will, cost as much as a fresh one."""

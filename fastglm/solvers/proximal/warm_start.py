@@ -100,10 +100,10 @@ class Continuation:
         )
 
     def _ahead_in_line(self, alpha: float) -> Array:
-        """The line through the last two optima, at `alpha`. No coefficient changes its sign."""
+        """The line through the last two optima, at `alpha`. No coefficient passes through a kink."""
         (far, older), (near, theta) = self.optima[0], self.optima[-1]
         if not alpha < near < min(far, 2 * alpha) or far == inf:
             return theta
         ahead, first = theta + min((near - alpha) / (far - near), 2) * (theta - older), self.problem.n_outputs
-        ahead[first:] *= ahead[first:] * theta[first:] > 0
+        ahead[first:] *= self.penalty.keeps_course(theta[first:], ahead[first:])
         return self.solver.clip(ahead)
