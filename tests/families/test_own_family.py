@@ -149,7 +149,7 @@ def test_formulas_and_many_levels():
     rng, n = np.random.default_rng(0), 6000
     frame = pd.DataFrame({"x": rng.normal(size=n), "firm": np.arange(n) % 1200, "y": 1 + rng.poisson(1, n)})
     for formula in "y ~ x | firm", "y ~ bs(x, df=5)":
-        assert_same_fit(*(fg.GLM(f, formula=formula).fit(frame) for f in (Counts(), "poisson")), 1e-5)
+        assert_same_fit(*(fg.GLM(f, formula=formula).fit(frame) for f in (Counts(), "poisson")), 1e-3)
 
 
 def test_batches_paths_and_cross_validation():

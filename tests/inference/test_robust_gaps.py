@@ -1,5 +1,6 @@
 """A robust error that the data cannot give is NaN, with a note. In these tables y is pure noise."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,6 +44,16 @@ def test_the_dummies_of_the_clusters(rng, model):
     table = model.fit(X, y).summary(X, y, "cluster", X.state)
     assert set(table.names) - set(lacking(table)) in ({"x"}, {"1: x", "2: x"})
     assert np.isnan(table.column_tests["state"].p_value) and "single cluster" in table.notes[-1]
+
+
+def test_gaps_are_found_across_partitions(rng):
+    X, y = states(rng).assign(first=np.arange(120) == 0), pd.Series(rng.normal(size=120))
+    X["state"] = "s" + X.state
+    model, parts = fg.LinearRegression().fit(X, y), (dd.from_pandas(X, 4), dd.from_pandas(y, 4))
+    assert lacking(model.summary(*parts, "HC1")) == ["first"]
+    assert lacking(model.summary(*parts, "cluster", parts[0].state)) == lacking(
+        model.summary(X, y, "cluster", X.state)
+    )
 
 
 def test_one_treated_cluster_has_no_error_and_two_have(rng):
