@@ -1,5 +1,7 @@
 """Exact least squares from one chunk of rows at a time."""
 
+from dataclasses import replace
+
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
@@ -74,7 +76,7 @@ def _grown_schema(
     reading: Reading, earlier: Schema | None, table: Design | FrameView, counted: Array | None
 ) -> Schema:
     """The columns, with any new levels of this chunk."""
-    draft = reading.recipe.learn(table, counted)
+    draft = replace(reading.recipe, earlier=earlier).learn(table, counted)
     if earlier:
         if isinstance(table, Design):
             match_schema(table, earlier, reading.name)

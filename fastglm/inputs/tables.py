@@ -14,7 +14,7 @@ from fastglm.design.arrays import checked_sparse, readable
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows, counted_rows
 from fastglm.design.schema import Bases, Categories, FrameView, Recipe, Schema
-from fastglm.design.schema.frames import as_event, as_frame, take
+from fastglm.design.schema.frames import as_event, is_frame, take
 from fastglm.design.schema.view import RowsView
 from fastglm.inputs.checks import check_choice
 from fastglm.solvers.problem import NotFiniteError
@@ -40,9 +40,9 @@ def open_table(X: Table) -> Design | FrameView:
     if sp.issparse(X):
         _refuse_empty(X.shape)
         return Design(sparse=checked_sparse(X))
-    if (frame := as_frame(X)) is not None:
-        _refuse_empty(frame.shape)
-        return FrameView(frame)
+    if is_frame(X):
+        _refuse_empty(X.shape)
+        return FrameView(X)
     if rows := _as_rows(X):
         _refuse_empty((len(rows), len((view := RowsView(rows)).labels)))
         return view
@@ -93,8 +93,8 @@ def _refuse_empty(shape: tuple[int, ...]) -> None:
 
 def take_rows(X: Table, rows: Array) -> Table:
     """Some rows of X, as a table of the same kind, for an estimator or a scorer to read."""
-    if (frame := as_frame(X)) is not None:
-        return take(frame, rows).to_native()
+    if is_frame(X):
+        return take(X, rows)
     return _safe_indexing(sp.csr_array(X) if sp.issparse(X) else X, rows)
 
 

@@ -65,7 +65,7 @@ cdef enum:
     MOST_DIGITS = 20  # of a 64-bit integer, with its sign
 
 
-cdef const char* BLANK_TEXT = b"\xff"  # stands for a missing value: no UTF-8 has this byte
+cdef const char* BLANK_TEXT = b"\xff           "  # its one byte, which no UTF-8 has, is a missing value
 
 
 cdef int damaged() except -1 with gil:
@@ -167,20 +167,19 @@ cdef class Chunk:
 
     cdef int read_texts(self, Py_ssize_t start, Py_ssize_t count, Text* out, char* digits) except -1 nogil:
         """Integers are spelled in `digits`, which has MOST_DIGITS bytes for each."""
-        cdef const StringView* views = <const StringView*>self.data + self.offset + start
-        cdef Py_ssize_t i, first, stop, end
+        cdef Py_ssize_t i, first = self.offset + start
+        cdef int64_t end = self.boundary(self.length) if count and UTF8 <= self.format <= LARGE_UTF8 else 0
+        cdef const StringView* views = <const StringView*>self.data + first
         if self.format == UTF8_VIEWS:
             for i in range(count):
+                prefetch_far(views + i + count)
                 out[i] = Text(<const char*>&views[i].prefix, <uint32_t>views[i].size)
                 if out[i].size > INLINE_BYTES and not self.is_null(start + i):
                     out[i].data = self.viewed_text(views + i)
-        elif count and (self.format == UTF8 or self.format == LARGE_UTF8):
-            first, end = self.boundary(start), self.boundary(self.length)
-            for i in range(count):
-                stop = self.boundary(start + i + 1)
-                if not 0 <= first <= stop <= end:
-                    damaged()
-                out[i], first = Text(self.texts[0] + first, stop - first), stop
+        elif count and self.format == UTF8:
+            cut_texts(self.texts[0], <const int32_t*>self.data + first, count, end, out)
+        elif count and self.format == LARGE_UTF8:
+            cut_texts(self.texts[0], <const int64_t*>self.data + first, count, end, out)
         elif self.format == POINTERS:
             memcpy(out, <const Text*>self.data + start, count * sizeof(Text))
         else:
@@ -216,12 +215,37 @@ cdef class Chunk:
             out[0] = spelled_integer(number, self.format != UINT64 and number < 0, digits)
         return 0
 
+    cdef inline bint pads(self, Py_ssize_t i) noexcept nogil:
+        """Whether INLINE_BYTES can be read from the start of each text up to row i, however short it is."""
+        if self.format == UTF8 or self.format == LARGE_UTF8:
+            return self.boundary(i) + INLINE_BYTES <= self.boundary(self.length)
+        return self.format != POINTERS and self.format != WORDS and not self.is_coded
+
     cdef int find_items(self, Py_ssize_t i, Span* span) except -1 nogil:
         """Where the list of row i lies in `inner`."""
         span[0] = Span(self.boundary(i), self.boundary(i + 1))
         if not 0 <= span.start <= span.stop <= self.inner.length:
             damaged()
         return 0
+
+
+ctypedef fused text_offset:
+    int32_t
+    int64_t
+
+
+cdef inline int cut_texts(
+    const char* text, const text_offset* offsets, Py_ssize_t count, int64_t end, Text* out
+) except -1 nogil:
+    """It asks for the next block too, since the hardware cannot follow a stream for each column."""
+    cdef Py_ssize_t i, ahead = <Py_ssize_t>offsets[count] - offsets[0]
+    cdef bint is_broken = offsets[0] < 0 or offsets[count] > end
+    for i in range(count):
+        prefetch_far(text + offsets[i] + ahead)
+        prefetch_far(offsets + i + count)
+        out[i] = Text(text + offsets[i], <Py_ssize_t>offsets[i + 1] - offsets[i])
+        is_broken |= offsets[i + 1] < offsets[i]
+    return damaged() if is_broken else 0
 
 
 cdef inline bint bit_at(const uint8_t* bits, size_t k) noexcept nogil:

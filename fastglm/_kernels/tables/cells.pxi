@@ -19,7 +19,8 @@ cdef dict NUMPY_FORMATS = {
 
 cdef struct TextBlock:
     Text[CELL_BLOCK] texts
-    char[CELL_BLOCK * MOST_DIGITS] digits
+    char[CELL_BLOCK * MOST_DIGITS + INLINE_BYTES] digits
+    bint is_padded  # see `Chunk.pads`
 
 
 @cython.final
@@ -124,9 +125,11 @@ cdef class Cells:
 
     cdef int read_texts(self, Py_ssize_t start, Py_ssize_t count, TextBlock* out) except -1 nogil:
         cdef Py_ssize_t k, n, done = 0
+        out.is_padded = True
         while done < count:
             k = self.chunk_of(start + done)
             n = min(count - done, self.chunk_end(k) - start - done)
+            out.is_padded &= (<Chunk>self.pointers[k]).pads(start + done - self.starts[k] + n - 1)
             (<Chunk>self.pointers[k]).read_texts(
                 start + done - self.starts[k], n, out.texts + done, out.digits + done * MOST_DIGITS
             )

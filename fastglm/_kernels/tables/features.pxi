@@ -1,4 +1,5 @@
-# The sparse part of a frame's design. Each feature adds its entries to a block of rows in turn.
+# The sparse part of a frame's design. Each feature gives its entries for a block of rows, and they are
+# spread into the rows. Tokens, whose number varies, come last in each row.
 #
 # Needs simd/vectors, matrix/storage, matrix/scans, tables/arrow, tables/cells, tables/murmur.
 
@@ -6,26 +7,15 @@ cpdef enum:
     MOST_CROSSED = 8  # columns in one hashed feature
 
 
-cdef struct RowBlock:
-    Py_ssize_t start, count    # of the table's rows
-    int64_t[CELL_BLOCK] ends   # of the entries so far in each row
-    int32_t* indices           # NULL if the entries are only being counted
-    float* narrow              # the values, which start as ones; NULL if they are `wide`
-    double* wide
+cdef struct EntryBlock:  # one entry for each row of a block
+    Py_ssize_t start, count      # of the table's rows
+    int32_t[CELL_BLOCK] columns  # ~j is a zero in column j
+    double[CELL_BLOCK] values    # only if the feature is weighted
 
 
-cdef inline Py_ssize_t append_entry(RowBlock* block, Py_ssize_t i, int32_t column) noexcept nogil:
-    cdef Py_ssize_t k = block.ends[i]
-    block.ends[i] = k + 1
-    block.indices[k] = column
-    return k
-
-
-cdef inline void set_value(RowBlock* block, Py_ssize_t k, double value) noexcept nogil:
-    if block.narrow:
-        block.narrow[k] = <float>value
-    else:
-        block.wide[k] = value
+cdef struct TokenRun:  # where a row's tokens go
+    int32_t* indices  # NULL if they are only being counted
+    Py_ssize_t count
 
 
 cdef class Placed:
@@ -42,14 +32,28 @@ cdef class Placed:
 
 
 cdef class Feature(Placed):
-    """Entries in a term's first `width` columns. Unless it `is_ragged`, each row gets one."""
+    """Entries in a term's first `width` columns. Each row gets one, unless it `is_ragged`."""
 
     cdef int32_t width
     cdef readonly bint is_ragged, is_weighted
     cdef Py_ssize_t n_rows
 
-    cdef int write(self, RowBlock* block) except -1 nogil:
+    cdef int read(self, EntryBlock* block) except -1 nogil:
         return 0
+
+
+ctypedef fused level_code:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+
+
+cdef inline void clip_codes(const level_code* codes, Py_ssize_t n, uint32_t last, int32_t* out) noexcept nogil:
+    """A negative code, or one that is too high, becomes `last`."""
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] = min(<uint32_t>codes[i], last)
 
 
 @cython.final
@@ -74,21 +78,36 @@ cdef class CodedFeature(Feature):
         if self.last < 0:
             raise ValueError("expected a table with a column for each code")
 
-    cdef int write(self, RowBlock* block) except -1 nogil:
-        cdef Strip codes = self.codes
-        cdef Py_ssize_t i, k, code, last = self.last
-        cdef int32_t column, highest = 0
-        cdef double value
-        for i in range(block.count):
-            code = code_at(&codes, block.start + i, last)
-            column = self.table[code] if self.table else code if code < last else -1
-            k = append_entry(block, i, self.placed(max(column, ~column)))
-            highest = max(highest, column, ~column)
-            value = column >= 0
-            if self.is_weighted:
-                value *= self.values[block.start + i] if self.values else 1
-                value *= self.scales[code] if self.scales else 1
-            set_value(block, k, value)
+    cdef int read(self, EntryBlock* block) except -1 nogil:
+        cdef int32_t[CELL_BLOCK] codes
+        cdef const char* source = self.codes.data + block.start * self.codes.stride
+        cdef const int32_t* table = self.table
+        cdef Py_ssize_t i, count = block.count
+        cdef int32_t column, sign, highest = 0, last = self.last
+        cdef int32_t first = self.first, reserved = self.reserved, shift = self.later - reserved
+        if self.codes.stride == 1:
+            clip_codes(<const int8_t*>source, count, last, codes)
+        elif self.codes.stride == 2:
+            clip_codes(<const int16_t*>source, count, last, codes)
+        elif self.codes.stride == 4:
+            clip_codes(<const int32_t*>source, count, last, codes)
+        else:
+            clip_codes(<const int64_t*>source, count, last, codes)
+        if table:
+            for i in range(count):
+                block.columns[i] = table[codes[i]]
+        else:
+            for i in range(count):
+                block.columns[i] = codes[i] if codes[i] < last else -1
+        for i in range(count):
+            sign = block.columns[i] >> 31  # all ones for a zero, so that `^ sign` is `~` or nothing
+            column = block.columns[i] ^ sign
+            block.columns[i] = (column + (first if column < reserved else shift)) ^ sign
+            highest = max(highest, column)
+        if self.is_weighted:
+            for i in range(count):
+                block.values[i] = self.values[block.start + i] if self.values else 1
+                block.values[i] *= self.scales[codes[i]] if self.scales else 1
         if highest >= self.width:
             with gil:
                 raise ValueError("A term has made a column that it does not have.")
@@ -106,13 +125,12 @@ cdef class BlankFeature(Feature):
         cells.expect_numbers(0, cells.n_rows)
         self.cells, self.n_rows, self.column, self.width = cells, cells.n_rows, column, column + 1
 
-    cdef int write(self, RowBlock* block) except -1 nogil:
-        cdef double[CELL_BLOCK] numbers
+    cdef int read(self, EntryBlock* block) except -1 nogil:
         cdef int32_t column = self.first + self.column
         cdef Py_ssize_t i
-        self.cells.read_numbers(block.start, block.count, numbers)
+        self.cells.read_numbers(block.start, block.count, block.values)
         for i in range(block.count):
-            set_value(block, append_entry(block, i, column), numbers[i] != numbers[i])
+            block.columns[i] = ~column if block.values[i] == block.values[i] else column
         return 0
 
 
@@ -138,33 +156,26 @@ cdef class HashedFeature(Feature):
             self.columns[c], self.seeds[c] = <void*>cells, column_seed(keys[c])
             self.is_ragged |= cells.first.format >= LIST
 
-    cdef int write(self, RowBlock* block) except -1 nogil:
+    cdef int read(self, EntryBlock* block) except -1 nogil:
         cdef TextBlock read
-        cdef uint32_t[CELL_BLOCK] hashes
-        cdef uint32_t seed, mask = self.width - 1
+        cdef uint32_t[CELL_BLOCK] hashes, own
+        cdef uint32_t mask = self.width - 1
         cdef int32_t first = self.first
         cdef Py_ssize_t i, c, count = block.count
-        if self.is_ragged:
-            for i in range(count):
-                self.write_crossed(block, i, 0, 0)
-            return 0
         for c in range(self.n_columns):
             (<Cells>self.columns[c]).read_texts(block.start, count, &read)
-            seed = self.seeds[c]
-            if c == 0:
+            murmur_block(&read, count, self.seeds[c], &own[0] if c else &hashes[0])
+            if c:
                 for i in range(count):
-                    hashes[i] = murmur(read.texts[i], seed)
-            else:
-                for i in range(count):
-                    hashes[i] = murmur_crossed(hashes[i], murmur(read.texts[i], seed))
+                    hashes[i] = murmur_crossed(hashes[i], own[i])
         for i in range(count):
-            append_entry(block, i, first + (hashes[i] & mask))
+            block.columns[i] = first + (hashes[i] & mask)
         return 0
 
-    cdef int write_crossed(self, RowBlock* block, Py_ssize_t i, Py_ssize_t c, uint32_t head) except -1 nogil:
+    cdef int add_tokens(self, TokenRun* run, Py_ssize_t i, Py_ssize_t c, uint32_t head) except -1 nogil:
         """Cross `head`, the hash of the columns before c, with each token that row i has in column c."""
-        cdef Py_ssize_t k = (<Cells>self.columns[c]).chunk_of(block.start + i)
-        cdef Py_ssize_t row = block.start + i - (<Cells>self.columns[c]).starts[k]
+        cdef Py_ssize_t k = (<Cells>self.columns[c]).chunk_of(i)
+        cdef Py_ssize_t row = i - (<Cells>self.columns[c]).starts[k]
         cdef void* chunk = (<Cells>self.columns[c]).pointers[k]
         cdef Span span = Span(row, row + 1)
         cdef Text text
@@ -174,17 +185,18 @@ cdef class HashedFeature(Feature):
         if (<Chunk>chunk).format >= LIST and not (<Chunk>chunk).is_null(row):
             (<Chunk>chunk).find_items(row, &span)
             chunk = <void*>(<Chunk>chunk).inner
-        if is_last and not block.indices:
-            block.ends[i] += span.stop - span.start
+        if is_last and not run.indices:
+            run.count += span.stop - span.start
             return 0
         for k in range(span.start, span.stop):
             (<Chunk>chunk).read_texts(k, 1, &text, digits)
             hash = murmur(text, self.seeds[c])
             hash = murmur_crossed(head, hash) if c else hash
             if is_last:
-                append_entry(block, i, self.first + (hash & (self.width - 1)))
+                run.indices[run.count] = self.first + (hash & (self.width - 1))
+                run.count += 1
             else:
-                self.write_crossed(block, i, c + 1, hash)
+                self.add_tokens(run, i, c + 1, hash)
         return 0
 
 
@@ -201,7 +213,7 @@ cdef class RowWriter:
     def __cinit__(self, features, Py_ssize_t n_rows):
         cdef Feature feature
         cdef Py_ssize_t f
-        self.held = tuple(features)
+        self.held = tuple([x for x in features if not x.is_ragged] + [x for x in features if x.is_ragged])
         self.n_features, self.n_rows, self.memory = len(self.held), n_rows, Scratch(len(self.held))
         self.features = <void**>self.memory.data
         for f in range(self.n_features):
@@ -218,50 +230,69 @@ cdef class RowWriter:
             raise ValueError(f"The table has no rows from {origin + start} to {origin + stop}.")
         return 0
 
+    cdef Py_ssize_t add_tokens(self, Py_ssize_t row, int32_t* indices) except -1 nogil:
+        cdef TokenRun run = TokenRun(indices, 0)
+        cdef Py_ssize_t f
+        for f in range(self.n_plain, self.n_features):
+            (<HashedFeature>self.features[f]).add_tokens(&run, row, 0, 0)
+        return run.count
+
     def count(self, int64_t[::1] counts, Py_ssize_t origin, Py_ssize_t start, Py_ssize_t stop):
         """Write the number of entries in each row."""
-        cdef RowBlock block
-        cdef Py_ssize_t i, f
+        cdef Py_ssize_t i
         self.check(origin, start, stop, counts.shape[0])
-        block.indices = NULL
         with nogil:
-            while start < stop:
-                block.start, block.count = origin + start, min(<Py_ssize_t>CELL_BLOCK, stop - start)
-                for i in range(block.count):
-                    block.ends[i] = self.n_plain
-                for f in range(self.n_features):
-                    if (<Feature>self.features[f]).is_ragged:
-                        (<Feature>self.features[f]).write(&block)
-                memcpy(&counts[start], block.ends, block.count * sizeof(int64_t))
-                start += block.count
+            for i in range(start, stop):
+                counts[i] = self.n_plain + self.add_tokens(origin + i, NULL)
 
     def write(self, values, indices, starts, Py_ssize_t origin, Py_ssize_t start, Py_ssize_t stop):
         """Write the values and int32 indices of each row, at the `starts` that `count` has led to."""
         cdef Strip value = layout_of(values).strip, bounds = layout_of(starts).strip
-        cdef RowBlock block
-        cdef Py_ssize_t i, f, first, n
+        cdef int32_t* index = <int32_t*>layout_of(indices).strip.data
+        cdef int64_t[CELL_BLOCK + 1] firsts
+        cdef Py_ssize_t i, count
         self.check(origin, start, stop, len(starts) - 1)
-        block.indices = <int32_t*>layout_of(indices).strip.data
-        block.narrow, block.wide = <float*>value.data if value.narrow else NULL, <double*>value.data
         with nogil:
             while start < stop:
-                block.start, block.count = origin + start, min(<Py_ssize_t>CELL_BLOCK, stop - start)
-                for i in range(block.count):
-                    block.ends[i] = index_at(&bounds, start + i)
-                first, n = block.ends[0], index_at(&bounds, start + block.count) - block.ends[0]
+                count = min(<Py_ssize_t>CELL_BLOCK, stop - start)
+                for i in range(count + 1):
+                    firsts[i] = index_at(&bounds, start + i)
                 if value.narrow:
-                    fill_with_ones(<float*>value.data + first, n)
+                    write_entries(self, origin + start, count, firsts, index, <float*>value.data)
                 else:
-                    fill_with_ones(<double*>value.data + first, n)
-                for f in range(self.n_features):
-                    (<Feature>self.features[f]).write(&block)
-                start += block.count
+                    write_entries(self, origin + start, count, firsts, index, <double*>value.data)
+                start += count
 
 
-cdef inline void fill_with_ones(floating* values, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t k
-    for k in range(count):
-        values[k] = 1
+cdef int write_entries(
+    RowWriter writer, Py_ssize_t row, Py_ssize_t n, const int64_t* firsts, int32_t* indices, floating* values
+) except -1 nogil:
+    """Of n rows. The indices keep their signs at first, so that the values can be set in one straight loop."""
+    cdef EntryBlock block
+    cdef Py_ssize_t i, k, f
+    block.start, block.count = row, n
+    for f in range(writer.n_plain):
+        (<Feature>writer.features[f]).read(&block)
+        for i in range(n):
+            indices[firsts[i] + f] = block.columns[i]
+        if (<Feature>writer.features[f]).is_weighted:
+            for i in range(n):
+                values[firsts[i] + f] = block.values[i]
+        elif writer.is_weighted:
+            for i in range(n):
+                values[firsts[i] + f] = 1
+    if writer.is_ragged:
+        for i in range(n):
+            writer.add_tokens(row + i, indices + firsts[i] + writer.n_plain)
+            for k in range(firsts[i] + writer.n_plain, firsts[i + 1]):
+                values[k] = 1
+    if writer.is_weighted:
+        for k in range(firsts[0], firsts[n]):
+            values[k], indices[k] = values[k] * (indices[k] >= 0), max(indices[k], ~indices[k])
+    else:
+        for k in range(firsts[0], firsts[n]):
+            values[k], indices[k] = indices[k] >= 0, max(indices[k], ~indices[k])
+    return 0
 
 
 def fingerprints(Cells cells not None):

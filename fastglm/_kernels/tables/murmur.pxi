@@ -1,10 +1,17 @@
 # MurmurHash3_x86_32 (Austin Appleby, 2011). Saved models depend on every bit of it.
 #
-# Needs simd/vectors, tables/arrow.
+# Needs simd/vectors, tables/arrow, tables/cells.
 
 
 cdef inline uint32_t rotated(uint32_t bits, int count) noexcept nogil:
     return bits << count | bits >> (32 - count)
+
+
+cdef inline uint32_t word_at(const uint8_t* byte) noexcept nogil:
+    """Little-endian, as every processor that the kernels are built for is."""
+    cdef uint32_t word
+    memcpy(&word, byte, 4)
+    return word
 
 
 cdef inline uint32_t murmur_scrambled(uint32_t word) noexcept nogil:
@@ -28,12 +35,43 @@ cdef inline uint32_t murmur(Text text, uint32_t seed) noexcept nogil:
     cdef Py_ssize_t n_left = text.size & 3
     cdef uint32_t word
     while byte < tail:
-        seed = murmur_step(seed, byte[0] | byte[1] << 8 | byte[2] << 16 | <uint32_t>byte[3] << 24)
+        seed = murmur_step(seed, word_at(byte))
         byte += 4
     if n_left:  # one to three bytes, some of them read twice, with no branch on their count
         word = tail[0] | tail[n_left // 2] << 8 * (n_left // 2) | tail[n_left - 1] << 8 * (n_left - 1)
         seed ^= murmur_scrambled(word)
     return murmur_end(seed, <uint32_t>text.size)
+
+
+cdef inline uint32_t murmur_short_step(uint32_t state, uint32_t word, int32_t n_bytes) noexcept nogil:
+    """Take in a word of which the text has `n_bytes`: four or more, a tail, or none. It has no branch."""
+    cdef int32_t n_bits = 8 * min(max(n_bytes, 0), 3)
+    cdef uint32_t tail = word & <uint32_t>((1 << n_bits) - 1)
+    state ^= murmur_scrambled(word if n_bytes >= 4 else tail)
+    return rotated(state, 13) * 5 + 0xe6546b64u if n_bytes >= 4 else state
+
+
+cdef void murmur_block(const TextBlock* block, Py_ssize_t count, uint32_t seed, uint32_t* out) noexcept nogil:
+    """`murmur` of each text. Short ones are laid side by side, so that the compiler can hash them in vectors."""
+    cdef uint32_t[3][CELL_BLOCK] words
+    cdef int32_t[CELL_BLOCK] sizes
+    cdef const uint8_t* byte
+    cdef uint32_t state
+    cdef Py_ssize_t i
+    cdef bint is_any_long = not block.is_padded
+    if block.is_padded:
+        for i in range(count):
+            byte, sizes[i] = <const uint8_t*>block.texts[i].data, <int32_t>block.texts[i].size
+            words[0][i], words[1][i], words[2][i] = word_at(byte), word_at(byte + 4), word_at(byte + 8)
+            is_any_long |= block.texts[i].size > INLINE_BYTES
+        for i in range(count):
+            state = murmur_short_step(seed, words[0][i], sizes[i])
+            state = murmur_short_step(state, words[1][i], sizes[i] - 4)
+            out[i] = murmur_end(murmur_short_step(state, words[2][i], sizes[i] - 8), sizes[i])
+    if is_any_long:
+        for i in range(count):
+            if block.texts[i].size > INLINE_BYTES or not block.is_padded:
+                out[i] = murmur(block.texts[i], seed)
 
 
 cdef inline uint32_t murmur_crossed(uint32_t first, uint32_t second) noexcept nogil:

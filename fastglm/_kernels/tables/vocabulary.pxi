@@ -69,16 +69,16 @@ cdef class HashTable:
         cdef int32_t number = (<const WordRecord*>(self.words + record)).number
         return number if record and number < limit else UNSEEN
 
-    cdef void find(self, const Text* texts, Py_ssize_t count, int32_t limit, int32_t* out) noexcept nogil:
+    cdef void find(self, const TextBlock* block, Py_ssize_t count, int32_t limit, int32_t* out) noexcept nogil:
         cdef uint32_t[CELL_BLOCK] hashes
         cdef Py_ssize_t i
+        murmur_block(block, count, TABLE_SEED, hashes)
         for i in range(count):
-            hashes[i] = murmur(texts[i], TABLE_SEED)
             prefetch(self.buckets + (hashes[i] & self.mask))
         for i in range(count):
             prefetch(self.words + self.buckets[hashes[i] & self.mask].record)
         for i in range(count):
-            out[i] = self.number_of(texts[i], hashes[i], limit)
+            out[i] = self.number_of(block.texts[i], hashes[i], limit)
 
     cdef inline int32_t enter(self, Text text, int32_t number) noexcept nogil:
         """The number that the text has, or else gets. There must be room."""
@@ -156,7 +156,7 @@ cdef class Vocabulary:
             while start < min(stop, out.shape[0]):
                 count = min(<Py_ssize_t>CELL_BLOCK, min(stop, out.shape[0]) - start)
                 cells.read_texts(start, count, &block)
-                table.find(block.texts, count, limit, &out[start])
+                table.find(&block, count, limit, &out[start])
                 start += count
 
     def add(
@@ -178,7 +178,7 @@ cdef class Vocabulary:
                     for i in range(count):
                         block.texts[n] = block.texts[i]
                         n += numbers[start + i] == UNSEEN
-                    self.table.find(block.texts, n, INT32_MAX, found)
+                    self.table.find(&block, n, INT32_MAX, found)
                     for i in range(n):
                         if found[i] == UNSEEN:
                             found[i] = self.enter(block.texts[i], first)

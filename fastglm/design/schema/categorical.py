@@ -143,7 +143,7 @@ class Categorical(Term):
         """Each row's code, and the index's number for each code; or for plain text, each row's number."""
         if (search := (self.column, self.index, self.limit)) not in view.found:
             column = view.column(self.column)
-            if column.kind == "text" and not column.is_factorized:
+            if column.is_unread_text:
                 view.found[search] = self.index.find_texts(column.cells, self.limit), None
             else:
                 levels, codes = column.factorized

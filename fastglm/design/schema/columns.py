@@ -27,7 +27,8 @@ class Column:
     """Cells that the kernels read where they lie: numbers, text, or lists of tokens."""
 
     declared: list[Any] | None = None  # the levels that its type lists, in an order that the user can set
-    is_factorized = is_ordered = False
+    is_ordered = False
+    _factorized: Factorized | None = None
 
     def __init__(self, label: Any, cells: "kernels.Cells") -> None:
         self.label, self.cells, self.kind = label, cells, cells.kind
@@ -41,7 +42,7 @@ class Column:
         """Whether it is numeric or boolean, rather than levels. Any other kind is refused."""
         return self.kind in NUMBERS
 
-    @cached_property
+    @property
     def has_blanks(self) -> bool:
         return self.cells.has_blanks()
 
@@ -55,17 +56,22 @@ class Column:
             hint = " A dict is one row: make a frame of a dict of columns." * (self.kind == "lists")
             raise ValueError(f"Column {self.label!r} must hold numbers, but holds {self.kind}.{hint}")
         cells = self.cells
-        if (out := cells.in_place()) is None or (fills and self.has_blanks):
+        if (out := cells.in_place()) is None or (fills and cells.has_blanks()):
             out = np.empty(cells.n_rows, cells.dtype)
             for_rows(partial(cells.write_numbers, out, 0.0 if fills else np.nan), len(out), COPY_COST)
         return out
 
-    @cached_property
+    @property  # until Python 3.12, cached_property would let only one thread factorize at a time
     def factorized(self) -> Factorized:
         """The levels, with `None` last so that the code -1 finds it, and the codes. Some may be unused."""
-        levels, codes = self._factorize()
-        self.is_factorized = True
-        return [*levels, None], codes
+        if self._factorized is None:
+            levels, codes = self._factorize()
+            self._factorized = [*levels, None], codes
+        return self._factorized
+
+    @property
+    def is_unread_text(self) -> bool:
+        return self.kind == "text" and self._factorized is None
 
     def _factorize(self) -> Factorized:
         if self.kind == "lists":
@@ -107,8 +113,6 @@ class Column:
 
 class CodedColumn(Column):
     """A categorical type: a code for each row, -1 where it is missing, and a series of the levels."""
-
-    is_text, is_factorized = False, True
 
     def __init__(self, label: Any, codes: Array, dictionary: Any, is_ordered: bool) -> None:
         self.is_ordered = is_ordered

@@ -57,10 +57,10 @@ class Encoding:
             starts = np.arange(n_rows + 1) * self.n_features
         size = int(starts[-1])
         starts = starts.astype(np.int32) if size < 2**31 else starts
-        values, indices = (
-            np.empty(size, np.float64 if writer.is_weighted else np.float32),
-            np.empty(size, np.int32),
-        )
+        # The allocator keeps one block for the next range of rows, where it would hand two back.
+        n_words, dtype = (2 * size, np.float64) if writer.is_weighted else (size, np.float32)
+        memory = np.empty((n_words + size + 1) // 2).view(np.int32)
+        values, indices = memory[:n_words].view(dtype), memory[n_words : n_words + size]
         for_rows(partial(writer.write, values, indices, starts, origin), n_rows, ENTRY_COST * size / n_rows)
         return sp.csr_array((values, indices, starts), shape=(n_rows, self.width))
 

@@ -1,10 +1,20 @@
 """What differs between pandas, polars and Arrow frames, above the level of their columns."""
 
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import get_pandas, get_polars, get_pyarrow, is_into_dataframe, is_polars_lazyframe
+from narwhals.dependencies import (
+    get_pandas,
+    get_pyarrow,
+    is_into_dataframe,
+    is_pandas_dataframe,
+    is_polars_dataframe,
+    is_polars_lazyframe,
+    is_pyarrow_table,
+)
 
 from fastglm._typing import Array
 from fastglm.design.arrays import FLOATS, readable
@@ -14,42 +24,60 @@ Frame = nw.DataFrame[Any]
 SMALL_BLOCK = 2**16  # numbers, whose copy costs less than reading them column by column
 
 
+def _as_table(X: Any) -> Any:
+    pyarrow = get_pyarrow()
+    return pyarrow.Table.from_batches([X]) if pyarrow and isinstance(X, pyarrow.RecordBatch) else X
+
+
 def as_frame(X: Any) -> Frame | None:
     """X as a narwhals frame, or `None` if it is no frame."""
-    if (pyarrow := get_pyarrow()) and isinstance(X, pyarrow.RecordBatch):
-        X = pyarrow.Table.from_batches([X])
-    if is_polars_lazyframe(X):
+    if is_polars_lazyframe(X := _as_table(X)):
         raise ValueError("X is a lazy frame. Call its collect() first.")
     return nw.from_native(X, eager_only=True) if is_into_dataframe(X) else None
 
 
-def take(frame: Frame, rows: Array | slice) -> Frame:
-    """Some rows. Arrow cannot pick them from string views, so those are converted."""
-    if frame.implementation.is_pyarrow():
-        table, pyarrow = frame.to_native(), get_pyarrow()
-
-        def plain(kind: Any) -> Any:
-            if pyarrow.types.is_list(kind) or pyarrow.types.is_large_list(kind):
-                return pyarrow.large_list(plain(kind.value_type))
-            return pyarrow.large_string() if kind == pyarrow.string_view() else kind
-
-        if "string_view" in str(table.schema.types):
-            frame = nw.from_native(
-                table.cast(pyarrow.schema([f.with_type(plain(f.type)) for f in table.schema]))
-            )
-    return frame[rows]
+def is_frame(X: Any) -> bool:
+    """Spares the usual frames the wrapper, which costs as much as reading ten columns."""
+    return is_polars_dataframe(X) or is_pandas_dataframe(X) or is_pyarrow_table(X) or as_frame(X) is not None
 
 
-def as_block(frame: Frame) -> Array | None:
+def take(native: Any, rows: Array | slice) -> Any:
+    """Some rows of a frame. Arrow cannot pick them from string views, so those are converted."""
+    pyarrow = get_pyarrow()
+
+    def plain(kind: Any) -> Any:
+        if pyarrow.types.is_list(kind) or pyarrow.types.is_large_list(kind):
+            return pyarrow.large_list(plain(kind.value_type))
+        return pyarrow.large_string() if kind == pyarrow.string_view() else kind
+
+    if is_pyarrow_table(native := _as_table(native)) and "string_view" in str(native.schema.types):
+        native = native.cast(pyarrow.schema([field.with_type(plain(field.type)) for field in native.schema]))
+    return nw.from_native(native, eager_only=True)[rows].to_native()
+
+
+def columns_of(native: Any) -> tuple[list[Any], Callable[[Any], Any]]:
+    """A frame's labels, and the function from a label to its series."""
+    if is_polars_dataframe(native):
+        return native.columns, native.get_column
+    if is_pyarrow_table(native := _as_table(native)):
+        labels, series = native.column_names, native.column
+    else:
+        labels, series = native.columns.tolist(), native.__getitem__
+    if len(set(labels)) < len(labels):
+        twice = next(label for label, count in Counter(labels).items() if count > 1)
+        raise ValueError(f"Expected unique column names, but X has {twice!r} more than once.")
+    return labels, series
+
+
+def as_block(native: Any) -> Array | None:
     """A pandas frame of plain floats as one array, where that is a view or a trifling copy."""
-    native = frame.to_native()
-    if not frame.implementation.is_pandas() or not all(_is_float(dtype) for dtype in native.dtypes):
+    if not is_pandas_dataframe(native) or not all(map(_is_float, native.dtypes.tolist())):
         return None
-    if native.size < SMALL_BLOCK or np.may_share_memory(
-        native.iloc[:1].to_numpy(), native.iloc[:, 0].to_numpy()
-    ):
-        return readable(native.to_numpy())
-    return None
+    if native.size >= SMALL_BLOCK:
+        first_row, first_column = native.iloc[:1].to_numpy(), native.iloc[:, 0].to_numpy()
+        if not np.may_share_memory(first_row, first_column):
+            return None
+    return readable(native.to_numpy())
 
 
 def _is_float(dtype: Any) -> bool:
@@ -82,12 +110,13 @@ def as_event(X: Any) -> dict[Any, Any] | None:
         return X[0] if len(X) == 1 and type(X[0]) is dict else None
     if getattr(X, "shape", (0,))[:1] != (1,):
         return None
-    if (polars := get_polars()) and isinstance(X, polars.DataFrame):
+    if is_polars_dataframe(X):
         event = X.row(0, named=True)
-    elif (pyarrow := get_pyarrow()) and isinstance(X, pyarrow.Table | pyarrow.RecordBatch):
+    elif is_pyarrow_table(X := _as_table(X)):
         event = X.to_pylist()[0]
-    elif (pandas := get_pandas()) and isinstance(X, pandas.DataFrame):
-        values = [None if value is pandas.NA else value for value in X.iloc[0].tolist()]
+    elif is_pandas_dataframe(X):
+        blank = get_pandas().NA
+        values = [None if value is blank else value for value in X.iloc[0].tolist()]
         event = dict(zip(X.columns.tolist(), values, strict=True))
     else:
         return None

@@ -27,6 +27,7 @@ class Recipe:
     missing_numbers: str = "error"
     unpenalised: Callable[[Schema], Collection[Key]] | None = None  # the factors that need a base in any case
     is_stream: bool = False  # whether rows will come that the schema has not seen
+    earlier: Schema | None = None  # of earlier rows, which show what a blank column holds
 
     @property
     def response(self) -> Term | None:
@@ -66,6 +67,8 @@ class Recipe:
         options = self.categories
         if view.label(key) in options.columns or not view.holds_numbers(key):
             return True
+        if self.earlier and self.earlier.holds_levels(key):
+            return view.column(key).is_blank()
         allows_blanks = options.missing == "level" or bool(options.hash_bits)
         return allows_blanks and not self.fills and view.column(key).is_blank()
 

@@ -14,6 +14,7 @@ from fastglm.design.schema.blanks import Blanks, with_indicators
 from fastglm.design.schema.categorical import Categorical
 from fastglm.design.schema.encoding import Encoding, placed
 from fastglm.design.schema.growing import grown
+from fastglm.design.schema.hashed import Hashed
 from fastglm.design.schema.options import Categories
 from fastglm.design.schema.terms import Numeric, Term, mixed_types, name_of
 from fastglm.design.schema.view import FrameView, Key
@@ -88,6 +89,9 @@ class Schema:
     def width(self) -> int:
         """The number of design columns."""
         return sum(term.width for term in self.terms)
+
+    def holds_levels(self, key: Key) -> bool:
+        return any(isinstance(term, Categorical | Hashed) and key in term.inputs for term in self.terms)
 
     @cached_property
     def blanks(self) -> Blanks | None:

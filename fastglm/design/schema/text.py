@@ -15,6 +15,7 @@ ID_SHARE = 2 / 3  # levels for each row; a panel of two waves has a half
 MOST_UNITS = 3  # as in "900 g", "1.2 kg"
 
 PLAIN_INTEGER = re.compile(r"-?\d+")
+LETTERED_CODE = re.compile(r"[A-Za-z]\d+|\d+[A-Za-z]")  # as where family 136 is followed by 136A
 SPELLED_NUMBER = re.compile(r"\s*[-+(\u2212]?[$€£]?\s*\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£)]?\s*")
 SPELLED_MISSING = {"", "-", ".", "?", "#n/a", "n/a", "na", "nan", "none", "null"}
 UNIT = r"([^\d\s.,+-][^\d]{0,11}[23]?)"
@@ -24,7 +25,9 @@ MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 NAMED_DAY = rf"(\d\d?[- ]?{MONTH}|{MONTH} \d\d?,?)[- ]?\d{{2,4}}"
 DAY = rf"\d{{4}}([-/.]\d\d?){{2}}|(\d\d?[-/.]){{2}}(\d\d){{1,2}}|{NAMED_DAY}"
 TIME = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?( ?(z|[a-z]{3,4}|[-+]\d\d:?(\d\d)?))?"
-DATE = re.compile(rf"([a-z]{{3,9}},? )?({DAY})([t ,]+{TIME})?|{TIME}|\d{{4}}-[01]\d", re.IGNORECASE)
+DATE = re.compile(
+    rf"([a-z]{{3,9}},? )?({DAY})([t ,]+{TIME})?|{TIME}|\d{{4}}(-[01]\d|[- ]?q[1-4])", re.IGNORECASE
+)
 
 IF_LEVELS = (
     "If each value is a level, give the column a categorical type or name it in Categories(columns=...)."
@@ -72,14 +75,22 @@ def _refuse_spelled_numbers(name: Any, levels: list[str]) -> None:
         return
     present = [level for level in odd if not _is_spelled_missing(level)]
     words = [level for level in present if not SPELLED_NUMBER.fullmatch(level)]
-    if len(words) <= STRAY_SHARE * (len(levels) - len(odd) + len(present)):
-        raise ValueError(
-            f"Column {name!r} holds numbers as text, {'and also' if words else 'such as'} "
-            f"{(words or odd)[0]!r}. Convert it to numbers. {IF_LEVELS}"
-        )
+    if len(words) > STRAY_SHARE * (len(levels) - len(odd) + len(present)):
+        return
+    message = (
+        f"Column {name!r} holds numbers as text, {'and also' if words else 'such as'} "
+        f"{(words or odd)[0]!r}. If it is a quantity, convert it to numbers. {IF_LEVELS}"
+    )
+    if not all(map(LETTERED_CODE.fullmatch, odd)):
+        raise ValueError(message)
+    warn(message)
 
 
 def _folded(text: str) -> str:
+    if text.isdigit():
+        return text.lstrip("0") or "0"
+    if text.isascii() and text.isalnum():
+        return text.lower()
     return unicodedata.normalize("NFKC", " ".join(text.split()) or text).casefold()
 
 

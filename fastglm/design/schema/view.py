@@ -23,11 +23,10 @@ class FrameView:
     fills = False  # whether a blank number counts as 0
     block: Array | None = None  # all the columns as one array, if they lie so
 
-    def __init__(self, frame: frames.Frame) -> None:
+    def __init__(self, frame: Any) -> None:
+        labels, self._series = frames.columns_of(frame)
         self.frame, self.block = frame, frames.as_block(frame)
-        native, library = frame.to_native(), frame.implementation
-        self._series = native.get_column if library.is_polars() else native.__getitem__
-        self._label(frame.columns, len(frame))
+        self._label(labels, len(frame))
 
     def _label(self, labels: list[Any], n_rows: int) -> None:
         self.labels, self.n_rows = labels, n_rows
@@ -37,7 +36,7 @@ class FrameView:
         self.found: dict[Any, Any] = {}  # what terms have looked up
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _view_of, (self.frame.to_native(),)
+        return FrameView, (self.frame,)
 
     def __copy__(self) -> Self:
         view = object.__new__(type(self))
@@ -109,12 +108,6 @@ class FrameView:
             if used[:-1].all():
                 break
         return used.view(bool)
-
-
-def _view_of(native: Any) -> FrameView:
-    frame = frames.as_frame(native)
-    assert frame is not None
-    return FrameView(frame)
 
 
 class RowsView(FrameView):
