@@ -79,6 +79,10 @@ class Design:
             for_rows(kernel, self.n_rows, self.row_cost(n_outputs), least_rows)
         return out
 
+    def times(self, coef: Array) -> Array:
+        """X @ coef by the kernels, since the threads of BLAS would go on spinning beside the next one."""
+        return self.predictor(np.ascontiguousarray(coef), np.zeros(coef.shape[1]))
+
     def _lies_by_columns(self) -> bool:
         return self.sparse.format == "csc" and self.picks is None and "csr" not in vars(self)
 

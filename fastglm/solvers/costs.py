@@ -1,5 +1,8 @@
 """What work costs, in rough nanoseconds on one core. Costs choose among routes, and never set accuracy."""
 
+from fastglm._kernels import kernels
+from fastglm.design.observations import Observations
+
 PYTHON_STEP = 15_000  # the interpreter's share of a step, besides its pass: batch.py, small logistic
 CHEAP_PASS = 300_000  # one that there is no point in saving
 VECTOR_WORK = 8  # of an L-BFGS step, for each coefficient
@@ -8,7 +11,20 @@ SMALL_MATRIX, LARGEST_MATRIX = 2**22, 2**25  # entries
 
 # Linear algebra (benchmarks in least_squares.py)
 PROBES, PROBING_PASSES = 8, 60  # the outputs and passes of a typical search for dependent columns
+LONG_ROW = 90  # a pass's work on one row, from which conjugate gradients on the duals beat L-BFGS: Routes
+SPARSE_ENTRY = 0.1  # a pass's work for each entry of X, below which most of them are zeros: Routes
+SMALLEST_FACTORED = 64  # the side of a matrix below which its eigenvectors cost next to nothing: LeaveOneOut
+FACTORS_A_SPECTRUM = 12  # Cholesky factors, with their inverses, that cost as much as those: LeaveOneOut
 SPARSEST_SUMMED = 16  # columns for each number of a row, beyond which passes beat a Gram matrix a batch
+
+
+def turning_pays(rows: Observations, n_outputs: int, n_fits: int) -> bool:
+    """Whether fits of ten passes each cost less in the span of the rows: RowSpacePath."""
+    design, n_rows = rows.design, rows.n_rows
+    turning = n_rows**2 * (0.01 * (design.n_dense + n_rows) + design.nonzeros_a_row)
+    saving = rows.pass_cost(n_outputs, kernels.GRADIENT) - 0.3 * n_rows**2 * (1 + n_outputs // 8)
+    return n_rows <= min(4000, rows.n_columns / 2) and turning < 10 * n_fits * saving
+
 
 # Factors of many levels (benchmarks in effects.py)
 RIDGE_PASSES, UNPENALISED_PASSES = 30, 300  # the elimination that L-BFGS is worth, in passes

@@ -11,8 +11,9 @@ from fastglm._typing import Array
 from fastglm.design.observations import Rows
 from fastglm.design.subsets import selector
 from fastglm.penalties.regularizer import STRONGEST, Regularizer
+from fastglm.solvers import costs
 from fastglm.solvers.dispatch import Task, one_target, solve
-from fastglm.solvers.linalg.row_space import RowSpace, turning_pays
+from fastglm.solvers.linalg.row_space import RowSpace
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 from fastglm.solvers.proximal.solve import trace
@@ -96,7 +97,7 @@ class PathSolver:
         is_even_ridge = penalty.is_quadratic and penalty.fixed is None and np.ndim(penalty.ridge) == 0
         if not (is_even_ridge and alphas[-1] > 0) or task.loss.has_domain or not rows:
             return None
-        if not turning_pays(rows, task.loss.n_outputs, len(alphas)):
+        if not costs.turning_pays(rows, task.loss.n_outputs, len(alphas)):
             return None
         return RowSpace.of(Problem.of(rows, task.loss, 0.0, task.fit_intercept), rows)
 

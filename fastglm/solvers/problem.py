@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from math import inf, isfinite
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -104,10 +106,12 @@ class Problem:
         weights[~((weights > 0) & (weights < inf))] = 0  # rounding can put a row past the edge of a domain
         return weights if block.weights is None else weights * block.weights
 
-    def weighted_squares(self, weigh: Callable[[Observations], Array]) -> "Problem":
+    def weighted_squares(
+        self, weigh: Callable[[Observations], Any] = attrgetter("weights"), width: int = 1
+    ) -> "Problem":
         """Least squares with these weights and targets of 0, whose gradient is a product with a Hessian."""
-        rows = self.rows.map(lambda block: Observations(block.design, np.zeros(block.n_rows), weigh(block)))
-        summand = replace(self.summand, loss=Loss.named("gaussian"), n_outputs=1)
+        rows = self.rows.map(lambda b: Observations(b.design, np.zeros((b.n_rows, width)), weigh(b)))
+        summand = replace(self.summand, loss=Loss.named("gaussian"), n_outputs=width)
         return Problem(rows, summand, self.quadratic, self.fit_intercept)
 
     @cached_property

@@ -122,15 +122,15 @@ class SchurFactor:
         others -= self.others.carried(largest)
         border = self.cholesky.solve(border - self.gamma.transposed_product(others))
         if tol is None:
-            others = self.others.precondition(others) - _times(self.gamma, border)
+            others = self.others.precondition(others) - self.gamma.times(border)
         else:
             floors = SOLVE_NOISE * column_dots(right, self.scales * right)
-            others = self.others.solve(others - _times(self.carried, border), tol, floors).solution
+            others = self.others.solve(others - self.carried.times(border), tol, floors).solution
         return self._completed(border, largest, others)
 
     def _completed(self, border: Array, largest: Array | float, others: Array | None = None) -> Array:
         """The whole solution, from the rest of it and the right side of the largest factor."""
-        largest = largest - _times(self.largest, border)
+        largest = largest - self.largest.times(border)
         if self.others and others is not None:
             parts = [border, self.others.largest_effects(largest, others), others]
         else:
@@ -139,7 +139,7 @@ class SchurFactor:
 
     def _partialled(self, border: Array) -> Array:
         """Directions of the border, with the effects that cancel as much of their moves as the levels can."""
-        return self._completed(border, 0.0, -_times(self.gamma, border) if self.others else None)
+        return self._completed(border, 0.0, -self.gamma.times(border) if self.others else None)
 
     def solve(self, right: Array, tol: float | None) -> Array:
         """To the tolerance of conjugate gradients. `None` takes no steps, and gives a preconditioner."""
@@ -199,10 +199,6 @@ class SchurFactor:
                 )
         self.extra, self.null = directions[:, is_kept], np.hstack([self.null, directions[:, ~is_kept]])
         self.is_null[doubtful], self.is_delicate[levels.border[doubtful]] = ~is_kept, is_kept
-
-
-def _times(design: Design, vectors: Array) -> Array:
-    return design.predictor(vectors, np.zeros(vectors.shape[1]))
 
 
 def _weighted_gram(design: Design, weights: Array) -> Array:

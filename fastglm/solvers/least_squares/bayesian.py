@@ -1,4 +1,4 @@
-"""Bayesian ridge: the precisions that make the data likeliest, and the posterior that they give.
+"""Bayesian ridge: the precisions that make the data likeliest, and their posterior (MacKay 1992).
 
 With y ~ N(X w, 1 / alpha) and w ~ N(0, 1 / lambda), everything depends on X through its singular values,
 so after one factorisation a trial of the precisions costs a few operations a column.
@@ -16,15 +16,19 @@ from scipy.optimize import brentq
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations
+from fastglm.solvers import costs
 from fastglm.solvers.least_squares.dual import CentredOperator
 from fastglm.solvers.least_squares.normal import fit_least_squares, gram_at_null
+from fastglm.solvers.linalg.qr import ROUNDING
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.result import Fit, Settings
 
 MOST_DIRECTIONS = 10_000
 MOST_ENTRIES = 2**28  # in the directions
-VAGUE = 1e-6
+VAGUE, LEAST = 1e-6, 1e-32  # beside the data's own variance: a default rate, and a sum of squares
+WIDEST = 1e250  # variance, or precision
+GRAM_ROUNDING, RESOLVED = 1e-15, 1e-8  # of an eigenvalue, beside their sum; beside itself, to be of use
+FEW_DIRECTIONS = 32
 
 
 class Prior(NamedTuple):
@@ -37,8 +41,8 @@ class Prior(NamedTuple):
 
     def best(self, count: float, squares: float, variance: float) -> float:
         """The likeliest precision of `count` numbers with these `squares`. `variance` sets the units."""
-        spread = max(squares + 2 * self.rate_for(variance), 1e-32 * variance)
-        return self.value or max(count + 2 * self.shape, 1e-32) / spread
+        spread = max(squares + 2 * self.rate_for(variance), LEAST * variance)
+        return self.value or max(count + 2 * self.shape, LEAST) / spread
 
     def rate_for(self, variance: float) -> float:
         return VAGUE * variance if self.rate is None else self.rate
@@ -79,7 +83,7 @@ class Evidence:
         x_variance = float(self.eigenvalues.sum()) / (count * max(len(spectrum.x_mean), 1))
         self.y_variance = float(self.squares.sum() + self.unexplained) / count or 1.0
         self.w_variance, self.rounding = self.y_variance / (x_variance or 1.0), spectrum.rounding
-        if not (1e-250 < self.w_variance < 1e250 and 1e-250 < self.y_variance < 1e250):
+        if not all(1 / WIDEST < variance < WIDEST for variance in (self.w_variance, self.y_variance)):
             raise NotFiniteError("The precisions overflow: X or y is too large or too small. Rescale it.")
 
     def is_resolved(self, ratio: float) -> bool:
@@ -87,8 +91,8 @@ class Evidence:
         if not self.rounding:
             return True
         residuals = self.sums(ratio)[2] + 2 * self.noise.rate_for(self.y_variance)
-        has_residuals = residuals > 1e-7 * self.count * self.y_variance
-        return has_residuals and self.rounding < 1e-8 * (self.eigenvalues.min() + ratio)
+        has_residuals = residuals > GRAM_ROUNDING / RESOLVED * self.count * self.y_variance
+        return has_residuals and self.rounding < RESOLVED * (self.eigenvalues.min() + ratio)
 
     def sums(self, ratio: float) -> tuple[float, float, float]:
         """At `lambda / alpha`: the effective number of weights, their squares, and the residuals' squares."""
@@ -142,7 +146,7 @@ class Evidence:
         near = log(trials[0][1]) - log(trials[0][0])
         try:
             stride = 0.0
-            while abs(slope := change(near)) > 1e-14:
+            while abs(slope := change(near)) > ROUNDING:
                 stride = max(abs(slope), min(max(2 * abs(stride), 2 * abs(slope)), 1)) * copysign(1, slope)
                 if change(near + stride) * slope <= 0:
                     root = brentq(change, near, near + stride, xtol=settings.tol, maxiter=10**6)
@@ -168,7 +172,7 @@ def fit_bayesian(
     along = alpha * variances * np.sqrt(spectrum.eigenvalues) * spectrum.targets
     coef = np.einsum("jr,r", spectrum.directions, along)
     directions = spectrum.directions
-    if 32 < len(coef) == len(variances):  # the same covariance as a triangle, for half the work in `predict`
+    if FEW_DIRECTIONS < len(coef) == len(variances):  # as a triangle, for half the work in `predict`
         directions = np.ascontiguousarray(scipy.linalg.rq(directions * np.sqrt(variances), mode="r"))
         variances = np.ones(len(coef))
     return Posterior(
@@ -188,15 +192,15 @@ def fit_bayesian(
 def _spectra(problem: Problem) -> Iterator[Spectrum]:
     """From a matrix of products, which is quick but squares the condition number; then from X itself."""
     rows = problem.rows
-    is_wide = isinstance(rows, Observations) and rows.n_columns > max(rows.n_rows, 64)
-    side = rows.n_rows if is_wide else rows.n_columns
+    wide = rows.in_memory if rows.n_columns > max(rows.n_rows, costs.FEW_COLUMNS) else None
+    side = rows.n_rows if wide else rows.n_columns
     if side > MOST_DIRECTIONS or side * rows.n_columns > MOST_ENTRIES:
         raise ValueError(
             f"The posterior covariance needs {side:,} directions of {rows.n_columns:,} numbers. The limits "
             f"are {MOST_DIRECTIONS:,} directions and {MOST_ENTRIES:,} numbers in all. Use RidgeCV instead."
         )
-    if is_wide and isinstance(rows, Observations):
-        yield from _among_rows(CentredOperator(problem, rows))
+    if wide:
+        yield from _among_rows(CentredOperator(problem, wide))
     else:
         yield _from_gram(problem)
         yield _from_triangle(problem)
@@ -206,7 +210,7 @@ def _from_gram(problem: Problem) -> Spectrum:
     point, gram = gram_at_null(problem)
     shift = gram[0, 1:] * (problem.fit_intercept / gram[0, 0])
     eigenvalues, V = np.linalg.eigh(gram[1:, 1:] - shift[:, None] * gram[0, 1:])
-    rounding = 1e-15 * gram.diagonal()[1:].sum()
+    rounding = GRAM_ROUNDING * gram.diagonal()[1:].sum()
     is_signal = eigenvalues > rounding
     pulls = np.einsum("jr,j", V, shift * point.gradient[0] - point.gradient[1:]) * is_signal
     targets = pulls / np.sqrt(np.where(is_signal, eigenvalues, 1))
@@ -231,9 +235,7 @@ def _from_triangle(problem: Problem) -> Spectrum:
 
 
 def _among_rows(A: CentredOperator) -> Iterator[Spectrum]:
-    rows, centre, b = A.rows, A.problem.summand.centre, A.b[:, 0]
-    shares = Problem.of(Observations(rows.design, -A.shares), A.problem.loss, 0.0, False)
-    x_mean = shares.evaluate(np.zeros(shares.size))[0].gradient[1:]  # at zero, that is X' shares
+    b, x_mean = A.b[:, 0], A.rows.design.transposed_product(A.shares[:, None])[:, 0]
 
     def spectrum(U: Array, eigenvalues: Array, V: Array, rounding: float) -> Spectrum:
         left = b - np.einsum("ir,r", U, targets := np.einsum("ir,i", U, b))
@@ -241,19 +243,14 @@ def _among_rows(A: CentredOperator) -> Iterator[Spectrum]:
         return Spectrum(V, eigenvalues, targets, kernels.inner(left, left), x_mean, y_mean, rounding)
 
     eigenvalues, U = np.linalg.eigh(A.row_gram())
-    rounding, rank = 1e-15 * eigenvalues.sum(), np.count_nonzero(A.weights) - A.problem.fit_intercept
+    rounding, rank = GRAM_ROUNDING * eigenvalues.sum(), np.count_nonzero(A.weights) - A.problem.fit_intercept
     kept = (eigenvalues > max(rounding, 0)) & (np.arange(len(U))[::-1] < rank)
     if kept.any():
         eigenvalues, U = eigenvalues[kept], U[:, kept]
         V = A.transposed_times(np.ascontiguousarray(U / np.sqrt(eigenvalues)))
         if len(eigenvalues) < rank:  # a direction that was lost in rounding must count as one
-            eigenvalues, U, V = (
-                np.r_[eigenvalues, 0],
-                np.pad(U, ((0, 0), (0, 1))),
-                np.pad(V, ((0, 0), (0, 1))),
-            )
+            eigenvalues, U, V = (np.insert(a, a.shape[-1], 0, axis=-1) for a in (eigenvalues, U, V))
         yield spectrum(U, eigenvalues, V, rounding)
-    dense = A.centred(rows.design.with_sparse_centred(centre).dense_rows(0, rows.n_rows, centre))
-    V, singular, Ut = np.linalg.svd(dense.T, full_matrices=False)
-    rank = min(rank, np.count_nonzero(singular > 1e-14 * singular[0]))
+    V, singular, Ut = np.linalg.svd(A.dense().T, full_matrices=False)
+    rank = min(rank, np.count_nonzero(singular > ROUNDING * singular[0]))
     yield spectrum(Ut[:rank].T, singular[:rank] ** 2, V[:, :rank], 0.0)

@@ -1,6 +1,6 @@
-"""Least squares with too many columns for their Gram matrix: work among the rows instead.
+"""Least squares with too many columns for their Gram matrix: the dual, or kernel, form of ridge.
 
-The answer lies in the span of the centred rows, which makes it the one of least norm.
+The answer lies in the span of the centred rows, so it has the least norm (Saunders et al. 1998).
 """
 
 from dataclasses import replace
@@ -13,11 +13,13 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.solvers.check import check_gap
-from fastglm.solvers.least_squares.normal import DIRECT_TOL
+from fastglm.solvers.least_squares.normal import DIRECT_TOL, MOST_REFINEMENTS
 from fastglm.solvers.linalg.cholesky import factorize
-from fastglm.solvers.linalg.qr import has_room_for_copy
+from fastglm.solvers.linalg.qr import ROUNDING, has_room_for_copy
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.result import Fit
+
+DOUBTFUL_PIVOT, SOLVED = 1e-11, 1e-12  # beside its diagonal; a residual, beside y
 
 
 class CentredOperator:
@@ -37,11 +39,8 @@ class CentredOperator:
     def centred(self, values: Array) -> Array:
         return self.root * (values - np.einsum("i,ik", self.shares, values))
 
-    def predictor(self, coef: Array) -> Array:
-        return self.rows.design.predictor(coef, np.zeros(coef.shape[1]))
-
     def times(self, coef: Array) -> Array:
-        return self.centred(self.predictor(coef))
+        return self.centred(self.rows.design.times(coef))
 
     def transposed_times(self, values: Array) -> Array:
         scaled = self.root * values
@@ -61,15 +60,19 @@ class CentredOperator:
             gram *= self.root.T
         return gram
 
+    def dense(self) -> Array:
+        """A itself."""
+        return self.centred(self.design.dense_rows(0, self.rows.n_rows, self.centre))
+
     def lift_null(self, gram: Array, lift: float) -> None:
         """gram += lift * null null', with no second square."""
-        for first in range(0, len(gram), 64):
-            gram[first : first + 64] += np.outer(lift * self.null[first : first + 64], self.null)
+        for row, share in zip(gram, lift * self.null, strict=True):
+            kernels.add_multiple(row, share, self.null)
 
     def fit(self, coef: Array, z: Array | None = None, **details: Any) -> Fit:
         """These coefficients with their intercept. `z` is their `predictor`, where that is at hand."""
         coef = np.ascontiguousarray(coef)
-        z = self.predictor(coef) if z is None else z
+        z = self.rows.design.times(coef) if z is None else z
         return Fit(coef, np.einsum("i,ik", self.shares, self.y - z), 1, **details)
 
     def checked(self, coef: Array, z: Array, residual: Array, tol: float, **details: Any) -> Fit:
@@ -85,25 +88,25 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
     A, ridge = CentredOperator(problem, rows), problem.quadratic.scalar
     gram = A.row_gram()
     A.lift_null(gram, lift := gram.diagonal().mean())  # b has no part along it
-    cholesky = factorize(gram, np.full(len(gram), ridge), 0, 1e-11)
+    cholesky = factorize(gram, np.full(len(gram), ridge), 0, DOUBTFUL_PIVOT)
 
     def spectrum() -> Array:
         A.lift_null(unfilled := gram.copy(), -lift)
         return np.sqrt(np.linalg.eigvalsh(unfilled).clip(0))[::-1]
 
     dual, coef, residual = np.zeros_like(A.b), np.zeros((rows.n_columns, A.b.shape[1])), A.b
-    for _ in range(4):
+    for _ in range(MOST_REFINEMENTS):
         change = cholesky.solve(residual)
         dual += change
         coef += A.transposed_times(change)
-        residual = A.b - A.centred(z := A.predictor(coef)) - ridge * dual
-        if (abs(residual).max(axis=0) <= 1e-12 * abs(A.b).max(axis=0)).all():
+        residual = A.b - A.centred(z := rows.design.times(coef)) - ridge * dual
+        if (abs(residual).max(axis=0) <= SOLVED * abs(A.b).max(axis=0)).all():
             rank = cholesky.rank - problem.fit_intercept
             return A.checked(coef, z, residual, DIRECT_TOL, rank=rank, spectrum=spectrum)
     if not has_room_for_copy(rows):
         return None
-    U, singular, Vt = scipy.linalg.svd(A.centred(rows.design.dense_rows(0, rows.n_rows)), full_matrices=False)
-    kept = singular > 1e-14 * singular[0]
+    U, singular, Vt = scipy.linalg.svd(A.dense(), full_matrices=False)
+    kept = singular > ROUNDING * singular[0]
     gains = singular[kept] / (singular[kept] ** 2 + ridge)
     coef = Vt[kept].T @ (gains[:, None] * (U[:, kept].T @ A.b))
     fit = A.fit(coef, rank=int(kept.sum()), spectrum=lambda: singular)

@@ -17,13 +17,14 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Summand
 from fastglm.families import Loss
 from fastglm.solvers import costs
-from fastglm.solvers.linalg.cholesky import estimate_condition
+from fastglm.solvers.linalg.cholesky import ALIASED, estimate_condition
 from fastglm.solvers.linalg.qr import merge_triangles, triangle_of
 from fastglm.solvers.problem import NotFiniteError
 from fastglm.solvers.result import Fit
 
 MOST_COLUMNS = 4096  # their sums take 134 MB
 ALWAYS_SUMMED = 1024  # columns, whose sums take 8 MB
+LEAST_PIVOT = 1e-15  # of sums whose diagonal is 1
 SAFE_CONDITION = 1e6  # below it, sums of products give ten digits or more
 
 
@@ -56,10 +57,8 @@ class Scatter:
         sums = block.summer(summand)(theta.ravel(), kernels.SHARED)
         if not kernels.all_finite(sums):
             raise NotFiniteError
-        gram, cross = (
-            sums[1 + theta.size :].reshape(1 + p, -1),
-            -sums[1 : 1 + theta.size].reshape(theta.shape),
-        )
+        gram = sums[1 + theta.size :].reshape(1 + p, -1)
+        cross = -sums[1 : 1 + theta.size].reshape(theta.shape)
         squares = np.diag(block.weighted_sum((y - level) ** 2))
         products = np.block([[gram[1:, 1:], cross[1:]], [cross[1:].T, squares]])
         weight, totals = gram[0, 0], np.concatenate([gram[0, 1:], cross[0]])
@@ -97,7 +96,7 @@ class Scatter:
         if self.products[:p][self.magnitudes == 0].any():  # a column varies, but its squares have vanished
             return False
         diagonal = ridge + (self.magnitudes == 0.0)  # a constant column has no rounding
-        cholesky = kernels.Cholesky(np.ascontiguousarray(self.products[:p, :p]), diagonal, 1e-13)
+        cholesky = kernels.Cholesky(np.ascontiguousarray(self.products[:p, :p]), diagonal, ALIASED)
         sizes = np.sqrt(self.magnitudes + diagonal)
         return cholesky.rank == p and estimate_condition(cholesky, sizes) <= SAFE_CONDITION
 
@@ -105,7 +104,7 @@ class Scatter:
         """A square root by pivoted Cholesky, which is stable for singular sums too."""
         p = len(self.magnitudes)
         sizes = np.sqrt(np.where(self.magnitudes > 0, self.magnitudes, 1))
-        upper, order, rank, _ = lapack.dpstrf(self.products[:p, :p] / sizes / sizes[:, None], tol=1e-15)
+        upper, order, rank, _ = lapack.dpstrf(self.products[:p, :p] / sizes / sizes[:, None], tol=LEAST_PIVOT)
         upper, order = np.triu(upper[:rank]), order - 1
         rows = np.zeros((rank + 1, len(self.mean)))
         rows[:rank, order] = upper * sizes[order]

@@ -7,6 +7,7 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 
 from fastglm._kernels import kernels
 from fastglm.design.observations import Observations
+from fastglm.solvers import costs
 from fastglm.solvers.check import check_gap, goal_share
 from fastglm.solvers.least_squares.dual import CentredOperator
 from fastglm.solvers.least_squares.normal import DIRECT_TOL
@@ -17,16 +18,17 @@ from fastglm.solvers.smooth.sdca import fit_by_rows
 
 PERFECT = 0.01  # times tol and the squares of y: the scale of a fit that leaves nothing
 LIKE_UNITS = 1e3  # the ratio of the columns' lengths up to which an unscaled method is worth trying
+PATIENCE, DIVERGED = 100, 1e10  # steps before a slow fall is judged; a gap over the least so far
 LSMR_TOL, LSMR_PASSES = 1e-11, 2000
 
 
 def fit_iteratively(problem: Problem, rows: Observations, settings: Settings) -> Fit | None:
     """By the method that suits the shape, or `None` where the targets are better taken one at a time."""
-    design, is_wide = rows.design, rows.n_columns > rows.n_rows
-    # In a thin table, a vector of coefficients costs more than a pass.
-    is_thin = not design.n_dense and 8 * rows.n_columns > design.nonzeros_a_row * rows.n_rows
+    pass_cost, is_wide = rows.pass_cost(1, kernels.GRADIENT), rows.n_columns > rows.n_rows
+    is_thin = costs.VECTOR_WORK * rows.n_columns > pass_cost  # a vector costs more than a pass
     if problem.quadratic.scalar:  # the smooth solver does better on short rows and on dense columns
-        suits = is_wide and design.nonzeros_a_row > 60 and not (design.n_dense or is_thin)
+        is_long_and_sparse = costs.LONG_ROW < pass_cost / rows.n_rows < costs.SPARSE_ENTRY * rows.n_columns
+        suits = is_wide and is_long_and_sparse and not is_thin
         return fit_by_conjugate_gradients(problem, rows, settings) if suits else None
     if not is_wide:
         return fit_by_lsmr(problem, rows) if _has_like_units(problem) else None
@@ -37,7 +39,7 @@ def fit_iteratively(problem: Problem, rows: Observations, settings: Settings) ->
 
 
 def fit_by_conjugate_gradients(problem: Problem, rows: Observations, settings: Settings) -> Fit | None:
-    """Solve (A A' + ridge) duals = b. The squared residual is twice the duality gap.
+    """Conjugate gradients on (A A' + ridge) duals = b (Craig 1955). The squared residual is twice the gap.
 
     With no ridge this needs rows that can be fitted exactly, and gives `None` if they cannot.
     """
@@ -55,12 +57,12 @@ def fit_by_conjugate_gradients(problem: Problem, rows: Observations, settings: S
             value = ridge / 2 * column_dots(duals, A.b) + settings.tol * PERFECT * gaps[0]
             goal = settings.tol * goal_share(rows.n_rows) * value
             gaps.append(np.minimum(gap, gaps[-1]))
-            is_stuck = not ridge and n_iter > 100 and (gaps[-1] > gaps[n_iter // 2] / 10).any()
-            if is_stuck or not (gap <= 1e10 * gaps[-1]).all():
+            is_stuck = not ridge and n_iter > PATIENCE and (gaps[-1] > gaps[n_iter // 2] / 10).any()
+            if is_stuck or not (gap <= DIVERGED * gaps[-1]).all():
                 return None
             if (gap <= goal / 10).all():
                 break
-        z = A.predictor(coef := A.transposed_times(duals))
+        z = rows.design.times(coef := A.transposed_times(duals))
         residual = A.b - A.centred(z) - ridge * duals  # rounding makes the running one drift
         return replace(A.checked(coef, z, residual, settings.tol), n_iter=n_iter)
 
@@ -79,7 +81,7 @@ def fit_by_lsmr(problem: Problem, rows: Observations) -> Fit:
     A, ridge = CentredOperator(problem, rows), problem.quadratic.scalar
     operator = LinearOperator(
         (rows.n_rows, rows.n_columns),
-        lambda v: A.times(np.ascontiguousarray(v.reshape(-1, 1))),
+        lambda v: A.times(v.reshape(-1, 1)),
         lambda u: A.transposed_times(u.reshape(-1, 1)),
         dtype=float,
     )

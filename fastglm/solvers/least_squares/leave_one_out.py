@@ -1,4 +1,4 @@
-"""Exact leave-one-out errors of ridge regression at several penalties.
+"""Exact leave-one-out errors of ridge regression at several penalties (Allen 1974).
 
 The work lies among the columns or among the rows, whichever are fewer. There, a few penalties get a Cholesky
 factor each. Many penalties, or ill-conditioned ones, share one eigendecomposition. So do many targets, whose
@@ -23,14 +23,14 @@ from fastglm.solvers import costs
 from fastglm.solvers.least_squares.dual import CentredOperator
 from fastglm.solvers.least_squares.many_targets import squared_residuals, sum_targets
 from fastglm.solvers.least_squares.normal import gram_at_null
-from fastglm.solvers.linalg.cholesky import WELL_CONDITIONED, estimate_condition
-from fastglm.solvers.linalg.qr import by_cholesky, by_qr
+from fastglm.solvers.linalg.cholesky import REFINABLE, WELL_CONDITIONED, if_well_conditioned
+from fastglm.solvers.linalg.qr import by_cholesky, by_qr, has_room_for_copy
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit
 
 LARGEST_SIDE = 12_000
-SMALLEST_FACTORED = 64  # the side of a matrix below which its eigenvectors cost next to nothing
-FACTORS_A_SPECTRUM = 12  # Cholesky factors, with their inverses, that cost as much as the eigenvectors
+LEAST_LEFT = 1e-3  # 1 - leverage, below which the subtraction costs a Cholesky factor too many digits
+SIX_DIGITS = 1e9  # the condition number up to which the smallest eigenvalue keeps them
 BLOCK = 96  # vectors in one triangular solve
 
 
@@ -61,7 +61,7 @@ def leave_one_out(problem: Problem, rows: Observations, alphas: Array) -> LeaveO
             f"With penalty_factor, leave-one-out takes {LARGEST_SIDE:,} columns at most. Pass cv=5."
         )
     has_room = not _are_many(problem) or rows.y.size * len(alphas) <= costs.SMALL_MATRIX
-    if has_room and len(side.gram) >= SMALLEST_FACTORED and len(alphas) <= side.most_factors():
+    if has_room and len(side.gram) >= costs.SMALLEST_FACTORED and len(alphas) <= side.most_factors():
         each = run_all([partial(side.by_factor, alpha) for alpha in alphas])
         if all(each):
             errors, solutions = (np.stack(part, axis=2) for part in zip(*each, strict=True))
@@ -83,10 +83,8 @@ class AmongColumns:
             self.gram, self.shift, self.pull, _ = sum_targets(problem)
         else:
             point, self.gram = gram_at_null(problem)
-            self.shift, self.pull = (
-                point.theta[: problem.n_outputs],
-                -point.gradient.reshape(len(self.gram), -1),
-            )
+            self.shift = point.theta[: problem.n_outputs]
+            self.pull = -point.gradient.reshape(len(self.gram), -1)
         self.start = np.r_[self.shift, np.zeros(problem.size - problem.n_outputs)]
 
     @cached_property
@@ -96,14 +94,12 @@ class AmongColumns:
     def most_factors(self) -> float:
         """Each factor needs a triangular product with X, where the eigenvectors need one full product."""
         n_rows, size = self.rows.n_rows, len(self.gram)
-        full_product = 2 * n_rows * (self.design.n_dense + 4 * self.design.nonzeros_a_row)
-        return (2 * FACTORS_A_SPECTRUM * size**2 + full_product) / (size**2 + n_rows * size)
+        full_product = n_rows * self.design.row_cost(size) / (costs.TILED_PRODUCT * size / 3)
+        return (2 * costs.FACTORS_A_SPECTRUM * size**2 + full_product) / (size**2 + n_rows * size)
 
     def _at(self, alpha: float) -> Problem:
-        problem = self.problem
-        return Problem(
-            self.rows, problem.summand, Quadratic(alpha * problem.quadratic.strengths), problem.fit_intercept
-        )
+        ridge = Quadratic(alpha * self.problem.quadratic.strengths)
+        return Problem(self.rows, self.problem.summand, ridge, self.problem.fit_intercept)
 
     def fit(self, steps: Array) -> Fit:
         return Fit(*self.problem.unpack(self.start + steps.ravel()), 1)
@@ -121,7 +117,7 @@ class AmongColumns:
         leverages = _inverse_forms(factor, self._with_ones, rows.n_rows)
         leverages *= 1 if rows.weights is None else rows.weights
         residuals = self.y - rows.design.predictor(*self.problem.unpack(steps))
-        return (residuals / (1 - leverages[:, None]), steps) if leverages.max() < 0.999 else None
+        return (residuals / (1 - leverages[:, None]), steps) if 1 - leverages.max() > LEAST_LEFT else None
 
     def by_spectrum(self, alphas: Array) -> LeaveOneOut:
         """A basis V in which V'(G + middle F)V = I and V'FV is diagonal inverts G + alpha F for every alpha.
@@ -131,7 +127,7 @@ class AmongColumns:
         middle = float(np.sqrt(alphas.min()) * np.sqrt(alphas.max()))
         at_middle = self._at(middle)
         _, factor, condition = by_cholesky(at_middle, self.gram)
-        if condition > 1e10:
+        if condition > REFINABLE / 10:
             factor = by_qr(at_middle, self.start)[0]
         kept = factor.kept
         # All by SciPy: NumPy has another BLAS, and the threads of one would spin while the other works.
@@ -141,12 +137,12 @@ class AmongColumns:
         basis = np.zeros((len(kept), len(inverse)))
         basis[kept] = blas.dtrmm(1, inverse, rotation)
         gains = 1 / (1 + np.outer(shares.clip(0, 1), alphas / middle - 1))
-        pulls = _product(basis.T, self.pull)
+        pulls = Design(basis.T).times(self.pull)
 
         def fit_at(choice: Array) -> Fit | None:
             if condition * max(middle / alphas[choice].min(), 1) > WELL_CONDITIONED:
                 return None
-            return self.fit(_product(basis, pulls * gains[:, choice]))
+            return self.fit(Design(basis).times(pulls * gains[:, choice]))
 
         errors = partial(self._errors, basis, gains, pulls)
         if not _are_many(self.problem):
@@ -160,8 +156,8 @@ class AmongColumns:
         squares = np.zeros((y.shape[1], gains.shape[1]))
         for start in range(0, rows.n_rows, step):
             some = slice(start, start + step)
-            U = _product(self._with_ones(start, min(start + step, rows.n_rows)), basis)
-            leverages = weights[some, None] * _product(U * U, gains)
+            U = Design(self._with_ones(start, min(start + step, rows.n_rows))).times(basis)
+            leverages = weights[some, None] * Design(U * U).times(gains)
             with np.errstate(divide="ignore"):
                 scales = weights[some, None] / (1 - leverages) ** 2
             squares += squared_residuals(U, scales, y[some], self.shift, gains, pulls)
@@ -175,7 +171,9 @@ class AmongColumns:
         kernel = partial(
             kernels.write_leave_one_out, design.matrix, summand.centre, factors, self.y, rows.weights, errors
         )
-        row_cost = design.row_cost(len(basis)) + 0.03 * len(basis) * (gains.shape[1] + steps[0].size)
+        row_cost = design.row_cost(len(basis)) + costs.TILED_PRODUCT * len(basis) * (
+            gains.shape[1] + steps[0].size
+        )
         for_rows(kernel, rows.n_rows, row_cost)
         return errors
 
@@ -193,7 +191,7 @@ class AmongRows:
         self.A.lift_null(self.gram, self.lift)
 
     def most_factors(self) -> float:
-        return FACTORS_A_SPECTRUM
+        return costs.FACTORS_A_SPECTRUM
 
     def fit(self, duals: Array) -> Fit:
         return self.A.fit(self.A.transposed_times(duals))
@@ -201,14 +199,16 @@ class AmongRows:
     def by_factor(self, alpha: float) -> tuple[Array, Array] | None:
         """The errors and the duals, by target, unless they would be inaccurate."""
         size = len(self.gram)
-        factor = kernels.Cholesky(self.gram, np.full(size, alpha), 0)
-        sizes = np.sqrt(self.gram.diagonal() + alpha)
-        if factor.rank < size or estimate_condition(factor, sizes) > WELL_CONDITIONED:
+        if not (factor := if_well_conditioned(self.gram, alpha)):
             return None
         duals = factor.solve(self.A.b)
         whole = _inverse_forms(factor, lambda start, stop: np.eye(stop - start, size - start), size)
         diagonal = whole - self.null**2 / (self.lift + alpha)
-        return (duals / (diagonal[:, None] * self.A.root), duals) if (diagonal > whole / 1000).all() else None
+        return (
+            (duals / (diagonal[:, None] * self.A.root), duals)
+            if (diagonal > LEAST_LEFT * whole).all()
+            else None
+        )
 
     def by_spectrum(self, alphas: Array) -> LeaveOneOut:
         squares, vectors = self._spectrum(alphas.min())
@@ -236,18 +236,12 @@ class AmongRows:
         count = rows.n_rows - fit_intercept
         squares, vectors = np.linalg.eigh(self.gram)
         squares, vectors = squares[:count].clip(0), vectors[:, :count]
-        if 1e-9 * squares[-1] <= squares[0] + least_alpha or rows.n_rows * rows.n_columns > 2**26:
+        if squares[-1] <= SIX_DIGITS * (squares[0] + least_alpha) or not has_room_for_copy(rows):
             return squares, vectors
         # K has lost the small columns beside the large, but the singular vectors of A have not.
         others = scipy.linalg.null_space(self.null[None]) if fit_intercept else np.eye(count)
-        centred = others.T @ self.A.centred(rows.design.dense_rows(0, rows.n_rows))
-        vectors, singular, _ = np.linalg.svd(np.transpose(np.linalg.qr(centred.T, mode="r")))
+        vectors, singular, _ = np.linalg.svd(np.transpose(np.linalg.qr(self.A.dense().T @ others, mode="r")))
         return singular**2, others @ vectors
-
-
-def _product(A: Array, B: Array) -> Array:
-    """A @ B by the kernels, since the threads of BLAS would go on spinning beside the next."""
-    return Design(A).predictor(np.ascontiguousarray(B), np.zeros(B.shape[1]))
 
 
 def _chosen(values: Array, choice: Array) -> Array:

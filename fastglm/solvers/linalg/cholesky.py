@@ -51,6 +51,14 @@ def factorize_softmax(pairs: Array, ridge: Array, n_classes: int, fit_intercept:
     return factorize(hessian, np.repeat(ridge, n_classes), 0 if fit_intercept else n_classes)
 
 
+def if_well_conditioned(gram: Array, ridge: float) -> "kernels.Cholesky | None":
+    """The factor of `gram + ridge I`, if it keeps every column and nine digits."""
+    factor, sizes = kernels.Cholesky(gram, np.full(len(gram), ridge), 0), np.sqrt(gram.diagonal() + ridge)
+    return (
+        factor if factor.rank == len(gram) and estimate_condition(factor, sizes) < WELL_CONDITIONED else None
+    )
+
+
 def estimate_condition(cholesky: "kernels.Cholesky", sizes: Array) -> float:
     """An estimate by inverse iteration, for the matrix whose columns are divided by their `sizes`."""
     probe, growth = np.sin(np.arange(1.0, len(sizes) + 1) ** 2), 1.0

@@ -6,21 +6,18 @@ and any model on a small table with under two rows a column, gets the coefficien
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.batches import gather
-from fastglm.design.observations import Observations, Summand
 from fastglm.design.subsets import selector
-from fastglm.families import Loss
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import REFINABLE
 from fastglm.solvers.linalg.conjugate import column_dots, conjugate_gradients
 from fastglm.solvers.linalg.null_space import MOST_PROBES, NullSpace, by_probes
-from fastglm.solvers.linalg.qr import MOST_COPIED, ROUNDING, by_cholesky, by_qr
+from fastglm.solvers.linalg.qr import ROUNDING, by_cholesky, by_qr
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit
 
@@ -44,7 +41,7 @@ def settle_dependent(
     may_be_constant = abs(problem.summand.centre * fit.coef.T).max() > FAR_CENTRE * abs(theta[0]).max()
     if is_full_rank and not may_be_constant:
         return fit
-    squares = _squares(problem, 1)
+    squares = problem.weighted_squares()
     sizes = np.sqrt(squares.evaluate(np.zeros(squares.size), kernels.DIAGONAL)[1][squares.size :])
     is_constant = sizes <= ROUNDING * sizes[0] * abs(np.r_[0, problem.summand.centre])
     if (theta[is_constant & problem.quadratic.free] != 0).any():
@@ -53,7 +50,7 @@ def settle_dependent(
 
 
 def _along_null_space(problem: Problem, fit: Fit, sizes: Array, refit: Callable[[Problem], Fit]) -> Fit:
-    rows, outputs = problem.rows, _squares(problem, problem.n_outputs)
+    rows, outputs = problem.rows, problem.weighted_squares(width=problem.n_outputs)
     theta = problem.pack(fit.coef, fit.intercept).reshape(problem.n_groups, -1)
     unseen = UNSEEN_MOVE**2 * outputs.evaluate(theta.ravel())[0].value
 
@@ -68,7 +65,7 @@ def _along_null_space(problem: Problem, fit: Fit, sizes: Array, refit: Callable[
         return moved_to(_in_row_space(problem, theta)) or fit
     if problem.loss.is_least_squares and rows.n_rows < rows.n_columns:  # its routes keep to the row space
         return fit
-    null, is_certain = _null_space(_squares(problem, 1), sizes)
+    null, is_certain = _null_space(problem.weighted_squares(), sizes)
     if null is None or not len(null.last):
         return fit
     rounded = null.rounded_columns()
@@ -88,23 +85,12 @@ def _in_row_space(problem: Problem, theta: Array) -> Array:
     return np.vstack([theta[0] + (mean - problem.summand.centre) @ (theta[1:] - coef), coef])
 
 
-def _squares(problem: Problem, width: int) -> Problem:
-    """Least squares on the problem's columns, with `width` targets that are all 0."""
-    summand = Summand(Loss.named("gaussian"), problem.summand.centre, width)
-    rows = problem.rows.map(partial(_with_zero_targets, width))
-    return Problem(rows, summand, problem.quadratic, problem.fit_intercept)
-
-
-def _with_zero_targets(width: int, block: Observations) -> Observations:
-    return block.with_targets(np.zeros((block.n_rows, width)), None)
-
-
 def _null_space(squares: Problem, sizes: Array) -> tuple[NullSpace | None, bool]:
     """The dependencies, unless there is no room to find them, and whether they are certain."""
     rows, size = squares.rows, squares.size
     factoring = rows.pass_cost(1, kernels.SHARED) + costs.cholesky(size)
     n_passes = factoring / (rows.pass_cost(costs.PROBES, kernels.GRADIENT) + costs.PYTHON_STEP)
-    has_room = size**2 <= MOST_COPIED
+    has_room = size**2 <= costs.LARGEST_MATRIX
     if (n_passes > costs.PROBING_PASSES or not has_room) and np.count_nonzero(sizes) <= rows.n_rows:
         max_iter = int(min(n_passes, PROBE_PASSES)) if has_room else PROBE_PASSES
         if null := _by_probes(squares, sizes, max_iter):
@@ -125,7 +111,7 @@ def _by_probes(squares: Problem, sizes: Array, max_iter: int) -> NullSpace | Non
     scales = np.divide(1, sizes, np.zeros_like(sizes), where=sizes > 0)[:, None]
 
     def null_part(probes: Array) -> Array | None:
-        wide = _squares(squares, probes.shape[1])
+        wide = squares.weighted_squares(width=probes.shape[1])
 
         def times(vectors: Array) -> Array:
             return scales * wide.evaluate((scales * vectors).ravel())[0].gradient.reshape(vectors.shape)

@@ -1,4 +1,4 @@
-"""QR factorisations, for columns so nearly collinear that their Gram matrix cannot tell them apart."""
+"""QR factorisations, block by block (Demmel et al. 2012), for columns that no Gram matrix tells apart."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,13 +13,15 @@ from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
+from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import REFINABLE, estimate_condition, factorize
 from fastglm.solvers.problem import Problem
 
 ROUNDING = 2e-14  # what is left of a column that others explain, over its size before centring
 NEARLY_CONSTANT = 1e3 * ROUNDING  # a column's spread over its centre, below which only QR can judge it
 NULL_LENGTH = 1e-12  # of X times a direction that changes nothing, over the size of its columns
-MOST_COPIED = 2**25  # numbers: 268 MB
+NO_PART = 1e-10  # of a column in a dependency, beside the dependent one
+PIECE = 2**19  # numbers, which stay in the cache
 
 
 @dataclass
@@ -49,9 +51,9 @@ class RFactor:
             rows = self.upper[self.upper.any(axis=1)]
             basis[self.kept] = -np.linalg.solve(rows[:, self.kept], rows[:, left_out])
             # Raw units would magnify the rounding in the columns that take no part.
-            basis[abs(basis) * sizes[:, None] < 1e-10 * sizes[left_out]] = 0
+            basis[abs(basis) * sizes[:, None] < NO_PART * sizes[left_out]] = 0
             # Nearly collinear columns magnify it further, so solve again without those that it explains.
-            noise = 1e-14 * np.linalg.norm(self.inverse_root(), axis=1)[:, None] * sizes[left_out]
+            noise = ROUNDING / 2 * np.linalg.norm(self.inverse_root(), axis=1)[:, None] * sizes[left_out]
             for k in np.flatnonzero(((basis != 0) & (abs(basis) < noise)).any(axis=0)):
                 used, basis[:, k] = abs(basis[:, k]) > noise[:, k], 0
                 rotation, square = np.linalg.qr(rows[:, used])
@@ -116,7 +118,7 @@ def by_qr(problem: Problem, start: Array) -> tuple[RFactor, Array]:
 def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept: bool) -> Array:
     """The R factor of the weighted [1, X - centre, y - level], from a few thousand rows at a time."""
     size = 1 + len(centre)
-    design, step = block.design.with_sparse_centred(centre), max(4 * size, 2**18 // size)
+    design, step = block.design.with_sparse_centred(centre), max(4 * size, PIECE // (2 * size))
     y = block.y_less_offset()
     upper = np.zeros((0, size + len(level)))
     for first in range(0, block.n_rows, step):
@@ -131,7 +133,7 @@ def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept:
 
 def has_room_for_copy(rows: Observations) -> bool:
     """Whether a dense copy of X is small, outright or beside the data."""
-    return rows.n_rows * rows.n_columns <= MOST_COPIED + 4 * rows.pass_cost(1, kernels.GRADIENT)
+    return rows.n_rows * rows.n_columns <= costs.LARGEST_MATRIX + 4 * rows.pass_cost(1, kernels.GRADIENT)
 
 
 def merge_triangles(a: Array, b: Array) -> Array:
@@ -163,7 +165,7 @@ def whitened_sums(problem: Problem, theta: Array, root: Array, order: int) -> Ar
 
 def pieces(block: Observations, width: int) -> Iterator[Observations]:
     """Runs of rows that are short enough to hold `width` numbers for each."""
-    step = max(2**19 // width, 16)
+    step = max(PIECE // width, 16)
     for start in range(0, block.n_rows, step):
         checkpoint()
         yield block.take(np.arange(start, min(start + step, block.n_rows)))

@@ -15,24 +15,10 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.solvers.linalg.cholesky import WELL_CONDITIONED, estimate_condition
+from fastglm.solvers.linalg.cholesky import if_well_conditioned
 from fastglm.solvers.linalg.qr import has_room_for_copy
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit
-
-PASSES_A_FIT = 10  # from the fit before it
-MOST_ROWS = 4000
-
-
-def turning_pays(rows: Observations, n_outputs: int, n_fits: int) -> bool:
-    """Whether that many fits cost less in the span of the rows. Costs are rough nanoseconds."""
-    design, n_rows, n_passes = rows.design, rows.n_rows, PASSES_A_FIT * n_fits
-    turning = n_rows**2 * (0.01 * (design.n_dense + n_rows) + design.nonzeros_a_row)
-    turned_pass = 0.3 * n_rows**2 * (1 + n_outputs // 8)
-    is_wide = n_rows <= min(MOST_ROWS, rows.n_columns / 2)
-    return is_wide and turning + n_passes * turned_pass < n_passes * rows.pass_cost(
-        n_outputs, kernels.GRADIENT
-    )
 
 
 @dataclass
@@ -49,15 +35,13 @@ class RowSpace:
         gram = design.row_products(centre)
         if not kernels.all_finite(gram.ravel()):
             return None
-        factor, sizes = kernels.Cholesky(gram, np.zeros(len(gram)), 0), np.sqrt(gram.diagonal())
-        if factor.rank == len(gram) and estimate_condition(factor, sizes) < WELL_CONDITIONED:
+        if factor := if_well_conditioned(gram, 0.0):
             factor.write_upper(upper := np.zeros_like(gram))
             turned = Design(upper.T.copy())
 
             def basis_times(coef: Array) -> Array:
                 """X'U^-1 v = X'(U'U)^-1 U'v."""
-                z = turned.predictor(coef, np.zeros(coef.shape[1]))
-                return design.transposed_product(factor.solve(z), centre)
+                return design.transposed_product(factor.solve(turned.times(coef)), centre)
 
         elif has_room_for_copy(rows):
             X = design.dense_rows(0, rows.n_rows, centre)
