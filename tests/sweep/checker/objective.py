@@ -13,6 +13,7 @@ from sweep.checker.penalties import Face
 
 MOST_STEPS, MOST_TRIALS = 12, 16  # of Newton's method, and of each line search
 LONG_MOVE = 1e4  # of a predictor
+PERFECT = 1e-12  # of the flat loss: a perfect fit may leave this, since no mean may touch its bound
 MOST_FOR_QR, MOST_FOR_LU = 120, 1500  # coefficients
 MOST_FOR_SIMPLEX = 200_000  # entries of X
 
@@ -54,6 +55,7 @@ class Objective:
             level = np.mean(claimed.z - self.offset, axis=0) + self.offset
             flat = np.fmin(self._total_loss(level), self.weights[:, 0] @ (1 + self.y**2.0))
             rounding = 1e-14 * np.sum(self.weights * claimed.curvatures) * self.loss.has_flat_tail
+            rounding += PERFECT * abs(flat)
             gap, floor = max(claimed.value - lowest - rounding, 0), 1e-8 * abs(flat) + 1e-300
             dispersion = max(
                 2 * abs(lowest) / len(self.y), 0 if self.loss.has_dispersion else self.weights.mean()
