@@ -23,3 +23,22 @@ class Groups:
 
     def time_predict(self, order, rows_a_group):
         self.models.predict(self.X, self.groups)
+
+
+class Targets:
+    params = ([(2000, 50), (200, 1000)],)
+    param_names = ("shape",)
+
+    def setup(self, shape):
+        self.X = dense(*shape)
+        self.Y = np.random.default_rng(1).normal(self.X[:, :10] @ dense(10, 1000))
+        self.ridges = fg.RidgeCV(np.logspace(-1, 3, 10), alpha_per_target=True)
+
+    def time_lassos(self, shape):
+        fg.Lasso(0.2).fit(self.X, self.Y)
+
+    def time_ridges(self, shape):
+        self.ridges.fit(self.X, self.Y)
+
+    def peakmem_ridges(self, shape):
+        self.ridges.fit(self.X, self.Y)

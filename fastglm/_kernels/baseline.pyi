@@ -267,6 +267,24 @@ class GramModel(Quadratic):
     def write_gradient(self, out: Array) -> None: ...
     def intercept_gain(self) -> float: ...
 
+# coordinate/targets.pxi
+OBJECTIVE: int
+EXCESS: int
+DUALITY_GAP: int
+CYCLES: int
+N_FINDINGS: int
+
+def solve_targets(
+    model: GramModel,
+    pulls: Array,
+    null_losses: Array,
+    enough: float,
+    negligible: float,
+    most_cycles: int,
+    solutions: Array,
+    findings: Array,
+) -> None: ...
+
 # leave_one_out.pxi
 def write_leave_one_out(
     matrix: Matrix,

@@ -43,6 +43,16 @@ MANY_TARGETS = 16  # from which they fill vectors enough to be taken a block at 
 TILED_PRODUCT = 0.03  # one term of a product of matrices
 
 
+def sparse_fit(pass_cost: float) -> float:
+    """One lasso by working sets: a few passes and a few dozen steps."""
+    return 6 * pass_cost + 30 * PYTHON_STEP
+
+
+def descent_on_gram(size: int) -> float:
+    """One elastic net from a Gram matrix of this side."""
+    return 1000 + 3 * size**2
+
+
 def row_of_a_group(size: int) -> float:
     """To fit a small group with `size` coefficients, for each of its rows."""
     return 20 + size * (1 + size / 8)

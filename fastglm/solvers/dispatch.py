@@ -23,6 +23,7 @@ from fastglm.solvers.linalg.dependence import settle_dependent
 from fastglm.solvers.linalg.row_space import RowSpace
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.kkt import duality_gap
+from fastglm.solvers.proximal.many_targets import can_share_gram, fit_on_shared_gram
 from fastglm.solvers.proximal.problem import PenalizedProblem
 from fastglm.solvers.proximal.solve import fit_penalized
 from fastglm.solvers.result import Fit, Settings
@@ -142,6 +143,27 @@ def _each_target(job: Job) -> Fit:
     return Fit.side_by_side([solve_target(job.rows, job.task, job.settings, job.start, k) for k in targets])
 
 
+def _suits_shared_gram(job: Job) -> bool:
+    """Whether one Gram matrix costs less than the passes and steps of each target's own fit."""
+    rows, task, size = job.rows, job.task, 1 + job.rows.n_columns
+    if task.n_targets == 1 or not task.loss.is_least_squares or task.penalty.is_quadratic or task.by_descent:
+        return False
+    apart = task.n_targets * costs.sparse_fit(rows.pass_cost(1, kernels.GRADIENT))
+    together = rows.pass_cost(1, kernels.SHARED) + costs.VECTOR_WORK * size**2
+    return size**2 <= costs.LARGEST_MATRIX and together < apart and can_share_gram(task.penalty)
+
+
+def _on_shared_gram(job: Job) -> Fit:
+    fit, doubtful = fit_on_shared_gram(job.problem, job.task.penalty, job.settings)
+    assert isinstance(fit.gap, np.ndarray)
+    for k in doubtful:
+        own = solve_target(job.rows, job.task, job.settings, fit, k)
+        fit.coef[:, k], fit.intercept[k] = own.coef[:, 0], own.intercept[0]
+        fit.gap[k] = duality_gaps(*one_target(job.rows, job.task, k), own)[0]
+        fit.failure, fit.n_iter = fit.failure or own.failure, max(fit.n_iter, own.n_iter)
+    return fit
+
+
 def _by_proximal_newton(job: Job) -> Fit:
     return fit_penalized(job.task.on(job.rows, job.settings), job.start)
 
@@ -236,6 +258,7 @@ ROUTES = [
     Route("levels", _suits_levels, _by_levels),
     Route("normal-equations", _suits_normal_equations, lambda job: fit_least_squares(job.problem)),
     Route("dual", _is_least_squares, _by_dual),
+    Route("shared-gram", _suits_shared_gram, _on_shared_gram, is_last=True),
     Route("each-target", lambda job: job.task.n_targets > 1, _each_target, is_last=True),
     Route("gd", lambda job: job.task.by_descent, _by_descent, is_last=True),
     Route(

@@ -40,7 +40,52 @@ def test_one_alpha_for_many_ridges_has_the_reference_score(rng):
     assert_allclose(fg.RidgeCV(alphas).fit(X, Y).scores_[0, 0], -np.mean(errors**2, axis=(0, 1)), 1e-8)
 
 
-@pytest.mark.parametrize("model", [fg.RidgeCV(np.arange(1, 30), alpha_per_target=True)], ids=["ridges"])
+@pytest.mark.parametrize("shape", [(203, 7), (30, 80)])
+@pytest.mark.parametrize(("storage", "count"), [("columns", 2), ("csr", 53)])
+@pytest.mark.parametrize(
+    "model",
+    [fg.Lasso(0.1), fg.Lasso(0.01, positive=True), fg.ElasticNet(0.1), fg.ElasticNet(fit_intercept=False)],
+    ids=repr,
+)
+def test_each_lasso_is_what_it_would_be_alone(kernels, rng, shape, storage, count, model):
+    X = patchy(rng, *shape) * 2.0 ** rng.integers(-3, 9, shape[1])
+    X[:, 1], X[:, 2] = 3, X[:, 2] + 1e4
+    Y, weights, offset = targets(rng, X, count), rng.integers(3, size=len(X)), rng.random((len(X), count))
+    model = clone(model).set_params(penalty_factor=np.r_[0, rng.uniform(0.5, 2, shape[1] - 1)])
+    together = clone(model).fit(STORAGES[storage](X), Y, weights, offset)
+    assert together.solver_ == "shared-gram"
+    for k in 0, count - 1:
+        model.fit(X, Y[:, k], weights, offset[:, k])
+        assert_allclose(together.predict(X)[:, k], model.predict(X), 1e-7, 1e-4)
+
+
+def objectives(model, X, Y):
+    size = abs(model.coef_)
+    penalties = (model.l1_ratio * size + (1 - model.l1_ratio) / 2 * size**2).sum(axis=1)
+    return np.mean((model.predict(X) - Y) ** 2, axis=0) / 2 + model.alpha * penalties
+
+
+@pytest.mark.parametrize("options", [{"l1_ratio": 1}, {"l1_ratio": 1, "positive": True}, {}], ids=str)
+def test_the_gap_bounds_the_distance_to_the_minimum(rng, options):
+    X = rng.standard_normal((80, 60)) + 3 * rng.standard_normal((80, 1))
+    Y = targets(rng, X, 40)
+    rough, exact = (fg.ElasticNet(0.1, tol=tol, **options).fit(X, Y) for tol in (0.3, 1e-8))
+    excess = objectives(rough, X, Y) - objectives(exact, X, Y)
+    assert excess.max() > 1e-6
+    assert (rough.dual_gap_ >= excess - 1e-9).all()
+    assert (exact.dual_gap_ < 1e-6 * objectives(exact, X, Y)).all()
+
+
+def test_a_target_that_the_gram_matrix_cannot_resolve_is_fitted_from_the_rows(rng):
+    X = rng.standard_normal((300, 4))
+    X[:, 1] = X[:, 0] + 1e-7 * X[:, 1]
+    Y = np.c_[1e7 * (X[:, 1] - X[:, 0]), X[:, 2], np.ones(300)]
+    assert_allclose(fg.Lasso(1e-14).fit(X, Y).predict(X), Y, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "model", [fg.RidgeCV(np.arange(1, 30), alpha_per_target=True), fg.Lasso(0.1)], ids=["ridges", "lassos"]
+)
 def test_y_is_not_copied_and_threads_change_nothing(rng, model):
     X = rng.standard_normal((3000, 10))
     Y = targets(rng, X, 500)
