@@ -4,7 +4,7 @@ A row of the thin one holds only the index of a value, or the few B-splines that
 turns those into the model's columns. Passes read the thin one, and their sums are multiplied afterwards.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,8 +19,9 @@ from fastglm.design.matrix import Design
 class Factored(Design):
     """`[inner.dense, inner.sparse @ basis]`. Reading `sparse` or `matrix` makes that product, once."""
 
-    def __init__(self, inner: Design, basis: sp.csr_array, whole: "Factored | None" = None) -> None:
-        self.inner, self.basis, self._whole = inner, basis, whole
+    def __init__(self, inner: Design, basis: sp.csr_array, product: Callable[[], Any] | None = None) -> None:
+        """`product` gives the sparse part over all stored rows, if something quicker than multiplying can."""
+        self.inner, self.basis, self._product = inner, basis, product
         self.dense, self.picks, self.n_rows, self.n_dense = (
             inner.dense,
             inner.picks,
@@ -34,14 +35,14 @@ class Factored(Design):
         """With a basis for each run of sparse columns, or the length of a run that stays as it is."""
         if all(isinstance(basis, int) for basis in bases):
             return inner
-        return cls(inner, _block_diagonal(bases))
+        return cls(inner, block_diagonal(bases))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Factored, (self.inner, self.basis)
 
     @cached_property
     def sparse(self) -> Any:  # type: ignore[override]
-        return self._whole.sparse if self._whole else self.inner.csr @ self.basis
+        return self._product() if self._product else self.inner.csr @ self.basis
 
     @property
     def nonzeros_a_row(self) -> float:
@@ -59,7 +60,7 @@ class Factored(Design):
 
     @cached_property
     def _transposed(self) -> sp.csr_array:
-        return self._whole._transposed if self._whole else self.basis.T.tocsr()
+        return self.basis.T.tocsr()
 
     def predictor(
         self, coef: Array, intercept: Array, offset: Array | None = None, response: int = kernels.IDENTITY
@@ -93,13 +94,13 @@ class Factored(Design):
         return super().with_sparse_centred(centre) if centre[self.n_dense :].any() else self
 
     def take(self, rows: Array) -> Design:
-        return Factored(self.inner.take(rows), self.basis, self._whole or self)
+        return Factored(self.inner.take(rows), self.basis, lambda: self.sparse)
 
     def without_duplicates(self) -> Design:
         return self  # SciPy's product has none
 
 
-def _block_diagonal(blocks: Sequence[sp.csr_array | int]) -> sp.csr_array:
+def block_diagonal(blocks: Sequence[sp.csr_array | int]) -> sp.csr_array:
     """SciPy's `block_diag` takes a millisecond, which is long beside the prediction of a few rows."""
     values, columns, lengths, width = [], [], [np.zeros(1, int)], 0
     for block in blocks:

@@ -6,6 +6,7 @@
 
 cdef enum:
     STRIP = 4  # vectors of outputs that a sparse row takes at a time
+    QUAD = 4   # non-zeros in successive columns, as a cubic spline has, that are multiplied as one vector
 
 
 ctypedef fused integer:
@@ -39,7 +40,7 @@ cdef inline void multiply_typed(
     const Storage* X, const floating* x, const integer* j, SparseProduct product,
     Py_ssize_t start, Py_ssize_t count, double* r, double* w,
 ) noexcept nogil:
-    cdef Py_ssize_t i, k, lookahead = X.lookahead
+    cdef Py_ssize_t i, k, lookahead = X.lookahead, stride = 1 + X.n_dense + X.n_sparse
     cdef bint is_long = X.has_long_rows
     cdef Span span
     if product == GATHER:
@@ -55,7 +56,11 @@ cdef inline void multiply_typed(
                 w[j[k]] += r[i] * x[k] * x[k]
     else:
         for i in range(count):
-            add_pairs(x, j, nonzeros(X, start + i), r[i], w, 1 + X.n_dense + X.n_sparse)
+            span = nonzeros(X, start + i)
+            while starts_with_run(j, span):
+                add_run_pairs(x, j, span, r[i], w, stride)
+                span.start += QUAD
+            add_pairs(x, j, span, r[i], w, stride)
 
 
 cdef inline double sparse_dot(
@@ -87,6 +92,35 @@ cdef inline void add_sparse(
         k += 8
     for m in range(k, span.stop):
         w[j[m]] += x[m] * r
+
+
+cdef inline bint starts_with_run(const integer* j, Span span) noexcept nogil:
+    """One branch on the indices, which other matrices rarely take."""
+    if span.stop - span.start < QUAD:
+        return False
+    j += span.start
+    return not ((j[1] - j[0] - 1) | (j[2] - j[0] - 2) | (j[3] - j[0] - 3))
+
+
+cdef inline void add_run_pairs(
+    const floating* x, const integer* j, Span span, double h, double* out, Py_ssize_t stride
+) noexcept nogil:
+    """`add_pairs` for those in which the run at the start of the span takes part."""
+    cdef double[QUAD] run
+    cdef Py_ssize_t k, m
+    cdef double* place
+    cdef double factor
+    for m in range(QUAD):
+        run[m] = h * x[span.start + m]
+    out += j[span.start]
+    for k in range(span.start, span.start + QUAD):  # a pair within the run lands on both sides
+        place, factor = out + j[k] * stride, 0.5 * x[k]
+        for m in range(QUAD):
+            place[m] += factor * run[m]
+    for k in range(span.start + QUAD, span.stop):
+        place, factor = out + j[k] * stride, x[k]
+        for m in range(QUAD):
+            place[m] += factor * run[m]
 
 
 cdef inline void add_pairs(

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastglm._typing import Array
-from fastglm.design.formula.curves import Smooth
+from fastglm.design.formula.curves import Smooth, Spline
 from fastglm.design.formula.expressions import Expression, Lookup
 from fastglm.design.formula.parts import Coded, Levels, Part
 from fastglm.design.schema import Entries, FrameView, Key, Term
@@ -140,7 +140,8 @@ class Product(Term):
         return replace(self, parts=[part.settle(False) for part in self.parts])  # type: ignore[misc]
 
     def encode(self, view: FrameView, rows: Array | None) -> Sequence[Any]:
-        coded = self._coded(view, rows)
+        is_long = view.n_rows >= ROWS_FOR_LOOKUPS and not (self.is_dense or self.numbers)
+        coded = self._coded(view, rows, room := self.most_lookups * is_long)
         with np.errstate(over="ignore", invalid="ignore"):  # the passes refuse what is not finite
             values = list(map(_product, product(*(own.values for own in coded))))
         if self.is_dense or not self.width:
@@ -149,45 +150,50 @@ class Product(Term):
         for own in coded:
             size = own.basis.shape[0]
             shifts = np.add.outer(shifts * size, np.arange(len(own.values))).ravel()
-            if codes is not None:
+            if codes is not None and size > 1:
                 codes = np.multiply(codes, size, dtype=np.int64 if self.width > 2**20 else np.int32)
             if own.codes is not None:
-                codes = own.codes if codes is None else np.add(codes, own.codes, out=codes)
-        is_usual = all(own.basis is part.basis for own, part in zip(coded, self.parts, strict=True))
-        table, scales, basis = self._usual_columns if is_usual else self._columns([c.basis for c in coded])
+                codes = own.codes if codes is None else codes + own.codes
         assert codes is not None
+        # The passes are quickest on runs of neighbouring columns, which a table of columns may break.
+        table, scales, basis = (
+            self._columns([own.basis for own in coded], len(values) > 1) if room else self._usual_columns
+        )
         return [
             Entries(codes, table[shift:], own, None if scales is None else scales[shift:], basis)
             for shift, own in zip(shifts, values, strict=True)
         ]
 
-    def _coded(self, view: FrameView, rows: Array | None) -> list[Coded]:
+    @cached_property
+    def _stored_order(self) -> list[int]:
+        """Of the parts in the stored columns: splines come last, so that their non-zeros are neighbours."""
+        return sorted(range(len(self.parts)), key=lambda k: isinstance(self.parts[k], Spline))
+
+    def _coded(self, view: FrameView, rows: Array | None, room: int) -> list[Coded]:
+        """The parts in their stored order. They use lookups while the stored columns fit in the `room`."""
         sizes, coded = [part.basis.shape[0] for part in self.parts], []
-        room = (
-            self.most_lookups
-            if view.n_rows >= ROWS_FOR_LOOKUPS and not (self.is_dense or self.numbers)
-            else 0
-        )
-        for k, part in enumerate(self.parts):
-            coded.append(part.coded(view, rows, room * sizes[k] // prod(sizes)))
-            sizes[k] = coded[k].basis.shape[0]
+        for k in self._stored_order:
+            coded.append(self.parts[k].coded(view, rows, room * sizes[k] // prod(sizes)))
+            sizes[k] = coded[-1].basis.shape[0]
         return coded
 
     @cached_property
     def _usual_columns(self) -> tuple[Array, Array | None, sp.csr_array | None]:
-        return self._columns([part.basis for part in self.parts])
+        return self._columns([self.parts[k].basis for k in self._stored_order], False)
 
-    def _columns(self, bases: list[sp.csr_array]) -> tuple[Array, Array | None, sp.csr_array | None]:
-        """The table, scales and basis of `Entries`. A basis that only picks columns goes into the table."""
-        basis = reduce(_kron, bases)
-        basis = basis[:, self.cells] if self.omitted else basis
+    def _columns(
+        self, bases: list[sp.csr_array], keeps_basis: bool
+    ) -> tuple[Array, Array | None, sp.csr_array | None]:
+        """The table, scales and basis of `Entries`. A basis that only picks columns can go into the table."""
+        chosen, order = np.unravel_index(self.cells, self.shape), self._stored_order
+        cells = np.ravel_multi_index([chosen[k] for k in order], [self.shape[k] for k in order])
+        basis = reduce(_kron, bases)[:, cells]
         counts = np.diff(basis.indptr)
-        if counts.max() > 1:
+        if keeps_basis or counts.max() > 1:
             return np.arange(len(counts), dtype=np.int32), None, basis
         table, scales = np.full(len(counts), ~0, np.int32), np.zeros(len(counts))
-        table[counts > 0], scales[counts > 0] = basis.indices, basis.data
-        if self.numbers:
-            table = np.where(table < 0, table, np.take(self.numbers, table)).astype(np.int32)
+        table[counts > 0] = np.take(self.numbers, basis.indices) if self.numbers else basis.indices
+        scales[counts > 0] = basis.data
         return table, None if (basis.data == 1).all() else scales, None
 
     def expression(self, coef: Array) -> Expression:
