@@ -6,6 +6,7 @@ nav:
   - Guide:
       - glm.md
       - data.md
+      - formulas.md
       - penalties.md
       - cross-validation.md
       - many-levels.md

@@ -56,6 +56,7 @@ class BatchModel(LinearModel):
     standardize: bool = False
     positive: bool = False
     bounds: Any = None
+    monotone: Mapping[Any, str] | None = None
     tol: float | None = 1e-8
     max_iter: int | None = None
     warm_start: bool = False
@@ -76,7 +77,9 @@ class BatchModel(LinearModel):
         if self.max_iter is not None:
             settings.max_iter = check_count("max_iter", self.max_iter)
         fit_intercept = check_flag("fit_intercept", self.fit_intercept)
-        recipe = with_formula(read_recipe(self.categories, self.missing_numbers), self.formula, fit_intercept)
+        recipe = with_formula(
+            read_recipe(self.categories, self.missing_numbers), self.formula, fit_intercept, self.monotone
+        )
         fit_intercept = recipe.has_intercept(fit_intercept)
         bases = Bases.of(bool(penalty.alpha), fit_intercept)
         if self.penalty_factor is not None:
@@ -100,7 +103,7 @@ class BatchModel(LinearModel):
             "converged_": converged,
             "solver_": fit.route or result.task.method,
         }
-        attributes |= self._publish(result) | found
+        attributes |= self._publish(result) | found | ({"edf_": result.edf} if result.edf else {})
         kept = self.__dict__
         if "_fitted" in kept:
             kept = {name: value for name, value in kept.items() if name[0] == "_" or name[-1] != "_"}

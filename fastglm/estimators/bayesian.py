@@ -100,6 +100,7 @@ class BayesianRidge(LinearRegressor, BatchModel):
     standardize: bool = field(default=False, init=False)
     positive: bool = field(default=False, init=False)
     bounds: Any = field(default=None, init=False)
+    monotone: Mapping[Any, str] | None = field(default=None, init=False)
 
     _own_keys = ("posterior",)
 

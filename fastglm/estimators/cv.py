@@ -65,7 +65,7 @@ class GLMCV(LinearRegressor, CrossValidated):
         Take the best mean score, or the largest alpha whose score is within one standard error of that.
     verbose : bool
         Whether to show a progress bar.
-    penalty_factor, standardize, positive, bounds, fit_intercept, tol, max_iter, warm_start
+    penalty_factor, standardize, positive, bounds, monotone, fit_intercept, tol, max_iter, warm_start
     formula, categories, n_jobs
         As in `GLM`.
 
@@ -213,10 +213,12 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, CrossValidated):
     def _search(self, training: Training, X: Table, groups: Any) -> Found:
         if self.cv is not None:
             return super()._search(training, X, groups)
-        if self.positive or self.bounds is not None or groups is not None:
+        if self.positive or self.bounds is not None or self.monotone or groups is not None:
             raise ValueError(
-                "Leave-one-out takes neither positive=True, bounds nor groups. Give cv a splitter."
+                "Leave-one-out takes neither positive=True, bounds, monotone nor groups. Give cv a splitter."
             )
+        if smooth := training.schema.smooth_terms:
+            raise ValueError(f"Leave-one-out does not take {smooth[0].label}. Give cv a splitter, such as 5.")
         alphas = read_amounts("alphas", self.alphas)
         search = LeaveOneOut(training, self._spec(), alphas, self.scoring)
         apart = self.alpha_per_target and training.targets.n_outputs > 1

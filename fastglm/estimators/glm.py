@@ -87,6 +87,8 @@ class GLM(FamilyRegressor):
         "gd" is batch gradient descent from zero, for teaching. scikit-learn's names mean "auto".
     learning_rate : float, optional
         The step of gradient descent. By default, one that is safe for the data.
+    monotone : dict, optional
+        "increasing" or "decreasing", by column: for a number, a spline or an ordered factor.
     fit_intercept : bool
     tol : float or None
         How far the objective may be from its minimum, relatively. With `None`, gradient descent takes
@@ -113,6 +115,8 @@ class GLM(FamilyRegressor):
     intercept_ : float
     n_iter_ : int
     converged_ : bool
+    edf_ : dict
+        The effective degrees of freedom of each term, where the formula has `s()` or `re()`.
     family_, link_
         The family and link that were fitted.
     theta_ : float

@@ -43,7 +43,7 @@ class LogisticRegression(LinearClassifier, BatchModel):
         With two classes, `predict` gives `classes_[1]` where its probability is above this.
     solver, random_state, dual, intercept_scaling
         Accepted for programs written for scikit-learn. They change nothing.
-    penalty, penalty_factor, standardize, positive, bounds, fit_intercept, tol, max_iter, warm_start
+    penalty, penalty_factor, standardize, positive, bounds, monotone, fit_intercept, tol, max_iter, warm_start
     formula, categories, n_jobs, verbose
         As in `GLM`.
 

@@ -70,7 +70,7 @@ def solve_groups(
             f"{len(labels):,} groups would have {count:,} coefficients; the limit is {MOST_COEFFICIENTS:,}."
         )
     fits = GroupFits.unsettled(len(labels), task.n_outputs, rows.n_columns)
-    if spec.solver is usual_solver and not (spec.alphas or spec.standardize):
+    if spec.solver is usual_solver and not (spec.alphas or spec.standardize or training.schema.smooth_terms):
         fit_small_groups(rows, grouping, task, spec.settings, spec.is_mean, fits)
 
     shapes = np.zeros(len(labels)) if task.loss.estimates_shape else None

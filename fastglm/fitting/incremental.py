@@ -82,6 +82,7 @@ def _grown_schema(
             match_schema(table, earlier, reading.name)
         draft = earlier.merge(draft)
     schema = reading.recipe.schema(draft, reading.bases)
+    schema.refuse_smooth_terms("partial_fit")
     if (width := schema.width) > MOST_COLUMNS:
         raise ValueError(
             f"partial_fit takes at most {MOST_COLUMNS:,} columns and levels, not {width:,}. "

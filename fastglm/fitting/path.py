@@ -15,6 +15,7 @@ from fastglm._typing import Array
 from fastglm.design.schema import Schema
 from fastglm.exceptions import warn
 from fastglm.fitting.parameters import read_amounts
+from fastglm.fitting.smooths import with_strengths
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import warn_of_separation
 from fastglm.inputs.checks import check_count, check_number
@@ -70,7 +71,7 @@ class RegularizationPath:
 
 def path_solver(training: Training, spec: Spec) -> PathSolver:
     """The solver for multiples of the spec's penalty."""
-    return PathSolver(training.rows, spec.task_on(training), spec.settings)
+    return PathSolver(training.rows, with_strengths(training, spec.task_on(training))[0], spec.settings)
 
 
 def trace_path(

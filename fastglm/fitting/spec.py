@@ -4,14 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from fastglm._typing import Array
+from fastglm.design.formula.monotone import monotone_signs
+from fastglm.design.formula.recipe import FormulaRecipe
 from fastglm.design.moments import standard_deviations
 from fastglm.design.observations import Rows
 from fastglm.design.schema import Schema
 from fastglm.families import Loss, Softmax
 from fastglm.fitting.parameters import by_design_column
 from fastglm.inputs.training import Reading, Targets, Training
-from fastglm.penalties import Regularizer
+from fastglm.penalties import Bounds, Regularizer
 from fastglm.solvers.dispatch import Task, solve
 from fastglm.solvers.result import Fit, Settings
 
@@ -43,6 +47,13 @@ class Spec:
         """The problem on the summed loss and the design's columns."""
         penalty = self.penalty.times(targets.total_weight) if self.is_mean else self.penalty
         penalty = by_design_column(penalty, self.penalty_factor, self.bounds, schema)
+        if schema.smooth_terms:
+            if self.solver is not solve:
+                schema.refuse_smooth_terms(self.reading.name)
+            penalty = replace(penalty, factors=penalty.factor_of_each(schema.width) * ~schema.is_smooth)
+        if isinstance(recipe := self.reading.recipe, FormulaRecipe) and recipe.trends:
+            signs = monotone_signs(schema, recipe.trends)
+            penalty = penalty.within(Bounds(np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)))
         count = targets.n_outputs
         task = Task(self.loss, penalty, self.fit_intercept, count, False, self.by_descent, self.learning_rate)
         if self.alphas and len(self.alphas) != count:

@@ -14,6 +14,7 @@ from fastglm.design.observations import Observations
 from fastglm.design.schema import Schema
 from fastglm.exceptions import SeparationWarning, warn
 from fastglm.fitting.progress import counting_rows, progress
+from fastglm.fitting.smooths import freedom_by_term, with_strengths
 from fastglm.fitting.spec import Spec
 from fastglm.inputs.dask import Partitions
 from fastglm.inputs.tables import NamingBadValues, is_dask
@@ -36,6 +37,7 @@ class Result(NamedTuple):
     training: Training
     task: Task
     fit: Fit
+    edf: dict[str, float] | None = None  # by term, of a model that has smooth ones
 
 
 def opened(
@@ -88,11 +90,14 @@ def solve(
         NamingBadValues(schema, rows),
         progress(spec.reading.name, settings) if spec.verbose else nullcontext(),
     ):
+        task, strengths = with_strengths(training, task)
+        start = strengths.fit if strengths else start
         if spec.alphas:
             fit = solve_each(rows, task, settings, start, spec.alphas)
         else:
             fit = spec.solver(rows, task, settings, start)
-    return conclude(training, spec, task, fit, is_partial=is_partial)
+    result = conclude(training, spec, task, fit, is_partial=is_partial)
+    return result._replace(edf=freedom_by_term(training, task, strengths, fit)) if strengths else result
 
 
 def _warm_start(last: FittedModel, training: Training) -> Fit | None:

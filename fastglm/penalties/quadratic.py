@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -12,12 +12,7 @@ from fastglm._typing import Array
 
 ROUNDING = 1e-12  # an eigenvalue this far below a block's largest is zero
 
-
-class Block(NamedTuple):
-    """A symmetric, positive semi-definite matrix on some of the coefficients."""
-
-    groups: Array
-    matrix: Array
+Block = tuple[Array, Array]  # some groups, and a symmetric, positive semi-definite matrix on them
 
 
 @dataclass(eq=False)
@@ -35,7 +30,7 @@ class Quadratic:
         """From a strength for all columns or for each, and pairs of columns and their matrix."""
         strengths = np.zeros(1 + n_columns)
         strengths[1:] = ridge
-        return cls(strengths, [Block(np.add(1, columns), matrix) for columns, matrix in blocks])
+        return cls(strengths, [(np.add(1, columns), matrix) for columns, matrix in blocks])
 
     def plus(self, strengths: Array) -> Self:
         return type(self)(self.strengths + strengths, self.blocks)
@@ -45,7 +40,7 @@ class Quadratic:
         blocks = []
         for own, matrix in self.blocks:
             kept = np.isin(own, groups)
-            blocks.append(Block(np.searchsorted(groups, own[kept]), matrix[np.ix_(kept, kept)]))
+            blocks.append((np.searchsorted(groups, own[kept]), matrix[np.ix_(kept, kept)]))
         return type(self)(self.strengths[groups], blocks)
 
     def times(self, theta: Array) -> Array:

@@ -13,7 +13,7 @@ from fastglm.design.schema import Categories, Schema
 from fastglm.model import Optimum
 from fastglm.penalties import Bounds, ElasticNetPenalty, GroupLasso, Lp, Regularizer
 from fastglm.penalties.base import Penalty
-from fastglm.penalties.quadratic import Block, Quadratic
+from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers import sgd as online
 from fastglm.solvers.least_squares.incremental import Solved, SufficientStats
 
@@ -51,10 +51,9 @@ def _are_sound_bounds(bounds: Bounds, most: int) -> bool:
 
 
 def _is_sound_quadratic(quadratic: Quadratic, most: int) -> bool:
-    quadratic.blocks = blocks = [Block(*block) for block in quadratic.blocks]
     return is_array(quadratic.strengths, 1) and all(
         is_array(groups, 1, np.int64) and is_array(matrix, 2) and matrix.shape == groups.shape * 2
-        for groups, matrix in blocks
+        for groups, matrix in quadratic.blocks
     )
 
 

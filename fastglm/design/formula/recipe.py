@@ -111,7 +111,7 @@ class FormulaRecipe(Recipe):
             elif isinstance(term, Product):
                 term = (term.with_declared_levels() if self.is_stream else term).settle(False)
                 omitted = [] if term.is_smooth else self._omitted(term.parts, spanned, bases)
-                term = replace(term, omitted=omitted, most_lookups=lookups)
+                term = replace(term, omitted=omitted, most_lookups=0 if self.is_stream else lookups)
             else:
                 term = term.settle(False)
             settled[k] = term
@@ -144,8 +144,6 @@ def _term(variables: tuple[str, ...], vocabulary: Vocabulary, is_absorbed: bool)
         raise ValueError(f"The formula has {label}, but s() must stand alone. Write s(x, by=factor).")
     if is_absorbed and (is_shrunk or any(kind is not Levels for kind, _ in parts)):
         raise ValueError(f"Only factors can follow | in a formula, not {label}.")
-    if is_shrunk or any(kind is Smooth for kind, _ in parts):  # TEMPORARY
-        raise ValueError(f"The formula term {label} is not available.")
     if isinstance(first, Number) and not others and first.inputs == [first.label]:
         return Numeric([first.label])
     if isinstance(first, Levels) and not (others or is_shrunk or is_absorbed):

@@ -246,3 +246,14 @@ def test_factors_and_their_crosses_are_hashed(frame):
     assert (product.label, hashed.features) == ("age:fuel", [("fuel",), ("doors",), ("fuel", "doors")])
     exact = clone(model).set_params(categories=None).fit(frame)
     assert_allclose(model.predict(frame), exact.predict(frame), atol=1e-5)
+
+
+def test_a_blank_has_an_indicator_and_places_no_knot(frame):
+    formula, is_blank = "claims ~ log(power) + bs(power, df=5) + cut(power, [1, 4, 9])", frame.index % 4 == 0
+    model = fg.LinearRegression(formula=formula, missing_numbers="indicator")
+    blanked = frame.assign(power=frame.power.mask(is_blank))
+    predicted = model.fit(blanked).predict(blanked)
+    assert_allclose(predicted[is_blank], frame.claims[is_blank].mean())
+    assert_allclose(predicted[~is_blank], clone(model).fit(frame[~is_blank]).predict(frame[~is_blank]))
+    with pytest.raises(ValueError, match=r"NaN .* in column 'power'"):
+        model.set_params(formula="claims ~ age + offset(power)").fit(blanked)

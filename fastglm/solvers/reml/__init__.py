@@ -1,0 +1,1 @@
+"""The strengths of smooth and shrunk terms, by restricted maximum likelihood (REML)."""

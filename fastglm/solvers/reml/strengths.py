@@ -1,0 +1,123 @@
+"""Choose the strengths of a GLM's smooth terms by REML on its working least-squares model.
+
+Each round takes the Gram matrix at the current fit, minimises the criterion on it, and moves to the
+penalised optimum of that model. This is performance iteration (Gu 1992), as in mgcv's `bam`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastglm._typing import Array
+from fastglm.design.observations import Rows
+from fastglm.penalties import Regularizer
+from fastglm.penalties.quadratic import Quadratic
+from fastglm.solvers.dispatch import Task, solve
+from fastglm.solvers.problem import NotFiniteError
+from fastglm.solvers.reml.criterion import Criterion
+from fastglm.solvers.reml.working import Sums, WorkingModel
+from fastglm.solvers.result import Fit, Settings
+from fastglm.solvers.smooth.start import plain_start
+
+MOST_ROUNDS, UNDAMPED_ROUNDS = 100, 12
+SETTLED = 1e-6  # the last step's share of the squares: the weights then move by about a thousandth
+ROUGH = Settings(1e-3)  # for the fits between rounds
+START_ROWS = 4096  # in the sample that sets the first strengths
+
+Penalised = tuple[Array, Any]  # design columns, and the root of their penalty: `None` is the identity
+
+
+class Strengths(NamedTuple):
+    penalty: Quadratic  # of the smooth terms
+    fit: Fit  # near enough for a start
+    degrees_of_freedom: Array  # of each design column, with no other penalty and no bounds
+
+
+class Components:
+    """The sets of columns that each have a strength: the `smooths`, and those under the task's own penalty.
+
+    A ridge on standardised columns stands in for that penalty, so the result is the same all along a path.
+    """
+
+    def __init__(self, model: WorkingModel, task: Task, smooths: Sequence[Penalised], sums: Sums) -> None:
+        self.n_columns, inner, width = model.problem.rows.n_columns, model.inner - 1, model.problem.n_outputs
+        is_penalised = (task.penalty.factor_of_each(self.n_columns) > 0) & (task.penalty.alpha > 0)
+        self.sets = [own for own in smooths if own[0][0] not in inner[:1]]
+        self.shrinks_inner = len(self.sets) < len(smooths) or bool(is_penalised[inner].any())
+        sizes = np.zeros(self.n_columns)
+        sizes[model.groups[1:] - 1] = np.sqrt(sums.gram.border.diagonal()[width::width])
+        if len(others := np.flatnonzero(is_penalised & (sizes > 0))):
+            self.sets.append((others, sp.diags_array(sizes[others])))
+        self.roots = [model.root(*own) for own in self.sets]
+        self.sets += [(inner, None)] * self.shrinks_inner
+        self.is_smooth = np.array([not is_penalised[columns].any() for columns, _ in self.sets])
+
+    def criterion(self, model: WorkingModel, sums: Sums) -> Criterion:
+        has_dispersion = model.problem.loss.family.has_dispersion
+        residual, count = model.pearson(sums.theta) if has_dispersion else (0.0, None)
+        theta = sums.theta[model.order]
+        return Criterion(sums.gram, sums.gradient, theta, residual, count, self.roots, self.shrinks_inner)
+
+    def penalty(self, strengths: Array) -> Quadratic:
+        ridge, blocks = np.zeros(self.n_columns), []
+        for (columns, root), strength in zip(self.sets, strengths, strict=True):
+            if isinstance(root, np.ndarray):
+                blocks.append((columns, strength * root.T @ root))
+            else:
+                ridge[columns] = strength * (1 if root is None else root.diagonal() ** 2)
+        return Quadratic.of(self.n_columns, ridge, blocks)
+
+
+def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], factor: range | None) -> Strengths:
+    """`factor` is the columns of a large factor, if the model has one. Bounds play no part."""
+    model = WorkingModel.of(rows, task, None, factor)
+    components, rho = _first_strengths(model, task, smooths)
+
+    def refit(start: Fit | None) -> Fit:
+        penalty = Regularizer(0.0, fixed=components.penalty(np.exp(rho)))
+        return solve(rows, replace(task, penalty=penalty, by_descent=False), ROUGH, start)
+
+    fit, last = refit(None), None
+    for n_rounds in range(MOST_ROUNDS):
+        model = WorkingModel.of(rows, task, fit, factor) if fit.loss else model
+        sums = model.at_fit(fit)
+        if last and not fit.loss and not _is_lower(components.penalty(np.exp(rho)), sums, last):
+            sums = model.at_fit(refit(Fit(*model.problem.unpack(last.theta), 0)))
+        criterion, last = components.criterion(model, sums), sums
+        trial = criterion.minimum(rho)
+        if n_rounds >= UNDAMPED_ROUNDS:  # the strengths and the weights can chase one another
+            trial = criterion.at((trial.rho + rho) / 2)
+        rho, step = trial.rho, trial.coef - criterion.theta
+        fit = Fit(*model.problem.unpack(trial.coef[np.argsort(model.order)]), 0)
+        fit = refit(fit) if task.loss.estimates_shape else fit
+        squares = (
+            min(abs(sums.loss), rows.total_weight()) if criterion.n_observations is None else trial.squares
+        )
+        if step @ sums.gram.times(step) <= SETTLED * squares:
+            break
+    else:
+        fit.failure = "the strengths of its smooth terms did not settle"
+    freedom = model.by_column(trial.system.degrees_of_freedom(*criterion.penalty(rho)))
+    return Strengths(components.penalty(np.exp(rho) * components.is_smooth), fit, freedom)
+
+
+def _first_strengths(
+    model: WorkingModel, task: Task, smooths: Sequence[Penalised]
+) -> tuple[Components, Array]:
+    """Those that leave about half of each term's freedom at the null model."""
+    if not task.penalty.alpha:  # else the size of every column is needed
+        model = WorkingModel(model.problem.on_sample(START_ROWS), model.factor)
+    sums = model.at(plain_start(model.problem, None))
+    if sums.loss == inf:
+        raise NotFiniteError
+    components = Components(model, task, smooths, sums)
+    return components, components.criterion(model, sums).middle
+
+
+def _is_lower(penalty: Quadratic, new: Sums, old: Sums) -> bool:
+    now, before = (sums.loss + sums.theta @ penalty.times(sums.theta) / 2 for sums in (new, old))
+    return bool(now <= before + SETTLED * abs(before))

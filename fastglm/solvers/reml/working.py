@@ -1,0 +1,131 @@
+"""The weighted least-squares model that agrees with a GLM near one fit."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastglm._kernels import kernels
+from fastglm._typing import Array
+from fastglm.design.observations import Observations, Rows
+from fastglm.solvers.dispatch import Task
+from fastglm.solvers.effects.levels import Levels
+from fastglm.solvers.effects.sums import LevelSums
+from fastglm.solvers.linalg.cholesky import softmax_hessian
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.reml.criterion import Elimination, Gram
+from fastglm.solvers.result import Fit
+
+WIDEST_BORDER = 5000  # coefficients in the dense part of the Gram matrix
+LARGEST_CROSS = 2**28  # numbers between those and the levels of the factor that is eliminated
+FIRST_THETA = 1.0  # of a negative binomial that has not been fitted yet
+
+
+class Sums(NamedTuple):
+    """At `theta`: the loss, and in the order of the Gram matrix, its gradient and the information."""
+
+    theta: Array
+    loss: float
+    gradient: Array
+    gram: Gram
+
+
+@dataclass
+class WorkingModel:
+    """A GLM with its coefficients in the order of a `Gram`: those of the `factor` come last."""
+
+    problem: Problem
+    factor: range | None  # design columns of which a row has one at most
+
+    def __post_init__(self) -> None:
+        n_groups, width = self.problem.n_groups, self.problem.n_outputs
+        inner = range(1 + self.factor.start, 1 + self.factor.stop) if self.factor else range(0)
+        self.groups, self.inner = np.delete(np.arange(n_groups), inner), np.asarray(inner, np.intp)
+        self.order = (np.r_[self.groups, self.inner][:, None] * width + np.arange(width)).ravel()
+        self.size = len(self.groups) * width
+        if self.size > (most := min(WIDEST_BORDER, LARGEST_CROSS // (len(inner) + 1))):
+            raise ValueError(
+                f"A model with s() or re() may have {most:,} coefficients besides those of its largest "
+                f"factor, not {self.size:,}."
+            )
+
+    @classmethod
+    def of(cls, rows: Rows, task: Task, fit: Fit | None, factor: range | None) -> "WorkingModel":
+        loss = (fit and fit.loss) or task.loss
+        problem = Problem.of(
+            rows, loss.with_shape(FIRST_THETA) if loss.estimates_shape else loss, 0.0, task.fit_intercept
+        )
+        summand = replace(problem.summand, curvature=kernels.EXPECTED)
+        problem = Problem(rows, summand, problem.quadratic, task.fit_intercept)
+        return cls(problem, factor if problem.n_outputs == 1 else None)
+
+    def at(self, theta: Array) -> Sums:
+        problem, size, width = self.problem, self.size, self.problem.n_outputs
+        if self.factor:
+            point = problem.evaluate(theta)[0]
+            products = problem.rows.fold(partial(self._level_sums, theta)).products[:, :size]
+            border, cross = np.tril(products[:size]) + np.tril(products[:size], -1).T, products[size:]
+        else:
+            point, second = problem.evaluate(theta, kernels.SHARED if width == 1 else kernels.COUPLED)
+            border = softmax_hessian(second.reshape(problem.n_groups, problem.n_groups, -1), width)
+            cross = np.empty((0, size))
+        gram = Gram(border, cross, cross[:, 0].copy())
+        if not problem.fit_intercept:
+            border[:width] = border[:, :width] = cross[:, 0] = 0
+        return Sums(
+            theta, point.value if np.isfinite(border).all() else inf, point.gradient[self.order], gram
+        )
+
+    def at_fit(self, fit: Fit) -> Sums:
+        return self.at(self.problem.pack(fit.coef, fit.intercept))
+
+    def _level_sums(self, theta: Array, block: Observations) -> LevelSums:
+        levels = Levels([range(self.inner[0], self.inner[-1] + 1)], 1, self.problem.n_groups, cost=0.0)
+        weighted = Observations(block.design, block.y, self.problem.row_curvatures(theta, block))
+        return LevelSums.of(levels, self.problem.summand.centre, None, weighted)
+
+    def pearson(self, theta: Array) -> tuple[float, float]:
+        """Pearson's statistic, and the count of observations: whole weights are copies of a row."""
+
+        def of_block(block: Observations) -> Array:
+            z = block.design.predictor(*self.problem.unpack(theta), block.offset)[:, 0]
+            terms = self.problem.loss.terms(block.y.ravel(), z)
+            counts = (
+                terms.expected > 0 if block.weights is None else (terms.expected > 0) & (block.weights > 0)
+            )
+            squares = np.divide(terms.slope**2, terms.expected, np.zeros(len(z)), where=counts)
+            n_fractions = 0 if block.weights is None else np.count_nonzero(block.weights % 1)
+            return np.array([block.weighted_sum(squares), np.count_nonzero(counts), n_fractions])
+
+        squares, n_rows, n_fractions = self.problem.rows.fold(of_block)
+        return squares, n_rows if n_fractions else self.problem.rows.total_weight()
+
+    def root(self, columns: Array, root: Array | None) -> sp.csr_array:
+        """On the border, for every output."""
+        own = sp.eye_array(len(columns), format="coo") if root is None else sp.coo_array(root)
+        places, width = self.groups.searchsorted(1 + columns), self.problem.n_outputs
+        rows, places = ((at[:, None] * width + np.arange(width)).ravel() for at in (own.row, places[own.col]))
+        return sp.csr_array((own.data.repeat(width), (rows, places)), (own.shape[0] * width, self.size))
+
+    def by_column(self, values: Array) -> Array:
+        """The sum over the outputs for each design column."""
+        return np.bincount(self.order // self.problem.n_outputs, values)[1:]
+
+
+def degrees_of_freedom(rows: Rows, task: Task, fit: Fit, factor: range | None) -> Array:
+    """Of each design column. One that a penalty holds at zero, or a bound at its limit, has none."""
+    model, penalty = WorkingModel.of(rows, task, fit, factor), task.penalty
+    gram, width = model.at_fit(fit).gram, model.problem.n_outputs
+    is_held = (fit.coef == 0) & penalty.selects & (penalty.factor_of_each(len(fit.coef)) > 0)[:, None]
+    is_held |= penalty.bounds.holds(fit.coef) if penalty.bounds else False
+    head, tail = np.split(np.r_[np.ones(width), ~is_held.ravel()][model.order], [model.size])
+    quadratic, size = penalty.quadratic(rows.n_columns), len(model.groups)
+    S = np.kron(quadratic.on(model.groups).add_to(np.zeros((size, size))), np.eye(width)) * np.outer(
+        head, head
+    )
+    gram = Gram(gram.border * np.outer(head, head), gram.cross * np.outer(tail, head), gram.inner * tail)
+    ridge = quadratic.strengths[model.inner]
+    return model.by_column(Elimination(gram, S, ridge).degrees_of_freedom(S, ridge))
