@@ -10,7 +10,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from fastglm._about import __version__
-from fastglm.design.formula.expressions import Bands, Call, Column, Constant, Lookup
+from fastglm.design.formula.expressions import Bands, Call, Column, Constant, Filled, Lookup, inputs_of
 from fastglm.design.schema import Blanks, Categorical, Key, Schema
 from fastglm.design.schema.terms import name_of
 from fastglm.export.predictor import (
@@ -136,7 +136,10 @@ class Graph:
             case Constant(value):
                 return self.constant(float(value))
             case Column(name):
-                return self.filled(self.columns([name]))
+                return self.columns([name])
+            case Filled(x, value):
+                total = self.op("ReduceSum", self.columns(inputs_of(x)), self.constant([1]))
+                return self.op("Where", self.op("IsNaN", total), self.constant(float(value)), self.write(x))
             case Call("log1p", (x,)):
                 return self.write(call("log", call("+", 1, x)))
             case Call("if_negative", (x, *branches)):

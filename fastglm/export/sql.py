@@ -9,8 +9,8 @@ from sqlglot import exp
 from sqlglot.dialects import Dialect, SQLite
 
 from fastglm._typing import Array
-from fastglm.design.formula.expressions import Bands, Call, Column, Constant, Lookup
-from fastglm.design.schema import Blanks
+from fastglm.design.formula.expressions import Bands, Call, Column, Constant, Filled, Lookup, inputs_of
+from fastglm.design.schema import Blanks, Numeric
 from fastglm.design.schema.terms import name_of
 from fastglm.export.predictor import RESPONSES, Dot, Node, Places, are_numbers, padded, response_of, summands
 from fastglm.model import FittedModel
@@ -48,7 +48,7 @@ def to_sql(model: FittedModel, dialect: str) -> str:
 
 class Writer:
     def __init__(self, dialect: Dialect, fills: bool) -> None:
-        """With `fills`, a missing number counts as 0."""
+        """With `fills`, a missing number in a plain column counts as 0."""
         self.dialect, self.fills, self.n_numbers = dialect, fills, 0
 
     def write(self, node: Node) -> Sql:
@@ -56,15 +56,16 @@ class Writer:
             case Constant(value):
                 return self.number(value)
             case Column(name):
-                return self.filled(name) if self.fills else self.double(name)
+                return self.double(name)
+            case Filled(x, value):
+                return self.filled(x, value)
             case Call(function, arguments):
                 return self.call(function, *map(self.write, arguments))
             case Lookup(keys):
                 return self.lookup(keys, padded(node)[..., 0])
             case Dot(term, coef):  # a column with no effect need not exist
                 used = [(name_of(term.columns[j]), coef[j, 0]) for j in np.flatnonzero(coef).tolist()]
-                read = self.is_blank if isinstance(term, Blanks) else lambda name: self.write(Column(name))
-                products = [self.call("*", self.number(w), read(name)) for name, w in used]
+                products = [self.call("*", self.number(w), self.plain(term, name)) for name, w in used]
                 return _total(products or [self.number(0)])
         return exp.column(PREDICTOR) if isinstance(node, exp.Column) else node
 
@@ -85,16 +86,22 @@ class Writer:
     def double(self, name: str) -> Sql:
         return exp.Cast(this=self.column(name), to=exp.DataType(this=exp.DataType.Type.DOUBLE))
 
-    def filled(self, name: str) -> Sql:
-        """0 for NULL and NaN, and NULL for infinity. Engines share no function that tells these apart."""
-        is_infinite = exp.EQ(
-            this=self.call("/", self.number(1), self.double(name)), expression=self.number(0)
-        )
-        branches = [(self.is_finite(self.double(name)), self.double(name)), (is_infinite, exp.Null())]
-        return _case(branches, self.number(0))
+    def plain(self, term: Numeric | Blanks, name: str) -> Sql:
+        """What the coefficient of a column multiplies."""
+        if isinstance(term, Blanks):
+            return _case([(self.is_finite(self.double(name)), self.number(0))], self.number(1))
+        return self.filled(Column(name), 0.0) if self.fills else self.double(name)
 
-    def is_blank(self, name: str) -> Sql:
-        return _case([(self.is_finite(self.double(name)), self.number(0))], self.number(1))
+    def filled(self, x: Node, value: float) -> Sql:
+        """`value` for NULL and NaN, and NULL for infinity, by arithmetic that every engine has."""
+
+        def total() -> Sql:
+            return _total([self.double(name) for name in inputs_of(x)])
+
+        is_infinite = exp.EQ(this=self.call("/", self.number(1), total()), expression=self.number(0))
+        return _case(
+            [(self.is_finite(total()), self.write(x)), (is_infinite, exp.Null())], self.number(value)
+        )
 
     def call(self, function: str, x: Sql, *others: Sql) -> Sql:
         if function in OPERATORS:

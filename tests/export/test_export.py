@@ -117,6 +117,7 @@ FORMULAS = [
     "poly(age, 3):town + cr(n, df=3) + I(-(age - 3) ** 2 / sqrt(n)) + log1p(n) + exp(-n)",
     "cut(age, [20, 30, 50, 70]):fuel + age:n",
     "0 + bs(age, df=4):bs(n, df=3, degree=1)",
+    "s(age, k=6, by=fuel) + re(town) + z",
     "age | town + fuel",
     "offset(age / 100)",
 ]
@@ -192,3 +193,42 @@ def test_sqlite_does_not_take_an_absent_column_for_text(frame, y):
 def test_what_cannot_be_exported_is_named(columns, method, cause):
     with pytest.raises(ValueError, match=cause):
         getattr(fg.Ridge().fit(pd.DataFrame(columns), [1, 2]), method)()
+
+
+@pytest.mark.parametrize(
+    "formula", [None, "age + n:fuel + log(n)", "bs(age, df=4) + I(age / n) + cut(n, [0, 2, 9])"]
+)
+def test_missing_numbers(frame, y, formula):
+    frame = frame.assign(age=frame.age.where(frame.n > 1), n=1.0 * frame.n)
+    model = fg.GLM("gamma", formula=formula, missing_numbers="indicator").fit(frame, y)
+    odd = frame[:4].assign(age=[np.nan, 25, 30, 40], n=[1, 2, np.nan, 3])
+    wanted = check(model, pd.concat([odd, frame[:20]]))
+    assert np.isfinite(wanted).all()
+    with_nan = pa.table({name: pa.array(odd[name].to_numpy(), from_pandas=False) for name in odd})
+    assert_allclose(by_duckdb(model, with_nan), wanted[:4])
+    for run in by_sqlite, by_duckdb:
+        assert np.isnan(run(model, odd.assign(age=np.inf))).all()
+
+
+def test_missing_numbers_in_an_array(rng):
+    X = np.where(rng.random((40, 3)) < [0, 0.3, 0.3], np.nan, rng.normal(size=(40, 3)))
+    model = fg.Ridge(missing_numbers="indicator").fit(X, rng.normal(size=40))
+    assert np.isfinite(check(model, pd.DataFrame(X[:, ::-1]).add_prefix("x"))).all()
+
+
+def test_hashed_levels_are_refused(frame, y):
+    model = fg.Ridge(categories=fg.Categories(hash_bits=4)).fit(frame, y)
+    for export in model.to_sql, model.to_onnx:
+        with pytest.raises(ValueError, match="hashed"):
+            export()
+
+
+def test_an_offset_is_never_filled(frame, y):
+    model = fg.GLM("gamma", formula="age + offset(n)", missing_numbers="indicator").fit(frame, y)
+    assert np.isnan(check(model, frame[:2].assign(age=np.nan, n=[1, np.nan]))).tolist() == [False, True]
+
+
+def test_monotone_terms(frame, y):
+    options = {"formula": "bs(age, df=5) + C(n)", "monotone": {"age": "increasing", "n": "decreasing"}}
+    ordered = frame.assign(n=pd.Categorical(frame.n, ordered=True))
+    assert np.isfinite(check(fg.GLM("gamma", **options).fit(ordered, y), ordered[:30])).all()
