@@ -4,6 +4,7 @@ Minimise a quadratic model of the loss plus the whole penalty, step towards that
 serves for many steps. Where the check refuses the end, the fit goes on with the true Hessian at every step.
 """
 
+from functools import partial
 from math import inf, log
 from typing import NamedTuple
 
@@ -11,9 +12,11 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.observations import Observations
+from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, goal_share
-from fastglm.solvers.problem import NotFiniteError
+from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.proximal.subproblem import GramModel, SubproblemCache
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.lbfgs import Point
@@ -28,6 +31,7 @@ SHORT_STEP, SHORTEST_STEP = 0.05, 1e-18  # shares of a full step
 SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
 LOOSE_TOL = 1e-3  # above which a fit is only a start for another
 EXACT_PRECISION = 1e-6  # the share of the goal to which an exact model is minimised
+RETREATS = (1e-9, 1e-6, 1e-3, 1)  # shares of the way from a start outside the domain to the null model
 MOST_REFINEMENTS = 30  # of an exact model's minimum, against the rows
 
 
@@ -149,7 +153,7 @@ class ProximalNewton:
 
     def _check(self, judge: Judge, alpha: float, newton: NewtonStep) -> str | None:
         """The one check. It may excuse separation among the columns that no penalty or bound stops."""
-        if self.is_rough and not self.problem.loss.has_domain:
+        if self.is_rough:
             return None
         penalty = self.penalty.at(alpha)
         judge.free = penalty.unchecked_columns(self.coef_of(newton.theta), self.coef_of(newton.step))
@@ -235,9 +239,14 @@ class ProximalNewton:
     def start(self, theta: Array, renew: bool) -> Point:
         """The loss at a place where it must be finite."""
         point = self.models.at(theta, renew or not self.models.latest)
-        if point.value == inf:
-            raise NotFiniteError
-        return point
+        if point.value < inf:
+            return point
+        if self.problem.loss.has_domain:  # rounding may have put a warm start over the edge
+            inside = feasible_start(self.problem, self.penalty)
+            for share in RETREATS:
+                if (point := self.models.at(self.clip(theta + share * (inside - theta)), True)).value < inf:
+                    return point
+        raise NotFiniteError
 
     def forget(self) -> None:
         """Begin the next fit with a new model, since no earlier fit is near it."""
@@ -266,3 +275,17 @@ class ProximalNewton:
         if len(intercept) > 1:
             coef, intercept = self.penalty.centred(coef), intercept - intercept.mean()
         return Fit(coef, intercept, outcome.n_iter, outcome.failure, outcome.separating)
+
+
+def feasible_start(problem: Problem, penalty: Regularizer) -> Array:
+    """The coefficients that are nearest to zero within the bounds, and about the best intercepts for them."""
+    coef = penalty.clip(np.zeros((problem.rows.n_columns, problem.n_outputs)))
+    if not coef.any():
+        return problem.null_start()
+    rows = problem.rows.map(partial(_as_offset, coef))
+    return problem.pack(coef, np.zeros(problem.n_outputs) + problem.loss.null_predictor(rows))
+
+
+def _as_offset(coef: Array, block: Observations) -> Observations:
+    z = block.design.predictor(coef, np.zeros(coef.shape[1]), block.offset)
+    return block.with_targets(block.y, z[:, 0] if z.shape[1] == 1 else z)

@@ -16,7 +16,7 @@ from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import ALIASED
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.proximal.newton import ProximalNewton
+from fastglm.solvers.proximal.newton import ProximalNewton, feasible_start
 from fastglm.solvers.proximal.subproblem import SubproblemCache
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.curvature import gram_order
@@ -178,20 +178,6 @@ class PenalizedProblem:
         gram = rows.pass_cost(width, gram_order(width)) + costs.GRAM_ENTRY * rows.n_columns**2
         n_passes = costs.PASSES_A_SCREENED_FIT + n_fits * costs.PASSES_A_SCREENED_ALPHA
         return self.loss.is_least_squares and gram < n_passes * one_pass
-
-
-def feasible_start(problem: Problem, penalty: Regularizer) -> Array:
-    """The coefficients that are nearest to zero within the bounds, and about the best intercepts for them."""
-    coef = penalty.clip(np.zeros((problem.rows.n_columns, problem.n_outputs)))
-    if not coef.any():
-        return problem.null_start()
-    rows = problem.rows.map(partial(_as_offset, coef))
-    return problem.pack(coef, np.zeros(problem.n_outputs) + problem.loss.null_predictor(rows))
-
-
-def _as_offset(coef: Array, block: Observations) -> Observations:
-    z = block.design.predictor(coef, np.zeros(coef.shape[1]), block.offset)
-    return block.with_targets(block.y, z[:, 0] if z.shape[1] == 1 else z)
 
 
 def predictors(block: Observations, points: list[PathPoint]) -> Array:

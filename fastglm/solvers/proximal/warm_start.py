@@ -10,9 +10,9 @@ import numpy as np
 from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.solvers.proximal.best_subset import improve_subset
-from fastglm.solvers.proximal.newton import Outcome, ProximalNewton
+from fastglm.solvers.proximal.newton import Outcome, ProximalNewton, feasible_start
 from fastglm.solvers.proximal.nonconvex import search_supports
-from fastglm.solvers.proximal.problem import PathPoint, feasible_start
+from fastglm.solvers.proximal.problem import PathPoint
 from fastglm.solvers.result import Fit
 from fastglm.solvers.smooth.lbfgs import Point
 

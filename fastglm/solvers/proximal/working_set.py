@@ -173,7 +173,7 @@ class WorkingSetSolver:
         models = SubproblemCache(
             problem, self.penalty.restrict(chosen.columns), chosen.effort, chosen.instead
         )
-        if is_rough := chosen.is_rough and not models.is_exact:
+        if is_rough := chosen.is_rough and not (models.is_exact or problem.loss.has_domain):
             max_iter = 1 if problem.loss.is_least_squares else settings.max_iter
             settings = replace(settings, tol=max(settings.tol, ROUGH_TOL), max_iter=max_iter)
         points, solver = [], ProximalNewton(models, settings, is_rough)
@@ -189,6 +189,8 @@ class WorkingSetSolver:
         columns = points[0].columns
         if columns is self.whole.everything and not are_rough:
             return len(points)
+        if self.whole.loss.has_edge and points[0].fit.failure and not are_rough:
+            return 1  # more columns cannot free a fit that is jammed against the edge, so the barrier follows
         scores, listed = self.screen.scores(points, selected), self.screen.columns
         thresholds = np.array([self.penalty.at(point.alpha).threshold for point in points])
         limits = thresholds * (1 + SLACK)
