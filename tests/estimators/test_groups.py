@@ -85,6 +85,7 @@ def test_any_width_and_length(kernels, kernel_only, rng, width):
         (fg.LogisticRegression(fit_intercept=False), 2),
         (fg.LogisticRegression(l1_ratio=1), 2),
         (fg.Lasso(0.05), 9),
+        (fg.GLM("poisson", alpha=0.1, standardize=True), 9),
         (fg.BayesianRidge(), 9),
         (fg.LinearRegression(positive=True), 9),
         (fg.GLM(alpha=0.01, penalty=fg.Lp(0.5)), 9),

@@ -61,6 +61,7 @@ cdef class GroupRows:
 
     cdef Batch batch
     cdef Storage X
+    cdef const int64_t* order  # of the batch's rows; NULL for all in turn
     cdef bint fit_intercept
     cdef Py_ssize_t n_rows, n_vectors, stride, size, most_size, room
     cdef Py_ssize_t[MOST_GROUP_COLUMNS] sources  # the column of X for each of A's
@@ -77,7 +78,10 @@ cdef class GroupRows:
     def __cinit__(self, Batch batch, order, Py_ssize_t most_rows, bint fit_intercept):
         self.batch, self.X, self.fit_intercept = batch, batch.matrix.storage, fit_intercept
         if order is not None:
-            self.X.picks, self.X.n_rows = <const int64_t*>layout_of(order).strip.data, len(order)
+            if self.X.picks:
+                raise ValueError("only a whole table can be put in another order")
+            self.order = self.X.picks = <const int64_t*>layout_of(order).strip.data
+            self.X.n_rows = len(order)
         self.most_size = min(1 + self.X.n_dense + self.X.n_sparse, <Py_ssize_t>MOST_GROUP_COLUMNS)
         cdef Py_ssize_t width = padded(self.X.n_dense)
         self.room = min(copy_size(self.most_size, most_rows + 2 * LANES + 8), <Py_ssize_t>GROUP_ROOM)
@@ -145,13 +149,13 @@ cdef class GroupRows:
 
     cdef void copy_vector(self, Span rows, const double* values, double default, double* out) noexcept nogil:
         cdef Py_ssize_t i, n = self.n_rows
-        cdef const int64_t* picks = self.X.picks
+        cdef const int64_t* order = self.order
         if not values:
             for i in range(n):
                 out[i] = default
-        elif picks:
+        elif order:
             for i in range(n):
-                out[i] = values[picks[rows.start + i]]
+                out[i] = values[order[rows.start + i]]
         else:
             memcpy(out, values + rows.start, n * sizeof(double))
             fetch_far(values + rows.stop, n * sizeof(double))  # the next group's
