@@ -9,6 +9,7 @@ from fastglm._typing import Array
 from fastglm.families.links import LINKS, Link
 
 LEAST_CURVATURE = 0.01  # of a Newton step, as a share of the expected one; the kernels use the same
+LONGEST_MOVE = 1e4  # of a row's predictor in that step, where its loss has gone straight
 SAFE_MEANS = 1e-80, 1e80  # whose cubes are still doubles
 SAFE_CHANCE = 1 - 1e-10  # whose complement still has six digits
 DIFFERENCE_STEP = 1e-5  # the relative step of a central difference with ten correct digits
@@ -132,7 +133,8 @@ class Family:
                 loss[far] += slope[far] * np.where(is_falling, np.sign(beyond) * (1 - fade) / rate, beyond)
                 for derivative in slope, observed, expected:
                     derivative[far] *= fade
-            positive = np.maximum(observed, LEAST_CURVATURE * expected)
+            least = np.maximum(LEAST_CURVATURE * expected, abs(slope) * (link.has_flat_tail / LONGEST_MOVE))
+            positive = np.maximum(observed, least)
         return Terms(mean, loss, slope, observed, expected, positive)
 
     def check_targets(self, y: Array) -> None:

@@ -13,7 +13,7 @@ cpdef enum:  # links
 cpdef enum:  # curvatures
     OBSERVED  # the second derivative
     EXPECTED  # its mean over y: Fisher's information
-    POSITIVE  # the second derivative, but at least a hundredth of its mean, so that Newton steps descend
+    POSITIVE  # the second derivative, raised where a Newton step would climb or have no end
 
 
 cdef struct Loss:

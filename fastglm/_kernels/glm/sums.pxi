@@ -27,9 +27,11 @@ cpdef Py_ssize_t second_order_size(int order, Py_ssize_t size, Py_ssize_t n_outp
     return size * (2 if order < SHARED else size) * gram_count(order, n_outputs)
 
 
-cdef inline vec chosen_curvature(Terms terms, int kind) noexcept nogil:
+cdef inline vec chosen_curvature(const Loss* loss, Terms terms, int kind) noexcept nogil:
+    """The floors are those of `families/base.py`."""
+    cdef double least_bend = 0 if loss.link == IDENTITY or loss.link == INVERSE else 1e-4
     if kind == POSITIVE:
-        return larger(terms.observed, terms.expected * 0.01)
+        return larger(larger(terms.observed, terms.expected * 0.01), magnitude(terms.slope) * least_bend)
     return terms.observed if kind == OBSERVED else terms.expected
 
 
@@ -80,7 +82,7 @@ cdef class Batch:
             terms = loss_terms(&self.loss, load_first(self.y + panel.start + i, left), load(out.slopes + i))
             loss += weighted(weight, terms.loss)
             store(out.slopes + i, weighted(weight, terms.slope))
-            store(out.curvatures + i, weighted(weight, chosen_curvature(terms, out.kind)))
+            store(out.curvatures + i, weighted(weight, chosen_curvature(&self.loss, terms, out.kind)))
             i += LANES
         return total(loss)
 
@@ -284,5 +286,5 @@ def row_terms(
             store_first(&out[2, start], terms.slope, left)
             store_first(&out[3, start], terms.observed, left)
             store_first(&out[4, start], terms.expected, left)
-            store_first(&out[5, start], chosen_curvature(terms, POSITIVE), left)
+            store_first(&out[5, start], chosen_curvature(&loss, terms, POSITIVE), left)
             start += LANES

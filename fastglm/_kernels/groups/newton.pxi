@@ -165,7 +165,7 @@ cdef class GroupNewton:
         for i in range(self.rows.n_vectors):
             terms = loss_terms(&loss, load(self.rows.y + i * LANES), load(self.z + i * LANES))
             losses += load(self.rows.weights + i * LANES) * terms.loss
-            self.keep_derivatives(i * LANES, terms.slope, chosen_curvature(terms, POSITIVE))
+            self.keep_derivatives(i * LANES, terms.slope, chosen_curvature(&loss, terms, POSITIVE))
         return total(losses) + penalty / 2
 
     cdef void advance_logistic(self) noexcept nogil:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf, log, sqrt
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
@@ -22,7 +22,9 @@ SLOW_RATE, SLOW_SHARE = 0.1, 1e-3  # of the decrement's fall; and of the goal, a
 STALE = 4  # by which the check may find that an old Hessian understates the decrement
 ARMIJO, WOLFE = 1e-4, 0.9
 LEVEL = 1e-6  # a rise of the value that may be rounding
-MOST_TRIALS, STRETCH = 60, 4  # of a line search
+MOST_TRIALS, STRETCH, NARROW = 60, 4, 1.1  # of a line search; the last two are ratios of lengths
+SHORT, FLAT = 0.03, 0.1  # a length at which the search turns exact, and the share of the slope that ends it
+LEAST_SHARE = 1e-3  # of a bracket, that a cut removes
 # Passes that read X in different ways round differently, so they can disagree on a point at the edge.
 AT_EDGE = "its steps jam at the edge of the means that the link allows"
 
@@ -64,6 +66,14 @@ class Solution:
     @property
     def theta(self) -> Array:
         return self.point.theta if self.failure else self.point.after(self.step)
+
+
+class Trial(NamedTuple):
+    """A point of a line search."""
+
+    length: float
+    point: Point
+    slope: float
 
 
 class Function(Protocol):
@@ -192,28 +202,63 @@ def search_line(
     objective: Function, start: Point, step: Array, decrement: float, renew: bool
 ) -> Point | None:
     """A point along `step` that meets the weak Wolfe conditions, or failing that, one that is lower."""
-    low, high, length, best, hit_edge = 0.0, inf, 1.0, None, False
-    for trial in range(MOST_TRIALS if 0 < decrement < inf else 0):
-        point = objective.at(start.after(length * step if trial else step), renew and not trial)
-        tangent = point.l1.moving(step) if point.l1 else step
-        slope, rise = kernels.inner(point.gradient, tangent), point.value - start.value
+
+    def trial_at(length: float, renew: bool = False) -> Trial:
+        point = objective.at(start.after(step if length == 1 else length * step), renew)
+        return Trial(
+            length, point, kernels.inner(point.gradient, point.l1.moving(step) if point.l1 else step)
+        )
+
+    low, high, length = Trial(0.0, start, -decrement), None, 1.0
+    for count in range(MOST_TRIALS if 0 < decrement < inf else 0):
+        trial = trial_at(length, renew and not count)
+        rise = trial.point.value - start.value
         # Near the optimum the fall is lost in rounding, and the slope is the better witness.
         if rise <= -ARMIJO * length * decrement or (
-            rise <= LEVEL * start.value and abs(slope) <= decrement / 2
+            rise <= LEVEL * start.value and abs(trial.slope) <= decrement / 2
         ):
-            low, best = length, point
-            if slope >= -WOLFE * decrement or high < 1.1 * low or hit_edge:
+            is_walled = high and (high.length < NARROW * length or high.point.value == inf)
+            before, low = low, trial
+            if trial.slope >= -WOLFE * decrement or is_walled:
+                if length < SHORT and high and not start.l1:
+                    low = _search_exactly(
+                        trial_at, *((before, trial) if trial.slope > 0 else (trial, high)), trial, decrement
+                    )
                 break
         else:
-            high, hit_edge = length, point.value == inf
-        if high == inf:
+            high = trial
+        if not high:
             length *= STRETCH
-        elif low:
-            length = sqrt(low * high)
+        elif low.length:
+            length = sqrt(low.length * high.length)
         else:  # the least of the parabola through the two values, kept within bounds
             fall = decrement * length
             shrink = fall / (2 * (rise + fall)) if rise > 0 else 0.5
-            length *= max(shrink, 0.1 ** (1 + trial // 4))
-    if best and renew and not best.curvature:
-        return objective.at(best.theta, True)
+            length *= max(shrink, 0.1 ** (1 + count // 4))
+    if not low.length:
+        return None
+    return objective.at(low.point.theta, True) if renew and not low.point.curvature else low.point
+
+
+def _search_exactly(
+    trial_at: Callable[[float], Trial], low: Trial, high: Trial, best: Trial, decrement: float
+) -> Trial:
+    """The lowest point between two, by Kelley's cutting planes.
+
+    A step is cut very short where a far-out row puts a kink in its way. Only on the kink does that row have
+    the curvature that turns the next step along it. Steps that stop on either side would zigzag.
+    """
+    for _ in range(MOST_TRIALS // 2):
+        width, rise = high.length - low.length, high.point.value - low.point.value
+        if abs(best.slope) <= FLAT * decrement or not (low.slope < 0 < high.slope < inf and rise < inf):
+            break
+        share = (high.slope - rise / width) / (
+            high.slope - low.slope
+        )  # of the way to where the tangents meet
+        trial = trial_at(low.length + width * min(max(share, LEAST_SHARE), 1 - LEAST_SHARE))
+        low, high = (trial, high) if trial.slope < 0 else (low, trial)
+        if trial.point.value <= best.point.value:
+            best = trial
+        if not high.length > low.length:
+            break
     return best
