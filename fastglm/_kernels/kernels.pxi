@@ -1,6 +1,7 @@
 include "simd/vectors.pxi"
 include "matrix/storage.pxi"
 include "matrix/scans.pxi"
+include "matrix/duplicates.pxi"
 include "tables/arrow.pxi"
 include "tables/cells.pxi"
 include "tables/murmur.pxi"

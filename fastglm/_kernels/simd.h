@@ -11,14 +11,20 @@
 #define LANES 8
 #define EVENS 0, 2, 4, 6, 8, 10, 12, 14
 #define ODDS 1, 3, 5, 7, 9, 11, 13, 15
+#define LOWS 0, 8, 2, 10, 4, 12, 6, 14
+#define HIGHS 1, 9, 3, 11, 5, 13, 7, 15
 #elif defined(__AVX2__)
 #define LANES 4
 #define EVENS 0, 2, 4, 6
 #define ODDS 1, 3, 5, 7
+#define LOWS 0, 4, 2, 6
+#define HIGHS 1, 5, 3, 7
 #else /* SSE2, NEON */
 #define LANES 2
 #define EVENS 0, 2
 #define ODDS 1, 3
+#define LOWS 0, 2
+#define HIGHS 1, 3
 #endif
 
 #if LANES >= 4
@@ -82,6 +88,8 @@ static inline vec if_less(vec a, vec b, vec yes, vec no) {
 static inline int any_less(vec a, vec b) {
 #if LANES == 8
     return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ) != 0;
+#elif LANES == 4
+    return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ)) != 0;
 #else
     return total(if_less(a, b, splat(1), splat(0))) > 0;
 #endif
@@ -182,36 +190,48 @@ static inline vec count_nonzero(vec counts, vec v) {
 #endif
 }
 
-/* One field of each of LANES records. */
-static inline vec gather(double *const *r, ptrdiff_t field) {
+/* A bit for each lane in which a < b, and the place of the lowest bit that is set. */
+static inline uint64_t lanes_less(vec a, vec b) {
 #if LANES == 8
-    return (vec){r[0][field], r[1][field], r[2][field], r[3][field], r[4][field], r[5][field], r[6][field], r[7][field]};
+    return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ);
 #elif LANES == 4
-    return (vec){r[0][field], r[1][field], r[2][field], r[3][field]};
-#elif LANES == 2
-    return (vec){r[0][field], r[1][field]};
+    return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ));
 #else
-    return r[0][field];
+    return (uint64_t)total(if_less(a, b, load_double((const double[]){1, 2}), splat(0)));
+#endif
+}
+static inline int lowest_bit(uint64_t bits) {
+#if LANES > 1
+    return __builtin_ctzll(bits);
+#else
+    return (int)log2((double)(bits & (~bits + 1)));
 #endif
 }
 
-/* The addresses of LANES records, first + j * size. GCC would multiply in pieces. */
-static inline void locate(double **r, double *first, const int32_t *j, ptrdiff_t size) {
+/* The first two numbers of LANES records, of which record i starts at base + j[i] * size: read them, or add to them. */
+#define RECORD(i) (base + j[i] * size)
+#define TWO_RECORDS(a, b) _mm256_loadu2_m128d(RECORD(b), RECORD(a))
+static inline void gather_pairs(const double *base, const int32_t *j, ptrdiff_t size, vec *firsts, vec *seconds) {
 #if LANES == 8
-    __m512i wide = _mm512_cvtepi32_epi64(_mm256_loadu_si256((const __m256i *)j));
-    _mm512_storeu_si512(r, _mm512_mullo_epi64(wide, _mm512_set1_epi64(8 * size)) + (intptr_t)first);
+    vec even = _mm512_insertf64x4(_mm512_castpd256_pd512(TWO_RECORDS(0, 2)), TWO_RECORDS(4, 6), 1);
+    vec odd = _mm512_insertf64x4(_mm512_castpd256_pd512(TWO_RECORDS(1, 3)), TWO_RECORDS(5, 7), 1);
+    *firsts = _mm512_unpacklo_pd(even, odd), *seconds = _mm512_unpackhi_pd(even, odd);
+#elif LANES == 4
+    vec even = TWO_RECORDS(0, 2), odd = TWO_RECORDS(1, 3);
+    *firsts = _mm256_unpacklo_pd(even, odd), *seconds = _mm256_unpackhi_pd(even, odd);
 #else
-    for (int i = 0; i < LANES; i++) r[i] = first + j[i] * size;
+    vec a = load_double(RECORD(0)), b = load_double(RECORD(LANES - 1) + (LANES == 1));
+    *firsts = evens(a, b), *seconds = odds(a, b);
 #endif
 }
-
-/* p[0] += a * x and p[1] += b * x, in one step. */
-static inline void add_pair(double *p, double a, double b, double x) {
+static inline void scatter_add(double *base, const int32_t *j, ptrdiff_t size, vec firsts, vec seconds) {
 #if LANES == 1
-    p[0] += a * x, p[1] += b * x;
+    RECORD(0)[0] += firsts, RECORD(0)[1] += seconds;
 #else
     typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
-    *(pair *)p += (pair){a, b} * x;
+    pair evens[LANES / 2], odds[LANES / 2];
+    *(vec *)evens = SHUFFLE(firsts, seconds, LOWS), *(vec *)odds = SHUFFLE(firsts, seconds, HIGHS);
+    for (int i = 0; i < LANES / 2; i++) *(pair *)RECORD(2 * i) += evens[i], *(pair *)RECORD(2 * i + 1) += odds[i];
 #endif
 }
 

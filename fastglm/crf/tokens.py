@@ -83,7 +83,7 @@ def _read_matrix(X: Any, lengths: ArrayLike | None) -> Sequences:
         raise ValueError(f"lengths add up to {total:.0f}, but X has {n_tokens} rows.")
     if n_columns >= 2**31:
         raise ValueError(f"X has {n_columns:,} columns; the limit is {2**31 - 1:,}.")
-    if not X.data.all() or kernels.has_duplicates(X.indices, X.indptr, n_columns):
+    if not X.data.all() or kernels.merge_duplicates(X.indices, X.indptr, None) >= 0:
         X = X.astype(np.float64, copy=True)  # a stored zero must not count as a sighting
         X.has_canonical_format = X.has_sorted_indices = False
         X.sum_duplicates()

@@ -1,5 +1,6 @@
 """The design matrix: a view of dense columns followed by sparse ones."""
 
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
@@ -161,22 +162,24 @@ class Design:
         return Design(self.dense, sparse, rows if self.picks is None else self.picks[rows])
 
     def without_duplicates(self) -> "Design":
-        """The same matrix with each sparse entry stored once, for loops that are not linear in X."""
+        """The same matrix with one non-zero at most for each entry, for loops that are not linear in X."""
         X, found = self.sparse, []
         if X is None:
             return self
 
         def scan(start: int, stop: int) -> None:
-            found.append(kernels.has_duplicates(X.indices, X.indptr[start : stop + 1], max(X.shape)))
+            if (first := kernels.merge_duplicates(X.indices, X.indptr[start : stop + 1], None)) >= 0:
+                found.append(X.indptr[start + first : stop + 1])
 
         count = len(X.indptr) - 1
         for_rows(scan, count, 2 + 0.2 * len(X.indices) / max(count, 1))
-        if not any(found):
+        if not found:
             return self
-        summed = X.astype(np.float64, copy=True)
-        summed.has_canonical_format = summed.has_sorted_indices = False
-        summed.sum_duplicates()
-        return Design(self.dense, summed, self.picks)
+        merged = copy(X)
+        merged.data = X.data.astype(np.float64)
+        for starts in found:
+            kernels.merge_duplicates(X.indices, starts, merged.data)
+        return Design(self.dense, merged, self.picks)
 
     def dense_column(self, j: int) -> Array:
         """Column j of the dense part, over all stored rows."""

@@ -7,33 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
-from fastglm._kernels import kernels
-from fastglm._threads import threaded
 from fastglm._typing import Array, Table
-from fastglm.design.matrix import Design
 from fastglm.estimators.base import LinearClassifier, LinearRegressor, parameters
 from fastglm.estimators.sgd_base import SGDModel
 from fastglm.families import Tweedie
+from fastglm.families.margins import DISTANCES, LOG_LINKED, MARGINS
+from fastglm.fitting.sgd import check_classes
 from fastglm.inputs.checks import check_choice, check_number
-from fastglm.inputs.dask import predict_lazily
 from fastglm.inputs.tables import is_dask
-from fastglm.inputs.targets import read_labels, read_numbers, read_offset, read_weights, weigh_classes
-from fastglm.solvers.sgd import Rows, State
-
-# The kernels' family, and its shape; None stands for `epsilon`.
-DISTANCES: dict[str, tuple[int, float | None]] = {
-    "squared_error": (kernels.TWEEDIE, 0.0),
-    "huber": (kernels.HUBER, None),
-    "epsilon_insensitive": (kernels.INSENSITIVE, None),
-    "squared_epsilon_insensitive": (kernels.SQUARED_INSENSITIVE, None),
-}
-MARGINS: dict[str, tuple[int, float | None]] = {
-    "hinge": (kernels.HINGE, 1.0),
-    "squared_hinge": (kernels.SQUARED_HINGE, 1.0),
-    "modified_huber": (kernels.MODIFIED_HUBER, 1.0),
-    "perceptron": (kernels.HINGE, 0.0),
-}
-POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": None}
+from fastglm.inputs.training import Labels, Numbers
 
 PARAMETERS = """penalty : {"l2", "l1", "elasticnet", None}
         Half the sum of the coefficients' squares, the sum of their sizes, or a mix.
@@ -76,7 +58,15 @@ PARAMETERS = """penalty : {"l2", "l1", "elasticnet", None}
         Whether the model is an average of the iterates; an integer is the first row to count. `None`
         averages under `learning_rate="auto"`, whose average favours recent iterates, and not otherwise.
     categories : Categories or None
-        How to encode a frame's categorical columns."""
+        How to encode a frame's categorical columns. A stream adds levels as they come, or with `hash_bits`
+        shares a fixed number of coefficients among them.
+    missing_numbers : {"error", "indicator"}
+        Whether a missing number is refused, or counts as 0 and has a coefficient of its own.
+    formula : str or None
+        The terms of the model, such as `"click ~ log(price) + site * hour"`. With a left side, y is optional.
+    half_life : float or None
+        Under `learning_rate="auto"`, the number of rows after which a row counts half as much, so that the
+        model follows a target that moves. `None` never forgets."""
 
 ATTRIBUTES = """loss_history_ : list of float
         For each epoch or `partial_fit` call, the mean of the rows' losses just before they were learned.
@@ -90,13 +80,6 @@ ATTRIBUTES = """loss_history_ : list of float
 
 def _documented(estimator: Any) -> None:
     estimator.__doc__ = (estimator.__doc__ or "").format(parameters=PARAMETERS, attributes=ATTRIBUTES)
-
-
-def _plain_loss(name: str, epsilon: float) -> tuple[int, int, float]:
-    family, shape = (DISTANCES | MARGINS)[name]
-    if shape is None:
-        shape = check_number("epsilon", epsilon, 0, above=name == "huber")
-    return family, kernels.IDENTITY, shape
 
 
 def _single(y: Any) -> Any:
@@ -138,61 +121,33 @@ class SGDClassifier(SGDModel, LinearClassifier):
     class_weight: Mapping[Any, float] | str | None = None
     multi_class: str = "auto"
 
-    def _loss_code(self, n_outputs: int) -> tuple[int, int, float]:
-        loss = check_choice("loss", self.loss, ("log_loss", *MARGINS, *DISTANCES))
+    def _loss_name(self, n_outputs: int) -> str:
+        loss = check_choice("loss", self.loss, (*MARGINS, *DISTANCES))
         scheme = check_choice("multi_class", self.multi_class, ("auto", "multinomial", "ovr"))
-        if loss == "log_loss":
-            return (
-                kernels.SOFTMAX if n_outputs > 1 and scheme != "ovr" else kernels.BINOMIAL,
-                kernels.LOGIT,
-                0.0,
-            )
-        if scheme == "multinomial":
+        if scheme == "multinomial" and loss != "log_loss":
             raise ValueError(f"multi_class='multinomial' needs loss='log_loss', not {loss!r}.")
-        return _plain_loss(loss, self.epsilon)
+        return "softmax" if loss == "log_loss" and n_outputs > 1 and scheme != "ovr" else loss
 
-    def _rows(self, design: Design, classes: Array, codes: Array, weights: Array | None, offset: Any) -> Rows:
-        by_class = weigh_classes(self.class_weight, classes, codes, weights)
-        if by_class is not None:
-            weights = by_class[codes.astype(np.intp)] * (1 if weights is None else weights)
-        return Rows(design, codes, weights, read_offset(offset, len(codes), _count_outputs(classes)))
+    def _y(self) -> Labels:
+        return Labels(self.class_weight)
 
-    @threaded
-    def fit(
-        self,
-        X: Table,
-        y: ArrayLike,
-        coef_init: ArrayLike | None = None,
-        intercept_init: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-        offset: ArrayLike | None = None,
-    ) -> Self:
-        """Learn from scratch, or from the given weights. `offset` is added to the linear predictors."""
-        design, columns, weights = self._open_table(X, sample_weight)
-        classes, codes = read_labels(y, design.n_rows)
-        if weights is not None and not weights.all():  # a class whose rows all weigh nothing is dropped too
-            present = np.bincount(codes.astype(np.intp), weights, len(classes)) > 0
-            classes, codes = classes[present], np.maximum(np.cumsum(present) - 1.0, 0)[codes.astype(np.intp)]
-        rows, n_outputs = self._rows(design, classes, codes, weights, offset), _count_outputs(classes)
-        same_classes = np.array_equal(classes, getattr(self, "classes_", ()))
-        start = self._warm_weights(columns, coef_init, intercept_init, same_classes)
-        state = State.fresh(self._rule(n_outputs), design.n_columns, n_outputs)
-        return self._fit(rows, columns, state, start, classes)
-
-    @threaded
     def partial_fit(
         self,
         X: Table,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
     ) -> Self:
         """Learn from each row once, in order. The first call needs all the `classes` of the stream."""
         known = self._stream_classes(classes)
-        labels = known.tolist()
-        if sample_weight is None and offset is None and self.class_weight is None and "_state" in vars(self):
-            label = _single(y)
+        if (
+            sample_weight is None
+            and offset is None
+            and self.class_weight is None
+            and vars(self).get("_is_checked")
+        ):
+            label, labels = _single(y), known.tolist()
             if (
                 type(label) in (int, float, str, bool)
                 and label in labels
@@ -203,56 +158,30 @@ class SGDClassifier(SGDModel, LinearClassifier):
             raise ValueError(
                 "class_weight='balanced' needs all of y, so partial_fit needs a dict of weights."
             )
-        design, columns = self._open_stream(X)
-        present, codes = read_labels(y, design.n_rows)
-        place = {label: float(k) for k, label in enumerate(labels)}
-        if unknown := [label for label in present.tolist() if label not in place]:
-            raise ValueError(f"y has labels {unknown[:10]} that are not among the classes {labels}.")
-        if len(present) < len(known):
-            codes = np.array([place[label] for label in present.tolist()])[codes.astype(np.intp)]
-        rows = self._rows(design, known, codes, read_weights(sample_weight, len(codes)), offset)
-        return self._partial_fit(rows, columns, _count_outputs(known), known)
+        return self._partial_fit(X, y, known, sample_weight, offset)
 
     def _stream_classes(self, classes: ArrayLike | None) -> Array:
         if "_state" not in vars(self):
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
-            return _sorted_classes(classes)
+            return check_classes(classes)
+        known: Any = self._fitted.classes
         if classes is not None:
-            labels = self.classes_.tolist()
-            if np.asarray(classes).tolist() != labels and _sorted_classes(classes).tolist() != labels:
+            labels = known.tolist()
+            if np.asarray(classes).tolist() != labels and check_classes(classes).tolist() != labels:
                 raise ValueError(f"classes={classes!r} is not the same as on earlier calls: {labels}.")
-        if _count_outputs(self.classes_) != self._state.n_outputs:
+        if len(known) != max(self._state.n_outputs, 2):
             raise ValueError("classes_ no longer has the number of classes that the model learned.")
-        return self.classes_
+        return known
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The probability of each class, in the order of `classes_`."""
-        if is_dask(X):
-            return predict_lazily(self, "predict_proba", X, offset)
-        if self._fitted_state().rule.loss[0] == kernels.MODIFIED_HUBER:
-            return _huber_probabilities(self._fitted.respond(X, offset))
-        return self._fitted.probabilities(X, offset)
+        if is_dask(X) or self._fitted.state.rule.loss != "modified_huber":
+            return super().predict_proba(X, offset)
+        return _huber_probabilities(self._fitted.respond(X, offset))
 
-    @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
-        """The logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X, offset))
-
-
-def _sorted_classes(classes: Any) -> Array:
-    classes = np.asarray(list(classes) if isinstance(classes, set | frozenset) else classes)
-    if classes.ndim != 1:
-        raise ValueError(f"classes must be a list of labels, not {classes!r}.")
-    return read_labels(classes, len(classes))[0]
-
-
-def _count_outputs(classes: Array) -> int:
-    if len(classes) < 2:
-        raise ValueError(f"A classifier needs at least two classes, but there is only one class: {classes}.")
-    return 1 if len(classes) == 2 else len(classes)
+    predict_log_proba = available_if(_has_probabilities)(LinearClassifier.predict_log_proba)
 
 
 def _huber_probabilities(z: Array) -> Array:
@@ -288,51 +217,34 @@ class SGDRegressor(SGDModel, LinearRegressor):
     power_t: float = 0.25
     power: float = 1.5
 
-    def _loss_code(self, n_outputs: int) -> tuple[int, int, float]:
-        if check_choice("loss", self.loss, (*DISTANCES, *POWERS)) in DISTANCES:
-            return _plain_loss(self.loss, self.epsilon)
-        return kernels.TWEEDIE, kernels.LOG, POWERS[self.loss] or check_number("power", self.power, 1, 3)
+    def _loss_name(self, n_outputs: int) -> str:
+        return check_choice("loss", self.loss, (*DISTANCES, *LOG_LINKED))
 
-    def _rows(self, design: Design, y: ArrayLike, weights: Array | None, offset: ArrayLike | None) -> Rows:
-        targets = read_numbers(y, "y", design.n_rows)
-        _, link, power = self._loss_code(1)
-        if link == kernels.LOG:
-            Tweedie(power).check_targets(targets if weights is None else np.where(weights, targets, 1))
-        return Rows(design, targets, weights, read_offset(offset, design.n_rows))
+    def _loss_shape(self, name: str) -> float:
+        return check_number("power", self.power, 1, 3) if name == "tweedie" else super()._loss_shape(name)
 
-    @threaded
-    def fit(
+    def _y(self) -> Numbers:
+        name = self._loss_name(1)
+        return Numbers(Tweedie(self._loss_shape(name) if name in LOG_LINKED else 0))
+
+    def partial_fit(
         self,
         X: Table,
-        y: ArrayLike,
-        coef_init: ArrayLike | None = None,
-        intercept_init: ArrayLike | None = None,
+        y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
     ) -> Self:
-        """Learn from scratch, or from the given weights. `offset` is added to the linear predictor."""
-        design, columns, weights = self._open_table(X, sample_weight)
-        rows = self._rows(design, y, weights, offset)
-        start = self._warm_weights(columns, coef_init, intercept_init, True)
-        return self._fit(rows, columns, State.fresh(self._rule(1), design.n_columns, 1), start)
-
-    @threaded
-    def partial_fit(
-        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
-    ) -> Self:
         """Learn from each row once, in order."""
-        if sample_weight is None and offset is None and "_state" in vars(self):
+        if sample_weight is None and offset is None and vars(self).get("_is_checked"):
             target = _single(y)
             allowed = isinstance(target, (float, int)) and (target > 0 or self.loss in DISTANCES)
             if allowed and self._learn_event(X, target):
                 return self
-        design, columns = self._open_stream(X)
-        rows = self._rows(design, y, read_weights(sample_weight, design.n_rows), offset)
-        return self._partial_fit(rows, columns, 1)
+        return self._partial_fit(X, y, None, sample_weight, offset)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = isinstance(self.loss, str) and self.loss in POWERS
+        tags.target_tags.positive_only = isinstance(self.loss, str) and self.loss in LOG_LINKED
         return tags
 
 

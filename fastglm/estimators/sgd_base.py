@@ -1,9 +1,9 @@
 """What the two estimators that learn by stochastic gradient descent share."""
 
-from dataclasses import fields, replace
-from functools import cache, partial
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import replace
 from math import inf
-from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -12,24 +12,26 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from fastglm._kernels import kernels
+from fastglm._threads import threaded
 from fastglm._typing import Array, Table
-from fastglm.design.matrix import Design
-from fastglm.design.observations import counted_rows
-from fastglm.design.schema import Bases, Categories, Schema
+from fastglm.design.schema import Bases, Categories, Recipe, Schema
 from fastglm.estimators.base import LinearModel, parameters
 from fastglm.exceptions import warn
+from fastglm.families.margins import LOSSES
+from fastglm.fitting import sgd
 from fastglm.fitting.online import OnlineModel
+from fastglm.fitting.sgd_batches import Passes
 from fastglm.inputs.checks import check_choice, check_count, check_flag, check_number
-from fastglm.inputs.tables import learn_schema, open_table, read_recipe
-from fastglm.inputs.targets import read_numbers, read_weights, refuse_zero_weights
-from fastglm.inputs.training import is_nonzero
-from fastglm.solvers import sgd as online
-from fastglm.solvers.sgd import Rows, Rule, State
+from fastglm.inputs.formulas import with_formula
+from fastglm.inputs.streams import Stream
+from fastglm.inputs.tables import read_recipe
+from fastglm.inputs.targets import read_numbers
+from fastglm.inputs.training import Labels, Numbers, Reading, read_training
+from fastglm.solvers.sgd.epochs import History, Schedule
+from fastglm.solvers.sgd.state import Rule, State
+from fastglm.solvers.sgd.stream import Chunk
 
 LONGEST_HISTORY = 100_000  # so that an endless stream does not fill memory
-
-
-_parameter_reader: Any = cache(lambda estimator: attrgetter(*(field.name for field in fields(estimator))))
 
 
 @parameters
@@ -57,8 +59,23 @@ class SGDModel(LinearModel):
     warm_start: bool = False
     average: bool | int | None = None
     categories: Categories | None = None
+    missing_numbers: str = "error"
+    formula: str | None = None
+    half_life: float | None = None
 
-    def _loss_code(self, n_outputs: int) -> tuple[int, int, float]:
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_is_checked" in vars(self):  # whether the state's rule is still that of the parameters
+            vars(self)["_is_checked"] = False
+        super().__setattr__(name, value)
+
+    def _loss_name(self, n_outputs: int) -> str:
+        raise NotImplementedError
+
+    def _loss_shape(self, name: str) -> float:
+        shape = LOSSES[name][1]
+        return check_number("epsilon", self.epsilon, 0, above=name == "huber") if shape is None else shape
+
+    def _y(self) -> Numbers | Labels:
         raise NotImplementedError
 
     def _rule(self, n_outputs: int) -> Rule:
@@ -75,173 +92,190 @@ class SGDModel(LinearModel):
         if not adaptive and eta0 * alpha * (1 - l1_share) >= 1:
             raise ValueError(f"eta0={eta0:g} and alpha={alpha:g} would shrink the weights past 0. Lower one.")
         average = adaptive if self.average is None else self.average
-        loss = self._loss_code(n_outputs)
+        average_from = check_count("average", int(average) if average is np.True_ else average or 0, 0)
+        if self.half_life is not None and not adaptive:
+            raise ValueError("half_life needs learning_rate='auto'. A constant step follows drift by itself.")
         return Rule(
-            loss=loss,
-            has_classes=self.__sklearn_tags__().estimator_type == "classifier",
-            negative=0.0 if loss[0] == kernels.BINOMIAL else -1.0,
-            has_intercept=check_flag("fit_intercept", self.fit_intercept),
+            loss=(loss := self._loss_name(n_outputs)),
+            shape=self._loss_shape(loss),
+            has_classes=isinstance(self._y(), Labels),
+            has_intercept=self._recipe()[1],
+            adaptive=adaptive,
             l1=alpha * l1_share,
             l2=alpha * (1 - l1_share),
-            adaptive=adaptive,
             eta0=eta0,
             power_t=check_number("power_t", self.power_t, 0) * (self.learning_rate == "invscaling"),
-            average_from=check_count("average", int(average) if average is np.True_ else average or 0, 0)
-            or inf,
+            average_from=average_from or inf,
+            half_life=inf if self.half_life is None else check_number("half_life", self.half_life, 1),
         )
 
-    def _schedule(self) -> online.Schedule:
-        return online.Schedule(
+    def _schedule(self) -> Schedule:
+        return Schedule(
             max_iter=check_count("max_iter", self.max_iter),
             tol=None if self.tol is None else check_number("tol", self.tol, 0),
             patience=check_count("n_iter_no_change", self.n_iter_no_change),
             slows_down=self.learning_rate == "adaptive",
             shuffle=check_flag("shuffle", self.shuffle),
-            verbose=bool(self.verbose),
             random=_generator(self.random_state),
         )
 
-    def _fit(
-        self, rows: Rows, columns: Schema, state: State, start: tuple[Any, Any], classes: Array | None = None
+    def _recipe(self) -> tuple[Recipe, bool]:
+        """How X is read, and whether the model has an intercept."""
+        fit_intercept = check_flag("fit_intercept", self.fit_intercept)
+        recipe = with_formula(read_recipe(self.categories, self.missing_numbers), self.formula, fit_intercept)
+        return recipe, recipe.has_intercept(fit_intercept)
+
+    def _reading(self, is_stream: bool) -> Reading:
+        recipe, has_intercept = self._recipe()
+        is_penalised = self.penalty is not None and check_number("alpha", self.alpha, 0) > 0
+        recipe = replace(recipe, is_stream=is_stream)
+        return Reading(type(self).__name__, self._y(), recipe, Bases.of(is_penalised, has_intercept))
+
+    @threaded
+    def fit(
+        self,
+        X: Table,
+        y: ArrayLike | None = None,
+        coef_init: ArrayLike | None = None,
+        intercept_init: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Self:
-        """Run epochs on a fresh state, from the weights `start` where they are not None."""
-        schedule = self._schedule()
-        refuse_zero_weights(rows.weights)
-        if schedule.shuffle:
-            rows.design = online.ready_to_shuffle(rows.design)
-        state.claim_memory(rows.design)
-        if start[0] is not None or start[1] is not None:
-            _set_weights(state, columns, *start)
-        picks = counted_rows(rows.weights)
-        validate = None
+        """Learn from scratch, or from the given weights. `offset` is added to the linear predictors."""
+        reading = self._reading(is_stream=self.missing_numbers == "indicator")  # later rows may have blanks
+        schedule, training = (
+            self._schedule(),
+            sgd.with_absent_classes(read_training(reading, X, y, sample_weight, offset)),
+        )
+        schema, classes, n_outputs = training.schema, training.targets.classes, training.targets.n_outputs
+        state = State(self._rule(n_outputs), schema.width, n_outputs)
+        if (last := self._warm_model(classes)) and last.schema == schema:
+            _set_weights(state, schema, last.coef, last.intercept * state.rule.has_intercept)
+        if coef_init is not None or intercept_init is not None:
+            _set_weights(state, schema, coef_init, intercept_init)
+        share = 0.0
         if check_flag("early_stopping", self.early_stopping):
             share = check_number("validation_fraction", self.validation_fraction, 0, 1, above=True)
-            picks, held_out = online.hold_out(rows, picks, share, state.rule.has_classes, schedule.random)
-            validate = partial(online.mean_loss, state, held_out)
-        try:
-            history = online.run_epochs(state, rows, picks, schedule, validate)
-        except online.NotFiniteError:
-            columns.refuse_non_finite(rows.design)
-            raise
-        if schedule.tol is not None and not history.converged:
+        history = sgd.fit_table(state, training, schedule, share, bool(self.verbose))
+        fitted = OnlineModel(type(self).__name__, schema, state, classes, training.has_offset)
+        return self._conclude(fitted, history)
+
+    def _warm_model(self, classes: Array | None) -> OnlineModel | None:
+        """The last fit's record, if `warm_start` asks for it and its classes are these."""
+        last = vars(self).get("_fitted") if check_flag("warm_start", self.warm_start) else None
+        return last if last and np.array_equal(last.classes, classes) else None  # type: ignore[arg-type]
+
+    def _conclude(self, fitted: OnlineModel, history: History) -> Self:
+        if self.tol is not None and not history.converged:
             message = (
                 f"The loss was still falling after max_iter={self.max_iter} epochs. Raise max_iter or tol."
             )
             warn(message, ConvergenceWarning)
-        self.validation_loss_history_, self.n_iter_ = history.held_out_losses, len(history.losses)
-        self.loss_history_ = history.losses
-        self._adopt(state, columns, classes, is_nonzero(rows.offsets))
+        self._adopt(
+            fitted,
+            n_iter_=len(history.losses),
+            loss_history_=history.losses,
+            validation_loss_history_=history.held_out_losses,
+        )
         return self
 
-    def _adopt(self, state: State, columns: Schema, classes: Array | None, has_offset: bool) -> None:
-        self._settings: list[Any] | None = list(_parameter_reader(self.__class__)(self))
-        self._fitted = OnlineModel(type(self).__name__, columns, state, classes, has_offset)
-        self._state = state
+    def _adopt(self, fitted: OnlineModel, **attributes: Any) -> None:
+        vars(self).update(
+            attributes, _fitted=fitted, _state=fitted.state, _is_checked=not self.early_stopping
+        )
 
-    def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
-        fitted, resume, _ = state.pop("_fitted"), state.pop("_state"), state.pop("_settings")
-        keys = {"columns": fitted.schema, "classes": fitted.classes, "has_offset": fitted.has_offset}
-        return keys | {"resume": resume}
-
-    def _restore(self, keys: dict[str, Any], state: dict[str, Any]) -> None:
-        self._adopt(keys["resume"], keys["columns"], keys["classes"], keys["has_offset"])
-        self._settings = None  # the parameters may have changed since the last update
-
-    def _warm_weights(
-        self, columns: Schema, coef: Any, intercept: Any, same_classes: bool
-    ) -> tuple[Any, Any]:
-        """The weights that `fit` starts from: those given, else the last fit's if it had the same layout."""
-        if (
-            check_flag("warm_start", self.warm_start)
-            and same_classes
-            and self.__sklearn_is_fitted__()
-            and self._fitted.schema == columns
-        ):
-            coef = self.coef_ if coef is None else coef
-            intercept = self.intercept_ * bool(self.fit_intercept) if intercept is None else intercept
-        return coef, intercept
-
-    def _bases(self) -> Bases:
-        is_penalised = self.penalty is not None and check_number("alpha", self.alpha, 0) > 0
-        return Bases.of(is_penalised, check_flag("fit_intercept", self.fit_intercept))
-
-    def _open_stream(self, X: Table) -> tuple[Design, Schema]:
-        """The design of a chunk. The first one sets the columns, with every level that its types declare."""
-        if "_state" in vars(self):
-            return self._fitted.design(X).without_duplicates(), self._fitted.schema
-        recipe = replace(read_recipe(self.categories), is_stream=True)
-        design, columns = learn_schema(open_table(X), recipe, self._bases())
-        return design.without_duplicates(), columns
-
-    def _open_table(self, X: Table, sample_weight: ArrayLike | None) -> tuple[Design, Schema, Array | None]:
-        table = open_table(X)
-        weights = read_weights(sample_weight, table.n_rows)
-        refuse_zero_weights(weights)
-        design, columns = learn_schema(table, read_recipe(self.categories), self._bases(), weights)
-        return design.without_duplicates(), columns, weights
-
-    def _is_unchanged(self) -> bool:
-        """Whether the model is fitted, and its parameters are still those that it checked."""
-        return "_state" in vars(self) and list(_parameter_reader(self.__class__)(self)) == self._settings
-
-    def _partial_fit(self, rows: Rows, columns: Schema, n_outputs: int, classes: Array | None = None) -> Self:
-        unchanged = self._is_unchanged()
+    def _learner(self, classes: Array | None) -> sgd.Learner:
         if self.early_stopping:
-            raise ValueError("early_stopping should be False with partial_fit.")
-        try:
-            if "_state" in vars(self):
-                state = self._state if unchanged else self._state.under(self._rule(n_outputs))
-                state, loss = online.learn_chunk(state, rows)
-            else:
-                state = State.fresh(self._rule(n_outputs), rows.design.n_columns, n_outputs)
-                state.claim_memory(rows.design)
-                loss = online.learn_in_steps(state, rows)
-                self.loss_history_, self.validation_loss_history_ = [], []
-        except online.NotFiniteError:
-            columns.refuse_non_finite(rows.design)
-            raise
-        had_offset = self.__sklearn_is_fitted__() and self._fitted.has_offset
-        has_offset = had_offset or is_nonzero(rows.offsets)
-        if not unchanged or state is not self._state or has_offset != had_offset:
-            self._adopt(state, columns, classes, has_offset)
-        self._note_chunk(loss, rows.total_weight())
+            raise ValueError("early_stopping needs all the rows, so it should be False in a stream.")
+        n_outputs = 1 if classes is None or len(classes) == 2 else len(classes)
+        is_same = vars(self).get("_is_checked") and self._state.n_outputs == n_outputs
+        rule = self._state.rule if is_same else self._rule(n_outputs)
+        return sgd.Learner(self._reading(is_stream=True), rule, classes, n_outputs)
+
+    @threaded
+    def _partial_fit(self, X: Table, y: Any, classes: Array | None, sample_weight: Any, offset: Any) -> Self:
+        def adopt(fitted: OnlineModel, loss: float, chunk: Chunk) -> None:
+            if not self.__sklearn_is_fitted__():
+                vars(self).update(loss_history_=[], validation_loss_history_=[])
+            self._adopt(fitted)
+            self._note_chunk(loss, chunk.weight)
+
+        with self._state.lock if self.__sklearn_is_fitted__() else nullcontext():
+            self._learner(classes).learn(vars(self).get("_fitted"), (X, y, sample_weight, offset), adopt)
         return self
+
+    @threaded
+    def fit_batches(
+        self,
+        open_batches: Callable[[], Iterable[Any]],
+        y: str | None = None,
+        sample_weight: str | None = None,
+        offset: str | None = None,
+    ) -> Self:
+        """`fit`, on batches that need not fit in memory. Up to `max_iter` passes take the rows in order.
+
+        Parameters
+        ----------
+        open_batches : callable
+            Called once for each pass, it yields the batches. A batch is `(X, y)`, `(X, y, sample_weight)` or
+            `(X, y, sample_weight, offset)`.
+        y, sample_weight, offset : str, optional
+            Where each batch is one frame: the names of these columns. The other columns are X.
+        """
+
+        def start(classes: Array | None) -> tuple[sgd.Learner, OnlineModel | None]:
+            learner, last = self._learner(classes), self._warm_model(classes)
+            return learner, last and OnlineModel(
+                last.name, last.schema, last.state.copy(), classes, last.has_offset
+            )
+
+        source = Stream(open_batches, (y, sample_weight, offset))
+        source.response = self._recipe()[0].response
+        return self._conclude(*Passes(source, start, self._schedule(), bool(self.verbose)).fit(self._y()))
 
     def _note_chunk(self, loss: float, weight: float) -> None:
-        self.n_iter_ = 1
+        vars(self)["n_iter_"] = 1
         if weight:
             self.loss_history_.append(loss / weight)
             if len(self.loss_history_) > LONGEST_HISTORY:
                 del self.loss_history_[: LONGEST_HISTORY // 2]
 
     def _learn_event(self, X: Table, y: float) -> bool:
-        """The short way through `partial_fit` for one plain row with a checked target. Say if it worked."""
+        """The short way through `partial_fit` for one row with a checked target. Say if it worked."""
+        model, state = self._fitted, self._state
         if (
-            type(X) is not np.ndarray
-            or not self._fitted.schema.is_plain
-            or self.early_stopping
-            or not self._is_unchanged()
-        ):
+            type(X) is not np.ndarray and model.schema.categories.unseen == "zero"
+        ):  # a new level would be lost
             return False
-        loss = kernels.learn_event(self._state, X, y)
+        with state.lock:
+            loss = None if (row := model.event(X)) is None else kernels.learn_event(state, row, y)
         if loss is not None:
             self._note_chunk(loss, 1.0)
         return loss is not None
 
-    def _fitted_state(self) -> State:
-        assert isinstance(self._fitted, OnlineModel)
-        return self._fitted.state
+    def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
+        fitted, resume, _ = state.pop("_fitted"), state.pop("_state"), state.pop("_is_checked")
+        keys = {"columns": fitted.schema, "classes": fitted.classes, "has_offset": fitted.has_offset}
+        return keys | {"resume": resume}
+
+    def _restore(self, keys: dict[str, Any], state: dict[str, Any]) -> None:
+        schema, resume = keys["columns"], keys["resume"]
+        if schema.width != resume.n_columns:
+            raise ValueError("the state of SGD does not have the model's columns")
+        fitted = OnlineModel(type(self).__name__, schema, resume, keys["classes"], keys["has_offset"])
+        vars(self).update(_fitted=fitted, _state=resume, _is_checked=False)
 
     def _assign(self, **changes: Any) -> None:
-        state, fitted = self._fitted_state().copy(), self._fitted
-        _set_weights(state, fitted.schema, changes.get("coef"), changes.get("intercept"))
-        self._adopt(state, fitted.schema, changes.get("classes", fitted.classes), fitted.has_offset)
-        self._settings = None
+        old, state = self._fitted, self._state.copy()
+        if "classes" not in changes:
+            _set_weights(state, old.schema, changes.get("coef"), changes.get("intercept"))
+        fitted = OnlineModel(old.name, old.schema, state, changes.get("classes", old.classes), old.has_offset)
+        self._fitted, self._state = fitted, state
 
     @property
     def t_(self) -> float:
         """The number of updates so far, plus one."""
-        return self._fitted_state().n_updates + 1
+        return self._fitted.state["rows"] + 1  # type: ignore[attr-defined]
 
 
 def _generator(random_state: Any) -> np.random.Generator:
@@ -254,7 +288,7 @@ def _generator(random_state: Any) -> np.random.Generator:
 
 def _set_weights(state: State, columns: Schema, coef: ArrayLike | None, intercept: ArrayLike | None) -> None:
     """Put users' weights into the state. `None` keeps those that it has."""
-    shape = state.n_outputs, len(state.records)
+    shape = state.n_outputs, state.n_columns
     state.set_weights(
         state.coef() if coef is None else columns.to_design(_read_weights("coef", coef, shape)),
         state.intercepts() if intercept is None else _read_weights("intercept", intercept, shape[:1]),

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import erfcx
 
-from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.formula.expressions import Call, Constant, Lookup
 from fastglm.design.formula.parts import Number
@@ -133,8 +132,9 @@ def _clipped(z: Node) -> Node:
 def response_of(model: FittedModel) -> str | None:
     """The name of the map from predictors to means or probabilities, or `None` if the loss gives none."""
     if isinstance(model, OnlineModel) and model.classes is not None:
-        names = {kernels.BINOMIAL: "logit", kernels.SOFTMAX: "logit", kernels.MODIFIED_HUBER: "clipped"}
-        return names.get(model.state.rule.loss[0])
+        return {"log_loss": "logit", "softmax": "logit", "modified_huber": "clipped"}.get(
+            model.state.rule.loss
+        )
     return model.link
 
 

@@ -8,10 +8,12 @@ from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema
 from fastglm.families import Binomial, Family, Softmax, Tweedie
+from fastglm.inputs.formulas import total_offset
+from fastglm.inputs.tables import read_event
 from fastglm.inputs.targets import read_offset
 from fastglm.model import FittedModel
 from fastglm.penalties import ElasticNetPenalty, Regularizer
-from fastglm.solvers.sgd import State
+from fastglm.solvers.sgd.state import State
 
 FEW_ROWS = 4  # so few are predicted from the state, without working out every coefficient
 
@@ -24,7 +26,7 @@ class OnlineModel(FittedModel):
     def __init__(
         self, name: str, schema: Schema, state: State, classes: Array | None, has_offset: bool
     ) -> None:
-        rule, (code, link_code, shape) = state.rule, state.rule.loss
+        rule, (code, link_code, shape) = state.rule, state.rule.fields[0]
         family: Family = Softmax(state.n_outputs) if code == kernels.SOFTMAX else Binomial()
         if not rule.has_classes:
             family = Tweedie(shape if link_code == kernels.LOG else 0)
@@ -35,7 +37,7 @@ class OnlineModel(FittedModel):
 
     @property
     def coef(self) -> Array:  # type: ignore[override]
-        coef = self.schema.to_user(self.state.coef())
+        coef = self.schema.to_user(self.state.coef()[:, : self.schema.width])
         coef.flags.writeable = False  # reordering makes a copy
         return coef if self.state.rule.has_classes else coef[0]
 
@@ -46,16 +48,28 @@ class OnlineModel(FittedModel):
         return intercepts
 
     def mean(self, X: Table | Design, offset: ArrayLike | None) -> Array:
-        return self.respond(X, offset, self.state.rule.loss[1])[:, 0]
+        return self.respond(X, offset, self.state.rule.fields[0][1])[:, 0]
+
+    def event(self, X: Table | Design) -> "Array | kernels.Matrix | None":
+        """X for the kernels' short way, if it is an array of plain numbers or a table of one row."""
+        if type(X) is np.ndarray:
+            return X if self.schema.is_plain else None
+        return read_event(X, self.schema)
+
+    def _design_and_coef(self, X: Table | Design) -> tuple[Design, Array]:
+        return self.design(X), self.state.coef()[:, : self.schema.width]
 
     def respond(self, X: Table | Design, offset: ArrayLike | None, response: int = kernels.IDENTITY) -> Array:
-        state, is_plain = self.state, type(X) is np.ndarray and offset is None and self.schema.is_plain
-        if is_plain and (out := kernels.predict_event(state, X, response)) is not None:
-            return out
-        design = self.design(X)
-        n_entries = design.n_rows * (design.n_dense + design.nonzeros_a_row)
-        if design.n_rows <= FEW_ROWS or n_entries < design.n_columns / 4:
-            offsets = read_offset(offset, design.n_rows, state.n_outputs)
-            if (out := kernels.predict_few(state, design.matrix, offsets, response)) is not None:
+        state = self.state
+        with state.lock:
+            row = self.event(X) if offset is None else None
+            if row is not None and (out := kernels.predict_few(state, row, None, response)) is not None:
                 return out
-        return super().respond(design, offset, response)
+            design = self.design(X)
+            n_entries = design.n_rows * (design.n_dense + design.nonzeros_a_row)
+            if design.n_rows <= FEW_ROWS or n_entries < design.n_columns / 4:
+                given = read_offset(offset, design.n_rows, state.n_outputs)
+                offsets = total_offset(design.offset, given, state.n_outputs)
+                if (out := kernels.predict_few(state, design.matrix, offsets, response)) is not None:
+                    return out
+            return super().respond(design, offset, response)

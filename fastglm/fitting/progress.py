@@ -1,7 +1,8 @@
 """The bars that `verbose=True` shows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from tqdm.auto import tqdm
 
@@ -38,3 +39,18 @@ def counting_rows(name: str, source: Source) -> Iterator[None]:
 
         source.on_rows = show
         yield
+
+
+@contextmanager
+def showing_loss(verbose: bool, **options: Any) -> Iterator[Callable[[int, float], None]]:
+    """A function that advances a bar, if `verbose` asks for one, and shows the progressive loss."""
+
+    def show(count: int, loss: float) -> None:
+        bar.set_postfix(loss=f"{loss:.5g}", refresh=False)
+        bar.update(count)
+
+    if not verbose:
+        yield lambda count, loss: None
+        return
+    with tqdm(**options) as bar:
+        yield show

@@ -155,4 +155,5 @@ def naming_batch(index: int) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"In batch {index} (counting from 0): {error}") from None
+        error.args = (f"In batch {index} (counting from 0): {error}",)
+        raise

@@ -102,6 +102,14 @@ class Stream(Source):
         y, weights, offset = (None if name is None else frame[name].to_native() for name in self.names)
         return frame.drop(set(named)).to_native(), y, weights, offset
 
+    def items(self) -> Iterator[tuple[Any, ...]]:
+        """A new pass: X, y, the weights and the offset of each batch, as they were given."""
+        if any(self.names) and not (self.names[0] or self.response):
+            raise ValueError("Where sample_weight or offset names a column, y must be named too.")
+        if (batches := self.open_batches()) is None:
+            raise ValueError("open_batches returned None. It must return or yield the batches.")
+        return map(self._split, batches)
+
     def _groups(self) -> Iterator[list[Run]]:
         """Runs to sum at once, while the next are read. An empty group waits for the sums to end.
 
@@ -109,12 +117,7 @@ class Stream(Source):
         """
         n_rows, size, watched, group = 0, 0, None, list[Run]()
         may_run_ahead = False  # whether reading on cannot touch the group that is being summed
-        if any(self.names) and not (self.names[0] or self.response):
-            raise ValueError("Where sample_weight or offset names a column, y must be named too.")
-        if (batches := self.open_batches()) is None:
-            raise ValueError("open_batches returned None. It must return or yield the batches.")
-        for index, item in enumerate(batches):
-            X, *vectors = self._split(item)
+        for index, (X, *vectors) in enumerate(self.items()):
             if is_mapped := isinstance(X, np.memmap) and X.mode == "r" and X.dtype in FLOATS:
                 vectors = list(map(copy, vectors))
             if not (batch := Batch.open(index, X, *vectors, self.response)):

@@ -119,6 +119,11 @@ def learn_schema(
 
 def match_schema(table: Design | FrameView, schema: Schema, model: str, rows: Array | None = None) -> Design:
     """The design of a table that must fit the `schema` of `model`. Only `rows` must have known levels."""
+    check_columns(table, schema, model)
+    return schema.encode(table, rows)
+
+
+def check_columns(table: Design | FrameView, schema: Schema, model: str) -> None:
     if isinstance(table, Design):
         if not schema.takes_arrays:
             raise ValueError(
@@ -131,7 +136,6 @@ def match_schema(table: Design | FrameView, schema: Schema, model: str, rows: Ar
         raise ValueError(
             f"X has {count} features, but {model} is expecting {schema.count} features as input."
         )
-    return schema.encode(table, rows)
 
 
 @dataclass(slots=True)

@@ -66,7 +66,7 @@ class Labels(NamedTuple):
         classes, codes = read_labels(y, n_rows)
         if len(classes) < 2:
             raise ValueError(
-                f"y has one class only, {classes.tolist()[0]!r}. A classifier needs two or more."
+                f"y has only one class, {classes.tolist()[0]!r}. A classifier needs two or more."
             )
         refuse_many_classes(len(classes))
         if weights is None and self.class_weight is None:

@@ -12,12 +12,14 @@ import numpy as np
 
 from fastglm.design.schema import Categories, Schema
 from fastglm.families import Loss
+from fastglm.families.margins import LOSSES, link_of
 from fastglm.inference.explain import read_new_rows
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.intervals import Uncertainty
 from fastglm.penalties import POSITIVE, ElasticNetPenalty, Lp
 from fastglm.persistence import values
 from fastglm.persistence.records import build
+from fastglm.solvers.sgd.state import Rule, State
 
 # What pickles name, by module. A class that is no longer there resolves to the public one, or else to `Old`.
 OLD_NAMES = {
@@ -49,6 +51,11 @@ OLD_TAGS = {
     "CRFPairs", "CRFTagger", "Columns", "Digest", "Factor", "FilterState", "Loss", "Penalty", "SGDRule",
     "SGDState", "Solved", "Task",
 }  # fmt: skip
+OLD_CLOCK = [
+    "rows", "next_tick", "n_centred", "tallied", "step", "intercept_rate", "breadth", "shrink", "threshold",
+    "ridge", "threshold_lag", "ridge_lag", "mass", "intercept_mass", "nonzeros", "weight", "bend", "damping",
+    "recent", "has_level", "null_loss",
+]  # fmt: skip
 
 
 class Old(SimpleNamespace):
@@ -153,17 +160,41 @@ def _sums(old: Any) -> Any:
 
 def _sgd(state: dict[str, Any], most: int) -> dict[str, Any]:
     old, _ = state.pop("_state"), state.pop("_settings")
-    rule = _fields(
-        old.rule, "loss has_classes negative has_intercept l1 l2 adaptive eta0 power_t average_from"
+    keys = {"columns": _schema(state.pop("_columns"), most), "classes": state.pop("classes_", None)}
+    return keys | {"has_offset": False, "resume": build("SGDState", _sgd_state(old).document())}
+
+
+def _sgd_state(old: Any) -> State:
+    """The model that the old state served, and the steps that it had reached.
+
+    A record was its centre, its scale, four statistics, then a gradient sum and a lag for each output.
+    """
+    code, link, shape = old.rule.loss
+    loss = next(
+        name for name in LOSSES if LOSSES[name] in [(code, shape), (code, None)] and link_of(name) == link
     )
-    return {
-        "columns": _schema(state.pop("_columns"), most),
-        "classes": state.pop("classes_", None),
-        "has_offset": False,
-        "resume": build(
-            "SGDState", _fields(old, "records centred totals") | {"rule": build("SGDRule", rule)}
-        ),
-    }
+    kept = _fields(old.rule, "has_classes has_intercept adaptive l1 l2 eta0 power_t average_from")
+    clock = SimpleNamespace(**dict(zip(OLD_CLOCK, old.totals[: len(OLD_CLOCK)].tolist(), strict=True)))
+    last, lags = old.totals[len(OLD_CLOCK) :].reshape(2, -1)
+    centres, scales = old.records[:, :2].T
+    sums, sum_lags = np.split(old.records[:, 6:].T, 2)
+    per_mass, per_row = (
+        (1 / clock.mass, 1 / clock.intercept_mass) if clock.mass and clock.intercept_mass else (0, 0)
+    )
+    sums, threshold = sums - sum_lags * per_mass, clock.threshold - clock.threshold_lag * per_mass
+    coef = (sums - sums.clip(-threshold, threshold)) / (scales + (clock.ridge - clock.ridge_lag * per_mass))
+    coef *= clock.mass * per_row or clock.shrink
+    if len(coef) != len(last):
+        raise ValueError("the parts of an SGDState do not fit together")
+
+    state = State(Rule(loss, shape, half_life=np.inf, **kept), len(scales), len(last))
+    state.set(rows=clock.rows, weight=clock.weight)
+    if state.rule.adaptive:
+        state.records[:, 0] = np.where(scales == 1e100, 0, scales)  # which stood for a scale not known
+        state.set(**_fields(clock, "tallied nonzeros breadth ridge threshold"))
+    state.set_weights(coef, last - lags * per_row - coef @ centres)
+    state.set(averaged=clock.rows, mass=clock.intercept_mass, intercept_mass=clock.intercept_mass)
+    return state
 
 
 def _crf(tagger: Any) -> dict[str, Any]:

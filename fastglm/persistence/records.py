@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastglm import families
-from fastglm._kernels import kernels
 from fastglm.design.schema import Categories, Schema
 from fastglm.model import Optimum
 from fastglm.penalties import Bounds, ElasticNetPenalty, GroupLasso, Lp, Regularizer
 from fastglm.penalties.base import Penalty
 from fastglm.penalties.quadratic import Quadratic
-from fastglm.solvers import sgd as online
 from fastglm.solvers.least_squares.incremental import Solved, SufficientStats
+from fastglm.solvers.sgd.state import Rule, State
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,15 +66,6 @@ def _is_sound_softmax(family: families.Softmax, most: int) -> bool:
     return type(family.n_classes) is int and 0 < family.n_classes <= most
 
 
-def _is_sound_state(state: online.State, most: int) -> bool:
-    if not (
-        is_array(state.records, 2) and is_array(state.totals, 1) and is_array(state.centred, 1, np.int32)
-    ):
-        return False
-    vars(state).update(vars(state.copy()))  # which puts the records on cache lines
-    return type(state.rule) is online.Rule and kernels.is_sound(state)
-
-
 class Record(NamedTuple):
     kind: type
     fields: str  # the names in the format, which stay when the class changes
@@ -99,9 +89,9 @@ RECORDS = {
     "Sums": Record(SufficientStats, "n_rows weight mean root", _are_sound_sums),
     "Solved": Record(Solved, "n_rows weight centre upper coef intercept", _is_sound_factor),
     "SGDRule": Record(
-        online.Rule, "loss has_classes negative has_intercept l1 l2 adaptive eta0 power_t average_from"
+        Rule, "loss shape has_classes has_intercept adaptive l1 l2 eta0 power_t average_from half_life"
     ),
-    "SGDState": Record(online.State, "rule records centred totals", _is_sound_state),
+    "SGDState": Record(State, "rule n_columns counters intercepts head columns records"),
     "Unsaved": Record(Unsaved, "parameter kind"),
 }
 TAGS = {record.kind: tag for tag, record in RECORDS.items()}
@@ -113,6 +103,8 @@ def take_apart(value: Any) -> tuple[str, dict[str, Any]] | None:
         return "Schema", value.document()
     if (tag := TAGS.get(type(value))) is None:
         return None
+    if type(value) is State:
+        return tag, value.document()
     return tag, {name: getattr(value, name) for name in RECORDS[tag].fields.split()}
 
 
@@ -123,7 +115,7 @@ def build(tag: str, fields: dict[str, Any], most: int = sys.maxsize) -> Any:
     kind, names, is_sound = RECORDS[tag]
     if fields.keys() != set(names.split()):
         raise ValueError(f"a {tag} must have the fields {names.split()}")
-    record = kind(**fields)
+    record = State.from_document(fields) if kind is State else kind(**fields)
     if is_sound and not is_sound(record, most):
         raise ValueError(f"the parts of a {tag} do not fit together")
     return record

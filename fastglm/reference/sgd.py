@@ -1,6 +1,7 @@
 """Stochastic gradient descent, one dense row at a time."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -49,54 +50,112 @@ def unit_free_sgd(
 ) -> tuple[Array, Array]:
     """The default rule, for the three slopes above. Return the last iterate, as `textbook_sgd` does.
 
-    It is dual averaging: a weight is `soft(pull, threshold) / (stiffness + ridge)`. Gradients add to the
-    pull, penalties to the threshold and the ridge, and the stiffness follows the column's mean square.
+    It is dual averaging: a weight is `soft(sums, threshold) / (scale + ridge)`. Gradients add to the sums,
+    penalties to the threshold and the ridge, and the scale follows the column's variance. The rare columns
+    of a wide table have a cheaper rule, which is not shown here.
     """
     y = y.reshape(len(X), -1)
     (n, p), n_outputs = X.shape, y.shape[1]
-    bound = 1 if slope is squared_slope else 0.25 if slope is logistic_slope else 0.5  # on the curvature
-    pull, intercept = np.zeros((n_outputs, p)), y[0] * float(slope is squared_slope)
-    centre, stiffness, grown, limit = np.zeros(p), np.full(p, np.inf), np.zeros(p), np.zeros(p)
+    columns = [Statistics() for _ in range(p)]
+    sums, intercept = np.zeros((n_outputs, p)), y[0] * float(slope is squared_slope)
+    centre, scale = np.zeros(p), np.full(p, np.inf)
     threshold = ridge = 0.0
-    recent = np.zeros(3)  # fading sums: of 1, of the squared slopes, and of the shares of steps taken
-    next_tick = 0
+    squares = count = curvature = breadth = step = intercept_rate = 1.0  # of recent rows
+    tallied = nonzeros = next_tick = 0
+    next_revision = 0.0
 
-    def stiffening(count: Any) -> float:
-        return np.sqrt(1 + count / (10 * breadth))
+    def slowing(rows: float) -> float:
+        return np.sqrt(1 + rows / (6 * breadth))
+
+    def revise(j: int, at_once: bool) -> None:
+        """Move a column's centre and scale, and keep the predictions."""
+        column, old = columns[j], scale[j] + ridge
+        if column.rows < 8 and column.variance and not at_once:
+            return
+        weight, share = soft(sums[:, j], threshold) / old, column.count / column.rows
+        shift = column.estimate(centre[j], at_once)
+        if column.variance:
+            scale[j] = column.variance * slowing(share * tallied)
+            if at_once:  # forget what far smaller values taught
+                weight *= min(1, np.sqrt(8 * old / (scale[j] + ridge)))
+            sums[:, j] = np.where(
+                weight, weight * (scale[j] + ridge) + np.sign(weight) * threshold, sums[:, j]
+            )
+        intercept[:] += weight * shift
+        centre[j] += shift
 
     for t in range(epochs * n):
-        if t == next_tick:  # set the step for the next few rows, and apply their penalties
-            length, seen = min(256, t // 4 + 1), min(t, n)
-            breadth = 1 + np.count_nonzero(X[:seen]) / max(seen, 1)
-            bend, damping = recent[1:] / recent[0] if t else (1, 1)
-            curvature = max(bend, 0.01) / n_outputs**0.5 if t and slope is not squared_slope else 1
-            step = stiffening(seen) / stiffening(t) / (curvature * breadth)
-            intercept_rate, span = 1 / stiffening(seen), length * step * damping
-            threshold, ridge = threshold + span * l1, ridge + span * l2
-            recent, next_tick = recent * t / (t + 3 * length), t + length
+        x, target, epoch = X[t % n], y[t % n], t // n
+        if not epoch or t < 256:
+            tallied, nonzeros = tallied + 1, nonzeros + int(np.count_nonzero(x))
+            for j, column in enumerate(columns):
+                if column.add(x[j], centre[j]):
+                    revise(j, at_once=True)
 
-        # In the first epoch, a column whose sum of squares has grown gets a new centre and stiffness.
-        grown += (X[t % n] - centre) ** 2
-        for j in np.flatnonzero(grown > limit) if t < n else ():
-            column = X[: t + 1, j]
-            common = np.count_nonzero(column) > len(column) / 2
-            new_centre, count = (column.mean(), len(column)) if common else (0.0, np.count_nonzero(column))
-            squares = ((column - new_centre) ** 2).sum()
-            old, new = stiffness[j] + ridge, squares / count * stiffening(count) + ridge
-            weight = soft(pull[:, j], threshold) / old
-            if squares:
-                weight *= min(1, np.sqrt(count * old / new))  # forget what far smaller values taught
-                pull[:, j] = np.where(weight, weight * new + np.sign(weight) * threshold, pull[:, j])
-            intercept += weight * (new_centre - centre[j])
-            centre[j], stiffness[j] = new_centre, new - ridge if squares else np.inf
-            grown[j], limit[j] = squares, squares * (1.7183 + 8 / count)
+        scaled = (x - centre) / (scale + ridge)
+        z = soft(sums, threshold) @ scaled + intercept
+        gradient, reach = slope(target, z), step * ((x - centre) @ scaled + intercept_rate)
+        if slope is softmax_slope:  # no step may take z past the room that its row has
+            miss = -gradient @ target
+            gradient *= min(1, (2 + z.max() - z @ target) / 2 / (reach * miss + 1e-300))
+            bend = miss**2 / (2 * n_outputs)
+        else:
+            room = abs(z - target) if slope is squared_slope else 2 + np.maximum(z * (1 - 2 * target), 0)
+            bend = 1 if slope is squared_slope else gradient @ gradient
+            gradient = np.clip(gradient, -room / reach, room / reach)
+        sums -= step * np.outer(gradient, np.where(scale < np.inf, x - centre, 0))
+        intercept -= step * intercept_rate * gradient
+        threshold += step * l1
+        squares, count = squares + min(bend, 4 * squares + curvature**2), count + 1
 
-        u = X[t % n] - centre
-        scaled = u / (stiffness + ridge)
-        gradient = slope(y[t % n], soft(pull, threshold) @ scaled + intercept)
-        share = 1 / (1 + step * (u @ scaled + intercept_rate) * bound)  # so that no step overshoots
-        pull -= share * step * np.outer(gradient, u)
-        intercept -= share * step * intercept_rate * gradient
-        recent += np.array([1, gradient @ gradient, share])
-    coef = soft(pull, threshold) / (stiffness + ridge)
+        if (rows := t + 1) >= next_tick:  # set the step for the next few rows, and apply their L2 penalty
+            length, breadth = max(4 * (min(rows // 32, 128) // 4), 1), 1 + nonzeros / tallied
+            if rows >= next_revision:
+                for j in range(p):
+                    revise(j, at_once=False)
+                next_revision = rows + min(rows / 4, 1024)
+            curvature, pace = max(np.sqrt(squares / count), 0.02), (1 - epoch / epochs) / np.sqrt(1 + epoch)
+            step, intercept_rate = pace / (curvature * breadth), 1 / slowing(tallied)
+            ridge, fading, next_tick = ridge + length * step * l2, rows / (rows + 3 * length), rows + length
+            squares, count = squares * fading, count * fading
+    coef = soft(sums, threshold) / (scale + ridge)
     return coef, intercept - coef @ centre
+
+
+@dataclass
+class Statistics:
+    """Of one column about its centre. Outliers count little, and the first values are later forgotten."""
+
+    rows: int = 0
+    count: int = 0  # of the non-zeros
+    total: float = 0.0
+    squares: float = 0.0
+    variance: float = 0.0  # for each non-zero
+    restart: int = 0  # the count at which the sums begin again
+    outliers: int = 0  # runs ahead of the count while outliers come often
+
+    def add(self, x: float, centre: float) -> bool:
+        """Say whether x shows that the variance is wrong, or not known yet."""
+        self.rows, self.count = self.rows + 1, self.count + int(x != 0)
+        value, limit = x - centre, 8 * np.sqrt(self.variance)
+        if abs(value) > limit > 0 and not self.restart:
+            self.outliers = max(self.outliers, self.count) + 8
+            if self.outliers < self.count + 28:
+                value = np.clip(value, -limit, limit)
+            else:
+                self.restart = self.count + 16
+        self.total, self.squares = self.total + value, self.squares + value**2
+        return abs(value) > limit
+
+    def estimate(self, centre: float, at_once: bool) -> float:
+        """Update the variance, and return how far the centre should move."""
+        shift, is_new = self.total / self.rows, at_once or not self.variance
+        scatter = self.squares - self.rows * shift**2
+        self.total, self.squares = 0.0, scatter * (scatter > 1e-12 * self.squares)
+        if self.squares and self.count:
+            self.variance = scatter / self.count + 1e-20 * (centre + shift) ** 2
+        if self.variance and is_new and self.count <= 16:
+            self.restart = self.count + 16
+        if 0 < self.restart <= self.count:
+            vars(self).update(vars(Statistics(variance=self.variance)))
+        return shift

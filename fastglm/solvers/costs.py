@@ -114,3 +114,14 @@ def face_factor(size: float) -> float:
 def curved_faces(size: float) -> float:
     """The factors of one fit under a penalty whose curvature changes: Powers."""
     return size**3 / 20
+
+
+# Stochastic gradient descent (benchmarks in sgd.py)
+SGD_PIECE = 1_500_000  # the learning that repays encoding its rows apart, and handing them to another core
+SHUFFLED_IN_PLACE = 8, 100  # the most columns of a table that lies by columns, with few rows and with many
+LARGEST_SHUFFLED_COPY = 2**27  # numbers
+
+
+def sgd_row(n_entries: float, n_outputs: int) -> float:
+    """To learn a row."""
+    return 30 + n_entries * (1.5 + n_outputs / 2)

@@ -242,7 +242,7 @@ def test_frames_with_categories(rng):
     free = fg.SGDRegressor(penalty=None, max_iter=1, tol=None, shuffle=False)
     assert_allclose(stream(clone(free), frame, y, [0, 9, 500]).coef_, free.fit(frame, y).coef_)
     with pytest.raises(ValueError, match="'town' has the level 'z'"):
-        streamed.partial_fit(frame.assign(town="z"), y)
+        streamed.predict(frame.assign(town="z"))
 
 
 def test_one_row_and_more_columns_than_rows(rng):

@@ -60,6 +60,8 @@ def test_kept_files_open_and_give_the_answers_that_they_gave(saved):
     found, expected = zoo.answers(fg.load(saved)), json.loads(saved.with_suffix(".json").read_text())
     assert found.pop("labels", None) == expected.pop("labels", None)
     assert found.keys() == expected.keys()
+    if saved.stem.startswith("sgd") and saved.parent.name == "format-1":  # it goes on under today's rule
+        del expected["after more rows"]
     for key in expected:
         assert_allclose(found[key], expected[key], rtol=1e-8, atol=1e-10)
 
@@ -360,7 +362,7 @@ def test_a_forged_file_is_refused_in_little_memory(path, forgery, version):
 
 def test_states_that_would_lead_a_kernel_astray_are_refused(path):
     sgd = fg.SGDRegressor().partial_fit(X, Y)
-    sgd._state.centred[:] = 10**6
+    sgd._state.head[0, 1] = 0  # two places for one column
     with pytest.raises(ValueError, match="do not fit together"):
         sgd.save(path)
     softmax = fg.LogisticRegression().fit(X, LABELS)

@@ -23,33 +23,6 @@ def check_compressed(values, indices, starts, Py_ssize_t n_major, Py_ssize_t n_m
         raise ValueError(f"X is a broken sparse matrix: it has an index outside 0 to {n_minor - 1}.")
 
 
-def has_duplicates(indices, starts, Py_ssize_t n_minor):
-    """Whether a checked CSR or CSC matrix stores some entry twice."""
-    cdef Layout index = layout_of(indices), start = layout_of(starts)
-    cdef Py_ssize_t i, k, first, stop
-    cdef size_t j
-    cdef bint unsorted, found = False
-    cdef unsigned char* seen = NULL  # a bit for each column
-    with nogil:
-        for i in range(start.length - 1):
-            first, stop, unsorted = index_at(&start.strip, i), index_at(&start.strip, i + 1), False
-            for k in range(first + 1, stop):
-                unsorted |= index_at(&index.strip, k - 1) >= index_at(&index.strip, k)
-            if not unsorted:
-                continue
-            if seen == NULL:
-                with gil:
-                    bits = Scratch(n_minor // 64 + 1)
-                    seen = <unsigned char*>bits.data
-            for k in range(first, stop):
-                j = index_at(&index.strip, k)
-                found |= seen[j // 8] >> (j % 8) & 1
-                seen[j // 8] |= 1 << (j % 8)
-            for k in range(first, stop):
-                seen[<size_t>index_at(&index.strip, k) // 8] = 0
-    return found
-
-
 cdef inline Py_ssize_t code_at(const Strip* codes, Py_ssize_t i, Py_ssize_t last) noexcept nogil:
     """Entry i of contiguous signed integers of any size, where -1 means `last`."""
     cdef Py_ssize_t code

@@ -1,6 +1,5 @@
 # What a row tells stochastic gradient descent: its loss, the slope, and how far a step may follow it.
-#
-# Needs glm/losses, simd/vectors.
+# Needs glm/losses.
 
 cpdef enum:  # losses that have no family, all functions of a gap that is clipped at zero
     HINGE = 16, SQUARED_HINGE, MODIFIED_HUBER  # the gap is shape - y z
@@ -9,42 +8,51 @@ cpdef enum:  # losses that have no family, all functions of a gap that is clippe
 
 cdef extern from "simd.h":
     ctypedef void own_void "FLAT APART void"
-    ctypedef void flat_void "FLAT void"
     ctypedef void apart_void "APART void"
 
+cdef double LOGIT_ROOM = 2  # no z fits a label, so one row may take its log-odds this far, or this much farther
 
-cdef struct Reply:
+
+cdef struct LossTerms:
     vec loss, slope
-    vec bound  # a curvature high enough that a Newton step with it cannot overshoot this row's target
+    vec room       # how far z can follow the slope before it passes this row's target
+    vec curvature  # what the step is divided by. Where z has no units it includes the slope, as in AdaGrad
 
 
-cdef inline Reply hinge_reply(double margin, vec y, vec z) noexcept nogil:
+cdef inline vec clamped(vec x, vec limit) noexcept nogil:
+    return larger(smaller(x, limit), -limit)
+
+
+cdef inline LossTerms hinge_terms(double margin, vec y, vec z) noexcept nogil:
     """A gap of zero counts, or the perceptron would never start."""
     cdef vec zero = splat(0), gap = margin - y * z
-    return Reply(larger(gap, zero), if_less(gap, zero, zero, -y), splat(1))
+    cdef vec slope = if_less(gap, zero, zero, -y), loss = larger(gap, zero)
+    return LossTerms(loss, slope, loss + (1 - margin), magnitude(slope))
 
 
-cdef inline Reply gap_reply(const Loss* loss, vec y, vec z) noexcept nogil:
-    cdef vec zero = splat(0), gap = loss.shape - y * z, sign = -y, bound = splat(1)
+cdef inline LossTerms gap_terms(const Loss* loss, vec y, vec z) noexcept nogil:
+    cdef vec zero = splat(0), gap = loss.shape - y * z, sign = -y, room = larger(gap, zero)
     cdef Terms terms
     if loss.family >= INSENSITIVE:
-        gap, sign = magnitude(z - y) - loss.shape, if_less(z, y, splat(-1), splat(1))
-        bound = reciprocal(larger(magnitude(z - y), splat(1e-300)))
+        room, sign = magnitude(z - y), if_less(z, y, splat(-1), splat(1))
+        gap = room - loss.shape
     gap = larger(gap, zero)
     if loss.family == INSENSITIVE:
-        return Reply(gap, if_less(zero, gap, sign, zero), bound)
+        return LossTerms(gap, if_less(zero, gap, sign, zero), room, reciprocal(larger(room, splat(1e-300))))
     terms = huber_terms(2 if loss.family == MODIFIED_HUBER else 1e300, IDENTITY, zero, gap)
-    return Reply(terms.loss * 2.0, terms.slope * sign * 2.0, splat(2))
+    return LossTerms(terms.loss * 2.0, terms.slope * sign * 2.0, room, splat(2))
 
 
-cdef apart_void write_reply(const Loss* loss, vec y, vec z, Reply* reply) noexcept nogil:
+cdef apart_void write_rare_terms(const Loss* loss, vec y, vec z, vec usual, LossTerms* out) noexcept nogil:
     if loss.family > HINGE:
-        reply[0] = gap_reply(loss, y, z)
+        out[0] = gap_terms(loss, y, z)
         return
     cdef Terms terms = loss_terms(loss, y, z)
-    if loss.link == LOG:  # the curvature at the larger of y and the mean, so that z moves by less than 1
-        terms.expected += larger(-terms.slope, splat(0))
-    reply[0] = Reply(terms.loss, terms.slope, terms.expected)
+    cdef vec target = y
+    if loss.link == LOG:  # no z fits a y of zero
+        target = if_less(splat(0), y, vec_log(y), smaller(z, usual) - 1.0)
+        terms.expected += magnitude(terms.slope)
+    out[0] = LossTerms(terms.loss, terms.slope, magnitude(z - target), terms.expected)
 
 
 cdef inline vec logistic_slope(vec y, vec z) noexcept nogil:
@@ -65,19 +73,80 @@ cdef inline vec logistic_slope(vec y, vec z) noexcept nogil:
     return (yes * (1.0 - y) - no * (scale * y)) / (yes + scale * no)
 
 
-cdef inline Reply reply_to(const Loss* loss, vec y, vec z) noexcept nogil:
-    """The three common losses are inlined, since the next row waits for their slope."""
-    cdef Terms terms
+cdef inline LossTerms step_terms(const Loss* loss, vec y, vec z, vec usual) noexcept nogil:
+    """`usual` is z less the columns' part. The common losses are inlined, since the next row waits for them."""
+    cdef LossTerms terms
+    cdef vec slope, room
     if loss.family == BINOMIAL:
-        return Reply(logistic_terms(y, z).loss, logistic_slope(y, z), splat(0.25))
+        slope, room = logistic_slope(y, z), larger(z * (1.0 - y * 2.0), splat(0)) + LOGIT_ROOM
+        return LossTerms(logistic_terms(y, z).loss, slope, room, magnitude(slope))
     if loss.family == TWEEDIE and loss.shape == 0:
-        terms = tweedie_terms(0, IDENTITY, y, z)
-        return Reply(terms.loss, terms.slope, splat(1))
+        return LossTerms((z - y) * (z - y) * 0.5, z - y, magnitude(z - y), splat(1))
     if loss.family == HINGE:
-        return hinge_reply(loss.shape, y, z)
-    cdef Reply reply
-    write_reply(loss, y, z, &reply)
-    return reply
+        return hinge_terms(loss.shape, y, z)
+    write_rare_terms(loss, y, z, usual, &terms)
+    return terms
+
+
+cdef inline double target_of_others(const Loss* loss) noexcept nogil:
+    """An output's target for the rows of other classes. For its own class it is 1."""
+    return 0 if loss.family == BINOMIAL or loss.family == SOFTMAX else -1
+
+
+cdef inline vec class_targets(const Loss* loss, Py_ssize_t k, double label) noexcept nogil:
+    """Those of a vector of outputs from k."""
+    cdef vec distance = magnitude(load(&LANE_NUMBERS[0]) + (k - label))
+    return if_less(distance, splat(0.5), splat(1), splat(target_of_others(loss)))
+
+
+cdef inline vec first_lanes(vec x, Py_ssize_t count) noexcept nogil:
+    """x, with zeros after `count` lanes."""
+    return if_less(load(&LANE_NUMBERS[0]), splat(count), x, splat(0))
+
+
+cdef inline double class_loss(const Loss* loss, double* z, Py_ssize_t n_classes, double label) noexcept nogil:
+    """The loss of a row with several outputs. z is padded, and may be overwritten."""
+    cdef double top, own = z[<Py_ssize_t>label], normaliser
+    cdef vec terms, sums = splat(0)
+    cdef Py_ssize_t k = 0
+    while k < n_classes:
+        if loss.family == SOFTMAX:
+            terms = vec_exp(load(z + k) - own)
+        else:
+            terms = step_terms(loss, class_targets(loss, k, label), load(z + k), splat(0)).loss
+        sums += first_lanes(terms, n_classes - k)
+        k += LANES
+    if loss.family != SOFTMAX:
+        return total(sums)
+    if total(sums) < INFINITY:
+        return log(total(sums))
+    normaliser = softmax(z, z, n_classes, &top)
+    return log(normaliser) + (top - own)
+
+
+cdef inline double class_slopes(
+    const Loss* loss, double* z, Py_ssize_t n_classes, double label, double per_reach, double factor
+) noexcept nogil:
+    """Replace z by `factor` times the slopes, held to their room times `per_reach`. Return the squared curvature."""
+    cdef double top, own = z[<Py_ssize_t>label], miss, most
+    cdef vec squares = splat(0)
+    cdef LossTerms terms
+    cdef Py_ssize_t k = 0
+    if loss.family == SOFTMAX:
+        softmax(z, z, n_classes, &top)
+        miss, most = 1 - z[<Py_ssize_t>label], (LOGIT_ROOM + top - own) / 2 * per_reach
+        if miss > most:
+            factor *= most / miss
+        while k < n_classes:
+            store(z + k, first_lanes(load(z + k) - class_targets(loss, k, label), n_classes - k) * factor)
+            k += LANES
+        return miss * miss / (2 * n_classes)  # the classes share the curvature
+    while k < n_classes:
+        terms = step_terms(loss, class_targets(loss, k, label), load(z + k), splat(0))
+        squares += first_lanes(terms.curvature * terms.curvature, n_classes - k)
+        store(z + k, first_lanes(clamped(terms.slope, terms.room * per_reach), n_classes - k) * factor)
+        k += LANES
+    return total(squares)
 
 
 cdef inline bint is_robust(const Loss* loss) noexcept nogil:

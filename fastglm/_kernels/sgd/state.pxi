@@ -1,301 +1,252 @@
-# The state of stochastic gradient descent, in the form of dual averaging. The weight of a column is
+# The state of stochastic gradient descent, and the model that it stands for.
+# Needs matrix/storage, sgd/losses.
 #
-#     shrink * soft(pull, threshold) / (stiffness + ridge),
+# Penalties are applied by dual averaging (Xiao 2010), so a row touches no column but its own. Each column has
+# a record, which under the default rule is a scale and then a gradient sum for each output:
 #
-# where `pull` sums the column's steps, and `shrink`, `threshold` and `ridge` are common to all columns.
-# Penalties change only those three numbers, so a row touches no column but its own.
+#     weight = soft(gradient_sum, threshold) / (scale + ridge).
 #
-# The running average of a quantity is its value less `lag / mass`, where `mass` is the total weight of the
-# iterates so far and `lag` sums each change times the mass before it. So averaging is lazy too.
+# A scale of 0 is not known yet, and the weights then stand in place of the sums. A negative scale is a tag:
+# the column is in the head, a dense table of the common columns, which are also centred and averaged.
+# The other columns are the tail.
 #
-# Needs glm/losses, simd/vectors.
+# Under the textbook rules a record is a sum for each output, and weight = shrink * soft(sum, threshold).
+# With averaging a lag follows for each, which sums each change times the mass of the iterates before it.
 
-from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE
-from libc.math cimport copysign, exp, fabs, isfinite, log, pow, sqrt
+from cpython.buffer cimport PyBUF_WRITABLE
+from libc.math cimport copysign, exp, exp2, fabs, isfinite, log, pow, sqrt
 
-cpdef enum:  # a column's record: these fields, then a pull for each output, then a lag for each
-    CENTRE, STIFFNESS
-    COUNT, SUM, SQUARES  # of the non-zeros; of x - centre; of its square
-    LIMIT                # the column is revised when SQUARES passes this
-    PULLS
+cpdef enum:  # the lines of the head, each with a number for each of its columns
+    COLUMN
+    CENTRE
+    VARIANCE        # the sum of squares about the centre, for each non-zero; 0 if not known
+    SCALE
+    RATE            # 1 / (scale + ridge); 0 if the scale is not known
+    LIMIT           # a value farther from the centre is an outlier
+    COUNT           # of the non-zeros
+    SUM, SQUARES    # of x - centre, with outliers held to the limit
+    SINCE           # the rows that were tallied before these three began
+    RESTART         # the count at which they begin again; 0 for never
+    OUTLIERS        # runs ahead of the count while outliers come often
+    TAIL_SCALE      # the scale that the column had in the tail
+    MEAN_THRESHOLD  # of threshold * rate
+    WEIGHTS         # a line for each output, before thresholding; then their means
 
 cdef extern from *:
     """
-    #define FROZEN 1e100       /* the stiffness of a column whose scale is unknown: no penalty moves it */
-    #define LEAST_SHRINK 1e-6  /* averages lose as many digits as shrink has leading zeros */
+    #define TAG -0x1p900  /* times 1 + a column's place in the head */
     """
-    const double FROZEN, LEAST_SHRINK
+    const double TAG
 
 
 cdef struct Rule:
     Loss loss
-    bint adaptive       # the default steps, else eta0 / t**power_t
+    bint has_classes     # y is the index of a class
     bint has_intercept
-    bint has_classes    # y is the index of a class, and each output's target is 1 or `negative`
-    double negative, l1, l2, eta0, power_t
+    bint adaptive        # the default steps, else eta0 / t**power_t
+    double l1, l2, eta0, power_t
     double average_from  # the first row whose iterate is averaged
+    double half_life
 
 
-cdef struct Pressure:  # what the penalties have built up
-    double shrink, threshold, ridge
-
-
-cdef struct Clock:
-    double rows, next_tick, n_centred
-    double tallied                   # the rows in the columns' statistics, which leave out later epochs
-    double step, intercept_rate
+cdef struct Counters:
+    double rows, weight, step
+    double threshold, ridge, shrink  # what the penalties have built up
+    double mixing                    # the share of the last iterate in the model; the rest is the mean
+    # The default rule alone:
+    double n_head, is_wide           # the head takes every column until the table proves wide
+    double next_tick, next_revision, last_revision, probe  # row numbers
+    double tallied, nonzeros         # rows in the columns' statistics; their non-zeros, less the head's counts
     double breadth                   # 1 + the non-zeros of a mean row: its squared length, once scaled
-    Pressure now
-    double threshold_lag, ridge_lag
-    double mass, intercept_mass      # the first counts each iterate `shrink` times
-    double nonzeros, weight          # sums over the tallied rows, and over all
-    double bend, damping, recent     # sums of curvatures, of the shares of steps taken, and of 1; they fade
-    double has_level                 # whether the intercept has been started at a target
+    double curvature_sum, curvature_count, curvature  # over recent rows, and the typical value
+    double intercept_rate, has_level
+    double pace                      # multiplies the step
+    double gain                      # grows with a half-life, so that old scales count for less
+    double tail_unit                 # a tail column's first scale, over its first square
+    double averaged, mixing_step     # rows in the mean; what each adds to the mixing
+    # The textbook rules alone:
+    double mass, intercept_mass      # of the iterates in the mean; the first counts each `shrink` times
+    double threshold_lag
     double null_loss                 # the summed loss that z = 0 would have had
 
 
 cdef struct Model:
     Rule rule
-    Clock* clock
-    double* intercepts  # of the centred columns: one for each output, then their lags
+    Counters* counters
+    double* intercepts  # of the centred columns: one for each output, then their means or lags
     double* records
-    int32_t* centred    # the columns whose centre is not zero
-    Py_ssize_t n_columns, n_outputs, record_size
-    bint tallies        # whether the rows are new, and so add to the columns' statistics
+    double* head
+    Py_ssize_t n_columns, n_outputs
+    Py_ssize_t record_size, column_stride, field_stride  # the default rule's records are contiguous
+    Py_ssize_t capacity                                  # of a line of the head
 
 
-CLOCK_SIZE = sizeof(Clock) // sizeof(double)
+N_COUNTERS, FIRST_TAG = sizeof(Counters) // sizeof(double), TAG
 
 
-cdef void* memory_of(array, Py_ssize_t* n_bytes, int flags) except NULL:
-    """The start of a contiguous array, and its size. The caller keeps the array alive."""
-    cdef Py_buffer view
-    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | flags)
-    cdef void* start = view.buf
-    n_bytes[0] = view.len
-    PyBuffer_Release(&view)
-    return start
+cdef Rule rule_from(tuple r) except *:
+    return Rule(loss_from(r[0]), r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9])
 
 
-cdef Model open_model(state, int flags) except *:
-    """Pointers into the arrays of a state, and of its rule only what reading the model needs."""
-    cdef Model model
-    cdef Py_ssize_t n_bytes
-    model.clock = <Clock*>memory_of(state.totals, &n_bytes, flags)
-    model.intercepts = <double*>(model.clock + 1)
-    model.n_outputs = (n_bytes - <Py_ssize_t>sizeof(Clock)) // 16
-    model.record_size = PULLS + 2 * model.n_outputs
-    model.centred = <int32_t*>memory_of(state.centred, &n_bytes, flags)
-    model.n_columns = n_bytes // 4
-    model.records = <double*>memory_of(state.records, &n_bytes, flags)
-    if model.n_outputs < 1 or n_bytes != 8 * model.n_columns * model.record_size:
-        raise ValueError("The arrays of this model do not belong together. Fit it again.")
-    return model
-
-
-cdef Rule rule_from(rule) except *:
-    return Rule(
-        loss_from(rule.loss), rule.adaptive, rule.has_intercept, rule.has_classes, rule.negative,
-        rule.l1, rule.l2, rule.eta0, rule.power_t, rule.average_from,
+cdef Model open_model(state) except *:
+    """Pointers into the arrays of a state, which keeps them alive."""
+    cdef Vector totals = vector_of(state.totals)
+    cdef Layout records = layout_of(state.records), head = layout_of(state.head)
+    cdef Py_ssize_t n_outputs = (totals.length - <Py_ssize_t>sizeof(Counters) // 8) // 2
+    return Model(
+        rule_from(state.rule.fields), <Counters*>totals.data, totals.data + sizeof(Counters) // 8,
+        <double*>records.strip.data, <double*>head.strip.data, state.n_columns, n_outputs,
+        records.width, records.strip.stride // 8, records.width_stride // 8,
+        head.width,
     )
 
 
-cdef inline double held(double x, double limit) noexcept nogil:
-    x = x if x < limit else limit
-    return x if x > -limit else -limit
+def read_counters(totals):
+    """The counters by name, in their order."""
+    return (<Counters*>vector_of(totals).data)[0]
+
+
+cdef inline double* line(const Model* model, Py_ssize_t which) noexcept nogil:
+    return model.head + which * model.capacity
+
+
+cdef inline double* record_of(const Model* model, Py_ssize_t j) noexcept nogil:
+    return model.records + j * model.column_stride
+
+
+cdef inline Py_ssize_t head_size(const Model* model) noexcept nogil:
+    return <Py_ssize_t>model.counters.n_head
+
+
+cdef inline Py_ssize_t place_in_head(const double* record) noexcept nogil:
+    return <Py_ssize_t>(record[0] * (1 / TAG)) - 1
 
 
 cdef inline double soft(double x, double threshold) noexcept nogil:
-    return x - held(x, threshold)
+    return x - max(min(x, threshold), -threshold)
 
 
 cdef inline vec vec_soft(vec x, vec threshold) noexcept nogil:
-    return x - larger(smaller(x, threshold), -threshold)
+    return x - clamped(x, threshold)
 
 
-cdef struct Average:  # how to read the model that users see: the average, or else the last iterate
-    Pressure pressure
-    double per_mass, per_intercept_mass
+cdef inline double unsoft(double x, double threshold, double old) noexcept nogil:
+    """What `soft` turns into x. For an x of zero, it is as near to waking as `old`."""
+    return x + copysign(threshold, x) if x else old - soft(old, threshold)
 
 
-cdef inline Average average_of(const Clock* clock) noexcept nogil:
-    if clock.mass == 0:
-        return Average(clock.now, 0, 0)
-    cdef double per_mass = 1 / clock.mass
-    cdef Pressure mean = Pressure(
-        clock.mass / clock.intercept_mass,
-        clock.now.threshold - clock.threshold_lag * per_mass,
-        clock.now.ridge - clock.ridge_lag * per_mass,
+cdef inline vec thresholds_from(const Model* model, Py_ssize_t h) noexcept nogil:
+    return load(line(model, RATE) + h) * model.counters.threshold
+
+
+cdef inline vec served_in_head(const Model* model, Py_ssize_t k, Py_ssize_t h) noexcept nogil:
+    """The model's weights of output k, for a vector of the head's columns from place h."""
+    cdef double new = model.counters.mixing, old = 1 - new
+    cdef const double* weights = line(model, WEIGHTS + k) + h
+    return vec_soft(
+        load(weights) * new + load(weights + model.n_outputs * model.capacity) * old,
+        thresholds_from(model, h) * new + load(line(model, MEAN_THRESHOLD) + h) * old,
     )
-    return Average(mean, per_mass, 1 / clock.intercept_mass)
 
 
-cdef inline double weight_of(double pull, double stiffness, const Pressure* pressure) noexcept nogil:
-    return pressure.shrink * soft(pull, pressure.threshold) / (stiffness + pressure.ridge)
+cdef inline double tail_weight(const Counters* counters, const double* record, Py_ssize_t k) noexcept nogil:
+    if record[0] == 0:
+        return record[1 + k]
+    return soft(record[1 + k], counters.threshold) / (record[0] + counters.ridge)
 
 
-cdef inline double pull_for(
-    double weight, double old, double stiffness, const Pressure* pressure
+cdef inline void set_tail_weight(
+    const Counters* counters, double* record, Py_ssize_t k, double weight
 ) noexcept nogil:
-    """The pull that gives `weight`. A weight of zero stays as near to waking as the `old` pull was."""
-    if weight == 0:
-        return held(old, pressure.threshold)
-    return weight * (stiffness + pressure.ridge) / pressure.shrink + copysign(pressure.threshold, weight)
+    if record[0]:
+        weight = unsoft(weight * (record[0] + counters.ridge), counters.threshold, record[1 + k])
+    record[1 + k] = weight
 
 
-cdef inline double shown_weight(
-    const Model* model, const Average* average, const double* record, Py_ssize_t k
-) noexcept nogil:
-    cdef double pull = record[PULLS + k] - record[PULLS + model.n_outputs + k] * average.per_mass
-    return weight_of(pull, record[STIFFNESS], &average.pressure)
+cdef struct PenaltyState:  # of a textbook rule's mean iterate
+    double shrink, threshold, per_mass, per_intercept_mass
 
 
-cdef void show_intercepts(const Model* model, const Average* average, double* out) noexcept nogil:
-    """The intercepts for columns that are not centred."""
-    cdef Py_ssize_t c, k
-    cdef const double* record
+cdef inline PenaltyState mean_penalty(const Counters* counters) noexcept nogil:
+    if counters.mass == 0:
+        return PenaltyState(counters.shrink, counters.threshold, 0, 0)
+    cdef double per_mass = 1 / counters.mass, per_intercept_mass = 1 / counters.intercept_mass
+    cdef double threshold = counters.threshold - counters.threshold_lag * per_mass
+    return PenaltyState(counters.mass * per_intercept_mass, threshold, per_mass, per_intercept_mass)
+
+
+cdef inline double* lags_of(const Model* model, Py_ssize_t k) noexcept nogil:
+    """A textbook rule's lags of output k. Without averaging it has none, and the sums stand in, times 0."""
+    return model.records + (model.record_size - model.n_outputs + k) * model.field_stride
+
+
+cdef struct Served:  # one output of the model that users see
+    const Model* model
+    Py_ssize_t k
+    double* head  # its weights there
+    PenaltyState penalty
+    double intercept
+
+
+cdef Served serve(const Model* model, Py_ssize_t k, double* room) noexcept nogil:
+    """`room` holds a line of the head."""
+    cdef Served served = Served(model, k, room, mean_penalty(model.counters), 0)
+    cdef double last = model.intercepts[k], mean = model.intercepts[model.n_outputs + k]
+    cdef Py_ssize_t h, size = padded(head_size(model))
+    if not model.rule.adaptive:
+        served.intercept = last - mean * served.penalty.per_intercept_mass
+        return served
+    for h in range(size // LANES):
+        store(room + h * LANES, served_in_head(model, k, h * LANES))
+    served.intercept = mean + model.counters.mixing * (last - mean) - dot(room, line(model, CENTRE), size)
+    return served
+
+
+cdef inline double served_weight(const Served* served, Py_ssize_t j) noexcept nogil:
+    cdef const Model* model = served.model
+    cdef const double* record = record_of(model, j)
+    cdef double mean
+    if not model.rule.adaptive:
+        mean = record[served.k * model.field_stride] - lags_of(model, served.k)[j] * served.penalty.per_mass
+        return served.penalty.shrink * soft(mean, served.penalty.threshold)
+    if record[0] < 0:
+        return served.head[place_in_head(record)]
+    return tail_weight(model.counters, record, served.k)
+
+
+def read_weights(state, double[:, ::1] coef, double[::1] intercepts):
+    """Write the intercepts, and as many rows of coefficients as `coef` has."""
+    cdef Model model = open_model(state)
+    cdef Scratch room = Scratch(model.capacity)
+    cdef Served served
+    cdef Py_ssize_t j, k
     for k in range(model.n_outputs):
-        out[k] = model.intercepts[k] - model.intercepts[model.n_outputs + k] * average.per_intercept_mass
-        for c in range(<Py_ssize_t>model.clock.n_centred):
-            record = model.records + model.centred[c] * model.record_size
-            out[k] -= shown_weight(model, average, record, k) * record[CENTRE]
+        served = serve(&model, k, room.data)
+        intercepts[k] = served.intercept
+        for j in range(coef.shape[0]):
+            coef[j, k] = served_weight(&served, j)
 
 
-def read_intercepts(state, double[::1] out):
-    cdef Model model = open_model(state, 0)
-    cdef Average average = average_of(model.clock)
-    show_intercepts(&model, &average, &out[0])
-
-
-def read_coefficients(state, double[:, ::1] out):
-    """Write a column of coefficients for each output."""
-    cdef Model model = open_model(state, 0)
-    cdef Average average = average_of(model.clock)
-    cdef Py_ssize_t j, k
-    for j in range(model.n_columns):
-        for k in range(model.n_outputs):
-            out[j, k] = shown_weight(&model, &average, model.records + j * model.record_size, k)
-
-
-def is_sound(state):
-    """Whether a state from a file is safe to follow: its list of centred columns, and its shape."""
-    cdef Model model = open_model(state, 0)
-    cdef Py_ssize_t j
-    if state.records.shape != (model.n_columns, model.record_size):
-        return False
-    if not 0 <= model.clock.n_centred <= model.n_columns:
-        return False
-    for j in range(model.n_columns):
-        if not 0 <= model.records[j * model.record_size + COUNT] < 1e15:  # a row is known by its adding one
-            return False
-    if model.n_outputs > 1 and not state.rule.has_classes:
-        return False
-    listed = sorted(state.centred[: int(model.clock.n_centred)].tolist())
-    return listed == state.records[:, CENTRE].nonzero()[0].tolist()
-
-
-def start_clock(state):
-    """Prepare a state of zeros."""
-    cdef Clock* clock = open_model(state, PyBUF_WRITABLE).clock
-    clock.intercept_rate = clock.breadth = 1
-    clock.now = Pressure(1, 0, 1e-300 if state.rule.adaptive else 1)
-
-
-def write_weights(state, const double[:, ::1] coef, const double[::1] intercepts):
-    """Go on from these weights, with the steps that the state has reached. The average starts again."""
-    cdef Model model = open_model(state, PyBUF_WRITABLE)
-    cdef Clock* clock = model.clock
-    cdef bint adaptive = state.rule.adaptive
-    cdef Py_ssize_t j, k, n_outputs = model.n_outputs
-    cdef double* record
-    clock.mass = clock.intercept_mass = clock.threshold_lag = clock.ridge_lag = 0
-    clock.has_level, clock.next_tick = 1, clock.rows
-    for k in range(n_outputs):
-        model.intercepts[k], model.intercepts[n_outputs + k] = intercepts[k], 0
+def write_weights(state, const double[:, :] coef, const double[:] intercepts):
+    """Go on from these weights, with the steps that the state has reached. The mean starts again."""
+    cdef Model model = open_model(state)
+    cdef Counters* counters = model.counters
+    cdef Py_ssize_t j, k, h
+    cdef double* place
+    counters.mass = counters.intercept_mass = counters.threshold_lag = counters.averaged = 0
+    counters.has_level, counters.mixing, counters.mixing_step = 1, 1, 0
+    for k in range(model.n_outputs):
+        model.intercepts[k], model.intercepts[model.n_outputs + k] = intercepts[k], 0
         for j in range(model.n_columns):
-            record = model.records + j * model.record_size
-            if adaptive and record[STIFFNESS] == 0:
-                record[STIFFNESS] = FROZEN
-            record[PULLS + k] = pull_for(coef[k, j], record[PULLS + k], record[STIFFNESS], &clock.now)
-            record[PULLS + n_outputs + k] = 0
-            model.intercepts[k] += coef[k, j] * record[CENTRE]
-
-
-cdef inline double stiffening(const Clock* clock, double count) noexcept nogil:
-    """Steps are steady for some sweeps' worth of rows, and then fall as 1 / sqrt(count)."""
-    return sqrt(1 + count / (10 * clock.breadth))
-
-
-cdef inline void reweigh(
-    Model* model, const Average* average, double* record, Py_ssize_t stride, double stiffness, double keep,
-    double shift,
-) noexcept nogil:
-    """Change a column's stiffness, keep a share of its weights, and move its centre by `shift`."""
-    cdef Clock* clock = model.clock
-    cdef Py_ssize_t k, n_outputs = model.n_outputs
-    cdef double weight, mean_weight, mean_pull, old = record[STIFFNESS * stride]
-    cdef double* pull
-    cdef double* lag
-    for k in range(n_outputs):
-        pull, lag = record + (PULLS + k) * stride, record + (PULLS + n_outputs + k) * stride
-        mean_pull = pull[0] - lag[0] * average.per_mass
-        weight = keep * weight_of(pull[0], old, &clock.now)
-        mean_weight = keep * weight_of(mean_pull, old, &average.pressure)
-        pull[0] = pull_for(weight, pull[0], stiffness, &clock.now)
-        lag[0] = (pull[0] - pull_for(mean_weight, mean_pull, stiffness, &average.pressure)) * clock.mass
-        model.intercepts[k] += weight * shift
-        model.intercepts[n_outputs + k] += (weight - mean_weight) * shift * clock.intercept_mass
-
-
-cdef inline void revise(
-    Model* model, const Average* average, double* record, Py_ssize_t stride, double* tallies, double* value
-) noexcept nogil:
-    """Fit a column's centre and stiffness to its values so far, and centre the latest `value` anew.
-
-    It happens at the column's first non-zero, at an outlier, and otherwise ever more rarely. The fields of
-    `record` lie `stride` apart. COUNT, SUM and SQUARES are those of `tallies`, which may be the same record.
-    """
-    cdef double rows = model.clock.tallied, count = tallies[COUNT * stride], old = record[STIFFNESS * stride]
-    cdef double centre = record[CENTRE * stride], squares = tallies[SQUARES * stride]
-    cdef double shift = 0, mean, scatter, stiffness = FROZEN, keep = 1
-    cdef bint common = model.rule.has_intercept and count > rows / 2
-    if not squares < 1e300:
-        value[0] = NAN
-        return
-    if common or centre != 0:
-        mean = tallies[SUM * stride] / rows
-        scatter = squares - rows * mean * mean
-        shift = mean if common else -centre
-        squares = (scatter if scatter > 1e-12 * squares else 0) + rows * (mean - shift) * (mean - shift)
-        centre += shift
-        tallies[SUM * stride] = rows * (mean - shift)
-    count = rows if common else count
-    if squares > 0:  # a spread that is only rounding must not look like a signal
-        stiffness = (squares / count + 1e-20 * centre * centre) * stiffening(model.clock, count)
-    if old != 0:
-        if squares > 0 and old != FROZEN:  # weights learned on far smaller values are noise at the new scale
-            keep = min(1.0, sqrt(count * (old + model.clock.now.ridge) / (stiffness + model.clock.now.ridge)))
-        reweigh(model, average, record, stride, stiffness, keep, shift)
-    record[CENTRE * stride], record[STIFFNESS * stride] = centre, stiffness
-    tallies[SQUARES * stride] = squares
-    record[LIMIT * stride] = squares * (1.7183 + 8 / count)  # no round number, so that 0/1 columns never tie
-    value[0] -= shift
-
-
-cdef void absorb_shrink(Model* model, double* records, Py_ssize_t spacing, Py_ssize_t stride) noexcept nogil:
-    """Move `shrink` into the pulls, before it underflows. Records lie `spacing` apart."""
-    cdef Clock* clock = model.clock
-    cdef Average average = average_of(clock)
-    cdef Pressure fresh = Pressure(1, clock.now.threshold * clock.now.shrink, 1)
-    cdef Py_ssize_t j, k
-    cdef double mean_weight
-    cdef double* pull
-    cdef double* lag
-    for j in range(model.n_columns):
-        for k in range(model.n_outputs):
-            pull = records + j * spacing + (PULLS + k) * stride
-            lag = pull + model.n_outputs * stride
-            mean_weight = weight_of(pull[0] - lag[0] * average.per_mass, 0, &average.pressure)
-            pull[0] *= clock.now.shrink
-            lag[0] = (pull[0] - pull_for(mean_weight, pull[0], 0, &fresh)) * clock.intercept_mass
-    clock.now, clock.mass, clock.threshold_lag = fresh, clock.intercept_mass, 0
+            if not model.rule.adaptive:
+                place = record_of(&model, j) + k * model.field_stride
+                if model.record_size > model.n_outputs:
+                    lags_of(&model, k)[j] = 0
+                place[0] = unsoft(coef[k, j] / counters.shrink, counters.threshold, place[0])
+            elif not record_of(&model, j)[0] < 0:
+                set_tail_weight(counters, record_of(&model, j), k, coef[k, j])
+            else:
+                h = place_in_head(record_of(&model, j))
+                place = line(&model, WEIGHTS + k) + h
+                place[0] = unsoft(coef[k, j], counters.threshold * line(&model, RATE)[h], place[0])
+                model.intercepts[k] += coef[k, j] * line(&model, CENTRE)[h]

@@ -3,7 +3,7 @@
 cimport cython
 from cython cimport floating
 from libc.math cimport INFINITY, NAN
-from libc.stdint cimport int32_t, int64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
@@ -25,9 +25,10 @@ cdef extern from "simd.h" nogil:
     vec larger(vec, vec)
     vec smaller(vec, vec)
     vec magnitude(vec)
-    vec gather(double**, Py_ssize_t)
-    void locate(double**, double*, const int32_t*, Py_ssize_t)
-    void add_pair(double*, double, double, double)
+    uint64_t lanes_less(vec, vec)
+    int lowest_bit(uint64_t)
+    void gather_pairs(const double*, const int32_t*, Py_ssize_t, vec*, vec*)
+    void scatter_add(double*, const int32_t*, Py_ssize_t, vec, vec)
     vec count_nonzero(vec, vec)
     vec evens(vec, vec)
     vec odds(vec, vec)

@@ -1,0 +1,252 @@
+# The head's columns under the default rule: which they are, their statistics, and the schedule of steps.
+# Needs sgd/state.
+
+cdef enum:
+    LONGEST_TICK = 128       # rows between changes of the step, the penalties and the mean
+    LONGEST_REVISION = 1024  # rows between revisions of every column in the head
+    LONGEST_PROBE = 65536    # rows between looks for columns that have become common
+    ENOUGH_ROWS = 16         # to estimate a variance again, or to judge whether a column is common
+    OUTLIER = 8              # standard deviations
+    OUTLIER_SPACING = 8      # non-zeros. Outliers that keep coming closer together are a change of scale
+    NARROW = 64              # a table is wide once it has shown more columns than this,
+    WIDE_RATIO = 6           # and this many more for each non-zero of a mean row
+    STEADY_SWEEPS = 6        # the head's steps start to fall after about this many rows for each such non-zero
+    STEADY_COUNT = 4         # the tail's, after this many non-zeros of their own column
+    TAIL_UNIT = 8            # over breadth ** 0.75, since sparse columns seldom move together: see `tail_unit`
+
+cdef double COMMON = 0.45           # the share of non-zeros that keeps a column in a wide table's head
+cdef double LEAST_CURVATURE = 0.02  # of a classifier, whose rows have next to none once they are all right
+
+
+cdef inline double slowing(const Counters* counters, double count) noexcept nogil:
+    """Averaged steps are steady for some sweeps' worth of rows, and then fall as 1 / sqrt(count)."""
+    return sqrt(1 + count / (STEADY_SWEEPS * counters.breadth))
+
+
+cdef inline bint admits(const Counters* counters) noexcept nogil:
+    """Whether all the columns of the next row join the head."""
+    return not counters.is_wide or counters.rows == counters.probe
+
+
+cdef inline void admit(Model* model, Py_ssize_t j) noexcept nogil:
+    """Move column j into the head, which has room and is zero past its end."""
+    cdef double* record = record_of(model, j)
+    cdef Py_ssize_t k, h = head_size(model)
+    cdef double rate = 1 / (record[0] + model.counters.ridge) if record[0] else 0
+    line(model, COLUMN)[h], line(model, RATE)[h] = j, rate
+    line(model, SCALE)[h] = line(model, TAIL_SCALE)[h] = record[0]
+    line(model, MEAN_THRESHOLD)[h] = model.counters.threshold * rate
+    if record[0]:  # else every row so far had a zero here
+        line(model, SINCE)[h], line(model, LIMIT)[h] = model.counters.tallied, 1e150
+    for k in range(model.n_outputs):
+        line(model, WEIGHTS + k)[h] = record[1 + k] * (rate if record[0] else 1)
+        line(model, WEIGHTS + model.n_outputs + k)[h] = line(model, WEIGHTS + k)[h]
+    record[0] = TAG * (h + 1)
+    model.counters.n_head += 1
+
+
+cdef void evict(Model* model, Py_ssize_t h) noexcept nogil:
+    """Hand a column's mean weights to the tail."""
+    cdef Counters* counters = model.counters
+    cdef double* record = record_of(model, <Py_ssize_t>line(model, COLUMN)[h])
+    cdef double weight, count = line(model, COUNT)[h]
+    cdef double scale = line(model, VARIANCE)[h] * counters.tail_unit * sqrt(1 + count / STEADY_COUNT)
+    cdef Py_ssize_t k
+    record[0] = max(scale, line(model, TAIL_SCALE)[h])
+    counters.nonzeros += count
+    for k in range(model.n_outputs):
+        weight = soft(line(model, WEIGHTS + model.n_outputs + k)[h], line(model, MEAN_THRESHOLD)[h])
+        record[1 + k] = 0
+        set_tail_weight(counters, record, k, weight)
+        model.intercepts[k] -= weight * line(model, CENTRE)[h]
+        model.intercepts[model.n_outputs + k] -= weight * line(model, CENTRE)[h]
+
+
+cdef void evict_rare(Model* model) noexcept nogil:
+    """Keep the columns that are non-zero in about half of the rows or more, in their order."""
+    cdef Py_ssize_t h, field, kept = 0, size = head_size(model), n_fields = WEIGHTS + 2 * model.n_outputs
+    cdef double rows
+    for h in range(size):
+        rows = model.counters.tallied - line(model, SINCE)[h]
+        if rows >= min(ENOUGH_ROWS, model.rule.half_life) and line(model, COUNT)[h] < COMMON * rows:
+            evict(model, h)
+            continue
+        for field in range(n_fields if kept < h else 0):
+            line(model, field)[kept] = line(model, field)[h]
+        kept += 1
+        record_of(model, <Py_ssize_t>line(model, COLUMN)[h])[0] = TAG * kept
+    for field in range(n_fields):
+        memset(line(model, field) + kept, 0, (size - kept) * sizeof(double))
+    model.counters.n_head = kept
+
+
+cdef inline void restart_statistics(Model* model, Py_ssize_t h, double since) noexcept nogil:
+    model.counters.nonzeros += line(model, COUNT)[h]
+    line(model, COUNT)[h] = line(model, SUM)[h] = line(model, SQUARES)[h] = 0
+    line(model, RESTART)[h] = line(model, OUTLIERS)[h] = 0
+    line(model, SINCE)[h] = since
+
+
+cdef inline void rescale(Model* model, Py_ssize_t h, double scale, double keep, double shift) noexcept nogil:
+    """Change a column's scale, keep a share of its weights, and move its centre by `shift`."""
+    cdef double rate = 1 / (scale + model.counters.ridge) if scale else 0
+    cdef double old = model.counters.threshold * line(model, RATE)[h], threshold = model.counters.threshold * rate, weight
+    cdef double* last
+    cdef double* mean
+    cdef Py_ssize_t k
+    for k in range(model.n_outputs):
+        last, mean = line(model, WEIGHTS + k) + h, line(model, WEIGHTS + model.n_outputs + k) + h
+        weight = keep * soft(last[0], old)
+        last[0] = unsoft(weight, threshold, last[0] * (threshold / old) if old else 0)
+        mean[0] *= keep
+        model.intercepts[k] += weight * shift
+        model.intercepts[model.n_outputs + k] += soft(mean[0], keep * line(model, MEAN_THRESHOLD)[h]) * shift
+    line(model, MEAN_THRESHOLD)[h] *= keep
+    line(model, SCALE)[h], line(model, RATE)[h] = scale, rate
+    line(model, CENTRE)[h] += shift
+
+
+cdef inline double revise(Model* model, Py_ssize_t h, bint at_once) noexcept nogil:
+    """Fit a column's centre and scale to its values so far. Return how far the centre has moved.
+
+    The statistics begin again once, early on, so that a huge first value is forgotten.
+    """
+    cdef Counters* counters = model.counters
+    cdef double rows = counters.tallied - line(model, SINCE)[h], count = line(model, COUNT)[h]
+    cdef double old = line(model, VARIANCE)[h], variance = old, scale = line(model, SCALE)[h], keep = 1
+    if not at_once and (rows < min(ENOUGH_ROWS // 2, model.rule.half_life) and scale or rows == 0):
+        return 0
+    cdef double shift = line(model, SUM)[h] / rows if model.rule.has_intercept else 0
+    cdef double centre = line(model, CENTRE)[h] + shift, squares = line(model, SQUARES)[h]
+    cdef double scatter = squares - rows * shift * shift
+    if not squares < 1e300:
+        return NAN
+    line(model, SUM)[h], line(model, SQUARES)[h] = 0, scatter if scatter > 1e-12 * squares else 0
+    if line(model, SQUARES)[h] > 1e-300 and count > 0.1:  # a spread that is only rounding is no signal
+        variance = scatter / max(count, 1.0) + 1e-20 * centre * centre
+        line(model, VARIANCE)[h], line(model, LIMIT)[h] = variance, OUTLIER * sqrt(variance)
+    if variance:
+        scale = variance * counters.gain * slowing(counters, count / rows * counters.tallied)
+        if old and at_once:  # weights that were learned on far smaller values are noise at the new scale
+            keep = min(1.0, sqrt(OUTLIER * (line(model, SCALE)[h] + counters.ridge) / (scale + counters.ridge)))
+        if (at_once or not old) and count <= ENOUGH_ROWS:
+            line(model, RESTART)[h] = count + ENOUGH_ROWS
+    rescale(model, h, scale, keep, shift)
+    if 0 < line(model, RESTART)[h] <= count:
+        restart_statistics(model, h, counters.tallied)
+    return shift
+
+
+cdef inline bint accepts_outlier(Model* model, Py_ssize_t h, double value) noexcept nogil:
+    """Whether a value past its column's limit, which was tallied as if at the limit, now counts in full."""
+    cdef double limit = line(model, LIMIT)[h], count = line(model, COUNT)[h]
+    if limit and not line(model, RESTART)[h]:
+        line(model, OUTLIERS)[h] = max(line(model, OUTLIERS)[h], count) + OUTLIER_SPACING
+        if line(model, OUTLIERS)[h] < count + 3.5 * OUTLIER_SPACING:
+            return False
+        line(model, RESTART)[h] = count + ENOUGH_ROWS
+    line(model, SUM)[h] += value - copysign(limit, value)
+    line(model, SQUARES)[h] += value * value - limit * limit
+    return True
+
+
+cdef inline void fold_into_mean(Model* model) noexcept nogil:
+    """Add the last iterate to the mean, for all the rows since this was last done. The model stays the same."""
+    cdef double share = model.counters.mixing
+    cdef Py_ssize_t k, size = padded(head_size(model))
+    blend(line(model, MEAN_THRESHOLD), 1 - share, line(model, RATE), share * model.counters.threshold, size)
+    blend(model.intercepts + model.n_outputs, 1 - share, model.intercepts, share, model.n_outputs)
+    for k in range(model.n_outputs):
+        blend(line(model, WEIGHTS + model.n_outputs + k), 1 - share, line(model, WEIGHTS + k), share, size)
+    if model.counters.mixing_step:
+        model.counters.mixing = 0
+
+
+cdef inline void blend(double* mean, double old, const double* last, double new, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t h
+    for h in range(size):
+        mean[h] = old * mean[h] + new * last[h]
+
+
+cdef bint revise_head(Model* model, bint tallies) noexcept nogil:
+    """Revise every column, and decide which stay. Say whether their statistics are finite."""
+    cdef Counters* counters = model.counters
+    cdef double fading = exp2((counters.last_revision - counters.rows) / model.rule.half_life), poison = 0
+    cdef double spacing = min(counters.rows / 4, LONGEST_REVISION, model.rule.half_life / 4)
+    cdef Py_ssize_t h, field, n_seen = 0
+    for h in range(head_size(model)):
+        poison += revise(model, h, False) * 0
+        n_seen += line(model, SCALE)[h] != 0
+    if counters.rows >= ENOUGH_ROWS and n_seen > NARROW + WIDE_RATIO * counters.breadth and not counters.is_wide:
+        counters.is_wide, counters.probe = 1, counters.rows - 1
+    if counters.is_wide:
+        evict_rare(model)
+        if tallies and counters.rows > counters.probe + min(counters.probe, LONGEST_PROBE):
+            counters.probe, spacing = counters.rows, min(spacing, ENOUGH_ROWS)
+    if fading < 1:
+        counters.tallied *= fading
+        counters.nonzeros *= fading
+        for field in range(COUNT, OUTLIERS + 1):
+            for h in range(head_size(model)):
+                line(model, field)[h] *= fading
+    counters.last_revision, counters.next_revision = counters.rows, counters.rows + spacing
+    return poison == 0
+
+
+cdef inline void set_step(Model* model, double mean_weight) noexcept nogil:
+    """A step of 1 / (curvature * breadth) is Newton's for a typical row."""
+    cdef Counters* counters = model.counters
+    cdef double mean = counters.curvature_sum / counters.curvature_count
+    if model.rule.has_classes:
+        counters.curvature = max(sqrt(mean), LEAST_CURVATURE * mean_weight)
+    else:
+        counters.curvature = exp(mean) * mean_weight if is_robust(&model.rule.loss) else sqrt(mean)
+    counters.step = counters.pace * counters.gain / (counters.curvature * counters.breadth)
+    counters.intercept_rate = model.rule.has_intercept / (counters.gain * slowing(counters, counters.tallied))
+
+
+cdef inline void grow_ridge(Model* model, double ridge) noexcept nogil:
+    cdef Counters* counters = model.counters
+    cdef double* weights
+    cdef vec scale, rate, kept, zero = splat(0)
+    cdef Py_ssize_t k, h = 0
+    counters.ridge += ridge
+    while h < head_size(model):
+        scale = load(line(model, SCALE) + h)
+        rate = if_less(zero, scale, reciprocal(scale + counters.ridge), zero)
+        kept = if_less(zero, scale, rate / load(line(model, RATE) + h), splat(1))
+        store(line(model, RATE) + h, rate)
+        for k in range(model.n_outputs):
+            weights = line(model, WEIGHTS + k) + h
+            store(weights, load(weights) * kept)
+        h += LANES
+
+
+cdef bint tick(Model* model, bint tallies) noexcept nogil:
+    """Set the step and the averaging of the next few rows, and apply their L2 penalty. False on overflow."""
+    cdef Counters* counters = model.counters
+    cdef double half_life = model.rule.half_life
+    cdef double length = max(4 * <int>(min(counters.rows / 32, LONGEST_TICK, half_life / 16) / 4), 1)
+    cdef double fading = exp2(-length / half_life), older
+    cdef bint is_finite = True
+    fold_into_mean(model)
+    counters.gain /= sqrt(fading)
+    if counters.tallied:
+        counters.breadth = 1 + (counters.nonzeros + sum_of(line(model, COUNT), head_size(model))) / counters.tallied
+    counters.tail_unit = counters.gain * TAIL_UNIT / sqrt(counters.breadth * sqrt(counters.breadth))
+    if counters.rows >= counters.next_revision:
+        is_finite = revise_head(model, tallies)
+    if counters.step:
+        set_step(model, counters.weight / counters.rows)
+        grow_ridge(model, length * counters.step * model.rule.l2)
+    older = counters.rows / (counters.rows + 3 * length) * fading  # row t counts about t**3 times
+    counters.curvature_sum *= older
+    counters.curvature_count *= older
+    if counters.rows >= model.rule.average_from:
+        older = counters.averaged / (counters.averaged + length)
+        if tallies:  # as above. The rows of a later epoch count equally, so that their noise cancels
+            older = (older * older) * (older * older) * fading
+        counters.mixing, counters.mixing_step = 0, (1 - older) / length
+        counters.averaged += length
+    counters.next_tick = counters.rows + length
+    return is_finite

@@ -1,0 +1,154 @@
+# One call's pass over some rows, and how it reads them.
+# Needs sgd/state, sgd/shuffle.
+
+cdef enum:
+    LOSS_BATCH = 64   # rows whose losses wait to be computed in vectors
+    STAGED = 32       # rows of a table that lies by columns are turned so many at a time, or a window of them
+    LONG_ROW = 2048   # columns, past which other rows would push the head out of the cache
+    CACHED = 1 << 18  # records of more numbers than this are asked for ahead
+
+
+cdef struct LossBuffer:
+    Py_ssize_t count
+    double[LOSS_BATCH] z, y, weight
+
+
+cdef struct Stage:  # rows `start` to `stop` of the dense part
+    double* rows
+    double* zeros
+    Py_ssize_t start, stop, size
+
+
+cdef struct Pass:
+    Model model
+    Storage X
+    const double* y
+    const double* weights  # these two may be NULL
+    const double* offsets
+    Py_ssize_t stop
+    Py_ssize_t lead        # rows between asking for a dense row and reading it
+    bint seen_before       # whether an earlier epoch has had these rows
+    double loss            # not finite once the pass has failed
+    Stage stage
+    LossBuffer losses
+
+
+cdef inline Span stored_span(const Storage* X, Py_ssize_t i) noexcept nogil:
+    return nonzeros(X, i) if X.n_sparse else Span(0, 0)
+
+
+cdef inline double dense_at(const Storage* X, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    cdef Strip row = X.rows
+    if row.data == NULL:
+        return number_at(&X.columns[j], stored_row(X, i))
+    row.data, row.stride = row.data + stored_row(X, i) * row.stride, 4 if row.narrow else 8
+    return number_at(&row, j)
+
+
+cdef Scratch open_stage(Pass* run, Py_ssize_t n_rows):
+    """The memory of the stage, for the caller to keep."""
+    cdef Py_ssize_t width = padded(run.X.n_dense)
+    cdef Py_ssize_t size = min(n_rows, WINDOW * RUN if run.X.picks else STAGED, CACHED // (width + 1) + 1)
+    run.lead = min(64, 4 + 2048 // (width + 1))
+    if run.X.rows.data:
+        return None
+    cdef Scratch memory = Scratch((size + 1) * width)
+    run.stage = Stage(memory.data + width, memory.data, 0, 0, size)
+    return memory
+
+
+cdef own_void fill_stage(Stage* stage, const Storage* X, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Turn rows a square at a time. In a large shuffle, successive stored rows come WINDOW apart."""
+    cdef Py_ssize_t i, lane, width = padded(X.n_dense), gap = WINDOW if X.picks else 1
+    cdef char[WINDOW * RUN] done
+    cdef bint is_square
+    memset(done, 0, stop - start)
+    stage.start, stage.stop = start, stop
+    for i in range(start, stop):
+        if done[i - start]:
+            continue
+        is_square = i + (LANES - 1) * gap < stop
+        for lane in range(LANES if is_square else 0):
+            is_square &= stored_row(X, i + lane * gap) == stored_row(X, i) + lane
+        if not is_square:
+            pack_row(X, i, stage.zeros, stage.rows + (i - start) * width)
+            continue
+        pack_squares(X, stored_row(X, i), stage.zeros, stage.rows + (i - start) * width, gap * width, gap == 1)
+        for lane in range(LANES):
+            done[i - start + lane * gap] = True
+
+
+cdef inline Strip dense_row(Pass* run, Py_ssize_t i) noexcept nogil:
+    """The dense part of row i, contiguous. Rows are asked for in order."""
+    cdef const Storage* X = &run.X
+    cdef Stage* stage = &run.stage
+    if X.rows.data:
+        return Strip(X.rows.data + stored_row(X, i) * X.rows.stride, 4 if X.rows.narrow else 8, X.rows.narrow)
+    if i >= stage.stop and X.n_dense:
+        fill_stage(stage, X, i, min(i + stage.size, run.stop))
+    return Strip(<const char*>(stage.rows + (i - stage.start) * padded(X.n_dense)), 8, False)
+
+
+cdef inline const char* later_row(const Pass* run, Py_ssize_t i, const Strip* row) noexcept nogil:
+    """The memory to ask for while reading a dense row. A long row is followed along itself."""
+    if run.X.rows.data == NULL or run.X.n_dense > LONG_ROW:
+        return row.data + 24 * CACHE_LINE
+    return run.X.rows.data + stored_row(&run.X, min(i + run.lead, run.X.n_rows - 1)) * run.X.rows.stride
+
+
+cdef inline void fetch_ahead(const Pass* run, Py_ssize_t i) noexcept nogil:
+    """Ask for what later rows will follow: their targets and starts, their entries, and those columns' records."""
+    cdef const Storage* X = &run.X
+    cdef Py_ssize_t k, row = stored_row(X, min(i + 64, X.n_rows - 1))
+    cdef Span span
+    if X.picks:
+        prefetch(run.y + row)
+        if run.weights:
+            prefetch(run.weights + row)
+    if not X.n_sparse or i + 16 >= X.n_rows:
+        return
+    if X.picks:
+        prefetch(X.starts.data + row * X.starts.stride)
+        span = nonzeros(X, i + 12)
+        k = min(span.stop - span.start + LANES, 32)
+        fetch_far(X.indices.data + span.start * X.indices.stride, k * X.indices.stride)
+        fetch_far(X.values.data + span.start * X.values.stride, k * X.values.stride)
+    if run.model.n_columns * run.model.record_size > CACHED:
+        span = nonzeros(X, i + 3)
+        for k in range(span.start, span.stop):
+            prefetch(record_of(&run.model, X.n_dense + index_at(&X.indices, k)))
+
+
+cdef inline double weight_at(const Pass* run, Py_ssize_t row) noexcept nogil:
+    return run.weights[row] if run.weights else 1
+
+
+cdef inline double offset_at(const Pass* run, Py_ssize_t row, Py_ssize_t k) noexcept nogil:
+    return run.offsets[row * run.model.n_outputs + k] if run.offsets else 0
+
+
+cdef inline double target_of(const Rule* rule, double y) noexcept nogil:
+    """The target of a model with one output."""
+    return y + (1 - y) * target_of_others(&rule.loss) if rule.has_classes else y
+
+
+cdef own_void add_losses(Pass* run) noexcept nogil:
+    cdef LossBuffer* buffer = &run.losses
+    cdef Py_ssize_t i
+    cdef vec z, losses = splat(0)
+    for i in range(buffer.count, padded(buffer.count)):  # copies of the last row that weigh nothing
+        buffer.z[i], buffer.y[i], buffer.weight[i] = buffer.z[i - 1], buffer.y[i - 1], 0
+    for i in range(padded(buffer.count) // LANES):
+        z = load(&buffer.z[i * LANES])
+        losses += step_terms(&run.model.rule.loss, load(&buffer.y[i * LANES]), z, z).loss * load(&buffer.weight[i * LANES])
+        losses += z * 0.0  # NaN unless z is finite
+    run.loss += total(losses)
+    buffer.count = 0
+
+
+cdef inline void note_loss(Pass* run, double z, double y, double weight) noexcept nogil:
+    cdef Py_ssize_t i = run.losses.count
+    run.losses.z[i], run.losses.y[i], run.losses.weight[i] = z, y, weight
+    run.losses.count = i + 1
+    if i + 1 == LOSS_BATCH:
+        add_losses(run)

@@ -1,0 +1,115 @@
+# What makes a chunk safe to learn in place: a copy of the records that it touches.
+# Needs sgd/rows.
+
+from libc.stdlib cimport realloc
+
+
+@cython.final
+cdef class Journal:
+    """The arrays of a state as they were, to put back if a call fails.
+
+    `save` copies the records that some rows will touch. It may run while earlier rows are being learned,
+    since only the first copy of a record counts.
+    """
+
+    cdef Model model
+    cdef object state, totals, head, records
+    cdef Scratch marks   # a bit for each column that has been saved, if there are enough entries to repay it
+    cdef double* small   # the totals, and then the head
+    cdef double* saved   # for each record its column, and then its numbers
+    cdef Py_ssize_t count, capacity, n_small
+    cdef Py_ssize_t n_first  # so many of the first columns have been saved
+    cdef bint saves_all
+
+    def __cinit__(self, state, Py_ssize_t n_entries):
+        cdef Model* model = &self.model
+        self.model = open_model(state)
+        self.state, self.totals, self.head, self.records = state, state.totals, state.head, state.records
+        self.n_small = sizeof(Counters) // 8 + 2 * model.n_outputs
+        self.saves_all = n_entries > 16 * model.n_columns
+        if n_entries > 4096 and n_entries > model.n_columns // 256:
+            self.marks = Scratch(model.n_columns // 64 + 1)
+        self.small = <double*>malloc((self.n_small + self.head_numbers()) * sizeof(double))
+        if self.small == NULL or not self.reserve(head_size(model)):
+            raise MemoryError("no memory to make a call undoable")
+        memcpy(self.small, model.counters, self.n_small * sizeof(double))
+        memcpy(self.small + self.n_small, model.head, self.head_numbers() * sizeof(double))
+        for h in range(head_size(model)):
+            self.list_column(<Py_ssize_t>line(model, COLUMN)[h])
+        self.copy_records(0, False)
+
+    def __dealloc__(self):
+        free(self.small)
+        free(self.saved)
+
+    cdef inline Py_ssize_t head_numbers(self) noexcept nogil:
+        return (WEIGHTS + 2 * self.model.n_outputs) * self.model.capacity
+
+    cdef bint reserve(self, Py_ssize_t more) noexcept nogil:
+        if self.count + more < self.capacity:
+            return True
+        cdef Py_ssize_t capacity = max(self.count + more + 1, 2 * self.capacity)
+        cdef void* memory = realloc(self.saved, capacity * (1 + self.model.record_size) * sizeof(double))
+        if memory:
+            self.saved, self.capacity = <double*>memory, capacity
+        return memory != NULL
+
+    cdef inline void list_column(self, Py_ssize_t j) noexcept nogil:
+        (<int64_t*>self.saved)[self.count * (1 + self.model.record_size)] = j
+        self.count += 1
+
+    cdef void copy_records(self, Py_ssize_t first, bint back) noexcept nogil:
+        """Copy the records listed from `first` on, the last first."""
+        cdef Model model = self.model
+        cdef Py_ssize_t n, field, size = 1 + model.record_size
+        cdef double* saved
+        cdef double* record
+        for n in range(self.count - 1, first - 1, -1):
+            prefetch(record_of(&model, (<int64_t*>self.saved)[max(n - 32, first) * size]))
+            saved = self.saved + n * size
+            record = record_of(&model, (<int64_t*>saved)[0])
+            for field in range(model.record_size):
+                if back:
+                    record[field * model.field_stride] = saved[1 + field]
+                else:
+                    saved[1 + field] = record[field * model.field_stride]
+
+    cdef bint save_rows(self, const Storage* X) noexcept nogil:
+        cdef Py_ssize_t i, e, count, first = self.count, size = 1 + self.model.record_size
+        cdef uint64_t* marks = <uint64_t*>self.marks.data if self.marks is not None else NULL
+        cdef Strip indices = X.indices
+        cdef size_t j
+        cdef Span span
+        count = self.model.n_columns if self.saves_all else X.n_dense
+        if not self.reserve(count - self.n_first):
+            return False
+        for e in range(self.n_first, count):
+            self.list_column(e)
+        self.n_first = count
+        for i in range(X.n_rows if count < self.model.n_columns else 0):
+            span, count = nonzeros(X, i), self.count
+            if not self.reserve(span.stop - span.start):
+                return False
+            for e in range(span.start, span.stop):
+                j = X.n_dense + index_at(&indices, e)
+                (<int64_t*>self.saved)[count * size] = j
+                count += 1
+                if marks:
+                    count -= marks[j // 64] >> (j % 64) & 1
+                    marks[j // 64] |= <uint64_t>1 << (j % 64)
+            self.count = count
+        self.copy_records(first, False)
+        return True
+
+    def save(self, Matrix X):
+        cdef bint has_memory
+        with nogil:
+            has_memory = self.save_rows(&X.storage)
+        if not has_memory:
+            raise MemoryError("no memory to make a call undoable")
+
+    cpdef restore(self):
+        self.copy_records(0, True)
+        memcpy(self.model.counters, self.small, self.n_small * sizeof(double))
+        memcpy(self.model.head, self.small + self.n_small, self.head_numbers() * sizeof(double))
+        self.state.totals, self.state.head, self.state.records = self.totals, self.head, self.records

@@ -1,0 +1,165 @@
+"""From what users pass to stochastic gradient descent: a table, or one chunk of a stream."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastglm._typing import Array, Table
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, counted_rows
+from fastglm.design.schema import Schema
+from fastglm.fitting.online import OnlineModel
+from fastglm.fitting.progress import showing_loss
+from fastglm.inputs.batch import open_rows
+from fastglm.inputs.formulas import total_offset
+from fastglm.inputs.tables import NamingBadValues, check_columns
+from fastglm.inputs.targets import read_labels, read_offset, refuse_many_classes, weigh_classes
+from fastglm.inputs.training import Labels, Reading, Training, is_nonzero
+from fastglm.solvers.sgd import epochs
+from fastglm.solvers.sgd.epochs import History, Schedule
+from fastglm.solvers.sgd.state import Rule, State
+from fastglm.solvers.sgd.stream import Chunk, learn_chunk, learn_rows, undoable
+
+
+class UnknownLabelError(ValueError):
+    """A chunk has a label that is not among the stream's classes."""
+
+
+def check_classes(classes: Any) -> Array:
+    """The labels of a stream, sorted."""
+    classes = np.asarray(list(classes) if isinstance(classes, set | frozenset) else classes)
+    if classes.ndim != 1:
+        raise ValueError(f"classes must be a list of labels, not {classes!r}.")
+    classes = read_labels(classes, len(classes))[0]
+    if len(classes) < 2:
+        raise ValueError(f"A classifier needs at least two classes, but there is only one class: {classes}.")
+    refuse_many_classes(len(classes))
+    return classes
+
+
+def with_absent_classes(training: Training) -> Training:
+    """Give an output to each label whose rows all have weight 0, as a stream does to one yet to come."""
+    targets, rows = training.targets, training.rows
+    if targets.absent is not None and targets.classes is not None and isinstance(rows, Observations):
+        classes = np.sort(np.concatenate([targets.classes, targets.absent]))
+        rows.y = np.searchsorted(classes, targets.classes).astype(float)[rows.y.astype(np.intp)]
+        if rows.offset is not None:
+            rows.offset = read_offset(rows.offset, rows.n_rows, len(classes))
+        training.targets = targets._replace(classes=classes, absent=None)
+    return training
+
+
+def fit_table(
+    state: State, training: Training, schedule: Schedule, held_out: float, verbose: bool
+) -> History:
+    """Epochs over rows in memory, less the share that is `held_out` to judge progress."""
+    training.schema.refuse_smooth_terms("SGD")
+    rows = training.rows
+    assert isinstance(rows, Observations)
+    design = rows.design.without_duplicates()
+    rows = Observations(
+        epochs.ready_to_shuffle(design) if schedule.shuffle else design, rows.y, rows.weights, rows.offset
+    )
+    picks, validate = counted_rows(rows.weights), None
+    if held_out:
+        picks, others = epochs.hold_out(rows, picks, held_out, state.rule.has_classes, schedule.random)
+        validate = partial(epochs.mean_loss, state, others)
+    weight = rows.total_weight() - (others.total_weight() if held_out else 0)
+
+    def learn(epoch: int) -> tuple[State, float]:
+        loss = learn_rows(state, rows, schedule.order(rows.n_rows, picks), epoch > 0) / weight
+        show(1, loss)
+        return state, loss
+
+    with NamingBadValues(training.schema, rows), showing_loss(verbose, unit="epoch") as show:
+        history = epochs.run_epochs(learn, schedule, validate)
+        if state.rule.adaptive and history.converged:
+            epochs.beat_constant(state, rows)
+    return history
+
+
+@dataclass(slots=True)
+class Learner:
+    """How a stream's chunks are read and learned."""
+
+    reading: Reading
+    rule: Rule
+    classes: Array | None
+    n_outputs: int
+
+    def _targets(self, y: Any, n_rows: int, weights: Array | None) -> tuple[Array, Array | None]:
+        """y and the weights, as the kernels take them."""
+        if self.classes is None or not isinstance(self.reading.y, Labels):
+            return self.reading.y.read(y, n_rows, weights).y, weights
+        present, codes = read_labels(y, n_rows)
+        labels = self.classes.tolist()
+        if present.tolist() != labels:
+            place = {label: float(k) for k, label in enumerate(labels)}
+            if unknown := [label for label in present.tolist() if label not in place]:
+                raise UnknownLabelError(
+                    f"y has labels {unknown[:10]} that are not among the classes {labels}."
+                )
+            codes = np.array([place[label] for label in present.tolist()])[codes.astype(np.intp)]
+        if (of_class := weigh_classes(self.reading.y.class_weight, self.classes, codes, weights)) is not None:
+            weights = of_class[codes.astype(np.intp)] * (1 if weights is None else weights)
+        return codes, weights
+
+    def _read(
+        self, schema: Schema | None, X: Table, y: Any, sample_weight: Any, offset: Any
+    ) -> tuple[Schema, Chunk]:
+        """The schema with the levels that a chunk brings, and the chunk. The first one sets the columns."""
+        recipe = self.reading.recipe
+        table, y, weights = open_rows(X, y, sample_weight, offset, (schema or recipe).response)
+        y, weights = self._targets(y, table.n_rows, weights)
+        offset, counted = read_offset(offset, table.n_rows, self.n_outputs), counted_rows(weights)
+        if schema:
+            check_columns(table, schema, self.reading.name)
+            schema = schema.grown(table, counted)
+        else:
+            schema = recipe.schema(recipe.learn(table, counted), self.reading.bases)
+            schema.refuse_smooth_terms("SGD")
+        if isinstance(table, Design) or schema.is_plain:
+            return schema, Chunk.of(schema.encode(table), y, weights, offset)
+        encoding = schema.open(table, counted)
+        offset, n_entries = (
+            total_offset(encoding.offset, offset, self.n_outputs),
+            len(encoding.dense) + encoding.n_features,
+        )
+        return schema, Chunk(encoding.design, n_entries, not encoding.n_features, y, weights, offset)
+
+    def learn(
+        self,
+        model: OnlineModel | None,
+        data: tuple[Any, ...],
+        adopt: Callable[[OnlineModel, float, Chunk], None] | None = None,
+        seen_before: bool = False,
+    ) -> tuple[OnlineModel, float, Chunk]:
+        """Learn a chunk `(X, y, weights, offset)`. Return the record, the summed loss, and the chunk as read.
+
+        Where there is an `adopt` to take these, `model` stays as it was if an error or Ctrl-C comes first.
+        """
+        schema, chunk = self._read(model and model.schema, *data)
+        state = model.state.under(self.rule) if model else State(self.rule, schema.width, self.n_outputs)
+        has_offset = bool(model and model.has_offset) or (
+            data[3] is not None and is_nonzero(np.asarray(data[3]))
+        )
+        is_same = (
+            model
+            and model.schema is schema
+            and model.state.rule is self.rule
+            and model.has_offset == has_offset
+        )
+        with undoable(state, self.rule, schema.width, chunk) as journal:
+            try:
+                loss = learn_chunk(state, chunk, journal if model and adopt else None, seen_before)
+            except FloatingPointError as error:
+                schema.refuse_non_finite(chunk.design(0, len(chunk.y)))
+                raise ValueError(str(error)) from None
+            if not (model and is_same):
+                model = OnlineModel(self.reading.name, schema, state, self.classes, has_offset)
+            if adopt:
+                adopt(model, loss, chunk)
+        return model, loss, chunk

@@ -1,0 +1,1 @@
+"""Stochastic gradient descent: its state, one chunk of a stream, and epochs."""

@@ -1,0 +1,147 @@
+"""One pass of stochastic gradient descent over some rows."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import isfinite
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastglm._kernels import kernels
+from fastglm._threads import LONGEST_CALL, checkpoint, overlapped
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.exceptions import DivergenceError
+from fastglm.solvers import costs
+from fastglm.solvers.sgd.state import Rule, State
+
+
+class Chunk(NamedTuple):
+    """Rows of a stream, which are encoded a piece at a time."""
+
+    design: Callable[[int, int], Design]  # of the rows from a start to a stop
+    n_entries: float  # about how many numbers a row has
+    is_dense: bool
+    y: Array
+    weights: Array | None
+    offset: Array | None
+
+    @classmethod
+    def of(cls, design: Design, y: Array, weights: Array | None, offset: Array | None) -> "Chunk":
+        n_entries, is_dense = design.n_dense + design.nonzeros_a_row, design.n_dense == design.n_columns
+        return cls(
+            lambda start, stop: _some_rows(design, start, stop), n_entries, is_dense, y, weights, offset
+        )
+
+    @property
+    def weight(self) -> float:
+        return len(self.y) if self.weights is None else float(self.weights.sum())
+
+    def pieces(self, n_outputs: int) -> list[slice]:
+        n_rows, row_cost = len(self.y), costs.sgd_row(self.n_entries, n_outputs)
+        count = 1 if self.is_dense else min(max(int(n_rows * row_cost / costs.SGD_PIECE), 1), n_rows)
+        return [slice(n_rows * k // count, n_rows * (k + 1) // count) for k in range(count)]
+
+    def read(self, rows: slice) -> Observations:
+        weights, offset = (None if part is None else part[rows] for part in (self.weights, self.offset))
+        return Observations(
+            self.design(rows.start, rows.stop).without_duplicates(), self.y[rows], weights, offset
+        )
+
+
+def _some_rows(design: Design, start: int, stop: int) -> Design:
+    """A view of them. SciPy's slices and its constructor would copy."""
+    if stop - start == design.n_rows:
+        return design
+    dense, X = design.dense, design.csr
+    if dense is not None:
+        dense = [column[start:stop] for column in dense] if isinstance(dense, list) else dense[start:stop]
+    part, span = sp.csr_array((stop - start, X.shape[1])), slice(X.indptr[start], X.indptr[stop])
+    part.data, part.indices, part.indptr = (
+        X.data[span],
+        X.indices[span],
+        X.indptr[start : stop + 1] - span.start,
+    )
+    return Design(dense, part)
+
+
+def learn_rows(
+    state: State, rows: Observations, order: Array | None = None, seen_before: bool = False
+) -> float:
+    """Return the summed loss. Ctrl-C is answered between calls. After a failure, the state is lost."""
+    design, loss = rows.design, 0.0
+    n_rows = design.n_rows if order is None else len(order)
+    step = int(4 * LONGEST_CALL / costs.sgd_row(design.n_dense + design.nonzeros_a_row, state.n_outputs)) + 1
+    for start in range(0, n_rows, step):
+        checkpoint()
+        stop = min(start + step, n_rows)
+        loss += kernels.learn_rows(state, rows, order, start, stop, seen_before)
+        if not isfinite(loss):
+            explain_failure(state, rows)
+    return loss
+
+
+def learn_chunk(state: State, chunk: Chunk, journal: Any = None, seen_before: bool = False) -> float:
+    """`learn_rows` in their order. Another core learns each piece while this one encodes the next."""
+    loss, busy, is_over = 0.0, threading.Lock(), False
+
+    def prepare(piece: slice) -> Observations:
+        rows = chunk.read(piece)
+        if journal:
+            journal.save(rows.design.matrix)
+        return rows
+
+    def learn(rows: Observations) -> None:
+        nonlocal loss
+        with busy:
+            if not is_over:
+                loss += learn_rows(state, rows, None, seen_before)
+
+    pieces = chunk.pieces(state.n_outputs)
+    if len(pieces) == 1:
+        return learn_rows(state, prepare(pieces[0]), None, seen_before)
+    try:
+        overlapped(learn, map(prepare, pieces))
+    finally:
+        is_over = True
+        with busy:  # after Ctrl-C, the other core may still be at work
+            pass
+    return loss
+
+
+@contextmanager
+def undoable(state: State, rule: Rule, n_columns: int, chunk: Chunk) -> Iterator[Any]:
+    """Ready the state for a chunk, and give the journal for `learn_chunk`.
+
+    If an error or Ctrl-C ends this context, the state is as it was.
+    """
+    before, journal = vars(state).copy(), None
+    try:
+        state.rule = rule
+        state.widen(n_columns)
+        yield (journal := kernels.Journal(state, int(chunk.n_entries * len(chunk.y))))
+    except BaseException:
+        if journal:
+            journal.restore()
+        vars(state).update(before)
+        raise
+
+
+def explain_failure(state: State, rows: Observations) -> NoReturn:
+    longest, rule = kernels.longest_row(rows.design.matrix, rows.weights), state.rule
+    if rule.adaptive or not isfinite(longest):
+        raise FloatingPointError(
+            "X, y, the weights or the offsets hold numbers so large that the loss overflows."
+        )
+    family, link, power = rule.fields[0]
+    curvature = 1.0 if family == kernels.TWEEDIE else 2.0
+    if link == kernels.LOG:  # at the start, where the mean is 1, and at the largest target
+        largest = max(float(np.max(rows.y)), 1.0)
+        curvature = max(largest, largest ** (2 - power))
+    raise DivergenceError(
+        f"The loss grew without bound with eta0={rule.eta0:g}. A step of {1 / (curvature * longest):.2g} or "
+        "less is safe for these rows, and learning_rate='auto' is safe for any."
+    )
