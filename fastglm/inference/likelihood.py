@@ -110,6 +110,6 @@ def _perfect_likelihood(block: Observations, fitted: Fitted, dispersion: float) 
     if (counted := counted_rows(block.weights)) is not None:
         block = block.take(counted)
     densities = fitted.loss.peak_log_density(block.y, dispersion / fitted.precisions(block))
-    return (
-        np.sum(_copies(block, fitted) * densities) if np.ndim(densities) else densities * fitted.count(block)
-    )
+    if np.ndim(densities):
+        return np.sum(_copies(block, fitted) * densities)
+    return float(densities) * fitted.count(block)

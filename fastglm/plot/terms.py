@@ -39,7 +39,7 @@ def effects(
 ) -> Axes:
     """Each term's effect on the predictor, with its interval; under a log or logit link, as a ratio.
 
-    A factor is drawn against its base. A number or an interaction is drawn against its mean over X.
+    A factor is drawn against its base if it has one, and all else against its mean over X.
 
     Parameters
     ----------

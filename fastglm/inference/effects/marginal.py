@@ -35,7 +35,8 @@ def marginal_effects(
 ) -> MarginalEffects:
     fitted, uncertainty = analysis.fitted, uncertainty_of(analysis, errors)
     variables = variables_of(model.schema)
-    chosen = named(variables, columns) if columns is not None else list(filter(_is_fixed, variables.values()))
+    chosen = [own for own in variables.values() if not (own.is_shrunk or own.is_absorbed)]
+    chosen = chosen if columns is None else named(variables, columns)
     if not chosen:
         raise ValueError("There is no column to take the effect of. Name some with columns=.")
     predicted = analysis.rows.map(_counted).map(fitted.predicted)
@@ -53,13 +54,6 @@ def marginal_effects(
         )
     title = f"{model.name}: average marginal effects on the mean"
     return MarginalEffects(title, labels, sums[:, 0, -1].copy(), std_error, notes, uncertainty.df)
-
-
-def _is_fixed(variable: Variable) -> bool:
-    """Whether it is more than the label of a random or an absorbed effect."""
-    return variable.column is not None or not all(
-        term.absorbed or getattr(term, "is_shrunk", False) for term in variable.terms
-    )
 
 
 def _view(schema: Schema, X: Table, rows: Rows) -> FrameView | None:

@@ -63,13 +63,23 @@ class Variable:
         return not self.terms
 
     @property
+    def is_shrunk(self) -> bool:
+        """Whether it only labels random effects, which have no base."""
+        return self.column is None and all(isinstance(t, Product) and t.is_shrunk for t in self.terms)
+
+    @property
+    def is_absorbed(self) -> bool:
+        return self.column is None and all(term.absorbed for term in self.terms)
+
+    @property
     def factor(self) -> Categorical | None:
         """If it holds levels: all of them, with the base also among them."""
         for part in self.parts:
             if isinstance(part, Categorical):
                 return replace(part, levels=part.base + part.levels)
             if isinstance(part, Levels):
-                return replace(part.factor, base=part.factor.levels[part.reference :][:1])
+                base = [] if self.is_shrunk else [part.factor.levels[part.reference]]
+                return replace(part.factor, base=base)
         return None
 
     @property
