@@ -272,18 +272,18 @@ ROUTES = [
 ]
 
 
-def one_target(rows: Rows, task: Task, k: int) -> tuple[Rows, Task]:
-    """The problem of target k alone."""
+def one_target(rows: Rows, task: Task, k: int | Array) -> tuple[Rows, Task]:
+    """The problem of target k alone, or of those columns of y."""
 
     def target(block: Observations) -> Observations:
         y = block.y == k if task.one_vs_rest else block.y[:, k]
         return block.with_targets(y, None if block.offset is None else block.offset[:, k])
 
-    return rows.map(target), replace(task, n_targets=1, one_vs_rest=False)
+    return rows.map(target), replace(task, n_targets=np.size(k), one_vs_rest=False)
 
 
-def solve_target(rows: Rows, task: Task, settings: Settings, start: Fit | None, k: int) -> Fit:
-    own_start = start and Fit(start.coef[:, [k]], start.intercept[[k]], 0)
+def solve_target(rows: Rows, task: Task, settings: Settings, start: Fit | None, k: int | Array) -> Fit:
+    own_start = start and Fit(start.coef[:, np.ravel(k)], start.intercept[np.ravel(k)], 0)
     return solve(*one_target(rows, task, k), settings, own_start)
 
 
@@ -297,6 +297,10 @@ def duality_gaps(rows: Rows, task: Task, fit: Fit) -> Array:
 
 
 def solve_each(rows: Rows, task: Task, settings: Settings, start: Fit | None, alphas: list[float]) -> Fit:
-    """The optimum when each target has a penalty strength of its own."""
-    tasks = [replace(task, penalty=task.penalty.at(alpha)) for alpha in alphas]
-    return Fit.side_by_side([solve_target(rows, own, settings, start, k) for k, own in enumerate(tasks)])
+    """The optimum when each target has a penalty strength of its own. Those of one strength go together."""
+    order, fits = np.argsort(alphas, kind="stable"), []
+    for targets in np.split(order, 1 + np.flatnonzero(np.diff(np.take(alphas, order)))):
+        own = replace(task, penalty=task.penalty.at(alphas[targets[0]]))
+        fits.append(solve_target(rows, own, settings, start, targets if len(targets) > 1 else targets[0]))
+    fit, places = Fit.side_by_side([replace(fit, gap=None) for fit in fits]), np.argsort(order)
+    return replace(fit, coef=fit.coef.take(places, axis=1), intercept=fit.intercept[places])

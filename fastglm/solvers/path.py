@@ -81,7 +81,10 @@ class PathSolver:
 
     def trace(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
         """The optimum at each alpha. They must not rise."""
-        if self.task.n_targets > 1:
+        task = self.task
+        if task.n_targets > len(alphas) and task.loss.is_least_squares and task.penalty.is_quadratic:
+            return self._each_from_the_last(alphas, None)  # all the targets share each factorisation
+        if task.n_targets > 1:
             return self._side_by_side(alphas)
         space = self._row_space(alphas)
         return self._in_row_space(space, alphas) if space else self._one_by_one(alphas)
@@ -120,6 +123,10 @@ class PathSolver:
             for point in trace(self.problem, strengths[:n_shared]):
                 yield point
             fit = point.moved_to(everything).fit if 0 < n_shared < len(alphas) else None
-        for strength in strengths[n_shared:]:
+        yield from self._each_from_the_last(alphas[n_shared:], fit)
+
+    def _each_from_the_last(self, alphas: Sequence[float], fit: Fit | None) -> Iterator[PathPoint]:
+        task, everything = self.task, np.arange(self.rows.n_columns)
+        for strength in (min(alpha * task.penalty.alpha, STRONGEST) for alpha in alphas):
             fit = solve(self.rows, replace(task, penalty=task.penalty.at(strength)), self.settings, fit)
             yield PathPoint(strength, everything, fit)

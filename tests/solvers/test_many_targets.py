@@ -91,3 +91,16 @@ def test_y_is_not_copied_and_threads_change_nothing(rng, model):
     Y = targets(rng, X, 500)
     assert peak_bytes(lambda: model.set_params(n_jobs=1).fit(X, Y)) < Y.nbytes / 2
     assert_array_equal(model.coef_, clone(model).set_params(n_jobs=7).fit(X, Y).coef_)
+
+
+def test_targets_of_equal_alphas_keep_their_places(rng):
+    X, alphas = rng.standard_normal((50, 4)), [30, 1, 30, 5, 1, 30]
+    Y = targets(rng, X, 6)
+    alone = [fg.Ridge(alpha).fit(X, y).predict(X) for alpha, y in zip(alphas, Y.T, strict=True)]
+    assert_allclose(fg.Ridge(alphas).fit(X, Y).predict(X).T, alone, 1e-10)
+
+
+def test_many_ridges_on_folds_score_as_the_mean_of_each(rng):
+    X = rng.standard_normal((60, 5))
+    Y, model = targets(rng, X, 9), fg.RidgeCV(cv=3)
+    assert_allclose(model.fit(X, Y).scores_, np.mean([model.fit(X, y).scores_ for y in Y.T], axis=0), 1e-8)
