@@ -49,7 +49,9 @@ ctypedef fused level_code:
     int64_t
 
 
-cdef inline void clip_codes(const level_code* codes, Py_ssize_t n, uint32_t last, int32_t* out) noexcept nogil:
+cdef inline void clip_codes(
+    const level_code* codes, Py_ssize_t n, uint32_t last, int32_t* out
+) noexcept nogil:
     """A negative code, or one that is too high, becomes `last`."""
     cdef Py_ssize_t i
     for i in range(n):
@@ -267,7 +269,7 @@ cdef class RowWriter:
 cdef int write_entries(
     RowWriter writer, Py_ssize_t row, Py_ssize_t n, const int64_t* firsts, int32_t* indices, floating* values
 ) except -1 nogil:
-    """Of n rows. The indices keep their signs at first, so that the values can be set in one straight loop."""
+    """Of n rows. The indices keep their signs at first, so that one straight loop can set the values."""
     cdef EntryBlock block
     cdef Py_ssize_t i, k, f
     block.start, block.count = row, n

@@ -52,7 +52,7 @@ cdef inline uint32_t murmur_short_step(uint32_t state, uint32_t word, int32_t n_
 
 
 cdef void murmur_block(const TextBlock* block, Py_ssize_t count, uint32_t seed, uint32_t* out) noexcept nogil:
-    """`murmur` of each text. Short ones are laid side by side, so that the compiler can hash them in vectors."""
+    """`murmur` of each text. Short ones are laid side by side, for the compiler to hash in vectors."""
     cdef uint32_t[3][CELL_BLOCK] words
     cdef int32_t[CELL_BLOCK] sizes
     cdef const uint8_t* byte

@@ -69,7 +69,9 @@ cdef class HashTable:
         cdef int32_t number = (<const WordRecord*>(self.words + record)).number
         return number if record and number < limit else UNSEEN
 
-    cdef void find(self, const TextBlock* block, Py_ssize_t count, int32_t limit, int32_t* out) noexcept nogil:
+    cdef void find(
+        self, const TextBlock* block, Py_ssize_t count, int32_t limit, int32_t* out
+    ) noexcept nogil:
         cdef uint32_t[CELL_BLOCK] hashes
         cdef Py_ssize_t i
         murmur_block(block, count, TABLE_SEED, hashes)

@@ -135,9 +135,10 @@ class Categorical(Term):
 
     def new_index(self) -> LevelIndex:
         """A draft's base is still among its levels. Of two numbers for a level, the first stays."""
-        refused, base = [None] * (self.missing == "error"), [] if self.seen else self.base
-        numbers = np.concatenate([[REFUSED] * len(refused), [NO_COLUMN] * len(base), self.numbers])
-        return LevelIndex(refused + base + self.levels, numbers)
+        index, base = LevelIndex(REFUSED if self.missing == "error" else None), [] if self.seen else self.base
+        index.assign(base, np.full(len(base), NO_COLUMN, np.int32))
+        index.assign(self.levels, self.numbers)
+        return index
 
     def look_up(self, view: FrameView) -> tuple[Array, Array | None]:
         """Each row's code, and the index's number for each code; or for plain text, each row's number."""
@@ -150,9 +151,23 @@ class Categorical(Term):
                 view.found[search] = codes, self.index.find(levels, self.limit)
         return view.found[search]
 
+    def _in_step(self, view: FrameView) -> tuple[Array, Array] | None:
+        """`look_up` with no index, where the rows have just this term's levels in order, as in training."""
+        if "index" in vars(self) or self.seen or view.column(self.column).is_unread_text:
+            return None
+        (levels, codes), used = view.factorized(self.column), view.used(self.column, None)
+        if np.count_nonzero(used) != len(self.base) + self.width:
+            return None
+        if list(compress(levels, used.tolist())) != self.base + self.levels:
+            return None
+        table = np.full(len(levels), UNSEEN, np.int32)
+        table[used] = np.append(np.full(len(self.base), NO_COLUMN), self.numbers)
+        table[-1] = REFUSED if self.missing == "error" else table[-1]
+        return codes, table
+
     def _checked(self, view: FrameView, rows: Array | None) -> tuple[Array, Array | None]:
         """`look_up`, if `rows` have only what is allowed."""
-        codes, table = self.look_up(view)
+        codes, table = self._in_step(view) or self.look_up(view)
         if table is None and self._are_allowed(codes):
             return codes, None
         levels, codes = view.factorized(self.column)
@@ -192,9 +207,9 @@ class Categorical(Term):
         n_texts = len(self.index.texts) - int(self.index.find([None], np.iinfo(np.int32).max)[0] != UNSEEN)
         for level in unseen:
             if isinstance(level, str):
-                is_odd = n_others and not n_texts
+                is_odd = n_others > 0 and not n_texts
             else:
-                is_odd = level is not None and not n_others and (n_texts or isinstance(level, float))
+                is_odd = level is not None and not n_others and (n_texts > 0 or isinstance(level, float))
             if is_odd:
                 had = type(next(iter(self.index.others))).__name__ if n_others else "text"
                 raise ValueError(

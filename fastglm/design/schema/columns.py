@@ -214,7 +214,7 @@ def _read_arrow(label: Any, series: Any) -> Column:
 
 def _read_dictionaries(label: Any, series: Any, pyarrow: Any) -> Column:
     """Each chunk has a dictionary of its own, unless it shares that of the one before."""
-    dictionaries, codes, size = [], [], 0
+    dictionaries, codes, size = list[Any](), [], 0
     for chunk in series.chunks:
         if not (dictionaries and dictionaries[-1].equals(chunk.dictionary)):
             dictionaries.append(chunk.dictionary)

@@ -17,7 +17,7 @@ ROWS_A_CALL = 2**20  # between calls, Python can answer Ctrl-C
 
 def factorize(cells: "kernels.Cells", *, as_bytes: bool = False) -> tuple[list[Any], Array]:
     """The distinct texts as they first come, and each row's index into them, -1 where it is blank."""
-    index, codes = LevelIndex([None], np.array([-1])), np.full(cells.n_rows, UNSEEN, np.int32)
+    index, codes = LevelIndex(NO_COLUMN), np.full(cells.n_rows, UNSEEN, np.int32)
     count = index.add_texts(cells, codes, 0)
     return index.texts.items(count, as_bytes=as_bytes)[0], codes
 
@@ -25,10 +25,12 @@ def factorize(cells: "kernels.Cells", *, as_bytes: bool = False) -> tuple[list[A
 class LevelIndex:
     """A number for each level. Later levels get higher ones, so a `limit` shows the index as it once was."""
 
-    def __init__(self, levels: list[Any], numbers: Array) -> None:
+    def __init__(self, blank: int | None = None) -> None:
+        """`blank` is the number of `None`, unless that is a level like the others."""
         self.texts = kernels.Vocabulary()  # with `None`
         self.others: dict[Any, int] = {}
-        self.assign(levels, numbers.astype(np.int32))
+        if blank is not None:
+            self.assign([None], np.array([blank], np.int32))
 
     def __len__(self) -> int:
         return len(self.texts) + len(self.others)
@@ -72,7 +74,11 @@ def _texts_among(levels: list[Any]) -> tuple["kernels.Cells", Array]:
     """The levels that are strings or `None`, and which those are."""
     if cells := kernels.Cells.of_strings(levels):
         return cells, np.ones(len(levels), bool)
-    are_texts = list(map(isinstance, levels, repeat((str, type(None)))))
-    cells = kernels.Cells.of_strings(compress(levels, are_texts))
+    kinds = (str, type(None))
+    are_texts = np.zeros(len(levels), bool)
+    are_texts[-1] = isinstance(levels[-1], kinds)  # as a rule the last is the only one: the missing level
+    if any(issubclass(kind, kinds) for kind in set(map(type, levels[:-1]))):
+        are_texts = np.fromiter(map(isinstance, levels, repeat(kinds)), bool, len(levels))
+    cells = kernels.Cells.of_strings([levels[k] for k in np.flatnonzero(are_texts).tolist()])
     assert cells
-    return cells, np.array(are_texts)
+    return cells, are_texts

@@ -39,7 +39,7 @@ class Recipe:
 
     def terms(self, view: FrameView) -> list[Term]:
         """The blank terms of a frame."""
-        options, terms, hashed = self.categories, list[Term](), []
+        options, terms, hashed = self.categories, list[Term](), list[tuple[Key, ...]]()
         if absent := [label for label in options.columns if label not in view.labels]:
             raise ValueError(f"Categories names the column {absent[0]!r}, which X does not have.")
         for is_factor, run in groupby(view.keys, lambda key: self.is_factor(view, key)):

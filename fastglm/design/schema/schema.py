@@ -233,10 +233,9 @@ class Schema:
             return lambda event: None
         pairs: list[tuple[Term, Any]] = list(zip(self.terms, parts, strict=True))
         dense = [field for term, own in pairs if term.is_dense for field in own]
-        sparse = [(own, term.reserved) for term, own in pairs if not term.is_dense]
-        return kernels.EventReader(
-            dense + placed([a for a, _ in sparse], [b for _, b in sparse]), self.width - len(dense)
-        )
+        sparse = [own for term, own in pairs if not term.is_dense]
+        widths = [term.reserved for term in self.terms if not term.is_dense]
+        return kernels.EventReader(dense + placed(sparse, widths), self.width - len(dense))
 
     def grown(self, table: Design | FrameView, rows: Array | None = None) -> "Schema":
         """The schema with the levels that `rows` bring, appended to the design. This one stays valid."""
@@ -269,14 +268,11 @@ class Schema:
 
     def _learners(self, by_name: bool) -> dict[Any, int]:
         """The place in `terms` of each that is more than plain numbers, by its label or its first column."""
-        return {
-            (
-                type(term),
-                term.label if by_name or not isinstance(term, Categorical) else self.position(term.column),
-            ): k
-            for k, term in enumerate(self.terms)
-            if not isinstance(term, Numeric)
-        }
+
+        def key(term: Term) -> Key:
+            return self.position(term.column) if isinstance(term, Categorical) and not by_name else term.label
+
+        return {(type(t), key(t)): k for k, t in enumerate(self.terms) if not isinstance(t, Numeric)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what it has cached."""
