@@ -12,6 +12,7 @@ from math import inf
 from benchmarks.common import best_time
 from threadpoolctl import threadpool_limits
 
+from .features import FEATURE_JOBS
 from .jobs import CLASSIFIER_JOBS, REGRESSOR_JOBS, Contest
 from .tables import Table, tables
 
@@ -65,7 +66,7 @@ def run(contest: Contest) -> tuple[float, float, str]:
 
 def cells(table: Table, pattern: str):
     for name, (contest, suits) in (
-        CLASSIFIER_JOBS | (REGRESSOR_JOBS if table.n_classes == 2 else {})
+        CLASSIFIER_JOBS | (REGRESSOR_JOBS | FEATURE_JOBS if table.n_classes == 2 else {})
     ).items():
         if suits(table) and re.search(pattern, f"{name}: {table.name}"):
             os.environ["OMP_NUM_THREADS"] = str(table.threads or os.cpu_count())
@@ -88,7 +89,7 @@ def main() -> None:
             table = waiting.pop(0)  # and so free the last one
             for job, ours, theirs, peer in cells(table, options.pattern):
                 writer.writerow([table.name, job, f"{ours:.3g}", f"{theirs:.3g}", peer])
-                print(f"{job:15} {table.name:34} {theirs / ours:6.1f}x  {ours:9.3g} s  {peer}", flush=True)
+                print(f"{job:22} {table.name:34} {theirs / ours:6.1f}x  {ours:9.3g} s  {peer}", flush=True)
 
 
 main()

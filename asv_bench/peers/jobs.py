@@ -138,6 +138,10 @@ EPOCHS = {"max_iter": 3, "tol": None, "random_state": 0}
 # name: (the contest on a table, the tables on which a peer does the same job in reasonable time and memory)
 CLASSIFIER_JOBS = {
     "logistic": (fit_of("LogisticRegression", "class", None, alpha=1), always),
+    "logistic, no intercept": (
+        fit_of("LogisticRegression", "class", None, alpha=0.01, fit_intercept=False),
+        lambda table: table.is_sparse,
+    ),
     "logistic L1": (fit_of("LogisticRegression", "class", None, alpha=5, l1_ratio=1), always),
     "logistic CV": (
         partial(same_call, "LogisticRegressionCV", "class", cv=3, scoring="neg_log_loss"),

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +14,15 @@ import sklearn.linear_model as sk
 
 os.environ.setdefault("OMP_PROC_BIND", "false")  # else importing adelie pins every later thread to one core
 OPTIONAL = {}
-for module in "adelie", "celer", "glum", "sklearnex.linear_model":
+for module in (
+    "adelie",
+    "celer",
+    "fereg",
+    "glum",
+    "liblinear.liblinearutil",
+    "sklearnex.linear_model",
+    "superglm",
+):
     with suppress(ImportError):
         OPTIONAL[module.partition(".")[0]] = import_module(module)
 
@@ -57,6 +66,9 @@ def fits(model: Model, X, y, n_outputs: int) -> Rivals:
     for solver in solvers(model, X, n_outputs):
         estimator = getattr(sk, model.name)(**model.options)
         yield f"scikit-learn {solver or ''}".strip(), partial(fit, estimator, solver=solver)
+    if model.power is None and n_outputs == 1 and "liblinear" in OPTIONAL:
+        for name, flags in liblinear_solvers(model.options).items():
+            yield f"LIBLINEAR {name}", partial(liblinear, flags, X, y)
     if model.power == 0:
         for library in ["celer"] + ["sklearnex"] * (not sp.issparse(X)):
             if hasattr(OPTIONAL.get(library), model.name):
@@ -65,7 +77,23 @@ def fits(model: Model, X, y, n_outputs: int) -> Rivals:
         glum, (alpha, l1_ratio) = OPTIONAL["glum"], model.strengths(len(y))
         family = "binomial" if model.power is None else glum.TweedieDistribution(model.power)
         estimator = partial(glum.GeneralizedLinearRegressor, family=family, alpha=alpha, l1_ratio=l1_ratio)
-        yield "glum", lambda tol: estimator(gradient_tol=tol).fit(X, y)
+        fit_intercept = model.options.get("fit_intercept", True)
+        yield "glum", lambda tol: estimator(gradient_tol=tol, fit_intercept=fit_intercept).fit(X, y)
+
+
+def liblinear_solvers(options: dict) -> dict[str, str]:
+    """Their flags. -R leaves the intercept unpenalised, which the dual solver cannot do."""
+    has_intercept = options.get("fit_intercept", True)
+    codes = {"L1": 6} if options.get("l1_ratio") else {"primal": 0} | ({} if has_intercept else {"dual": 7})
+    shared = f"-c {1 / options['alpha']}" + " -B 1 -R" * has_intercept
+    return {name: f"-s {code} {shared}" for name, code in codes.items()}
+
+
+def liblinear(flags: str, X, y, tol: float) -> SimpleNamespace:
+    library, rows = OPTIONAL["liblinear"], sp.csr_matrix(X, dtype=float)
+    fitted = library.train(y.astype(float), rows, f"{flags} -e {tol} -q")
+    coef, intercept = fitted.get_decfun(fitted.get_labels().index(1))
+    return SimpleNamespace(coef_=np.array([coef]), intercept_=intercept)
 
 
 def lasso_paths(X, y, alphas) -> Rivals:
