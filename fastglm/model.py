@@ -33,6 +33,8 @@ class Optimum(NamedTuple):
     class_weight: Mapping[Any, float] | str | None
     alphas: list[float] | None  # where each target has a penalty strength of its own
     estimates_shape: bool  # whether the family's parameter was fitted too
+    slope_root: Array | None = None  # see `Fit`. With the rank, it spares a summary the elimination.
+    rank: int | None = None  # of the centred X
 
 
 @dataclass(frozen=True, eq=False)

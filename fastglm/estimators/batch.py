@@ -203,9 +203,8 @@ class BatchModel(LinearModel):
             The factors whose levels the table leaves out, and of which there may be any number. By default
             those after `|` in the formula; and beyond 4,096 coefficients, each that has over 50 levels.
         """
-        options = explain.Options(
-            weight_type, dispersion, target, absorbed_terms(self._fitted.schema, absorb)
-        )
+        absorbed = absorbed_terms(self._fitted.schema, absorb)
+        options = explain.Options(weight_type, dispersion, target, absorbed, cov_type == "nonrobust")
         training = explain.training_of(self._fitted, X, y, sample_weight, offset, groups)
         analysis = explain.analyse(self._fitted, training, options)
         return summarize(self._fitted, analysis, Errors(cov_type, groups, use_t))

@@ -144,6 +144,8 @@ def record(training: Training, spec: Spec, task: Task, fit: Fit) -> FittedModel:
         class_weight=y.class_weight if isinstance(y, Labels) else None,
         alphas=spec.alphas,
         estimates_shape=fit.loss is not None,
+        slope_root=fit.slope_root,
+        rank=fit.rank,
     )
     return FittedModel(
         spec.reading.name,

@@ -29,6 +29,7 @@ from fastglm.inference.information import (
     sums_at_fit,
 )
 from fastglm.inference.sandwich import LEVERAGE_POWERS
+from fastglm.model import Optimum
 from fastglm.solvers.effects.certain import CertainLevels
 from fastglm.solvers.effects.fit import row_curvatures
 from fastglm.solvers.effects.levels import MANY_COLUMNS, Levels
@@ -75,8 +76,9 @@ class AbsorbedAnalysis(Analysis):
     n_running: int = 0  # the last directions of the null space, which are slopes with no finite optimum
 
     @classmethod
-    def of(cls, rows: Rows, fitted: Fitted, places: list[range], separating: Array | None) -> Self:
+    def of(cls, rows: Rows, fitted: Fitted, places: list[range], optimum: Optimum) -> Self:
         """`places` are the design columns of each absorbed term."""
+        separating, known = optimum.separating, optimum.slope_root
         factors = [range(1 + own.start, 1 + own.stop) for own in places if own]
         is_slope = np.arange(1 + rows.n_columns) > 0
         for own in factors:
@@ -93,7 +95,10 @@ class AbsorbedAnalysis(Analysis):
             at_fit = information(kept, fitted)
         else:
             levels = Levels.of(factors, problem)
-            at_fit = _thin_information(fitted_problem(kept, fitted), fitted, levels, slopes, running)
+            if known is not None and slopes.max(initial=0) <= len(known):
+                at_fit = _recalled_information(kept, fitted, slopes, optimum)
+            else:
+                at_fit = _thin_information(fitted_problem(kept, fitted), fitted, levels, slopes, running)
         dropped = 0.0 if kept is rows else rows.fold(fitted.count) - kept.fold(fitted.count)
         return cls(
             kept,
@@ -150,7 +155,7 @@ class AbsorbedAnalysis(Analysis):
             return replace(self, information=information(rows, fitted), levels=None), None
         if not fitted.loss.is_canonical:
             squares = fitted_problem(rows, fitted).weighted_squares(partial(_observed_curvatures, fitted))
-            root = SchurFactor(squares, self.levels, None, TOL).thin_root(self.slopes)
+            root = SchurFactor(squares, self.levels, TOL).thin_root(self.slopes)
         ridge, turn = np.linalg.eigh(root.T * fitted.ridge @ root)
         root, count = root @ turn, len(turn)
         whitened = replace(
@@ -179,6 +184,15 @@ class AbsorbedAnalysis(Analysis):
         return Gaps(whole, unmeasured) if len(lone) else None
 
 
+def _recalled_information(rows: Rows, fitted: Fitted, slopes: Array, optimum: Optimum) -> Information:
+    """From what the fit has kept. Only the slopes' rows of the root are there, which no sandwich can use."""
+    assert optimum.slope_root is not None and optimum.rank is not None
+    value, gradient, _ = sums_at_fit(rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
+    root, rank = np.zeros((len(gradient), len(optimum.slope_root))), optimum.rank + fitted.fit_intercept
+    root[slopes] = optimum.slope_root[slopes - 1]
+    return Information(value, gradient.ravel(), root, root[:, :0], np.zeros(len(root)), rank, True)
+
+
 def _thin_information(
     problem: Problem, fitted: Fitted, levels: Levels, slopes: Array, running: Array
 ) -> Information:
@@ -190,7 +204,7 @@ def _thin_information(
         if problem.loss.is_least_squares
         else problem.weighted_squares(partial(row_curvatures, problem, theta))
     )
-    factor = SchurFactor(squares, levels, None, TOL)
+    factor = SchurFactor(squares, levels, TOL)
     redundancy = Redundancy.of(factor)
     basis = redundancy.others.basis
     parts = abs(basis) * factor.sizes[:, None]

@@ -38,6 +38,7 @@ class Options(NamedTuple):
     dispersion: str | float | None
     target: Any
     absorbed: Sequence[int] = ()  # the terms that a summary leaves out
+    recalls: bool = False  # whether what the fit has kept of the information may serve
 
 
 def training_of(
@@ -75,6 +76,8 @@ def analyse(model: FittedModel, training: Training, options: Options) -> Analysi
     analysis = analyse_unchecked(model, training, options)
     if analysis.is_at_optimum(model.optimum.tol):
         return analysis
+    if options.recalls and model.optimum.slope_root is not None:  # that test is stricter than need be
+        return analyse(model, training, options._replace(recalls=False))
     if not (model.optimum.converged or analysis.is_separated):
         raise ValueError(
             "The fit did not converge, and standard errors hold at the optimum only. Raise max_iter."
@@ -87,7 +90,11 @@ def analyse(model: FittedModel, training: Training, options: Options) -> Analysi
 
 def analyse_unchecked(model: FittedModel, training: Training, options: Options) -> Analysis:
     """Without asking whether the coefficients are the optimum for this y."""
-    rows, optimum, (weight_type, dispersion, target, absorbed) = training.rows, model.optimum, options
+    rows, optimum, (weight_type, dispersion, target, absorbed, recalls) = (
+        training.rows,
+        model.optimum,
+        options,
+    )
     if not (optimum and has_summary(model)):
         raise ValueError(
             "An L1, Lp or group penalty, or a bound, chooses or bends the coefficients, so standard "
@@ -111,7 +118,9 @@ def analyse_unchecked(model: FittedModel, training: Training, options: Options) 
     rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
     with NamingBadValues(model.schema, rows, NOT_FINITE):
         if places := [model.schema.places[term] for term in absorbed]:
-            analysis: Analysis = AbsorbedAnalysis.of(rows, fitted, places, optimum.separating)
+            analysis: Analysis = AbsorbedAnalysis.of(
+                rows, fitted, places, optimum if recalls else optimum._replace(slope_root=None)
+            )
         else:
             analysis = Analysis(rows, fitted, information(rows, fitted), None)
     return replace(

@@ -133,6 +133,8 @@ def _batch(state: dict[str, Any], parameters: dict[str, Any], most: int) -> dict
         "class_weight": parameters.get("class_weight"),
         "alphas": alphas.tolist() if len(alphas) == task.n_targets > 1 else None,
         "estimates_shape": getattr(task.loss.family, "theta", 0) is None,
+        "slope_root": None,
+        "rank": None,
     }
     keys = {
         "columns": _schema(state.pop("_columns"), most),

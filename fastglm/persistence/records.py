@@ -37,6 +37,12 @@ def _are_sound_sums(sums: SufficientStats, most: int) -> bool:
     return are_arrays and sums.mean.shape == sums.root.shape[1:] and sums.weight > 0
 
 
+def _is_sound_optimum(optimum: Optimum, most: int) -> bool:
+    if (root := optimum.slope_root) is None:
+        return True
+    return isinstance(optimum.rank, int) and root.dtype == np.float64 and root.shape == (len(root), len(root))
+
+
 def _is_sound_factor(solved: Solved, most: int) -> bool:
     vectors, matrices = (solved.centre, solved.intercept), (solved.upper, solved.coef)
     if not (all(is_array(v, 1) for v in vectors) and all(is_array(m, 2) for m in matrices)):
@@ -85,7 +91,11 @@ RECORDS = {
     "Quadratic": Record(Quadratic, "strengths blocks", _is_sound_quadratic),
     "Regularizer": Record(Regularizer, "alpha penalty factors bounds scales fixed", _is_sound_regularizer),
     "Categories": Record(Categories, "base missing unseen hash_bits columns"),
-    "Optimum": Record(Optimum, "total_weight converged separating tol class_weight alphas estimates_shape"),
+    "Optimum": Record(
+        Optimum,
+        "total_weight converged separating tol class_weight alphas estimates_shape slope_root rank",
+        _is_sound_optimum,
+    ),
     "Sums": Record(SufficientStats, "n_rows weight mean root", _are_sound_sums),
     "Solved": Record(Solved, "n_rows weight centre upper coef intercept", _is_sound_factor),
     "SGDRule": Record(

@@ -33,6 +33,9 @@ class Fit:
     rounded: Array | None = None  # the columns that rounding alone has made dependent on earlier ones
     loss: Loss | None = None  # where the fit estimated a parameter of the family
     rank: int | None = None
+    slope_root: Array | None = (
+        None  # of least squares: R R' is (X'WX)^-1 among the columns before the factors
+    )
     spectrum: Callable[[], Array] | None = None  # finds the singular values of the centred X
     upper: Array | None = None  # of least squares: R, for which R'R is the centred [1 X]'W[1 X] + ridge
     centre: Array | None = None  # that of `upper`

@@ -174,3 +174,16 @@ def test_softmax(rng):
     model = fg.LogisticRegression().fit(frame, y := np.digitize(rng.logistic(z), [-1, 1]))
     table, whole = model.summary(frame, y, absorb=["worker", "firm", "year"]), model.summary(frame, y)
     assert_allclose(table.std_error, whole.to_frame().std_error[table.names])
+
+
+def test_least_squares_recalls_the_covariance_that_its_fit_found(rng, monkeypatch, tmp_path):
+    frame, z = workers_and_firms(rng, 3000, 30, n_islands=2)
+    model = fg.GLM(formula=FORMULA).fit(frame, y := rng.normal(z))
+    model.save(tmp_path / "model")
+    with monkeypatch.context() as patch:
+        patch.setattr(absorbed, "SchurFactor", None)
+        table = fg.load(tmp_path / "model").summary(frame, y)
+    alone = fg.GLM(formula="1 | worker + firm + year")
+    within = np.column_stack([frame[name] - alone.fit(frame, frame[name]).predict(frame) for name in "ab"])
+    assert table.df_residual == len(y) - (3000 + 30 - 2 + 3 + 2)
+    assert_allclose(table.covariance, table.dispersion * np.linalg.inv(within.T @ within), 1e-6, 1e-12)

@@ -9,7 +9,6 @@ import numpy as np
 
 cdef enum:
     LEVEL_PANEL = 128  # rows
-    FETCHED_ROWS = 8
 
 
 def mark_clashes(Matrix matrix, int32_t[::1] clashes, Py_ssize_t start, Py_ssize_t stop):
@@ -62,106 +61,101 @@ def write_levels(
                     out[i, factor] = place - firsts[factor > 0]
 
 
-cdef struct Nonzero:
-    double value
-    Py_ssize_t place
+cdef struct KthNonzeros:  # a slot of each row of a panel, or a zero. Loops down the rows are tight.
+    double[LEVEL_PANEL] values
+    int32_t[LEVEL_PANEL] places
 
 
-cdef struct Part:  # of the places, for one thread: the largest factor's, which follow the border, or the rest
-    Py_ssize_t n_border, n_largest
-    bint is_largest
-
-
-cdef struct Nonzeros:  # of a panel: row i has `all` and `near` from their `ends[i]` to their `ends[i + 1]`
-    Nonzero* all  # in the thread's part
-    Nonzero* near  # those in the border
-    Py_ssize_t[LEVEL_PANEL + 1] all_ends, near_ends
-
-
-cdef inline Py_ssize_t read_entries(
-    const Storage* X, const int32_t* places, Part part, Span rows, Py_ssize_t room, Nonzeros* out
+cdef inline void read_slot(
+    Storage X, const int32_t* places, const Span* spans, Py_ssize_t count, Py_ssize_t k, KthNonzeros* out
 ) noexcept nogil:
-    """Of as many of the rows as there is room for. Return their count."""
-    cdef Py_ssize_t i, k, n_all = 0, n_near = 0
-    cdef Nonzero entry
-    cdef Span span
-    for i in range(rows.stop - rows.start):
-        span = nonzeros(X, rows.start + i)
-        if max(n_all, n_near) + span.stop - span.start > room:
-            return i
-        for k in range(span.start, span.stop):
-            entry = Nonzero(value_at(X, k), places[index_at(&X.indices, k)])
-            out.all[n_all] = out.near[n_near] = entry
-            n_all += (<size_t>(entry.place - part.n_border) < <size_t>part.n_largest) == part.is_largest
-            n_near += entry.place < part.n_border
-        out.all_ends[i + 1], out.near_ends[i + 1] = n_all, n_near
-    return rows.stop - rows.start
+    cdef Py_ssize_t i
+    for i in range(count):
+        if spans[i].start + k < spans[i].stop:
+            out.values[i] = value_at(&X, spans[i].start + k)
+            out.places[i] = places[index_at(&X.indices, spans[i].start + k)]
+        else:
+            out.values[i] = out.places[i] = 0
 
 
-cdef inline void scatter_entries(
-    const Nonzeros* entries, Py_ssize_t count, const double* weighted, Py_ssize_t width, double* out,
+cdef inline bint keep_border(
+    const KthNonzeros* slot, Py_ssize_t count, int32_t n_border, const double* w, KthNonzeros* out
+) noexcept nogil:
+    """The weighted non-zeros that lie in the border, and whether there are any."""
+    cdef Py_ssize_t i
+    cdef int32_t least = n_border
+    for i in range(count):
+        least = min(least, slot.places[i])
+    for i in range(count if least < n_border else 0):
+        out.values[i] = slot.values[i] * (w[i] if w else 1) * (slot.places[i] < n_border)
+        out.places[i] = slot.places[i] if slot.places[i] < n_border else 0
+    return least < n_border
+
+
+cdef inline void scatter_dense_part(
+    const KthNonzeros* slot, Py_ssize_t count, const double* weighted, Py_ssize_t width, double* out,
     Py_ssize_t stride,
 ) noexcept nogil:
-    """Add each entry times its row's border to its place. `weighted` has each row's weight times [1, x]."""
-    cdef Py_ssize_t i, k, m, v, ahead
-    cdef Nonzero entry
-    cdef double* row
+    cdef Py_ssize_t i, v
+    cdef double* place
+    for v in range(width // LANES):
+        for i in range(count):
+            place = out + slot.places[i] * stride + v * LANES
+            store(place, load(place) + load(weighted + i * width + v * LANES) * slot.values[i])
+
+
+cdef inline void scatter_pairs(
+    const KthNonzeros* slot, const KthNonzeros* border, Py_ssize_t count, double* out, Py_ssize_t stride
+) noexcept nogil:
+    cdef Py_ssize_t i
     for i in range(count):
-        ahead = min(i + FETCHED_ROWS, count - 1)
-        for k in range(entries.all_ends[ahead], entries.all_ends[ahead + 1] if stride > 2 * width else 0):
-            prefetch(out + entries.all[k].place * stride)
-            for m in range(entries.near_ends[ahead], entries.near_ends[ahead + 1]):
-                prefetch(out + entries.all[k].place * stride + entries.near[m].place)
-        for k in range(entries.all_ends[i], entries.all_ends[i + 1]):
-            entry = entries.all[k]
-            row = out + entry.place * stride
-            for v in range(width // LANES):
-                store(row + v * LANES, load(row + v * LANES) + load(weighted + v * LANES) * entry.value)
-            for m in range(entries.near_ends[i], entries.near_ends[i + 1]):
-                row[entries.near[m].place] += weighted[0] * entry.value * entries.near[m].value
-        weighted += width
+        out[slot.places[i] * stride + border.places[i]] += slot.values[i] * border.values[i]
 
 
 def add_border_products(
-    Matrix matrix, centre, const int32_t[::1] places, weights, Py_ssize_t stride, tuple share,
+    Matrix matrix, centre, const int32_t[::1] places, Py_ssize_t n_border, weights, Py_ssize_t stride,
     Py_ssize_t start, Py_ssize_t stop, double[::1] out,
 ):
     """Add the columns of [1, X - centre]'W[1, X - centre] that belong to the border, a row to each place.
 
-    The rows of the intercept and the dense columns get only their lower triangle. `share` is a `Part`.
+    The rows of the intercept and the dense columns get only their lower triangle.
     """
     cdef Storage X = matrix.storage
-    cdef Py_ssize_t i, v, count, room = 8 * LEVEL_PANEL, width = padded(1 + X.n_dense)
+    cdef Py_ssize_t i, k, m, v, count, n_slots, room = 0, width = padded(1 + X.n_dense)
     cdef const double* w = numbers_of(weights, X.n_rows)
-    cdef Scratch memory = Scratch((2 * LEVEL_PANEL + 2) * width), listed = Scratch(4 * room)
+    cdef Scratch memory = Scratch((2 * LEVEL_PANEL + 2) * width), slot_memory
     cdef double* origin = memory.data
     cdef double* weighted = origin + width
     cdef double* rows = weighted + LEVEL_PANEL * width
-    cdef Nonzeros entries
-    cdef Part part = Part(share[0], share[1], share[2])
-    entries.all_ends[0] = entries.near_ends[0] = 0
+    cdef Span[LEVEL_PANEL] spans
+    cdef KthNonzeros* slots = NULL
+    cdef KthNonzeros border
     memcpy(origin, vector_of(centre).data, X.n_dense * sizeof(double))
     with nogil:
         while start < stop:
-            entries.all, entries.near = <Nonzero*>listed.data, <Nonzero*>listed.data + room
-            count = min(<Py_ssize_t>LEVEL_PANEL, stop - start)
-            count = read_entries(&X, &places[0], part, Span(start, start + count), room, &entries)
-            if not count:
-                room *= 8
-                with gil:
-                    listed = Scratch(4 * room)
-                continue
+            count, n_slots = min(<Py_ssize_t>LEVEL_PANEL, stop - start), 0
             if X.n_dense:
                 pack_rows(&X, start, count, origin, rows + 1, width)
             for i in range(count):
-                rows[i * width] = 1
-            for i in range(count):
-                for v in range(i * width // LANES, (i + 1) * width // LANES):
-                    store(weighted + v * LANES, load(rows + v * LANES) * (w[start + i] if w else 1))
-            scatter_entries(&entries, count, weighted, width, &out[0], stride)
-            if part.is_largest or not part.n_largest:
-                multiply(Product(
-                    c=&out[0], c_stride=stride, a=weighted, a_stride=1, a_step=width, b=rows, b_stride=width,
-                    rows=1 + X.n_dense, columns=1 + X.n_dense, depth=count, scale=1,
-                ), True)
+                rows[i * width], spans[i] = 1, nonzeros(&X, start + i)
+                n_slots = max(n_slots, spans[i].stop - spans[i].start)
+            for v in range(width // LANES):
+                for i in range(count):
+                    k = i * width + v * LANES
+                    store(weighted + k, load(rows + k) * (w[start + i] if w else 1))
+            if n_slots > room:
+                with gil:
+                    slot_memory = Scratch(n_slots * sizeof(KthNonzeros) // sizeof(double))
+                slots, room = <KthNonzeros*>slot_memory.data, n_slots
+            for k in range(n_slots):
+                read_slot(X, &places[0], spans, count, k, slots + k)
+                scatter_dense_part(slots + k, count, weighted, width, &out[0], stride)
+            for m in range(n_slots):
+                if keep_border(slots + m, count, n_border, w + start if w else NULL, &border):
+                    for k in range(n_slots):
+                        scatter_pairs(slots + k, &border, count, &out[0], stride)
+            multiply(Product(
+                c=&out[0], c_stride=stride, a=weighted, a_stride=1, a_step=width, b=rows, b_stride=width,
+                rows=1 + X.n_dense, columns=1 + X.n_dense, depth=count, scale=1,
+            ), True)
             start += count

@@ -1,7 +1,7 @@
 """Newton's method for any family, with each step found by eliminating the levels."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from math import inf
 
 import numpy as np
@@ -25,6 +25,8 @@ from fastglm.solvers.smooth.lbfgs import Curvature, Point
 from fastglm.solvers.smooth.newton import fit_by_newton
 
 LOOSE = 1e-3  # a tolerance of conjugate gradients that leaves a millionth of a step's gain to the next step
+FOR_ERRORS, SIX_DIGITS = 1e-4, 1e-6  # one that usually gives the covariance of least squares that many
+MOST_SLOPES_KEPT = 256
 ONE_STEP = 1e-5  # and one with which least squares needs no second step
 
 
@@ -66,8 +68,10 @@ class LevelHessian(Hessian):
     def __init__(self, problem: Problem, levels: Levels) -> None:
         super().__init__()
         self.problem, self.levels, block = problem, levels, problem.rows.in_memory
-        self.grouping = Grouping.of(block.design, levels) if block and levels.n_inner > 1 else None
-        self.tol = TIGHT if costs.is_worth_polishing(levels.cost) else LOOSE
+        self.grouping = cache(partial(Grouping.of, block.design, levels)) if block else None
+        self.tol = FOR_ERRORS if problem.loss.is_least_squares else LOOSE
+        self.tol = TIGHT if costs.is_worth_polishing(levels.cost) else self.tol
+        self.slope_root: Array | None = None
         self.redundancy: Redundancy | None = None  # from the first Hessian, in which every row counts
         self.is_null: Array | None = None
         self.n_used = 0
@@ -118,11 +122,12 @@ class LevelHessian(Hessian):
 
     def _factor(self, problem: Problem, squares: Problem) -> SchurFactor:
         if problem is not self.problem:
-            return SchurFactor(squares, self.levels, self.grouping, TIGHT)
-        factor = SchurFactor(squares, self.levels, self.grouping, self.tol, self.is_null)
+            return SchurFactor(squares, self.levels, TIGHT, self.grouping)
+        factor = SchurFactor(squares, self.levels, self.tol, self.grouping, self.is_null)
         if not self.redundancy:
             self.redundancy, self.is_null = Redundancy.of(factor), factor.is_null
             self.n_used = factor.n_used
+            self.slope_root = _slope_root(factor) if problem.loss.is_least_squares else None
         return factor
 
     def _of_one_output(self, problem: Problem, theta: Array) -> Curvature:
@@ -159,8 +164,24 @@ class LevelHessian(Hessian):
             (redundancy.of_least_norm if is_least_norm else redundancy.without_last)(theta)
         )
         return replace(
-            fit, coef=coef, intercept=intercept, rounded=rounded, rank=redundancy.rank - problem.fit_intercept
+            fit,
+            coef=coef,
+            intercept=intercept,
+            rounded=rounded,
+            slope_root=self.slope_root,
+            rank=redundancy.rank - problem.fit_intercept,
         )
+
+
+def _slope_root(factor: SchurFactor) -> Array | None:
+    """For `Fit.slope_root`: only where it is all that a summary needs, and right to six digits."""
+    count, kept = min(run.start for run in factor.levels.factors), factor.is_kept
+    is_plain = kept[1:count].all() and not (
+        factor.null.size or factor.extra.size or factor.squares.quadratic.diagonal.any()
+    )
+    if not (is_plain and 1 < count <= MOST_SLOPES_KEPT and factor.error <= SIX_DIGITS):
+        return None
+    return np.linalg.qr(factor.whitened(np.arange(1, count)), mode="r").T.copy()
 
 
 def row_curvatures(problem: Problem, theta: Array, block: Observations) -> Array:

@@ -28,15 +28,18 @@ class OtherFactors:
     Vectors have a row for each level and a column for each right side.
     """
 
-    def __init__(self, cells: Cells, firsts: Array, diagonal: Array, ridge: Array) -> None:
-        """`firsts` are as in `Levels`. The `diagonal` and the `ridge` cover the largest factor too."""
+    def __init__(self, cells: Cells, firsts: Array, ridge: Array) -> None:
+        """`firsts` are as in `Levels`. The `ridge` covers the largest factor too."""
         self.cells, self.firsts, (own_ridge, self.ridge) = cells, firsts, np.split(ridge, firsts[1:2])
-        self.inverses, self.diagonal = inverted(diagonal[: firsts[1]]), diagonal[firsts[1] :]
         self.nested: OtherFactors | None = None  # the same among the others alone
         self.size, self.has_ridge = len(self.ridge), bool(self.ridge.any())
+        counts, totals = (
+            np.diff(cells.starts),
+            np.add.reduceat(np.append(cells.weights, 0), cells.starts[:-1]),
+        )
+        self.inverses = inverted((totals * (counts > 0))[:-1] + own_ridge)
         # Groups are visited by size, so that the processor can foresee the ends of its loops. One with a
         # single cell and no ridge, such as a worker who never moves, adds nothing to C.
-        counts = np.diff(cells.starts)
         self.groups = np.argsort(np.minimum(counts, 255).astype(np.uint8), kind="stable")
         self.linking = self.groups[((counts > 1) | np.append(own_ridge > 0, True))[self.groups]]
         # Levels with few neighbours go first, which keeps the factor thin; others nearly at random.
@@ -82,7 +85,7 @@ class OtherFactors:
             firsts, by_cell = self.firsts[1:] - self.firsts[1], self.cells.codes.copy()
             by_cell[:, 1:] -= firsts[1] * (by_cell[:, 1:] >= 0)
             cells = Grouping.of_levels(by_cell, firsts).weighed(self.cells.weights)
-            self.nested = OtherFactors(cells, firsts, self.diagonal, self.ridge)
+            self.nested = OtherFactors(cells, firsts, self.ridge)
             self.nested.nest()
 
     def solve(self, right: Array, tol: float, floors: Array) -> Iterate:

@@ -5,7 +5,9 @@ S = G - B'L^-1 B, which is small and gets a Cholesky factor. That subtraction lo
 it leaves almost nothing is measured again on the rows, and is either null or kept in a QR factor.
 """
 
+from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +19,15 @@ from fastglm.design.observations import Observations, Summand
 from fastglm.families import Loss
 from fastglm.solvers.effects.inner import OtherFactors, inverted
 from fastglm.solvers.effects.levels import Levels
-from fastglm.solvers.effects.sums import WIDEST_VECTOR, Grouping, LevelSums
+from fastglm.solvers.effects.sums import WIDEST_VECTOR, Grouping, LevelSums, border_products
 from fastglm.solvers.linalg.conjugate import column_dots
-from fastglm.solvers.linalg.qr import ROUNDING, RFactor, merge_triangles, pieces
+from fastglm.solvers.linalg.qr import ROUNDING, merge_triangles, pieces
 from fastglm.solvers.problem import NotFiniteError, Problem
 
 DOUBTFUL = 1e-9  # a pivot of S, beside the column's own squares, that may be only the error of S
 TIGHT = 1e-7  # a tolerance of conjugate gradients whose square is well below that
 SOLVE_NOISE = 1e-28  # of a squared residual, beside the squares of the column that it comes from
+BLURRED = 0.01  # the relative error of a pivot that may hide a dependency
 REFINEMENTS = 2
 
 
@@ -38,40 +41,32 @@ class SchurFactor:
         self,
         squares: Problem,
         levels: Levels,
-        grouping: Grouping | None,
         tol: float,
+        grouping: Callable[[], Grouping] | None = None,
         null: Array | None = None,
     ) -> None:
-        """`tol` is that of conjugate gradients. `null` marks places in the border that are known to be so."""
+        """`tol` is that of conjugate gradients. An earlier factor on the same design may give the `grouping`
+        of rows in memory, and mark the places in the border that are `null`.
+        """
         self.squares, self.levels, self.tol = squares, levels, tol
-        centre, n_border, n_largest = squares.summand.centre, len(levels.border), levels.firsts[1]
-        sums = squares.rows.fold(partial(LevelSums.of, levels, centre, grouping))
-        gram = np.tril(sums.products[:n_border, :n_border])
+        n_border, n_largest = len(levels.border), levels.firsts[1]
+        products, self.others = _sum_up(squares, levels, grouping)
+        gram = np.tril(products[:n_border, :n_border])
         if not np.isfinite(gram).all():
             raise NotFiniteError
         gram = squares.quadratic.on(levels.border).add_to(gram + np.tril(gram, -1).T)
-        self.cross, ridge = sums.products[n_border:], squares.quadratic.strengths[levels.inner]
+        self.cross, ridge = products[n_border:], squares.quadratic.strengths[levels.inner]
         self.diagonal = np.append(gram.diagonal(), self.cross[:, 0] + ridge)[levels.places]
         self.inverses = inverted(self.diagonal[levels.inner[:n_largest]])
         self.largest = Design(self.cross[:n_largest, :n_border])
-        self.others, squared = run_all(
-            [
-                lambda: (
-                    OtherFactors(sums.cells(), levels.firsts, self.diagonal[levels.inner], ridge)
-                    if sums.parts
-                    else None
-                ),
-                partial(_weighted_gram, self.largest, self.inverses),
-            ]
-        )
         self.is_held = np.zeros(n_border, bool) if null is None else null.copy()
         self.is_held[0] |= not squares.fit_intercept
-        self._factor_border(gram - squared)
+        self._factor_border(gram - _weighted_gram(self.largest, self.inverses))
         self.is_null = self.is_held | (gram.diagonal() == 0)
         self.null = np.zeros((levels.n_groups, 0))  # directions of doubtful columns that change nothing
         self.extra = self.null  # those that do, each with a curvature of 1
         self.is_delicate = np.zeros(levels.n_groups, bool)  # the columns that needed QR
-        if len(doubtful := np.flatnonzero(~self.border_factor.kept & ~self.is_null)):
+        if len(doubtful := np.flatnonzero(~self.is_kept & ~self.is_null)):
             self._measure(doubtful)
 
     @property
@@ -106,9 +101,10 @@ class SchurFactor:
         floors = np.maximum(DOUBTFUL * own, (ROUNDING * centre) ** 2 * own[0])
         self.cholesky = kernels.Cholesky(self.schur, np.zeros(len(own)), 0, for_rows, floors)
         self.cholesky.write_upper(upper := np.zeros_like(self.schur))
-        self.border_factor = RFactor(upper, upper.diagonal() > 0)
-        is_blurred = upper.diagonal() ** 2 < (10 * self.tol) ** 2 * explained.diagonal()
-        if self.tol > TIGHT and is_blurred.any():
+        self.upper, self.is_kept = upper, upper.diagonal() > 0
+        with np.errstate(all="ignore"):  # at most about this, in any pivot, beside that pivot
+            self.error = self.tol**2 * np.nan_to_num(explained.diagonal() / upper.diagonal() ** 2).max()
+        if self.tol > TIGHT and self.error > BLURRED:
             self.tol = TIGHT
             self._factor_border(reduced)
 
@@ -148,14 +144,18 @@ class SchurFactor:
             solution += self.extra @ (self.extra.T @ right.reshape(solution.shape))
         return solution.reshape(right.shape)
 
+    def whitened(self, groups: Array) -> Array:
+        """Y for which Y'Y is the inverse Hessian among these groups of the border."""
+        units = np.zeros((len(self.schur), len(groups)))
+        units[self.levels.places[groups], np.arange(len(groups))] = 1
+        return np.vstack([Design(self.upper).times(self.cholesky.solve(units)), self.extra[groups].T])
+
     def thin_root(self, groups: Array) -> Array:
         """R with R'HR = I, for which R R' is the inverse Hessian among these groups of the border."""
-        places, root = self.levels.places[groups], self.border_factor.inverse_root()
-        own = np.hstack([root[places], self.extra[groups]])
-        span = np.linalg.qr(own[own.any(axis=1)].T)[0]
-        if not span.size:
+        if not (len(groups) and (own := self.whitened(groups)).any()):
             return self.null[:, :0]
-        return self._partialled(root @ span[: root.shape[1]]) + self.extra @ span[root.shape[1] :]
+        kept, extra = np.vsplit(np.linalg.qr(own[:, own.any(axis=0)])[0], [len(self.upper)])
+        return self._partialled(self.cholesky.solve(Design(self.upper.T).times(kept))) + self.extra @ extra
 
     def _measure(self, doubtful: Array) -> None:
         """Take from each doubtful column what the kept ones explain, and judge what is left on the rows."""
@@ -199,6 +199,27 @@ class SchurFactor:
                 )
         self.extra, self.null = directions[:, is_kept], np.hstack([self.null, directions[:, ~is_kept]])
         self.is_null[doubtful], self.is_delicate[levels.border[doubtful]] = ~is_kept, is_kept
+
+
+def _sum_up(
+    squares: Problem, levels: Levels, grouping: Callable[[], Grouping] | None
+) -> tuple[Array, OtherFactors | None]:
+    """The border's products and the smaller factors' block: side by side, or from batches in one pass."""
+    centre, ridge, block = (
+        squares.summand.centre,
+        squares.quadratic.strengths[levels.inner],
+        squares.rows.in_memory,
+    )
+    if not block or levels.n_inner == 1:
+        sums = squares.rows.fold(partial(LevelSums.of, levels, centre))
+        return sums.products, OtherFactors(sums.cells(), levels.firsts, ridge) if sums.parts else None
+
+    def others() -> OtherFactors:
+        cells = grouping() if grouping else Grouping.of(block.design, levels)
+        return OtherFactors(cells.weighed(block.weights), levels.firsts, ridge)
+
+    tasks: list[Callable[[], Any]] = [partial(border_products, levels, centre, block), others]
+    return tuple(run_all(tasks))
 
 
 def _weighted_gram(design: Design, weights: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastglm._kernels import kernels
-from fastglm._threads import for_rows, in_steps, run_all, sum_rows
+from fastglm._threads import for_rows, in_steps, sum_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
@@ -63,42 +63,36 @@ class Grouping(NamedTuple):
         return Cells(self.starts, self.codes, totals)
 
 
+def border_products(levels: Levels, centre: Array, block: Observations) -> Array:
+    """The border's columns of [1, X - centre]'W[1, X - centre], padded, with a row for each of the `places`.
+
+    Its own square is a lower triangle.
+    """
+    design, stride = block.design.with_sparse_centred(centre), padded(n_border := len(levels.border))
+    columns = design.matrix, centre, levels.places[1 + design.n_dense :], n_border
+    kernel, size = (
+        partial(kernels.add_border_products, *columns, block.weights, stride),
+        levels.n_groups * stride,
+    )
+    row_cost = design.row_cost() * (2 + design.nonzeros_a_row)
+    if size * costs.OWN_SUMS < block.n_rows * row_cost:
+        return sum_rows(kernel, size, block.n_rows, row_cost).reshape(-1, stride)
+    in_steps(kernel, range(block.n_rows), row_cost, products := np.zeros(size))
+    return products.reshape(-1, stride)
+
+
 @dataclass
 class LevelSums:
-    """Of [1, X - centre]'W[1, X - centre]: the columns of the border, and the weight in each cell."""
+    """The `border_products` of some blocks, and their cells unless there is only one inner factor."""
 
     levels: Levels
-    products: Array  # a row for each of `levels.places`, padded; the border's own square is a lower triangle
-    parts: list[Cells]  # none if there is one inner factor
+    products: Array
+    parts: list[Cells]
 
     @classmethod
-    def of(cls, levels: Levels, centre: Array, grouping: Grouping | None, block: Observations) -> Self:
-        """The sums of a block. `grouping` is that of its rows, if it is at hand."""
-        design, stride = block.design.with_sparse_centred(centre), padded(len(levels.border))
-        places, size = levels.places[1 + design.n_dense :], levels.n_groups * stride
-        kernel = partial(kernels.add_border_products, design.matrix, centre, places, block.weights, stride)
-        row_cost = design.row_cost() * (2 + design.nonzeros_a_row)
-
-        def cells() -> list[Cells]:
-            return (
-                [(grouping or Grouping.of(design, levels)).weighed(block.weights)]
-                if levels.n_inner > 1
-                else []
-            )
-
-        if size * costs.OWN_SUMS < block.n_rows * row_cost:
-            products = sum_rows(partial(kernel, (len(levels.border), 0, False)), size, block.n_rows, row_cost)
-            return cls(levels, products.reshape(-1, stride), cells())
-        # Each thread takes all the rows, and adds to its own places.
-        products, shares = (
-            np.zeros(size),
-            [(len(levels.border), levels.firsts[1], own) for own in (False, True)],
-        )
-        tasks = [
-            partial(in_steps, partial(kernel, share), range(block.n_rows), row_cost, products)
-            for share in shares
-        ]
-        return cls(levels, products.reshape(-1, stride), run_all([cells, *tasks])[0])
+    def of(cls, levels: Levels, centre: Array, block: Observations) -> Self:
+        parts = [Grouping.of(block.design, levels).weighed(block.weights)] if levels.n_inner > 1 else []
+        return cls(levels, border_products(levels, centre, block), parts)
 
     def __add__(self, other: Self) -> "LevelSums":
         """Cells are merged only when the new ones outnumber the old, so that each is merged a few times."""
@@ -109,7 +103,5 @@ class LevelSums:
         return total
 
     def cells(self) -> Cells:
-        if len(self.parts) == 1:
-            return self.parts[0]
         grouping = Grouping.of_levels(np.vstack([part.levels() for part in self.parts]), self.levels.firsts)
         return grouping.weighed(np.concatenate([part.weights for part in self.parts]))
