@@ -108,19 +108,23 @@ cdef inline void add_run_pairs(
     """`add_pairs` for those in which the run at the start of the span takes part."""
     cdef double[QUAD] run
     cdef Py_ssize_t k, m
-    cdef double* place
-    cdef double factor
     for m in range(QUAD):
         run[m] = h * x[span.start + m]
     out += j[span.start]
     for k in range(span.start, span.start + QUAD):  # a pair within the run lands on both sides
-        place, factor = out + j[k] * stride, 0.5 * x[k]
-        for m in range(QUAD):
-            place[m] += factor * run[m]
+        add_quad(out + j[k] * stride, 0.5 * x[k], run)
     for k in range(span.start + QUAD, span.stop):
-        place, factor = out + j[k] * stride, x[k]
-        for m in range(QUAD):
-            place[m] += factor * run[m]
+        add_quad(out + j[k] * stride, x[k], run)
+
+
+cdef inline void add_quad(double* place, double factor, const double* run) noexcept nogil:
+    """Through a copy, which compilers make one vector."""
+    cdef double[QUAD] sums
+    cdef int m
+    memcpy(sums, place, sizeof(sums))
+    for m in range(QUAD):
+        sums[m] += factor * run[m]
+    memcpy(place, sums, sizeof(sums))
 
 
 cdef inline void add_pairs(

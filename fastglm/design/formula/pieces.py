@@ -1,6 +1,7 @@
 """Piecewise polynomials, and the bases of splines (de Boor 1978; Wood 2017, section 5.3)."""
 
 from functools import partial
+from itertools import pairwise
 from math import factorial
 from typing import NamedTuple
 
@@ -42,9 +43,15 @@ class Pieces(NamedTuple):
         return out
 
     def means(self, x: Array, counts: Array) -> Array:
-        """The mean of each function, where each x is repeated `counts` times."""
-        firsts, values = self.at(x)
-        sums = sum(np.bincount(firsts + r, row * counts, self.size) for r, row in enumerate(values))
+        """The mean of each function over ascending x, repeated `counts` times, from each band's moments."""
+        sums, edges = np.zeros(self.size), [0, *x.searchsorted(self.breaks), len(x)]
+        for band, (start, stop) in enumerate(pairwise(edges)):
+            u, weights = (x[start:stop] - self.origins[band]) / self.scale, counts[start:stop].astype(float)
+            for coefficients in self.powers[band]:
+                sums[self.firsts[band] : self.firsts[band] + len(coefficients)] += (
+                    weights.sum() * coefficients
+                )
+                weights *= u
         return sums / counts.sum()
 
     def combined(self, coef: Array) -> Array:

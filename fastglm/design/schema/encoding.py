@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import scipy.sparse as sp
 from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
-from fastglm.design.factored import Factored
+from fastglm.design.factored import Factored, block_diagonal
 from fastglm.design.matrix import Design
+from fastglm.design.schema.joining import groups_to_join, joint_codes, members, n_combinations
 from fastglm.design.schema.terms import Entries, Term
 from fastglm.design.schema.view import FrameView
 
 ENTRY_COST = 2.0  # nanoseconds to hash or look up an entry and write it
+SPLINE_ENTRIES = 4  # in a row. The Gram kernel takes them as one vector if they come first.
 
 
 class Encoding:
@@ -25,36 +28,67 @@ class Encoding:
         self.n_rows = view.n_rows
         self.dense = [column for term in terms if term.is_dense for column in term.encode(view, rows)]
         self.offset = offset.encode(view, rows)[0] if offset else None
-        terms, parts = [term for term in terms if not term.is_dense], []
+        terms, encoded, parts = [term for term in terms if not term.is_dense], [], []
         self.bases: list[Any] = []
         for term in terms:
-            own = term.encode(view, rows)
+            encoded.append(own := term.encode(view, rows))
             basis = getattr(own[0], "basis", None) if own else None
             width = term.limit if basis is None else basis.shape[0]
             parts.append([_feature(part, width) if type(part) is Entries else part for part in own])
             self.bases.append(term.reserved if basis is None else basis)
         self.bases.append(sum(term.width - term.reserved for term in terms))
         widths = [basis if isinstance(basis, int) else basis.shape[0] for basis in self.bases]
-        features, self.width = placed(parts, widths[:-1]), sum(widths)
-        self.n_features, self.writer = len(features), kernels.RowWriter(features, view.n_rows)
+        placed(parts, widths[:-1])
+        self.width = sum(widths)
+        splines_first = sorted(parts, key=lambda own: len(own) % SPLINE_ENTRIES > 0)
+        self.writer = Writer([feature for own in splines_first for feature in own], self.width, view.n_rows)
+        layout = zip(parts, encoded, accumulate(widths, initial=0), widths, strict=False)
+        self._single = [(a[0], b[0], *span) for a, b, *span in layout if len(a) == 1 and not widths[-1]]
 
     def design(self, start: int = 0, stop: int | None = None) -> Design:
+        """A range of rows is for one pass of a stream. The whole table is stored for many passes."""
+        may_join = stop is None and not start
         stop = self.n_rows if stop is None else min(stop, self.n_rows)
         dense = self.dense if stop - start == self.n_rows else [column[start:stop] for column in self.dense]
-        sparse = self._sparse(start, stop - start) if self.width else None
-        design = Factored.of(Design(dense or np.empty((stop - start, 0)), sparse), self.bases)
+        dense, plain = dense or np.empty((stop - start, 0)), partial(self.writer.sparse, start, stop - start)
+        if not (joined := may_join and self._joined()):
+            design = Factored.of(Design(dense, plain() if self.width else None), self.bases)
+        elif all(isinstance(basis, int) for basis in self.bases):
+            design = Factored(Design(dense, joined[0]), joined[1], plain)
+        else:
+            design = Factored(Design(dense, joined[0]), joined[1] @ block_diagonal(self.bases))
         if self.offset is not None:
             design.offset = self.offset[start:stop]
         return design
 
-    def _sparse(self, origin: int, n_rows: int) -> Any:
-        writer, cost = self.writer, ENTRY_COST * self.n_features
+    def _joined(self) -> tuple[Any, Any] | None:
+        """The stored rows with small factors joined, and the matrix that turns them into the plain ones."""
+        if not (groups := groups_to_join(self._single, self.n_rows, width := self.width)):
+            return None
+        left_out = [factor.feature for group in groups for factor in group]
+        features = [feature for feature in self.writer.features if feature not in left_out]
+        for group in groups:
+            features.append(_feature(Entries(joint_codes(group), None), size := n_combinations(group)))
+            features[-1].place(width, size, width + size)
+            width += size
+        rows = [sp.eye_array(self.width, format="csr"), *(members(group, self.width) for group in groups)]
+        return Writer(features, width, self.n_rows).sparse(0, self.n_rows), sp.vstack(rows, "csr")
+
+
+class Writer:
+    """Makes CSR matrices of `width` columns, with the entries of each feature in each row."""
+
+    def __init__(self, features: list[Any], width: int, n_rows: int) -> None:
+        self.features, self.width, self.kernel = features, width, kernels.RowWriter(features, n_rows)
+
+    def sparse(self, origin: int, n_rows: int) -> Any:
+        writer, cost = self.kernel, ENTRY_COST * len(self.features)
         if writer.is_ragged:
             starts = np.zeros(n_rows + 1, np.int64)
             for_rows(partial(writer.count, starts[1:], origin), n_rows, cost)
             starts.cumsum(out=starts)
         else:
-            starts = np.arange(n_rows + 1) * self.n_features
+            starts = np.arange(n_rows + 1) * len(self.features)
         size = int(starts[-1])
         starts = starts.astype(np.int32) if size < 2**31 else starts
         # The allocator keeps one block for the next range of rows, where it would hand two back.
