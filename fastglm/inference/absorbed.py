@@ -35,7 +35,6 @@ from fastglm.solvers.effects.fit import row_curvatures
 from fastglm.solvers.effects.levels import MANY_COLUMNS, Levels
 from fastglm.solvers.effects.redundancy import Redundancy
 from fastglm.solvers.effects.schur import SchurFactor
-from fastglm.solvers.linalg.null_space import NEGLIGIBLE
 from fastglm.solvers.problem import Problem
 
 MOST_TABLED, FEW_LEVELS = 4096, 50  # with more coefficients, a table absorbs each factor that has more levels
@@ -207,9 +206,8 @@ def _thin_information(
     factor = SchurFactor(squares, levels, TOL)
     redundancy = Redundancy.of(factor)
     basis = redundancy.others.basis
-    parts = abs(basis) * factor.sizes[:, None]
     takes_part = np.zeros(basis.shape, bool)
-    takes_part[slopes] = parts[slopes] > NEGLIGIBLE * parts.max(axis=0)
+    takes_part[slopes] = redundancy.others.takes_part(factor.sizes)[slopes]
     alone = np.r_[slopes[redundancy.is_empty[slopes]], running]
     units = np.zeros((len(basis), len(alone)))
     units[alone, np.arange(len(alone))] = 1

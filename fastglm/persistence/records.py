@@ -38,9 +38,8 @@ def _are_sound_sums(sums: SufficientStats, most: int) -> bool:
 
 
 def _is_sound_optimum(optimum: Optimum, most: int) -> bool:
-    if (root := optimum.slope_root) is None:
-        return True
-    return isinstance(optimum.rank, int) and root.dtype == np.float64 and root.shape == (len(root), len(root))
+    root = optimum.slope_root
+    return root is None or (is_array(root, 2) and len(set(root.shape)) == 1 and isinstance(optimum.rank, int))
 
 
 def _is_sound_factor(solved: Solved, most: int) -> bool:

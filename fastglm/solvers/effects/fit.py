@@ -127,7 +127,7 @@ class LevelHessian(Hessian):
         if not self.redundancy:
             self.redundancy, self.is_null = Redundancy.of(factor), factor.is_null
             self.n_used = factor.n_used
-            self.slope_root = _slope_root(factor) if problem.loss.is_least_squares else None
+            self.slope_root = _slope_root(factor, self.redundancy) if problem.loss.is_least_squares else None
         return factor
 
     def _of_one_output(self, problem: Problem, theta: Array) -> Curvature:
@@ -173,13 +173,12 @@ class LevelHessian(Hessian):
         )
 
 
-def _slope_root(factor: SchurFactor) -> Array | None:
+def _slope_root(factor: SchurFactor, redundancy: Redundancy) -> Array | None:
     """For `Fit.slope_root`: only where it is all that a summary needs, and right to six digits."""
-    count, kept = min(run.start for run in factor.levels.factors), factor.is_kept
-    is_plain = kept[1:count].all() and not (
-        factor.null.size or factor.extra.size or factor.squares.quadratic.diagonal.any()
-    )
-    if not (is_plain and 1 < count <= MOST_SLOPES_KEPT and factor.error <= SIX_DIGITS):
+    count = min(run.start for run in factor.levels.factors)
+    is_open = redundancy.is_empty[1:count].any() or redundancy.others.takes_part(factor.sizes)[1:count].any()
+    is_blurred = factor.extra.size or factor.error > SIX_DIGITS
+    if is_open or is_blurred or factor.squares.quadratic.diagonal.any() or not 1 < count <= MOST_SLOPES_KEPT:
         return None
     return np.linalg.qr(factor.whitened(np.arange(1, count)), mode="r").T.copy()
 

@@ -51,13 +51,17 @@ class NullSpace:
             null.mark_rounded(sizes, is_delicate)
         return null
 
+    def takes_part(self, sizes: Array) -> Array:
+        """By column and direction, whether the entry is more than noise."""
+        parts = abs(self.basis) * sizes[:, None]
+        return parts > NEGLIGIBLE * parts.max(axis=0)
+
     def mark_rounded(self, sizes: Array, is_delicate: Array) -> None:
         """Mark the columns that are made up of two or more that nearly cancel, as powers of a year do.
 
         Columns that are well apart explain another to 14 digits only if it was computed from them.
         """
-        parts = abs(self.basis) * sizes[:, None]
-        takes_part = parts > NEGLIGIBLE * parts.max(axis=0)
+        takes_part = self.takes_part(sizes)
         takes_part[self.last] = False
         self.rounded = takes_part[is_delicate].sum(axis=0) >= 2
 
