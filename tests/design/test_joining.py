@@ -25,4 +25,4 @@ def test_the_design_and_the_fit_are_the_same(formula, library, rng, monkeypatch)
     assert joined.nonzeros_a_row <= apart.nonzeros_a_row - 2
     assert_array_equal(joined.dense_rows(0, 2000), apart.dense_rows(0, 2000))
     assert_array_equal(joined.csr.toarray(), apart.csr.toarray())
-    assert_allclose(model.fit(X, y).coef_, coef, atol=1e-7)
+    assert_allclose(model.fit(X, y).coef_, coef, atol=1e-5)

@@ -140,6 +140,9 @@ class Product(Term):
         return replace(self, parts=[part.settle(False) for part in self.parts])  # type: ignore[misc]
 
     def encode(self, view: FrameView, rows: Array | None) -> Sequence[Any]:
+        if self.width and isinstance(only := self.parts[0], Levels) and self.is_factor and not self.parts[1:]:
+            own_codes, levels = only.factor.columns_of(view, rows)  # one table does the work of two
+            return [Entries(own_codes, self._usual_columns[0][levels])]
         is_long = view.n_rows >= ROWS_FOR_LOOKUPS and not (self.is_dense or self.numbers)
         coded = self._coded(view, rows, room := self.most_lookups * is_long)
         with np.errstate(over="ignore", invalid="ignore"):  # the passes refuse what is not finite

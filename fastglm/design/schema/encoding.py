@@ -39,17 +39,19 @@ class Encoding:
         self.bases.append(sum(term.width - term.reserved for term in terms))
         widths = [basis if isinstance(basis, int) else basis.shape[0] for basis in self.bases]
         placed(parts, widths[:-1])
-        self.width = sum(widths)
+        self.width, self.n_features = sum(widths), sum(map(len, parts))
         splines_first = sorted(parts, key=lambda own: len(own) % SPLINE_ENTRIES > 0)
         self.writer = Writer([feature for own in splines_first for feature in own], self.width, view.n_rows)
         layout = zip(parts, encoded, accumulate(widths, initial=0), widths, strict=False)
-        self._single = [(a[0], b[0], *span) for a, b, *span in layout if len(a) == 1 and not widths[-1]]
+        self._single = [(a[0], b[0], first, n) for a, b, first, n in layout if len(a) == 1 and not widths[-1]]
 
     def design(self, start: int = 0, stop: int | None = None) -> Design:
         """A range of rows is for one pass of a stream. The whole table is stored for many passes."""
         may_join = stop is None and not start
         stop = self.n_rows if stop is None else min(stop, self.n_rows)
-        dense = self.dense if stop - start == self.n_rows else [column[start:stop] for column in self.dense]
+        dense: Any = (
+            self.dense if stop - start == self.n_rows else [column[start:stop] for column in self.dense]
+        )
         dense, plain = dense or np.empty((stop - start, 0)), partial(self.writer.sparse, start, stop - start)
         if not (joined := may_join and self._joined()):
             design = Factored.of(Design(dense, plain() if self.width else None), self.bases)

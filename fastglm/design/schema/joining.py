@@ -36,7 +36,7 @@ class Small(NamedTuple):
         return cls(feature, entries.codes, lowest, np.where(columns < 0, -1, first + columns))
 
 
-def groups_to_join(terms: list[tuple[Any, ...]], n_rows: int, width: int) -> list[list[Small]]:
+def groups_to_join(terms: list[tuple[Any, Any, int, int]], n_rows: int, width: int) -> list[list[Small]]:
     """By first fit from the largest. `terms` has the first arguments of `Small.of` for each term."""
     most, room = min(MOST_COMBINATIONS, n_rows // ROWS_A_COMBINATION), WIDEST - width
     if n_rows < LEAST_ROWS or room <= 0 or len(terms) < 2:

@@ -17,15 +17,17 @@ from fastglm.design.observations import Rows
 from fastglm.penalties import Regularizer
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.dispatch import Task, solve
-from fastglm.solvers.problem import NotFiniteError
+from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.reml.criterion import Criterion
 from fastglm.solvers.reml.working import Sums, WorkingModel
 from fastglm.solvers.result import Fit, Settings
+from fastglm.solvers.smooth.quasi_newton import fit_samples
 from fastglm.solvers.smooth.start import plain_start
 
 MOST_ROUNDS, UNDAMPED_ROUNDS = 100, 12
 SETTLED = 1e-6  # the last step's share of the squares: the weights then move by about a thousandth
 ROUGH = Settings(1e-3)  # for the fits between rounds
+NULL_SLACK = 1.2  # for the error of the null model's loss, which comes from a sample
 START_ROWS = 4096  # in the sample that sets the first strengths
 
 Penalised = tuple[Array, Any]  # design columns, and the root of their penalty: `None` is the identity
@@ -81,12 +83,12 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
         penalty = Regularizer(0.0, fixed=components.penalty(np.exp(rho)))
         return solve(rows, replace(task, penalty=penalty, by_descent=False), ROUGH, start)
 
-    fit, last = refit(None), None
+    fit, last = _sampled_fit(model, components.penalty(np.exp(rho)), task) or refit(None), None
     for n_rounds in range(MOST_ROUNDS):
         model = WorkingModel.of(rows, task, fit, factor) if fit.loss else model
         sums = model.at_fit(fit)
-        if last and not fit.loss and not _is_lower(components.penalty(np.exp(rho)), sums, last):
-            sums = model.at_fit(refit(Fit(*model.problem.unpack(last.theta), 0)))
+        if not fit.route and not _has_gained(model, components.penalty(np.exp(rho)), sums, last):
+            sums = model.at_fit(refit(last and Fit(*model.problem.unpack(last.theta), 0)))
         criterion, last = components.criterion(model, sums), sums
         trial = criterion.minimum(rho)
         if n_rounds >= UNDAMPED_ROUNDS:  # the strengths and the weights can chase one another
@@ -118,6 +120,18 @@ def _first_strengths(
     return components, components.criterion(model, sums).middle
 
 
-def _is_lower(penalty: Quadratic, new: Sums, old: Sums) -> bool:
+def _sampled_fit(model: WorkingModel, penalty: Quadratic, task: Task) -> Fit | None:
+    """A start that takes no pass over all the rows."""
+    if task.loss.estimates_shape or model.factor:
+        return None
+    problem = Problem(model.problem.rows, model.problem.summand, penalty, task.fit_intercept)
+    sampled = fit_samples(problem)
+    return sampled and Fit(*problem.unpack(sampled.theta), 0)
+
+
+def _has_gained(model: WorkingModel, penalty: Quadratic, new: Sums, old: Sums | None) -> bool:
+    """Whether a point that no solver has checked beats the last one, or else the null model."""
+    if old is None:
+        return new.loss <= NULL_SLACK * model.problem.null_value
     now, before = (sums.loss + sums.theta @ penalty.times(sums.theta) / 2 for sums in (new, old))
     return bool(now <= before + SETTLED * abs(before))

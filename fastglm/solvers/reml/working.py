@@ -13,7 +13,7 @@ from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.effects.levels import Levels
-from fastglm.solvers.effects.sums import LevelSums
+from fastglm.solvers.effects.sums import border_products
 from fastglm.solvers.linalg.cholesky import softmax_hessian
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.reml.criterion import Elimination, Gram
@@ -66,7 +66,7 @@ class WorkingModel:
         problem, size, width = self.problem, self.size, self.problem.n_outputs
         if self.factor:
             point = problem.evaluate(theta)[0]
-            products = problem.rows.fold(partial(self._level_sums, theta)).products[:, :size]
+            products = problem.rows.fold(partial(self._level_sums, theta))[:, :size]
             border, cross = np.tril(products[:size]) + np.tril(products[:size], -1).T, products[size:]
         else:
             point, second = problem.evaluate(theta, kernels.SHARED if width == 1 else kernels.COUPLED)
@@ -82,10 +82,10 @@ class WorkingModel:
     def at_fit(self, fit: Fit) -> Sums:
         return self.at(self.problem.pack(fit.coef, fit.intercept))
 
-    def _level_sums(self, theta: Array, block: Observations) -> LevelSums:
+    def _level_sums(self, theta: Array, block: Observations) -> Array:
         levels = Levels([range(self.inner[0], self.inner[-1] + 1)], 1, self.problem.n_groups, cost=0.0)
         weighted = Observations(block.design, block.y, self.problem.row_curvatures(theta, block))
-        return LevelSums.of(levels, self.problem.summand.centre, None, weighted)
+        return border_products(levels, self.problem.summand.centre, weighted)
 
     def pearson(self, theta: Array) -> tuple[float, float]:
         """Pearson's statistic, and the count of observations: whole weights are copies of a row."""

@@ -77,7 +77,7 @@ def _start(problem: Problem, warm: Array | None) -> tuple[Preconditioner, Point]
         preconditioner = Preconditioner(problem, is_near=True)
         if _beats_null(problem, point := preconditioner.at(warm, True)):
             return preconditioner, point
-    if sampled := _fit_samples(problem):
+    if sampled := fit_samples(problem):
         preconditioner, point = _from_sample(problem, sampled)
         if _beats_null(problem, point):
             return preconditioner, point
@@ -117,7 +117,8 @@ def _from_sample(problem: Problem, sampled: Solution) -> tuple[Preconditioner, P
     return preconditioner, point
 
 
-def _fit_samples(problem: Problem) -> Solution | None:
+def fit_samples(problem: Problem) -> Solution | None:
+    """About the optimum of the largest sample, or `None` if the rows are too few for one."""
     if (largest := problem.rows.largest_sample()) < SMALLEST_SAMPLE or problem.loss.has_domain:
         return None
     fewest = max(ROWS_A_COEFFICIENT * problem.size, ROWS_A_COLUMN * problem.n_groups, SMALLEST_SAMPLE)

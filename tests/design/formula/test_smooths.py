@@ -196,6 +196,7 @@ def test_what_cannot_choose_a_strength_refuses(frame):
     for fit in (
         fg.BayesianRidge(formula="gaussian ~ s(x)").fit,
         fg.Ridge(formula="gaussian ~ s(x)").partial_fit,
+        fg.SGDRegressor(formula="gaussian ~ s(x)").fit,
         lambda frame: fg.Ridge(formula="s(x)").fit(frame, frame[["gaussian", "gamma"]]),
     ):
         with pytest.raises(ValueError, match=r"s\(x\) needs"):

@@ -257,3 +257,20 @@ def test_a_blank_has_an_indicator_and_places_no_knot(frame):
     assert_allclose(predicted[~is_blank], clone(model).fit(frame[~is_blank]).predict(frame[~is_blank]))
     with pytest.raises(ValueError, match=r"NaN .* in column 'power'"):
         model.set_params(formula="claims ~ age + offset(power)").fit(blanked)
+
+
+@pytest.mark.parametrize("bits", [None, 12])
+def test_a_stream_brings_new_levels_to_an_interaction(frame, bits, tmp_path):
+    spline = "bs(age, knots=[40], lower_bound=0, upper_bound=90)"
+    formula = f"claims ~ area * fuel + power:area + {spline} + offset(years)"
+    frame = pd.concat([frame[frame.area == "c"][:100], frame])
+    whole = fg.SGDRegressor(
+        formula=formula, categories=fg.Categories(hash_bits=bits), shuffle=False, max_iter=1, tol=None
+    )
+    streamed = clone(whole).partial_fit(frame[:100]).partial_fit(frame[100:103])
+    streamed.save(tmp_path / "model")
+    streamed = fg.load(tmp_path / "model").partial_fit(frame[103:])
+    assert sorted(streamed.coef_names_) == sorted(whole.fit(frame).coef_names_)
+    assert_allclose(streamed.predict(frame), whole.predict(frame), atol=1e-4)
+    assert streamed.predict(frame.iloc[5].to_dict()) == pytest.approx(streamed.predict(frame)[5])
+    assert streamed.score(frame) > 0
