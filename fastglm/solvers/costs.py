@@ -40,6 +40,7 @@ def elimination(n_rows: int, n_factors: int, n_levels: int, n_border: int) -> fl
 
 # Many models (benchmarks in many_models.py)
 MANY_TARGETS = 16  # from which they fill vectors enough to be taken a block at a time
+SHARED_SET_SAVING = 6  # the cost of wide lassos apart, over that on working sets that they share
 TILED_PRODUCT = 0.03  # one term of a product of matrices
 
 

@@ -23,7 +23,7 @@ from fastglm.solvers.linalg.dependence import settle_dependent
 from fastglm.solvers.linalg.row_space import RowSpace
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.kkt import duality_gap
-from fastglm.solvers.proximal.many_targets import can_share_gram, fit_on_shared_gram
+from fastglm.solvers.proximal.many_targets import can_share_gram, fit_together
 from fastglm.solvers.proximal.problem import PenalizedProblem
 from fastglm.solvers.proximal.solve import fit_penalized
 from fastglm.solvers.result import Fit, Settings
@@ -144,19 +144,19 @@ def _each_target(job: Job) -> Fit:
 
 
 def _suits_shared_gram(job: Job) -> bool:
-    """Whether one Gram matrix costs less than the passes and steps of each target's own fit."""
-    rows, task, size = job.rows, job.task, 1 + job.rows.n_columns
-    if task.n_targets == 1 or not task.loss.is_least_squares or task.penalty.is_quadratic or task.by_descent:
-        return False
-    apart = task.n_targets * costs.sparse_fit(rows.pass_cost(1, kernels.GRADIENT))
-    together = rows.pass_cost(1, kernels.SHARED) + costs.VECTOR_WORK * size**2
-    return size**2 <= costs.LARGEST_MATRIX and together < apart and can_share_gram(task.penalty)
+    task = job.task
+    is_sparse_least_squares = task.loss.is_least_squares and not (
+        task.penalty.is_quadratic or task.by_descent
+    )
+    return task.n_targets > 1 and is_sparse_least_squares and can_share_gram(task.penalty)
 
 
-def _on_shared_gram(job: Job) -> Fit:
-    fit, doubtful = fit_on_shared_gram(job.problem, job.task.penalty, job.settings)
+def _on_shared_gram(job: Job) -> Fit | None:
+    if not (found := fit_together(job.problem, job.task.penalty, job.settings)):
+        return None
+    fit, passes = found
     assert isinstance(fit.gap, np.ndarray)
-    for k in doubtful:
+    for k in np.flatnonzero(~passes):
         own = solve_target(job.rows, job.task, job.settings, fit, k)
         fit.coef[:, k], fit.intercept[k] = own.coef[:, 0], own.intercept[0]
         fit.gap[k] = duality_gaps(*one_target(job.rows, job.task, k), own)[0]

@@ -59,6 +59,25 @@ def test_each_lasso_is_what_it_would_be_alone(kernels, rng, shape, storage, coun
         assert_allclose(together.predict(X)[:, k], model.predict(X), 1e-7, 1e-4)
 
 
+@pytest.mark.parametrize("storage", ["rows", "csr"])
+@pytest.mark.parametrize(
+    "model",
+    [fg.Lasso(0.3), fg.Lasso(0.1, positive=True), fg.ElasticNet(0.5, fit_intercept=False), fg.Lasso(1e9)],
+    ids=repr,
+)
+def test_wide_lassos_share_a_working_set(rng, storage, model):
+    X = patchy(rng, 40, 1500) + 1e3 * (np.arange(1500) == 2)
+    Y, weights = targets(rng, X[:, :9], 30) / 2, rng.integers(3, size=40)
+    model = clone(model).set_params(penalty_factor=np.arange(1500) % 1499 > 0)
+    together = clone(model).fit(STORAGES[storage](X), Y, weights)
+    assert together.solver_ == "shared-gram"
+    for k in 0, 29:
+        assert_allclose(together.coef_[k], model.fit(X, Y[:, k], weights).coef_, 1e-4, 1e-4)
+    X[5, 77] = np.nan
+    with pytest.raises(ValueError, match=r"NaN.* column 77"):
+        model.fit(X, Y)
+
+
 def objectives(model, X, Y):
     size = abs(model.coef_)
     penalties = (model.l1_ratio * size + (1 - model.l1_ratio) / 2 * size**2).sum(axis=1)

@@ -1,5 +1,6 @@
 """The ways to hand a case to fastglm. Each returns the optima that fastglm then claims."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ import numpy as np
 
 import fastglm as fg
 from sweep.cases import Case, take
+from sweep.checker.losses import Loss
 
-N_ALPHAS, N_FOLDS = 12, 3
+N_ALPHAS, N_FOLDS, N_TARGETS = 12, 3, 20
 
 
 class Claim(NamedTuple):
@@ -114,5 +116,26 @@ def groups(case):
     return claims
 
 
-JOBS = {"fit": fit, "batches": batches, "path": path, "cv": cross_validation, "groups": groups}
+def targets(case):
+    """Least squares of many targets, whatever the case's own loss. The first is y, and the rest add noise."""
+    options = {name: value for name, value in case.options.items() if name != "penalty"}
+    case = replace(case, loss=Loss("tweedie", "identity"), offset=None, options={"l1_ratio": 1.0} | options)
+    rng = np.random.default_rng(len(case.y))
+    noise = rng.standard_normal((len(case.y), N_TARGETS)) * np.linspace(0, 2 * case.y.std(), N_TARGETS)
+    Y = case.y[:, None] + noise
+    model = fg.ElasticNet(**case.options).fit(case.table, Y, case.weights)
+    return [
+        Claim(replace(case, y=Y[:, k]), model.coef_[k], model.intercept_[k], model.converged_)
+        for k in (0, 1, N_TARGETS - 1)
+    ]
+
+
+JOBS = {
+    "fit": fit,
+    "batches": batches,
+    "path": path,
+    "cv": cross_validation,
+    "groups": groups,
+    "targets": targets,
+}
 NEED_A_PENALTY = {"path", "cv"}
