@@ -97,3 +97,18 @@ def test_singular_values_follow_the_rows(rng, fit_intercept, shape):
     for call, rows, seen in (model.fit, slice(half), X[:half]), (model.partial_fit, slice(half, None), X):
         expected = np.linalg.svd(seen - fit_intercept * seen.mean(axis=0), compute_uv=False)
         assert_allclose(call(X[rows], y[rows]).singular_, expected, atol=1e-7 * expected[0])
+
+
+@pytest.mark.parametrize("chunk", [7, 200])
+@pytest.mark.parametrize("spread", [1, 1e-7])
+def test_many_targets_take_room_in_proportion(rng, chunk, spread):
+    X, Y = (
+        rng.standard_normal((400, 1)) + spread * rng.standard_normal((400, 4)),
+        rng.standard_normal((400, 900)),
+    )
+    model = fg.LinearRegression()
+    for start in range(0, 400, chunk):
+        model.partial_fit(X[start : start + chunk], Y[start : start + chunk])
+    A = np.c_[np.ones(400), X]
+    assert_allclose(model.predict(X), A @ np.linalg.lstsq(A, Y, rcond=None)[0], atol=1e-6)
+    assert len(pickle.dumps(model)) < 200_000

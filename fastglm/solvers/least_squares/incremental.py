@@ -44,7 +44,10 @@ class Scatter:
     n_rows: int
     weight: float
     mean: Array
-    products: Array  # about the mean; those of two different targets are not kept up
+    products: Array  # X'[X y] about the mean
+    squares: (
+        Array  # of each target about its mean. Targets are fitted apart, so their products are not needed.
+    )
     magnitudes: Array  # the sums of squares of X as they were added up, which set the size of the rounding
 
     @classmethod
@@ -59,41 +62,42 @@ class Scatter:
             raise NotFiniteError
         gram = sums[1 + theta.size :].reshape(1 + p, -1)
         cross = -sums[1 : 1 + theta.size].reshape(theta.shape)
-        squares = np.diag(block.weighted_sum((y - level) ** 2))
-        products = np.block([[gram[1:, 1:], cross[1:]], [cross[1:].T, squares]])
         weight, totals = gram[0, 0], np.concatenate([gram[0, 1:], cross[0]])
-        products -= np.outer(totals, totals / weight)
+        products = np.hstack([gram[1:, 1:], cross[1:]]) - np.outer(totals[:p], totals / weight)
+        squares = block.weighted_sum((y - level) ** 2) - totals[p:] ** 2 / weight
         mean = np.concatenate([centre, level]) + totals / weight
-        return cls(block.n_rows, weight, mean, products, gram.diagonal()[1:].copy())
+        return cls(block.n_rows, weight, mean, products, squares, gram.diagonal()[1:].copy())
 
     @property
     def n_targets(self) -> int:
-        return len(self.mean) - len(self.magnitudes)
+        return len(self.squares)
 
     def __add__(self, other: "Scatter") -> "Scatter":
         """Chan, Golub and LeVeque's update: the sums within each part, and those between the two."""
         weight, gap = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / weight
+        share, p = other.weight / weight, len(self.magnitudes)
         with np.errstate(over="ignore", invalid="ignore"):  # `is_safe` judges
-            products = np.outer(gap, gap * (self.weight * share))
-            magnitudes = self.magnitudes + other.magnitudes + products.diagonal()[: len(self.magnitudes)]
+            products = np.outer(gap[:p], pull := gap * (self.weight * share))
+            magnitudes = self.magnitudes + other.magnitudes + products.diagonal()
+            squares = self.squares + other.squares + gap[p:] * pull[p:]
             products += self.products
             products += other.products
-        return Scatter(self.n_rows + other.n_rows, weight, self.mean + share * gap, products, magnitudes)
+        return Scatter(
+            self.n_rows + other.n_rows, weight, self.mean + share * gap, products, squares, magnitudes
+        )
 
     def recoded(self, M: Any, constant: Array) -> "Scatter":
         """The sums of `[X y] @ M + constant`."""
-        magnitudes = (np.pad(self.magnitudes, (0, self.n_targets)) @ abs(M))[: -self.n_targets]
-        return Scatter(
-            self.n_rows, self.weight, self.mean @ M + constant, M.T @ self.products @ M, magnitudes
-        )
+        of_X = M[: -self.n_targets, : -self.n_targets]
+        products, magnitudes = of_X.T @ self.products @ M, self.magnitudes @ abs(of_X)
+        return replace(self, mean=self.mean @ M + constant, products=products, magnitudes=magnitudes)
 
     def is_safe(self, ridge: Array | float) -> bool:
         """Whether the sums, with this penalty on each column, are accurate enough to solve from."""
         p = len(self.magnitudes)
-        if not p or not np.isfinite(self.products).all():
+        if not p or not (np.isfinite(self.products).all() and np.isfinite(self.squares).all()):
             return False
-        if self.products[:p][self.magnitudes == 0].any():  # a column varies, but its squares have vanished
+        if self.products[self.magnitudes == 0].any():  # a column varies, but its squares have vanished
             return False
         diagonal = ridge + (self.magnitudes == 0.0)  # a constant column has no rounding
         cholesky = kernels.Cholesky(np.ascontiguousarray(self.products[:p, :p]), diagonal, ALIASED)
@@ -111,7 +115,7 @@ class Scatter:
         if rank:
             cross = (self.products[:p, p:] / sizes[:, None])[order[:rank]]
             rows[:rank, p:] = solve_triangular(upper[:, :rank], cross, trans="T")
-        rows[rank, p:] = np.sqrt((self.products.diagonal()[p:] - (rows[:, p:] ** 2).sum(axis=0)).clip(0))
+        rows[rank, p:] = np.sqrt((self.squares - (rows[:, p:] ** 2).sum(axis=0)).clip(0))
         return SufficientStats(self.n_rows, self.weight, self.mean, rows)
 
 
@@ -128,15 +132,18 @@ class SufficientStats:
     n_rows: int
     weight: float
     mean: Array
-    root: Array  # root' root is the scatter about the mean
+    root: Array  # root' root is the scatter about the mean, but for the products of two targets
 
     @classmethod
     def empty(cls, width: int) -> Self:
         return cls(0, 0.0, np.zeros(width), np.zeros((0, width)))
 
     def scatter(self, n_columns: int) -> Scatter:
-        products = self.root.T @ self.root
-        return Scatter(self.n_rows, self.weight, self.mean, products, products.diagonal()[:n_columns].copy())
+        products, squares = (
+            self.root[:, :n_columns].T @ self.root,
+            np.square(self.root[:, n_columns:]).sum(axis=0),
+        )
+        return Scatter(self.n_rows, self.weight, self.mean, products, squares, products.diagonal().copy())
 
     def recoded(self, M: Any, constant: Array) -> "SufficientStats":
         return replace(self, mean=self.mean @ M + constant, root=self.root @ M)
@@ -145,7 +152,7 @@ class SufficientStats:
         """With the rows of a block too: by their sums where these are safe, and else by QR."""
         if not block.total_weight():
             return self
-        if block.n_rows > 4 * len(self.mean):
+        if block.n_rows > 4 * (1 + block.n_columns):
             scatter = Scatter.of(block)
             if self.weight:
                 scatter = self.scatter(block.n_columns) + scatter
@@ -157,7 +164,7 @@ class SufficientStats:
         old[0, 0], old[0, 1:], old[1:, 1:] = 1, self.mean - origin, self.root
         old[0] *= self.weight**0.5
         with np.errstate(all="ignore"):
-            upper = merge_triangles(old, triangle_of(block, centre, level, True))
+            upper = merge_triangles(old, triangle_of(block, centre, level, True), len(level))
         if not np.isfinite(upper).all():
             raise NotFiniteError
         weight, mean = self.weight + block.total_weight(), origin + upper[0, 1:] / upper[0, 0]

@@ -92,12 +92,9 @@ def _is_null(problem: Problem, directions: Array) -> bool:
 def by_qr(problem: Problem, start: Array) -> tuple[RFactor, Array]:
     """The factor and the solution from a QR factorisation of [1 X y]."""
     size, centre, level = problem.n_groups, problem.summand.centre, start[: problem.n_outputs]
-    both = merge_triangles(
-        problem.rows.fold(
-            lambda block: triangle_of(block, centre, level, problem.fit_intercept), merge_triangles
-        ),
-        np.pad(problem.quadratic.root(), ((0, 0), (0, len(level)))),
-    )
+    merge = partial(merge_triangles, n_targets=len(level))
+    both = problem.rows.fold(lambda block: triangle_of(block, centre, level, problem.fit_intercept), merge)
+    both = merge(both, np.pad(problem.quadratic.root(), ((0, 0), (0, len(level)))))
     upper, targets = both[:size, :size], both[:size, size:]
     uncentred = np.hypot(np.sqrt(np.einsum("ij,ij->j", upper, upper)), upper[0, 0] * np.r_[0, centre])
     uncentred[uncentred == 0] = 1
@@ -118,7 +115,7 @@ def by_qr(problem: Problem, start: Array) -> tuple[RFactor, Array]:
 def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept: bool) -> Array:
     """The R factor of the weighted [1, X - centre, y - level], from a few thousand rows at a time."""
     size = 1 + len(centre)
-    design, step = block.design.with_sparse_centred(centre), max(4 * size, PIECE // (2 * size))
+    design, step = block.design.with_sparse_centred(centre), max(4 * size, PIECE // (2 * size + len(level)))
     y = block.y_less_offset()
     upper = np.zeros((0, size + len(level)))
     for first in range(0, block.n_rows, step):
@@ -127,7 +124,7 @@ def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept:
         rows = np.column_stack([np.full(len(X), float(fit_intercept)), X, y[first : first + step] - level])
         if block.weights is not None:
             rows *= np.sqrt(block.weights[first : first + step, None])
-        upper = merge_triangles(upper, rows)
+        upper = merge_triangles(upper, rows, len(level))
     return upper
 
 
@@ -136,9 +133,17 @@ def has_room_for_copy(rows: Observations) -> bool:
     return rows.n_rows * rows.n_columns <= costs.LARGEST_MATRIX + 4 * rows.pass_cost(1, kernels.GRADIENT)
 
 
-def merge_triangles(a: Array, b: Array) -> Array:
-    """The R factor of the rows of `a` and `b` together."""
-    return np.asarray(np.linalg.qr(np.vstack([a, b]), mode="r"))
+def merge_triangles(a: Array, b: Array, n_targets: int = 0) -> Array:
+    """The R factor of the rows of `a` and `b` together.
+
+    If the last columns are many targets, one row of their residuals' lengths stands for their triangle.
+    """
+    rows = np.vstack([a, b])
+    if 2 * n_targets <= rows.shape[1] + 1:
+        return np.asarray(np.linalg.qr(rows, mode="r"))
+    (rotation, upper), y = np.linalg.qr(rows[:, :-n_targets]), rows[:, -n_targets:]
+    lengths = np.linalg.norm(y - rotation @ (explained := rotation.T @ y), axis=0)
+    return np.block([[upper, explained], [np.zeros(upper.shape[1]), lengths]])
 
 
 def weighted_factor(problem: Problem, theta: Array) -> RFactor:
