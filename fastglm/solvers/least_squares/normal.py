@@ -43,7 +43,7 @@ def fit_least_squares(problem: Problem) -> Fit:
         *problem.unpack(theta),
         1,
         check_gap(problem, value, gap, DIRECT_TOL),
-        rounded=rounded,
+        rounded=rounded if factor.kept.sum() < problem.rows.n_rows else None,  # else rows are lacking
         rank=int(factor.kept[1:].sum()),
         spectrum=lambda: singular_values(factor.upper[1:, 1:], problem.rows.n_rows),
         upper=factor.upper,
