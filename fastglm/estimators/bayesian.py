@@ -39,6 +39,7 @@ def _solve(
 ) -> Posterior:
     problem = Problem.of(rows, task.loss, 0.0, task.fit_intercept)
     fit = fit_bayesian(problem, noise, weight, settings, keep_scores)
+    fit.route = "evidence"
     task.penalty = Regularizer(fit.weight_precision / fit.noise_precision)  # the ridge that it has solved
     return fit
 

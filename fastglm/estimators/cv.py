@@ -301,6 +301,7 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
         everything = np.arange(training.rows.n_columns)
         fits = [sparse.moved_to(everything).fit for sparse in trials.fits[trials.best_of_each_fold()]]
         mean = Fit(np.mean([f.coef for f in fits], axis=0), np.mean([f.intercept for f in fits], axis=0), 0)
+        mean.route = "fold-average"
         return conclude(training, spec, spec.task_on(training), mean)
 
     def _report(self, trials: Trials) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def surveyed(spec: Spec, source: Source) -> Iterator[Training]:
 
 def _with_sound_offset(training: Training, spec: Spec) -> Training:
     """The training data, with a warning or an error if its offset looks like an exposure, not its log."""
-    if not (training.has_offset and spec.loss.is_multiplicative):
+    if not ((training.has_offset or training.schema.offset) and spec.loss.is_multiplicative):
         return training
     rows = training.rows if isinstance(training.rows, Observations) else training.rows.sample(OFFSETS_SEEN)
     if rows.offset is None:
@@ -71,7 +71,7 @@ def _with_sound_offset(training: Training, spec: Spec) -> Training:
     if low >= 0 and high - low > WIDEST_USUAL_OFFSET:
         message = (
             f"The offset runs from {low:.3g} to {high:.3g}, which under the log link multiplies the means by "
-            f"exp({low:.3g}) to exp({high:.3g}). If it is an exposure, pass offset=np.log(exposure)."
+            f"exp({low:.3g}) to exp({high:.3g}). If it is an exposure, give its logarithm."
         )
         if high - low > WIDEST_OFFSET:
             raise ValueError(message)

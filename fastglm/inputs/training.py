@@ -81,7 +81,8 @@ class Labels(NamedTuple):
             if np.count_nonzero(of_class[present]) < min(count, 2):
                 raise ValueError("class_weight leaves one class at most. A classifier needs two or more.")
             weights = of_class[places] * (1 if weights is None else weights)
-        if count in (1, len(classes)):
+        present[present.argmin()] |= count == 1  # a fit needs two classes, and two separate cleanly
+        if present.all():
             return Read(codes, weights, classes)
         # A row of weight 0 is a dropped row, so the fit leaves out a class of such rows.
         return Read((np.cumsum(present) - 1.0).clip(0)[places], weights, classes[present], classes[~present])

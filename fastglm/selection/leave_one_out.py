@@ -80,5 +80,6 @@ class LeaveOneOut:
         training, chosen = self.training, self.alphas[best].tolist()
         spec = replace(self.spec.times(max(chosen)), alphas=chosen if len(chosen) > 1 else None)
         if fit := self.fit_at(np.resize(best, len(self.squares))):
+            fit.route = "leave-one-out"
             return conclude(training, spec, spec.task_on(training), fit)
         return solve(training, spec)

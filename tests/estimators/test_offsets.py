@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import config_context
 from sklearn.base import is_classifier
@@ -68,6 +69,7 @@ def test_a_search_routes_the_offset_and_a_scorer_has_it(data):
     [
         lambda X, y, offset: fg.GLM("poisson").fit(X, y, offset=offset),
         lambda X, y, offset: fg.GLM("gamma").fit_batches(lambda: [(X, y, None, offset)]),
+        lambda X, y, offset: fg.GLM("poisson", formula="offset(o)").fit(pd.DataFrame({"o": offset}), y),
         lambda X, y, offset: fg.GLMCV("poisson", alphas=2).fit(X, y, offset=offset),
         lambda X, y, offset: fg.regularization_path(X, y, "poisson", alphas=2, offset=offset),
     ],
@@ -76,7 +78,7 @@ def test_an_exposure_without_its_logarithm_is_blamed(rng, fit):
     days, X = rng.uniform(1, 365, 100), rng.normal(size=(100, 1))
     y = 1 + rng.poisson(days / 50)
     fit(X, y, np.log(1e12 * days))
-    with pytest.raises(UserWarning, match=r"offset=np.log\(exposure\)"):
+    with pytest.raises(UserWarning, match=r"The offset runs.* give its logarithm"):
         fit(X, y, days)
-    with pytest.raises(ValueError, match=r"offset=np.log\(exposure\)"):
+    with pytest.raises(ValueError, match=r"The offset runs.* give its logarithm"):
         fit(X, y, 24 * days)

@@ -1,8 +1,10 @@
 """The shape of the estimators: few classes, and one record that parameters no longer reach."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
-from helpers.zoo import LABELS, X, Y
+from helpers.zoo import LABELS, X, Y, models
 from sklearn.base import BaseEstimator
 
 import fastglm as fg
@@ -32,3 +34,11 @@ def test_at_most_four_of_our_classes_stand_above_an_estimator(kind):
 def test_parameters_set_after_the_fit_change_no_summary(model, y, target, later):
     before = str(model.fit(X, y).summary(X, y, target=target))
     assert str(model.set_params(**later).summary(X, y, target=target)) == before
+
+
+def test_solver_names_a_route_of_the_manual():
+    manual = (Path(__file__).parents[2] / "docs" / "mathematics.md").read_text("utf-8")
+    fitted = [*models().values(), fg.LogisticRegressionCV(Cs=2, refit=False).fit(X, LABELS)]
+    assert all(
+        f"`{model.solver_}`" in manual and model.solver_ for model in fitted if hasattr(model, "summary")
+    )

@@ -28,6 +28,14 @@ def test_bagging_when_a_bag_lacks_a_class(n_common, class_weight):
     assert bags.fit(X, y).oob_score_ > 0.85
 
 
+def test_bagging_of_sgd_when_a_bag_lacks_a_class():
+    X, y = load_iris(return_X_y=True)
+    y[0] = 3
+    assert (
+        BaggingClassifier(fg.SGDClassifier(), 30, oob_score=True, random_state=0).fit(X, y).oob_score_ > 0.85
+    )
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_one_class_with_weight_gets_a_warning(n_classes):
     X, y = (part[: 50 * n_classes] for part in load_iris(return_X_y=True))

@@ -232,3 +232,10 @@ def test_monotone_terms(frame, y):
     options = {"formula": "bs(age, df=5) + C(n)", "monotone": {"age": "increasing", "n": "decreasing"}}
     ordered = frame.assign(n=pd.Categorical(frame.n, ordered=True))
     assert np.isfinite(check(fg.GLM("gamma", **options).fit(ordered, y), ordered[:30])).all()
+
+
+@pytest.mark.parametrize("formula", [None, "age:town + town:fuel + n"])
+def test_a_stream_that_has_added_levels(frame, y, formula):
+    first = (frame.town == HOSTILE[0]).to_numpy()
+    model = fg.SGDRegressor(formula=formula, missing_numbers="indicator").partial_fit(frame[first], y[first])
+    assert np.isfinite(check(model.partial_fit(frame, y), frame.assign(n=frame.n.where(frame.z))[:40])).all()
