@@ -145,6 +145,13 @@ def use(model, X, y):
                 if name == "fit":
                     model.set_params(max_iter=3, warm_start=True, verbose=False)
                 getattr(model, name)(table, *([] if name.startswith("predict") else [y[:count]]))
+    for table in tables:
+        with suppress(Exception):
+            model.predict(table, zoo.GROUPS[: len(table)])  # of `fit_groups`
+    if X is zoo.FRAME:
+        for table in X.iloc[0].to_dict(), zoo.BLANKS.assign(kind="new"):
+            with suppress(Exception):
+                model.predict(table)
     with suppress(Exception):
         model.random_state.rand(700)
 

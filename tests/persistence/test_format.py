@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 import fastglm as fg
+from fastglm.design.schema import Term
 from fastglm.persistence import container
 from fastglm.persistence.records import RECORDS
 
@@ -35,6 +36,23 @@ def test_the_manual_lists_every_record_with_its_fields(models):
     expected = {tag: record.fields.split() for tag, record in RECORDS.items()}
     expected["Schema"] = list(models["ridge"]._fitted.schema.document())
     assert {tag: names for (tag,), names in documented("Record")} == expected
+
+
+def terms_in(node):
+    if isinstance(node, dict):
+        yield from [node] if "kind" in node else []
+        node = list(node.values())
+    for part in node if isinstance(node, list) else []:
+        yield from terms_in(part)
+
+
+def test_the_manual_lists_every_kind_of_term_with_its_fields(models):
+    schemas = [model._fitted.schema.document() for model in models.values() if hasattr(model, "coef_names_")]
+    found = {term["kind"]: list(term)[1:] for schema in schemas for term in terms_in(schema["terms"])}
+    assert found.keys() == {kind for kind, term in Term.kinds.items() if not term.__abstractmethods__} - {
+        "Part"
+    }
+    assert {kind: names for kinds, names in documented("Term") for kind in kinds} == found
 
 
 def test_every_key_is_documented_and_required(models, tmp_path):

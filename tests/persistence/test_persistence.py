@@ -30,7 +30,8 @@ import fastglm as fg
 from fastglm.persistence import container, foreign
 
 FILES = sorted(zoo.SAVED.glob("*/*.fastglm"))
-NAMES = [path.stem for path in FILES if path.parent.name == FILES[-1].parent.name]
+NAMES = [path.stem for path in FILES if path.parent.name == f"format-{container.VERSION}"]
+NAMES.remove("groups")  # which is no estimator
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +57,11 @@ def test_every_estimator_has_a_saved_file(models):
 
 
 @pytest.mark.parametrize("saved", FILES, ids=lambda saved: f"{saved.parent.name}/{saved.stem}")
-def test_kept_files_open_and_give_the_answers_that_they_gave(saved):
-    found, expected = zoo.answers(fg.load(saved)), json.loads(saved.with_suffix(".json").read_text())
+@pytest.mark.parametrize("is_pickle", [False, True])
+def test_kept_files_open_and_give_the_answers_that_they_gave(saved, is_pickle):
+    pickled = saved.with_name("models.pickle")
+    model = pickle.loads(pickled.read_bytes())[saved.stem] if is_pickle else fg.load(saved)
+    found, expected = zoo.answers(model), json.loads(saved.with_suffix(".json").read_text())
     assert found.pop("labels", None) == expected.pop("labels", None)
     assert found.keys() == expected.keys()
     if saved.stem.startswith("sgd") and saved.parent.name == "format-1":  # it goes on under today's rule
