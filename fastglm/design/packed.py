@@ -14,7 +14,7 @@ from fastglm.design.observations import Observations
 
 
 class PackedColumns:
-    """[1 X] less `means`: the rows of `dense` times `scales`, and then the CSC `values`, `rows` and `starts`.
+    """[1 X] less `means`: the rows of `dense`, and then the CSC `values`, `rows` and `starts`, times `scales`.
 
     `order` says which column of [1 X] each of those is. With an intercept, the dense columns are centred, and
     so a sparse column that is mostly non-zero joins them.
@@ -28,14 +28,17 @@ class PackedColumns:
         self.order = np.r_[: 1 + n_dense, 1 + n_dense + full, 1 + n_dense + thin].astype(np.int64)
         self.dense = np.empty((1 + n_dense + len(full), rows.n_rows), np.float32)
         self.dense[0] = fit_intercept
-        self.means, self.scales = np.zeros(len(self.order)), np.ones(len(self.dense))
+        self.means, self.scales = np.zeros(len(self.order)), np.ones(len(self.order))
         if n_dense:
             self._pack(Design(design.dense, None, design.picks), 1, rows.weights, fit_intercept)
         if len(full):
             self._pack(Design(sparse[:, full].toarray()), 1 + n_dense, rows.weights, fit_intercept)
             sparse = sparse[:, thin]
-        self.values = sparse.data
-        self.rows, self.starts = sparse.indices.astype(np.int64), sparse.indptr.astype(np.int64)
+        counts = np.diff(sparse.indptr)
+        largest = np.maximum.reduceat(abs(sparse.data), sparse.indptr[:-1][counts > 0])
+        self.scales[len(self.dense) :][counts > 0] = largest = np.where(largest > 0, largest, 1)
+        self.values = (sparse.data / largest.repeat(counts[counts > 0])).astype(np.float32)
+        self.rows, self.starts = sparse.indices.astype(np.uint32), sparse.indptr.astype(np.int64)
 
     def _pack(self, part: Design, first: int, weights: Array | None, centred: bool) -> None:
         """Store dense columns with a mean square near 1, which float32 can hold whatever their units."""

@@ -74,6 +74,11 @@ class Regularizer:
         return not self.is_ridge and (self.penalty.power_law is None or self._power > 1)
 
     @property
+    def is_separable(self) -> bool:
+        """Whether it charges each coefficient alone."""
+        return self.penalty.blocks is None
+
+    @property
     def counts(self) -> bool:
         """Whether it charges for each non-zero, and shrinks none."""
         return self._power == 0
@@ -174,7 +179,7 @@ class Regularizer:
 
     def keeps_course(self, old: Array, new: Array) -> Array:
         """Whether each coefficient is away from zero, and meets no kink on its way to the `new` value."""
-        return old * new > 0 if self.penalty.blocks is None else old != 0
+        return old * new > 0 if self.is_separable else old != 0
 
     def at_infinity(self, n_columns: int) -> "Regularizer":
         """The limit as alpha grows: bounds that pin each penalised column as near to zero as it may be."""
@@ -249,7 +254,7 @@ class Regularizer:
         if self.bounds is not None or self.fixed is not None:
             return coef
         shift = np.zeros(len(coef))
-        if self.penalty.blocks is None and self.penalty.power_law == (1, 1):
+        if self.is_separable and self.penalty.power_law == (1, 1):
             shift = np.sort(coef, axis=1)[:, (coef.shape[1] - 1) // 2]
         return coef - np.where(self.factor_of_each(len(coef)) > 0, shift, coef.mean(axis=1))[:, None]
 

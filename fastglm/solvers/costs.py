@@ -112,6 +112,11 @@ def face_factor(size: float) -> float:
     return size**2 * (6 + size / 150)
 
 
+def block_sweeps(size: float) -> float:
+    """The sweeps of one fit of groups over a Gram matrix: Constraints."""
+    return 6 * size**2
+
+
 def curved_faces(size: float) -> float:
     """The factors of one fit under a penalty whose curvature changes: Powers."""
     return size**3 / 20

@@ -82,7 +82,7 @@ cdef class Quadratic:
 
     cdef inline Py_ssize_t after(self, Py_ssize_t j) noexcept nogil:
         """The next coefficient to visit, or `size`. An output at a time keeps its rows in the cache."""
-        if j + self.width < self.size:
+        if j + self.width < self.size or self.width == 1:
             return j + self.width
         return self.first + j % self.width + 1 if j + 1 < self.size else self.size
 

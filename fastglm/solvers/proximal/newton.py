@@ -27,6 +27,7 @@ FAR_GAIN, NEAR_GAIN = (
     0.02,
     1e-3,
 )  # shares of the objective: a step that outdates a model, and one that does not
+NEAR_GOALS = 3000  # the same for a model of columns, which costs less to renew
 SHORT_STEP, SHORTEST_STEP = 0.05, 1e-18  # shares of a full step
 SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
 LOOSE_TOL = 1e-3  # above which a fit is only a start for another
@@ -96,7 +97,8 @@ class StoppingRule:
 
     def steps_left(self, value: float) -> float:
         """After the one just noted, if the model is kept."""
-        if self.models.is_fresh and self.gain < NEAR_GAIN * value:
+        near = NEAR_GOALS * self.goal(value) if self.models.store else NEAR_GAIN * value
+        if self.models.is_fresh and self.gain < near:
             return 0
         target = self.polish * self.goal(value)
         return log(target / self.gain) / log(max(self.rate, 1e-9)) - 1 if self.rate < 1 and target > 0 else 2

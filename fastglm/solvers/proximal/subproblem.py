@@ -22,7 +22,7 @@ from fastglm.solvers.smooth.curvature import gram_order
 from fastglm.solvers.smooth.lbfgs import Point
 
 MOST_CYCLES = 200  # of descent, before the loss itself is consulted again
-LAST_SHARE = 3e-3  # of the gain so far, which a cycle of sweeps must beat to be followed by another
+LAST_SHARE = 0.01  # of the gain so far, which the next cycle of sweeps must be likely to beat
 SLOWING = 3  # the most by which the rate of convergence is taken to worsen from one cycle to the next
 NEGLIGIBLE = 1e-10  # of the gain that would end descent: one coefficient does not move for less
 LONGEST_MOVE = 10  # of a linear predictor by one column, once a step has had to be cut very short
@@ -82,6 +82,7 @@ class ColumnModel(Subproblem):
     ) -> None:
         self.kernel = kernels.ColumnModel(store, _row_curvatures(problem, store.source, theta), penalty)
         self.shift = store.means - np.r_[0, problem.summand.centre]  # from the one centre to the other
+        self.rate = 1.0  # at most the gain of a cycle over that of the last
         if (ridge := problem.quadratic).diagonal.any():
             majorant = ridge.strengths.copy()  # sums of absolute values bound a block from above
             for groups, matrix in ridge.blocks:
@@ -93,16 +94,16 @@ class ColumnModel(Subproblem):
         super().expand(self._shift_intercepts(theta.copy(), 1), groups - np.outer(self.shift, groups[0]))
 
     def minimise(self, enough: float, budget: float, out: Array) -> float:
-        gained, last = 0.0, 0.0
+        gained, last = 0.0, inf
         for _ in range(MOST_CYCLES):
             gained += (gain := self.kernel.improve(NEGLIGIBLE * enough))
-            left, last = gain * (min(SLOWING * gain / last, 1) if last > 0 else 1), gain
-            if not left > max(enough, LAST_SHARE * gained) or self.kernel.cost > budget:
+            self.rate, last = min(SLOWING * gain / last, 1) if 0 < last < inf else self.rate, gain
+            if not gain * self.rate > max(enough, LAST_SHARE * gained) or self.kernel.cost > budget:
                 break
             checkpoint()
         self.kernel.write_solution(out)
         self._shift_intercepts(out, -1)
-        return gained
+        return gained + self.kernel.intercept_gain()
 
     def _shift_intercepts(self, theta: Array, sign: int) -> Array:
         groups = theta.reshape(len(self.shift), -1)
@@ -160,6 +161,8 @@ class SubproblemCache:
         self.gram_cost = gram_cost(rows, width) if has_room else inf
         if penalty.is_curved:
             self.gram_cost += n_fits * costs.curved_faces(problem.size)
+        elif not penalty.is_separable:
+            self.gram_cost += n_fits * costs.block_sweeps(problem.size)
         # Of doing without sweeps. Any other loss than least squares needs more than one Gram matrix.
         self.price = min(self.gram_cost, instead) * (1 if problem.loss.is_least_squares else 2)
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
