@@ -1,5 +1,7 @@
 """Sparse penalties, paths and cross-validation."""
 
+from unittest.mock import patch
+
 import numpy as np
 
 import fastglm as fg
@@ -57,6 +59,89 @@ class Powers:
 
     def time_fit(self, p):
         fg.GLM(alpha=0.02, penalty=fg.Lp(p)).fit(self.X, self.y)
+
+
+class Constraints:
+    def setup(self):
+        if not hasattr(fg, "GroupLasso"):
+            raise NotImplementedError  # asv then skips this commit
+        self.wide, self.tall = dense(500, 2_000), dense(10_000, 300)
+        self.classes, self.y = labels(self.wide[:, :20]), targets(self.tall)
+
+    def time_group_path(self):
+        penalty = fg.GroupLasso(np.arange(2_000) // 5)
+        fg.regularization_path(self.wide, self.classes, "binomial", penalty=penalty, eps=0.05)
+
+    def time_bounds(self):
+        fg.GLM(bounds=(-0.05, 0.05)).fit(self.tall, self.y)
+
+    def time_standardized_lasso(self):
+        fg.Lasso(0.02, standardize=True).fit(self.tall, self.y)
+
+
+def _lasso_path(X, **options):
+    y = labels(X[:, :: X.shape[1] // 30])
+    return lambda: fg.regularization_path(X, y, "binomial", **options)
+
+
+def _one_fit(X, model, draw):
+    y = draw(X)
+    return lambda: model.fit(X, y)
+
+
+# For each shortcut: a job that takes it, a name in fastglm.solvers, and the value that turns it off.
+SHORTCUTS = {
+    "safe screen": (
+        lambda: _lasso_path(sparse(3_000, 1_000_000, 60).tocsc(), eps=0.1),
+        "proximal.screening.FEWEST_SPARSE",
+        np.inf,
+    ),
+    "sweeps over all columns": (
+        lambda: _one_fit(dense(5_000, 3_000), fg.Lasso(0.018), targets),
+        "proximal.working_set.MOST_SWEPT",
+        np.inf,
+    ),
+    "extrapolation": (
+        lambda: _lasso_path(dense(20_000, 150)),
+        "proximal.warm_start.Continuation._start",
+        lambda self, alpha, tried: self.optima[-1][1],
+    ),
+    "secant correction": (
+        lambda: _one_fit(dense(20_000, 500), fg.LogisticRegression(30, l1_ratio=1), labels),
+        "proximal.newton.SLOW_RATE",
+        np.inf,
+    ),
+    "sampled start": (
+        lambda: _one_fit(dense(300_000, 50), fg.LogisticRegression(l1_ratio=1), labels),
+        "proximal.solve.FEWEST_SAMPLED",
+        np.inf,
+    ),
+    "row space": (
+        lambda: _lasso_path(dense(300, 10_000), l1_ratio=0, alphas=30),
+        "path.PathSolver._row_space",
+        lambda self, alphas: None,
+    ),
+}
+
+
+class Shortcuts:
+    """The time with a shortcut over that without it. One whose ratio nears 1 no longer earns its code."""
+
+    params = (list(SHORTCUTS),)
+    param_names = ("shortcut",)
+
+    def setup(self, name):
+        make_job, target, value = SHORTCUTS[name]
+        self.job = make_job()
+        self.without = patch(f"fastglm.solvers.{target}", value)(self.job)
+        try:
+            self.without()
+        except (AttributeError, ImportError):
+            raise NotImplementedError from None  # asv then skips a commit that has other names
+
+    @ratio
+    def track_time_with_over_without(self, name):
+        return relative_time(self.job, self.without)
 
 
 class Softmax:

@@ -12,9 +12,11 @@ from fastglm.design.matrix import Design
 from fastglm.design.moments import moments
 from fastglm.design.observations import Observations
 
+FEW_ROWS = 16  # that show how far a column's values usually lie from its centre
+
 
 class PackedColumns:
-    """[1 X] less `means`: the rows of `dense`, and then the CSC `values`, `rows` and `starts`, times `scales`.
+    """[1 X] less `means`: the rows of `dense`, then the CSC `values`, `rows` and `starts`, times `scales`.
 
     `order` says which column of [1 X] each of those is. With an intercept, the dense columns are centred, and
     so a sparse column that is mostly non-zero joins them.
@@ -50,7 +52,11 @@ class PackedColumns:
         shifts, squares = moments(rows, centre)
         if not np.isfinite(squares).all():
             raise FloatingPointError("The sums of squares overflow: X is too large. Rescale it.")
-        means, scales = centre + centred * shifts, np.sqrt(np.where(squares > 0, squares, 1))
+        # A far-out row must not drag the mean so far from the others that float32 cannot tell them apart.
+        some = rows.sample(FEW_ROWS).design
+        typical = np.sort(abs(some.dense_rows(0, some.n_rows, centre)), axis=0)[2 * some.n_rows // 3]
+        means = centre + centred * shifts.clip(-typical, typical)
+        scales = np.sqrt(np.where(squares > 0, squares, 1))
         self.means[self.order[places]], self.scales[places] = means, scales
         kernel = partial(kernels.write_packed, part.matrix, means, scales, self.dense[places])
         for_rows(kernel, part.n_rows, part.n_columns)

@@ -29,6 +29,7 @@ NESTED = 10 * CONVERGED
 
 def drop_terms(model: FittedModel, analysis: Analysis) -> Anova:
     """Each term is tested among the others, but without the interactions that contain it (Fox's type II)."""
+    _refuse_bounds(model)
     names, groups = model.schema.group_names(), model.schema.groups
     refits, containing = Refits(analysis, groups, {}), _containing(model.schema)
     absorbed = [model.schema.terms[k].label for k in analysis.absorbed]
@@ -42,6 +43,11 @@ def drop_terms(model: FittedModel, analysis: Analysis) -> Anova:
     notes += ["A test is NaN where its refit did not converge."] * bool(np.isnan(rises).any())
     title, names = f"{model.name}: tests of dropping each term", [names[k] for k in tested]
     return _table(title, names, rises, dfs, analysis, notes + notes_on_fit(model, analysis))
+
+
+def _refuse_bounds(*models: FittedModel) -> None:
+    if any(model.penalty.bounds for model in models):
+        raise ValueError("Within bounds, a change in deviance is not chi-squared. Use cross-validation.")
 
 
 def _containing(schema: Schema) -> dict[int, frozenset[int]]:
@@ -119,6 +125,7 @@ class Refits:
 def compare(*pairs: tuple[FittedModel, Analysis]) -> Anova:
     """The test of the smaller of two models within the other."""
     (small, inner), (large, outer) = sorted(pairs, key=lambda pair: pair[1].information.rank)
+    _refuse_bounds(small, large)
     assert small.optimum and large.optimum
     both_estimate = small.optimum.estimates_shape and large.optimum.estimates_shape
     if small.link != large.link or not (both_estimate or small.family == large.family):

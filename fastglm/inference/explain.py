@@ -68,7 +68,14 @@ def training_of(
 
 def has_summary(model: FittedModel) -> bool:
     """Whether the fit is one that standard errors can describe."""
-    return model.optimum is not None and model.penalty.is_quadratic
+    return model.optimum is not None and model.penalty.is_ridge and not _is_selected_by_bounds(model)
+
+
+def _is_selected_by_bounds(model: FittedModel) -> bool:
+    """`positive=True` chooses among all the columns. Under softmax, a bound holds no contrast of classes."""
+    if (bounds := model.penalty.bounds) is None:
+        return False
+    return bounds.is_uniform or (model.loss.n_outputs > 1 and bool(bounds.holds(model.design_coef()).any()))
 
 
 def analyse(model: FittedModel, training: Training, options: Options) -> Analysis:
@@ -97,9 +104,10 @@ def analyse_unchecked(model: FittedModel, training: Training, options: Options) 
     )
     if not (optimum and has_summary(model)):
         raise ValueError(
-            "An L1, Lp or group penalty, or a bound, chooses or bends the coefficients, so standard "
-            "errors, p-values and leverage would mislead. Choose the columns on one part of the rows, "
-            "and fit them with no penalty on the rest; or use a ridge penalty or BayesianRidge."
+            "An L1, Lp or group penalty, positive=True, or a bound that binds under softmax, chooses or "
+            "bends the coefficients, so standard errors, p-values and leverage would mislead. Choose the "
+            "columns on one part of the rows, and fit them with no penalty on the rest; or use a ridge "
+            "penalty or BayesianRidge."
         )
     check_choice("weight_type", weight_type, (*WEIGHT_NOTES, None))
     if isinstance(dispersion, str):
@@ -118,6 +126,8 @@ def analyse_unchecked(model: FittedModel, training: Training, options: Options) 
     rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
     with NamingBadValues(model.schema, rows, NOT_FINITE):
         if places := [model.schema.places[term] for term in absorbed]:
+            if fitted.held is not None:
+                raise ValueError("Factors cannot be absorbed while a coefficient lies on a bound.")
             analysis: Analysis = AbsorbedAnalysis.of(
                 rows, fitted, places, optimum if recalls else optimum._replace(slope_root=None)
             )
@@ -163,6 +173,8 @@ def of_target(model: FittedModel, rows: Rows, k: int, precision_weights: bool = 
         raise ValueError("The shape of coef_ does not fit the columns of X.")
     outputs, alphas = slice(k, k + model.loss.n_outputs), model.optimum and model.optimum.alphas
     ridge = (model.penalty.at(alphas[k]) if alphas else model.penalty).quadratic(rows.n_columns).strengths
+    bounds = model.penalty.bounds
+    held = np.flatnonzero(bounds.holds(coef[:, k])) if bounds else np.arange(0)
     return Fitted(
         model.loss,
         np.ascontiguousarray(coef[:, outputs]),
@@ -171,6 +183,7 @@ def of_target(model: FittedModel, rows: Rows, k: int, precision_weights: bool = 
         model.fit_intercept,
         rows.centre() if model.fit_intercept else np.zeros(rows.n_columns),
         precision_weights,
+        held=held if len(held) else None,
     )
 
 

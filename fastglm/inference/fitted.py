@@ -27,6 +27,7 @@ class Fitted:
     fit_intercept: bool
     centre: Array
     precision_weights: bool = False  # else a weight counts copies of its row
+    held: Array | None = None  # the design columns that lie on a bound, if any: they count as known
 
     @property
     def is_softmax(self) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows, Summand
+from fastglm.design.subsets import select_columns
 from fastglm.families import Loss
 from fastglm.inference.fitted import Fitted, reweighted
 from fastglm.solvers import costs
@@ -93,6 +94,8 @@ def refuse_many(count: int) -> None:
 
 def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None) -> Information:
     """The expected information, plus the ridge penalty. Above `safe_condition` it comes from QR."""
+    if fitted.held is not None:
+        return _with_some_known(rows, fitted, fitted.held, safe_condition)
     size = len(fitted.ridge)
     refuse_many(size * fitted.n_runs)
     order = kernels.COUPLED if fitted.is_softmax else kernels.SHARED
@@ -114,6 +117,29 @@ def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None)
     has_constant = fitted.fit_intercept or (np.einsum("j,jr", sums, root) ** 2).sum() > sums[0] * IN_SPAN
     null = _null_space(factor, fitted.absent_intercepts)
     return Information(value, gradient[:, 0], root, null, sizes, rank, has_constant, condition == np.inf)
+
+
+def _with_some_known(rows: Rows, fitted: Fitted, known: Array, safe_condition: float | None) -> Information:
+    """That of the model in which some columns are part of the offset. Their rows of the root are zero."""
+    kept = np.delete(np.arange(rows.n_columns), known)
+    groups, fixed = np.r_[0, 1 + kept], fitted.coef.copy()
+    fixed[kept] = 0
+
+    def narrowed(block: Observations) -> Observations:
+        offset = block.design.predictor(fixed, np.zeros(1), block.offset)[:, 0]
+        return Observations(select_columns(block.design, kept), block.y, block.weights, offset)
+
+    def widened(values: Array) -> Array:
+        whole = np.zeros((len(fitted.ridge), *values.shape[1:]))
+        whole[groups] = values
+        return whole
+
+    rest = replace(
+        fitted, coef=fitted.coef[kept], ridge=fitted.ridge[groups], centre=fitted.centre[kept], held=None
+    )
+    own = information(rows.map(narrowed), rest, safe_condition)
+    gradient, root, null, sizes = map(widened, (own.gradient, own.root, own.null, own.sizes))
+    return replace(own, gradient=gradient, root=root, null=null, sizes=sizes)
 
 
 def fitted_problem(rows: Rows, fitted: Fitted) -> Problem:

@@ -40,6 +40,12 @@ class TableOrder:
     def shown(self, by_run: Array) -> Array:
         return by_run.take(self.places, axis=1).reshape(len(self.names), by_run[0, 0].size)
 
+    def units(self, columns: Array | None) -> Array:
+        """A direction for each of some design columns, which moves its coefficient alone."""
+        if columns is None:
+            return np.zeros((len(self.names), 0))
+        return 1.0 * np.equal.outer(self.places, 1 + columns)
+
     def root(self, centred: Array) -> Array:
         return self.shown(self.fitted.uncentred(centred))
 
@@ -62,6 +68,8 @@ def summarize(model: FittedModel, analysis: Analysis, errors: Errors) -> Summary
     if fitted.is_softmax:
         estimate = estimate[1:] - estimate[0]
     null, gaps, n_groups = order.null(analysis.pinned.null), uncertainty.gaps, uncertainty.n_groups
+    held = order.units(fitted.held)
+    null = np.hstack([null, held])  # no test may rest on them
     family = str(fitted.loss.family).removeprefix("the ")
     table = Summary(
         title=f"{model.name}: {family}" + ("" if fitted.is_softmax else f", {fitted.loss.link} link"),
@@ -102,12 +110,14 @@ def summarize(model: FittedModel, analysis: Analysis, errors: Errors) -> Summary
         np.count_nonzero(order.null(analysis.dependencies), axis=1) > 0,
         "cluster" if n_groups else "row of leverage 1",
     )
+    on_bound = np.count_nonzero(held, axis=1) > 0
     causes = {
         f"No robust error (it rests on a single {lone}, or on residuals that are all 0)": (
             table.estimable & np.isnan(table.std_error) & bool(gaps)
         ),
         "Cannot be estimated (constant or collinear columns)": aliased,
-        "Cannot be estimated (separation, so no finite optimum)": ~(table.estimable | aliased),
+        "Cannot be estimated (separation, so no finite optimum)": ~(table.estimable | aliased | on_bound),
+        "On a bound, so without a standard error; the other errors take them as known": on_bound,
     }
     table.notes.extend(listed(cause, order.names, marked) for cause, marked in causes.items() if marked.any())
     return table

@@ -19,6 +19,11 @@ class Bounds:
     def __and__(self, other: "Bounds") -> Self:
         return type(self)(np.maximum(self.lower, other.lower), np.minimum(self.upper, other.upper))
 
+    @property
+    def is_uniform(self) -> bool:
+        """Whether it is one rule for any columns, as `POSITIVE` is, and not a limit for each."""
+        return not (np.ndim(self.lower) or np.ndim(self.upper))
+
     def of_each(self, n_columns: int) -> tuple[Array, Array]:
         return np.broadcast_to(self.lower, n_columns), np.broadcast_to(self.upper, n_columns)
 

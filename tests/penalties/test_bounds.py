@@ -109,6 +109,24 @@ def test_batches_and_updates_keep_them(rng):
         fg.RidgeCV(bounds=(0, 1)).fit(X, y)
 
 
+@pytest.mark.parametrize("model", ["gaussian", "poisson"])
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC3"])
+def test_a_summary_takes_a_coefficient_on_a_bound_as_known(rng, model, cov_type):
+    X, y = problem(rng, 200, 4, model)
+    rest, offset = X[:, [0, 2, 3]], 2 * X[:, 1]
+    expected = fg.GLM(model).fit(rest, y, offset=offset).summary(rest, y, cov_type, offset=offset)
+    bounded = fg.GLM(model, bounds={1: (2, None), 3: (-9, 9)}).fit(X, y)
+    table = bounded.summary(X, y, cov_type)
+    assert_allclose(table.std_error, np.insert(expected.std_error, 2, np.nan), rtol=1e-5)
+    assert (table.estimate[2], table.df_residual) == (2, expected.df_residual)
+    assert [note for note in table.notes if "x1" in note] == [
+        "On a bound, so without a standard error; the other errors take them as known: x1."
+    ]
+    assert bounded.diagnostics(X, y).leverage.sum() == pytest.approx(4)
+    with pytest.raises(ValueError, match="Within bounds"):
+        bounded.anova(X, y)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -108,6 +108,74 @@ def test_dual_gap_bounds_the_distance_to_the_optimum(rng, monkeypatch):
     assert (exact.sparse_coef_ != sp.csr_array(exact.coef_[None])).nnz == 0
 
 
+@pytest.mark.parametrize("shape", [(80, 20), (60, 300)])
+@pytest.mark.parametrize(
+    ("alpha", "l1_ratio", "n_free", "bounds"),
+    [
+        (0, 1, 0, (0, None)),
+        (0.02, 1, 3, None),
+        (0.02, 0.5, 3, (0, None)),
+        (0.02, 0, 0, (-0.1, 0.1)),
+        (0.02, 1, 0, None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_dual_gap_is_a_bound_with_free_and_bounded_columns(
+    rng, curvature, shape, alpha, l1_ratio, n_free, bounds
+):
+    X, y = problem(rng, *shape, correlation=0.95)
+    factors = 1.0 * (np.arange(shape[1]) >= n_free)
+    model = fg.ElasticNet(alpha, l1_ratio=l1_ratio, penalty_factor=factors, bounds=bounds)
+    rough, exact = (
+        clone(model).set_params(max_iter=1, tol=0.1).fit(X, y),
+        model.set_params(tol=1e-14).fit(X, y),
+    )
+
+    def objective(found):
+        charges = l1_ratio * abs(found.coef_) + (1 - l1_ratio) / 2 * found.coef_**2
+        return np.mean((y - found.predict(X)) ** 2) / 2 + alpha * factors @ charges
+
+    assert objective(rough) - objective(exact) <= rough.dual_gap_ + 1e-14
+    assert exact.dual_gap_ < 1e-6
+
+
+def test_a_nearly_perfect_fit_is_refined_against_the_rows(rng):
+    X = rng.standard_normal((300, 1)) + 1e-5 * rng.standard_normal((300, 4))
+    y = X @ [3e4, -2e4, 1e4, -2e4] + 1e-6 * rng.standard_normal(300)
+    least = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[1][0]
+    found = fg.LinearRegression(bounds=(-1e6, 1e6)).fit(X, y)
+    assert ((y - found.predict(X)) ** 2).sum() == pytest.approx(least, rel=1e-5)
+
+
+@pytest.mark.parametrize("far", [1e5, 1e9, 1e14])
+@pytest.mark.parametrize("model", ["binomial", "probit", "poisson", "negative binomial"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"l1_ratio": 0.5},
+        {"bounds": (-2, 2), "l1_ratio": 0},
+        {"penalty": fg.Lp(1.5)},
+        {"penalty": fg.GroupLasso([0, 0, 1])},
+    ],
+)
+def test_a_far_row_that_is_fitted_perfectly_changes_nothing(rng, curvature, far, model, options):
+    X = rng.standard_normal((400, 3))
+    y = MODELS[model][2](rng, X @ [-1, 0.5, 0.2])
+    X[0, 0], y[0], weights = far, 0, np.r_[0, np.ones(399)]
+    expected = fitted(X, y, 0.01 / 399, model, weights, **options)
+    assert_allclose(fitted(X, y, 0.01 / 400, model, **options).coef_, expected.coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_rows", [300, 40_000])
+def test_a_far_row_along_a_path_and_in_folds(rng, n_rows):
+    X = rng.standard_normal((n_rows, 3))
+    y = rng.logistic(X @ [1, -1, 0.5]) > 0
+    X[0, 0], y[0], alphas = 999_999_999, True, np.geomspace(0.1, 1e-3, 25)
+    expected = fg.regularization_path(X[1:], y[1:], "binomial", alphas=alphas * n_rows / (n_rows - 1))
+    assert_allclose(fg.regularization_path(X, y, "binomial", alphas=alphas).coefs, expected.coefs, atol=1e-4)
+    assert fg.GLMCV("binomial", alphas=alphas[-3:], cv=3).fit(X, y).coef_[0] > 0.5
+
+
 @pytest.mark.parametrize("shape", [(80, 20), (40, 300)])
 def test_non_negative_least_squares(rng, shape):
     X, y = problem(rng, *shape, raw=True)
