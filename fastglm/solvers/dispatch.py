@@ -156,7 +156,7 @@ def _on_shared_gram(job: Job) -> Fit | None:
         return None
     fit, passes = found
     assert isinstance(fit.gap, np.ndarray)
-    for k in np.flatnonzero(~passes):
+    for k in np.flatnonzero(~passes).tolist():
         own = solve_target(job.rows, job.task, job.settings, fit, k)
         fit.coef[:, k], fit.intercept[k] = own.coef[:, 0], own.intercept[0]
         fit.gap[k] = duality_gaps(*one_target(job.rows, job.task, k), own)[0]
@@ -222,7 +222,7 @@ def _is_small(job: Job) -> bool:
 
 def _by_small_newton(job: Job) -> Fit | None:
     task, rows = job.task, job.rows.in_memory
-    return rows and fit_small(rows, task.loss, task.penalty.ridge, task.fit_intercept, job.settings)
+    return fit_small(rows, task.loss, task.penalty.ridge, task.fit_intercept, job.settings) if rows else None
 
 
 def _by_lbfgs(job: Job) -> Fit:

@@ -99,6 +99,8 @@ class Problem:
 
     def row_curvatures(self, theta: Array, block: Observations) -> Array:
         """Each row's weight in the Hessian: for softmax, the mean over the classes."""
+        if self.loss.is_least_squares:
+            return np.ones(block.n_rows) if block.weights is None else block.weights
         z = block.design.predictor(*self.unpack(theta), block.offset)
         terms = self.loss.terms(block.y, z if self.n_outputs > 1 else z[:, 0])
         weights = terms.expected if self.summand.curvature == kernels.EXPECTED else terms.positive
@@ -121,7 +123,10 @@ class Problem:
         constant = Observations(Design(np.empty((some.n_rows, 0))), some.y, some.weights)
         null = Problem(constant, replace(self.summand, centre=np.zeros(0)), Quadratic.of(0, 0.0), True)
         value = null.evaluate(null.null_start())[0].value
-        return abs(value) if value < inf else 0.0
+        one_row = (
+            self.rows.total_weight() / self.rows.n_rows * self.loss.has_classes
+        )  # even of a single class
+        return max(abs(value), one_row) if value < inf else 0.0
 
     def null_start(self) -> Array:
         """Zero coefficients, and about the best intercepts for them."""

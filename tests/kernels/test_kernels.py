@@ -40,11 +40,13 @@ def test_logistic_sums(kernels, rng, shape):
     loss, gradient = fg.reference.logistic_gradient(X, y, theta[1:], theta[0])
     hessian = (A.T * special.expit(A @ theta) * special.expit(-A @ theta)) @ A
     for design in designs(X):
-        sums = Observations(design, y).summer(Summand(Loss.named("binomial"), np.zeros(shape[1]), 1))
+        sums = Observations(design, y).summer(
+            Summand(Loss.named("binomial"), np.zeros(shape[1]), 1, kernels.OBSERVED)
+        )
         assert_allclose(sums(theta, kernels.SHARED), np.r_[loss, gradient, hessian.ravel()], 1e-11, 1e-12)
         assert_allclose(sums(theta, kernels.GRADIENT), np.r_[loss, gradient], 1e-11, 1e-12)
         sums = Observations(design.without_duplicates(), y).summer(
-            Summand(Loss.named("binomial"), 0 * X[0], 1)
+            Summand(Loss.named("binomial"), 0 * X[0], 1, kernels.OBSERVED)
         )
         assert_allclose(
             sums(theta, kernels.DIAGONAL)[1 + len(theta) :],

@@ -12,7 +12,7 @@ import scipy.linalg
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.solvers.check import check_gap
+from fastglm.solvers.check import check_gap, resolution
 from fastglm.solvers.least_squares.normal import DIRECT_TOL, MOST_REFINEMENTS
 from fastglm.solvers.linalg.cholesky import factorize
 from fastglm.solvers.linalg.qr import ROUNDING, has_room_for_copy
@@ -114,4 +114,5 @@ def fit_among_rows(problem: Problem, rows: Observations) -> Fit | None:
     point, moments = problem.evaluate(problem.pack(fit.coef, fit.intercept), kernels.DIAGONAL)
     curvatures = moments[problem.n_groups :] + problem.quadratic.diagonal
     gains = point.gradient.reshape(problem.n_groups, -1)[curvatures > 0].T ** 2 / curvatures[curvatures > 0]
-    return replace(fit, failure=check_gap(problem, point.value, gains.sum() / 2, DIRECT_TOL))
+    gap = (gains.sum() - resolution(problem, point.theta)) / 2
+    return replace(fit, failure=check_gap(problem, point.value, gap, DIRECT_TOL))

@@ -43,8 +43,10 @@ def fit_up_to_edge(
     fit, gap = _follow_barrier(problem, settings, fit_to)
     free = penalty.unchecked_columns(fit.coef, fit.coef)
     tails = Tails.at(problem, problem.pack(fit.coef, fit.intercept), settings.tol, free, slack=UNEVEN * gap)
-    separation = tails and tails.separation()  # which the barrier has kept finite
-    return replace(fit, n_iter=trial.n_iter + fit.n_iter, separating=separation and separation.columns)
+    separation = tails.separation() if tails else None  # which the barrier has kept finite
+    return replace(
+        fit, n_iter=trial.n_iter + fit.n_iter, separating=separation.columns if separation else None
+    )
 
 
 def _follow_barrier(problem: Problem, settings: Settings, fit_to: Callable[..., Fit]) -> tuple[Fit, float]:

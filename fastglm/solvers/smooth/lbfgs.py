@@ -214,9 +214,10 @@ def search_line(
         trial = trial_at(length, renew and not count)
         rise = trial.point.value - start.value
         # Near the optimum the fall is lost in rounding, and the slope is the better witness.
-        if rise <= -ARMIJO * length * decrement or (
-            rise <= LEVEL * start.value and abs(trial.slope) <= decrement / 2
-        ):
+        is_level = rise <= LEVEL * start.value and -decrement / 2 <= trial.slope <= (
+            0 if count else decrement / 2
+        )
+        if rise <= -ARMIJO * length * decrement or is_level:
             is_walled = high and (high.length < NARROW * length or high.point.value == inf)
             before, low = low, trial
             if trial.slope >= -WOLFE * decrement or is_walled:

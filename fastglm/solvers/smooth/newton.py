@@ -50,6 +50,7 @@ def fit_by_newton(
     hessian, theta = hessian or Hessian(), plain_start(problem, warm)
     judge, n_iter, is_far = Judge(problem, settings.tol, hessian, decrement=inf), 0, False
     lowest, n_stalls, has_passed = inf, 0, False
+    failure: str | None
     while n_iter < settings.max_iter:
         n_iter += 1
         point = hessian.at(problem, theta, is_far)

@@ -19,7 +19,7 @@ from fastglm.solvers.smooth.lbfgs import Point, Solution, minimize
 from fastglm.solvers.smooth.preconditioner import POLISH, Preconditioner
 from fastglm.solvers.smooth.start import inside_domain
 
-PATIENCE = 100  # iterations, besides as many as would pay for a few Hessians among the rows
+PATIENCE, HESSIANS = 100, 10  # iterations, and as many more as would pay for factoring so many Hessians
 MOST_ITERATIONS = 1500  # after which conjugate gradients do better
 SHORTER = 20  # a second try's last step, beside the first
 SAMPLE_GROWTH, SMALLEST_SAMPLE = 8, 500
@@ -34,10 +34,9 @@ LARGEST_REACH = 1e150  # whose square is a double
 def fit_by_lbfgs(problem: Problem, settings: Settings, warm: Array | None = None) -> Fit:
     """The optimum if the check passes, and else a start for Newton's method."""
     preconditioner, point = _start(problem, warm)
-    if settings.max_iter > PATIENCE and preconditioner.estimate.cost:
-        side = min(problem.rows.n_rows * problem.n_outputs, problem.size)
-        patience = PATIENCE + 10 * costs.cholesky(side) / costs.iteration(problem.pass_cost(), problem.size)
-        settings = replace(settings, max_iter=int(min(settings.max_iter, patience, MOST_ITERATIONS)))
+    side = min(problem.rows.n_rows * problem.n_outputs, problem.size)
+    patience = PATIENCE + HESSIANS * costs.cholesky(side) / costs.iteration(problem.pass_cost(), problem.size)
+    settings = replace(settings, max_iter=int(min(settings.max_iter, patience, MOST_ITERATIONS)))
     solution = minimize(preconditioner, point, settings)
     fit = _checked(preconditioner, solution, settings.tol)
     if fit.failure and fit.is_full_rank and not solution.point.curvature and fit.n_iter < settings.max_iter:
