@@ -12,7 +12,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema, Term
-from fastglm.design.schema.encoding import Event
+from fastglm.design.schema.encoding import FewRows
 from fastglm.families import Family, Loss, Softmax
 from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.formulas import total_offset
@@ -118,16 +118,17 @@ class FittedModel:
         return X if isinstance(X, Design) else match_schema(open_table(X), self.schema, self.name)
 
     def _design_and_coef(self, X: Table | Design) -> tuple[Design, Array]:
-        """One row of a model with levels reads only its own coefficients, however many others there are."""
+        """A few rows of a frame read only their own coefficients, however many other levels there are."""
         schema, coef = self.schema, np.asarray(self.coef)
-        if (
-            type(X) is np.ndarray
-            or (row := read_event(X, schema)) is None
-            or coef.shape[-1:] != (schema.width,)
-        ):
+        if type(X) is np.ndarray or coef.shape[-1:] != (schema.width,):
             return self.design(X), schema.to_design(coef)
-        row, columns = kernels.narrowed(row)
-        return Event(row, len(columns)), coef.take(schema.user_columns(columns), -1)
+        if (row := read_event(X, schema)) is not None:
+            few = FewRows(row, 1, None)
+        elif FewRows.suit(design := self.design(X)) and not schema.is_plain:
+            few = FewRows(design.matrix, design.n_rows, design.offset)
+        else:
+            return design, schema.to_design(coef)
+        return few, coef.take(schema.user_columns(few.columns), -1)
 
     def respond(self, X: Table | Design, offset: ArrayLike | None, response: int = kernels.IDENTITY) -> Array:
         """A function of the linear predictors, with a column for each output."""

@@ -103,7 +103,8 @@ class Job(NamedTuple):
 
 
 def _tally(job: Job, index: int, n_partitions: int, *parts: Any) -> Tally:
-    if (batch := Batch.open(index, *parts[:4], job.response, parts[4])) is None:
+    X, y, weights, offset, groups = parts
+    if (batch := Batch.open(index, X, y, weights, offset, job.response, groups)) is None:
         return NOTHING
     batch.n_known = batch.n_rows * n_partitions
     return Tally(

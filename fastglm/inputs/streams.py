@@ -120,7 +120,8 @@ class Stream(Source):
         for index, (X, *vectors) in enumerate(self.items()):
             if is_mapped := isinstance(X, np.memmap) and X.mode == "r" and X.dtype in FLOATS:
                 vectors = list(map(copy, vectors))
-            if not (batch := Batch.open(index, X, *vectors, self.response)):
+            y, weights, offset = vectors
+            if not (batch := Batch.open(index, X, y, weights, offset, self.response)):
                 continue
             if watched:
                 self._watch(*watched)

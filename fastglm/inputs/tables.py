@@ -1,6 +1,6 @@
 """X as users pass it: an array, a sparse matrix or a frame."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,8 @@ class NotNumbersError(ValueError, TypeError):
 
 def is_dask(X: Any) -> bool:
     """Whether X is a Dask array or frame. An xarray only looks like one, and is read as an array."""
-    return type(X) is not np.ndarray and hasattr(type(X), "__dask_graph__") and hasattr(type(X), "to_delayed")
+    kind = type(X)
+    return kind is not np.ndarray and kind is not dict and hasattr(kind, "to_delayed")
 
 
 def open_table(X: Table) -> Design | FrameView:
@@ -68,8 +69,8 @@ def open_table(X: Table) -> Design | FrameView:
 def _as_rows(X: Table) -> Sequence[Mapping[Any, Any]] | None:
     """A dict is a row, and a list of dicts a table."""
     if isinstance(X, Mapping):
-        are_series = all(isinstance(value, Sized) and np.ndim(value) == 1 for value in X.values())
-        if are_series and any(np.asarray(value).dtype.kind in "fb" for value in X.values()):
+        are_series = all(isinstance(value, list | tuple) or getattr(value, "ndim", 0) for value in X.values())
+        if are_series and any(isinstance(x, float | np.floating) for value in X.values() for x in value[:1]):
             raise NotNumbersError("X is a dict of columns, but a dict is one row. Make a DataFrame of it.")
         return [X]
     if not (isinstance(X, list | tuple) and X and isinstance(X[0], Mapping)):
@@ -81,8 +82,9 @@ def _as_rows(X: Table) -> Sequence[Mapping[Any, Any]] | None:
 
 def read_event(X: Table, schema: Schema) -> "kernels.Matrix | None":
     """The design of a dict or a frame of one row, the short way; or `None`, and X takes the general one."""
-    event = X if type(X) is dict else as_event(X)
-    return None if event is None else schema.event(event)
+    if type(X) is dict:
+        return schema.event(X)
+    return schema.event(event) if schema.names and (event := as_event(X)) else None
 
 
 def _refuse_empty(shape: tuple[int, ...]) -> None:

@@ -36,7 +36,7 @@ def y(rng):
 
 
 @pytest.mark.parametrize("options", OPTIONS)
-@pytest.mark.parametrize("model", [model for model in MODELS if "SGD" not in str(model)], ids=str)
+@pytest.mark.parametrize("model", MODELS, ids=str)
 def test_every_model_takes_dicts(model, options, columns, y):
     frame, rows = pd.DataFrame(columns), rows_of(columns)
     model = clone(model).set_params(missing_numbers="indicator", **OPTIONS[options])
@@ -56,6 +56,13 @@ def test_one_row_takes_the_short_way_to_the_same_answer(kind, options, columns, 
     monkeypatch.delattr("fastglm.model.open_table")
     for i in range(3):
         assert_allclose(model.predict_proba(table[i : i + 1]), expected[i : i + 1])
+
+
+def test_a_few_rows_of_a_model_with_many_levels(rng):
+    frame = pd.DataFrame({"user": pd.Categorical(np.arange(2000) % 1000), "x": rng.random(2000)})
+    for formula in None, "user + x + offset(x)":
+        model = fg.Ridge(formula=formula).fit(frame, rng.random(2000))
+        assert_allclose(model.predict(frame[5:9]), model.predict(frame)[5:9])
 
 
 def test_unusual_values_mean_what_they_do_in_a_frame(columns, y):

@@ -64,7 +64,9 @@ cdef class Cells:
 
     @staticmethod
     def of_codes(codes, Cells dictionary not None):
-        """Integers that stand for the cells of one chunk. A negative one is missing."""
+        """Integers that stand for the cells of one chunk, or else None. A negative one is missing."""
+        if dictionary.n_chunks > 1:
+            return None
         cdef Chunk chunk = array_chunk(codes, codes < 0)
         chunk.inner, chunk.is_coded = dictionary.first, True
         return Cells([chunk])

@@ -4,17 +4,37 @@
 # Needs simd/vectors, matrix/storage, tables/arrow, tables/cells, tables/murmur, tables/vocabulary,
 # tables/features.
 
-from cpython.dict cimport PyDict_GetItemWithError
-from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.ref cimport PyObject
+from cpython.object cimport PyObject, PyTypeObject
 from libc.math cimport isfinite
 
-cdef frozenset NUMPY_SCALARS = frozenset([np.dtype(code).type for code in "?bBhHiIlLqQfdU"])
-cdef object ABSENT = object()
+# Under the limited API each change of a reference count is a call, so values stay borrowed pointers.
+cdef extern from "Python.h":
+    PyObject* Py_None
+    PyTypeObject PyUnicode_Type, PyFloat_Type, PyLong_Type, PyBool_Type
+    PyTypeObject* type_of "Py_TYPE" (PyObject*)
+    PyObject* borrowed_item "PyDict_GetItemWithError" (PyObject*, PyObject*) except? NULL
+    const char* borrowed_utf8 "PyUnicode_AsUTF8AndSize" (PyObject*, Py_ssize_t*)
+    double borrowed_float "PyFloat_AsDouble" (PyObject*)
+    int64_t borrowed_integer "PyLong_AsLongLongAndOverflow" (PyObject*, int*)
+    void PyErr_Clear()
+
+cdef frozenset NUMPY_SCALARS = frozenset([np.dtype(code).type for code in "?bBhHiIlLqQfd"])
+
+
+cdef enum ValueKind:
+    UNUSUAL_VALUE, BLANK_VALUE, TEXT_VALUE, INTEGER_VALUE, FLAG_VALUE, FLOAT_VALUE
+
+
+cdef struct Value:
+    ValueKind kind
+    Text text  # of a string or a blank
+    int64_t integer
+    double number  # NaN for a blank
 
 
 cdef struct EventRow:
-    double* dense
+    PyObject* event
+    double* dense  # NaN where it is blank, until every field has been read
     float* values
     int32_t* indices
     Py_ssize_t n_dense, n_entries
@@ -25,20 +45,41 @@ cdef inline void append_to_event(EventRow* row, int32_t column, bint is_one) noe
     row.n_entries += 1
 
 
-cdef inline object value_in(dict event, key):
-    cdef PyObject* found = PyDict_GetItemWithError(event, key)
-    value = <object>found if found else ABSENT
-    if type(value) is str or type(value) is float or value is None or type(value) not in NUMPY_SCALARS:
-        return value
-    return value.item()
+cdef inline int read_value(PyObject* found, Value* value) except -1:
+    cdef PyTypeObject* kind = type_of(found) if found else NULL
+    cdef int overflow = 0
+    value.kind = UNUSUAL_VALUE
+    if kind == &PyUnicode_Type:
+        value.text.data = borrowed_utf8(found, &value.text.size)
+        if value.text.data:
+            value.kind = TEXT_VALUE
+        else:
+            PyErr_Clear()
+    elif kind == &PyFloat_Type or found == Py_None:
+        value.number, value.text = NAN if found == Py_None else borrowed_float(found), Text(BLANK_TEXT, 1)
+        value.kind = FLOAT_VALUE if value.number == value.number else BLANK_VALUE
+    elif kind == &PyLong_Type or kind == &PyBool_Type:
+        value.integer = borrowed_integer(found, &overflow)
+        value.number = <double>value.integer
+        value.kind = UNUSUAL_VALUE if overflow else INTEGER_VALUE if kind == &PyLong_Type else FLAG_VALUE
+    elif kind:
+        read_numpy_value(<object>found, value)
+    return 0
+
+
+cdef int read_numpy_value(scalar, Value* value) except -1:
+    if type(scalar) in NUMPY_SCALARS:
+        item = scalar.item()
+        read_value(<PyObject*>item, value)
+    return 0
 
 
 cdef class Field(Placed):
-    """Reads one number or entry of an event."""
+    """Reads one number or entry of an event, and says whether it could."""
 
     cdef object key
 
-    cdef bint read(self, dict event, EventRow* row) except -1:
+    cdef bint read(self, EventRow* row) except -1:
         return False
 
 
@@ -49,33 +90,30 @@ cdef class NumberField(Field):
     def __cinit__(self, key, bint fills):
         self.key, self.fills = key, fills
 
-    cdef bint read(self, dict event, EventRow* row) except -1:
-        value = value_in(event, self.key)
-        cdef double number = NAN
-        cdef int overflow = 0
-        if type(value) is float or type(value) is bool:
-            number = value
-        elif type(value) is int:
-            number = PyLong_AsLongLongAndOverflow(value, &overflow)
-        elif value is not None:
+    cdef bint read(self, EventRow* row) except -1:
+        cdef Value value
+        read_value(borrowed_item(row.event, <PyObject*>self.key), &value)
+        if value.kind == UNUSUAL_VALUE or value.kind == TEXT_VALUE:
             return False
-        if number != number and self.fills:
-            number = 0
-        row.dense[row.n_dense] = number
+        row.dense[row.n_dense] = value.number
         row.n_dense += 1
-        return isfinite(number) and not overflow
+        return self.fills if value.kind == BLANK_VALUE else isfinite(value.number)
 
 
 @cython.final
 cdef class BlankField(Field):
+    """The indicator of the number that the field with the same key has read."""
+
     cdef int32_t column
+    cdef Py_ssize_t source
 
     def __cinit__(self, key, int32_t column):
         self.key, self.column = key, column
 
-    cdef bint read(self, dict event, EventRow* row) except -1:
-        value = value_in(event, self.key)
-        if is_blank(value):
+    cdef bint read(self, EventRow* row) except -1:
+        if not 0 <= self.source < row.n_dense:
+            return False
+        if row.dense[self.source] != row.dense[self.source]:
             append_to_event(row, self.first + self.column, True)
         return True
 
@@ -95,87 +133,96 @@ cdef class LevelField(Field):
         self.key, self.texts, self.others = key, texts, others
         self.limit, self.allows_unseen = limit, allows_unseen
 
-    cdef bint read(self, dict event, EventRow* row) except -1:
-        value = value_in(event, self.key)
-        cdef Text text
+    cdef bint read(self, EventRow* row) except -1:
+        cdef Value value
         cdef int32_t column
-        cdef bint may_be_unseen = self.allows_unseen
-        if type(value) is str or is_blank(value):
-            if not spell(value, &text, NULL):
-                return False
-            column = self.texts.table.number_of(text, murmur(text, TABLE_SEED), self.limit)
-            may_be_unseen &= not self.others  # else its type may have changed
-        elif type(value) in (int, bool) or (type(value) is float and abs(value) < 2.0**53):  # else rounded
-            column, may_be_unseen = self.others.get(value, UNSEEN), False
+        cdef bint is_like_levels  # else its type may have changed, which is worse than being unseen
+        read_value(borrowed_item(row.event, <PyObject*>self.key), &value)
+        if value.kind == TEXT_VALUE or value.kind == BLANK_VALUE:
+            column = self.texts.table.number_of(value.text, murmur(value.text, TABLE_SEED), self.limit)
+            is_like_levels = column == UNSEEN and not self.others
+        elif value.kind == UNUSUAL_VALUE or (value.kind == FLOAT_VALUE and not is_exact(value.number)):
+            return False
         else:
+            level = <object>value.number if value.kind == FLOAT_VALUE else <object>value.integer
+            column = self.others.get(level, UNSEEN)
+            is_like_levels = len(self.others) > 0
+        if column >= self.limit:
             return False
         if self.limit:
             append_to_event(row, self.placed(max(column, 0)), column >= 0)
-        return NO_COLUMN <= column < self.limit or (column == UNSEEN and may_be_unseen)
+        return column >= NO_COLUMN or (column == UNSEEN and self.allows_unseen and is_like_levels)
+
+
+cdef inline bint is_exact(double number) noexcept:
+    """Whether it cannot be a rounded integer, as pandas makes of one in a row with floats."""
+    return -2.0**53 < number < 2.0**53
 
 
 @cython.final
 cdef class HashedField(Field):
-    cdef tuple keys
+    cdef PyObject* keys[MOST_CROSSED]  # which the tuple `key` keeps alive
     cdef uint32_t[MOST_CROSSED] seeds
+    cdef Py_ssize_t n_keys
     cdef uint32_t mask
 
     def __cinit__(self, int bits, tuple keys not None):
-        self.keys, self.mask = keys[:MOST_CROSSED], (1 << bits) - 1
-        for c, key in enumerate(self.keys):
-            self.seeds[c] = column_seed(key)
+        self.key, self.mask = keys, (1 << bits) - 1
+        for key in keys[:MOST_CROSSED]:
+            self.keys[self.n_keys], self.seeds[self.n_keys] = <PyObject*>key, column_seed(key)
+            self.n_keys += 1
 
-    cdef bint read(self, dict event, EventRow* row) except -1:
-        cdef Text text
+    cdef bint read(self, EventRow* row) except -1:
+        cdef Value value
         cdef char[MOST_DIGITS] digits
         cdef uint32_t own, hash = 0
         cdef Py_ssize_t c
-        for c in range(len(self.keys)):
-            value = value_in(event, self.keys[c])
-            if not spell(value, &text, digits):
+        for c in range(self.n_keys):
+            read_value(borrowed_item(row.event, self.keys[c]), &value)
+            if value.kind == INTEGER_VALUE:
+                value.text = spelled_integer(value.integer, value.integer < 0, digits)
+            elif value.kind != TEXT_VALUE and value.kind != BLANK_VALUE:
                 return False
-            own = murmur(text, self.seeds[c])
+            own = murmur(value.text, self.seeds[c])
             hash = murmur_crossed(hash, own) if c else own
         append_to_event(row, self.first + (hash & self.mask), True)
         return True
 
 
-cdef inline bint spell(value, Text* text, char* digits) except -1:
-    """Whether the value is a string, an integer or a blank, and if so its text."""
-    cdef int overflow = 0
-    cdef int64_t number
-    if type(value) is str:
-        try:
-            text.data = PyUnicode_AsUTF8AndSize(value, &text.size)
-        except UnicodeEncodeError:
-            return False
-    elif type(value) is int:
-        number = PyLong_AsLongLongAndOverflow(value, &overflow)
-        text[0] = spelled_integer(number, number < 0, digits)
-    elif is_blank(value):
-        text[0] = Text(BLANK_TEXT, 1)
-    else:
-        return False
-    return not overflow
-
-
 @cython.final
 cdef class EventReader:
-    cdef tuple fields
-    cdef Py_ssize_t n_sparse
+    """The fields of the numbers come first."""
+
+    cdef tuple held
+    cdef Scratch memory
+    cdef void** fields
+    cdef Py_ssize_t n_fields, n_sparse
 
     def __cinit__(self, fields, Py_ssize_t n_sparse):
-        self.fields, self.n_sparse = tuple([<Field?>field for field in fields]), n_sparse
+        cdef Field field
+        self.held, self.n_sparse = tuple(fields), n_sparse
+        self.memory = Scratch(len(self.held))
+        self.fields, sources = <void**>self.memory.data, {}
+        for field in self.held:
+            if type(field) is NumberField:
+                sources[field.key] = self.n_fields
+            elif type(field) is BlankField:
+                (<BlankField>field).source = sources.get(field.key, -1)
+            self.fields[self.n_fields] = <void*>field
+            self.n_fields += 1
 
-    def __call__(self, dict event not None):
+    def read(self, dict event not None):
         """The row as a `Matrix`, or None."""
-        cdef Py_ssize_t n = len(self.fields)
+        cdef Py_ssize_t k, n = self.n_fields
         cdef Scratch memory = Scratch(2 * n + 1)
         cdef int32_t* starts = <int32_t*>(memory.data + 2 * n)
-        cdef EventRow row = EventRow(memory.data, <float*>(memory.data + n), starts - n, 0, 0)
-        for field in self.fields:
-            if not (<Field>field).read(event, &row):
+        cdef float* values = <float*>(memory.data + n)
+        cdef EventRow row = EventRow(<PyObject*>event, memory.data, values, starts - n, 0, 0)
+        for k in range(n):
+            if not (<Field>self.fields[k]).read(&row):
                 return None
+        for k in range(row.n_dense):
+            row.dense[k] = row.dense[k] if row.dense[k] == row.dense[k] else 0
         cdef Matrix matrix = Matrix.__new__(Matrix, 1, None, None, None)
         cdef Storage* X = &matrix.storage
         matrix.arrays, starts[1] = memory, row.n_entries

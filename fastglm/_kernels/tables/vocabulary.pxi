@@ -109,6 +109,14 @@ cdef class HashTable:
         return table
 
 
+cdef inline bint has_unseen(const int32_t* numbers, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int found = 0
+    for i in range(count):
+        found |= numbers[i] == UNSEEN
+    return found
+
+
 @cython.final
 cdef class Vocabulary:
     """A number for each text, and for a blank. Those from a `limit` on count as UNSEEN."""
@@ -176,6 +184,9 @@ cdef class Vocabulary:
             with nogil:
                 while start < stop:
                     count, n = min(<Py_ssize_t>CELL_BLOCK, stop - start), 0
+                    if not has_unseen(&numbers[start], count):
+                        start += count
+                        continue
                     cells.read_texts(start, count, &block)
                     for i in range(count):
                         block.texts[n] = block.texts[i]

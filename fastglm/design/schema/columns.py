@@ -17,6 +17,7 @@ from fastglm._typing import Array
 from fastglm.design.schema.levels import factorize
 
 NUMBERS = ("floats", "integers", "flags", "blank")
+LEVELS_A_ROW = 20  # reading so many of a dictionary costs as much as picking out the one that a row has
 COPY_COST = 1.0  # nanoseconds to convert a number
 EXACT_INTEGERS = 2**53  # floats hold each one below this
 
@@ -135,6 +136,14 @@ class CodedColumn(Column):
         levels, table = self._read(dictionary)
         return levels, codes if len(levels) == len(dictionary) else np.append(table, np.int32(-1))[codes]
 
+    def hashable(self) -> "kernels.Cells":
+        """Text and integers are read where the dictionary has them, unless most of it is unused."""
+        if 0 < len(self.dictionary) <= LEVELS_A_ROW * len(self.codes):
+            own = read_column(self.label, self.dictionary)
+            if own.kind in ("text", "integers") and (cells := kernels.Cells.of_codes(self.codes, own.cells)):
+                return cells
+        return super().hashable()
+
     def _read(self, dictionary: Any) -> tuple[list[Any], Any]:
         if not hasattr(dictionary, "chunks"):
             return dictionary.to_list(), None
@@ -191,7 +200,7 @@ def read_column(label: Any, series: Any) -> Column:
         return read_objects(label, series.to_numpy(object).tolist())
     if not hasattr(dtype, "numpy_dtype"):
         return _read_array(label, series.to_numpy())
-    return _read_array(label, series.to_numpy(dtype.numpy_dtype, na_value=0), series.isna().to_numpy())
+    return _read_array(label, series.to_numpy(dtype.numpy_dtype, na_value=0), np.asarray(series.isna()))
 
 
 def _read_array(label: Any, array: Array, missing: Array | None = None) -> Column:

@@ -17,6 +17,7 @@ from fastglm.design.schema.joining import groups_to_join, joint_codes, members, 
 from fastglm.design.schema.terms import Entries, Term
 from fastglm.design.schema.view import FrameView
 
+FEW_ROWS = 8  # as many as `Design.predictor` gives to the kernel at once
 ENTRY_COST = 2.0  # nanoseconds to hash or look up an entry and write it
 SPLINE_ENTRIES = 4  # in a row. The Gram kernel takes them as one vector if they come first.
 
@@ -101,13 +102,18 @@ class Writer:
         return sp.csr_array((values, indices, starts), shape=(n_rows, self.width))
 
 
-class Event(Design):
-    """One row that only the kernels can read. It serves for `predictor` alone."""
+class FewRows(Design):
+    """Rows with a column for each entry that they store, which was one of `columns`. Only for `predictor`."""
 
     dense = np.empty((1, 0))
 
-    def __init__(self, matrix: "kernels.Matrix", n_columns: int) -> None:
-        self.matrix, self.n_rows, self.n_columns = matrix, 1, n_columns
+    def __init__(self, matrix: "kernels.Matrix", n_rows: int, offset: Array | None) -> None:
+        self.matrix, self.columns = kernels.narrowed(matrix)
+        self.n_rows, self.n_columns, self.offset = n_rows, len(self.columns), offset
+
+    @staticmethod
+    def suit(design: Design) -> bool:
+        return type(design) is Design and design.n_rows <= FEW_ROWS and design.picks is None
 
 
 def placed(parts: Sequence[Sequence[Any]], widths: list[int]) -> list[Any]:

@@ -235,7 +235,7 @@ class Schema:
         dense = [field for term, own in pairs if term.is_dense for field in own]
         sparse = [own for term, own in pairs if not term.is_dense]
         widths = [term.reserved for term in self.terms if not term.is_dense]
-        return kernels.EventReader(dense + placed(sparse, widths), self.width - len(dense))
+        return kernels.EventReader(dense + placed(sparse, widths), self.width - len(dense)).read
 
     def grown(self, table: Design | FrameView, rows: Array | None = None) -> "Schema":
         """The schema with the levels that `rows` bring, appended to the design. This one stays valid."""
