@@ -12,7 +12,7 @@ from fastglm.design.observations import Observations
 from fastglm.solvers import costs
 from fastglm.solvers.dispatch import Task, one_target
 from fastglm.solvers.result import Settings
-from fastglm.solvers.smooth.small import is_in_kernel, newton_kernel, newton_rule
+from fastglm.solvers.smooth.small import newton_kernel, newton_rule
 
 
 class GroupFits(NamedTuple):
@@ -35,13 +35,16 @@ def fit_small_groups(
 ) -> None:
     """Fill in the fits that the kernel can settle. With `is_mean`, a group's weight multiplies its ridge."""
     loss = task.loss
-    if not is_in_kernel(loss) or not task.penalty.is_quadratic or task.by_descent:
+    if not loss.is_fused or loss.estimates_shape or not task.penalty.is_quadratic or task.by_descent:
+        return
+    if loss.n_outputs > kernels.MOST_GROUP_COLUMNS:
         return
     ridge, rule = np.zeros(rows.n_columns) + task.penalty.ridge, newton_rule(loss, settings, is_mean)
     for k in range(task.n_targets):
         target = rows if task.n_targets == 1 else one_target(rows, task, k)[0]
         assert isinstance(target, Observations)
-        _fit_target(target, grouping, task, ridge, rule, GroupFits(*(part[:, k] for part in fits)))
+        outputs = slice(k * loss.n_outputs, (k + 1) * loss.n_outputs)
+        _fit_target(target, grouping, task, ridge, rule, GroupFits(*(part[:, outputs] for part in fits)))
 
 
 def _fit_target(
@@ -54,9 +57,5 @@ def _fit_target(
         newton = newton_kernel(rows, task.loss, task.fit_intercept, rule, grouping.order, most_rows)
         newton.fit(ridge, starts[first : last + 1], *(part[first:last] for part in fits))
 
-    n_rows = int(starts[-1])
-    for_rows(
-        fit_those_that_start_within,
-        n_rows,
-        costs.row_of_a_group(min(1 + rows.n_columns, kernels.MOST_GROUP_COLUMNS)),
-    )
+    size = min((1 + rows.n_columns) * task.loss.n_outputs, kernels.MOST_GROUP_COLUMNS)
+    for_rows(fit_those_that_start_within, int(starts[-1]), costs.row_of_a_group(size))

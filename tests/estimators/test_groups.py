@@ -98,6 +98,22 @@ def test_other_estimators(rng, data, model, n_classes):
     assert_as_alone(model, X, y, groups, rng.integers(3, size=900))
 
 
+@pytest.mark.parametrize("options", [{"alpha": 0}, {"alpha": 3}, {"fit_intercept": False}], ids=str)
+def test_softmax_is_fitted_in_the_kernel(kernels, kernel_only, rng, data, options):
+    X, signal, groups = data
+    y = np.digitize(signal + rng.logistic(size=900), [-1, 0, 1])
+    assert_as_alone(fg.LogisticRegression(**options), np.c_[X, 2 * X[:, 0]], y, groups, rng.random(900))
+
+
+def test_a_group_that_lacks_a_class_is_separated(kernels, kernel_only, rng, data):
+    X, _, groups = data
+    y = rng.integers(3 - (groups == 7))
+    with pytest.warns(fg.SeparationWarning, match=r"1 of 5 groups \(7\)"):
+        found = fg.fit_groups(fg.LogisticRegression(), X, y, groups)
+    two = fg.LogisticRegression(0.5).fit(X[groups == 7], y[groups == 7])  # softmax halves the penalty
+    assert_allclose(found.predict_proba(X, 7), np.c_[two.predict_proba(X), np.zeros(900)], atol=1e-5)
+
+
 @pytest.mark.parametrize("alpha", [1, [1, 90]])
 def test_several_targets(data, alpha):
     X, signal, groups = data

@@ -44,7 +44,10 @@ def with_options(rng, case, penalties):
         options["standardize"] = True
     if rng.random() < BOUNDED and "positive" not in options:
         options["bounds"] = _bounds(rng, replace(case, options=options))
-    shown = {key: "given" if np.ndim(value) else str(value)[:16] for key, value in options.items()}
+    shown = {
+        key: "given" if np.ndim(value) else f"{value:.3g}" if key == "alpha" else str(value)[:16]
+        for key, value in options.items()
+    }
     return replace(case, options=options, tags=case.tags | shown)
 
 

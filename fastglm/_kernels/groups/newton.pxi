@@ -36,7 +36,6 @@ cdef double rough_predictor(int link, double mean) noexcept nogil:
     return log(mean) if link == LOG else 1 / mean if link == INVERSE else mean
 
 
-@cython.final
 cdef class GroupNewton:
     """The room in which one thread fits groups, one after another."""
 
@@ -44,7 +43,7 @@ cdef class GroupNewton:
     cdef GroupRule rule
     cdef Cholesky cholesky
     cdef Scratch memory
-    cdef Py_ssize_t n_null
+    cdef Py_ssize_t width, size, most_size, n_null  # `size` coefficients, for one output after another
     cdef int n_iter
     # A number for each row.
     cdef double* z
@@ -62,7 +61,8 @@ cdef class GroupNewton:
 
     def __cinit__(self, GroupRows rows, Cholesky cholesky, GroupRule rule):
         """`cholesky` is any factor of the largest size."""
-        cdef Py_ssize_t n = padded(rows.most_size)
+        cdef Py_ssize_t n = padded(cholesky.size)
+        self.width, self.most_size = rows.batch.width, cholesky.size
         self.rows, self.cholesky, self.rule, self.memory = rows, cholesky, rule, Scratch((4 + 2 * n) * n)
         self.ridge, self.theta = self.memory.data, self.memory.data + n
         self.gradient, self.step = self.theta + n, self.theta + 2 * n
@@ -70,27 +70,45 @@ cdef class GroupNewton:
 
     def fit(
         self, const double[::1] ridge, const int64_t[::1] starts,
-        double[:, :] coef, double[:] intercept, int32_t[:] n_iter, signed char[:] outcomes,
+        double[:, :, :] coef, double[:, :] intercept, int32_t[:, :] n_iter, signed char[:, :] outcomes,
     ):
         """Fit the rows from starts[g] to starts[g + 1], for each g. `coef` must hold zeros."""
         cdef GroupRows rows = self.rows
-        cdef Py_ssize_t g, j
-        cdef double weight
+        cdef Py_ssize_t g, j, k
+        cdef double weight, strength
+        cdef double* theta
+        cdef int outcome
         with nogil:
             for g in range(outcomes.shape[0]):
-                if not rows.copy(Span(starts[g], starts[g + 1])):
+                if not rows.copy(Span(starts[g], starts[g + 1])) or self.width * rows.size > self.most_size:
                     continue
-                self.z, self.slopes, self.curvatures = rows.offset, rows.spare, rows.spare + rows.stride
-                self.move, self.trial = rows.spare + 2 * rows.stride, rows.spare + 3 * rows.stride
-                weight = sum_of(rows.weights, rows.n_rows)
-                for j in range(1, rows.size):
-                    self.ridge[j] = ridge[rows.sources[j]] * (weight if self.rule.is_mean else 1)
-                outcomes[g] = self.descend(self.null_intercept(weight) if rows.fit_intercept else 0)
-                self.shorten()
-                n_iter[g] = self.n_iter
-                intercept[g] = self.theta[0] - dot(rows.centre, self.theta + 1, rows.X.n_dense)
-                for j in range(1, rows.size):
-                    coef[g, rows.sources[j]] = self.theta[j]
+                self.size, weight = self.width * rows.size, sum_of(rows.weights, rows.n_rows)
+                strength = weight if self.rule.is_mean else 1
+                for k in range(self.width):
+                    self.ridge[k * rows.size] = 0
+                    for j in range(1, rows.size):
+                        self.ridge[k * rows.size + j] = ridge[rows.sources[j]] * strength
+                for j in range(self.size):
+                    self.theta[j] = self.step[j] = 0
+                self.n_iter = self.n_null = 0
+                outcome = self.descend(self.begin(weight))
+                for k in range(self.width):
+                    theta = self.theta + k * rows.size
+                    self.shorten(theta)
+                    outcomes[g, k], n_iter[g, k] = outcome, self.n_iter
+                    intercept[g, k] = theta[0] - dot(rows.centre, theta + 1, rows.X.n_dense)
+                    for j in range(1, rows.size):
+                        coef[g, k, rows.sources[j]] = theta[j]
+
+    cdef double begin(self, double weight) noexcept nogil:
+        """Go to the model with no columns, and factor its Hessian. Return its value, or else infinity."""
+        cdef double* spare = self.rows.spare
+        self.z, self.slopes, self.curvatures = self.rows.offset, spare, spare + self.rows.stride
+        self.move, self.trial = spare + 2 * self.rows.stride, spare + 3 * self.rows.stride
+        self.step[0] = self.null_intercept(weight) if self.rows.fit_intercept else 0
+        self.rows.combine(self.step, self.move)
+        cdef double value = self.advance(1)
+        return value if self.leave_out_dependent(self.curvatures) else INFINITY
 
     cdef double null_intercept(self, double weight) noexcept nogil:
         """About the best intercept of a model with no columns. Under a log link, offsets act by their exp."""
@@ -105,21 +123,14 @@ cdef class GroupNewton:
             store(self.trial + i * LANES, vec_exp(load(self.rows.offset + i * LANES)))
         return log(mean * weight / dot(self.rows.weights, self.trial, n))
 
-    cdef int descend(self, double start) noexcept nogil:
+    cdef int descend(self, double value) noexcept nogil:
         cdef GroupRule rule = self.rule
         cdef bint is_logistic = self.rows.batch.loss.family == BINOMIAL and self.rows.batch.loss.link == LOGIT
-        cdef Py_ssize_t j, size = self.rows.size
+        cdef Py_ssize_t size = self.size, rank = self.cholesky.rank
         cdef double goal, decrement, share = rule.tol * min(rule.many_rows / self.rows.n_rows, 1.0)
-        for j in range(size):
-            self.theta[j] = self.step[j] = 0
-        self.step[0], self.n_iter, self.n_null = start, 0, 0
-        self.rows.combine(self.step, self.move)
-        cdef double value = self.advance(1)
         cdef double null_value = fabs(value)
-        self.write_hessian()
-        if not value < INFINITY or not self.leave_out_dependent():
+        if not value < INFINITY:
             return UNSETTLED
-        cdef Py_ssize_t rank = self.cholesky.rank
         while self.n_iter < rule.max_iter:
             self.n_iter += 1
             decrement = self.find_step()
@@ -158,15 +169,12 @@ cdef class GroupNewton:
         cdef Py_ssize_t i
         cdef vec losses = splat(0)
         cdef Terms terms
-        cdef double penalty = 0
         self.shift(length)
-        for i in range(self.rows.size):
-            penalty += self.ridge[i] * self.theta[i] * self.theta[i]
         for i in range(self.rows.n_vectors):
             terms = loss_terms(&loss, load(self.rows.y + i * LANES), load(self.z + i * LANES))
             losses += load(self.rows.weights + i * LANES) * terms.loss
             self.keep_derivatives(i * LANES, terms.slope, chosen_curvature(&loss, terms, POSITIVE))
-        return total(losses) + penalty / 2
+        return total(losses) + self.penalty()
 
     cdef void advance_logistic(self) noexcept nogil:
         """A whole step without the objective, whose logarithms take longer than the rest."""
@@ -178,8 +186,15 @@ cdef class GroupNewton:
             self.keep_derivatives(i * LANES, terms.slope, terms.observed)
 
     cdef inline void shift(self, double length) noexcept nogil:
-        add_scaled(self.theta, length, self.step, self.rows.size)
-        add_scaled(self.z, length, self.move, self.rows.n_vectors * LANES)
+        add_scaled(self.theta, length, self.step, self.size)
+        add_scaled(self.z, length, self.move, self.width * self.rows.stride)
+
+    cdef inline double penalty(self) noexcept nogil:
+        cdef Py_ssize_t j
+        cdef double twice = 0
+        for j in range(self.size):
+            twice += self.ridge[j] * self.theta[j] * self.theta[j]
+        return twice / 2
 
     cdef inline void keep_derivatives(self, Py_ssize_t row, vec slope, vec curvature) noexcept nogil:
         cdef vec weight = load(self.rows.weights + row)
@@ -187,20 +202,39 @@ cdef class GroupNewton:
         store(self.curvatures + row, weight * curvature)
 
     cdef void write_hessian(self) noexcept nogil:
+        self.write_block(self.curvatures)
+
+    cdef void write_block(self, const double* curvatures) noexcept nogil:
         cdef Py_ssize_t j
-        self.rows.write_gram(self.curvatures, self.H)
+        self.rows.write_gram(curvatures, self.H)
         for j in range(self.rows.size):
             self.H[j * self.rows.size + j] += self.ridge[j]
 
     cdef double find_step(self) noexcept nogil:
         """Set Newton's step and each row's move along it, and return the decrement."""
-        cdef Py_ssize_t j, n = self.rows.n_vectors * LANES
-        for j in range(self.rows.size):
-            self.gradient[j] = dot(self.rows.column(j), self.slopes, n) + self.ridge[j] * self.theta[j]
-            self.step[j] = -self.gradient[j]
+        cdef Py_ssize_t j, k, place, size = self.rows.size, n = self.rows.n_vectors * LANES
+        for k in range(self.width):
+            for j in range(size):
+                place = k * size + j
+                self.gradient[place] = dot(self.rows.column(j), self.slopes + k * self.rows.stride, n)
+                self.gradient[place] += self.ridge[place] * self.theta[place]
+                self.step[place] = -self.gradient[place]
         self.cholesky.solve_one(self.step)
-        self.rows.combine(self.step, self.move)
-        return -dot(self.gradient, self.step, self.rows.size)
+        self.combine(self.step, self.move)
+        return -dot(self.gradient, self.step, self.size)
+
+    cdef void combine(self, const double* w, double* out) noexcept nogil:
+        """The predictors of these coefficients, for one output after another."""
+        cdef Py_ssize_t k
+        for k in range(self.width):
+            self.rows.combine(w + k * self.rows.size, out + k * self.rows.stride)
+
+    cdef void write_free_move(self) noexcept nogil:
+        """Set `trial` to each row's move along the unpenalised part of the step."""
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.gradient[j] = 0 if self.ridge[j] else self.step[j]
+        self.combine(self.gradient, self.trial)
 
     cdef double model_error(self) noexcept nogil:
         """What the rows whose curvature changes add to the decrement: infinity if one's would vanish."""
@@ -220,10 +254,8 @@ cdef class GroupNewton:
 
     cdef bint runs_off(self) noexcept nogil:
         """Whether the step's unpenalised part moves rows only towards a y that no finite predictor gives."""
-        cdef Py_ssize_t i, j
-        for j in range(self.rows.size):
-            self.gradient[j] = 0 if self.ridge[j] else self.step[j]
-        self.rows.combine(self.gradient, self.trial)
+        cdef Py_ssize_t i
+        self.write_free_move()
         cdef double still = HELD_STILL * self.rows.largest(self.trial)
         for i in range(self.rows.n_rows):
             if self.trial[i] > still and self.rows.y[i] < self.rule.highest_mean:
@@ -232,11 +264,12 @@ cdef class GroupNewton:
                 return False
         return still > 0
 
-    cdef bint leave_out_dependent(self) noexcept nogil:
-        """Factor the first Hessian, and clear each column that earlier ones explain. False if in doubt."""
+    cdef bint leave_out_dependent(self, const double* curvatures) noexcept nogil:
+        """Factor one output's Hessian, and clear each column that earlier ones explain. False if in doubt."""
         cdef Py_ssize_t j, k, size = self.rows.size
         cdef double length
         cdef double* v
+        self.write_block(curvatures)
         for j in range(self.rows.X.n_dense):
             if 0 < self.H[(j + 1) * (size + 1)] < (NEARLY_CONSTANT * self.rows.centre[j]) ** 2 * self.H[0]:
                 return False
@@ -260,12 +293,12 @@ cdef class GroupNewton:
             self.n_null += 1
         return True
 
-    cdef void shorten(self) noexcept nogil:
+    cdef void shorten(self, double* theta) noexcept nogil:
         """Take the least norm where a fit on its own does: in least squares, and under two rows a column."""
         cdef Py_ssize_t k
         if self.rule.is_least_squares or self.rows.n_rows < 2 * (self.rows.X.n_dense + self.rows.X.n_sparse):
             for k in range(self.n_null):
-                self.remove_part(self.theta, self.null_space + k * self.rows.size)
+                self.remove_part(theta, self.null_space + k * self.rows.size)
 
     cdef void remove_part(self, double* x, const double* v) noexcept nogil:
         """Make x orthogonal to v, but for the intercept."""

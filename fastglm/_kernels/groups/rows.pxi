@@ -63,7 +63,7 @@ cdef class GroupRows:
     cdef Storage X
     cdef const int64_t* order  # of the batch's rows; NULL for all in turn
     cdef bint fit_intercept
-    cdef Py_ssize_t n_rows, n_vectors, stride, size, most_size, room
+    cdef Py_ssize_t n_rows, n_vectors, stride, size, most_size, most_stride, room
     cdef Py_ssize_t[MOST_GROUP_COLUMNS] sources  # the column of X for each of A's
     cdef Scratch memory
     cdef double* places  # the column of A for each sparse one; 0 where it has none
@@ -85,6 +85,7 @@ cdef class GroupRows:
         self.most_size = min(1 + self.X.n_dense + self.X.n_sparse, <Py_ssize_t>MOST_GROUP_COLUMNS)
         cdef Py_ssize_t width = padded(self.X.n_dense)
         self.room = min(copy_size(self.most_size, most_rows + 2 * LANES + 8), <Py_ssize_t>GROUP_ROOM)
+        self.most_stride = min(most_rows + 2 * LANES + 8, self.room // (3 + SPARE_VECTORS + GRAM_TILE))
         self.memory = Scratch(self.room + (4 + LANES) * width + self.X.n_sparse)
         self.y, self.centre = self.memory.data, self.memory.data + self.room
         self.square, self.places = self.centre + width, self.centre + (4 + LANES) * width

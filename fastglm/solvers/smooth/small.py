@@ -50,10 +50,12 @@ def newton_kernel(
     most_rows: int,
 ) -> "kernels.GroupNewton":
     """The room in which one thread fits runs of these rows, in this `order`."""
-    batch = kernels.Batch(rows.design.matrix, rows.y, rows.weights, rows.offset, None, loss.code, 1)
-    size = min(1 + rows.n_columns, kernels.MOST_GROUP_COLUMNS)
+    width = loss.n_outputs
+    batch = kernels.Batch(rows.design.matrix, rows.y, rows.weights, rows.offset, None, loss.code, width)
+    size = min((1 + rows.n_columns) * width, kernels.MOST_GROUP_COLUMNS)
     factor = kernels.Cholesky(np.zeros((size, size)), np.zeros(size), 0)
-    return kernels.GroupNewton(kernels.GroupRows(batch, order, most_rows, fit_intercept), factor, rule)
+    newton = kernels.GroupNewton if width == 1 else kernels.GroupSoftmax
+    return newton(kernels.GroupRows(batch, order, most_rows, fit_intercept), factor, rule)
 
 
 def fit_small(
@@ -62,8 +64,8 @@ def fit_small(
     """The optimum, or `None` if the table needs more care."""
     rule = newton_rule(loss, settings, False)
     rule["last_step"] *= POLISH
-    coef, intercept = np.zeros((1, rows.n_columns)), np.zeros(1)
-    n_iter, outcome = np.zeros(1, np.int32), np.zeros(1, np.int8)
+    coef, intercept = np.zeros((1, 1, rows.n_columns)), np.zeros((1, 1))
+    n_iter, outcome = np.zeros((1, 1), np.int32), np.zeros((1, 1), np.int8)
     kernel = newton_kernel(rows, loss, fit_intercept, rule, None, rows.n_rows)
-    kernel.fit(coef[0] + ridge, np.array([0, rows.n_rows]), coef, intercept, n_iter, outcome)
-    return Fit(coef.T, intercept, int(n_iter[0])) if outcome[0] == kernels.CONVERGED else None
+    kernel.fit(coef[0, 0] + ridge, np.array([0, rows.n_rows]), coef, intercept, n_iter, outcome)
+    return Fit(coef[0].T, intercept[0], n_iter.item()) if outcome.item() == kernels.CONVERGED else None

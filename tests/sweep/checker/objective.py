@@ -53,7 +53,9 @@ class Objective:
             lowest = self._descend(claimed).value
             # A perfect fit has an objective of 0, so measure from a share of the flat model's.
             level = np.mean(claimed.z - self.offset, axis=0) + self.offset
-            flat = np.fmin(self._total_loss(level), self.weights[:, 0] @ (1 + self.y**2.0))
+            flat = np.fmin(
+                self._total_loss(level) if np.ptp(self.y) else np.inf, self.weights[:, 0] @ (1 + self.y**2.0)
+            )
             sizes = self.y[:, None] if self.loss.family == "negative binomial" else claimed.curvatures
             rounding = 1e-14 * np.sum(self.weights * sizes) * self.loss.has_flat_tail + PERFECT * abs(flat)
             gap, floor = max(claimed.value - lowest - rounding, 0), 1e-8 * abs(flat) + 1e-300
