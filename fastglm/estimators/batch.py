@@ -98,7 +98,7 @@ class BatchModel(LinearModel):
     def _adopt(self, result: Result, **found: Any) -> Self:
         """Replace all that an earlier fit learned. It comes last, once nothing more can fail."""
         fit, converged = result.fit, result.model.optimum and result.model.optimum.converged
-        attributes = {"n_iter_": fit.n_iter, "converged_": converged, "solver_": fit.route}
+        attributes: dict[str, Any] = {"n_iter_": fit.n_iter, "converged_": converged, "solver_": fit.route}
         attributes |= self._publish(result) | found | ({"edf_": result.edf} if result.edf else {})
         kept = self.__dict__
         if "_fitted" in kept:

@@ -75,10 +75,10 @@ class AbsorbedAnalysis(Analysis):
     n_running: int = 0  # the last directions of the null space, which are slopes with no finite optimum
 
     @classmethod
-    def of(cls, rows: Rows, fitted: Fitted, places: list[range], optimum: Optimum) -> Self:
+    def of(cls, rows: Rows, fitted: Fitted, places: list[range | Array], optimum: Optimum) -> Self:
         """`places` are the design columns of each absorbed term."""
         separating, known = optimum.separating, optimum.slope_root
-        factors = [range(1 + own.start, 1 + own.stop) for own in places if own]
+        factors = [range(1 + own[0], 2 + own[-1]) for own in places if len(own)]
         is_slope = np.arange(1 + rows.n_columns) > 0
         for own in factors:
             is_slope[own.start : own.stop] = False

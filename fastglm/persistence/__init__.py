@@ -16,6 +16,7 @@ Path = str | os.PathLike[str]
 Document = dict[str, Any]  # "parameters", "state" and "model", each of which maps names to values
 
 WEIGHTS = {"coef_", "intercept_"}  # which are in the state, and properties of the class
+MALFORMED = ArithmeticError, AttributeError, LookupError, MemoryError, RecursionError, TypeError, ValueError
 _public: dict[str, type] = {}
 
 
@@ -144,7 +145,7 @@ def _rebuild(contents: Contents) -> Any:
             if key in parameters or _is_fixed(kind, key):
                 raise ValueError(f"it would replace {kind.__name__}.{key}")
         _fill(model, document)
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except MALFORMED as error:
         raise ValueError(
             f"its contents are no valid model ({type(error).__name__}: {error!s:.200})."
         ) from None

@@ -172,7 +172,7 @@ def _sgd_state(old: Any) -> State:
     A record was its centre, its scale, four statistics, then a gradient sum and a lag for each output.
     """
     code, link, shape = old.rule.loss
-    loss = next(
+    loss, *_ = (
         name for name in LOSSES if LOSSES[name] in [(code, shape), (code, None)] and link_of(name) == link
     )
     kept = _fields(old.rule, "has_classes has_intercept adaptive l1 l2 eta0 power_t average_from")
@@ -186,7 +186,7 @@ def _sgd_state(old: Any) -> State:
     sums, threshold = sums - sum_lags * per_mass, clock.threshold - clock.threshold_lag * per_mass
     coef = (sums - sums.clip(-threshold, threshold)) / (scales + (clock.ridge - clock.ridge_lag * per_mass))
     coef *= clock.mass * per_row or clock.shrink
-    if len(coef) != len(last):
+    if len(coef) != len(last) or (scales < 0).any():  # the kernels take a negative scale for a place
         raise ValueError("the parts of an SGDState do not fit together")
 
     state = State(Rule(loss, shape, half_life=np.inf, **kept), len(scales), len(last))

@@ -31,7 +31,8 @@ class HeldOut(FittedModel):
     @classmethod
     def of(cls, model: FittedModel, offset: Any, X: Table = None, encoded: Design | None = None) -> Self:
         own = {field.name: getattr(model, field.name) for field in fields(FittedModel)}
-        return cls(**own | {"absent": None}, offset=offset, X=X, encoded=encoded)
+        own["absent"] = None  # folds are scored on the classes that have weight
+        return cls(**own, offset=offset, X=X, encoded=encoded)
 
     def offset_to_score(self, offset: ArrayLike | None) -> ArrayLike | None:
         return self.offset if offset is None else offset

@@ -67,7 +67,8 @@ class Scoring:
     def _mean(self, test: Observations, fits: list[PathPoint]) -> Array:
         assert self.by_row
         parts = held_out_predictors(test, fits)
-        return sum(some.weighted_sum(self.by_row(some.y, z, fits)) for some, z in parts) / test.total_weight()
+        sums = [some.weighted_sum(self.by_row(some.y, z, fits)) for some, z in parts]
+        return np.sum(sums, axis=0) / test.total_weight()
 
     def _minus_deviances(self, y: Array, z: Array, fits: list[PathPoint]) -> Array:
         if self.task.one_vs_rest:  # by the probabilities as `predict_proba` scales them

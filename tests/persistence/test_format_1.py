@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone, is_regressor
 
 import fastglm as fg
+from fastglm.persistence import container
 
 FOLDER = zoo.SAVED / "format-1"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.fastglm"))
@@ -80,3 +81,17 @@ def test_other_pickles(others):
     assert others["categories"] == categories
     unfitted = fg.GLM(fg.Tweedie(1.2), penalty=fg.Lp(0.5), categories=categories)
     assert others["unfitted"].get_params() == unfitted.get_params()
+
+
+@pytest.mark.parametrize("damage", ["scale", "loss"])
+def test_a_damaged_state_of_sgd_never_reaches_a_kernel(tmp_path, damage):
+    _, document, arrays = container.read(FOLDER / "sgd-regressor.fastglm")
+    state = document["state"]["_state"]["SGDState"]
+    if damage == "scale":
+        arrays[state["records"]["array"]][0, 1] = -1e9
+    else:
+        state["rule"]["SGDRule"]["loss"]["tuple"][0] = 99
+    body = b"".join(container.pieces(document, arrays, 1))
+    (tmp_path / "model").write_bytes(body + container.checksum_of([body]))
+    with pytest.raises(ValueError, match="no valid model"):
+        fg.load(tmp_path / "model")
