@@ -15,6 +15,7 @@ LONG_ROW = 90  # a pass's work on one row, from which conjugate gradients on the
 SPARSE_ENTRY = 0.1  # a pass's work for each entry of X, below which most of them are zeros: Routes
 SMALLEST_FACTORED = 64  # the side of a matrix below which its eigenvectors cost next to nothing: LeaveOneOut
 FACTORS_A_SPECTRUM = 12  # Cholesky factors, with their inverses, that cost as much as those: LeaveOneOut
+QR_BUDGET = 30  # Gram matrices: the dearest QR that the choice among equal optima is worth
 SPARSEST_SUMMED = 16  # columns for each number of a row, beyond which passes beat a Gram matrix a batch
 
 
@@ -28,7 +29,6 @@ def turning_pays(rows: Observations, n_outputs: int, n_fits: int) -> bool:
 
 # Factors of many levels (benchmarks in effects.py)
 RIDGE_PASSES, UNPENALISED_PASSES = 30, 300  # the elimination that L-BFGS is worth, in passes
-OWN_SUMS = 100  # for each number of long sums, to give every thread a copy of its own
 SMALL_ELIMINATION = 5e7  # is never worth avoiding
 
 

@@ -67,7 +67,9 @@ class Part(Term):
 
 
 def identity(size: int, n_rows: int | None = None) -> sp.csr_array:
-    return sp.eye_array(n_rows or size, size, format="csr")
+    """SciPy's `eye_array` is slow unless the matrix is square."""
+    starts = np.arange((n_rows or size) + 1).clip(max=size)
+    return sp.csr_array((np.ones(starts[-1]), np.arange(starts[-1]), starts), (n_rows or size, size))
 
 
 @dataclass(frozen=True)

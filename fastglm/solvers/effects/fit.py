@@ -24,10 +24,10 @@ from fastglm.solvers.smooth.hessian import Hessian, preconditioned_by
 from fastglm.solvers.smooth.lbfgs import Curvature, Point
 from fastglm.solvers.smooth.newton import fit_by_newton
 
-LOOSE = 1e-3  # a tolerance of conjugate gradients that leaves a millionth of a step's gain to the next step
-FOR_ERRORS, SIX_DIGITS = 1e-4, 1e-6  # one that usually gives the covariance of least squares that many
-MOST_SLOPES_KEPT = 256
-ONE_STEP = 1e-5  # and one with which least squares needs no second step
+# Tolerances of conjugate gradients. A step leaves its square of the gain to the next step.
+LOOSE = 1e-3
+FIRST_STEP, FOR_ERRORS = 1e-5, 1e-4  # of least squares: for its first step, and for the slopes' covariance
+SIX_DIGITS, MOST_SLOPES_KEPT = 1e-6, 256
 
 
 def fit_effects(problem: Problem, levels: Levels, settings: Settings, warm: Array | None = None) -> Fit:
@@ -75,7 +75,7 @@ class LevelHessian(Hessian):
         self.redundancy: Redundancy | None = None  # from the first Hessian, in which every row counts
         self.is_null: Array | None = None
         self.n_used = 0
-        self.latest: tuple[Array, Curvature] | None = None  # with the theta at which it was taken
+        self.latest: tuple[Array, SchurFactor] | None = None  # with the theta at which it was taken
 
     def at(self, problem: Problem, theta: Array, is_far: bool = False) -> Point:
         if problem.n_groups != self.levels.n_groups:  # the search for separation, on the unpenalised columns
@@ -85,13 +85,19 @@ class LevelHessian(Hessian):
             return point
         if problem.n_outputs > 1 and not problem.loss.is_least_squares:
             point.curvature = self._of_softmax(problem, theta, is_far)
-        elif problem is not self.problem:
-            point.curvature = self._of_one_output(problem, theta)
+            return point
+        is_own, is_squares = problem is self.problem, problem.loss.is_least_squares
+        if is_own and self.latest and not self._is_stale(theta - self.latest[0]):
+            factor, tol = self.latest[1], LOOSE
         else:
-            if not self.latest or self._is_stale(theta - self.latest[0]):
-                self.latest = None  # to free its memory first
-                self.latest = theta, self._of_one_output(problem, theta)
-            point.curvature = self.latest[1]
+            self.latest = None if is_own else self.latest  # to free its memory first
+            squares = (
+                problem if is_squares else problem.weighted_squares(partial(row_curvatures, problem, theta))
+            )
+            factor, tol = self._factor(problem, squares), FIRST_STEP if is_squares else LOOSE
+            self.latest = (theta, factor) if is_own else self.latest
+        solve = partial(factor.solve, tol=TIGHT if factor.tol == TIGHT else tol)
+        point.curvature = Curvature(solve, False, factor.n_used < self.n_used)
         return point
 
     def start_from_y(self) -> Array | None:
@@ -129,14 +135,6 @@ class LevelHessian(Hessian):
             self.n_used = factor.n_used
             self.slope_root = _slope_root(factor, self.redundancy) if problem.loss.is_least_squares else None
         return factor
-
-    def _of_one_output(self, problem: Problem, theta: Array) -> Curvature:
-        squares = problem
-        if not problem.loss.is_least_squares:
-            squares = problem.weighted_squares(partial(row_curvatures, problem, theta))
-        factor = self._factor(problem, squares)
-        tol = min(factor.tol, ONE_STEP) if problem.loss.is_least_squares else factor.tol
-        return Curvature(partial(factor.solve, tol=tol), False, factor.n_used < self.n_used)
 
     def _of_softmax(self, problem: Problem, theta: Array, is_far: bool) -> Curvature:
         """Each class's own Hessian preconditions the whole one."""
@@ -180,7 +178,7 @@ def _slope_root(factor: SchurFactor, redundancy: Redundancy) -> Array | None:
     is_blurred = factor.extra.size or factor.error > SIX_DIGITS
     if is_open or is_blurred or factor.squares.quadratic.diagonal.any() or not 1 < count <= MOST_SLOPES_KEPT:
         return None
-    return np.linalg.qr(factor.whitened(np.arange(1, count)), mode="r").T.copy()
+    return np.transpose(np.linalg.qr(factor.whitened(np.arange(1, count)), mode="r")).copy()
 
 
 def row_curvatures(problem: Problem, theta: Array, block: Observations) -> Array:

@@ -27,7 +27,7 @@ from fastglm.solvers.problem import NotFiniteError, Problem
 DOUBTFUL = 1e-9  # a pivot of S, beside the column's own squares, that may be only the error of S
 TIGHT = 1e-7  # a tolerance of conjugate gradients whose square is well below that
 SOLVE_NOISE = 1e-28  # of a squared residual, beside the squares of the column that it comes from
-BLURRED = 0.01  # the relative error of a pivot that may hide a dependency
+BLURRED = 1e4  # what conjugate gradients take from a column, over what they leave, if it may be dependent
 REFINEMENTS = 2
 
 
@@ -104,7 +104,7 @@ class SchurFactor:
         self.upper, self.is_kept = upper, upper.diagonal() > 0
         with np.errstate(all="ignore"):  # at most about this, in any pivot, beside that pivot
             self.error = self.tol**2 * np.nan_to_num(explained.diagonal() / upper.diagonal() ** 2).max()
-        if self.tol > TIGHT and self.error > BLURRED:
+        if self.tol > TIGHT and self.error > BLURRED * self.tol**2:
             self.tol = TIGHT
             self._factor_border(reduced)
 

@@ -7,11 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastglm._kernels import kernels
-from fastglm._threads import for_rows, in_steps, sum_rows
+from fastglm._threads import for_rows, sum_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.solvers import costs
 from fastglm.solvers.effects.levels import Levels
 
 WIDEST_VECTOR = 8  # numbers. The kernels take rows of whole vectors.
@@ -75,10 +74,7 @@ def border_products(levels: Levels, centre: Array, block: Observations) -> Array
         levels.n_groups * stride,
     )
     row_cost = design.row_cost() * (2 + design.nonzeros_a_row)
-    if size * costs.OWN_SUMS < block.n_rows * row_cost:
-        return sum_rows(kernel, size, block.n_rows, row_cost).reshape(-1, stride)
-    in_steps(kernel, range(block.n_rows), row_cost, products := np.zeros(size))
-    return products.reshape(-1, stride)
+    return sum_rows(kernel, size, block.n_rows, row_cost).reshape(-1, stride)
 
 
 @dataclass

@@ -52,9 +52,8 @@ def sum_targets(problem: Problem) -> TargetSums:
 def squared_residuals(U: Array, weights: Array, y: Array, shift: Array, gains: Array, C: Array) -> Array:
     """`weights[:, a] @ (y - shift - U @ diag(gains[:, a]) @ C) ** 2`, by target and then by a."""
     out = np.zeros((gains.shape[1], y.shape[1]))
-    parts = map(np.ascontiguousarray, (U, weights, y, shift, gains, C))
+    U, weights, y, shift, gains, C = map(np.ascontiguousarray, (U, weights, y, shift, gains, C))
+    kernel = partial(kernels.add_squared_residuals, U, weights, y, shift, gains, C, out)
     cost = costs.TILED_PRODUCT * kernels.TARGET_BLOCK * len(U) * gains.size
-    for_rows(
-        partial(kernels.add_squared_residuals, *parts, out), -(-y.shape[1] // kernels.TARGET_BLOCK), cost
-    )
+    for_rows(kernel, -(-y.shape[1] // kernels.TARGET_BLOCK), cost)
     return out.T

@@ -99,9 +99,10 @@ def _null_space(squares: Problem, sizes: Array) -> tuple[NullSpace | None, bool]
         return None, False
     gram = squares.evaluate(np.zeros(size), kernels.SHARED)[1].reshape(size, size)
     _, factor, condition = by_cholesky(squares, gram)
-    if condition > REFINABLE:
+    can_afford_qr = costs.qr(rows.n_rows, size) < costs.QR_BUDGET * max(factoring, costs.SMALL_ELIMINATION)
+    if condition > REFINABLE and can_afford_qr:
         factor = by_qr(squares, np.zeros(size))[0]
-    return NullSpace.of_factor(factor, squares.summand.centre), True
+    return NullSpace.of_factor(factor, squares.summand.centre), condition <= REFINABLE or can_afford_qr
 
 
 def _by_probes(squares: Problem, sizes: Array, max_iter: int) -> NullSpace | None:
