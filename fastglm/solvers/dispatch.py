@@ -21,6 +21,7 @@ from fastglm.solvers.least_squares.krylov import fit_by_lsmr, fit_iteratively
 from fastglm.solvers.least_squares.normal import fit_least_squares
 from fastglm.solvers.linalg.dependence import settle_dependent
 from fastglm.solvers.linalg.row_space import RowSpace
+from fastglm.solvers.occupied import narrowed, occupied_columns, on_columns, widened
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.kkt import duality_gap
 from fastglm.solvers.proximal.many_targets import can_share_gram, fit_together
@@ -104,6 +105,13 @@ class Route(NamedTuple):
 
 def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) -> Fit:
     """The optimum. `start` is a fit of the same shape to begin from."""
+    may_narrow = task.penalty.is_quadratic and not (task.penalty.fixed or task.by_descent)
+    if may_narrow and (columns := occupied_columns(rows)) is not None:
+        narrow, near = (
+            replace(task, penalty=task.penalty.restrict(columns)),
+            start and narrowed(start, columns),
+        )
+        return widened(solve(on_columns(rows, columns), narrow, settings, near), columns, rows.n_columns)
     if task.loss.estimates_shape:
         return fit_with_theta(
             rows, task.loss, lambda at, near: solve(rows, replace(task, loss=at), settings, near)

@@ -13,6 +13,7 @@ from helpers.frames import TABLES
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.utils import murmurhash3_32
 
 import fastglm as fg
@@ -115,3 +116,15 @@ def test_what_cannot_be_hashed_is_named(log):
     ):
         with pytest.raises(ValueError, match=next(iter(options))):
             fg.Categories(**options)
+
+
+@pytest.mark.parametrize("model", [fg.Ridge(), fg.LogisticRegression(warm_start=True)], ids=str)
+def test_a_fit_leaves_out_the_empty_columns(rng, model):
+    frame = pl.DataFrame({"x": rng.normal(size=6000), "site": rng.integers(50, size=6000).astype(str)})
+    y = rng.integers(3, size=6000)
+    expected = clone(model).set_params(tol=1e-14).fit(frame, y).coef_
+    model = clone(model).set_params(tol=1e-14, categories=fg.Categories(hash_bits=17))
+    halves = [(frame[:3000], y[:3000]), (frame[3000:], y[3000:])]
+    for coef in model.fit_batches(lambda: halves).coef_, model.fit(frame, y).coef_:
+        for own, named in zip(np.atleast_2d(coef), np.atleast_2d(expected), strict=True):
+            assert_allclose(np.sort(own[own != 0]), np.sort(named), atol=1e-5)
