@@ -146,7 +146,8 @@ class GroupModels:
             schema.refuse_non_finite(design)
             raise ValueError("The linear predictor overflows: X or the coefficients are too large.")
         z = z if width > 1 else z[:, 0]
-        return design, z if offset is None else z + read_offset(offset, design.n_rows, width)
+        given = read_offset(offset, design.n_rows, width)
+        return design, z if given is None else z + given
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """A "pandas", "polars" or "pyarrow" frame: group, status, n_rows, intercept, and each coefficient.

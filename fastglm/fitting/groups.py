@@ -14,6 +14,7 @@ from fastglm._typing import Array, Table
 from fastglm.design.grouping import Grouping
 from fastglm.design.observations import Observations
 from fastglm.exceptions import SeparationWarning, warn
+from fastglm.families import NegativeBinomial
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, record, solve
 from fastglm.inputs.batch import refuse_other_order
@@ -74,15 +75,15 @@ def solve_groups(
         fit_small_groups(rows, grouping, task, spec.settings, spec.is_mean, fits)
 
     shapes = np.zeros(len(labels)) if task.loss.estimates_shape else None
-    unsettled = np.flatnonzero((fits.outcomes == kernels.UNSETTLED).any(axis=1))
+    unsettled = np.flatnonzero((fits.outcomes == kernels.UNSETTLED).any(axis=1)).tolist()
     for g in tqdm(unsettled, "fit_groups", unit="group") if spec.verbose else unsettled:
         result = _solve_alone(spec, training, rows.take(grouping.rows(g)), labels[g])
         fit = result.fit
         fits.coef[g], fits.intercept[g], fits.n_iter[g] = fit.coef.T, fit.intercept, fit.n_iter
         passed = kernels.UNSETTLED if fit.failure else kernels.CONVERGED
         fits.outcomes[g] = passed if fit.separating is None else kernels.SEPARATED
-        if shapes is not None:
-            shapes[g] = result.model.family.shape
+        if shapes is not None and isinstance(family := result.model.family, NegativeBinomial):
+            shapes[g] = family.theta
 
     status = np.full(len(labels), STATUSES[kernels.CONVERGED], "U13")
     for outcome in kernels.UNSETTLED, kernels.SEPARATED:

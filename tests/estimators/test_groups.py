@@ -258,6 +258,14 @@ def test_separated_and_small_groups_are_flagged_and_spoil_no_other(kernels, kern
     assert_allclose(found.predict(X, groups)[groups == "full"], y[groups == "full"], atol=1e-6)
 
 
+def test_separation_is_found_after_a_step_that_underflows():
+    with pytest.warns(fg.SeparationWarning):
+        found = fg.fit_groups(
+            fg.GLM("binomial", alpha=1), np.eye(3), [0, 0, 1], [1, 2, 2], offset=[9.5, 0, 0]
+        )
+    assert found.status_.tolist() == ["separated", "converged"]
+
+
 def test_a_small_group_counts_only_its_own_levels():
     frame = pd.DataFrame({"x": np.sin(np.arange(12)), "kind": list("aabb" + "cdef" + "gggg")})
     with pytest.warns(ConvergenceWarning, match="fewer rows"):

@@ -12,6 +12,7 @@ cdef enum:
 
 cdef double SUSPECT_PIVOT = 1e-10  # of its diagonal: that column is then checked on the rows
 cdef double UNEXPLAINED = 1e-12  # the share of a dependent column that rounding may leave
+cdef double UNDERFLOWED = 1e-100  # of a column's first curvature
 cdef double NEARLY_CONSTANT = 1e-10  # a column's spread over its centre
 # A logistic Newton step that moves no predictor further than this lowers the objective (Bach 2010). If that
 # falls by a small share too, its new value is not needed.
@@ -57,16 +58,18 @@ cdef class GroupNewton:
     cdef double* gradient
     cdef double* step
     cdef double* H
+    cdef double* first_diagonal
     cdef double* null_space  # directions that change no predictor, orthogonal but for the intercept
 
     def __cinit__(self, GroupRows rows, Cholesky cholesky, GroupRule rule):
         """`cholesky` is any factor of the largest size."""
         cdef Py_ssize_t n = padded(cholesky.size)
         self.width, self.most_size = rows.batch.width, cholesky.size
-        self.rows, self.cholesky, self.rule, self.memory = rows, cholesky, rule, Scratch((4 + 2 * n) * n)
+        self.rows, self.cholesky, self.rule, self.memory = rows, cholesky, rule, Scratch((5 + 2 * n) * n)
         self.ridge, self.theta = self.memory.data, self.memory.data + n
         self.gradient, self.step = self.theta + n, self.theta + 2 * n
         self.H, self.null_space = self.step + n, self.step + n + n * n
+        self.first_diagonal = self.null_space + n * n
 
     def fit(
         self, const double[::1] ridge, const int64_t[::1] starts,
@@ -126,11 +129,13 @@ cdef class GroupNewton:
     cdef int descend(self, double value) noexcept nogil:
         cdef GroupRule rule = self.rule
         cdef bint is_logistic = self.rows.batch.loss.family == BINOMIAL and self.rows.batch.loss.link == LOGIT
-        cdef Py_ssize_t size = self.size, rank = self.cholesky.rank
+        cdef Py_ssize_t j, size = self.size, rank = self.cholesky.rank
         cdef double goal, decrement, share = rule.tol * min(rule.many_rows / self.rows.n_rows, 1.0)
         cdef double null_value = fabs(value)
         if not value < INFINITY:
             return UNSETTLED
+        for j in range(size):
+            self.first_diagonal[j] = self.H[j * (size + 1)] if self.cholesky.inverse_pivots[j] else 0
         while self.n_iter < rule.max_iter:
             self.n_iter += 1
             decrement = self.find_step()
@@ -148,9 +153,17 @@ cdef class GroupNewton:
                 break
             if not rule.is_least_squares:
                 self.write_hessian()
-                if self.cholesky.refactor(self.H, size, rule.aliased) != rank:
+                if self.cholesky.refactor(self.H, size, rule.aliased) != rank or self.has_underflowed():
                     break
         return UNSETTLED
+
+    cdef bint has_underflowed(self) noexcept nogil:
+        """Whether all of a column's rows are so far down a tail that exp hides any further move."""
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            if self.H[j * (self.size + 1)] < UNDERFLOWED * self.first_diagonal[j]:
+                return True
+        return False
 
     cdef double search(self, double ceiling) noexcept nogil:
         """Take the step, and halve it until the objective is below the ceiling. Return that, or infinity."""
