@@ -48,10 +48,7 @@ class Problem:
     ) -> "Problem":
         centre = rows.centre() if fit_intercept else np.zeros(rows.n_columns)
         quadratic = ridge if isinstance(ridge, Quadratic) else Quadratic.of(rows.n_columns, ridge)
-        # Fisher's curvature grows towards the edge of a domain, which keeps steps inside it. Where the
-        # optimum may lie on that edge, the barrier that leads there needs its true curvature.
-        curvature = kernels.EXPECTED if loss.has_domain and not loss.has_edge else kernels.POSITIVE
-        summand = Summand(loss, centre, loss.n_outputs * n_targets, curvature)
+        summand = Summand(loss, centre, loss.n_outputs * n_targets)
         return cls(rows, summand, quadratic, fit_intercept)
 
     def on_sample(self, count: int) -> "Problem":
@@ -103,8 +100,7 @@ class Problem:
             return np.ones(block.n_rows) if block.weights is None else block.weights
         z = block.design.predictor(*self.unpack(theta), block.offset)
         terms = self.loss.terms(block.y, z if self.n_outputs > 1 else z[:, 0])
-        weights = terms.expected if self.summand.curvature == kernels.EXPECTED else terms.positive
-        weights = weights.reshape(len(z), -1).mean(axis=1)
+        weights = terms.positive.reshape(len(z), -1).mean(axis=1)
         weights[~((weights > 0) & (weights < inf))] = 0  # rounding can put a row past the edge of a domain
         return weights if block.weights is None else weights * block.weights
 

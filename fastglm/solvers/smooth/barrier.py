@@ -20,7 +20,7 @@ from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.separation import Tails
 
 SHARES = np.logspace(-1, -13, 13)  # below which a row's distance from the edge would be rounding
-SURE_SHARE = 1e-9  # after which a fit that fails has met that rounding early, and the one before it stands
+SURE_SHARE = 1e-9  # below which a fit that fails leaves the one before it standing
 TRIAL_ITERATIONS = 25  # in which an optimum inside the range is usually found
 UNEVEN = 100  # gaps: the loss that it can leave to a separated row that lies near the others
 ON_THE_WAY = 1e-3  # the tolerance of a fit that is only the next one's start, over its share
@@ -56,16 +56,18 @@ def _follow_barrier(problem: Problem, settings: Settings, fit_to: Callable[..., 
     mean = mean if 0 < mean != 1 else 0.5  # else every y may lie on the edge itself
     # The duality gap over the share: the weight of the barrier, summed over the rows.
     gap = weight * (1 - mean if problem.loss.has_classes else mean)
-    fit, value, n_iter = None, 0.0, 0
+    fit, value, fall, n_iter = None, inf, inf, 0
     for share in SHARES:
         is_last = share == SHARES[-1] or not check.check_gap(problem, value, share * gap, settings.tol)
         tol = settings.tol if is_last else max(settings.tol, ON_THE_WAY * share)
         inner = fit_to(rows.map(partial(_moved_inside, mean, share)), replace(settings, tol=tol), fit)
-        value = problem.evaluate(problem.pack(inner.coef, inner.intercept))[0].value
+        new_value = problem.evaluate(problem.pack(inner.coef, inner.intercept))[0].value
         n_iter += inner.n_iter
-        if fit and not fit.failure and share < SURE_SHARE and (inner.failure or value == inf):
-            break
-        fit = inner
+        # The gap falls tenfold with the share, so the last fit is a ninth of its own fall above the minimum.
+        is_near = share < SURE_SHARE or not check.check_gap(problem, value, fall / 9, settings.tol)
+        if fit and not fit.failure and is_near and (inner.failure or new_value == inf):
+            break  # rounding has come early, as it does for rows of great weight
+        fit, value, fall = inner, new_value, abs(value - new_value)
         if is_last:
             break
     assert fit

@@ -18,7 +18,7 @@ from fastglm.solvers.smooth import curvature
 from fastglm.solvers.smooth.lbfgs import Curvature, Point
 
 LOOSE, TIGHT = 0.03, 1e-7  # residuals of conjugate gradients, over the first
-MOST_CG_STEPS = 3000
+MOST_CG_STEPS = 3000  # for a loose solve; a tight one, on which the check rests, may take ten times as many
 DOUBTFUL_PIVOT = 1e-11  # beside its diagonal
 ROUNDING = 1e-26  # of a squared slope, beside the value times the curvature
 
@@ -109,6 +109,10 @@ def _by_conjugate_gradients(times: Operator, precondition: Operator, tol: float,
         return lambda column: operator(column.ravel())[:, None]
 
     found = conjugate_gradients(
-        on_column(times), on_column(precondition), gradient[:, None], tol, MOST_CG_STEPS
+        on_column(times),
+        on_column(precondition),
+        gradient[:, None],
+        tol,
+        MOST_CG_STEPS * (10 if tol == TIGHT else 1),
     )
     return found.solution.ravel()
