@@ -9,12 +9,21 @@ from fastglm.design.formula.product import Product
 from fastglm.design.schema import Categorical, Schema
 from fastglm.exceptions import warn
 from fastglm.inputs.training import Training
+from fastglm.penalties import Bounds, Regularizer
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.reml.strengths import Strengths, choose_strengths
 from fastglm.solvers.reml.working import degrees_of_freedom
 from fastglm.solvers.result import Fit
 
 MANY_LEVELS = 200  # from which a factor is kept out of the dense Gram matrix
+
+
+def sparing_smooths(penalty: Regularizer, schema: Schema) -> Regularizer:
+    """The user's penalty and bounds on the other terms alone. A smooth's coefficients mean nothing apart."""
+    is_smooth, bounds = schema.is_smooth, penalty.bounds
+    if bounds:
+        bounds = Bounds(np.where(is_smooth, -np.inf, bounds.lower), np.where(is_smooth, np.inf, bounds.upper))
+    return replace(penalty, factors=penalty.factor_of_each(schema.width) * ~is_smooth, bounds=bounds)
 
 
 def with_strengths(training: Training, task: Task) -> tuple[Task, Strengths | None]:
@@ -31,8 +40,8 @@ def with_strengths(training: Training, task: Task) -> tuple[Task, Strengths | No
         for columns, root in term.penalised()
     ]
     found = choose_strengths(training.rows, task, smooths, _large_factor(schema))
-    if found.fit.failure:
-        warn(f"REML did not converge: {found.fit.failure}.", ConvergenceWarning)
+    if not found.is_settled:
+        warn("REML did not converge: the strengths of the smooth terms did not settle.", ConvergenceWarning)
     return replace(task, penalty=replace(task.penalty, fixed=found.penalty)), found
 
 

@@ -14,6 +14,7 @@ from fastglm.design.observations import Rows
 from fastglm.design.schema import Schema
 from fastglm.families import Loss, Softmax
 from fastglm.fitting.parameters import by_design_column
+from fastglm.fitting.smooths import sparing_smooths
 from fastglm.inputs.training import Reading, Targets, Training
 from fastglm.penalties import Bounds, Regularizer
 from fastglm.solvers.dispatch import Task, solve
@@ -47,10 +48,10 @@ class Spec:
         """The problem on the summed loss and the design's columns."""
         penalty = self.penalty.times(targets.total_weight) if self.is_mean else self.penalty
         penalty = by_design_column(penalty, self.penalty_factor, self.bounds, schema)
+        if self.solver is not solve:
+            schema.refuse_smooth_terms(self.reading.name)
         if schema.smooth_terms:
-            if self.solver is not solve:
-                schema.refuse_smooth_terms(self.reading.name)
-            penalty = replace(penalty, factors=penalty.factor_of_each(schema.width) * ~schema.is_smooth)
+            penalty = sparing_smooths(penalty, schema)
         if isinstance(recipe := self.reading.recipe, FormulaRecipe) and recipe.trends:
             signs = monotone_signs(schema, recipe.trends)
             penalty = penalty.within(Bounds(np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)))

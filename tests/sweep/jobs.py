@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import fastglm as fg
+from sweep import smooths
 from sweep.cases import Case, take
 from sweep.checker.losses import Loss
 
@@ -130,12 +131,21 @@ def targets(case):
     ]
 
 
+def smooth_terms(case):
+    model = estimator(case).fit(case.table, case.y, case.weights, case.offset)
+    claim = _claim(smooths.expanded(case, model._fitted), model)
+    if model.converged_ and (slope := smooths.reml_slope(*claim[:3])) > smooths.MOST_SLOPE:
+        raise WrongAnswerError(f"REML has a slope of {slope:.2g} at the chosen strengths")
+    return [claim]
+
+
 JOBS = {
     "fit": fit,
     "batches": batches,
     "path": path,
     "cv": cross_validation,
     "groups": groups,
+    "smooths": smooth_terms,
     "targets": targets,
 }
 NEED_A_PENALTY = {"path", "cv"}

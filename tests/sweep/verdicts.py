@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 import fastglm as fg
 from sweep.jobs import JOBS, NEED_A_PENALTY, WrongAnswerError
 from sweep.options import PENALTIES, with_options
+from sweep.smooths import with_formula
 
 MOST_GAP, MOST_STANDARD_ERRORS = 3e-8, 0.03  # three times the promise
 MOST_TO_SEARCH = 20_000  # entries of X in which to look for separation that fastglm did not report
@@ -17,6 +18,8 @@ def prepare(case, seed, index, job, penalties=tuple(PENALTIES)):
     """The case with its options, or None if the job and the penalties do not suit it."""
     if case is None:
         return None
+    if job == "smooths":
+        return with_formula(np.random.default_rng([seed, index, 1]), case)
     allowed = [name for name in penalties if name != "none" or job not in NEED_A_PENALTY]
     return with_options(np.random.default_rng([seed, index, 1]), case, allowed)
 

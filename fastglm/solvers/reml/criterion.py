@@ -9,8 +9,9 @@ Newton's method finds rho. One factor of many levels is eliminated exactly, sinc
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -30,13 +31,19 @@ class Gram(NamedTuple):
     """The matrix [[border, cross'], [cross, diag(inner)]]. The inner block may be empty."""
 
     border: Array
-    cross: Array
+    cross: Any  # an array, or a sparse one
     inner: Array
 
     def times(self, v: Array) -> Array:
-        head, tail = np.split(v, [len(self.border)])
-        top = np.einsum("jk,k", self.border, head) + tail @ self.cross
-        return np.r_[top, self.cross @ head + self.inner * tail]
+        head, tail = v[: len(self.border)], v[len(self.border) :]
+        return np.concatenate(
+            [np.einsum("jk,k", self.border, head) + tail @ self.cross, self.cross @ head + self.inner * tail]
+        )
+
+    def cross_square(self, weights: Array) -> Array:
+        """cross' diag(weights) cross."""
+        half = self.cross * np.sqrt(weights)[:, None]
+        return (half.T @ half).toarray() if sp.issparse(half) else half.T @ half
 
 
 class Elimination:
@@ -44,32 +51,34 @@ class Elimination:
 
     def __init__(self, gram: Gram, penalty: Array, ridge: Array | float, kept: Array | None = None) -> None:
         """Border columns that are not `kept` stay at zero. By default those are the aliased ones."""
-        diagonal = gram.inner + ridge
+        self.gram, self.penalty, self.ridge, diagonal = gram, penalty, ridge, gram.inner + ridge
         self.inverse = np.divide(1, diagonal, np.zeros(len(diagonal)), where=diagonal > 0)
-        self.shares = gram.cross * self.inverse[:, None]
         whole = gram.border + penalty
-        schur = whole - gram.cross.T @ self.shares
+        schur = whole - gram.cross_square(self.inverse)
         wanted = schur.diagonal() > ALIASED * whole.diagonal() if kept is None else kept
         factor = factorize(
             schur * np.outer(wanted, wanted), np.zeros(len(schur)), 0, ALIASED * (kept is None)
         )
         factor.write_upper(upper := np.zeros_like(schur))
-        self.kept = upper.diagonal() > 0
-        self.covariance = factor.solve(np.eye(len(schur)))  # of the border
-        self.log_determinant = (
-            2 * np.log(upper.diagonal()[self.kept]).sum() + np.log(diagonal[diagonal > 0]).sum()
-        )
-        self.leverages = np.einsum("ij,ij->i", self.shares @ self.covariance, self.shares)
+        self.kept, self._factor = upper.diagonal() > 0, factor
+        pivots = np.r_[upper.diagonal()[self.kept] ** 2, diagonal[diagonal > 0]]
+        self.log_determinant = np.log(pivots).sum()
+
+    @cached_property
+    def covariance(self) -> Array:
+        """The border's block of (H + S)^-1."""
+        return self._factor.solve(np.eye(len(self.kept)))
 
     def solve(self, right: Array) -> Array:
-        head, tail = np.split(right, [len(self.covariance)])
-        head = self.covariance @ (head - self.shares.T @ tail)
-        return np.concatenate([head, (tail.T * self.inverse).T - self.shares @ head])
+        head, tail, cross = right[: len(self.kept)], right[len(self.kept) :], self.gram.cross
+        head = self._factor.solve(head - cross.T @ (tail.T * self.inverse).T)
+        return np.concatenate([head, ((tail - cross @ head).T * self.inverse).T])
 
-    def degrees_of_freedom(self, penalty: Array, ridge: Array | float) -> Array:
+    def degrees_of_freedom(self) -> Array:
         """The diagonal of (H + S)^-1 H."""
-        border = self.kept - np.einsum("jk,jk->j", self.covariance, penalty)
-        return np.r_[border, (self.inverse > 0) - ridge * (self.inverse + self.leverages)]
+        border = self.kept - np.einsum("jk,jk->j", self.covariance, self.penalty)
+        shared = (self.gram.cross * (self.gram.cross @ self.covariance)).sum(axis=1)
+        return np.r_[border, (self.inverse > 0) - self.ridge * (self.inverse + self.inverse**2 * shared)]
 
 
 class Trial(NamedTuple):
@@ -161,13 +170,12 @@ class Criterion:
         traces, products = np.zeros(len(strengths)), np.zeros((len(strengths),) * 2)
         traces[:count] = np.bincount(self.owners, whole.diagonal())
         products[:count, :count] = np.add.reduceat(np.add.reduceat(whole**2, starts, 0), starts, 1)
-        if self.shrinks_inner:  # its block of V is diag(inverse) + shares @ covariance @ shares'
-            spread = system.shares.T @ system.shares
-            turned = system.covariance @ spread
-            traces[-1] = (system.inverse + system.leverages).sum()
-            products[-1, -1] = (
-                system.inverse @ (system.inverse + 2 * system.leverages) + (turned * turned.T).sum()
-            )
+        if self.shrinks_inner:  # its block of V is D + D cross C cross' D, for the inverse diagonal D
+            inverse, covariance = system.inverse, system.covariance
+            spread, cubed = self.gram.cross_square(inverse**2), self.gram.cross_square(inverse**3)
+            turned = covariance @ spread
+            traces[-1] = inverse.sum() + turned.trace()
+            products[-1, -1] = inverse @ inverse + (2 * covariance * cubed + turned * turned.T).sum()
             shared = np.bincount(self.owners, np.einsum("ij,ij->i", half @ spread, half))
             products[-1, :-1] = products[:-1, -1] = shared
         return traces * strengths, products * np.outer(strengths, strengths)

@@ -18,15 +18,16 @@ from fastglm.penalties import Regularizer
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.dispatch import Task, solve
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.reml.criterion import Criterion
+from fastglm.solvers.reml.criterion import Criterion, Trial
 from fastglm.solvers.reml.working import Sums, WorkingModel
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.quasi_newton import fit_samples
 from fastglm.solvers.smooth.start import plain_start
 
-MOST_ROUNDS, UNDAMPED_ROUNDS = 100, 12
+MOST_ROUNDS, UNDAMPED_ROUNDS = 60, 12
 SETTLED = 1e-6  # the last step's share of the squares: the weights then move by about a thousandth
-ROUGH = Settings(1e-3)  # for the fits between rounds
+STEADY = 0.01  # a change in the degrees of freedom that counts as none
+ROUGH = Settings(1e-5, 100)  # for the fits between rounds
 NULL_SLACK = 1.2  # for the error of the null model's loss, which comes from a sample
 START_ROWS = 4096  # in the sample that sets the first strengths
 
@@ -37,6 +38,7 @@ class Strengths(NamedTuple):
     penalty: Quadratic  # of the smooth terms
     fit: Fit  # near enough for a start
     degrees_of_freedom: Array  # of each design column, with no other penalty and no bounds
+    is_settled: bool
 
 
 class Components:
@@ -83,28 +85,29 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
         penalty = Regularizer(0.0, fixed=components.penalty(np.exp(rho)))
         return solve(rows, replace(task, penalty=penalty, by_descent=False), ROUGH, start)
 
+    # The working model's step knows nothing of a domain or of theta, so there a solver takes each step.
+    needs_solver = task.loss.has_domain or task.loss.estimates_shape
     fit, last = _sampled_fit(model, components.penalty(np.exp(rho)), task) or refit(None), None
+    freedom = np.full(rows.n_columns, inf)
     for n_rounds in range(MOST_ROUNDS):
         model = WorkingModel.of(rows, task, fit, factor) if fit.loss else model
         sums = model.at_fit(fit)
         if not fit.route and not _has_gained(model, components.penalty(np.exp(rho)), sums, last):
-            sums = model.at_fit(refit(last and Fit(*model.problem.unpack(last.theta), 0)))
+            sums = model.at_fit(fit := refit(last and Fit(*model.problem.unpack(last.theta), 0)))
         criterion, last = components.criterion(model, sums), sums
         trial = criterion.minimum(rho)
         if n_rounds >= UNDAMPED_ROUNDS:  # the strengths and the weights can chase one another
-            trial = criterion.at((trial.rho + rho) / 2)
-        rho, step = trial.rho, trial.coef - criterion.theta
-        fit = Fit(*model.problem.unpack(trial.coef[np.argsort(model.order)]), 0)
-        fit = refit(fit) if task.loss.estimates_shape else fit
-        squares = (
-            min(abs(sums.loss), rows.total_weight()) if criterion.n_observations is None else trial.squares
+            trial = criterion.at(rho + (trial.rho - rho) / (2 + n_rounds - UNDAMPED_ROUNDS))
+        rho, before, was_solved = trial.rho, freedom, bool(fit.route)
+        freedom = model.by_column(trial.system.degrees_of_freedom())
+        fit = (
+            refit(fit) if needs_solver else Fit(*model.problem.unpack(trial.coef[np.argsort(model.order)]), 0)
         )
-        if step @ sums.gram.times(step) <= SETTLED * squares:
+        is_steady = (was_solved or n_rounds >= UNDAMPED_ROUNDS) and abs(freedom - before).sum() <= STEADY
+        if is_settled := is_steady or _is_short(criterion, trial, sums):
             break
-    else:
-        fit.failure = "the strengths of its smooth terms did not settle"
-    freedom = model.by_column(trial.system.degrees_of_freedom(*criterion.penalty(rho)))
-    return Strengths(components.penalty(np.exp(rho) * components.is_smooth), fit, freedom)
+
+    return Strengths(components.penalty(np.exp(rho) * components.is_smooth), fit, freedom, is_settled)
 
 
 def _first_strengths(
@@ -127,6 +130,13 @@ def _sampled_fit(model: WorkingModel, penalty: Quadratic, task: Task) -> Fit | N
     problem = Problem(model.problem.rows, model.problem.summand, penalty, task.fit_intercept)
     sampled = fit_samples(problem)
     return sampled and Fit(*problem.unpack(sampled.theta), 0)
+
+
+def _is_short(criterion: Criterion, trial: Trial, sums: Sums) -> bool:
+    """Whether the step to a trial's coefficients leaves the weights as they are."""
+    step = trial.coef - criterion.theta
+    squares = abs(sums.loss) if criterion.n_observations is None else trial.squares
+    return bool(abs(step @ sums.gram.times(step)) <= SETTLED * squares)
 
 
 def _has_gained(model: WorkingModel, penalty: Quadratic, new: Sums, old: Sums | None) -> bool:

@@ -21,6 +21,7 @@ from fastglm.solvers.result import Fit
 
 WIDEST_BORDER = 5000  # coefficients in the dense part of the Gram matrix
 LARGEST_CROSS = 2**28  # numbers between those and the levels of the factor that is eliminated
+SPARSE_SHARE = 0.1  # of those, below which SciPy's sparse products beat the dense ones
 FIRST_THETA = 1.0  # of a negative binomial that has not been fitted yet
 
 
@@ -72,9 +73,11 @@ class WorkingModel:
             point, second = problem.evaluate(theta, kernels.SHARED if width == 1 else kernels.COUPLED)
             border = softmax_hessian(second.reshape(problem.n_groups, problem.n_groups, -1), width)
             cross = np.empty((0, size))
-        gram = Gram(border, cross, cross[:, 0].copy())
+        inner = cross[:, 0].copy()
         if not problem.fit_intercept:
             border[:width] = border[:, :width] = cross[:, 0] = 0
+        is_sparse = np.count_nonzero(cross) < SPARSE_SHARE * cross.size
+        gram = Gram(border, sp.csr_array(cross) if is_sparse else cross, inner)
         return Sums(
             theta, point.value if np.isfinite(border).all() else inf, point.gradient[self.order], gram
         )
@@ -126,6 +129,6 @@ def degrees_of_freedom(rows: Rows, task: Task, fit: Fit, factor: range | None) -
     S = np.kron(quadratic.on(model.groups).add_to(np.zeros((size, size))), np.eye(width)) * np.outer(
         head, head
     )
-    gram = Gram(gram.border * np.outer(head, head), gram.cross * np.outer(tail, head), gram.inner * tail)
+    gram = Gram(gram.border * np.outer(head, head), gram.cross * tail[:, None] * head, gram.inner * tail)
     ridge = quadratic.strengths[model.inner]
-    return model.by_column(Elimination(gram, S, ridge).degrees_of_freedom(S, ridge))
+    return model.by_column(Elimination(gram, S, ridge).degrees_of_freedom())

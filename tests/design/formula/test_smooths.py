@@ -184,6 +184,23 @@ def test_twenty_thousand_levels_get_their_credibility():
     )
 
 
+def test_crossed_factors_that_seldom_meet(monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"g": rng.integers(300, size=900), "h": rng.integers(80, size=900)})
+    y = rng.normal(np.sin(frame.g) + np.cos(frame.h))
+    model = fg.GLM(formula="0 + re(g) + re(h) + g", alpha=1e-3)
+    eliminated = clone(model).fit(frame, y)
+    monkeypatch.setattr(smooths, "MANY_LEVELS", 1000)
+    assert eliminated.edf_ == pytest.approx(model.fit(frame, y).edf_, abs=1e-3)
+
+
+def test_bounds_leave_a_smooth_alone(frame):
+    model = fg.GLM(formula="gaussian ~ s(x) + log(z)")
+    assert_allclose(
+        clone(model).set_params(positive=True).fit(frame).coef_, model.fit(frame).coef_, atol=1e-4
+    )
+
+
 def test_saving(frame, tmp_path):
     model = fg.GLM(formula="gaussian ~ s(x, by=a) + s(z) + re(g)", monotone={"z": "increasing"}).fit(frame)
     model.save(tmp_path / "model")
