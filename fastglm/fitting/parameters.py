@@ -183,7 +183,7 @@ def unpenalised_factors(given: Any, has_intercept: bool, draft: Schema) -> list[
     else:
         values = read_amounts("penalty_factor", given)
         amounts = dict(zip(draft.keys, values, strict=True)) if len(values) == draft.count else {}
-    free = [f for f in draft.factors if np.array_equal(amounts.get(f.column), 0)]
+    free = [f for f in draft.factors if np.array_equal(amounts.get(f.column, 1), 0)]
     return [f.column for f in free if amounts.keys().isdisjoint(f.names())][not has_intercept :]
 
 

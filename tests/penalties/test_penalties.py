@@ -14,6 +14,8 @@ from sklearn import linear_model as sk
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from sweep.cases import Case
+from sweep.checker.losses import Loss
 
 import fastglm as fg
 from fastglm.solvers import costs
@@ -164,6 +166,16 @@ def test_a_far_row_that_is_fitted_perfectly_changes_nothing(rng, curvature, far,
     X[0, 0], y[0], weights = far, 0, np.r_[0, np.ones(399)]
     expected = fitted(X, y, 0.01 / 399, model, weights, **options)
     assert_allclose(fitted(X, y, 0.01 / 400, model, **options).coef_, expected.coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_far_rows_that_wall_in_a_softmax_fit(seed):
+    X, y = problem(rng := np.random.default_rng(seed), 300, 8, "multinomial", correlation=0.95)
+    X[:3, 0], X[3:5, 4] = 9_999_999, -99_999
+    case = Case(Loss("softmax", "logit"), X, y).having(alpha=10 ** rng.uniform(-6, -3), l1_ratio=1)
+    found = fitted(X, y, case.options["alpha"], "multinomial")
+    assert found.n_iter_ < 300
+    assert case.objective().shortfall(found.coef_, found.intercept_).gap < 1e-8
 
 
 @pytest.mark.parametrize("n_rows", [300, 40_000])

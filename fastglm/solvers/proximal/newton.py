@@ -22,13 +22,16 @@ from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.lbfgs import Point
 from fastglm.solvers.smooth.separation import Judge, Separation
 
-ARMIJO = 1e-3  # the share of the promised gain that a step must bring
+ARMIJO = 0.1  # the share of the promised gain that a step must bring: with less, scoring can oscillate
 FAR_GAIN, NEAR_GAIN = (
     0.02,
     1e-3,
 )  # shares of the objective: a step that outdates a model, and one that does not
 NEAR_GOALS = 3000  # the same for a model of columns, which costs less to renew
 SHORT_STEP, SHORTEST_STEP = 0.05, 1e-18  # shares of a full step
+CUTS = 0.4, 0.1  # of a step that is refused, and of one that is hopeless
+HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multiple of the objective
+WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
 SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
 LOOSE_TOL = 1e-3  # above which a fit is only a start for another
 EXACT_PRECISION = 1e-6  # the share of the goal to which an exact model is minimised
@@ -135,13 +138,15 @@ class ProximalNewton:
             theta, decrement = here.point.theta, 2 * (gain + here.value - base.value)
             newton = NewtonStep(theta, here.value, target - theta, decrement, models.anchor)
             if rule.is_met_by(gain, here.value):
+                if models.relax_moves(fully=True):  # the check needs the true curvature
+                    before = here = self.penalized(alpha, models.at(theta, True))
+                    continue
                 failure, is_safe = self._check(judge, alpha, newton), True
                 if not failure or judge.has_given_up:
                     break
             if not (lower := self._step(alpha, here, target, gain, is_safe)):
-                failure = (
-                    self._check(judge, alpha, newton) and "no step along its direction lowers the objective"
-                )
+                is_short = models.relax_moves(fully=True) or self._check(judge, alpha, newton)
+                failure = "no step along its direction lowers the objective" if is_short else None
                 break
             before, here = here, lower
             if models.has_given_up:
@@ -167,9 +172,12 @@ class ProximalNewton:
         """Go to `target` or part of the way, and leave a model to use there. `None` if nothing helps."""
         models, was_fresh = self.models, self.models.is_fresh
         renew = models.should_renew(self.rule.steps_left(here.value), is_far=gain > FAR_GAIN * here.value)
-        new, length = self._backtrack(alpha, here, models.at(target, renew or is_safe), gain)
+        is_limited = models.radius < inf
+        new, length = self._backtrack(
+            alpha, here, models.at(target, (renew or is_safe) and not is_limited), gain
+        )
         if length == 1:
-            return new
+            return self.penalized(alpha, models.at(target, True)) if models.relax_moves(fully=False) else new
         can_do_better = length >= SHORT_STEP or models.limit_moves() or not was_fresh
         if not can_do_better and not new.value < here.value - ROUNDING * abs(here.value):
             return None
@@ -196,15 +204,29 @@ class ProximalNewton:
         return best if best.value < here.value and self.is_feasible(best.point.theta) else here
 
     def _backtrack(self, alpha: float, here: Iterate, end: Point, gain: float) -> tuple[Iterate, float]:
-        """The first place from `end` towards `here` at which Armijo's rule holds, and the step's length."""
-        theta, value = here.point.theta, here.value
-        new, length = self.penalized(alpha, end), 1.0
-        while (
-            not new.value <= value - ARMIJO * length * gain + ROUNDING * abs(value) and length > SHORTEST_STEP
-        ):
-            is_hopeless = length <= 0.01 or not new.value < 1e3 * value
-            length *= 0.1 if is_hopeless else 0.4
-            new = self.penalized(alpha, self.problem.evaluate(theta + length * (end.theta - theta))[0])
+        """The first place from `end` towards `here` at which Armijo's rule holds, and the step's length.
+
+        A far row on its flat tail has no curvature, so a step runs into it as into a wall. Bisection then
+        goes up to the wall, where the next model will see it.
+        """
+        theta, step = here.point.theta, end.theta - here.point.theta
+        highest = here.value + ROUNDING * abs(here.value)
+
+        def at(length: float) -> Iterate:
+            return self.penalized(alpha, self.problem.evaluate(theta + length * step)[0])
+
+        new, length, refused = self.penalized(alpha, end), 1.0, 1.0
+        while not new.value <= highest - ARMIJO * length * gain and length > SHORTEST_STEP:
+            is_hopeless = length <= HOPELESS_STEP or not new.value < HOPELESS_RISE * here.value
+            refused, length = length, length * CUTS[is_hopeless]
+            new = at(length)
+        if length < 1 and self.problem.loss.has_flat_tail and not self.problem.loss.has_domain:
+            move = self.problem.largest_move(step)
+            while (refused - length) * move > WALL and length < (middle := (length + refused) / 2) < refused:
+                if (trial := at(middle)).value < new.value:
+                    new, length = trial, middle
+                else:
+                    refused = middle
         return new, length
 
     def solve_exactly(self, alpha: float, theta: Array) -> Outcome:

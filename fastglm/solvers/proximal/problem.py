@@ -25,6 +25,7 @@ from fastglm.solvers.smooth.newton import fit_smooth
 
 FEWEST_CANDIDATES = 96  # coefficients that a working set may add: fewer would save nothing
 NULL_TOL, NULL_ITERATIONS = 1e-16, 1000  # the null model sets the first alpha, so it is fitted to rounding
+EDGE_ITERATIONS = 15  # where it may jam against the edge of the domain, and is only a start
 
 
 @dataclass(slots=True)
@@ -90,7 +91,8 @@ class PenalizedProblem:
     @cached_property
     def null(self) -> PathPoint:
         """The fit at an infinite alpha: that of the unpenalised columns."""
-        settings = replace(self.settings, on_step=None, tol=NULL_TOL, max_iter=NULL_ITERATIONS)
+        max_iter = EDGE_ITERATIONS if self.loss.has_edge else NULL_ITERATIONS
+        settings = replace(self.settings, on_step=None, tol=NULL_TOL, max_iter=max_iter)
         if self.lacks_null:
             fit = fit_smooth(self.smooth_part(self.everything, self.penalty.alpha), settings)
             return PathPoint(inf, self.everything, replace(fit, coef=self.penalty.clip(fit.coef)))

@@ -25,7 +25,8 @@ MOST_CYCLES = 200  # of descent, before the loss itself is consulted again
 LAST_SHARE = 0.01  # of the gain so far, which the next cycle of sweeps must be likely to beat
 SLOWING = 3  # the most by which the rate of convergence is taken to worsen from one cycle to the next
 NEGLIGIBLE = 1e-10  # of the gain that would end descent: one coefficient does not move for less
-LONGEST_MOVE = 10  # of a linear predictor by one column, once a step has had to be cut very short
+LEAST_RADIUS, MOST_RADIUS = 10, 1e6  # of the trust region, which starts once a step is cut very short
+WIDENING = 4  # of that region by each full step
 PATIENCE = 4  # multiples of the price of another way, after which sweeps are slow however near the end
 MOST_STEPS_AHEAD = 10  # that count towards the price of a fresh Gram matrix
 
@@ -167,7 +168,8 @@ class SubproblemCache:
         self.price = min(self.gram_cost, instead) * (1 if problem.loss.is_least_squares else 2)
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
         self.is_fresh = False  # whether the model was made at the last point
-        self.limits_moves = self.sweeps_are_slow = False
+        self.sweeps_are_slow = False
+        self.radius = inf  # of a trust region: the most that one column may move a linear predictor
         self.latest: Subproblem | None = None
         self.store: PackedColumns | None = None
         can_sweep = rows.in_memory and not problem.quadratic.blocks
@@ -196,9 +198,9 @@ class SubproblemCache:
             self.latest = ColumnModel(problem, self.penalty_kernel, self.store, theta)
         else:
             self.latest = GramModel(problem, self.penalty_kernel, second)
-        if self.limits_moves:  # a column whose rows are far out in a tail has next to no curvature
+        if self.radius < inf:  # a column whose rows are far out in a tail has next to no curvature
             reach = np.repeat(problem.reach, problem.n_outputs)
-            self.latest.kernel.raise_diagonal(abs(point.gradient) * reach / LONGEST_MOVE)
+            self.latest.kernel.raise_diagonal(abs(point.gradient) * reach / self.radius)
         return point
 
     def minimum(self, point: Point, alpha: float, enough: float, frozen: bool = False) -> tuple[Array, float]:
@@ -239,7 +241,14 @@ class SubproblemCache:
 
     def limit_moves(self) -> bool:
         """After a step went much too far, give later models more curvature. Say whether that is a change."""
-        if self.limits_moves or not self.problem.loss.has_flat_tail:
+        if self.radius == LEAST_RADIUS or not self.problem.loss.has_flat_tail:
             return False
-        self.limits_moves = True
+        self.radius = LEAST_RADIUS
+        return True
+
+    def relax_moves(self, fully: bool) -> bool:
+        """Widen the trust region, if there is one. Say whether that calls for a new model."""
+        if self.radius == inf:
+            return False
+        self.radius = inf if fully or self.radius > MOST_RADIUS else WIDENING * self.radius
         return True
