@@ -97,7 +97,7 @@ def unit_free_sgd(
         gradient, reach = slope(target, z), step * ((x - centre) @ scaled + intercept_rate)
         if slope is softmax_slope:  # no step may take z past the room that its row has
             miss = -gradient @ target
-            gradient *= min(1, (2 + z.max() - z @ target) / 2 / (reach * miss + 1e-300))
+            gradient *= min(1, (2 + np.logaddexp.reduce(z) - z @ target) / 2 / (reach * miss + 1e-300))
             bend = miss**2 / (2 * n_outputs)
         else:
             room = abs(z - target) if slope is squared_slope else 2 + np.maximum(z * (1 - 2 * target), 0)

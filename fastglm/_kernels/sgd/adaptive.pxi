@@ -8,28 +8,6 @@ cdef double MOST_GAIN = 2.0**200
 LARGEST_GAIN = MOST_GAIN
 
 
-cdef inline Py_ssize_t count_aligned(const Model* model, Py_ssize_t n_dense) noexcept nogil:
-    cdef Py_ssize_t j = 0, most = min(n_dense, head_size(model))
-    while j < most and line(model, COLUMN)[j] == j:
-        j += 1
-    return j
-
-
-cdef inline void centre_dense(
-    double* out, const floating* x, const double* centres, Py_ssize_t size, const floating* ahead
-) noexcept nogil:
-    """`centre_row`, while asking for a later row a little at a time: a burst of requests would stall."""
-    cdef Py_ssize_t j = 0
-    while j + LANES <= size:
-        prefetch(ahead + j)
-        store(out + j, load(x + j) - load(centres + j))
-        j += LANES
-    prefetch(ahead + size - 1)
-    if j < size:
-        prefetch(ahead + j)
-        store(out + j, load_first(x + j, size - j) - load(centres + j))
-
-
 cdef own_void split_row(Pass* run, Work* work, Py_ssize_t i, double* out) noexcept nogil:
     """Write the values of row i in the head, less their centres, and weigh its entries in the tail."""
     cdef Model* model = &run.model
@@ -37,7 +15,6 @@ cdef own_void split_row(Pass* run, Work* work, Py_ssize_t i, double* out) noexce
     cdef Strip dense = dense_row(run, i)
     cdef double* raw = work.raw
     cdef Py_ssize_t e
-    fetch_row(&run.X, i + run.lead)
     list_entries(run, entries, &dense, work.n_aligned, stored_span(&run.X, i))
     for e in range(padded(work.n_aligned) // LANES):
         store(raw + e * LANES, load_numbers(dense.data, dense.narrow, e * LANES, work.n_aligned - e * LANES))
@@ -49,10 +26,12 @@ cdef own_void split_row(Pass* run, Work* work, Py_ssize_t i, double* out) noexce
                 raw[place_in_head(record_at(model, entries, e))] = entries.values[e]
         entries.count = entries.product = entries.length = 0
     else:
-        if model.n_outputs == 1:
-            weigh_tail(model, entries, work.tallies, True)
-        else:
+        if model.n_outputs > 1:
             weigh_tail(model, entries, work.tallies, False)
+        elif work.tallies:
+            weigh_tail(model, entries, True, True)
+        else:
+            weigh_tail(model, entries, False, True)
         pick_head(model, entries, raw)
     cdef const double* centres = line(model, CENTRE)
     for e in range(padded(head_size(model)) // LANES):
@@ -61,18 +40,15 @@ cdef own_void split_row(Pass* run, Work* work, Py_ssize_t i, double* out) noexce
 
 
 cdef inline void read_row(Pass* run, Work* work, Py_ssize_t i, double* out) noexcept nogil:
-    cdef Py_ssize_t size = work.n_aligned
-    fetch_ahead(run, i)
-    if size < run.model.n_columns or run.X.n_sparse:
+    if work.n_aligned < run.model.n_columns:
         split_row(run, work, i, out)
         return
     cdef Strip dense = dense_row(run, i)
-    cdef const char* ahead = later_row(run, i, &dense)
     work.entries.count = work.entries.product = work.entries.length = 0
     if dense.narrow:
-        centre_dense(out, <const float*>dense.data, line(&run.model, CENTRE), size, <const float*>ahead)
+        centre_row(out, <const float*>dense.data, line(&run.model, CENTRE), work.n_aligned)
     else:
-        centre_dense(out, <const double*>dense.data, line(&run.model, CENTRE), size, <const double*>ahead)
+        centre_row(out, <const double*>dense.data, line(&run.model, CENTRE), work.n_aligned)
 
 
 cdef own_void meet_outliers(Model* model, Work* work) noexcept nogil:
@@ -85,44 +61,41 @@ cdef own_void meet_outliers(Model* model, Work* work) noexcept nogil:
             work.rows[h] -= revise(model, h, True)
 
 
-cdef inline void count_row(Counters* counters, double weight, double squared_curvature) noexcept nogil:
+cdef inline void note_curvature(Counters* counters, double square, double weight) noexcept nogil:
     """One far row cannot take over the recent curvatures."""
     cdef double most = 4 * counters.curvature_sum + counters.curvature * counters.curvature
-    counters.curvature_sum += min(squared_curvature * weight * weight, most)
+    counters.curvature_sum += min(square * weight * weight, most)
     counters.curvature_count += 1
 
 
 cdef inline vec learn_single(Pass* run, Work* work, Py_ssize_t row, int r, vec z, bint alone) noexcept nogil:
-    """Learn row r of a block, for a model of one output. Return its step for each unit of x / (scale + ridge).
+    """Learn row r of a block, for one output. Return its step for each unit of x / (scale + ridge).
 
     What the next row waits for stays in every lane of a vector, to save converting it back and forth.
     """
     cdef Model* model = &run.model
     cdef Counters* counters = model.counters
-    cdef const Entries* tail = &work.entries
-    cdef double weight = weight_at(run, row), offset = offset_at(run, row, 0), y = target_of(&model.rule, run.y[row])
-    cdef double step = counters.step * weight, rest = offset + tail.product if alone else offset
-    cdef double reach = step * (work.overlaps[r * (r + 3) // 2] + (tail.length if alone else 0))
-    cdef double served = work.served[r * LANES]
+    cdef double weight = weight_at(run, row), step = counters.step * weight, offset = offset_at(run, row, 0)
+    cdef double rest = offset + work.entries.product if alone else offset, served = work.served[r * LANES]
+    cdef double tail_reach = step * work.entries.length if alone else 0
+    cdef double reach = step * work.overlaps[r * (r + 3) // 2] + tail_reach
+    cdef vec y = splat(target_of(&model.rule, run.y[row]))
     if not (alone and counters.threshold):
         served += counters.mixing * (first_lane(z) - served)
     if alone or run.offsets:
         z += rest
-    cdef LossTerms terms = step_terms(&model.rule.loss, splat(y), z, splat(model.intercepts[0] + offset))
-    if alone and tail.length and not work.tallies:  # the slope half-way along the step, which is unbiased on a revisit
-        terms.slope *= reciprocal(magnitude(terms.slope) * (step * tail.length / 2) / (terms.room + 1e-300) + 1.0)
-    cdef vec push = clamped(terms.slope, terms.room * (1 / (reach + 1e-300))) * -step
+    cdef LossTerms terms = step_terms(&model.rule.loss, y, z, splat(model.intercepts[0] + offset))
+    if alone and not work.tallies and tail_reach:  # on a revisit, the slope half-way is unbiased
+        terms.slope *= terms.room / (terms.room + 1e-300 + magnitude(terms.slope) * (tail_reach / 2))
+    cdef vec push = held_slope(&terms, reach) * -step
     work.pushes[r * LANES] = first_lane(push)
     model.intercepts[0] += first_lane(push) * counters.intercept_rate
-    if alone and tail.count and (first_lane(push) or work.tallies):
-        push_tail(tail, first_lane(push), work.tallies)
-    cdef double curvature = first_lane(terms.curvature)
     if model.rule.has_classes or not is_robust(&model.rule.loss):
-        count_row(counters, weight, curvature * curvature)
+        note_curvature(counters, first_lane(terms.curvature) * first_lane(terms.curvature), weight)
     elif first_lane(terms.slope):  # a geometric mean, which outliers hardly move
-        counters.curvature_sum += log(curvature)
+        counters.curvature_sum += log(first_lane(terms.curvature))
         counters.curvature_count += 1
-    note_loss(run, served + rest + reach * 0, y, weight)
+    note_loss(run, served + rest + reach * 0, first_lane(y), weight)
     return push
 
 
@@ -133,8 +106,9 @@ cdef own_void learn_classes(Pass* run, Work* work, Py_ssize_t row, int r) noexce
     cdef const double* overlaps = work.overlaps + r * (r + 1) // 2
     cdef double* pushes = work.pushes + r * work.room
     cdef double* served = work.served + r * work.room
-    cdef double weight = weight_at(run, row), step = counters.step * weight
-    cdef double reach = step * (overlaps[r] + work.entries.length), mixing = 0 if counters.threshold else counters.mixing
+    cdef double weight = weight_at(run, row), step = counters.step * weight, y = run.y[row]
+    cdef double reach = step * (overlaps[r] + work.entries.length)
+    cdef double mixing = 0 if counters.threshold else counters.mixing
     cdef Py_ssize_t s, k = 0, n_classes = model.n_outputs
     cdef vec z, rest
     while k < n_classes:
@@ -146,26 +120,26 @@ cdef own_void learn_classes(Pass* run, Work* work, Py_ssize_t row, int r) noexce
         store(served + k, load(served + k) + (z - load(served + k)) * mixing + rest)
         store(pushes + k, z + rest)
         k += LANES
-    count_row(counters, weight, class_slopes(&model.rule.loss, pushes, n_classes, run.y[row], 1 / (reach + 1e-300), -step))
+    note_curvature(counters, class_slopes(&model.rule.loss, pushes, n_classes, y, reach, -step), weight)
+    run.loss += weight * class_loss(&model.rule.loss, served, n_classes, y) + reach * 0
     add_scaled(model.intercepts, counters.intercept_rate, pushes, n_classes)
-    push_tail_classes(model, &work.entries, pushes, work.tallies)
-    run.loss += weight * class_loss(&model.rule.loss, served, n_classes, run.y[row]) + reach * 0
 
 
-cdef inline void learn_row(Pass* run, Work* work, Py_ssize_t i, int r, vec* pushes, bint alone) noexcept nogil:
-    """Learn row i, which is row r of its block. A single output's `pushes` stay in registers."""
+cdef inline void learn_row(Pass* run, Work* work, Py_ssize_t i, int r, vec* steps, bint alone) noexcept nogil:
+    """Learn row i, which is row r of its block. A single output's `steps` stay in registers."""
     cdef Counters* counters = run.model.counters
     cdef Py_ssize_t s, row = stored_row(&run.X, i)
     cdef vec z = splat(work.products[r * LANES])
     if run.model.n_outputs == 1:
         for s in range(r):
-            z += pushes[s] * work.overlaps[r * (r + 1) // 2 + s]
-        pushes[r] = learn_single(run, work, row, r, z, alone)
+            z += steps[s] * work.overlaps[r * (r + 1) // 2 + s]
+        steps[r] = learn_single(run, work, row, r, z, alone)
     else:
         learn_classes(run, work, row, r)
     counters.rows += 1
     counters.weight += weight_at(run, row)
     counters.mixing += counters.mixing_step
+    fetch_ahead(run, i)  # while the slope is worked out
 
 
 cdef inline bint has_room(const Pass* run, const Work* work, Py_ssize_t i, int n_rows) noexcept nogil:
@@ -174,7 +148,8 @@ cdef inline bint has_room(const Pass* run, const Work* work, Py_ssize_t i, int n
     cdef Py_ssize_t count = count_entries(run, work, i)
     if count + 2 * LANES > work.entries.capacity:
         return False
-    return not admits(model.counters) or min(head_size(model) + n_rows * count, model.n_columns) <= model.capacity
+    count = min(head_size(model) + n_rows * count, model.n_columns)
+    return count <= model.capacity or not admits(model.counters)
 
 
 cdef inline Py_ssize_t count_entries(const Pass* run, const Work* work, Py_ssize_t i) noexcept nogil:
@@ -220,7 +195,9 @@ cdef own_void learn_blocks(Pass* run, Work* work, Py_ssize_t* next_row, Py_ssize
     next_row[0] = i
 
 
-cdef inline void learn_and_read(Pass* run, Work* work, Py_ssize_t i, int r, vec* pushes, bint reads) noexcept nogil:
+cdef inline void learn_and_read(
+    Pass* run, Work* work, Py_ssize_t i, int r, vec* pushes, bint reads
+) noexcept nogil:
     learn_row(run, work, i + r, r, pushes, False)
     if reads:
         read_row(run, work, i + BLOCK_ROWS + r, work.rows + r * work.width)
@@ -242,6 +219,10 @@ cdef own_void learn_alone(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:
         threshold_products(model, work)
     work.rows, work.last_rows = work.last_rows, work.rows
     learn_row(run, work, i, 0, &push, True)
+    if model.n_outputs > 1:
+        push_tail_classes(model, &work.entries, work.pushes)
+    elif work.tallies or work.pushes[0]:
+        push_tail(&work.entries, work.pushes[0], work.tallies)
     model.counters.threshold += model.counters.step * model.rule.l1
 
 

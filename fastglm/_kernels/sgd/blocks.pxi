@@ -21,17 +21,17 @@ cdef struct Work:
     double* served         # with the mean, and later the predictors of the model
     double[16] overlaps    # of row r with row s <= r, at r (r + 1) / 2 + s; padded
     Py_ssize_t width, room
-    Py_ssize_t n_aligned   # so many of the first dense columns are the head's first, in the same order
+    Py_ssize_t n_aligned
     bint tallies
 
 
 cdef Scratch open_work(Work* work, const Model* model, Py_ssize_t n_entries, Py_ssize_t n_rows):
-    cdef Py_ssize_t block = BLOCK_ROWS if n_rows >= BLOCK_ROWS else 1, capacity = padded(n_entries) + 2 * LANES
+    cdef Py_ssize_t block = min(n_rows, BLOCK_ROWS), capacity = padded(n_entries) + 2 * LANES
     work.width, work.room = model.capacity + LANES, padded(model.n_outputs)
     cdef Py_ssize_t slab = block * work.width, room = BLOCK_ROWS * work.room
     cdef Scratch memory = Scratch(work.width + 2 * slab + 3 * room + ENTRY_LINES * capacity)
-    work.raw, work.rows, work.last_rows = memory.data, memory.data + work.width, memory.data + work.width + slab
-    work.pushes = work.last_rows + slab
+    work.raw, work.rows = memory.data, memory.data + work.width
+    work.last_rows, work.pushes = work.rows + slab, work.rows + 2 * slab
     work.products, work.served = work.pushes + room, work.pushes + 2 * room
     open_entries(&work.entries, work.pushes + 3 * room, capacity)
     return memory
@@ -106,7 +106,7 @@ cdef inline void find_overlaps(const Model* model, Work* work, int n_rows) noexc
 cdef inline void sweep_output(
     const Model* model, const Work* work, Py_ssize_t k, int n_rows, vec* sums, int spacing
 ) noexcept nogil:
-    """Apply the last block's steps to output k, and multiply the new weights, and then their means, by this one."""
+    """Apply the last block's steps to output k. Multiply the new weights, then their means, by this one."""
     cdef vec[BLOCK_ROWS] pushes, products, mean_products
     cdef double* weights = line(model, WEIGHTS + k)
     cdef const double* means = line(model, WEIGHTS + model.n_outputs + k)
@@ -138,6 +138,7 @@ cdef inline void sweep(const Model* model, Work* work, int n_rows) noexcept nogi
     cdef double[2 * BLOCK_ROWS] products
     cdef const double* means = model.intercepts + model.n_outputs
     cdef Py_ssize_t r, lane, left, k = 0
+    cdef vec last, mean
     if model.n_outputs == 1:
         sweep_output(model, work, 0, n_rows, sums, 1)
         if n_rows == 1:
@@ -155,9 +156,10 @@ cdef inline void sweep(const Model* model, Work* work, int n_rows) noexcept nogi
         for lane in range(left, LANES):
             for r in range(2 * n_rows):
                 sums[r * LANES + lane] = splat(0)
+        last, mean = load_first(model.intercepts + k, left), load_first(means + k, left)
         for r in range(n_rows):
-            store(work.products + r * work.room + k, totals(sums + r * LANES) + load_first(model.intercepts + k, left))
-            store(work.served + r * work.room + k, totals(sums + (n_rows + r) * LANES) + load_first(means + k, left))
+            store(work.products + r * work.room + k, totals(sums + r * LANES) + last)
+            store(work.served + r * work.room + k, totals(sums + (n_rows + r) * LANES) + mean)
         k += LANES
 
 
@@ -175,14 +177,13 @@ cdef own_void catch_up(const Model* model, Work* work, int n_rows) noexcept nogi
 
 cdef own_void threshold_products(const Model* model, Work* work) noexcept nogil:
     """Under L1, work out a single row's products from the thresholded weights, and those of the model."""
-    cdef double mixing = model.counters.mixing
-    cdef vec last, served
+    cdef vec last, served, x
     cdef Py_ssize_t k, h
     for k in range(model.n_outputs):
         last, served, h = splat(0), splat(0), 0
         while h < head_size(model):
-            last += vec_soft(load(line(model, WEIGHTS + k) + h), thresholds_from(model, h)) * load(work.rows + h)
-            served += served_in_head(model, k, h) * load(work.rows + h)
-            h += LANES
+            x = load(work.rows + h)
+            last += x * vec_soft(load(line(model, WEIGHTS + k) + h), thresholds_from(model, h))
+            served, h = served + x * served_in_head(model, k, h), h + LANES
         work.products[k] = total(last) + model.intercepts[k]
-        work.served[k] = total(served) + mixing * model.intercepts[k] + (1 - mixing) * model.intercepts[model.n_outputs + k]
+        work.served[k] = total(served) + served_intercept(model, k)

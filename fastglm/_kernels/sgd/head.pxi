@@ -10,9 +10,9 @@ cdef enum:
     OUTLIER_SPACING = 8      # non-zeros. Outliers that keep coming closer together are a change of scale
     NARROW = 64              # a table is wide once it has shown more columns than this,
     WIDE_RATIO = 6           # and this many more for each non-zero of a mean row
-    STEADY_SWEEPS = 6        # the head's steps start to fall after about this many rows for each such non-zero
+    STEADY_SWEEPS = 6        # the head's steps fall after about this many rows for each such non-zero
     STEADY_COUNT = 4         # the tail's, after this many non-zeros of their own column
-    TAIL_UNIT = 8            # over breadth ** 0.75, since sparse columns seldom move together: see `tail_unit`
+    TAIL_UNIT = 8            # over breadth ** 0.75, since sparse columns seldom move together
 
 cdef double COMMON = 0.45           # the share of non-zeros that keeps a column in a wide table's head
 cdef double LEAST_CURVATURE = 0.02  # of a classifier, whose rows have next to none once they are all right
@@ -90,7 +90,8 @@ cdef inline void restart_statistics(Model* model, Py_ssize_t h, double since) no
 cdef inline void rescale(Model* model, Py_ssize_t h, double scale, double keep, double shift) noexcept nogil:
     """Change a column's scale, keep a share of its weights, and move its centre by `shift`."""
     cdef double rate = 1 / (scale + model.counters.ridge) if scale else 0
-    cdef double old = model.counters.threshold * line(model, RATE)[h], threshold = model.counters.threshold * rate, weight
+    cdef double old = model.counters.threshold * line(model, RATE)[h], weight
+    cdef double threshold = model.counters.threshold * rate
     cdef double* last
     cdef double* mean
     cdef Py_ssize_t k
@@ -128,7 +129,8 @@ cdef inline double revise(Model* model, Py_ssize_t h, bint at_once) noexcept nog
     if variance:
         scale = variance * counters.gain * slowing(counters, count / rows * counters.tallied)
         if old and at_once:  # weights that were learned on far smaller values are noise at the new scale
-            keep = min(1.0, sqrt(OUTLIER * (line(model, SCALE)[h] + counters.ridge) / (scale + counters.ridge)))
+            keep = (line(model, SCALE)[h] + counters.ridge) / (scale + counters.ridge)
+            keep = min(1.0, sqrt(OUTLIER * keep))
         if (at_once or not old) and count <= ENOUGH_ROWS:
             line(model, RESTART)[h] = count + ENOUGH_ROWS
     rescale(model, h, scale, keep, shift)
@@ -151,7 +153,7 @@ cdef inline bint accepts_outlier(Model* model, Py_ssize_t h, double value) noexc
 
 
 cdef inline void fold_into_mean(Model* model) noexcept nogil:
-    """Add the last iterate to the mean, for all the rows since this was last done. The model stays the same."""
+    """Add the last iterate to the mean, for all the rows since the last time. The model stays the same."""
     cdef double share = model.counters.mixing
     cdef Py_ssize_t k, size = padded(head_size(model))
     blend(line(model, MEAN_THRESHOLD), 1 - share, line(model, RATE), share * model.counters.threshold, size)
@@ -162,7 +164,7 @@ cdef inline void fold_into_mean(Model* model) noexcept nogil:
         model.counters.mixing = 0
 
 
-cdef inline void blend(double* mean, double old, const double* last, double new, Py_ssize_t size) noexcept nogil:
+cdef void blend(double* mean, double old, const double* last, double new, Py_ssize_t size) noexcept nogil:
     cdef Py_ssize_t h
     for h in range(size):
         mean[h] = old * mean[h] + new * last[h]
@@ -227,12 +229,13 @@ cdef bint tick(Model* model, bint tallies) noexcept nogil:
     cdef Counters* counters = model.counters
     cdef double half_life = model.rule.half_life
     cdef double length = max(4 * <int>(min(counters.rows / 32, LONGEST_TICK, half_life / 16) / 4), 1)
-    cdef double fading = exp2(-length / half_life), older
+    cdef double fading = exp2(-length / half_life), older, nonzeros
     cdef bint is_finite = True
     fold_into_mean(model)
     counters.gain /= sqrt(fading)
     if counters.tallied:
-        counters.breadth = 1 + (counters.nonzeros + sum_of(line(model, COUNT), head_size(model))) / counters.tallied
+        nonzeros = counters.nonzeros + sum_of(line(model, COUNT), head_size(model))
+        counters.breadth = 1 + nonzeros / counters.tallied
     counters.tail_unit = counters.gain * TAIL_UNIT / sqrt(counters.breadth * sqrt(counters.breadth))
     if counters.rows >= counters.next_revision:
         is_finite = revise_head(model, tallies)

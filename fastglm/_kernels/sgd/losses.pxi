@@ -10,7 +10,9 @@ cdef extern from "simd.h":
     ctypedef void own_void "FLAT APART void"
     ctypedef void apart_void "APART void"
 
-cdef double LOGIT_ROOM = 2  # no z fits a label, so one row may take its log-odds this far, or this much farther
+cdef enum:
+    LOGIT_ROOM = 2     # no z fits a label, so a row may take its log-odds this far, or this much farther
+    LARGEST_LOG = 690  # of odds that can still be summed over all the classes
 
 
 cdef struct LossTerms:
@@ -21,6 +23,11 @@ cdef struct LossTerms:
 
 cdef inline vec clamped(vec x, vec limit) noexcept nogil:
     return larger(smaller(x, limit), -limit)
+
+
+cdef inline vec held_slope(const LossTerms* terms, double reach) noexcept nogil:
+    """The slope, cut so that z stays in its room. A slope of 1 would move z by `reach`."""
+    return clamped(terms.slope, terms.room * (1 / (reach + 1e-300)))
 
 
 cdef inline LossTerms hinge_terms(double margin, vec y, vec z) noexcept nogil:
@@ -74,11 +81,11 @@ cdef inline vec logistic_slope(vec y, vec z) noexcept nogil:
 
 
 cdef inline LossTerms step_terms(const Loss* loss, vec y, vec z, vec usual) noexcept nogil:
-    """`usual` is z less the columns' part. The common losses are inlined, since the next row waits for them."""
+    """`usual` is z less the columns' part. Common losses are inlined: the next row waits for them."""
     cdef LossTerms terms
     cdef vec slope, room
     if loss.family == BINOMIAL:
-        slope, room = logistic_slope(y, z), larger(z * (1.0 - y * 2.0), splat(0)) + LOGIT_ROOM
+        slope, room = logistic_slope(y, z), larger(z * (1.0 - y * 2.0), splat(0)) + <double>LOGIT_ROOM
         return LossTerms(logistic_terms(y, z).loss, slope, room, magnitude(slope))
     if loss.family == TWEEDIE and loss.shape == 0:
         return LossTerms((z - y) * (z - y) * 0.5, z - y, magnitude(z - y), splat(1))
@@ -104,47 +111,50 @@ cdef inline vec first_lanes(vec x, Py_ssize_t count) noexcept nogil:
     return if_less(load(&LANE_NUMBERS[0]), splat(count), x, splat(0))
 
 
-cdef inline double class_loss(const Loss* loss, double* z, Py_ssize_t n_classes, double label) noexcept nogil:
-    """The loss of a row with several outputs. z is padded, and may be overwritten."""
-    cdef double top, own = z[<Py_ssize_t>label], normaliser
-    cdef vec terms, sums = splat(0)
+cdef inline double write_odds(double* z, Py_ssize_t n_classes, double label) noexcept nogil:
+    """Replace softmax's z by each class's odds against the row's own, and return their sum."""
+    cdef vec odds, sums = splat(0), own = splat(z[<Py_ssize_t>label])
     cdef Py_ssize_t k = 0
     while k < n_classes:
-        if loss.family == SOFTMAX:
-            terms = vec_exp(load(z + k) - own)
-        else:
-            terms = step_terms(loss, class_targets(loss, k, label), load(z + k), splat(0)).loss
-        sums += first_lanes(terms, n_classes - k)
-        k += LANES
-    if loss.family != SOFTMAX:
-        return total(sums)
-    if total(sums) < INFINITY:
-        return log(total(sums))
-    normaliser = softmax(z, z, n_classes, &top)
-    return log(normaliser) + (top - own)
+        odds = first_lanes(vec_exp(smaller(load(z + k) - own, splat(LARGEST_LOG))), n_classes - k)
+        store(z + k, odds)
+        sums, k = sums + odds, k + LANES
+    return total(sums)
+
+
+cdef inline double class_loss(const Loss* loss, double* z, Py_ssize_t n_classes, double label) noexcept nogil:
+    """The loss of a row with several outputs. z is padded, and only softmax overwrites it."""
+    if loss.family == SOFTMAX:
+        return log(write_odds(z, n_classes, label))
+    cdef vec y, sums = splat(0)
+    cdef Py_ssize_t k = 0
+    while k < n_classes:
+        y = class_targets(loss, k, label)
+        sums, k = sums + first_lanes(step_terms(loss, y, load(z + k), y).loss, n_classes - k), k + LANES
+    return total(sums)
 
 
 cdef inline double class_slopes(
-    const Loss* loss, double* z, Py_ssize_t n_classes, double label, double per_reach, double factor
+    const Loss* loss, double* z, Py_ssize_t n_classes, double label, double reach, double factor
 ) noexcept nogil:
-    """Replace z by `factor` times the slopes, held to their room times `per_reach`. Return the squared curvature."""
-    cdef double top, own = z[<Py_ssize_t>label], miss, most
+    """Replace z by `factor` times the slopes, held to their room over `reach`. Return the curvature ** 2."""
+    cdef double odds, chance, miss
     cdef vec squares = splat(0)
     cdef LossTerms terms
     cdef Py_ssize_t k = 0
     if loss.family == SOFTMAX:
-        softmax(z, z, n_classes, &top)
-        miss, most = 1 - z[<Py_ssize_t>label], (LOGIT_ROOM + top - own) / 2 * per_reach
-        if miss > most:
-            factor *= most / miss
+        odds = write_odds(z, n_classes, label)
+        chance, miss = 1 / odds, 1 - 1 / odds
+        if 2 * reach * miss > LOGIT_ROOM:
+            factor *= min(1.0, (LOGIT_ROOM + log(odds)) / (2 * reach * miss))
         while k < n_classes:
-            store(z + k, first_lanes(load(z + k) - class_targets(loss, k, label), n_classes - k) * factor)
+            store(z + k, (load(z + k) * chance - class_targets(loss, k, label)) * factor)
             k += LANES
         return miss * miss / (2 * n_classes)  # the classes share the curvature
     while k < n_classes:
         terms = step_terms(loss, class_targets(loss, k, label), load(z + k), splat(0))
         squares += first_lanes(terms.curvature * terms.curvature, n_classes - k)
-        store(z + k, first_lanes(clamped(terms.slope, terms.room * per_reach), n_classes - k) * factor)
+        store(z + k, first_lanes(held_slope(&terms, reach), n_classes - k) * factor)
         k += LANES
     return total(squares)
 

@@ -46,7 +46,6 @@ cdef double run_pass(Pass* run, state, Py_ssize_t start, bint frees_gil) except?
     cdef PyThreadState* thread
     cdef Py_ssize_t n_entries = 0
     run.loss = run.losses.count = 0
-    run.model = open_model(state)
     if run.X.n_dense + run.X.n_sparse != run.model.n_columns:
         raise ValueError(f"X must have {run.model.n_columns} columns.")
     if run.model.rule.adaptive:
@@ -59,7 +58,7 @@ cdef double run_pass(Pass* run, state, Py_ssize_t start, bint frees_gil) except?
         if run.model.rule.adaptive:
             start = learn_adaptively(run, &work, start)
         else:
-            learn_by_textbook(run, work.products, work.served, &start)
+            start = learn_by_textbook(run, work.products, work.served, start)
         add_losses(run)
         if frees_gil:
             PyEval_RestoreThread(thread)
@@ -77,8 +76,9 @@ def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop, bint seen_
     cdef Pass run
     cdef Layout picks
     run.X, run.stop, run.seen_before = (<Matrix?>rows.design.matrix).storage, stop, seen_before
+    run.model = open_model(state)
     run.y, run.weights = numbers_of(rows.y, run.X.n_rows), numbers_of(rows.weights, run.X.n_rows)
-    run.offsets = numbers_of(rows.offset, run.X.n_rows * state.n_outputs)
+    run.offsets = numbers_of(rows.offset, run.X.n_rows * run.model.n_outputs)
     if order is not None:
         picks = layout_of(order)
         run.X.picks, run.X.n_rows = <const int64_t*>picks.strip.data, picks.length
@@ -104,23 +104,15 @@ cdef bint view_event(X, Py_ssize_t n_columns, Storage* row) except -1:
     return plain
 
 
-cdef bint may_repeat(const Storage* row) noexcept nogil:
-    """Whether a single row has an entry twice, or too many to compare."""
-    cdef Span span = stored_span(row, 0)
-    cdef Py_ssize_t a, b
-    cdef bint found = span.stop - span.start > 128
-    for a in range(span.start, span.start if found else span.stop):
-        for b in range(span.start, a):
-            found |= index_at(&row.indices, a) == index_at(&row.indices, b)
-    return found
-
-
 def learn_event(state, X, double y):
-    """Learn from an array of one row, and return its loss. None if nothing changed; the long way can tell why."""
+    """Learn from one row, and return its loss. None if nothing changed; the long way can tell why."""
     cdef Pass run
-    if not (view_event(X, state.n_columns, &run.X) and isfinite(y)) or may_repeat(&run.X):
+    run.model = open_model(state)
+    if not (view_event(X, run.model.n_columns, &run.X) and isfinite(y)):
         return None
-    cdef Journal journal = Journal.__new__(Journal, state, 0)
+    if run.X.n_sparse and merge_entries(run.X.indices, run.X.starts, 1, NULL) >= 0:
+        return None
+    cdef Journal journal = open_journal(state, &run.model, 0)
     cdef double loss = NAN
     run.y, run.weights, run.offsets, run.stop, run.seen_before = &y, NULL, NULL, 1, False
     try:
@@ -141,21 +133,26 @@ def predict_few(state, X, offsets, int response):
     cdef Storage rows
     if not view_event(X, model.n_columns, &rows) or (response == TWO_CLASSES and model.n_outputs > 1):
         return None
-    cdef Py_ssize_t i, j, k, width = padded(model.n_outputs), n_responses = response_width(response, model.n_outputs)
+    cdef Py_ssize_t i, j, k, width = padded(model.n_outputs), n_aligned = 0
+    cdef Py_ssize_t n_responses = response_width(response, model.n_outputs)
+    if rows.rows.data and not (rows.rows.narrow or rows.picks):
+        n_aligned = count_aligned(&model, rows.n_dense)
     cdef const double* offset = numbers_of(offsets, rows.n_rows * model.n_outputs)
     cdef Scratch scratch = Scratch(model.capacity + rows.n_rows * width)
     cdef double* z = scratch.data + model.capacity
-    cdef double product
+    cdef double product, weight
     cdef Served served
     cdef Span span
     for k in range(model.n_outputs):
         served = serve(&model, k, scratch.data)
         for i in range(rows.n_rows):
             product, span = offset[i * model.n_outputs + k] if offset else 0, stored_span(&rows, i)
-            for j in range(rows.n_dense):
+            product += dot(<const double*>(rows.rows.data + i * rows.rows.stride), served.head, n_aligned)
+            for j in range(n_aligned, rows.n_dense):
                 product += served_weight(&served, j) * dense_at(&rows, i, j)
             for j in range(span.start, span.stop):
-                product += served_weight(&served, rows.n_dense + index_at(&rows.indices, j)) * value_at(&rows, j)
+                weight = served_weight(&served, rows.n_dense + index_at(&rows.indices, j))
+                product += weight * value_at(&rows, j)
             z[i * width + k] = product + served.intercept
             if not isfinite(z[i * width + k]):
                 return None
@@ -185,21 +182,3 @@ def summed_loss(rule, const double[::1] y, const double[:, :] z, weights):
             run.loss += weight_at(&run, i) * class_loss(&run.model.rule.loss, row.data, n_outputs, y[i])
         add_losses(&run)
     return run.loss
-
-
-def longest_row(Matrix X, const double[::1] weights):
-    """The largest weighted sum of a row's squares, with 1 for the intercept."""
-    cdef const Storage* rows = &X.storage
-    cdef Py_ssize_t i, j
-    cdef double length, longest = 0
-    cdef Span span
-    for i in range(rows.n_rows):
-        length, span = 1, stored_span(rows, i)
-        for j in range(rows.n_dense):
-            length += dense_at(rows, i, j) ** 2
-        for j in range(span.start, span.stop):
-            length += value_at(rows, j) ** 2
-        if not isfinite(length):
-            return length
-        longest = max(longest, length * (1 if weights is None else weights[i]))
-    return longest

@@ -5,6 +5,7 @@ cdef enum:
     LOSS_BATCH = 64   # rows whose losses wait to be computed in vectors
     STAGED = 32       # rows of a table that lies by columns are turned so many at a time, or a window of them
     LONG_ROW = 2048   # columns, past which other rows would push the head out of the cache
+    ENTRIES_LEAD = 12, RECORDS_LEAD = 4  # rows between asking for these and reading them
     CACHED = 1 << 18  # records of more numbers than this are asked for ahead
 
 
@@ -62,18 +63,19 @@ cdef own_void fill_stage(Stage* stage, const Storage* X, Py_ssize_t start, Py_ss
     cdef Py_ssize_t i, lane, width = padded(X.n_dense), gap = WINDOW if X.picks else 1
     cdef char[WINDOW * RUN] done
     cdef bint is_square
+    cdef double* out
     memset(done, 0, stop - start)
     stage.start, stage.stop = start, stop
     for i in range(start, stop):
         if done[i - start]:
             continue
-        is_square = i + (LANES - 1) * gap < stop
+        out, is_square = stage.rows + (i - start) * width, i + (LANES - 1) * gap < stop
         for lane in range(LANES if is_square else 0):
             is_square &= stored_row(X, i + lane * gap) == stored_row(X, i) + lane
         if not is_square:
-            pack_row(X, i, stage.zeros, stage.rows + (i - start) * width)
+            pack_row(X, i, stage.zeros, out)
             continue
-        pack_squares(X, stored_row(X, i), stage.zeros, stage.rows + (i - start) * width, gap * width, gap == 1)
+        pack_squares(X, stored_row(X, i), stage.zeros, out, gap * width, gap == 1)
         for lane in range(LANES):
             done[i - start + lane * gap] = True
 
@@ -89,34 +91,28 @@ cdef inline Strip dense_row(Pass* run, Py_ssize_t i) noexcept nogil:
     return Strip(<const char*>(stage.rows + (i - stage.start) * padded(X.n_dense)), 8, False)
 
 
-cdef inline const char* later_row(const Pass* run, Py_ssize_t i, const Strip* row) noexcept nogil:
-    """The memory to ask for while reading a dense row. A long row is followed along itself."""
-    if run.X.rows.data == NULL or run.X.n_dense > LONG_ROW:
-        return row.data + 24 * CACHE_LINE
-    return run.X.rows.data + stored_row(&run.X, min(i + run.lead, run.X.n_rows - 1)) * run.X.rows.stride
-
-
 cdef inline void fetch_ahead(const Pass* run, Py_ssize_t i) noexcept nogil:
-    """Ask for what later rows will follow: their targets and starts, their entries, and those columns' records."""
+    """Ask for later rows, a stage at a time: their targets and starts, their numbers, and their records."""
     cdef const Storage* X = &run.X
-    cdef Py_ssize_t k, row = stored_row(X, min(i + 64, X.n_rows - 1))
+    cdef Py_ssize_t k, row = stored_row(X, min(i + 64, X.n_rows - 1)), size = run.model.column_stride
+    cdef const double* records = record_of(&run.model, X.n_dense)
     cdef Span span
+    if X.n_dense <= LONG_ROW:
+        fetch_row(X, i + run.lead)
     if X.picks:
         prefetch(run.y + row)
-        if run.weights:
-            prefetch(run.weights + row)
-    if not X.n_sparse or i + 16 >= X.n_rows:
+        prefetch(run.weights + row if run.weights else NULL)
+    if not X.n_sparse or i + ENTRIES_LEAD >= X.n_rows:
         return
-    if X.picks:
-        prefetch(X.starts.data + row * X.starts.stride)
-        span = nonzeros(X, i + 12)
-        k = min(span.stop - span.start + LANES, 32)
-        fetch_far(X.indices.data + span.start * X.indices.stride, k * X.indices.stride)
-        fetch_far(X.values.data + span.start * X.values.stride, k * X.values.stride)
+    prefetch(X.starts.data + row * X.starts.stride)
+    span = nonzeros(X, i + ENTRIES_LEAD)
+    k = min(span.stop - span.start + LANES, LONG_ROW)
+    fetch_far(X.indices.data + span.start * X.indices.stride, k * X.indices.stride)
+    fetch_far(X.values.data + span.start * X.values.stride, k * X.values.stride)
     if run.model.n_columns * run.model.record_size > CACHED:
-        span = nonzeros(X, i + 3)
+        span = nonzeros(X, i + RECORDS_LEAD)
         for k in range(span.start, span.stop):
-            prefetch(record_of(&run.model, X.n_dense + index_at(&X.indices, k)))
+            prefetch(records + index_at(&X.indices, k) * size)
 
 
 cdef inline double weight_at(const Pass* run, Py_ssize_t row) noexcept nogil:
@@ -135,13 +131,13 @@ cdef inline double target_of(const Rule* rule, double y) noexcept nogil:
 cdef own_void add_losses(Pass* run) noexcept nogil:
     cdef LossBuffer* buffer = &run.losses
     cdef Py_ssize_t i
-    cdef vec z, losses = splat(0)
+    cdef vec z, loss, losses = splat(0)
     for i in range(buffer.count, padded(buffer.count)):  # copies of the last row that weigh nothing
         buffer.z[i], buffer.y[i], buffer.weight[i] = buffer.z[i - 1], buffer.y[i - 1], 0
     for i in range(padded(buffer.count) // LANES):
         z = load(&buffer.z[i * LANES])
-        losses += step_terms(&run.model.rule.loss, load(&buffer.y[i * LANES]), z, z).loss * load(&buffer.weight[i * LANES])
-        losses += z * 0.0  # NaN unless z is finite
+        loss = step_terms(&run.model.rule.loss, load(&buffer.y[i * LANES]), z, z).loss
+        losses += loss * load(&buffer.weight[i * LANES]) + z * 0.0  # NaN unless z is finite
     run.loss += total(losses)
     buffer.count = 0
 

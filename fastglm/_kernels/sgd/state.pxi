@@ -56,7 +56,7 @@ cdef struct Counters:
     # The default rule alone:
     double n_head, is_wide           # the head takes every column until the table proves wide
     double next_tick, next_revision, last_revision, probe  # row numbers
-    double tallied, nonzeros         # rows in the columns' statistics; their non-zeros, less the head's counts
+    double tallied, nonzeros         # rows in the columns' statistics; non-zeros that no count holds
     double breadth                   # 1 + the non-zeros of a mean row: its squared length, once scaled
     double curvature_sum, curvature_count, curvature  # over recent rows, and the typical value
     double intercept_rate, has_level
@@ -122,6 +122,14 @@ cdef inline Py_ssize_t place_in_head(const double* record) noexcept nogil:
     return <Py_ssize_t>(record[0] * (1 / TAG)) - 1
 
 
+cdef inline Py_ssize_t count_aligned(const Model* model, Py_ssize_t n_dense) noexcept nogil:
+    """How many of the first dense columns are the head's first, in the same order."""
+    cdef Py_ssize_t j = 0, most = min(n_dense, head_size(model))
+    while j < most and line(model, COLUMN)[j] == j:
+        j += 1
+    return j
+
+
 cdef inline double soft(double x, double threshold) noexcept nogil:
     return x - max(min(x, threshold), -threshold)
 
@@ -147,6 +155,12 @@ cdef inline vec served_in_head(const Model* model, Py_ssize_t k, Py_ssize_t h) n
         load(weights) * new + load(weights + model.n_outputs * model.capacity) * old,
         thresholds_from(model, h) * new + load(line(model, MEAN_THRESHOLD) + h) * old,
     )
+
+
+cdef inline double served_intercept(const Model* model, Py_ssize_t k) noexcept nogil:
+    """That of the centred columns."""
+    cdef double mean = model.intercepts[model.n_outputs + k]
+    return mean + model.counters.mixing * (model.intercepts[k] - mean)
 
 
 cdef inline double tail_weight(const Counters* counters, const double* record, Py_ssize_t k) noexcept nogil:
@@ -198,7 +212,7 @@ cdef Served serve(const Model* model, Py_ssize_t k, double* room) noexcept nogil
         return served
     for h in range(size // LANES):
         store(room + h * LANES, served_in_head(model, k, h * LANES))
-    served.intercept = mean + model.counters.mixing * (last - mean) - dot(room, line(model, CENTRE), size)
+    served.intercept = served_intercept(model, k) - dot(room, line(model, CENTRE), size)
     return served
 
 
@@ -225,28 +239,3 @@ def read_weights(state, double[:, ::1] coef, double[::1] intercepts):
         intercepts[k] = served.intercept
         for j in range(coef.shape[0]):
             coef[j, k] = served_weight(&served, j)
-
-
-def write_weights(state, const double[:, :] coef, const double[:] intercepts):
-    """Go on from these weights, with the steps that the state has reached. The mean starts again."""
-    cdef Model model = open_model(state)
-    cdef Counters* counters = model.counters
-    cdef Py_ssize_t j, k, h
-    cdef double* place
-    counters.mass = counters.intercept_mass = counters.threshold_lag = counters.averaged = 0
-    counters.has_level, counters.mixing, counters.mixing_step = 1, 1, 0
-    for k in range(model.n_outputs):
-        model.intercepts[k], model.intercepts[model.n_outputs + k] = intercepts[k], 0
-        for j in range(model.n_columns):
-            if not model.rule.adaptive:
-                place = record_of(&model, j) + k * model.field_stride
-                if model.record_size > model.n_outputs:
-                    lags_of(&model, k)[j] = 0
-                place[0] = unsoft(coef[k, j] / counters.shrink, counters.threshold, place[0])
-            elif not record_of(&model, j)[0] < 0:
-                set_tail_weight(counters, record_of(&model, j), k, coef[k, j])
-            else:
-                h = place_in_head(record_of(&model, j))
-                place = line(&model, WEIGHTS + k) + h
-                place[0] = unsoft(coef[k, j], counters.threshold * line(&model, RATE)[h], place[0])
-                model.intercepts[k] += coef[k, j] * line(&model, CENTRE)[h]

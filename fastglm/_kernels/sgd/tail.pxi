@@ -4,7 +4,7 @@
 # This is FTRL-Proximal (McMahan 2011) with a scale that has the units of x**2. It starts at the square of the
 # column's first value, and its square then sums x**4 as AdaGrad's sums squared gradients.
 
-cdef struct Entries:  # of one row. Whole vectors of them can be read, and the padding names columns of the rows
+cdef struct Entries:  # of one row. Whole vectors can be read, and the padding names columns of the rows
     Py_ssize_t count, capacity
     double product, length  # with the weights of a single output; with `scaled`
     double* records         # that of index 0
@@ -12,21 +12,21 @@ cdef struct Entries:  # of one row. Whole vectors of them can be read, and the p
     const double* values
     double* copies
     uint64_t* in_head       # a bit for each entry
-    double* scaled          # x / (scale + ridge)
+    double* scaled          # x / (scale + ridge), for several outputs
     double* growth          # what the row adds to the scale
-    double* rebase          # that over (scale + ridge); with one output, times the thresholded gradient sum
+    double* rebase          # that over (scale + ridge): the share by which sums must grow to keep the weights
+    double* sums            # of a single output, thresholded
 
 
 cdef enum:
-    ENTRY_LINES = 6
-    TAIL_GROWTH = 4  # a scale this many times too small for a value is raised, by as much
-    AHEAD = 384  # entries. Even a large shuffle soon comes to those that follow a row
+    ENTRY_LINES = 7
+    TAIL_GROWTH = 4  # the most times that one value can raise a scale, so that a huge one does not silence it
 
 
 cdef inline void open_entries(Entries* entries, double* memory, Py_ssize_t capacity) noexcept nogil:
     entries.capacity, entries.copies, entries.in_head = capacity, memory, <uint64_t*>memory + 2 * capacity
     entries.scaled, entries.growth = memory + 3 * capacity, memory + 4 * capacity
-    entries.rebase = memory + 5 * capacity
+    entries.rebase, entries.sums = memory + 5 * capacity, memory + 6 * capacity
 
 
 cdef inline void list_entries(
@@ -36,6 +36,7 @@ cdef inline void list_entries(
     cdef const Storage* X = &run.X
     cdef Py_ssize_t k, count = 0, length = span.stop - span.start
     cdef double* values = entries.copies
+    cdef vec x
     cdef int32_t* indices = <int32_t*>(values + entries.capacity)
     for k in range(first, X.n_dense):
         indices[count], values[count] = k - X.n_dense, number_at(dense, k)
@@ -53,11 +54,11 @@ cdef inline void list_entries(
     if is_inside and not X.values.narrow:
         entries.values = <const double*>X.values.data + span.start
     else:
-        for k in range(padded(length) // LANES):
-            store(
-                values + count + k * LANES,
-                load_numbers(X.values.data, X.values.narrow, span.start + k * LANES, length - k * LANES),
-            )
+        k = 0
+        while k < length:
+            x = load_numbers(X.values.data, X.values.narrow, span.start + k, length - k)
+            store(values + count + k, x)
+            k += LANES
 
 
 cdef inline double* record_at(const Model* model, const Entries* entries, Py_ssize_t e) noexcept nogil:
@@ -80,60 +81,58 @@ cdef inline void rescale_record(const Model* model, double* record, double scale
 
 
 cdef apart_void raise_scales(Model* model, const Entries* entries, Py_ssize_t first) noexcept nogil:
-    """Give LANES columns a scale that suits their values, where theirs is not known or too small.
-
-    One value raises it only a little, so that a huge one does not silence its column: the limit on that row's
-    step deals with it. With a half-life a scale may have faded any way, and what it learned fades too.
-    """
+    """Raise the scales of a vector of columns that have none yet, or whose scale a half-life has faded."""
     cdef Counters* counters = model.counters
-    cdef double old, new, keep
+    cdef double old, new, ratio
     cdef double* record
     cdef Py_ssize_t e
     for e in range(first, min(first + LANES, entries.count)):
         record, new = record_at(model, entries, e), entries.values[e] * entries.values[e] * counters.tail_unit
         old = record[0]
-        if not 0 <= old < new / TAIL_GROWTH:
-            continue
-        if old and model.rule.half_life == INFINITY:
-            new = min(new, TAIL_GROWTH * old)
-        keep = min(1.0, sqrt(TAIL_GROWTH * TAIL_GROWTH * (old + counters.ridge) / (new + counters.ridge))) if old else 1
-        rescale_record(model, record, new, keep)
-        if not new < 1e300:
-            model.intercepts[0] = NAN
+        if old == 0 or (0 < old < new / TAIL_GROWTH and model.rule.half_life < INFINITY):
+            ratio = (old + counters.ridge) / (new + counters.ridge) if old else 1
+            rescale_record(model, record, new, min(1.0, TAIL_GROWTH * sqrt(ratio)))  # weights fade too
 
 
 cdef inline void weigh_tail(Model* model, Entries* listed, bint tallies, bint single) noexcept nogil:
-    """Work out the rest of the listed entries."""
+    """Work out the rest of the listed entries. `single` is a constant."""
     cdef Entries entries = listed[0]
     cdef Counters* counters = model.counters
-    cdef vec zero = splat(0), products = zero, lengths = zero, nonzeros = zero
-    cdef vec x, scale, sums, scaled, share, ridge = splat(counters.ridge), threshold = splat(counters.threshold)
-    cdef double unit = counters.tail_unit, least = unit / TAIL_GROWTH, growth = unit / (2 * STEADY_COUNT)
-    cdef bint thresholds = counters.threshold > 0
+    cdef vec zero = splat(0), products = zero, lengths = zero, nonzeros = zero, first = zero
+    cdef vec x, scale, sums, rate, growth, least = zero, threshold = splat(counters.threshold)
+    cdef double ridge = counters.ridge, unit = counters.tail_unit
+    cdef bint fades = model.rule.half_life < INFINITY, thresholds = counters.threshold > 0
     cdef Py_ssize_t e = 0, size = 2 if single else model.column_stride
     cdef uint64_t in_head = 0
     while e < entries.count:
         x = values_from(&entries, e)
-        prefetch_far(entries.values + e + AHEAD)
-        prefetch_far(entries.indices + e + AHEAD)
         gather_pairs(entries.records, entries.indices + e, size, &scale, &sums)
-        if tallies and any_less(magnitude(scale), x * x * least):
-            raise_scales(model, listed, e)
-            gather_pairs(entries.records, entries.indices + e, size, &scale, &sums)
+        if tallies:  # a new column of a single output, which has no weight to keep, needs no branch
+            least = x * x * unit
+            first = if_less(zero, magnitude(scale), zero, least)
+            if any_less(zero, first * magnitude(sums) if single else first) or (
+                fades and any_less(magnitude(scale) * <double>TAIL_GROWTH, least)
+            ):
+                raise_scales(model, listed, e)
+                gather_pairs(entries.records, entries.indices + e, size, &scale, &sums)
+                first = zero
+            scale += first
         in_head = (in_head if e & 63 else 0) | lanes_less(scale, zero) << (e & 63)
         entries.in_head[e >> 6] = in_head
-        scaled = if_less(zero, scale, x / (scale + ridge), zero)
+        rate = if_less(zero, scale, reciprocal(scale + ridge), zero)
         if thresholds:
             sums = vec_soft(sums, threshold)
-        products += scaled * sums
-        lengths += scaled * x
+        products += x * sums * rate
+        lengths += x * x * rate
         if not single:
-            store(entries.scaled + e, scaled)
-        if tallies:
-            nonzeros = count_nonzero(nonzeros, scaled)
-            share = smaller(scaled * x * unit, splat(2)) * growth
-            store(entries.growth + e, x * x * share)
-            store(entries.rebase + e, scaled * x * share * sums if single else scaled * x * share)
+            store(entries.scaled + e, x * rate)
+        if tallies or not single:
+            nonzeros = count_nonzero(nonzeros, x * rate)
+            growth = least * rate * least * (0.5 / STEADY_COUNT)
+            growth = smaller(growth, magnitude(scale) * (TAIL_GROWTH - 1.0))
+            store(entries.growth + e, growth + first)
+            store(entries.rebase + e, growth * rate)
+            store(entries.sums + e, sums)
         e += LANES
     if tallies:
         counters.nonzeros += total(nonzeros)
@@ -159,7 +158,8 @@ cdef inline void push_tail(const Entries* listed, double push, bint tallies) noe
     while e < entries.count:
         sums = values_from(&entries, e) * push
         if tallies:
-            sums, growth = sums + load(entries.rebase + e), load(entries.growth + e)
+            sums += (sums + load(entries.sums + e)) * load(entries.rebase + e)
+            growth = load(entries.growth + e)
         scatter_add(entries.records, entries.indices + e, 2, growth, sums)
         e += LANES
 
@@ -173,22 +173,19 @@ cdef inline vec tail_products(const Model* model, const Entries* entries, Py_ssi
     return sums
 
 
-cdef inline void push_tail_classes(
-    const Model* model, const Entries* entries, const double* pushes, bint tallies
-) noexcept nogil:
-    cdef vec sums, threshold = splat(model.counters.threshold)
+cdef void push_tail_classes(const Model* model, const Entries* entries, const double* pushes) noexcept nogil:
+    """`push_tail` for several outputs."""
+    cdef vec sums, step, threshold = splat(model.counters.threshold)
     cdef Py_ssize_t e, k, left
     cdef double* record
-    cdef double x, rebase
     for e in range(entries.count):
-        record, x, rebase, k = record_at(model, entries, e), entries.values[e], entries.rebase[e] * tallies, 0
-        if entries.scaled[e] == 0:
-            continue
-        record[0] += entries.growth[e] * tallies
-        while k < model.n_outputs:
+        record, k = record_at(model, entries, e), 0
+        record[0] += entries.growth[e]
+        while k < model.n_outputs and entries.scaled[e]:
             left = min(model.n_outputs - k, <Py_ssize_t>LANES)
-            sums = load_first(record + 1 + k, left)
-            store_first(record + 1 + k, sums + vec_soft(sums, threshold) * rebase + load(pushes + k) * x, left)
+            sums, step = load_first(record + 1 + k, left), load(pushes + k) * entries.values[e]
+            step += (step + vec_soft(sums, threshold)) * entries.rebase[e]
+            store_first(record + 1 + k, sums + step, left)
             k += LANES
 
 

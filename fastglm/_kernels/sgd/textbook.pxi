@@ -3,6 +3,7 @@
 # Needs sgd/rows.
 
 cdef double LEAST_SHRINK = 1e-6  # means lose as many digits as shrink has leading zeros
+cdef double BLOWN_UP = 1e5
 
 
 cdef struct Products:
@@ -39,7 +40,7 @@ cdef inline Products multiply_row(
     return products
 
 
-cdef inline void add_row(const Storage* X, double* sums, double push, const Strip* dense, Span span) noexcept nogil:
+cdef void add_row(const Storage* X, double* sums, double push, const Strip* dense, Span span) noexcept nogil:
     cdef Py_ssize_t e
     if dense.narrow:
         add_scaled(sums, push, <const float*>dense.data, X.n_dense)
@@ -49,14 +50,12 @@ cdef inline void add_row(const Storage* X, double* sums, double push, const Stri
         sums[X.n_dense + index_at(&X.indices, e)] += push * value_at(X, e)
 
 
-cdef inline bint loss_blows_up(Counters* counters, double loss, double null_loss, bint overshoots) noexcept nogil:
-    """Whether a step that overshoots meets a loss that dwarfs the loss of having no model."""
-    counters.null_loss += null_loss
-    return overshoots and counters.null_loss > 0 and loss > 1e5 * (null_loss + counters.null_loss / counters.rows)
+cdef void find_slopes(Pass* run, Py_ssize_t row, double* z, double* served, double reach) noexcept nogil:
+    """Replace z by the slopes, and add the loss of the `served` predictors.
 
-
-cdef inline void find_slopes(Pass* run, Py_ssize_t row, double* z, double* served, double reach) noexcept nogil:
-    """Replace z by the slopes, and add the loss of the `served` predictors."""
+    The pass fails if a step that overshoots meets a loss that dwarfs the loss of having no model.
+    """
+    cdef Counters* counters = run.model.counters
     cdef const Loss* loss = &run.model.rule.loss
     cdef double weight = weight_at(run, row), y = run.y[row], own_loss, null_loss = run.model.n_outputs
     cdef bint overshoots = reach > 1
@@ -64,7 +63,7 @@ cdef inline void find_slopes(Pass* run, Py_ssize_t row, double* z, double* serve
     if run.model.n_outputs > 1:
         own_loss = class_loss(loss, z, run.model.n_outputs, y) if can_diverge(loss) else 0
         run.loss += weight * class_loss(loss, served, run.model.n_outputs, y) + reach * 0
-        class_slopes(loss, z, run.model.n_outputs, y, 1e300, 1)
+        class_slopes(loss, z, run.model.n_outputs, y, 0, 1)
     else:
         y = target_of(&run.model.rule, y)
         terms = step_terms(loss, splat(y), splat(z[0]), splat(0))
@@ -74,27 +73,29 @@ cdef inline void find_slopes(Pass* run, Py_ssize_t row, double* z, double* serve
             return
         own_loss, overshoots = first_lane(terms.loss), reach * fabs(z[0]) > 2 * first_lane(terms.room)
         null_loss = first_lane(step_terms(loss, splat(y), splat(0), splat(0)).loss)
-    if can_diverge(loss) and loss_blows_up(run.model.counters, weight * own_loss, weight * null_loss, overshoots):
+    counters.null_loss += weight * null_loss
+    null_loss = weight * null_loss + counters.null_loss / counters.rows
+    if overshoots and weight * own_loss > BLOWN_UP * null_loss > 0:
         run.loss = INFINITY
 
 
-cdef own_void learn_by_textbook(Pass* run, double* z, double* served, Py_ssize_t* next_row) noexcept nogil:
-    """Learn rows until the last, or until `shrink` is too small."""
+cdef Py_ssize_t learn_by_textbook(Pass* run, double* z, double* served, Py_ssize_t i) noexcept nogil:
+    """Learn from row i on. Return the next, at the end or if `shrink` is too small."""
     cdef Model* model = &run.model
     cdef Counters* counters = model.counters
     cdef const Rule* rule = &model.rule
-    cdef Py_ssize_t k, row, n_outputs = model.n_outputs, i = next_row[0] - 1
+    cdef Py_ssize_t k, row, n_outputs = model.n_outputs
     cdef double step, push, per_shrink
     cdef PenaltyState mean
     cdef Products products
     cdef Strip dense
     cdef Span span
+    i -= 1
     while (i := i + 1) < run.stop and counters.shrink >= LEAST_SHRINK and isfinite(run.loss):
         row, span = stored_row(&run.X, i), stored_span(&run.X, i)
         if weight_at(run, row) == 0:
             continue
         fetch_ahead(run, i)
-        fetch_row(&run.X, i + run.lead)
         dense, mean = dense_row(run, i), mean_penalty(counters)
         for k in range(n_outputs):
             products = multiply_row(run, k, &dense, span, &mean)
@@ -121,24 +122,4 @@ cdef own_void learn_by_textbook(Pass* run, double* z, double* served, Py_ssize_t
         if counters.rows >= rule.average_from:
             counters.mass += counters.shrink
             counters.intercept_mass += 1
-    next_row[0] = i
-
-
-def absorb_shrink(state):
-    """Move `shrink` into the sums, before it underflows."""
-    cdef Model model = open_model(state)
-    cdef Counters* counters = model.counters
-    cdef Scratch room = Scratch(LANES)
-    cdef double mean, threshold = counters.threshold * counters.shrink
-    cdef double* sums
-    cdef Served served
-    cdef Py_ssize_t j, k
-    for k in range(model.n_outputs):
-        served, sums = serve(&model, k, room.data), model.records + k * model.field_stride
-        for j in range(model.n_columns):
-            mean = served_weight(&served, j)
-            sums[j] *= counters.shrink
-            if counters.mass:
-                lags_of(&model, k)[j] = (sums[j] - unsoft(mean, threshold, sums[j])) * counters.intercept_mass
-    counters.shrink, counters.threshold = 1, threshold
-    counters.mass, counters.threshold_lag = counters.intercept_mass, 0
+    return i

@@ -3,6 +3,10 @@
 
 from libc.stdlib cimport realloc
 
+cdef enum:
+    SAVE_ALL = 16         # entries for each column, past which it is quicker to save every record
+    FEWEST_MARKED = 4096  # entries that repay marking the saved columns
+
 
 @cython.final
 cdef class Journal:
@@ -13,37 +17,18 @@ cdef class Journal:
     """
 
     cdef Model model
-    cdef object state, totals, head, records
-    cdef Scratch marks   # a bit for each column that has been saved, if there are enough entries to repay it
-    cdef double* small   # the totals, and then the head
+    cdef object state, head, records
+    cdef Scratch marks   # a bit for each column that has been saved, or None
+    cdef char* small     # the totals, and then the head
     cdef double* saved   # for each record its column, and then its numbers
-    cdef Py_ssize_t count, capacity, n_small
+    cdef Py_ssize_t count, capacity
+    cdef Py_ssize_t n_totals, n_head  # bytes
     cdef Py_ssize_t n_first  # so many of the first columns have been saved
     cdef bint saves_all
-
-    def __cinit__(self, state, Py_ssize_t n_entries):
-        cdef Model* model = &self.model
-        self.model = open_model(state)
-        self.state, self.totals, self.head, self.records = state, state.totals, state.head, state.records
-        self.n_small = sizeof(Counters) // 8 + 2 * model.n_outputs
-        self.saves_all = n_entries > 16 * model.n_columns
-        if n_entries > 4096 and n_entries > model.n_columns // 256:
-            self.marks = Scratch(model.n_columns // 64 + 1)
-        self.small = <double*>malloc((self.n_small + self.head_numbers()) * sizeof(double))
-        if self.small == NULL or not self.reserve(head_size(model)):
-            raise MemoryError("no memory to make a call undoable")
-        memcpy(self.small, model.counters, self.n_small * sizeof(double))
-        memcpy(self.small + self.n_small, model.head, self.head_numbers() * sizeof(double))
-        for h in range(head_size(model)):
-            self.list_column(<Py_ssize_t>line(model, COLUMN)[h])
-        self.copy_records(0, False)
 
     def __dealloc__(self):
         free(self.small)
         free(self.saved)
-
-    cdef inline Py_ssize_t head_numbers(self) noexcept nogil:
-        return (WEIGHTS + 2 * self.model.n_outputs) * self.model.capacity
 
     cdef bint reserve(self, Py_ssize_t more) noexcept nogil:
         if self.count + more < self.capacity:
@@ -80,7 +65,7 @@ cdef class Journal:
         cdef Strip indices = X.indices
         cdef size_t j
         cdef Span span
-        count = self.model.n_columns if self.saves_all else X.n_dense
+        count = self.model.n_columns if self.saves_all else max(X.n_dense, self.n_first)
         if not self.reserve(count - self.n_first):
             return False
         for e in range(self.n_first, count):
@@ -110,6 +95,33 @@ cdef class Journal:
 
     cpdef restore(self):
         self.copy_records(0, True)
-        memcpy(self.model.counters, self.small, self.n_small * sizeof(double))
-        memcpy(self.model.head, self.small + self.n_small, self.head_numbers() * sizeof(double))
-        self.state.totals, self.state.head, self.state.records = self.totals, self.head, self.records
+        memcpy(self.model.counters, self.small, self.n_totals)
+        memcpy(self.model.head, self.small + self.n_totals, self.n_head)
+        self.state.head, self.state.records = self.head, self.records
+
+
+cdef Journal open_journal(state, const Model* model, Py_ssize_t n_entries):
+    cdef Journal journal = Journal.__new__(Journal)
+    cdef Py_ssize_t h
+    journal.model, journal.state, journal.head, journal.records = model[0], state, state.head, state.records
+    journal.n_totals = sizeof(Counters) + 2 * model.n_outputs * sizeof(double)
+    journal.n_head = (WEIGHTS + 2 * model.n_outputs) * model.capacity * sizeof(double)
+    journal.saves_all = n_entries > SAVE_ALL * model.n_columns
+    if n_entries > max(FEWEST_MARKED, model.n_columns // 256):
+        journal.marks = Scratch(model.n_columns // 64 + 1)
+    journal.small = <char*>malloc(journal.n_totals + journal.n_head)
+    if journal.small == NULL or not journal.reserve(head_size(model)):
+        raise MemoryError("no memory to make a call undoable")
+    memcpy(journal.small, model.counters, journal.n_totals)
+    memcpy(journal.small + journal.n_totals, model.head, journal.n_head)
+    for h in range(head_size(model)):
+        journal.list_column(<Py_ssize_t>line(model, COLUMN)[h])
+    journal.copy_records(0, False)
+    journal.n_first = count_aligned(model, model.n_columns)
+    return journal
+
+
+def start_journal(state, Py_ssize_t n_entries):
+    """The journal for a chunk of so many entries."""
+    cdef Model model = open_model(state)
+    return open_journal(state, &model, n_entries)

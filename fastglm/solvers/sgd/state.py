@@ -61,6 +61,11 @@ def _aligned_zeros(shape: tuple[int, int], order: Any = "C") -> Array:
     return memory[start : start + size].reshape(shape, order=order)
 
 
+def _unsoft(x: Array, threshold: Array | float, old: Array) -> Array:
+    """What soft thresholding turns into x. Where x is zero, it is as near to waking as `old`."""
+    return np.where(x, x + np.copysign(threshold, x), np.clip(old, -threshold, threshold))
+
+
 class State:
     """The arrays that the kernels change in place. Whoever reads or changes them holds `lock`."""
 
@@ -124,8 +129,7 @@ class State:
         The arrays are replaced, so that a journal of the old ones still holds.
         """
         if not self.rule.adaptive:
-            self._move_records(len(self.records))
-            kernels.absorb_shrink(self)
+            self._absorb_shrink()
             return
         self._move_head(min(int(1.25 * self["n_head"]) + n_entries, self.n_columns))
         if self["gain"] > kernels.LARGEST_GAIN:
@@ -142,6 +146,17 @@ class State:
                 step=self["step"] / gain,
                 tail_unit=self["tail_unit"] / gain,
             )
+
+    def _absorb_shrink(self) -> None:
+        """Move a textbook rule's `shrink` into the sums, before it underflows."""
+        self._shown, mass = None, self["intercept_mass"]
+        mean, threshold = self.coef().T, self["threshold"] * self["shrink"]
+        self._move_records(len(self.records))
+        sums, lags = np.hsplit(self.records[: self.n_columns], [self.n_outputs])
+        sums *= self["shrink"]
+        if mass:
+            lags[:] = (sums - _unsoft(mean, threshold, sums)) * mass
+        self.set(shrink=1, threshold=threshold, mass=mass, threshold_lag=0)
 
     def coef(self) -> Array:
         """A read-only row of coefficients for each output. They are kept until the state changes."""
@@ -160,8 +175,21 @@ class State:
         return intercepts
 
     def set_weights(self, coef: Array, intercepts: Array) -> None:
-        kernels.write_weights(self, coef, intercepts)
-        self._shown = None
+        """Go on from these weights, with the steps that the state has reached. The mean starts again."""
+        records, threshold, n_outputs = self.records[: self.n_columns], self["threshold"], self.n_outputs
+        if self.rule.adaptive:
+            head, scales = self.head[:, : int(self["n_head"])], records[:, :1]
+            in_head = coef[:, head[kernels.COLUMN].astype(np.intp)]
+            weights = head[kernels.WEIGHTS :][:n_outputs]
+            weights[:] = _unsoft(in_head, threshold * head[kernels.RATE], weights)
+            sums = _unsoft(coef.T * (scales.clip(0) + self["ridge"]), threshold, records[:, 1:])
+            records[:, 1:] = np.where(scales > 0, sums, coef.T)
+            intercepts = intercepts + in_head @ head[kernels.CENTRE]
+        else:
+            records[:, :n_outputs] = _unsoft(coef.T / self["shrink"], threshold, records[:, :n_outputs])
+            records[:, n_outputs:] = 0
+        self.totals[len(COUNTERS) :], self._shown = np.r_[intercepts, np.zeros(n_outputs)], None
+        self.set(mass=0, intercept_mass=0, threshold_lag=0, averaged=0, mixing_step=0, mixing=1, has_level=1)
 
     def document(self) -> dict[str, Any]:
         """The fields of a saved state. It has the records of only the columns that have been seen."""

@@ -122,7 +122,7 @@ def undoable(state: State, rule: Rule, n_columns: int, chunk: Chunk) -> Iterator
     try:
         state.rule = rule
         state.widen(n_columns)
-        yield (journal := kernels.Journal(state, int(chunk.n_entries * len(chunk.y))))
+        yield (journal := kernels.start_journal(state, int(chunk.n_entries * len(chunk.y))))
     except BaseException:
         if journal:
             journal.restore()
@@ -130,9 +130,19 @@ def undoable(state: State, rule: Rule, n_columns: int, chunk: Chunk) -> Iterator
         raise
 
 
+def _longest_row(rows: Observations) -> float:
+    """The largest weighted sum of a row's squares, with 1 for the intercept."""
+    design = rows.design
+    with np.errstate(over="ignore", invalid="ignore"):
+        lengths: Any = sum(np.square(design.dense_column(j), dtype=float) for j in range(design.n_dense))
+        if design.sparse is not None:
+            lengths += design.csr.astype(float).power(2) @ np.ones(design.n_columns - design.n_dense)
+        lengths = np.ones(rows.n_rows) + (lengths if design.picks is None else lengths[design.picks])
+        return float(np.max(lengths if rows.weights is None else (lengths * rows.weights)[rows.weights > 0]))
+
+
 def explain_failure(state: State, rows: Observations) -> NoReturn:
-    longest, rule = kernels.longest_row(rows.design.matrix, rows.weights), state.rule
-    if rule.adaptive or not isfinite(longest):
+    if (rule := state.rule).adaptive or not isfinite(longest := _longest_row(rows)):
         raise FloatingPointError(
             "X, y, the weights or the offsets hold numbers so large that the loss overflows."
         )
