@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import inf
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,16 @@ from fastglm.inputs.targets import read_numbers
 from fastglm.persistence.records import is_array
 
 QUIET = 0.01  # of the mean energy: below it, NLMS's default stops enlarging the step
+
+
+class LmsRule(NamedTuple):
+    """`w = decay * w + step * error * x`, with a step of `step_size`, over `x @ x` if `normalised`."""
+
+    step_size: float
+    decay: float
+    normalised: bool = False
+    eps: float = 0.0  # added to x @ x
+    floor: float = 0.0  # the least x @ x, as a share of its mean so far
 
 
 @dataclass(slots=True)
@@ -185,12 +195,12 @@ class GradientFilter(AdaptiveFilter):
         """The share of an error that a step of 1 removes, for an input with this sum of squares."""
         return energy
 
-    def _step_and_kept(self) -> tuple[float, float]:
+    def _rule(self) -> LmsRule:
         step_size = check_number("step_size", self.step_size, 0)
         lost = step_size * check_number("leakage", self.leakage, 0)
         if lost > 0.5:
             raise ValueError(f"step_size * leakage must be at most 0.5, but it is {lost:g}.")
-        return step_size, 1 - lost
+        return LmsRule(step_size, 1 - lost)
 
     def _explain_failure(self, inputs: Inputs, history: Array) -> NoReturn:
         safe = self._safe_step_size(inputs, history)
@@ -236,9 +246,6 @@ class LMS(GradientFilter):
     leakage: float = 0.0
     initial_weights: ArrayLike | None = None
 
-    def _rule(self) -> tuple[float, float, bool, float, float]:
-        return *self._step_and_kept(), False, 0.0, 0.0
-
 
 @parameters
 class NLMS(GradientFilter):
@@ -254,7 +261,8 @@ class NLMS(GradientFilter):
         Stable below 2. Near 1 it learns fastest; less leaves less noise in the weights.
     eps : float, optional
         Keeps the step small while the input is quiet. By default nothing is added, and ``x @ x`` is held
-        at 1% of its mean so far or above, which works in any units.
+        at 1% of its mean so far or above, which works in any units. Weights that a nearly silent start has
+        filled with noise are then cleared when the input gets loud.
     leakage : float, default=0.0
         Draws the weights towards zero.
     initial_weights : array of shape (n_taps,), optional
@@ -272,10 +280,10 @@ class NLMS(GradientFilter):
     leakage: float = 0.0
     initial_weights: ArrayLike | None = None
 
-    def _rule(self) -> tuple[float, float, bool, float, float]:
+    def _rule(self) -> LmsRule:
         if self.eps is None:
-            return *self._step_and_kept(), True, 0.0, QUIET
-        return *self._step_and_kept(), True, check_number("eps", self.eps, 0), 0.0
+            return super()._rule()._replace(normalised=True, floor=QUIET)
+        return super()._rule()._replace(normalised=True, eps=check_number("eps", self.eps, 0))
 
     def _curvature(self, energy: float) -> float:
         return 1.0

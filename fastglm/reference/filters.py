@@ -23,12 +23,18 @@ def lms(X: Floats, d: Floats, step_size: float, leakage: float = 0.0) -> tuple[F
 def nlms(
     X: Floats, d: Floats, step_size: float, eps: float | None = None, leakage: float = 0.0
 ) -> tuple[Floats, Floats]:
-    """LMS with the step divided by the input's energy: plus `eps`, or else at least 1% of its mean so far."""
+    """LMS with the step divided by the input's energy: plus `eps`, or else at least 1% of its mean so far.
+
+    Without `eps`, the weights start again if the input gets far louder and they have only learned noise.
+    """
     w, errors = np.zeros(X.shape[1]), np.empty(len(d))
     energies = (X**2).sum(axis=1)
     means = np.cumsum(energies) / np.arange(1, len(d) + 1)
     divisors = np.maximum(energies, 0.01 * means) if eps is None else eps + energies
     for t, x in enumerate(X):
+        is_onset = eps is None and step_size < 2 and t > 0 and energies[t] > (4 + 1000 / t) * means[t - 1] > 0
+        if is_onset and abs(d[t] - w @ x) > 2 * abs(d[: t + 1]).max():
+            w = 0 * w
         errors[t] = d[t] - w @ x
         w = (1 - step_size * leakage) * w + step_size * errors[t] * x / (divisors[t] or 1)
     return w, errors

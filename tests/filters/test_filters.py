@@ -295,3 +295,18 @@ def test_an_echo_path_learned_from_one_voice_cancels_another(shared_data, rng, k
     echo = np.convolve(second, path)[: len(second)]
     assert 10 * np.log10(np.var(echo - model.predict(second)) / np.var(echo)) < decibels
     assert np.corrcoef(model.coef_, path)[0, 1] > 0.97
+
+
+@pytest.mark.parametrize("ramp", [1, 300, 3000])
+@pytest.mark.parametrize(("n_quiet", "level"), [(5, 1e-6), (4000, 3e-5), (4000, 1e-3), (300, 1e-100)])
+@pytest.mark.parametrize("n_taps", [8, 64, 256])
+def test_nlms_does_not_make_the_echo_louder_after_a_quiet_start(kernels, rng, n_taps, n_quiet, level, ramp):
+    x = np.r_[np.full(n_quiet, level), np.geomspace(level, 0.2, ramp), np.full(4000, 0.2)]
+    x *= rng.standard_normal(len(x))
+    path = 0.2 * rng.standard_normal(n_taps) * np.exp(-np.arange(n_taps) / 10)
+    d = np.convolve(x, path)[: len(x)] + 0.003 * rng.standard_normal(len(x))
+    errors = fg.NLMS(n_taps).adapt(x, d)[1]
+    assert errors @ errors < 0.5 * d @ d
+    assert abs(errors).max() <= 2 * abs(d).max()
+    if n_taps == 8:
+        assert_allclose(errors, reference.nlms(reference.delay_line(x, 8), d, 0.5)[1], atol=1e-9)

@@ -9,6 +9,8 @@ cdef enum:
     LMS_BLOCK = 2 * LANES  # samples of a signal that share one pass over the weights
     LMS_BLOWN_UP = 100  # times the largest target
     LMS_MOST_TURNOVER = 8192  # keeps the sliding sums good to twelve digits
+    LMS_LOUD_ERROR = 2  # times the largest target
+    LMS_ONSET = 4, LMS_EARLY_ONSET = 1000  # times the mean energy; and that over the samples so far
 
 
 cdef struct Windows:  # input vector t is the n_taps numbers from x + t * stride
@@ -111,6 +113,16 @@ cdef inline double lms_step(const LmsRule* rule, LmsRecord* record, double energ
     return rule.step_size * record.count / scale if scale > 1e-250 else 0
 
 
+cdef inline bint learned_noise(
+    const LmsRule* rule, const LmsRecord* record, double energy, double error
+) noexcept nogil:
+    """Whether the input has become far louder, and shows that the weights do worse than none."""
+    if not (rule.floor and rule.step_size < 2 and fabs(error) > LMS_LOUD_ERROR * record.largest_target):
+        return False
+    cdef double count = record.count
+    return energy * count * count > (LMS_ONSET * count + LMS_EARLY_ONSET) * record.total_energy > 0
+
+
 cdef inline bint blows_up(
     const LmsRule* rule, const LmsRecord* record, double step, double energy, double error
 ) noexcept nogil:
@@ -149,6 +161,9 @@ cdef bint lms_by_samples(LmsRun* run, Py_ssize_t start, Py_ssize_t stop) noexcep
         run.outputs[t], energy = total(products), total(squares)
         run.errors[t] = error = run.targets[t] - run.outputs[t]
         run.record.largest_target = max(run.record.largest_target, fabs(run.targets[t]))
+        if learned_noise(&run.rule, &run.record, energy, error):
+            memset(w, 0, n * sizeof(double))
+            run.outputs[t], run.errors[t], error = 0, run.targets[t], run.targets[t]
         step = lms_step(&run.rule, &run.record, energy)
         if blows_up(&run.rule, &run.record, step, energy, error):
             return False
@@ -224,6 +239,7 @@ cdef bint lms_by_blocks(LmsRun* run) noexcept nogil:
     cdef const double* d
     cdef double energy, most_step, most_energy
     cdef vec output
+    cdef bint is_exact
     cdef Py_ssize_t block, t, i, half, n = run.X.n_taps
     decay[0] = growth[0] = 1
     for i in range(LMS_BLOCK):
@@ -244,16 +260,17 @@ cdef bint lms_by_blocks(LmsRun* run) noexcept nogil:
                 energy = max(overlaps.energies[i], 1e-20 * overlaps.turnover)  # rounding can leave 0 or less
                 steps[i] = lms_step(&rule, &record, energy) * growth[1]
             most_step = largest_in_block(steps)
-        if not (most_step * overlaps.turnover <= LMS_MOST_TURNOVER and isfinite(overlaps.turnover)):
-            # The sums' rounding errors could show, as when a loud signal has just stopped.
-            if not lms_by_samples(run, t, t + LMS_BLOCK):
-                return False
-            restart_overlaps(&overlaps, x + LMS_BLOCK, n)
-            continue
         for half in range(2):
             i = half * LANES
             store(&errors[i], load(d + i) * load(&growth[i]) - load(&errors[i]))
         settle_errors(errors, &overlaps, steps)
+        # The sums' rounding errors could show, as when a loud signal has just stopped.
+        is_exact = most_step * overlaps.turnover <= LMS_MOST_TURNOVER and isfinite(overlaps.turnover)
+        if not is_exact or (rule.floor and largest_in_block(errors) > LMS_LOUD_ERROR * record.largest_target):
+            if not lms_by_samples(run, t, t + LMS_BLOCK):
+                return False
+            restart_overlaps(&overlaps, x + LMS_BLOCK, n)
+            continue
         for half in range(2):
             i = half * LANES
             store(&gains[i], load(&errors[i]) * (load(&steps[i]) * decay[LMS_BLOCK]))
@@ -272,7 +289,7 @@ cdef bint lms_by_blocks(LmsRun* run) noexcept nogil:
 
 def adapt_lms(
     const double[::1] samples, bint signal, const double[::1] targets, double[::1] outputs,
-    double[::1] errors, double[::1] weights, double[::1] record, tuple rule,
+    double[::1] errors, double[::1] weights, double[::1] record, rule,
 ):
     """Update `weights` and `record` by an LmsRule, and write outputs and errors. False on failure."""
     cdef LmsRun run
