@@ -145,7 +145,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
             sample_weight is None
             and offset is None
             and self.class_weight is None
-            and vars(self).get("_is_checked")
+            and vars(self).get("_checked")
         ):
             label, labels = _single(y), known.tolist()
             if (
@@ -235,7 +235,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
         offset: ArrayLike | None = None,
     ) -> Self:
         """Learn from each row once, in order."""
-        if sample_weight is None and offset is None and vars(self).get("_is_checked"):
+        if sample_weight is None and offset is None and vars(self).get("_checked"):
             target = _single(y)
             allowed = isinstance(target, (float, int)) and (target > 0 or self.loss in DISTANCES)
             if allowed and self._learn_event(X, target):

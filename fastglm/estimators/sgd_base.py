@@ -64,8 +64,8 @@ class SGDModel(LinearModel):
     half_life: float | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_is_checked" in vars(self):  # whether the state's rule is still that of the parameters
-            vars(self)["_is_checked"] = False
+        if "_checked" in vars(self):  # the last learner, for as long as the parameters stay as they were
+            vars(self)["_checked"] = None
         super().__setattr__(name, value)
 
     def _loss_name(self, n_outputs: int) -> str:
@@ -179,29 +179,26 @@ class SGDModel(LinearModel):
         )
         return self
 
-    def _adopt(self, fitted: OnlineModel, **attributes: Any) -> None:
-        vars(self).update(
-            attributes, _fitted=fitted, _state=fitted.state, _is_checked=not self.early_stopping
-        )
+    def _adopt(self, fitted: OnlineModel, learner: sgd.Learner | None = None, **attributes: Any) -> None:
+        vars(self).update(attributes, _fitted=fitted, _state=fitted.state, _checked=learner)
 
     def _learner(self, classes: Array | None) -> sgd.Learner:
         if self.early_stopping:
             raise ValueError("early_stopping needs all the rows, so it should be False in a stream.")
         n_outputs = 1 if classes is None or len(classes) == 2 else len(classes)
-        is_same = vars(self).get("_is_checked") and self._state.n_outputs == n_outputs
-        rule = self._state.rule if is_same else self._rule(n_outputs)
-        return sgd.Learner(self._reading(is_stream=True), rule, classes, n_outputs)
+        return sgd.Learner(self._reading(is_stream=True), self._rule(n_outputs), classes, n_outputs)
 
     @threaded
     def _partial_fit(self, X: Table, y: Any, classes: Array | None, sample_weight: Any, offset: Any) -> Self:
         def adopt(fitted: OnlineModel, loss: float, chunk: Chunk) -> None:
             if not self.__sklearn_is_fitted__():
                 vars(self).update(loss_history_=[], validation_loss_history_=[])
-            self._adopt(fitted)
+            self._adopt(fitted, learner)
             self._note_chunk(loss, chunk.weight)
 
         with self._state.lock if self.__sklearn_is_fitted__() else nullcontext():
-            self._learner(classes).learn(vars(self).get("_fitted"), (X, y, sample_weight, offset), adopt)
+            learner = vars(self).get("_checked") or self._learner(classes)
+            learner.learn(vars(self).get("_fitted"), (X, y, sample_weight, offset), adopt)
         return self
 
     @threaded
@@ -254,7 +251,7 @@ class SGDModel(LinearModel):
         return loss is not None
 
     def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
-        fitted, resume, _ = state.pop("_fitted"), state.pop("_state"), state.pop("_is_checked")
+        fitted, resume, _ = state.pop("_fitted"), state.pop("_state"), state.pop("_checked")
         keys = {"columns": fitted.schema, "classes": fitted.classes, "has_offset": fitted.has_offset}
         return keys | {"resume": resume}
 
@@ -263,14 +260,14 @@ class SGDModel(LinearModel):
         if schema.width != resume.n_columns:
             raise ValueError("the state of SGD does not have the model's columns")
         fitted = OnlineModel(type(self).__name__, schema, resume, keys["classes"], keys["has_offset"])
-        vars(self).update(_fitted=fitted, _state=resume, _is_checked=False)
+        self._adopt(fitted)
 
     def _assign(self, **changes: Any) -> None:
         old, state = self._fitted, self._state.copy()
         if "classes" not in changes:
             _set_weights(state, old.schema, changes.get("coef"), changes.get("intercept"))
         fitted = OnlineModel(old.name, old.schema, state, changes.get("classes", old.classes), old.has_offset)
-        self._fitted, self._state = fitted, state
+        self._adopt(fitted)
 
     @property
     def t_(self) -> float:

@@ -54,7 +54,7 @@ class OnlineModel(FittedModel):
         """X for the kernels' short way, if it is an array of plain numbers or a table of one row."""
         if type(X) is np.ndarray:
             return X if self.schema.is_plain else None
-        return read_event(X, self.schema)
+        return read_event(X, self.schema) if self.schema.names else None
 
     def _design_and_coef(self, X: Table | Design) -> tuple[Design, Array]:
         return self.design(X), self.state.coef()[:, : self.schema.width]

@@ -100,7 +100,7 @@ RECORDS = {
     "SGDRule": Record(
         Rule, "loss shape has_classes has_intercept adaptive l1 l2 eta0 power_t average_from half_life"
     ),
-    "SGDState": Record(State, "rule n_columns counters intercepts head columns records"),
+    "SGDState": Record(State, "rule n_columns counters intercepts head room columns records"),
     "Unsaved": Record(Unsaved, "parameter kind"),
 }
 TAGS = {record.kind: tag for tag, record in RECORDS.items()}

@@ -2,6 +2,12 @@
 #
 # Needs matrix/storage, simd/vectors.
 
+from libc.stdint cimport uint16_t
+
+cdef enum:
+    N_STAMPS = 1 << 14  # which fit the first cache
+    SHORT_ROW = 80      # entries that seldom share a stamp by chance
+
 
 cdef inline bint ascends(const Strip* indices, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t k
@@ -9,6 +15,23 @@ cdef inline bint ascends(const Strip* indices, Py_ssize_t first, Py_ssize_t stop
         if index_at(indices, k - 1) >= index_at(indices, k):
             return False
     return True
+
+
+cdef inline bint may_repeat(
+    const Strip* indices, Py_ssize_t first, Py_ssize_t stop, uint16_t* stamps, uint16_t stamp
+) noexcept nogil:
+    """False if a row surely has no index twice. For a short row that takes no branch."""
+    cdef Py_ssize_t k, slot
+    cdef bint found = False
+    if ascends(indices, first, stop):
+        return False
+    if stop - first > SHORT_ROW or stamps == NULL:
+        return True
+    for k in range(first, stop):
+        slot = index_at(indices, k) & (N_STAMPS - 1)
+        found |= stamps[slot] == stamp
+        stamps[slot] = stamp
+    return found
 
 
 cdef Py_ssize_t merge_entries(Strip indices, Strip starts, Py_ssize_t n_rows, double* values) except -2:
@@ -20,11 +43,15 @@ cdef Py_ssize_t merge_entries(Strip indices, Strip starts, Py_ssize_t n_rows, do
         bits += 1
     cdef Scratch memory = Scratch(<size_t>1 << bits)
     cdef int64_t* table = <int64_t*>memory.data  # 1 + an entry's place. Those of earlier rows count as empty
+    cdef Scratch stamped = Scratch(N_STAMPS // 4) if n_rows > 16 else None
+    cdef uint16_t* stamps = NULL if stamped is None else <uint16_t*>stamped.data
     cdef size_t slot
     with nogil:
         for i in range(n_rows):
             first, stop = index_at(&starts, i), index_at(&starts, i + 1)
-            for k in range(stop if ascends(&indices, first, stop) else first, stop):
+            if not may_repeat(&indices, first, stop, stamps, i + 1):
+                continue
+            for k in range(first, stop):
                 j = index_at(&indices, k)
                 slot = j * 0x9E3779B97F4A7C15ULL >> (64 - bits)
                 while (earlier := table[slot] - 1) >= first and index_at(&indices, earlier) != j:

@@ -175,11 +175,12 @@ cdef bint revise_head(Model* model, bint tallies) noexcept nogil:
     cdef Counters* counters = model.counters
     cdef double fading = exp2((counters.last_revision - counters.rows) / model.rule.half_life), poison = 0
     cdef double spacing = min(counters.rows / 4, LONGEST_REVISION, model.rule.half_life / 4)
+    cdef double most = NARROW + WIDE_RATIO * counters.breadth
     cdef Py_ssize_t h, field, n_seen = 0
     for h in range(head_size(model)):
         poison += revise(model, h, False) * 0
         n_seen += line(model, SCALE)[h] != 0
-    if counters.rows >= ENOUGH_ROWS and n_seen > NARROW + WIDE_RATIO * counters.breadth and not counters.is_wide:
+    if not counters.is_wide and counters.rows >= ENOUGH_ROWS and n_seen > most:
         counters.is_wide, counters.probe = 1, counters.rows - 1
     if counters.is_wide:
         evict_rare(model)

@@ -81,12 +81,12 @@ cdef own_void fill_stage(Stage* stage, const Storage* X, Py_ssize_t start, Py_ss
 
 
 cdef inline Strip dense_row(Pass* run, Py_ssize_t i) noexcept nogil:
-    """The dense part of row i, contiguous. Rows are asked for in order."""
+    """The dense part of row i, contiguous."""
     cdef const Storage* X = &run.X
     cdef Stage* stage = &run.stage
     if X.rows.data:
         return Strip(X.rows.data + stored_row(X, i) * X.rows.stride, 4 if X.rows.narrow else 8, X.rows.narrow)
-    if i >= stage.stop and X.n_dense:
+    if X.n_dense and not stage.start <= i < stage.stop:
         fill_stage(stage, X, i, min(i + stage.size, run.stop))
     return Strip(<const char*>(stage.rows + (i - stage.start) * padded(X.n_dense)), 8, False)
 

@@ -166,10 +166,10 @@ cdef inline void push_tail(const Entries* listed, double push, bint tallies) noe
 
 cdef inline vec tail_products(const Model* model, const Entries* entries, Py_ssize_t k) noexcept nogil:
     """The entries times the weights of a vector of outputs from k."""
-    cdef vec sums = splat(0), threshold = splat(model.counters.threshold)
+    cdef vec sums = splat(0), limit = splat(model.counters.threshold)
     cdef Py_ssize_t e, left = min(model.n_outputs - k, <Py_ssize_t>LANES)
     for e in range(entries.count):
-        sums += vec_soft(load_first(record_at(model, entries, e) + 1 + k, left), threshold) * entries.scaled[e]
+        sums += entries.scaled[e] * vec_soft(load_first(record_at(model, entries, e) + 1 + k, left), limit)
     return sums
 
 

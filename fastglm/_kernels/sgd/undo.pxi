@@ -60,31 +60,31 @@ cdef class Journal:
                     saved[1 + field] = record[field * model.field_stride]
 
     cdef bint save_rows(self, const Storage* X) noexcept nogil:
-        cdef Py_ssize_t i, e, count, first = self.count, size = 1 + self.model.record_size
+        cdef Py_ssize_t e, j, first = self.count, start = 0, stop = 0
+        cdef Py_ssize_t n_first = self.model.n_columns if self.saves_all else max(X.n_dense, self.n_first)
         cdef uint64_t* marks = <uint64_t*>self.marks.data if self.marks is not None else NULL
-        cdef Strip indices = X.indices
-        cdef size_t j
-        cdef Span span
-        count = self.model.n_columns if self.saves_all else max(X.n_dense, self.n_first)
-        if not self.reserve(count - self.n_first):
+        cdef uint64_t unsaved
+        if not self.reserve(n_first - self.n_first):
             return False
-        for e in range(self.n_first, count):
-            self.list_column(e)
-        self.n_first = count
-        for i in range(X.n_rows if count < self.model.n_columns else 0):
-            span, count = nonzeros(X, i), self.count
-            if not self.reserve(span.stop - span.start):
-                return False
-            for e in range(span.start, span.stop):
-                j = X.n_dense + index_at(&indices, e)
-                (<int64_t*>self.saved)[count * size] = j
-                count += 1
+        for j in range(self.n_first, n_first):
+            self.list_column(j)
+        self.n_first = n_first
+        if n_first < self.model.n_columns and X.n_sparse:
+            start, stop = index_at(&X.starts, 0), index_at(&X.starts, X.n_rows)
+        while start < stop and self.reserve(64):
+            unsaved = 0  # a bit for each of the next entries. With no store among them, their loads overlap
+            for e in range(min(stop - start, 64)):
+                j = X.n_dense + index_at(&X.indices, start + e)
+                unsaved |= (~marks[j >> 6] >> (j & 63) & 1 if marks else 1) << e
+            while unsaved:
+                j = X.n_dense + index_at(&X.indices, start + lowest_bit(unsaved))
+                unsaved &= unsaved - 1
+                self.list_column(j)
                 if marks:
-                    count -= marks[j // 64] >> (j % 64) & 1
-                    marks[j // 64] |= <uint64_t>1 << (j % 64)
-            self.count = count
+                    marks[j >> 6] |= <uint64_t>1 << (j & 63)
+            start += 64
         self.copy_records(first, False)
-        return True
+        return start >= stop
 
     def save(self, Matrix X):
         cdef bint has_memory

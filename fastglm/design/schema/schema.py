@@ -302,6 +302,8 @@ class Schema:
 
     def _is_sound(self, most: int) -> bool:
         count, names, terms = self.count, self.names, self.terms
+        if names is None and type(count) is int and self.takes_arrays:  # SGD saves only those it has seen
+            most = 2**31
         if type(count) is not int or not 0 < count <= most + len(terms) + len(names or ()):
             return False
         if names is not None and (type(names) is not list or list(map(type, names)) != [str] * count):

@@ -112,7 +112,7 @@ class State:
 
     def under(self, rule: Rule) -> "State":
         """This state if it can go on with `rule`, else a new one with its weights."""
-        if rule.continues(self.rule):
+        if rule is self.rule or rule.continues(self.rule):
             return self
         state = State(rule, self.n_columns, self.n_outputs)
         state.set_weights(self.coef(), self.intercepts() * rule.has_intercept)
@@ -205,6 +205,7 @@ class State:
                 "counters": kernels.read_counters(self.totals),
                 "intercepts": self.totals[len(COUNTERS) :].reshape(2, -1).copy(),
                 "head": self.head[:, :n_head].copy(),
+                "room": self.head.shape[1],  # it decides which rows go in blocks, and so how they round
                 "columns": np.flatnonzero(in_tail).astype(np.min_scalar_type(self.n_columns)),
                 "records": records[in_tail],
             }
@@ -234,5 +235,5 @@ class State:
         state.totals[len(COUNTERS) :], state.head = fields["intercepts"].ravel(), head
         state.records[columns[: len(records)]] = records
         state.records[columns[len(records) :], 0] = kernels.FIRST_TAG * np.arange(1, head.shape[1] + 1)
-        state._move_head(head.shape[1])
+        state._move_head(min(max(fields["room"], head.shape[1]), state.n_columns))
         return state

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastglm._kernels import kernels
-from fastglm._threads import LONGEST_CALL, checkpoint, overlapped
+from fastglm._threads import LONGEST_CALL, checkpoint, overlapped, thread_count, using_threads
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
@@ -94,6 +94,10 @@ def learn_chunk(state: State, chunk: Chunk, journal: Any = None, seen_before: bo
             journal.save(rows.design.matrix)
         return rows
 
+    def prepare_beside(piece: slice) -> Observations:
+        with using_threads(max(thread_count() - 1, 1)):
+            return prepare(piece)
+
     def learn(rows: Observations) -> None:
         nonlocal loss
         with busy:
@@ -104,7 +108,7 @@ def learn_chunk(state: State, chunk: Chunk, journal: Any = None, seen_before: bo
     if len(pieces) == 1:
         return learn_rows(state, prepare(pieces[0]), None, seen_before)
     try:
-        overlapped(learn, map(prepare, pieces))
+        overlapped(learn, map(prepare_beside, pieces))
     finally:
         is_over = True
         with busy:  # after Ctrl-C, the other core may still be at work

@@ -1,0 +1,152 @@
+"""The default rule of SGD on data as it comes: weights, outliers, heavy tails, wide tables and drift."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers.sgd_problems import stream, weights
+from numpy.testing import assert_allclose
+from scipy.special import expit
+from sklearn import linear_model
+from sklearn.metrics import log_loss
+from sklearn.preprocessing import normalize
+
+import fastglm as fg
+
+ONCE = {"max_iter": 1, "tol": None, "shuffle": False}
+
+
+def words(rng, n_rows, n_columns=3000, length=12):
+    """Counts of words with Zipf's frequencies: a wide table with a few common columns."""
+    chances = 1 / np.arange(1, n_columns + 1)
+    columns = rng.choice(n_columns, n_rows * length, p=chances / chances.sum())
+    return sp.csr_array(
+        (np.ones(len(columns)), (np.arange(len(columns)) // length, columns)), (n_rows, n_columns)
+    )
+
+
+@pytest.mark.parametrize("by_class", [(50, 1), (1, 20), (1e-3, 1e-5), (1, 1)])
+@pytest.mark.parametrize("share", [0.25, 0.02])
+def test_weighted_rows_give_unbiased_probabilities(rng, by_class, share):
+    X = rng.standard_normal((50_000, 6))
+    y = rng.random(len(X)) < share * 2 * expit(X[:, 0])
+    weight = np.take(by_class, y.astype(int))
+    model = fg.SGDClassifier(penalty=None).partial_fit(X, y, [False, True], weight)
+    mean = np.average(model.predict_proba(X)[:, 1], weights=weight)
+    assert mean == pytest.approx(np.average(y, weights=weight), rel=0.1)
+
+
+@pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"learning_rate": "constant", "average": True}])
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_the_history_is_the_loss_of_the_model_that_predicts(rng, is_wide, n_classes, options):
+    X = words(rng, 600) if is_wide else rng.standard_normal((600, 5))
+    y = (X @ rng.standard_normal((X.shape[1], n_classes)) + rng.gumbel(size=(600, n_classes))).argmax(axis=1)
+    model, losses = stream(fg.SGDClassifier(**options), X, y, [0, 500]), []
+    whole = stream(fg.SGDClassifier(**options), X, y, [0, 500, 600])
+    for i in range(500, 600):
+        losses.append(-np.log(model.predict_proba(X[i : i + 1])[0, y[i]]))
+        model.partial_fit(X[i : i + 1], y[i : i + 1])
+    assert_allclose(model.loss_history_[1:], losses, rtol=1e-9)
+    assert whole.loss_history_[1] == pytest.approx(np.mean(losses))
+
+
+@pytest.mark.parametrize("places", [[0], [1], [9], [3000], [5, 800, 2000, 2001, 7000]], ids=str)
+@pytest.mark.parametrize("size", [1e3, 1e7, 1e12])
+def test_huge_values_do_not_silence_their_column(rng, places, size):
+    X = rng.standard_normal((10_000, 2))
+    y = X @ [2, 1] + rng.logistic(size=len(X)) > 0
+    X[places, 0], y[places] = size, True
+    assert_allclose(fg.SGDClassifier().partial_fit(X, y, [False, True]).coef_[0], [2, 1], atol=0.2)
+
+
+def test_a_huge_value_does_not_silence_a_rare_column(rng):
+    x = 1.0 * (rng.random(20_000) < 0.1)
+    y = 3 * x + rng.logistic(size=len(x)) > 0
+    x[np.flatnonzero(x * y)[10]] = 1e7
+    X = sp.hstack([words(rng, 20_000), sp.csr_array(x[:, None])], "csr")
+    assert fg.SGDClassifier(random_state=0).fit(X, y).coef_[0, -1] > 2.5
+
+
+@pytest.mark.parametrize("n_tiny", [3, 40, 1000])
+def test_a_column_may_change_its_scale(rng, n_tiny):
+    X = rng.standard_normal((8000, 3))
+    X[:n_tiny, 0] *= 1e-9
+    y = X.sum(axis=1) + rng.standard_normal(len(X))
+    assert_allclose(fg.SGDRegressor(penalty=None).partial_fit(X, y).coef_, 1, atol=0.1)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "tweedie"])
+@pytest.mark.parametrize("spread", [1, 2.5])
+def test_the_log_link_with_heavy_tailed_columns(rng, loss, spread):
+    X = rng.standard_normal((10_000, 5))
+    y = rng.gamma(2, np.exp(X @ [0.6, -0.5, 0.4, 0.3, 0]))
+    X[:, [0, 4]] = np.exp(spread * X[:, [0, 4]])
+    model = fg.SGDRegressor(loss, random_state=0).fit(X, y)
+    assert model.score(X, y) > 0.8 * fg.GLM(model.family_, link="log").fit(X, y).score(X, y)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", "log_loss"])
+@pytest.mark.parametrize("n_rows", [8, 300])
+def test_a_default_fit_is_no_worse_than_a_constant(rng, loss, n_rows):
+    for _ in range(10):
+        X, y = rng.standard_cauchy((n_rows, 2)) ** 3, np.arange(n_rows) % 2
+        if loss == "log_loss":
+            assert (
+                log_loss(y, fg.SGDClassifier(random_state=0).fit(X, y).predict_proba(X)) <= np.log(2) + 1e-12
+            )
+        else:
+            assert fg.SGDRegressor(loss, random_state=0).fit(X, y).score(X, y) >= -1e-12
+
+
+@pytest.mark.parametrize("n_epochs", [1, 5, 20])
+def test_a_weak_penalty_on_text_ends_no_higher_than_scikit_learn(rng, n_epochs):
+    X = words(rng, 3000, 10_000, 80)
+    X = normalize(X @ sp.diags_array(np.log(3000 / (1 + (X > 0).sum(axis=0)) + 1)))
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    y, found = X @ rng.standard_normal(X.shape[1]) * 10 + rng.logistic(size=3000) > 0, []
+    for module in fg, linear_model:
+        model = module.SGDClassifier("log_loss", alpha=1e-5, max_iter=n_epochs, tol=None, random_state=0).fit(
+            X, y
+        )
+        found.append(log_loss(y, model.predict_proba(X)) + 1e-5 / 2 * (model.coef_**2).sum())
+    assert found[0] < found[1]
+
+
+@pytest.mark.parametrize("options", [{}, {"penalty": "elasticnet", "alpha": 1e-3}, {"half_life": 2}], ids=str)
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_a_wide_table_gives_one_model_in_any_chunks_and_storage(kernels, rng, n_classes, options):
+    late = (np.arange(1000) > 100) * rng.normal(50, 1, 1000)  # it joins the common columns on the way
+    X = sp.hstack([sp.csr_array(late[:, None]), words(rng, 1000, 800)], "csr")
+    y = (X @ rng.standard_normal((801, n_classes)) / 50 + rng.gumbel(size=(1000, n_classes))).argmax(axis=1)
+    model = fg.SGDClassifier(**options, **ONCE).fit(X, y)
+    assert model._state["is_wide"]
+    wide_indices = sp.csr_array((X.data.astype(float), X.indices.astype(np.int64), X.indptr), X.shape)
+    for table in X.toarray(), wide_indices:
+        streamed = stream(fg.SGDClassifier(**options), table, y, [0, 1, 2, 17, 18, 400, 1000])
+        assert_allclose(weights(streamed), weights(model), atol=1e-7)
+
+
+def test_a_common_column_of_a_wide_table_is_centred_even_if_it_comes_late(rng):
+    year = (np.arange(20_000) > 200) * rng.uniform(1990, 2020, 20_000)
+    X = sp.hstack([sp.csr_array(year[:, None]), words(rng, 20_000)], "csr")
+    y = np.where(year, 0.3 * (year - 2005), 0) + rng.standard_normal(20_000)
+    assert fg.SGDRegressor().partial_fit(X, y).coef_[0] == pytest.approx(0.3, abs=0.02)
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_half_life_follows_a_target_that_moves(rng, is_wide):
+    X = words(rng, 65_000, 500, 3) if is_wide else rng.standard_normal((65_000, 5))
+    z = X @ (2 * rng.standard_normal(X.shape[1])) * np.where(np.arange(65_000) < 60_000, 1, -1)
+    y, edges = z + rng.logistic(size=65_000) > 0, [0, 64_000, 65_000]
+    follows, stays = (
+        stream(fg.SGDClassifier(half_life=h), X, y, edges).loss_history_[-1] for h in (500, None)
+    )
+    assert follows < log_loss(y, expit(z)) + (0.3 if is_wide else 0.02) < 0.8 * stays
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_half_life_goes_on_for_ever(rng, is_wide):
+    X = words(rng, 60_000, 500, 3) if is_wide else rng.standard_normal((60_000, 3))
+    y = X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(60_000)
+    losses = stream(fg.SGDRegressor(half_life=20), X, y, range(0, 60_001, 10_000)).loss_history_
+    assert max(losses) < 1.15 * min(losses)
