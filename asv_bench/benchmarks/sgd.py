@@ -1,6 +1,7 @@
 """Stochastic gradient descent."""
 
 import numpy as np
+import pyarrow as pa
 from sklearn.base import clone
 
 import fastglm as fg
@@ -80,6 +81,24 @@ class WideStream:
 
     def time_predict(self, rows):
         self.model.predict(self.X)
+
+
+class RawStream:
+    """100,000 events of ten strings and a number, in chunks."""
+
+    params = ([None, 20], [1000, 100_000], [None, 10_000])
+    param_names = ("hash_bits", "chunk", "half_life")
+
+    def setup(self, hash_bits, chunk, half_life):
+        rng = np.random.default_rng(0)
+        columns = {f"c{j}": rng.zipf(1.3, 100_000).astype(str) for j in range(10)}
+        frame = pa.table(columns | {"x": rng.standard_normal(100_000), "y": rng.integers(2, size=100_000)})
+        self.batches = [frame[k : k + chunk] for k in range(0, 100_000, chunk)]
+        categories = fg.Categories(hash_bits=hash_bits)
+        self.model = fg.SGDClassifier(categories=categories, half_life=half_life, max_iter=1, tol=None)
+
+    def time_fit_batches(self, hash_bits, chunk, half_life):
+        self.model.fit_batches(lambda: self.batches, y="y")
 
 
 class OneRow:

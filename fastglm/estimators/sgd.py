@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.estimators.base import LinearClassifier, LinearRegressor, parameters
 from fastglm.estimators.sgd_base import SGDModel
@@ -140,19 +141,11 @@ class SGDClassifier(SGDModel, LinearClassifier):
         offset: ArrayLike | None = None,
     ) -> Self:
         """Learn from each row once, in order. The first call needs all the `classes` of the stream."""
-        known = self._stream_classes(classes)
-        if (
-            sample_weight is None
-            and offset is None
-            and self.class_weight is None
-            and vars(self).get("_checked")
-        ):
+        known, is_plain = self._stream_classes(classes), sample_weight is None and offset is None
+        if is_plain and self.class_weight is None and self.__dict__.get("_checked"):
             label, labels = _single(y), known.tolist()
-            if (
-                type(label) in (int, float, str, bool)
-                and label in labels
-                and self._learn_event(X, labels.index(label))
-            ):
+            is_known = type(label) in (int, float, str, bool) and label in labels
+            if is_known and self._learn_event(X, labels.index(label)):
                 return self
         if self.class_weight == "balanced":
             raise ValueError(
@@ -161,7 +154,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
         return self._partial_fit(X, y, known, sample_weight, offset)
 
     def _stream_classes(self, classes: ArrayLike | None) -> Array:
-        if "_state" not in vars(self):
+        if "_state" not in self.__dict__:
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
             return check_classes(classes)
@@ -177,9 +170,13 @@ class SGDClassifier(SGDModel, LinearClassifier):
     @available_if(_has_probabilities)
     def predict_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The probability of each class, in the order of `classes_`."""
-        if is_dask(X) or self._fitted.state.rule.loss != "modified_huber":
-            return super().predict_proba(X, offset)
-        return _huber_probabilities(self._fitted.respond(X, offset))
+        model, state = self._fitted, self._state
+        if state.rule.loss == "modified_huber" and not is_dask(X):
+            return _huber_probabilities(model.respond(X, offset))
+        is_event = type(X) in (dict, np.ndarray) and offset is None and state.n_outputs == 1
+        if is_event and (out := model.respond_to_event(X, kernels.TWO_CLASSES)) is not None:
+            return out  # each further call on the way would cost an event a twentieth
+        return super().predict_proba(X, offset)
 
     predict_log_proba = available_if(_has_probabilities)(LinearClassifier.predict_log_proba)
 
@@ -235,7 +232,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
         offset: ArrayLike | None = None,
     ) -> Self:
         """Learn from each row once, in order."""
-        if sample_weight is None and offset is None and vars(self).get("_checked"):
+        if sample_weight is None and offset is None and self.__dict__.get("_checked"):
             target = _single(y)
             allowed = isinstance(target, (float, int)) and (target > 0 or self.loss in DISTANCES)
             if allowed and self._learn_event(X, target):

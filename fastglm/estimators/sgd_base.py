@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import field, replace
 from math import inf
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,9 +63,13 @@ class SGDModel(LinearModel):
     formula: str | None = None
     half_life: float | None = None
 
+    if TYPE_CHECKING:  # else they would be parameters
+        _fitted: OnlineModel = field(init=False)
+        _state: State = field(init=False)
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_checked" in vars(self):  # the last learner, for as long as the parameters stay as they were
-            vars(self)["_checked"] = None
+        if "_checked" in self.__dict__:  # the last learner, for as long as the parameters stay as they were
+            self.__dict__["_checked"] = None
         super().__setattr__(name, value)
 
     def _loss_name(self, n_outputs: int) -> str:
@@ -162,7 +166,7 @@ class SGDModel(LinearModel):
 
     def _warm_model(self, classes: Array | None) -> OnlineModel | None:
         """The last fit's record, if `warm_start` asks for it and its classes are these."""
-        last = vars(self).get("_fitted") if check_flag("warm_start", self.warm_start) else None
+        last = self.__dict__.get("_fitted") if check_flag("warm_start", self.warm_start) else None
         return last if last and np.array_equal(last.classes, classes) else None  # type: ignore[arg-type]
 
     def _conclude(self, fitted: OnlineModel, history: History) -> Self:
@@ -180,7 +184,7 @@ class SGDModel(LinearModel):
         return self
 
     def _adopt(self, fitted: OnlineModel, learner: sgd.Learner | None = None, **attributes: Any) -> None:
-        vars(self).update(attributes, _fitted=fitted, _state=fitted.state, _checked=learner)
+        self.__dict__.update(attributes, _fitted=fitted, _state=fitted.state, _checked=learner)
 
     def _learner(self, classes: Array | None) -> sgd.Learner:
         if self.early_stopping:
@@ -192,13 +196,13 @@ class SGDModel(LinearModel):
     def _partial_fit(self, X: Table, y: Any, classes: Array | None, sample_weight: Any, offset: Any) -> Self:
         def adopt(fitted: OnlineModel, loss: float, chunk: Chunk) -> None:
             if not self.__sklearn_is_fitted__():
-                vars(self).update(loss_history_=[], validation_loss_history_=[])
+                self.__dict__.update(loss_history_=[], validation_loss_history_=[])
             self._adopt(fitted, learner)
             self._note_chunk(loss, chunk.weight)
 
         with self._state.lock if self.__sklearn_is_fitted__() else nullcontext():
-            learner = vars(self).get("_checked") or self._learner(classes)
-            learner.learn(vars(self).get("_fitted"), (X, y, sample_weight, offset), adopt)
+            learner = self.__dict__.get("_checked") or self._learner(classes)
+            learner.learn(self.__dict__.get("_fitted"), (X, y, sample_weight, offset), adopt)
         return self
 
     @threaded
@@ -231,7 +235,7 @@ class SGDModel(LinearModel):
         return self._conclude(*Passes(source, start, self._schedule(), bool(self.verbose)).fit(self._y()))
 
     def _note_chunk(self, loss: float, weight: float) -> None:
-        vars(self)["n_iter_"] = 1
+        self.__dict__["n_iter_"] = 1
         if weight:
             self.loss_history_.append(loss / weight)
             if len(self.loss_history_) > LONGEST_HISTORY:
@@ -272,7 +276,7 @@ class SGDModel(LinearModel):
     @property
     def t_(self) -> float:
         """The number of updates so far, plus one."""
-        return self._fitted.state["rows"] + 1  # type: ignore[attr-defined]
+        return self._fitted.state["rows"] + 1
 
 
 def _generator(random_state: Any) -> np.random.Generator:

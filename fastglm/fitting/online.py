@@ -8,6 +8,7 @@ from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema
 from fastglm.families import Binomial, Family, Softmax, Tweedie
+from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import read_event
 from fastglm.inputs.targets import read_offset
@@ -54,17 +55,27 @@ class OnlineModel(FittedModel):
         """X for the kernels' short way, if it is an array of plain numbers or a table of one row."""
         if type(X) is np.ndarray:
             return X if self.schema.is_plain else None
+        if type(X) is dict:
+            return self.schema.event(X)
         return read_event(X, self.schema) if self.schema.names else None
 
     def _design_and_coef(self, X: Table | Design) -> tuple[Design, Array]:
         return self.design(X), self.state.coef()[:, : self.schema.width]
 
+    def respond_to_event(self, X: Table | Design, response: int) -> Array | None:
+        """`respond` the short way, or `None` if X must take the long one."""
+        with self.state.lock:
+            return (
+                None
+                if (row := self.event(X)) is None
+                else kernels.predict_few(self.state, row, None, response)
+            )
+
     def respond(self, X: Table | Design, offset: ArrayLike | None, response: int = kernels.IDENTITY) -> Array:
-        state = self.state
-        with state.lock:
-            row = self.event(X) if offset is None else None
-            if row is not None and (out := kernels.predict_few(state, row, None, response)) is not None:
-                return out
+        if offset is None and (out := self.respond_to_event(X, response)) is not None:
+            return out
+        refuse_other_order(X, offset=offset)
+        with (state := self.state).lock:
             design = self.design(X)
             n_entries = design.n_rows * (design.n_dense + design.nonzeros_a_row)
             if design.n_rows <= FEW_ROWS or n_entries < design.n_columns / 4:

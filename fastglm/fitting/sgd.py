@@ -141,7 +141,7 @@ class Learner:
 
         Where there is an `adopt` to take these, `model` stays as it was if an error or Ctrl-C comes first.
         """
-        schema, chunk = self._read(model and model.schema, *data)
+        schema, chunk = self._read(model.schema if model else None, *data)
         state = model.state.under(self.rule) if model else State(self.rule, schema.width, self.n_outputs)
         has_offset = bool(model and model.has_offset) or (
             data[3] is not None and is_nonzero(np.asarray(data[3]))

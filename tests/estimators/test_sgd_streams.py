@@ -69,7 +69,7 @@ def test_a_chunk_that_fails_late_adds_no_levels_and_changes_nothing(rng, small_p
     model = stream(classifier(reader, learning_rate=rate), frame, y, [0, 300])
     before, bad = pickle.dumps(model), frame.clone()
     bad[2990, "hour"] = np.inf
-    with pytest.raises(ValueError, match="inf.*hour|hour.*inf"):
+    with pytest.raises(ValueError, match=r"inf.*hour|hour.*inf"):
         model.partial_fit(bad, y)
     assert pickle.dumps(model) == before
     assert_array_equal(model.partial_fit(frame, y).coef_, pickle.loads(before).partial_fit(frame, y).coef_)
