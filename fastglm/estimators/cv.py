@@ -66,7 +66,7 @@ class GLMCV(LinearRegressor, CrossValidated):
     verbose : bool
         Whether to show a progress bar.
     penalty_factor, standardize, positive, bounds, monotone, fit_intercept, tol, max_iter, warm_start
-    formula, categories, n_jobs
+    formula, categories, missing_numbers, n_jobs
         As in `GLM`.
 
     Attributes

@@ -44,7 +44,7 @@ class LogisticRegression(LinearClassifier, BatchModel):
     solver, random_state, dual, intercept_scaling
         Accepted for programs written for scikit-learn. They change nothing.
     penalty, penalty_factor, standardize, positive, bounds, monotone, fit_intercept, tol, max_iter, warm_start
-    formula, categories, n_jobs, verbose
+    formula, categories, missing_numbers, n_jobs, verbose
         As in `GLM`.
 
     Attributes

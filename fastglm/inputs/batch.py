@@ -1,7 +1,7 @@
 """X with its y, weights and offset: the one reader for fits in memory, streams, batches and Dask."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -28,6 +28,7 @@ def open_rows(
     """The table, its y (which `response` may take from it) and its checked weights, known to be in step."""
     table = open_table(X)
     if not isinstance(table, Design):
+        y = [y] if isinstance(X, Mapping) and np.isscalar(y) else y
         refuse_other_order(X, y=y, sample_weight=sample_weight, offset=offset)
     return table, read_response(response, table, y), read_weights(sample_weight, table.n_rows)
 

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_pandas_series
 
 from fastglm._typing import Array
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
@@ -87,6 +88,9 @@ def _aligned(X: Any, **vectors: Any) -> tuple[Cut, list[tuple[Any, ...]]]:
         raise ValueError(
             f"X must have rows and columns, but it has {X.ndim} dimension(s). Reshape your data."
         )
+    in_memory = {name: v for name, v in vectors.items() if is_pandas_series(v) or is_pandas_dataframe(v)}
+    if in_memory and hasattr(X, "index"):
+        refuse_other_order(get_pandas().DataFrame(index=X.index.compute()), **in_memory)
     cut = Cut(X)
     columns = [
         [vector] * len(cut.parts) if vector is None or np.isscalar(vector) else Cut(vector).like(cut, name)

@@ -70,7 +70,7 @@ def _as_rows(X: Table) -> Sequence[Mapping[Any, Any]] | None:
     """A dict is a row, and a list of dicts a table."""
     if isinstance(X, Mapping):
         are_series = all(isinstance(value, list | tuple) or getattr(value, "ndim", 0) for value in X.values())
-        if are_series and any(isinstance(x, float | np.floating) for value in X.values() for x in value[:1]):
+        if are_series and any(np.asarray(value[:1]).dtype.kind == "f" for value in X.values()):
             raise NotNumbersError("X is a dict of columns, but a dict is one row. Make a DataFrame of it.")
         return [X]
     if not (isinstance(X, list | tuple) and X and isinstance(X[0], Mapping)):
@@ -132,6 +132,8 @@ def check_columns(table: Design | FrameView, schema: Schema, model: str) -> None
                 f"{model} was trained on a frame with categorical columns or a formula, so X must be a frame."
             )
         count = table.n_columns
+    elif isinstance(table, RowsView) and table.names and not schema.names:  # the order of keys is an accident
+        raise ValueError(f"{model} was trained without column names, so it cannot match the keys of a dict.")
     else:
         count = schema.count if schema.names and table.names else len(table.labels)
     if count != schema.count:

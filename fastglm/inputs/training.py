@@ -73,12 +73,12 @@ class Labels(NamedTuple):
             return Read(codes, None, classes)
         places = codes.astype(np.intp)
         present = np.bincount(places, weights) > 0
-        if (count := np.count_nonzero(present)) == 1:  # as in a small bag of an ensemble
+        if (count := int(present.sum())) == 1:  # as in a small bag of an ensemble
             warn(
                 "Only one class has rows of positive weight, so the model predicts that class for every row."
             )
         if (of_class := weigh_classes(self.class_weight, classes, codes, weights)) is not None:
-            if np.count_nonzero(of_class[present]) < min(count, 2):
+            if int(np.count_nonzero(of_class[present])) < min(count, 2):
                 raise ValueError("class_weight leaves one class at most. A classifier needs two or more.")
             weights = of_class[places] * (1 if weights is None else weights)
         present[present.argmin()] |= count == 1  # a fit needs two classes, and two separate cleanly

@@ -107,11 +107,16 @@ def test_a_bad_event_names_its_column(change, message):
         model.predict({"town": "a"})
 
 
+def test_a_model_with_no_names_refuses_a_dict():
+    with pytest.raises(ValueError, match="without column names"):
+        fg.Ridge().fit([[1, 2], [3, 5]], [1, 2]).predict({"b": 2, "a": 1})
+
+
 def test_least_squares_learns_from_events(columns, y):
     model = fg.Ridge(missing_numbers="indicator", **OPTIONS["named"])
     expected = clone(model).fit(pd.DataFrame(columns), y)
     for row, target in zip(rows_of(columns)[:30], y, strict=False):
-        model.partial_fit(row, [target])
+        model.partial_fit(row, target)
     model.partial_fit(rows_of(columns)[30:], y[30:])
     assert list(model.coef_names_) == list(expected.coef_names_)
     assert_allclose(model.coef_, expected.coef_)

@@ -48,7 +48,11 @@ def test_columns_of_a_shuffled_dask_frame(table, shuffle):
 def test_rows_that_were_shuffled_apart_are_refused(table):
     whole = dd.from_pandas(table, 4)
     frame = whole.shuffle("key")
-    for X, y in (frame[["x"]].values, frame.y.values), (frame[["x"]], whole.y), (frame[["x"]], table.y):
+    for X, y in (
+        (frame[["x"]].values, frame.y.values),
+        (frame[["x"]], whole.y),
+        (frame[["x"]], table.y.to_numpy()),
+    ):
         with pytest.raises(ValueError, match="one shuffle or merge"):
             fg.Ridge().fit(X, y)
     kept = frame.persist()
@@ -117,6 +121,9 @@ CALLS = {
     "score": lambda m, X, t, odd: m.score(X, odd.y),
     "score weight": lambda m, X, t, odd: m.score(X, t.y, odd.weight),
     "summary": lambda m, X, t, odd: m.summary(X, odd.y),
+    "dask": lambda m, X, t, odd: m.fit(dd.from_pandas(X, 2), odd.y),
+    "clusters": lambda m, X, t, odd: m.summary(X, t.y, "cluster", odd.key),
+    "sgd": lambda m, X, t, odd: fg.SGDRegressor().partial_fit(X, odd.y),
     "path": lambda m, X, t, odd: fg.regularization_path(X, odd.y),
     "folds": lambda m, X, t, odd: fg.LassoCV(cv=GroupKFold(3)).fit(X, t.y, groups=odd.key),
 }

@@ -18,6 +18,10 @@ from fastglm.design.schema.levels import factorize
 
 NUMBERS = ("floats", "integers", "flags", "blank")
 LEVELS_A_ROW = 20  # reading so many of a dictionary costs as much as picking out the one that a row has
+HINTS = {
+    "lists": " A dict is one row: make a frame of a dict of columns.",
+    "text": " If it holds levels and was all blank at first, name it in Categories(columns=...).",
+}
 COPY_COST = 1.0  # nanoseconds to convert a number
 EXACT_INTEGERS = 2**53  # floats hold each one below this
 
@@ -54,7 +58,7 @@ class Column:
     def numbers(self, fills: bool = False) -> Array:
         """Floats stay in place. A blank is NaN, which a later pass refuses, or 0 if it `fills`."""
         if not self.holds_numbers():
-            hint = " A dict is one row: make a frame of a dict of columns." * (self.kind == "lists")
+            hint = HINTS.get(self.kind, "")
             raise ValueError(f"Column {self.label!r} must hold numbers, but holds {self.kind}.{hint}")
         cells = self.cells
         if (out := cells.in_place()) is None or (fills and cells.has_blanks()):
