@@ -83,8 +83,10 @@ def _documented(estimator: Any) -> None:
     estimator.__doc__ = (estimator.__doc__ or "").format(parameters=PARAMETERS, attributes=ATTRIBUTES)
 
 
-def _single(y: Any) -> Any:
-    """The only item of a list or a vector, or None."""
+def _single(X: Table, y: Any) -> Any:
+    """The only item of a list or a vector, or None. A dict may have the item itself."""
+    if type(X) is dict and type(y) in (int, float, str, bool):
+        return y
     items = y.tolist() if type(y) is np.ndarray and y.shape == (1,) else y
     return items[0] if type(items) is list and len(items) == 1 else None
 
@@ -143,7 +145,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
         """Learn from each row once, in order. The first call needs all the `classes` of the stream."""
         known, is_plain = self._stream_classes(classes), sample_weight is None and offset is None
         if is_plain and self.class_weight is None and self.__dict__.get("_checked"):
-            label, labels = _single(y), known.tolist()
+            label, labels = _single(X, y), known.tolist()
             is_known = type(label) in (int, float, str, bool) and label in labels
             if is_known and self._learn_event(X, labels.index(label)):
                 return self
@@ -233,7 +235,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
     ) -> Self:
         """Learn from each row once, in order."""
         if sample_weight is None and offset is None and self.__dict__.get("_checked"):
-            target = _single(y)
+            target = _single(X, y)
             allowed = isinstance(target, (float, int)) and (target > 0 or self.loss in DISTANCES)
             if allowed and self._learn_event(X, target):
                 return self

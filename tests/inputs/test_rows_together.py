@@ -124,6 +124,7 @@ CALLS = {
     "dask": lambda m, X, t, odd: m.fit(dd.from_pandas(X, 2), odd.y),
     "clusters": lambda m, X, t, odd: m.summary(X, t.y, "cluster", odd.key),
     "sgd": lambda m, X, t, odd: fg.SGDRegressor().partial_fit(X, odd.y),
+    "sgd offset": lambda m, X, t, odd: fg.SGDRegressor().fit(X, t.y).predict(X[1:3], t.offset.iloc[[2, 1]]),
     "path": lambda m, X, t, odd: fg.regularization_path(X, odd.y),
     "folds": lambda m, X, t, odd: fg.LassoCV(cv=GroupKFold(3)).fit(X, t.y, groups=odd.key),
 }
