@@ -10,10 +10,12 @@ from helpers.panels import dummies, in_batches, workers_and_firms
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 import fastglm as fg
 from fastglm.solvers import costs
-from fastglm.solvers.effects import levels
+from fastglm.solvers.effects import levels, leverage
+from fastglm.solvers.least_squares import leave_one_out
 
 
 @pytest.fixture
@@ -171,3 +173,15 @@ def test_memory_grows_with_rows_plus_levels(rng, batched):
     fg.Ridge().fit_batches(in_batches(frame, z)) if batched else fg.Ridge().fit(frame, z)
     peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
     assert peak < 50e6  # the Gram matrix alone would take 155 MB
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_leave_one_out_beside_one_large_factor(rng, monkeypatch, fit_intercept):
+    frame, z = workers_and_firms(rng, 120, 10, years=3)
+    frame, y, weights = frame[2:], rng.normal(z[2:, None], size=(358, 2)), rng.uniform(0.5, 2, 358)
+    model = fg.RidgeCV([1e-3, 1, 100], fit_intercept=fit_intercept, store_cv_results=True)
+    expected = clone(model).fit(dummies(frame, False), y, weights)
+    monkeypatch.setattr(leverage, "MANY_COLUMNS", 0)
+    monkeypatch.setattr(leave_one_out, "LARGEST_SIDE", 0)
+    assert_allclose(model.fit(frame, y, weights).cv_results_, expected.cv_results_, 1e-6)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-9)

@@ -20,6 +20,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers import costs
+from fastglm.solvers.effects.leverage import errors_left_out, one_large_factor
 from fastglm.solvers.least_squares.dual import CentredOperator
 from fastglm.solvers.least_squares.many_targets import squared_residuals, sum_targets
 from fastglm.solvers.least_squares.normal import gram_at_null
@@ -37,7 +38,7 @@ BLOCK = 96  # vectors in one triangular solve
 class LeaveOneOut(NamedTuple):
     errors: Callable[[], Array]  # y less its prediction from the other rows, by row, target and alpha
     squares: Array  # their weighted sums over the rows
-    fit_at: Callable[[Array], Fit | None]  # from the index of each target's alpha; `None` if inaccurate
+    fit_at: Callable[[Array], Fit | None]  # from the index of each target's alpha; `None` to fit afresh
 
     @classmethod
     def of(cls, errors: Array, rows: Observations, fit_at: Callable[[Array], Fit | None]) -> "LeaveOneOut":
@@ -47,6 +48,9 @@ class LeaveOneOut(NamedTuple):
 
 def leave_one_out(problem: Problem, rows: Observations, alphas: Array) -> LeaveOneOut:
     """The errors when the penalty is each alpha times that of the problem. Every weight is positive."""
+    if levels := one_large_factor(problem):
+        errors = np.stack([errors_left_out(_at(problem, alpha), rows, levels) for alpha in alphas], axis=2)
+        return LeaveOneOut.of(errors, rows, lambda choice: None)
     if min(rows.n_rows, rows.n_columns) > LARGEST_SIDE:
         raise ValueError(
             f"Leave-one-out needs at most {LARGEST_SIDE:,} rows or at most as many columns. Pass cv=5."
@@ -67,6 +71,11 @@ def leave_one_out(problem: Problem, rows: Observations, alphas: Array) -> LeaveO
             errors, solutions = (np.stack(part, axis=2) for part in zip(*each, strict=True))
             return LeaveOneOut.of(errors, rows, lambda choice: side.fit(_chosen(solutions, choice)))
     return side.by_spectrum(alphas)
+
+
+def _at(problem: Problem, alpha: float) -> Problem:
+    ridge = Quadratic(alpha * problem.quadratic.strengths)
+    return Problem(problem.rows, problem.summand, ridge, problem.fit_intercept)
 
 
 def _are_many(problem: Problem) -> bool:
@@ -97,10 +106,6 @@ class AmongColumns:
         full_product = n_rows * self.design.row_cost(size) / (costs.TILED_PRODUCT * size / 3)
         return (2 * costs.FACTORS_A_SPECTRUM * size**2 + full_product) / (size**2 + n_rows * size)
 
-    def _at(self, alpha: float) -> Problem:
-        ridge = Quadratic(alpha * self.problem.quadratic.strengths)
-        return Problem(self.rows, self.problem.summand, ridge, self.problem.fit_intercept)
-
     def fit(self, steps: Array) -> Fit:
         return Fit(*self.problem.unpack(self.start + steps.ravel()), 1)
 
@@ -110,7 +115,7 @@ class AmongColumns:
 
     def by_factor(self, alpha: float) -> tuple[Array, Array] | None:
         """The errors and the steps from the start, by target, unless they would be inaccurate."""
-        factor, _, condition = by_cholesky(self._at(alpha), self.gram.copy())
+        factor, _, condition = by_cholesky(_at(self.problem, alpha), self.gram.copy())
         if condition > WELL_CONDITIONED:
             return None
         rows, steps = self.rows, factor.solve(self.pull)
@@ -125,7 +130,7 @@ class AmongColumns:
         Unlike the eigenvectors of G, it is accurate in any units.
         """
         middle = float(np.sqrt(alphas.min()) * np.sqrt(alphas.max()))
-        at_middle = self._at(middle)
+        at_middle = _at(self.problem, middle)
         _, factor, condition = by_cholesky(at_middle, self.gram)
         if condition > REFINABLE / 10:
             factor = by_qr(at_middle, self.start)[0]
