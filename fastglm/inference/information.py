@@ -104,6 +104,7 @@ def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None)
         value, gradient, _ = sums_at_fit(rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
     gradient = gradient + fitted.ridge[:, None] * fitted.theta
     is_cheap = costs.is_worth_polishing(rows.pass_cost(1, kernels.SHARED))
+    is_cheap = is_cheap and costs.qr(rows.n_rows, size) < costs.SMALL_ELIMINATION
     safe_condition = safe_condition or (EXACT_AT_ONCE if is_cheap else EIGHT_DIGITS)
     if fitted.is_softmax:
         return _of_softmax(rows, fitted, value, gradient, second.reshape(size, size, -1), safe_condition)
