@@ -21,7 +21,7 @@ from fastglm.solvers.least_squares.krylov import fit_by_lsmr, fit_iteratively
 from fastglm.solvers.least_squares.normal import fit_least_squares
 from fastglm.solvers.linalg.dependence import settle_dependent
 from fastglm.solvers.linalg.row_space import RowSpace
-from fastglm.solvers.occupied import narrowed, occupied_columns, on_columns, widened
+from fastglm.solvers.occupied import MANY_COLUMNS, narrowed, occupied_columns, on_columns, widened
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.kkt import duality_gap
 from fastglm.solvers.proximal.many_targets import can_share_gram, fit_together
@@ -49,11 +49,6 @@ class Task:
     one_vs_rest: bool = False  # whether y is a class index, and target k is `y == k`
     by_descent: bool = False
     learning_rate: float | None = None
-
-    @property
-    def method(self) -> str:
-        """scikit-learn's nearest name for how it is solved."""
-        return "gd" if self.by_descent else "lbfgs" if self.penalty.is_quadratic else "newton-cd"
 
     @property
     def n_outputs(self) -> int:
@@ -105,13 +100,6 @@ class Route(NamedTuple):
 
 def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) -> Fit:
     """The optimum. `start` is a fit of the same shape to begin from."""
-    may_narrow = task.penalty.is_quadratic and not (task.penalty.fixed or task.by_descent)
-    if may_narrow and (columns := occupied_columns(rows)) is not None:
-        narrow, near = (
-            replace(task, penalty=task.penalty.restrict(columns)),
-            start and narrowed(start, columns),
-        )
-        return widened(solve(on_columns(rows, columns), narrow, settings, near), columns, rows.n_columns)
     if task.loss.estimates_shape:
         return fit_with_theta(
             rows, task.loss, lambda at, near: solve(rows, replace(task, loss=at), settings, near)
@@ -138,6 +126,23 @@ def _follow_routes(job: Job) -> Fit:
             break
     assert job.start
     return job.start
+
+
+def _on_occupied(job: Job) -> Fit | None:
+    if (columns := occupied_columns(job.rows)) is None:
+        return None
+    task, start = replace(job.task, penalty=job.task.penalty.restrict(columns)), job.start
+    fit = solve(on_columns(job.rows, columns), task, job.settings, start and narrowed(start, columns))
+    return widened(fit, columns, job.rows.n_columns)
+
+
+def _may_be_mostly_empty(job: Job) -> bool:
+    task = job.task
+    return (
+        job.rows.n_columns >= MANY_COLUMNS
+        and task.penalty.is_quadratic
+        and not (task.penalty.fixed or task.by_descent)
+    )
 
 
 def _by_descent(job: Job) -> Fit:
@@ -263,6 +268,7 @@ def _settled(job: Job, fit: Fit) -> Fit:
 
 
 ROUTES = [
+    Route("occupied-columns", _may_be_mostly_empty, _on_occupied, is_last=True),
     Route("levels", _suits_levels, _by_levels),
     Route("normal-equations", _suits_normal_equations, lambda job: fit_least_squares(job.problem)),
     Route("dual", _is_least_squares, _by_dual),

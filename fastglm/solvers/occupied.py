@@ -19,8 +19,6 @@ MOST_OCCUPIED = 0.5  # share of the columns
 
 def occupied_columns(rows: Rows) -> Array | None:
     """The columns that hold anything, if it pays to leave out the others. This may take a pass."""
-    if rows.n_columns < MANY_COLUMNS:
-        return None
     design = (rows.in_memory or rows.sample(64)).design
     if (
         type(design) is not Design

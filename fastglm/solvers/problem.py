@@ -17,7 +17,7 @@ from fastglm.families import Loss
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.smooth.lbfgs import Point
 
-NULL_SAMPLE = 4096  # rows, which are enough for a scale
+NULL_SAMPLE = 1024  # rows, which are enough for a scale
 
 
 class NotFiniteError(ValueError):

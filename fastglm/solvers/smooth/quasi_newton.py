@@ -78,7 +78,7 @@ def _start(problem: Problem, warm: Array | None) -> tuple[Preconditioner, Point]
             return preconditioner, point
     if sampled := fit_samples(problem):
         preconditioner, point = _from_sample(problem, sampled)
-        if _beats_null(problem, point):
+        if _beats_null(problem, point, sampled.point.value):
             return preconditioner, point
     preconditioner, point = _from_null(problem, problem.null_start())
     return preconditioner, point if point.value < inf else preconditioner.at(inside_domain(problem), True)
@@ -99,9 +99,12 @@ def _from_null(problem: Problem, null: Array) -> tuple[Preconditioner, Point]:
     return preconditioner, point
 
 
-def _beats_null(problem: Problem, point: Point) -> bool:
-    if point.value <= STALE * problem.null_value and problem.rows.n_rows > SMALLEST_SAMPLE:
-        return True  # by the estimate, which saves a pass
+def _beats_null(problem: Problem, point: Point, expected: float = 0.0) -> bool:
+    """A value about as low as a sample's optimum, or its null model, saves the pass that would tell."""
+    if problem.rows.n_rows > SMALLEST_SAMPLE:
+        value = point.value / STALE
+        if value <= expected or value <= problem.null_value:
+            return True
     return point.value < problem.evaluate(problem.null_start())[0].value
 
 
@@ -128,7 +131,7 @@ def fit_samples(problem: Problem) -> Solution | None:
     for sample in map(_with_weak_prior, reversed(samples)):
         if solution:
             preconditioner, point = _from_sample(sample, solution)
-        if not solution or not _beats_null(sample, point):
+        if not solution or not _beats_null(sample, point, solution.point.value):
             preconditioner, point = _from_null(sample, samples[0].null_start())
         if point.value == inf:
             return None
