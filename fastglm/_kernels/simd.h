@@ -235,6 +235,16 @@ static inline void scatter_add(double *base, const int32_t *j, ptrdiff_t size, v
 #endif
 }
 
+/* p[:4] += a * x[:4], in one step. */
+static inline void add_quad(double *p, double a, const double *x) {
+#if LANES == 1
+    for (int i = 0; i < 4; i++) p[i] += a * x[i];
+#else
+    typedef double quad __attribute__((vector_size(32), aligned(8), may_alias));
+    *(quad *)p += a * (quad){x[0], x[1], x[2], x[3]};
+#endif
+}
+
 /* 2**k, where the low bits of `rounded` hold the integer k. */
 static inline vec power_of_two(vec rounded) { return from_bits((as_bits(rounded) + 1023) << 52); }
 

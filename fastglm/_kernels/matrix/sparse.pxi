@@ -117,16 +117,6 @@ cdef inline void add_run_pairs(
         add_quad(out + j[k] * stride, x[k], run)
 
 
-cdef inline void add_quad(double* place, double factor, const double* run) noexcept nogil:
-    """Through a copy, which compilers make one vector."""
-    cdef double[QUAD] sums
-    cdef int m
-    memcpy(sums, place, sizeof(sums))
-    for m in range(QUAD):
-        sums[m] += factor * run[m]
-    memcpy(place, sums, sizeof(sums))
-
-
 cdef inline void add_pairs(
     const floating* x, const integer* j, Span span, double h, double* out, Py_ssize_t stride
 ) noexcept nogil:

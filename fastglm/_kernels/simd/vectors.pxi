@@ -32,6 +32,7 @@ cdef extern from "simd.h" nogil:
     vec count_nonzero(vec, vec)
     vec evens(vec, vec)
     vec odds(vec, vec)
+    void add_quad(double*, double, const double*)
     vec square_root(vec)
     vec power_of_two(vec)
     vec mantissa(vec)

@@ -129,7 +129,7 @@ def _sampled_fit(model: WorkingModel, penalty: Quadratic, task: Task) -> Fit | N
         return None
     problem = Problem(model.problem.rows, model.problem.summand, penalty, task.fit_intercept)
     sampled = fit_samples(problem)
-    return sampled and Fit(*problem.unpack(sampled.theta), 0)
+    return Fit(*problem.unpack(sampled.theta), 0) if sampled else None
 
 
 def _is_short(criterion: Criterion, trial: Trial, sums: Sums) -> bool:
