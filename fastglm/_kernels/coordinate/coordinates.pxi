@@ -4,7 +4,7 @@
 # The loop sees a model only through `slope` and `move`. Coefficients are flat, with `width` of them for the
 # intercept and then for each column.
 #
-# Needs matrix/storage, simd/vectors.
+# Needs matrix/panels, matrix/storage, simd/vectors.
 
 include "coordinate/penalties.pxi"
 

@@ -1,7 +1,8 @@
 # The quadratic model as a Gram matrix. Sweeps find which coefficients are held at a kink or a bound; on that
 # face the objective is smooth, and a Cholesky factor that follows the face gives Newton's step.
 #
-# Needs coordinate/coordinates, linalg/cholesky, linalg/tiles, matrix/panels, matrix/storage, simd/vectors.
+# Needs coordinate/coordinates, coordinate/penalties, linalg/cholesky, linalg/tiles, matrix/panels,
+# matrix/storage, simd/vectors.
 
 from libc.math cimport hypot
 

@@ -3,7 +3,7 @@
 # Sweeps are bound by memory, so the columns are float32. That rounds the curvature alone: the gradient
 # comes from the data, so the optimum is where it was.
 #
-# Needs coordinate/coordinates, matrix/panels, matrix/storage, simd/vectors.
+# Needs coordinate/coordinates, coordinate/penalties, matrix/panels, matrix/storage, simd/vectors.
 
 from libc.stdint cimport uint32_t
 

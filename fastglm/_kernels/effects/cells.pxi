@@ -4,7 +4,7 @@
 # A cell's `codes` are its levels of the other factors, or -1. Vectors have one number for each level, or a
 # row of whole SIMD vectors.
 #
-# Needs simd/vectors.
+# Needs matrix/storage, simd/vectors.
 
 from libc.stdint cimport INT32_MAX
 

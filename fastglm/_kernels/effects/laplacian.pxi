@@ -4,7 +4,7 @@
 # as an edge to the ground. Eliminating a vertex joins its neighbours in a clique. A random tree with the
 # same expected weights stands in for that clique, so edges never multiply, and chains are solved exactly.
 #
-# Needs effects/cells, simd/vectors.
+# Needs effects/cells, matrix/storage, simd/vectors.
 
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport realloc

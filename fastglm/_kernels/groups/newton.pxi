@@ -1,6 +1,6 @@
 # Newton's method on each of many small groups of rows: see `solvers/groups.py`.
 #
-# Needs glm/losses, glm/sums, groups/rows, linalg/cholesky, matrix/storage, simd/vectors.
+# Needs glm/losses, glm/sums, groups/rows, linalg/cholesky, matrix/panels, matrix/storage, simd/vectors.
 
 from libc.math cimport fabs, log, log1p
 

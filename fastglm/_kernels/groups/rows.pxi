@@ -1,7 +1,7 @@
 # One small group of rows at a time, copied by columns, so that every loop runs down the rows in whole vectors
 # however few the columns are.
 #
-# Needs glm/sums, matrix/columns, matrix/storage, simd/vectors.
+# Needs glm/sums, linalg/tiles, matrix/columns, matrix/storage, simd/vectors.
 
 cpdef enum:
     MOST_GROUP_COLUMNS = 255

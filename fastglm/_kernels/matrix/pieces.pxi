@@ -1,5 +1,7 @@
 # Functions of one column: its distinct values, and piecewise polynomials. See `design/formula/pieces.py`.
 # Needs: simd/vectors.pxi
+#
+# Needs simd/vectors.
 
 from libc.stdint cimport int16_t, uint64_t
 

@@ -1,5 +1,8 @@
 # The default rule's loop over rows.
 # Needs sgd/blocks.
+#
+# Needs glm/losses, matrix/storage, sgd/blocks, sgd/head, sgd/losses, sgd/rows, sgd/state, sgd/tail,
+# simd/vectors.
 
 cdef enum:
     FIRST_ROWS = 256  # are tallied even if they have been seen before

@@ -5,6 +5,8 @@
 # and each row's product is then corrected exactly, by its overlaps with the rows before it. The weights are
 # read and written once a block, and only a short chain leads from one slope to the next.
 # Here `n_rows` is a constant, 1 or BLOCK_ROWS, so that the loops over rows unroll.
+#
+# Needs sgd/losses, sgd/state, sgd/tail, simd/vectors.
 
 cdef enum:
     BLOCK_ROWS = 4  # whose overlaps fit in registers

@@ -1,5 +1,7 @@
 # The head's columns under the default rule: which they are, their statistics, and the schedule of steps.
 # Needs sgd/state.
+#
+# Needs matrix/panels, sgd/losses, sgd/state, simd/vectors.
 
 cdef enum:
     LONGEST_TICK = 128       # rows between changes of the step, the penalties and the mean

@@ -1,5 +1,7 @@
 # What a row tells stochastic gradient descent: its loss, the slope, and how far a step may follow it.
 # Needs glm/losses.
+#
+# Needs glm/losses, simd/vectors.
 
 cpdef enum:  # losses that have no family, all functions of a gap that is clipped at zero
     HINGE = 16, SQUARED_HINGE, MODIFIED_HUBER  # the gap is shape - y z

@@ -1,5 +1,7 @@
 # The entry points of stochastic gradient descent.
 # Needs glm/predictions.
+#
+# Needs glm/predictions, matrix/duplicates, matrix/panels, matrix/storage, simd/vectors.
 
 from cpython.buffer cimport PyBUF_RECORDS_RO
 from libc.stdlib cimport malloc

@@ -1,5 +1,7 @@
 # One call's pass over some rows, and how it reads them.
 # Needs sgd/state, sgd/shuffle.
+#
+# Needs matrix/storage, sgd/losses, sgd/shuffle, sgd/state, simd/vectors.
 
 cdef enum:
     LOSS_BATCH = 64   # rows whose losses wait to be computed in vectors

@@ -12,6 +12,8 @@
 #
 # Under the textbook rules a record is a sum for each output, and weight = shrink * soft(sum, threshold).
 # With averaging a lag follows for each, which sums each change times the mass of the iterates before it.
+#
+# Needs glm/losses, matrix/storage, sgd/losses, simd/vectors.
 
 from cpython.buffer cimport PyBUF_WRITABLE
 from libc.math cimport copysign, exp, exp2, fabs, isfinite, log, pow, sqrt

@@ -3,6 +3,8 @@
 #
 # This is FTRL-Proximal (McMahan 2011) with a scale that has the units of x**2. It starts at the square of the
 # column's first value, and its square then sums x**4 as AdaGrad's sums squared gradients.
+#
+# Needs matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/state, simd/vectors.
 
 cdef struct Entries:  # of one row. Whole vectors can be read, and the padding names columns of the rows
     Py_ssize_t count, capacity

@@ -1,7 +1,7 @@
 # Stretches of a column in Arrow's layout, taken through the Arrow C stream interface with no copy.
 # Offsets and indices are checked as they are followed, since a library can hand over a damaged file's.
 #
-# Needs simd/vectors, matrix/storage.
+# Needs matrix/storage, simd/vectors.
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int8_t, int16_t, uint8_t, uint16_t, uint32_t, uint64_t

@@ -1,6 +1,6 @@
 # A column of a frame, whatever library it comes from, read a block at a time as numbers or as texts.
 #
-# Needs simd/vectors, matrix/storage, tables/arrow.
+# Needs matrix/storage, simd/vectors, tables/arrow.
 
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize

@@ -1,8 +1,8 @@
 # One row that comes as a dict, encoded in one call. Anything unusual, and every error, is left to the
 # general reader, which gives the same entries in the same order.
 #
-# Needs simd/vectors, matrix/storage, tables/arrow, tables/cells, tables/murmur, tables/vocabulary,
-# tables/features.
+# Needs matrix/storage, simd/vectors, tables/arrow, tables/cells, tables/features, tables/murmur,
+# tables/vocabulary.
 
 from cpython.object cimport PyObject, PyTypeObject
 from libc.math cimport isfinite

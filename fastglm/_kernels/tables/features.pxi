@@ -1,7 +1,7 @@
 # The sparse part of a frame's design. Each feature gives its entries for a block of rows, and they are
 # spread into the rows. Tokens, whose number varies, come last in each row.
 #
-# Needs simd/vectors, matrix/storage, matrix/scans, tables/arrow, tables/cells, tables/murmur.
+# Needs matrix/scans, matrix/storage, simd/vectors, tables/arrow, tables/cells, tables/murmur.
 
 cpdef enum:
     MOST_CROSSED = 8  # columns in one hashed feature
