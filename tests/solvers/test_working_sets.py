@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 from helpers.sparse_problems import path_violation, problem, violation
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 import fastglm as fg
 from fastglm.design.matrix import Design
@@ -15,7 +16,7 @@ from fastglm.families import Loss
 from fastglm.penalties import ElasticNetPenalty, Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.proximal import newton as proximal
-from fastglm.solvers.proximal import screening, subproblem, working_set
+from fastglm.solvers.proximal import screening, subproblem, warm_start, working_set
 from fastglm.solvers.proximal.kkt import duality_gap
 from fastglm.solvers.proximal.problem import PenalizedProblem
 from fastglm.solvers.proximal.solve import fit_penalized
@@ -115,6 +116,22 @@ def test_the_shortlist_grows_with_the_slopes(rng, spy):
     assert_allclose(
         path.coefs[:, :6].toarray(), fg.regularization_path(X[:, :6], y, alphas=path.alphas).coefs.toarray()
     )
+
+
+def test_a_rough_fit_takes_no_step_that_does_harm(rng, monkeypatch):
+    """The loss is so flat at the start that a step of little gain goes far up its other side."""
+    X = rng.standard_normal((600, 220))
+    X[:, :9] = rng.random((600, 9)) < 0.01
+    y = rng.gamma(1, np.exp((X[:, :30] @ rng.normal(0, 0.9, 30)).clip(-12, 12)))
+    found = fg.GLM("inverse_gaussian", alpha=1e-5, l1_ratio=1).fit(X, y)
+    monkeypatch.setattr(working_set, "ROUGH_TOL", 0.5)
+    assert found.converged_ and clone(found).fit(X, y).converged_
+
+
+def test_a_wild_guess_is_dropped(rng, monkeypatch):
+    X, y = problem(rng, 100, 5, "poisson")
+    monkeypatch.setattr(warm_start.Continuation, "_start", lambda self, *_: 1e3 * self.optima[-1][1])
+    assert path_violation(X, y, fg.regularization_path(X, y, "poisson", alphas=5), "poisson") < 2e-5
 
 
 def test_hundreds_of_columns_join_a_face_at_once(rng, kernels):

@@ -219,12 +219,14 @@ cdef class GramModel(Quadratic):
         """Sweep until few coefficients come or go, then solve for those that are loose."""
         cdef bint is_linear = self.penalty.is_convex and not self.penalty.is_curved
         cdef double gained = 0
+        cdef bint is_far
         cdef int _
         if not self.unfinished:
             # Where only a few coefficients come in, solving for the rest is cheaper than sweeping them.
             if is_linear:
                 gained += self.sweep(negligible, HELD)
-            if not is_linear or self.n_switched > 4 + self.face.count // 16 or (self.settled and not gained):
+            is_far = self.n_switched > 4 + self.face.count // 16 or not self.face.count
+            if not is_linear or is_far or (self.settled and not gained):
                 for _ in range(10 + self.size // 50):
                     gained += self.sweep(negligible, HELD | LOOSE)
                     if self.n_switched <= 2:

@@ -4,6 +4,7 @@ Minimise a quadratic model of the loss plus the whole penalty, step towards that
 serves for many steps. Where the check refuses the end, the fit goes on with the true Hessian at every step.
 """
 
+from contextlib import suppress
 from functools import partial
 from math import inf, log
 from typing import NamedTuple
@@ -33,6 +34,7 @@ CUTS = 0.4, 0.1  # of a step that is refused, and of one that is hopeless
 HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multiple of the objective
 WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
 SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
+NOISE = 1e-3  # of the goal: a gain by sweeps that has stopped falling, and may be rounding
 LOOSE_TOL = 1e-3  # above which a fit is only a start for another
 EXACT_PRECISION = 1e-6  # the share of the goal to which an exact model is minimised
 RETREATS = (1e-9, 1e-6, 1e-3, 1)  # shares of the way from a start outside the domain to the null model
@@ -83,7 +85,10 @@ class StoppingRule:
         self.n_steps, self.gain, goal = self.n_steps + 1, gain, self.goal(value)
         if self.n_steps > 1 and not self.models.is_fresh:
             self.stale_rate = self.rate
-        is_at_rounding = self.n_steps > 1 and self.rate == 1
+        # Sweeps leave part of each model's gain to the next, so their gains can rise far above rounding.
+        is_at_rounding = (
+            self.n_steps > 1 and self.rate == 1 and not (self.models.store and gain > NOISE * goal)
+        )
         return gain <= goal and (is_at_rounding or gain * self._next_rate() <= self.polish * goal)
 
     @property
@@ -123,10 +128,15 @@ class ProximalNewton:
         self.separation: Separation | None = None  # among the unpenalised columns, so at every alpha
         self.is_rough = is_rough  # whether its fits only show the way, and need no check
 
-    def solve(self, alpha: float, theta: Array, frozen: bool = False) -> Outcome:
-        """The optimum, from a start at which the loss is finite. With `frozen`, the support may not grow."""
+    def solve(self, alpha: float, theta: Array, frozen: bool = False, guess: Array | None = None) -> Outcome:
+        """The optimum, from a `guess` unless that is wild, and else from a `theta` with a finite loss.
+
+        With `frozen`, the support may not grow.
+        """
         models, rule = self.models, self.rule
-        before = here = self.penalized(alpha, self.start(theta, frozen or models.should_renew()))
+        before = here = self.penalized(
+            alpha, self._first_point(theta, guess, frozen or models.should_renew())
+        )
         rule.begin(here.value)
         judge, is_safe = Judge(self.problem, self.settings.tol, separation=self.separation), False
         for n_iter in range(1, self.settings.max_iter + 1):
@@ -158,10 +168,21 @@ class ProximalNewton:
             target = here.point.theta  # the moves of separated rows have not been checked
         return Outcome(target, n_iter, failure, separation and separation.columns, here.point)
 
+    def _first_point(self, theta: Array, guess: Array | None, renew: bool) -> Point:
+        if guess is None or guess is theta:
+            return self.start(theta, renew)
+        with suppress(NotFiniteError):
+            if (point := self.start(guess, renew)).value <= HOPELESS_RISE * self.problem.null_value:
+                return point
+        return self.start(theta, True)
+
     def _check(self, judge: Judge, alpha: float, newton: NewtonStep) -> str | None:
         """The one check. It may excuse separation among the columns that no penalty or bound stops."""
-        if self.is_rough:
-            return None
+        if self.is_rough:  # it only has to do no harm
+            end = (
+                0 if self.problem.loss.is_least_squares else self.objective(alpha, newton.theta + newton.step)
+            )
+            return None if end <= newton.value * (1 + self.settings.tol) else "its last step went too far"
         penalty = self.penalty.at(alpha)
         judge.free = penalty.unchecked_columns(self.coef_of(newton.theta), self.coef_of(newton.step))
         # No null model has answered for these, and one long step may have left no slope to notice.

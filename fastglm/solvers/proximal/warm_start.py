@@ -65,7 +65,7 @@ class Continuation:
 
     def _optimum(self, alpha: float, theta: Array) -> Outcome:
         if self.penalty.at(alpha).is_convex:
-            return self.solver.solve(alpha, theta)
+            return self.solver.solve(alpha, self.optima[-1][1], guess=theta)
         outcome = search_supports(self.solver, alpha, theta)
         return improve_subset(self.solver, alpha, outcome) if self.penalty.counts else outcome
 
