@@ -186,7 +186,7 @@ def _cut(n_rows: int, most: float) -> list[range]:
     return [range(n_rows * k // n_parts, n_rows * (k + 1) // n_parts) for k in range(n_parts)]
 
 
-def in_steps(kernel: Callable[..., object], rows: range, row_cost: float, *outputs: Array) -> None:
+def _in_steps(kernel: Callable[..., object], rows: range, row_cost: float, *outputs: Array) -> None:
     """Call the kernel on these rows in turn, with pauses in which Python can answer Ctrl-C."""
     step = int(LONGEST_CALL / row_cost) + 1
     for start in rows[::step]:
@@ -200,7 +200,7 @@ def for_rows(kernel: Callable[[int, int], object], n_rows: int, row_cost: float,
         kernel(0, n_rows)
         return
     parts = _cut(n_rows, min(n_rows * row_cost / SMALLEST_PART, max(n_rows / least_rows, 2)))
-    run_all([partial(in_steps, kernel, rows, row_cost) for rows in parts])
+    run_all([partial(_in_steps, kernel, rows, row_cost) for rows in parts])
 
 
 def sum_rows(
@@ -224,7 +224,7 @@ def sum_rows(
     sums, *others = totals = [np.zeros(size) for _ in parts]
     run_all(
         [
-            partial(in_steps, share, rows, row_cost, total)
+            partial(_in_steps, share, rows, row_cost, total)
             for rows, total in zip(parts, totals, strict=True)
             for share in shares
         ]

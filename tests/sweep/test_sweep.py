@@ -1,5 +1,7 @@
 """A quick part of the sweep, and proof that its checker can fail."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,14 @@ def cases(job, shape, count, penalties=tuple(PENALTIES)):
 def test_no_case_falls_short(job, shape, count):
     reports = {index: verdicts.report(verdicts.run(case, job)) for index, case in cases(job, shape, count)}
     assert not {index: report for index, report in reports.items() if report["verdict"].isupper()}
+
+
+@pytest.mark.parametrize("job", ["fit", "batches"])
+def test_no_panel_falls_short(job):
+    """Softmax and bounds take seconds on a panel, so they are left to the whole sweep."""
+    drawn = (case for _, case in cases(job, "panel", 12, ["none", "ridge"]) if case.loss.family != "softmax")
+    for case in islice((case for case in drawn if not {"bounds", "positive"} & set(case.tags)), 2):
+        assert not verdicts.report(verdicts.run(case, job))["verdict"].isupper(), case.tags
 
 
 @pytest.mark.parametrize("penalty", PENALTIES)
