@@ -118,3 +118,10 @@ def test_a_far_out_row_is_no_separation(rng, family, size):
     y = 1.0 * (rng.random(200) < expit(X[:, 0]))
     X[0, 0], y[0] = -size, 0
     assert fg.GLM(family).fit(X, y).converged_
+
+
+@pytest.mark.parametrize("family", ["inverse_gaussian", "gaussian"])
+def test_a_light_row_whose_loss_is_bounded_is_in_no_tail(rng, family):
+    X = np.c_[rng.standard_normal((400, 2)), np.eye(400, 1)]
+    X, y = np.c_[X, X[:, 0]], rng.gamma(9, np.exp(X[:, 0] / 2) / 9)
+    assert fg.GLM(family, "log").fit(X, y, np.r_[1e-7, np.ones(399)]).converged_

@@ -195,8 +195,11 @@ class Tails:
                 sides[np.arange(len(z)), block.y.astype(np.intp)] = 0
             else:
                 here, far = loss.terms(block.y, z[:, 0]).loss, np.full(len(z), FAR)
-                to_low, to_high = (abs(loss.terms(block.y, end).loss - here)[:, None] for end in (-far, far))
-                sides = np.where(weights * to_low <= self.cutoff, -1.0, weights * to_high <= self.cutoff)
+                low, high = (loss.terms(block.y, end).loss for end in (-far, far))
+                # A Gaussian mean may go to 0 against its own y, for the sake of others that are negative.
+                is_low = (low <= here) | (low - here <= STILL * low)
+                to_low, to_high = (weights * abs(here - end)[:, None] <= self.cutoff for end in (low, high))
+                sides = np.where(to_low & is_low[:, None], -1.0, to_high & (high <= here)[:, None])
         for direction, limit in self.trials:
             sides[sides * self._moves(direction, block) < -limit] = 0
         return sides
