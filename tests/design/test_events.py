@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import fastglm as fg
+from fastglm.design.schema.encoding import FewRows
 
 OPTIONS = {
     "named": {"categories": fg.Categories(missing="level", unseen="zero", columns=["shop"])},
@@ -105,6 +106,12 @@ def test_a_bad_event_names_its_column(change, message):
         model.predict({"town": "a", "price": 1.0} | change)
     with pytest.raises(ValueError, match=r"lacks.*'price'"):
         model.predict({"town": "a"})
+
+
+def test_an_event_that_is_still_in_use_is_not_written_over():
+    model = fg.Ridge().fit([{"x": 1.0}, {"x": 2.0}], [1, 2])._fitted
+    rows = [FewRows(model.schema.event({"x": x}), 1, None) for x in (3.0, 4.0)]
+    assert [row.predictor(np.ones((1, 1)), np.zeros(1)).item() for row in rows] == [3, 4]
 
 
 def test_a_model_with_no_names_refuses_a_dict():

@@ -16,6 +16,7 @@ cdef extern from "Python.h":
     const char* borrowed_utf8 "PyUnicode_AsUTF8AndSize" (PyObject*, Py_ssize_t*)
     double borrowed_float "PyFloat_AsDouble" (PyObject*)
     int64_t borrowed_integer "PyLong_AsLongLongAndOverflow" (PyObject*, int*)
+    Py_ssize_t reference_count "Py_REFCNT" (PyObject*)
     void PyErr_Clear()
 
 cdef frozenset NUMPY_SCALARS = frozenset([np.dtype(code).type for code in "?bBhHiIlLqQfd"])
@@ -195,6 +196,7 @@ cdef class EventReader:
 
     cdef tuple held
     cdef Scratch memory
+    cdef Matrix last  # which serves again once its caller has let go of it
     cdef void** fields
     cdef Py_ssize_t n_fields, n_sparse
 
@@ -214,7 +216,14 @@ cdef class EventReader:
     def read(self, dict event not None):
         """The row as a `Matrix`, or None."""
         cdef Py_ssize_t k, n = self.n_fields
-        cdef Scratch memory = Scratch(2 * n + 1)
+        cdef Matrix matrix
+        if self.last is None or reference_count(<PyObject*>self.last) > 1:
+            matrix = Matrix(1, None, None, None)
+            matrix.arrays = Scratch(2 * n + 1)
+            self.last = matrix
+        else:
+            matrix = self.last
+        cdef Scratch memory = <Scratch>matrix.arrays
         cdef int32_t* starts = <int32_t*>(memory.data + 2 * n)
         cdef float* values = <float*>(memory.data + n)
         cdef EventRow row = EventRow(<PyObject*>event, memory.data, values, starts - n, 0, 0)
@@ -223,9 +232,8 @@ cdef class EventReader:
                 return None
         for k in range(row.n_dense):
             row.dense[k] = row.dense[k] if row.dense[k] == row.dense[k] else 0
-        cdef Matrix matrix = Matrix.__new__(Matrix, 1, None, None, None)
         cdef Storage* X = &matrix.storage
-        matrix.arrays, starts[1] = memory, row.n_entries
+        starts[1] = row.n_entries
         X.n_dense, X.n_sparse, X.n_indices = row.n_dense, self.n_sparse, row.n_entries
         X.rows = Strip(<const char*>row.dense, 8 * row.n_dense, False)
         X.values = Strip(<const char*>row.values, 4, True)
