@@ -133,7 +133,9 @@ cdef inline Terms tweedie_terms(double power, int link, vec y, vec z) noexcept n
     if power == 0:
         return through_mean((mu - y) * (mu - y) * 0.5, y, mean, mean.first, splat(0))
     cdef vec rate = splat(1) if link == LOG else mean.first / mu
-    if power == 1:
+    if power == 1 and link == LOG and not any_less(splat(0), magnitude(y * y - y)):  # rare events need no log
+        scale, loss = splat(1), mu - y * z - y
+    elif power == 1:
         scale, loss = splat(1), times_log(y, y / mu) - y + mu
     elif power == 2:
         scale = reciprocal(mu)
