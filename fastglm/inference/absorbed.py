@@ -155,13 +155,14 @@ class AbsorbedAnalysis(Analysis):
         if not fitted.loss.is_canonical:
             squares = fitted_problem(rows, fitted).weighted_squares(partial(_observed_curvatures, fitted))
             root = SchurFactor(squares, self.levels, TOL).thin_root(self.slopes)
-        ridge, turn = np.linalg.eigh(root.T * fitted.ridge @ root)
+        ridge, turn = np.linalg.eigh(root.T @ fitted.quadratic.times(root))
         root, count = root @ turn, len(turn)
         whitened = replace(
             fitted,
             coef=np.zeros((count, 1)),
             intercept=np.zeros(1),
             ridge=np.r_[0, ridge],
+            blocks=(),
             fit_intercept=False,
             centre=np.zeros(count),
         )

@@ -46,7 +46,7 @@ class Analysis:
     @property
     def objective(self) -> float:
         theta = self.fitted.theta
-        return self.information.value + np.einsum("j,jk,jk", self.fitted.ridge, theta, theta) / 2
+        return self.information.value + np.vdot(theta, self.fitted.quadratic.times(theta)) / 2
 
     @cached_property
     def pinned(self) -> Information:

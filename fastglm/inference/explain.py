@@ -172,18 +172,19 @@ def of_target(model: FittedModel, rows: Rows, k: int, precision_weights: bool = 
     if len(coef := model.design_coef()) != rows.n_columns:
         raise ValueError("The shape of coef_ does not fit the columns of X.")
     outputs, alphas = slice(k, k + model.loss.n_outputs), model.optimum and model.optimum.alphas
-    ridge = (model.penalty.at(alphas[k]) if alphas else model.penalty).quadratic(rows.n_columns).strengths
+    quadratic = (model.penalty.at(alphas[k]) if alphas else model.penalty).quadratic(rows.n_columns)
     bounds = model.penalty.bounds
     held = np.flatnonzero(bounds.holds(coef[:, k])) if bounds else np.arange(0)
     return Fitted(
         model.loss,
         np.ascontiguousarray(coef[:, outputs]),
         (np.zeros(coef.shape[1]) + model.intercept)[outputs],
-        ridge,
+        quadratic.strengths,
         model.fit_intercept,
         rows.centre() if model.fit_intercept else np.zeros(rows.n_columns),
         precision_weights,
         held=held if len(held) else None,
+        blocks=quadratic.blocks,
     )
 
 

@@ -1,5 +1,6 @@
 """A fitted model as inference sees it, and what it says of each row of a block."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -11,6 +12,7 @@ from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss, Terms
+from fastglm.penalties.quadratic import Block, Quadratic
 
 TINY = 1e-300  # a divisor in place of 0
 LEAST_BAND, MOST_BAND_WORK = 192, 2**33  # rows that repay packing a root; products between checks for Ctrl-C
@@ -28,6 +30,11 @@ class Fitted:
     centre: Array
     precision_weights: bool = False  # else a weight counts copies of its row
     held: Array | None = None  # the design columns that lie on a bound, if any: they count as known
+    blocks: Sequence[Block] = ()  # what monotone smooths add to the ridge
+
+    @cached_property
+    def quadratic(self) -> Quadratic:
+        return Quadratic(self.ridge, self.blocks)
 
     @property
     def is_softmax(self) -> bool:

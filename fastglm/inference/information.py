@@ -58,8 +58,10 @@ class Freedom(NamedTuple):
 
     @classmethod
     def of(cls, columns: Array, fitted: Fitted, at_fit: Information) -> "Freedom":
-        count, held = len(columns) * fitted.n_runs, columns[fitted.ridge[1 + columns] > 0]
-        rows = fitted.by_run(at_fit.root)[:, 1 + held] * np.sqrt(fitted.ridge[1 + held, None])
+        columns = columns if fitted.held is None else np.setdiff1d(columns, fitted.held)
+        count, own = len(columns) * fitted.n_runs, fitted.quadratic.on(1 + columns)
+        rows = fitted.by_run(at_fit.root)[:, 1 + columns]
+        rows = own.root() @ rows if own.blocks else (rows * np.sqrt(own.strengths[:, None]))[:, ~own.free]
         if fitted.is_softmax:
             rows = np.tensordot(np.linalg.cholesky(_coupling(fitted.n_runs)).T, rows, 1)
         rows = rows.reshape(-1, at_fit.root.shape[1])
@@ -102,7 +104,7 @@ def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None)
     value, gradient, second = sums_at_fit(rows, fitted, fitted.loss.for_information, order, kernels.EXPECTED)
     if fitted.loss.for_information != fitted.loss:
         value, gradient, _ = sums_at_fit(rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
-    gradient = gradient + fitted.ridge[:, None] * fitted.theta
+    gradient = gradient + fitted.quadratic.times(fitted.theta)
     is_cheap = costs.is_worth_polishing(rows.pass_cost(1, kernels.SHARED))
     is_cheap = is_cheap and costs.qr(rows.n_rows, size) < costs.SMALL_ELIMINATION
     safe_condition = safe_condition or (EXACT_AT_ONCE if is_cheap else EIGHT_DIGITS)
@@ -114,7 +116,7 @@ def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None)
     if condition > safe_condition:
         factor, condition = weighted_factor(fitted_problem(rows, fitted), fitted.theta), np.inf
     root = factor.inverse_root()
-    rank = root.shape[1] - np.einsum("j,jr,jr", fitted.ridge, root, root)
+    rank = root.shape[1] - np.vdot(root, fitted.quadratic.times(root))
     has_constant = fitted.fit_intercept or (np.einsum("j,jr", sums, root) ** 2).sum() > sums[0] * IN_SPAN
     null = _null_space(factor, fitted.absent_intercepts)
     return Information(value, gradient[:, 0], root, null, sizes, rank, has_constant, condition == np.inf)
@@ -135,9 +137,8 @@ def _with_some_known(rows: Rows, fitted: Fitted, known: Array, safe_condition: f
         whole[groups] = values
         return whole
 
-    rest = replace(
-        fitted, coef=fitted.coef[kept], ridge=fitted.ridge[groups], centre=fitted.centre[kept], held=None
-    )
+    rest = replace(fitted, coef=fitted.coef[kept], centre=fitted.centre[kept], held=None)
+    rest = replace(rest, ridge=fitted.ridge[groups], blocks=fitted.quadratic.on(groups).blocks)
     own = information(rows.map(narrowed), rest, safe_condition)
     gradient, root, null, sizes = map(widened, (own.gradient, own.root, own.null, own.sizes))
     return replace(own, gradient=gradient, root=root, null=null, sizes=sizes)
@@ -146,18 +147,18 @@ def _with_some_known(rows: Rows, fitted: Fitted, known: Array, safe_condition: f
 def fitted_problem(rows: Rows, fitted: Fitted) -> Problem:
     loss = fitted.loss.for_information
     summand = Summand(loss, fitted.centre, loss.n_outputs, kernels.EXPECTED)
-    return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
+    return Problem(rows, summand, fitted.quadratic, fitted.fit_intercept)
 
 
 def squares_problem(rows: Rows, fitted: Fitted) -> Problem:
     """The least-squares problem on these rows, with the fit's centre and penalty."""
     summand = Summand(Loss.named("gaussian"), fitted.centre, 1)
-    return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
+    return Problem(rows, summand, fitted.quadratic, fitted.fit_intercept)
 
 
 def whitened_gram(rows: Rows, fitted: Fitted, at_fit: Information) -> Array:
     """`root.T @ X'WX @ root` for rows with other weights, as accurately as the information was found."""
-    problem, root = squares_problem(rows, replace(fitted, ridge=np.zeros_like(fitted.ridge))), at_fit.root
+    problem, root = squares_problem(rows, replace(fitted, ridge=0 * fitted.ridge, blocks=())), at_fit.root
     if at_fit.needs_qr:
         whitened = by_qr(problem, np.zeros(len(root)))[0].upper @ root
         return whitened.T @ whitened
@@ -187,13 +188,13 @@ def _of_softmax(
     sizes = np.sqrt(hessian.diagonal())
     absent = fitted.absent_intercepts
     hessian[absent] = hessian[:, absent] = 0
-    factor, condition = _factor_with_ridge(hessian, np.diag(fitted.ridge))
+    factor, condition = _factor_with_ridge(hessian, fitted.quadratic.add_to(np.zeros((size, size))))
     if needs_qr := condition > safe_condition:
         problem = fitted_problem(rows, fitted)
         columns = weighted_factor(problem, fitted.theta)
         turn = columns.inverse_root()
         hessian = _against_first_class(whitened_sums(problem, fitted.theta, turn, kernels.COUPLED), n_classes)
-        factor = _factor_with_ridge(hessian, turn.T * fitted.ridge @ turn)[0]
+        factor = _factor_with_ridge(hessian, turn.T @ fitted.quadratic.times(turn))[0]
         root, null = (
             (turn @ part.reshape(n_classes - 1, turn.shape[1], part.shape[1])).reshape(len(sizes), -1)
             for part in (factor.inverse_root(), _null_space(factor, slice(0)))
@@ -202,10 +203,8 @@ def _of_softmax(
     else:
         root, null = factor.inverse_root(), _null_space(factor, absent)
     by_class = root.reshape(n_classes - 1, size, -1)
-    squares = (
-        np.einsum("kjr,kjr->j", by_class, by_class) - (by_class.sum(axis=0) ** 2).sum(axis=1) / n_classes
-    )
-    rank = root.shape[1] - kernels.inner(fitted.ridge, squares)
+    *own, shared = (np.vdot(part, fitted.quadratic.times(part)) for part in (*by_class, by_class.sum(axis=0)))
+    rank = root.shape[1] - sum(own) + shared / n_classes
     return Information(
         value, gradient[:, 1:].T.ravel(), root, null, sizes, rank, fitted.fit_intercept, needs_qr
     )

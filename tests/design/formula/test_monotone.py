@@ -56,6 +56,15 @@ def test_a_smooth_that_rises_anyway_is_unchanged(frame):
     free, held = (fg.GLM(formula="s(x, k=6)", monotone=way).fit(frame, y) for way in (None, {"x": UP}))
     assert_allclose(held.predict(frame), free.predict(frame), atol=1e-5)
     assert held.edf_ == pytest.approx(free.edf_, abs=1e-3)
+    for cov_type in "nonrobust", "HC1":
+        errors = [model.marginal_effects(frame, y, cov_type=cov_type).std_error for model in (free, held)]
+        assert_allclose(*errors, rtol=1e-3)
+
+
+def test_the_summary_counts_only_the_steps_that_are_free(frame):
+    model = fg.GLM("poisson", formula="count ~ s(x, k=15) + a", monotone={"x": UP}).fit(frame)
+    assert not model.coef_.all()
+    assert model.summary(frame).edf["s(x, k=15)"] == pytest.approx(model.edf_["s(x, k=15)"])
 
 
 def test_a_number_has_one_sign(frame):

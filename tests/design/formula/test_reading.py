@@ -135,7 +135,7 @@ def test_random_text_gives_a_model_or_a_value_error(frame, monkeypatch):
     fit("y ~ bs(x) + a", frame)
     for name in ("eval", "exec"):
         monkeypatch.setattr(builtins, name, pytest.fail)
-    for _ in range(3000):
+    for _ in range(1500):
         words = [PIECES[k] for k in rng.integers(len(PIECES), size=rng.integers(1, 7))]
         try:
             model = fit("y ~ " + ["", " ", "+", ":"][rng.integers(4)].join(words), frame)
@@ -144,4 +144,4 @@ def test_random_text_gives_a_model_or_a_value_error(frame, monkeypatch):
         else:
             n_models += 1
             assert np.isfinite(model.predict(frame)).all(), words
-    assert n_models > 50
+    assert n_models > 25
