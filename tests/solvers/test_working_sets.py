@@ -7,7 +7,6 @@ import pytest
 import scipy.sparse as sp
 from helpers.sparse_problems import path_violation, problem, violation
 from numpy.testing import assert_allclose
-from sklearn.base import clone
 
 import fastglm as fg
 from fastglm.design.matrix import Design
@@ -15,6 +14,7 @@ from fastglm.design.observations import Observations
 from fastglm.families import Loss
 from fastglm.penalties import ElasticNetPenalty, Regularizer
 from fastglm.solvers import costs
+from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal import newton as proximal
 from fastglm.solvers.proximal import screening, subproblem, warm_start, working_set
 from fastglm.solvers.proximal.kkt import duality_gap
@@ -118,14 +118,16 @@ def test_the_shortlist_grows_with_the_slopes(rng, spy):
     )
 
 
-def test_a_rough_fit_takes_no_step_that_does_harm(rng, monkeypatch):
-    """The loss is so flat at the start that a step of little gain goes far up its other side."""
-    X = rng.standard_normal((600, 220))
-    X[:, :9] = rng.random((600, 9)) < 0.01
-    y = rng.gamma(1, np.exp((X[:, :30] @ rng.normal(0, 0.9, 30)).clip(-12, 12)))
-    found = fg.GLM("inverse_gaussian", alpha=1e-5, l1_ratio=1).fit(X, y)
-    monkeypatch.setattr(working_set, "ROUGH_TOL", 0.5)
-    assert found.converged_ and clone(found).fit(X, y).converged_
+def test_a_rough_fit_takes_no_step_that_does_harm(rng):
+    """From far down a tail, Newton's step goes far up the other side."""
+    X, y = problem(rng, 100, 2, "poisson")
+    smooth, start = (
+        Problem.of(Observations(Design(X), 1.0 * y), Loss.named("poisson"), 0.0, True),
+        np.r_[-5.0, 0, 0],
+    )
+    models = subproblem.SubproblemCache(smooth, Regularizer(1.0, ElasticNetPenalty(1)), 1)
+    solver = proximal.ProximalNewton(models, Settings(tol=1e3), is_rough=True)
+    assert solver.objective(1.0, solver.solve(1.0, start).theta) <= solver.objective(1.0, start)
 
 
 def test_a_wild_guess_is_dropped(rng, monkeypatch):

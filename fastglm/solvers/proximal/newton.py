@@ -24,10 +24,8 @@ from fastglm.solvers.smooth.lbfgs import Point
 from fastglm.solvers.smooth.separation import Judge, Separation
 
 ARMIJO = 0.1  # the share of the promised gain that a step must bring: with less, scoring can oscillate
-FAR_GAIN, NEAR_GAIN = (
-    0.02,
-    1e-3,
-)  # shares of the objective: a step that outdates a model, and one that does not
+FAR_GAIN = 0.02  # of the objective: a step that outdates a model
+NEAR_GAIN = 1e-3  # and one that does not
 NEAR_GOALS = 3000  # the same for a model of columns, which costs less to renew
 SHORT_STEP, SHORTEST_STEP = 0.05, 1e-18  # shares of a full step
 CUTS = 0.4, 0.1  # of a step that is refused, and of one that is hopeless
@@ -182,7 +180,7 @@ class ProximalNewton:
             end = (
                 0 if self.problem.loss.is_least_squares else self.objective(alpha, newton.theta + newton.step)
             )
-            return None if end <= newton.value * (1 + self.settings.tol) else "its last step went too far"
+            return None if end <= newton.value * (1 + ROUNDING) else "its last step went too far"
         penalty = self.penalty.at(alpha)
         judge.free = penalty.unchecked_columns(self.coef_of(newton.theta), self.coef_of(newton.step))
         # No null model has answered for these, and one long step may have left no slope to notice.

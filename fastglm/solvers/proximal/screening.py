@@ -18,7 +18,7 @@ from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 
 NEAR = 0.8  # of the threshold: where no trend is known, the score of a column that may yet enter
 TREND_FITS = 4  # that show a trend
-TREND_ERROR, LEAST_ERROR = 0.5, 0.05  # of a forecast score: shares of the fall in the threshold, and of that
+LEAST_ERROR = 0.05  # of a forecast score, as a share of the threshold
 HEADROOM = 1.5  # over the steepest slope of a row so far
 FEWEST_ALPHAS, FEWEST_SPARSE = 5, 10_000  # that repay a copy of the columns that pass the safe screen
 
@@ -41,14 +41,17 @@ class StrongRule:
         trend = (last - scores[:, earlier]) / fall if fall > 0 else None
         return cls(columns, last, thresholds[-1], trend, violators)
 
-    def candidates(self, threshold: float, taken: Array, most: int) -> Array:
-        """At most `most` columns besides those `taken`: the nearest to entering at `threshold`."""
+    def candidates(self, threshold: float, taken: Array, most: int, error: float) -> Array:
+        """At most `most` columns besides those `taken`: the nearest to entering at `threshold`.
+
+        A trend may be wrong by `error` times the fall in the threshold.
+        """
         fall = max(self.threshold - threshold, 0.0)
         if self.trend is None:
             scores, cutoff = self.scores.copy(), min(threshold - fall, NEAR * threshold)
         else:
             scores = np.maximum(self.scores + fall * self.trend, self.scores - fall)
-            cutoff = threshold - max(TREND_ERROR * fall, LEAST_ERROR * threshold)
+            cutoff = threshold - max(error * fall, LEAST_ERROR * threshold)
         # The violators go ahead of all the others.
         scores[self.violators] = np.maximum(self.scores[self.violators], self.threshold) + 2 * fall + 1e-300
         scores[np.searchsorted(self.columns, taken)] = 0

@@ -31,6 +31,7 @@ CROWDED = 0.6  # the share of the room for candidates that may fill before the n
 ALL_CAME_IN = 0.93  # the share of a working set in use that shows it to have been far too small
 SQUARES_BATCH, OTHER_BATCH = 12, 8  # alphas for one check: where fits cost less, more of them are risked
 MOST_SCORES = 2**20  # in one check
+COLUMN_TREND_ERROR, BLOCK_TREND_ERROR = 1, 0.5  # a block's score is a mean, and so is steadier
 SMALL_SUPPORT = 32  # columns, with which fits cost so little that a batch is doubled
 SLOW_EFFORT = 10  # typical fits that one costs, once sweeps have proved slow
 
@@ -116,8 +117,9 @@ class WorkingSetPolicy:
         return max(n_used, fewest_coefficients // self.width, 8)
 
     def _with_candidates(self, alphas: list[float], used: Array, room: int) -> WorkingSet | None:
-        threshold = self.whole.penalty.at(alphas[-1]).threshold
-        columns = self._union(used, self.rule.candidates(threshold, used, room))
+        penalty = self.whole.penalty.at(alphas[-1])
+        error = COLUMN_TREND_ERROR if penalty.is_separable else BLOCK_TREND_ERROR
+        columns = self._union(used, self.rule.candidates(penalty.threshold, used, room, error))
         if len(columns) > NEARLY_ALL * self.rows.n_columns:
             return None
         return WorkingSet(columns, alphas, len(alphas) * (SLOW_EFFORT if self.sweeps_are_slow else 1))
