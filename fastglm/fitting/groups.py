@@ -13,6 +13,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.grouping import Grouping
 from fastglm.design.observations import Observations
+from fastglm.design.schema import Schema
 from fastglm.exceptions import SeparationWarning, warn
 from fastglm.families import NegativeBinomial
 from fastglm.fitting.spec import Spec
@@ -88,7 +89,7 @@ def solve_groups(
     status = np.full(len(labels), STATUSES[kernels.CONVERGED], "U13")
     for outcome in kernels.UNSETTLED, kernels.SEPARATED:
         status[(fits.outcomes == outcome).any(axis=1)] = STATUSES[outcome]
-    status[_are_too_small(rows, grouping, task)] = "too small"
+    status[_are_too_small(rows, grouping, task, training.schema)] = "too small"
     _warn_of_flags(labels, status)
     shared = record(training, spec, task, Fit(np.zeros(fits.coef.shape[1:]).T, np.zeros(task.n_outputs), 0))
     shared = replace(shared, coef=np.zeros(fits.coef.shape[1 + (task.n_outputs == 1) :]), absent=None)
@@ -117,10 +118,13 @@ def _solve_alone(spec: Spec, training: Training, rows: Observations, label: Any)
         raise ValueError(f"In group {np.asarray(label).tolist()!r}: {error}") from None
 
 
-def _are_too_small(rows: Observations, grouping: Grouping, task: Task) -> Array:
+def _are_too_small(rows: Observations, grouping: Grouping, task: Task, schema: Schema) -> Array:
     """Whether each group has fewer rows than unpenalised coefficients, but for the levels that it lacks."""
     design, sizes = rows.design, grouping.sizes
     is_free = task.penalty.alpha * task.penalty.factor_of_each(design.n_columns) == 0
+    for term, place in zip(schema.terms, schema.places, strict=True):
+        if term.is_smooth:  # it has a penalty of its own
+            is_free[place] = False
     counts = np.full(len(sizes), task.fit_intercept + np.count_nonzero(is_free[: design.n_dense]))
     free_sparse = np.flatnonzero(is_free[design.n_dense :])
     if len(free_sparse) and (is_doubtful := sizes < counts + len(free_sparse)).any():

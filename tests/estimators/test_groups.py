@@ -273,6 +273,12 @@ def test_a_small_group_counts_only_its_own_levels():
     assert found.status_.tolist() == ["converged", "too small", "converged"]
 
 
+def test_a_smooth_term_does_not_make_a_group_too_small(rng):
+    frame = pd.DataFrame({"x": rng.random(108), "y": rng.standard_normal(108)})
+    found = fg.fit_groups(fg.GLM(formula="y ~ s(x, k=10)"), frame, groups=np.arange(108) < 8)
+    assert found.converged_.all()
+
+
 def test_too_few_iterations_are_flagged(data):
     X, signal, groups = data
     with pytest.warns(ConvergenceWarning, match="5 of 5 groups.*did not converge"):
