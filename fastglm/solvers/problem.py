@@ -100,7 +100,8 @@ class Problem:
             return np.ones(block.n_rows) if block.weights is None else block.weights
         z = block.design.predictor(*self.unpack(theta), block.offset)
         terms = self.loss.terms(block.y, z if self.n_outputs > 1 else z[:, 0])
-        weights = terms.positive.reshape(len(z), -1).mean(axis=1)
+        weights = terms.expected if self.summand.curvature == kernels.EXPECTED else terms.positive
+        weights = weights.reshape(len(z), -1).mean(axis=1)
         weights[~((weights > 0) & (weights < inf))] = 0  # rounding can put a row past the edge of a domain
         return weights if block.weights is None else weights * block.weights
 

@@ -287,3 +287,11 @@ def test_softmax_intervals_match_draws_from_the_covariance(rng):
     draws = rng.multivariate_normal(table.estimate, table.covariance, 20_000).reshape(-1, 2, 3)
     p = softmax(np.c_[np.zeros(20_000), draws @ np.r_[1, X[0]]], axis=1)
     assert_allclose(table.predict_interval(X[:1])[0], np.quantile(p, [0.025, 0.975], axis=0).T, atol=6e-4)
+
+
+def test_nearly_collinear_columns_get_the_expected_information_too(rng):
+    x, z = rng.normal(size=(2, 200))
+    y = rng.gamma(2, np.exp(x / 2))
+    apart, close = np.c_[x, z], np.c_[x, x + 1e-5 * z]
+    errors = [fg.GLM("gamma").fit(X, y).summary(X, y).std_error[-1] for X in (apart, close)]
+    assert errors[1] * 1e-5 == pytest.approx(errors[0], rel=1e-4)
