@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ class Formula(NamedTuple):
     absorbed: list[Product]
     offset: str | None
     has_intercept: bool
+    named: list[str]  # the columns that stand alone on the right, even if only to be removed
 
 
 @lru_cache(64)
@@ -60,6 +61,7 @@ def parse(text: str, columns: tuple[str, ...] = ()) -> Formula:
         sorted(filter(None, after.values()), key=len),
         " + ".join(map(_offset, offsets)) or None,
         frozenset() in main,
+        [token.token for token in right if token.kind is Token.Kind.NAME],
     )
 
 
@@ -194,8 +196,3 @@ OPERATORS: dict[str, Callable[[Sum, Sum], Sum]] = {
     "/": lambda a, b: _union(dict(a), _interact(_whole(a), b)),
     "in": lambda a, b: _interact(a, _whole(b)),
 }
-
-
-def spelled(variables: Sequence[str]) -> str:
-    """A term's label, in which a column has no quotes."""
-    return ":".join(name.strip("`") for name in variables)

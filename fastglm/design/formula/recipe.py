@@ -66,7 +66,7 @@ class FormulaRecipe(Recipe):
         for is_plain, group in groupby(found.values(), lambda term: isinstance(term, Numeric)):
             run = list(group)
             terms += [Numeric([key for term in run for key in term.inputs])] if is_plain else run
-        _refuse_absent([key for term in terms for key in term.inputs], view)
+        _refuse_absent(formula.named + [key for term in terms for key in term.inputs], view)
         factors = [part.label for term in terms for part in _parts(term) if isinstance(part, Levels)]
         if unknown := [label for label in self.categories.base if label not in factors]:
             raise ValueError(f"A base level is given for {unknown[0]!r}, which is no factor of the formula.")

@@ -100,13 +100,11 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
             trial = criterion.at(rho + (trial.rho - rho) / (2 + n_rounds - UNDAMPED_ROUNDS))
         rho, before, was_solved = trial.rho, freedom, bool(fit.route)
         freedom = model.by_column(trial.system.degrees_of_freedom())
-        fit = (
-            refit(fit) if needs_solver else Fit(*model.problem.unpack(trial.coef[np.argsort(model.order)]), 0)
-        )
+        theta = trial.coef[np.argsort(model.order)]
+        fit = refit(fit) if needs_solver else Fit(*model.problem.unpack(theta), 0)
         is_steady = (was_solved or n_rounds >= UNDAMPED_ROUNDS) and abs(freedom - before).sum() <= STEADY
         if is_settled := is_steady or _is_short(criterion, trial, sums):
             break
-
     return Strengths(components.penalty(np.exp(rho) * components.is_smooth), fit, freedom, is_settled)
 
 

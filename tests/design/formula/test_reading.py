@@ -98,6 +98,7 @@ def test_a_caret_is_a_power_with_the_precedence_of_r(frame):
         ("2", "2"),
         ("x | log(z)", "log(z)"),
         ("wage", "'wage'"),
+        (". - idd", "'idd'"),
         ("log(a)", "'a'"),
         ("log(x - 1.5)", "log(x - 1.5) is not finite in row"),
     ],
