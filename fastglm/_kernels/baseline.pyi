@@ -200,6 +200,9 @@ MANY_ROWS: int
 FIRST_TAG: float
 LARGEST_GAIN: float
 
+class StateView:
+    def __init__(self, rule: Any, n_columns: int, totals: Array, records: Array, head: Array) -> None: ...
+
 class Journal:
     def save(self, X: Matrix) -> None: ...
     def restore(self) -> None: ...

@@ -180,13 +180,19 @@ cdef own_void learn_blocks(Pass* run, Work* work, Py_ssize_t* next_row, Py_ssize
     cdef vec[BLOCK_ROWS] pushes
     cdef Py_ssize_t r, i = next_row[0]
     cdef bint fits = True
+    cdef bint turns = model.n_outputs >= LANES > 1 and work.n_aligned == model.n_columns <= SHORT_HEAD
+    if turns:
+        turn_head(model, work, False)
     for r in range(BLOCK_ROWS):
         read_row(run, work, i + r, work.rows + r * work.width)
     while fits and not (work.tallies and has_outliers(model, work, BLOCK_ROWS)):
         if work.tallies:
             tally_rows(model, work, BLOCK_ROWS)
         find_overlaps(model, work, BLOCK_ROWS)
-        sweep(model, work, BLOCK_ROWS)
+        if turns:
+            sweep_turned(model, work)
+        else:
+            sweep(model, work, BLOCK_ROWS)
         work.rows, work.last_rows = work.last_rows, work.rows
         fits = block_fits(run, work, i + BLOCK_ROWS, stop)
         learn_and_read(run, work, i, 0, pushes, fits)
@@ -194,6 +200,8 @@ cdef own_void learn_blocks(Pass* run, Work* work, Py_ssize_t* next_row, Py_ssize
         learn_and_read(run, work, i, 2, pushes, fits)
         learn_and_read(run, work, i, 3, pushes, fits)
         i += BLOCK_ROWS
+    if turns:
+        turn_head(model, work, True)
     catch_up(model, work, BLOCK_ROWS)
     next_row[0] = i
 

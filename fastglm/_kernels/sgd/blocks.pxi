@@ -10,6 +10,7 @@
 
 cdef enum:
     BLOCK_ROWS = 4  # whose overlaps fit in registers
+    SHORT_HEAD = 64  # columns, up to which adding up each output's lanes costs more than its products
     N_OVERLAPS = BLOCK_ROWS * (BLOCK_ROWS + 1) // 2
 
 
@@ -21,6 +22,7 @@ cdef struct Work:
     double* pushes         # those steps. These three have a number for each output, for rows `room` apart
     double* products       # with the last iterate
     double* served         # with the mean, and later the predictors of the model
+    double* turned         # a short head's weights and means, with the outputs of each column together
     double[16] overlaps    # of row r with row s <= r, at r (r + 1) / 2 + s; padded
     Py_ssize_t width, room
     Py_ssize_t n_aligned
@@ -31,11 +33,13 @@ cdef Scratch open_work(Work* work, const Model* model, Py_ssize_t n_entries, Py_
     cdef Py_ssize_t block = min(n_rows, BLOCK_ROWS), capacity = padded(n_entries) + 2 * LANES
     work.width, work.room = model.capacity + LANES, padded(model.n_outputs)
     cdef Py_ssize_t slab = block * work.width, room = BLOCK_ROWS * work.room
-    cdef Scratch memory = Scratch(work.width + 2 * slab + 3 * room + ENTRY_LINES * capacity)
+    cdef Py_ssize_t turned = 2 * SHORT_HEAD * work.room if model.n_outputs > 1 and block > 1 else 0
+    cdef Scratch memory = Scratch(work.width + 2 * slab + 3 * room + turned + ENTRY_LINES * capacity)
     work.raw, work.rows = memory.data, memory.data + work.width
     work.last_rows, work.pushes = work.rows + slab, work.rows + 2 * slab
     work.products, work.served = work.pushes + room, work.pushes + 2 * room
-    open_entries(&work.entries, work.pushes + 3 * room, capacity)
+    work.turned = work.pushes + 3 * room
+    open_entries(&work.entries, work.turned + turned, capacity)
     return memory
 
 
@@ -162,6 +166,49 @@ cdef inline void sweep(const Model* model, Work* work, int n_rows) noexcept nogi
         for r in range(n_rows):
             store(work.products + r * work.room + k, totals(sums + r * LANES) + last)
             store(work.served + r * work.room + k, totals(sums + (n_rows + r) * LANES) + mean)
+        k += LANES
+
+
+cdef void turn_head(const Model* model, Work* work, bint back) noexcept nogil:
+    cdef Py_ssize_t h, k
+    cdef double* turned
+    for h in range(head_size(model)):
+        turned = work.turned + 2 * h * work.room
+        for k in range(model.n_outputs):
+            if back:
+                line(model, WEIGHTS + k)[h] = turned[k]
+            else:
+                turned[k] = line(model, WEIGHTS + k)[h]
+                turned[work.room + k] = line(model, WEIGHTS + model.n_outputs + k)[h]
+
+
+cdef own_void sweep_turned(const Model* model, const Work* shared) noexcept nogil:
+    """`sweep` for a whole block, in vectors of outputs."""
+    cdef Work work = shared[0]
+    cdef vec[BLOCK_ROWS] pushes, products, mean_products
+    cdef vec step, new
+    cdef double* turned
+    cdef const double* rates = line(model, RATE)
+    cdef Py_ssize_t r, h, left, k = 0, size = head_size(model)
+    while k < model.n_outputs:
+        left, turned = min(model.n_outputs - k, <Py_ssize_t>LANES), work.turned + k
+        for r in range(BLOCK_ROWS):
+            pushes[r] = load(work.pushes + r * work.room + k)
+            products[r] = load_first(model.intercepts + k, left)
+            mean_products[r] = load_first(model.intercepts + model.n_outputs + k, left)
+        for h in range(size):
+            step = pushes[0] * work.last_rows[h]
+            for r in range(1, BLOCK_ROWS):
+                step += pushes[r] * work.last_rows[r * work.width + h]
+            new = load(turned) + step * rates[h]
+            for r in range(BLOCK_ROWS):
+                products[r] += new * work.rows[r * work.width + h]
+                mean_products[r] += load(turned + work.room) * work.rows[r * work.width + h]
+            store(turned, new)
+            turned += 2 * work.room
+        for r in range(BLOCK_ROWS):
+            store(work.products + r * work.room + k, products[r])
+            store(work.served + r * work.room + k, mean_products[r])
         k += LANES
 
 

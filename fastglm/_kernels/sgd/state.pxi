@@ -90,17 +90,25 @@ cdef Rule rule_from(tuple r) except *:
     return Rule(loss_from(r[0]), r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9])
 
 
-cdef Model open_model(state) except *:
-    """Pointers into the arrays of a state, which keeps them alive."""
-    cdef Vector totals = vector_of(state.totals)
-    cdef Layout records = layout_of(state.records), head = layout_of(state.head)
-    cdef Py_ssize_t n_outputs = (totals.length - <Py_ssize_t>sizeof(Counters) // 8) // 2
-    return Model(
-        rule_from(state.rule.fields), <Counters*>totals.data, totals.data + sizeof(Counters) // 8,
-        <double*>records.strip.data, <double*>head.strip.data, state.n_columns, n_outputs,
-        records.width, records.strip.stride // 8, records.width_stride // 8,
-        head.width,
-    )
+@cython.final
+cdef class StateView:
+    """Pointers into the arrays of a state, taken once so that a call on one row is cheap."""
+
+    cdef Model model
+    cdef object arrays
+
+    def __cinit__(self, rule, Py_ssize_t n_columns, totals, records, head):
+        cdef Vector numbers = vector_of(totals)
+        cdef Layout table = layout_of(records), lines = layout_of(head)
+        self.arrays, self.model = (totals, records, head), Model(
+            rule_from(rule), <Counters*>numbers.data, numbers.data + sizeof(Counters) // 8,
+            <double*>table.strip.data, <double*>lines.strip.data, n_columns, (lines.length - WEIGHTS) // 2,
+            table.width, table.strip.stride // 8, table.width_stride // 8, lines.width,
+        )
+
+
+cdef inline Model open_model(state) except *:
+    return (<StateView?>state.view).model
 
 
 def read_counters(totals):

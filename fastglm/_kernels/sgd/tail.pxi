@@ -130,7 +130,7 @@ cdef inline void weigh_tail(Model* model, Entries* listed, bint tallies, bint si
             store(entries.scaled + e, x * rate)
         if tallies or not single:
             nonzeros = count_nonzero(nonzeros, x * rate)
-            growth = least * rate * least * (0.5 / STEADY_COUNT)
+            growth = least * smaller(least * rate, splat(1)) * (0.5 / STEADY_COUNT)
             growth = smaller(growth, magnitude(scale) * (TAIL_GROWTH - 1.0))
             store(entries.growth + e, growth + first)
             store(entries.rebase + e, growth * rate)

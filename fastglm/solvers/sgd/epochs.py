@@ -25,7 +25,7 @@ SETTLING = (
     10  # a loss that falls so many times in one epoch had far rows in it, and is no measure of progress
 )
 EARLIER_SHARE = 0.25  # in the mean, earlier epochs count so much of their rows, and as one epoch at most
-WIDE_PACE = 1.7  # later epochs of a wide table, whose rare columns need the whole step to reach their optimum
+WIDE_PACE = 2.2  # later epochs of a wide table, whose rare columns need the whole step to reach their optimum
 PLAIN_BREADTH = (
     8  # non-zeros a row, up to which the tail's steps in a stream are as long as later epochs bear
 )
@@ -60,10 +60,13 @@ class History:
 
 def _ready_to_revisit(state: State, epoch: int, pace: float) -> None:
     """A stream's steps suit predicting the next row. Reaching the optimum of these rows takes longer ones."""
-    if epoch == 1 and state["is_wide"]:
+    if not state["is_wide"]:
+        earlier = state["rows"] * min(EARLIER_SHARE, 1 / epoch)
+        state.set(pace=pace / (1 + epoch) ** 0.5, averaged=min(state["averaged"], earlier))
+        return
+    if epoch == 1:
         kernels.loosen_tail(state, max(state["breadth"] / PLAIN_BREADTH, 1) ** 1.5)
-    pace *= WIDE_PACE if state["is_wide"] else (1 + epoch) ** -0.5
-    state.set(pace=pace, averaged=min(state["averaged"], state["rows"] * min(EARLIER_SHARE, 1 / epoch)))
+    state.set(pace=pace * WIDE_PACE, averaged=0)  # an older mean of the head would not match the tail
 
 
 def run_epochs(

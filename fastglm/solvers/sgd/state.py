@@ -77,6 +77,15 @@ class State:
         self.set(**FIRST_COUNTERS)
         self._shown: tuple[bytes, Array] | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__dict__.pop("view", None)
+        super().__setattr__(name, value)
+
+    @cached_property
+    def view(self) -> "kernels.StateView":
+        """What the kernels take. It lasts until an attribute is set."""
+        return kernels.StateView(self.rule.fields, self.n_columns, self.totals, self.records, self.head)
+
     def _blank_records(self, count: int) -> Array:
         if count >= 2**31:
             raise ValueError(f"X has {count:,} columns; the limit for SGD is {2**31 - 1:,}.")

@@ -122,7 +122,7 @@ def undoable(state: State, rule: Rule, n_columns: int, chunk: Chunk) -> Iterator
 
     If an error or Ctrl-C ends this context, the state is as it was.
     """
-    before, journal = vars(state).copy(), None
+    before, journal = (state.rule, state.n_columns, state.records), None
     try:
         state.rule = rule
         state.widen(n_columns)
@@ -130,7 +130,8 @@ def undoable(state: State, rule: Rule, n_columns: int, chunk: Chunk) -> Iterator
     except BaseException:
         if journal:
             journal.restore()
-        vars(state).update(before)
+        state.rule, n_columns, state.records = before
+        state.widen(n_columns)
         raise
 
 
