@@ -62,7 +62,7 @@ cdef Scratch open_stage(Pass* run, Py_ssize_t n_rows):
 
 cdef own_void fill_stage(Stage* stage, const Storage* X, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     """Turn rows a square at a time. In a large shuffle, successive stored rows come WINDOW apart."""
-    cdef Py_ssize_t i, lane, width = padded(X.n_dense), gap = WINDOW if X.picks else 1
+    cdef Py_ssize_t i, j, lane, width = padded(X.n_dense), gap = WINDOW if X.picks else 1
     cdef char[WINDOW * RUN] done
     cdef bint is_square
     cdef double* out
@@ -78,6 +78,9 @@ cdef own_void fill_stage(Stage* stage, const Storage* X, Py_ssize_t start, Py_ss
             pack_row(X, i, stage.zeros, out)
             continue
         pack_squares(X, stored_row(X, i), stage.zeros, out, gap * width, gap == 1)
+        if X.picks and i + stage.size < X.n_rows:  # the square that will take this one's place
+            for j in range(X.n_dense):
+                fetch_far(X.columns[j].data + X.picks[i + stage.size] * X.columns[j].stride, 8 * LANES)
         for lane in range(LANES):
             done[i - start + lane * gap] = True
 

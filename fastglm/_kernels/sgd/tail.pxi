@@ -2,7 +2,7 @@
 # Needs sgd/head, sgd/rows.
 #
 # This is FTRL-Proximal (McMahan 2011) with a scale that has the units of x**2. It starts at the square of the
-# column's first value, and its square then sums x**4 as AdaGrad's sums squared gradients.
+# column's first value, and then grows as AdaGrad's does, with the root of the count.
 #
 # Needs matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/state, simd/vectors.
 
@@ -49,8 +49,11 @@ cdef inline void list_entries(
     if is_inside and X.indices.narrow:
         entries.indices = <const int32_t*>X.indices.data + span.start
     else:
-        for k in range(length):
-            indices[count + k] = index_at(&X.indices, span.start + k)
+        if X.indices.narrow:
+            memcpy(indices + count, <const int32_t*>X.indices.data + span.start, length * sizeof(int32_t))
+        else:
+            for k in range(length):
+                indices[count + k] = (<const int64_t*>X.indices.data)[span.start + k]
         for k in range(LANES):
             indices[entries.count + k] = indices[k]
     if is_inside and not X.values.narrow:

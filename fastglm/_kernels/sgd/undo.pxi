@@ -66,6 +66,7 @@ cdef class Journal:
         cdef Py_ssize_t n_first = self.model.n_columns if self.saves_all else max(X.n_dense, self.n_first)
         cdef uint64_t* marks = <uint64_t*>self.marks.data if self.marks is not None else NULL
         cdef uint64_t unsaved
+        cdef Strip indices = X.indices
         if not self.reserve(n_first - self.n_first):
             return False
         for j in range(self.n_first, n_first):
@@ -75,11 +76,11 @@ cdef class Journal:
             start, stop = index_at(&X.starts, 0), index_at(&X.starts, X.n_rows)
         while start < stop and self.reserve(64):
             unsaved = 0  # a bit for each of the next entries. With no store among them, their loads overlap
-            for e in range(min(stop - start, 64)):
-                j = X.n_dense + index_at(&X.indices, start + e)
-                unsaved |= (~marks[j >> 6] >> (j & 63) & 1 if marks else 1) << e
+            for e in range(min(stop, start + 64) - 1, start - 1, -1):
+                j = X.n_dense + index_at(&indices, e)
+                unsaved = 2 * unsaved + (~marks[j >> 6] >> (j & 63) & 1 if marks else 1)
             while unsaved:
-                j = X.n_dense + index_at(&X.indices, start + lowest_bit(unsaved))
+                j = X.n_dense + index_at(&indices, start + lowest_bit(unsaved))
                 unsaved &= unsaved - 1
                 self.list_column(j)
                 if marks:
