@@ -194,7 +194,10 @@ VARIANCE: int
 SCALE: int
 RATE: int
 COUNT: int
+LIMIT: int
+SQUARES: int
 TAIL_SCALE: int
+MEAN_THRESHOLD: int
 WEIGHTS: int
 MANY_ROWS: int
 FIRST_TAG: float

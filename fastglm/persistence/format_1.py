@@ -194,6 +194,10 @@ def _sgd_state(old: Any) -> State:
     if state.rule.adaptive:
         state.records[:, 0] = np.where(scales == 1e100, 0, scales)  # which stood for a scale not known
         state.set(**_fields(clock, "tallied nonzeros breadth ridge threshold"))
+        centred = np.flatnonzero(centres)
+        counts, squares = old.records[centred, 2], old.records[centred, 4]
+        state.start_head(centred, centres[centred], counts, squares)
+        state.set(nonzeros=max(clock.nonzeros - counts.sum(), 0))
     state.set_weights(coef, last - lags * per_row - coef @ centres)
     state.set(averaged=clock.rows, mass=clock.intercept_mass, intercept_mass=clock.intercept_mass)
     return state

@@ -18,6 +18,7 @@ from sklearn.base import clone
 from sklearn.ensemble import BaggingClassifier
 
 import fastglm as fg
+from fastglm._kernels import kernels
 
 ONCE = {"max_iter": 1, "tol": None}
 READERS = {
@@ -195,3 +196,11 @@ def test_limits_and_options():
     for options in {"half_life": 0}, {"half_life": 100, "learning_rate": "constant"}:
         with pytest.raises(ValueError, match="half_life"):
             fg.SGDRegressor(**options).fit(X, y)
+
+
+def test_the_old_rule_hands_over_its_centres():
+    """Else the first steps on columns far from zero would undo what had been learned."""
+    state = fg.load(zoo.SAVED / "format-1" / "sgd-regressor.fastglm")._state
+    columns, centres = state.head[[kernels.COLUMN, kernels.CENTRE], : int(state["n_head"])]
+    assert len(columns) == 2
+    assert_allclose(centres, zoo.X.mean(axis=0)[columns.astype(int)], atol=0.3)

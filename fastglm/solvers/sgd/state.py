@@ -200,6 +200,22 @@ class State:
         self.totals[len(COUNTERS) :], self._shown = np.r_[intercepts, np.zeros(n_outputs)], None
         self.set(mass=0, intercept_mass=0, threshold_lag=0, averaged=0, mixing_step=0, mixing=1, has_level=1)
 
+    def start_head(self, columns: Array, centres: Array, counts: Array, squares: Array) -> None:
+        """Fill an empty head with columns whose scales and statistics are known. Their weights are lost."""
+        self._move_head(len(columns))
+        head, scales = self.head[:, : len(columns)], self.records[columns, 0]
+        head[[kernels.COLUMN, kernels.CENTRE, kernels.COUNT, kernels.SQUARES]] = (
+            columns,
+            centres,
+            counts,
+            squares,
+        )
+        head[kernels.SCALE], head[kernels.RATE] = scales, (scales > 0) / (scales + self["ridge"])
+        head[kernels.MEAN_THRESHOLD] = self["threshold"] * head[kernels.RATE]
+        head[kernels.LIMIT] = np.where(scales > 0, 1e150, 0)  # until the first revision
+        self.records[columns, 0] = kernels.FIRST_TAG * np.arange(1, len(columns) + 1)
+        self.set(n_head=len(columns))
+
     def document(self) -> dict[str, Any]:
         """The fields of a saved state. It has the records of only the columns that have been seen."""
         with self.lock:
