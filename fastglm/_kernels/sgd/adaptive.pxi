@@ -1,5 +1,4 @@
 # The default rule's loop over rows.
-# Needs sgd/blocks.
 #
 # Needs glm/losses, matrix/storage, sgd/blocks, sgd/head, sgd/losses, sgd/rows, sgd/state, sgd/tail,
 # simd/vectors.

@@ -1,5 +1,4 @@
 # The vector loops that read a block of rows against the head.
-# Needs sgd/tail.
 #
 # Without L1 a product is linear in the steps. So a block is multiplied by the weights as they were before it,
 # and each row's product is then corrected exactly, by its overlaps with the rows before it. The weights are

@@ -1,5 +1,4 @@
 # The head's columns under the default rule: which they are, their statistics, and the schedule of steps.
-# Needs sgd/state.
 #
 # Needs matrix/panels, sgd/losses, sgd/state, simd/vectors.
 

@@ -1,5 +1,4 @@
 # What a row tells stochastic gradient descent: its loss, the slope, and how far a step may follow it.
-# Needs glm/losses.
 #
 # Needs glm/losses, simd/vectors.
 

@@ -1,5 +1,4 @@
 # The entry points of stochastic gradient descent.
-# Needs glm/predictions.
 #
 # Needs glm/predictions, matrix/duplicates, matrix/panels, matrix/storage, simd/vectors.
 

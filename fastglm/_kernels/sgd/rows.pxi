@@ -1,5 +1,4 @@
 # One call's pass over some rows, and how it reads them.
-# Needs sgd/state, sgd/shuffle.
 #
 # Needs matrix/storage, sgd/losses, sgd/shuffle, sgd/state, simd/vectors.
 

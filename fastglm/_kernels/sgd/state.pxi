@@ -1,5 +1,4 @@
 # The state of stochastic gradient descent, and the model that it stands for.
-# Needs matrix/storage, sgd/losses.
 #
 # Penalties are applied by dual averaging (Xiao 2010), so a row touches no column but its own. Each column has
 # a record, which under the default rule is a scale and then a gradient sum for each output:

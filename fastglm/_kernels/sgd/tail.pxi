@@ -1,5 +1,4 @@
 # The tail's columns under the default rule, at the cost of a row's non-zeros.
-# Needs sgd/head, sgd/rows.
 #
 # This is FTRL-Proximal (McMahan 2011) with a scale that has the units of x**2. It starts at the square of the
 # column's first value, and then grows as AdaGrad's does, with the root of the count.

@@ -1,6 +1,5 @@
 # The textbook rule, w -= step * (slope * x + l2 * w), with L1 as Tsuruoka, Tsujii and Ananiadou's cumulative
 # penalty. The records lie by fields, so that an output's sums are contiguous.
-# Needs sgd/rows.
 #
 # Needs glm/losses, matrix/storage, sgd/losses, sgd/rows, sgd/state, simd/vectors.
 

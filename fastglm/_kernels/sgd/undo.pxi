@@ -1,5 +1,4 @@
 # What makes a chunk safe to learn in place: a copy of the records that it touches.
-# Needs sgd/rows.
 #
 # Needs matrix/storage, sgd/rows, sgd/state, simd/vectors.
 
