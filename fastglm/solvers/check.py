@@ -6,7 +6,7 @@ the fit passes, and otherwise the reason why it does not.
 
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,8 @@ KEPT_CURVATURE = 0.6  # the share of a row's curvature that a step must leave; i
 # Moves of a linear predictor that cannot take that much, under a log or logit link and under any other.
 SAFE_EXPONENTIAL_MOVE, SAFE_MOVE = 0.2, 1e-3
 HARMLESS = 0.2  # of such a move
+FEW = 0.3  # of the rows, whose moves it is quicker to find apart
+TINY = 1e-300
 ROUNDING = 1e-13  # of a predictor or the objective, relative to its terms
 STILL_FALLING = "a Newton step would still lower the objective"
 
@@ -37,6 +39,7 @@ class NewtonStep(NamedTuple):
     decrement: float  # twice the fall in value that the model promises
     anchor: Array  # the theta at which its Hessian was taken
     sample: Problem | None = None  # the rows that gave that Hessian, unless all did
+    reach: Array | None = None  # the problem's, if it is at hand. The bounds that it gives can save a pass.
 
 
 def goal_share(n_rows: int) -> float:
@@ -103,22 +106,42 @@ def check_step(problem: Problem, newton: NewtonStep, tol: float) -> str | None:
         return STILL_FALLING
     if problem.loss.is_least_squares:
         return None
-    probed = newton.sample or problem
-    drift = newton.theta + newton.step - newton.anchor
-    gap = newton.decrement + probed.rows.fold(partial(_model_error, probed, drift, newton.theta, newton.step))
+    probed, safe = newton.sample or problem, safe_move(problem.loss)
+    drift, limit = newton.theta + newton.step - newton.anchor, safe
+    if newton.reach is not None and safe:
+        limit = _harmless_drift(_bound(newton.reach, newton.step), safe)
+        if _bound(newton.reach, drift) <= limit:
+            return None
+    gap = newton.decrement + probed.rows.fold(
+        partial(_model_error, probed, drift, limit, newton.theta, newton.step)
+    )
     if gap < inf and is_resolved(problem, newton, gap / LAST_NEWTON_STEP, tol):
         return None
     return "some rows lie so far out that its steps cannot be trusted"
 
 
-def _model_error(problem: Problem, drift: Array, theta: Array, step: Array, block: Observations) -> float:
-    """What the rows whose curvature changes add to the decrement: infinity if one's would vanish."""
-    loss = problem.loss
-    safe, drifts = safe_move(loss), block.design.predictor(*problem.unpack(drift))
-    if (furthest := max(drifts.max(), -drifts.min())) <= safe:
+def _bound(reach: Array, step: Array) -> float:
+    """At least the largest move of any predictor."""
+    return float(np.einsum("j,jk", reach, abs(step).reshape(len(reach), -1)).max())
+
+
+def _harmless_drift(move: Any, safe: float) -> Any:
+    """The drift up to which a move stays small, even times the most that curvature can have fallen by."""
+    e_folds = np.log(HARMLESS * safe) - np.log(np.maximum(move, TINY))
+    return np.maximum(safe, e_folds * safe / SAFE_EXPONENTIAL_MOVE)
+
+
+def _model_error(
+    problem: Problem, drift: Array, limit: float, theta: Array, step: Array, block: Observations
+) -> float:
+    """What the rows that drift beyond a limit add to the decrement: infinity if a curvature would vanish."""
+    loss, drifts = problem.loss, block.design.predictor(*problem.unpack(drift))
+    if (furthest := max(drifts.max(), -drifts.min())) <= limit:
         return 0.0
+    if problem.n_outputs == 1 and np.count_nonzero(is_far := abs(drifts[:, 0]) > limit) < FEW * len(drifts):
+        block, drifts = block.take(far := np.flatnonzero(is_far)), drifts[far]
     moves = block.design.predictor(*problem.unpack(step))
-    suspects = _suspects(moves, drifts, safe, furthest)
+    suspects = _suspects(moves, drifts, safe_move(loss), furthest)
     suspects = suspects if block.weights is None else suspects[block.weights[suspects] > 0]
     if not len(suspects):
         return 0.0
@@ -148,12 +171,10 @@ def _suspects(moves: Array, drifts: Array, safe: float, furthest: float) -> Arra
     """The rows whose move is large, times the most that their drift can have cut their curvature by."""
     if not safe:
         return np.arange(len(moves))
-    e_fold, largest = safe / SAFE_EXPONENTIAL_MOVE, max(moves.max(), -moves.min(), np.finfo(float).tiny)
-    limit = max(safe, e_fold * (np.log(HARMLESS * safe) - np.log(largest)))
-    if furthest <= limit:
+    if furthest <= (limit := _harmless_drift(max(moves.max(), -moves.min()), safe)):
         return np.arange(0)
     places = np.flatnonzero((drifts > limit) | (drifts < -limit))
-    is_large = abs(moves.flat[places]) > HARMLESS * safe * np.exp(-abs(drifts.flat[places]) / e_fold)
+    is_large = abs(drifts.flat[places]) > _harmless_drift(abs(moves.flat[places]), safe)
     rows = places[is_large] // moves.shape[1]
     return rows[np.diff(rows, prepend=-1) > 0]
 

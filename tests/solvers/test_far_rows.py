@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn.linear_model import TweedieRegressor
 
 import fastglm as fg
+from fastglm.families import Loss
 
 
 @pytest.mark.parametrize(("seed", "value"), [(3, 999), (17, 199), (20, 99), (0, 99)])
@@ -94,3 +95,9 @@ def test_conjugate_gradients_reach_the_optimum_of_the_other_routes(rng, only_rou
     model = fg.LogisticRegression(0.1).fit(X, y, weights)
     assert model.solver_ == "newton"
     assert_allclose(model.coef_, right.coef_, atol=1e-3)
+
+
+@pytest.mark.parametrize("link", ["log", "cloglog"])
+def test_an_event_at_a_vanishing_risk_keeps_its_whole_loss(link):
+    terms = Loss.named("binomial", link).terms(np.ones(2), np.array([-100.0, -5000]))
+    assert_allclose([terms.loss, terms.slope], [[100, 5000], [-1, -1]])

@@ -172,12 +172,15 @@ cdef inline Terms huber_terms(double delta, int link, vec y, vec z) noexcept nog
 
 cdef inline Terms loss_terms(const Loss* loss, vec y, vec z) noexcept nogil:
     """The terms of LANES rows. The loss is not finite where the mean is outside the family's domain."""
-    if loss.family == BINOMIAL:
-        return logistic_terms(y, z) if loss.link == LOGIT else binomial_terms(loss.link, y, z)
+    if loss.family == BINOMIAL and loss.link == LOGIT:
+        return logistic_terms(y, z)
     # Where exp would leave the range of doubles, a loss that is not huge is straight.
-    cdef vec held = larger(smaller(z, splat(600)), splat(-600)) if loss.link == LOG else z
+    cdef bint has_exp = loss.link == LOG or (loss.link == CLOGLOG and loss.family == BINOMIAL)
+    cdef vec held = larger(smaller(z, splat(600)), splat(-600)) if has_exp else z
     cdef Terms terms
-    if loss.family == TWEEDIE:
+    if loss.family == BINOMIAL:
+        terms = binomial_terms(loss.link, y, held)
+    elif loss.family == TWEEDIE:
         terms = tweedie_terms(loss.shape, loss.link, y, held)
     elif loss.family == HUBER:
         terms = huber_terms(loss.shape, loss.link, y, held)

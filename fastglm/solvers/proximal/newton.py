@@ -124,6 +124,7 @@ class ProximalNewton:
         self.exhausted = f"it reached max_iter={settings.max_iter}"
         self.anchor: Point | None = None  # at which an exact model was expanded
         self.separation: Separation | None = None  # among the unpenalised columns, so at every alpha
+        self.n_checks = 0
         self.is_rough = is_rough  # whether its fits only show the way, and need no check
 
     def solve(self, alpha: float, theta: Array, frozen: bool = False, guess: Array | None = None) -> Outcome:
@@ -185,7 +186,10 @@ class ProximalNewton:
         judge.free = penalty.unchecked_columns(self.coef_of(newton.theta), self.coef_of(newton.step))
         # No null model has answered for these, and one long step may have left no slope to notice.
         may_hide_tail = len(judge.free) > 0 and (penalty.counts or penalty.bounds is not None)
-        return judge.failure(newton, may_hide_tail)
+        self.n_checks += 1  # to find the reach takes a pass, which only later checks repay
+        return judge.failure(
+            newton._replace(reach=self.problem.reach if self.n_checks > 1 else None), may_hide_tail
+        )
 
     def _step(self, alpha: float, here: Iterate, target: Array, gain: float, is_safe: bool) -> Iterate | None:
         """Go to `target` or part of the way, and leave a model to use there. `None` if nothing helps."""
