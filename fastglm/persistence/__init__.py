@@ -1,5 +1,6 @@
 """Models as documents of plain data, for files and for pickles. docs/saving.md describes the format."""
 
+import inspect
 import os
 from dataclasses import fields
 from functools import cached_property
@@ -24,7 +25,9 @@ def register(public: dict[str, Any]) -> None:
     """Let files and pickles know the public classes as `fastglm.Name`, wherever they are defined."""
     _public.update({name: kind for name, kind in public.items() if isinstance(kind, type)})
     for kind in _public.values():
-        kind.__module__ = "fastglm"
+        for own in kind, *filter(inspect.isfunction, vars(kind).values()):
+            if own.__qualname__.partition(".")[0] == kind.__name__:
+                own.__module__ = "fastglm"
     for name in format_1.RESULTS:
         _public[name].__getstate__, _public[name].__setstate__ = _get_result, _set_result  # type: ignore[method-assign,assignment,attr-defined]
     format_1.supply_old_names(_public)

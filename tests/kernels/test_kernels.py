@@ -68,7 +68,7 @@ def test_softmax_sums(kernels, rng, shape, n_classes):
     rows = weights[:, None, None] * p[:, :, None] * (np.eye(n_classes) - p[:, None, :])
     hessian = np.einsum("ij,ikc,il->jklc", A, rows, A, optimize=True)
     for design in designs(X):
-        summand = Summand(Loss(Softmax(n_classes), "logit"), np.zeros(shape[1]), n_classes)
+        summand = Summand(Loss(Softmax(n_classes), "logit"), np.zeros(shape[1]), n_classes, kernels.OBSERVED)
         sums = Observations(design, y.astype(float), weights, offset).summer(summand)
         coupled, separate = sums(theta.ravel(), kernels.COUPLED), sums(theta.ravel(), kernels.SEPARATE)
         assert_allclose(coupled[: len(first)], first, 1e-11, 1e-12)

@@ -10,6 +10,7 @@ cpdef enum:  # how much of the curvature to sum, with h the mean curvature of a 
     SEPARATE   # a Gram matrix for each output
     COUPLED    # a Gram matrix for each pair of outputs, in the order of a lower triangle
 
+cdef double LEAST_BEND = 1e-4  # a Newton step's curvature, over the slope
 cdef double NEARLY_SURE = 1e-6  # a class's probability, short of 1
 
 
@@ -29,7 +30,7 @@ cpdef Py_ssize_t second_order_size(int order, Py_ssize_t size, Py_ssize_t n_outp
 
 cdef inline vec chosen_curvature(const Loss* loss, Terms terms, int kind) noexcept nogil:
     """The floors are those of `families/base.py`."""
-    cdef double least_bend = 0 if loss.link == IDENTITY or loss.link == INVERSE else 1e-4
+    cdef double least_bend = 0 if loss.link == IDENTITY or loss.link == INVERSE else LEAST_BEND
     if kind == POSITIVE:
         return larger(larger(terms.observed, terms.expected * 0.01), magnitude(terms.slope) * least_bend)
     return terms.observed if kind == OBSERVED else terms.expected
@@ -103,7 +104,7 @@ cdef class Batch:
     cdef double softmax_terms(self, Panel panel, Derivatives out) noexcept nogil:
         cdef double[MOST_ROWS] normalisers
         cdef Py_ssize_t i, k, label, width = self.width, stride = spaced(gram_count(out.order, width))
-        cdef double weight, top, own, miss, loss = 0
+        cdef double weight, top, own, miss, shrink, loss = 0
         cdef double* p
         cdef vec logs = splat(0)
         for i in range(panel.count):
@@ -118,14 +119,20 @@ cdef class Batch:
             miss = 1 - p[label]
             if miss < NEARLY_SURE:  # the difference would be all rounding once classes separate
                 miss = sum_of(p, label) + sum_of(p + label + 1, width - label - 1)
+            shrink = 1
+            if out.order != GRADIENT and out.kind == POSITIVE and p[label] < LEAST_BEND:
+                # The loss has gone straight. Take the curvature that a less wrong row would have.
+                shrink, p[label] = (1 - LEAST_BEND) / miss, LEAST_BEND
+                for k in range(width):
+                    p[k] *= shrink if k != label else 1
             if out.order != GRADIENT:
                 softmax_curvature(p, width, weight, out.order, out.curvatures + i * stride)
             if out.order == COUPLED:
-                out.curvatures[i * stride + label * (label + 3) // 2] = weight * p[label] * miss
+                out.curvatures[i * stride + label * (label + 3) // 2] = weight * p[label] * miss * shrink
             elif out.order == SEPARATE or out.order == DIAGONALS:
-                out.curvatures[i * stride + label] = weight * p[label] * miss
+                out.curvatures[i * stride + label] = weight * p[label] * miss * shrink
             for k in range(padded(width) // LANES):
-                store(p + k * LANES, load(p + k * LANES) * weight)
+                store(p + k * LANES, load(p + k * LANES) * (weight if shrink == 1 else weight / shrink))
             p[label] = -weight * miss
         for i in range(padded(panel.count) // LANES):
             k = min(<Py_ssize_t>LANES, panel.count - i * LANES)

@@ -10,6 +10,7 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
+from fastglm.families.base import LONGEST_MOVE
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import factorize
 from fastglm.solvers.linalg.conjugate import Operator, conjugate_gradients
@@ -92,6 +93,9 @@ def hessian_product(problem: Problem, theta: Array) -> Operator:
 
 def _with_chances(problem: Problem, theta: Array, block: Observations) -> Observations:
     chances = block.design.predictor(*problem.unpack(theta), block.offset, problem.loss.response)
+    own = np.arange(len(chances)), block.y.astype(np.intp)
+    chances[own] = chances[own].clip(1 / LONGEST_MOVE)  # as the kernels do, where the loss has gone straight
+    chances /= chances.sum(axis=1, keepdims=True)
     return Observations(block.design.with_sparse_centred(problem.summand.centre), chances, block.weights)
 
 

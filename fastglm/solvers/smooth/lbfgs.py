@@ -23,6 +23,7 @@ STALE = 4  # by which the check may find that an old Hessian understates the dec
 ARMIJO, WOLFE = 1e-4, 0.9
 LEVEL = 1e-6  # a rise of the value that may be rounding
 MOST_TRIALS, STRETCH, NARROW = 60, 4, 1.1  # of a line search; the last two are ratios of lengths
+NEAR_EDGE = 11  # the same as NARROW, where the longer step leaves the domain
 SHORT, FLAT = 0.03, 0.1  # a length at which the search turns exact, and the share of the slope that ends it
 LEAST_SHARE = 1e-3  # of a bracket, that a cut removes
 # Passes that read X in different ways round differently, so they can disagree on a point at the edge.
@@ -218,7 +219,7 @@ def search_line(
             0 if count else decrement / 2
         )
         if rise <= -ARMIJO * length * decrement or is_level:
-            is_walled = high and (high.length < NARROW * length or high.point.value == inf)
+            is_walled = high and high.length < (NEAR_EDGE if high.point.value == inf else NARROW) * length
             before, low = low, trial
             if trial.slope >= -WOLFE * decrement or is_walled:
                 if length < SHORT and high and not start.l1:
