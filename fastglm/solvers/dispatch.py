@@ -256,7 +256,10 @@ def _in_row_space(job: Job) -> Fit | None:
     if not ((rows := _among_rows(job)) and (space := RowSpace.of(job.problem, rows))):
         return None
     problem = Problem.of(space.rows, job.task.loss, job.problem.quadratic.scalar, job.task.fit_intercept)
-    return space.turned_back([fit_smooth(problem, job.settings)])[0]
+    fit = space.turned_back([fit_smooth(problem, job.settings)])[0]
+    if job.task.loss.has_domain:  # beside an edge, conjugate gradients could not improve on it
+        return fit
+    return replace(fit, failure="its basis may have lost digits")  # so Newton's method checks it on X itself
 
 
 def _by_newton(job: Job) -> Fit:

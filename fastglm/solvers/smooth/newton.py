@@ -77,7 +77,8 @@ def fit_by_newton(
             n_stalls += 1 if lower or point.curvature.rough else MOST_STALLS
         if n_stalls >= MOST_STALLS and not hessian.refine(problem, point):
             # If only QR still sees a slope, and no step can follow it, that slope is rounding.
-            failure = None if has_passed else "no step along its direction lowers the objective"
+            is_done = has_passed or judge.excuses_stall(newton)
+            failure = None if is_done else "no step along its direction lowers the objective"
             break
         is_far = lower is not None and point.value - lower.value > FAR_DECREMENT * lower.value
         theta = lower.theta if lower else theta

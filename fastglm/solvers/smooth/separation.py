@@ -80,6 +80,12 @@ class Judge:
                 return None
         return failure
 
+    def excuses_stall(self, newton: NewtonStep) -> bool:
+        """Whether steps fail only because separation has left nothing but rounding to follow."""
+        return check.is_within(self.problem, newton.value, newton.decrement, self.tol) and self._search(
+            newton
+        )
+
     def _tails(self, newton: NewtonStep) -> "Tails | None":
         return Tails.at(self.problem, newton.theta, self.tol, self.free, self.hessian)
 
@@ -197,9 +203,11 @@ class Tails:
                 here, far = loss.terms(block.y, z[:, 0]).loss, np.full(len(z), FAR)
                 low, high = (loss.terms(block.y, end).loss for end in (-far, far))
                 # A Gaussian mean may go to 0 against its own y, for the sake of others that are negative.
-                is_low = (low <= here) | (low - here <= STILL * low)
+                is_low = (low <= here + UNDERFLOW) | (low - here <= STILL * low)
                 to_low, to_high = (weights * abs(here - end)[:, None] <= self.cutoff for end in (low, high))
-                sides = np.where(to_low & is_low[:, None], -1.0, to_high & (high <= here)[:, None])
+                sides = np.where(
+                    to_low & is_low[:, None], -1.0, to_high & (high <= here + UNDERFLOW)[:, None]
+                )
         for direction, limit in self.trials:
             sides[sides * self._moves(direction, block) < -limit] = 0
         return sides
