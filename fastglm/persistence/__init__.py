@@ -25,7 +25,8 @@ def register(public: dict[str, Any]) -> None:
     """Let files and pickles know the public classes as `fastglm.Name`, wherever they are defined."""
     _public.update({name: kind for name, kind in public.items() if isinstance(kind, type)})
     for kind in _public.values():
-        for own in kind, *filter(inspect.isfunction, vars(kind).values()):
+        methods: list[Any] = [member for member in vars(kind).values() if inspect.isfunction(member)]
+        for own in [kind, *methods]:
             if own.__qualname__.partition(".")[0] == kind.__name__:
                 own.__module__ = "fastglm"
     for name in format_1.RESULTS:
