@@ -125,3 +125,12 @@ def test_a_light_row_whose_loss_is_bounded_is_in_no_tail(rng, family):
     X = np.c_[rng.standard_normal((400, 2)), np.eye(400, 1)]
     X, y = np.c_[X, X[:, 0]], rng.gamma(9, np.exp(X[:, 0] / 2) / 9)
     assert fg.GLM(family, "log").fit(X, y, np.r_[1e-7, np.ones(399)]).converged_
+
+
+def test_softmax_that_is_separated_within_its_bounds(rng):
+    X = rng.standard_normal((300, 60))
+    y = (X @ rng.random((60, 4))).argmax(axis=1)
+    with pytest.warns(fg.SeparationWarning):
+        model = fg.LogisticRegression(alpha=0, positive=True, fit_intercept=False).fit(X, y)
+    assert model.coef_.min() >= 0
+    assert_allclose(model.predict_proba(X), np.eye(4)[y], atol=1e-6)

@@ -33,6 +33,7 @@ HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multip
 WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
 SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
 NOISE = 1e-3  # of the goal: a gain by sweeps that has stopped falling, and may be rounding
+CRAWL = 50  # steps, after which one small gain does not show that the end is near
 LOOSE_TOL = 1e-3  # above which a fit is only a start for another
 EXACT_PRECISION = 1e-6  # the share of the goal to which an exact model is minimised
 RETREATS = (1e-9, 1e-6, 1e-3, 1)  # shares of the way from a start outside the domain to the null model
@@ -68,6 +69,7 @@ class StoppingRule:
         """Start a fit at this value of the objective."""
         self.floor = self.tol * abs(value)  # so that a perfect fit has a goal above zero
         self.n_steps, self.gain, self.rate = 0, inf, 1.0
+        self.is_in_doubt = False  # whether small gains have stopped falling, or vanished, or come very late
 
     def forget_rate(self) -> None:
         """The last step was cut short, so its gain says nothing of the next."""
@@ -79,10 +81,12 @@ class StoppingRule:
 
     def is_met_by(self, gain: float, value: float) -> bool:
         """Take note of a step from this value of the objective, and say whether it is the last."""
-        self.rate = min(gain / self.gain, 1.0) if self.gain < inf else 1.0
+        self.rate = min(gain / self.gain, 1.0) if 0 < self.gain < inf else 1.0
         self.n_steps, self.gain, goal = self.n_steps + 1, gain, self.goal(value)
         if self.n_steps > 1 and not self.models.is_fresh:
             self.stale_rate = self.rate
+        if self.n_steps > 1 and gain <= goal:
+            self.is_in_doubt |= self.rate == 1 or gain == 0 or self.n_steps > CRAWL
         # Sweeps leave part of each model's gain to the next, so their gains can rise far above rounding.
         is_at_rounding = (
             self.n_steps > 1 and self.rate == 1 and not (self.models.store and gain > NOISE * goal)
@@ -147,7 +151,8 @@ class ProximalNewton:
             theta, decrement = here.point.theta, 2 * (gain + here.value - base.value)
             newton = NewtonStep(theta, here.value, target - theta, decrement, models.anchor)
             if rule.is_met_by(gain, here.value):
-                if models.relax_moves(fully=True):  # the check needs the true curvature
+                # The check needs the true curvature, and a model that has not merely run out of moves.
+                if models.relax_moves(fully=True) or (rule.is_in_doubt and models.distrust()):
                     before = here = self.penalized(alpha, models.at(theta, True))
                     continue
                 failure, is_safe = self._check(judge, alpha, newton), True

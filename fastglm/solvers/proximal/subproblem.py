@@ -239,6 +239,16 @@ class SubproblemCache:
             self.spent = 0.0
         return pays
 
+    def distrust(self) -> bool:
+        """Turn from sweeps to a Gram matrix, if there is room. Say whether a new model would be better."""
+        problem = self.problem
+        if problem.loss.is_least_squares:
+            return False
+        if self.store and problem.size**2 <= costs.LARGEST_MATRIX:
+            self.store, self.spent, self.gram_cost = None, 0.0, gram_cost(problem.rows, problem.n_outputs)
+            return True
+        return not self.is_fresh
+
     def limit_moves(self) -> bool:
         """After a step went much too far, give later models more curvature. Say whether that is a change."""
         if self.radius == LEAST_RADIUS or not self.problem.loss.has_flat_tail:
