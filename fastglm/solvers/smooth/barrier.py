@@ -65,8 +65,12 @@ def _follow_barrier(problem: Problem, settings: Settings, fit_to: Callable[..., 
         n_iter += inner.n_iter
         # The gap falls tenfold with the share, so the last fit is a ninth of its own fall above the minimum.
         is_near = share < SURE_SHARE or not check.check_gap(problem, value, fall / 9, settings.tol)
-        if fit and not fit.failure and is_near and (inner.failure or new_value == inf):
-            break  # rounding has come early, as it does for rows of great weight
+        if fit and not fit.failure and (inner.failure or new_value == inf):
+            if is_near:
+                break  # rounding has come early, as it does for rows of great weight
+            excess = abs(new_value - (value - fall / 9))
+            if new_value < value and not check.check_gap(problem, new_value, excess, settings.tol):
+                inner, is_last = replace(inner, failure=None), True  # it stalled, but at that minimum
         fit, value, fall = inner, new_value, abs(value - new_value)
         if is_last:
             break
