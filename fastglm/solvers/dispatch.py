@@ -37,6 +37,8 @@ from fastglm.solvers.smooth.sdca import fit_by_rows, suits_sdca
 from fastglm.solvers.smooth.small import fit_small, is_in_kernel
 from fastglm.solvers.smooth.theta import fit_with_theta
 
+POLISHING_STEPS = 3  # of Newton's method on X, after a fit in the span of its rows
+
 
 @dataclass(slots=True)
 class Task:
@@ -257,8 +259,10 @@ def _in_row_space(job: Job) -> Fit | None:
         return None
     problem = Problem.of(space.rows, job.task.loss, job.problem.quadratic.scalar, job.task.fit_intercept)
     fit = space.turned_back([fit_smooth(problem, job.settings)])[0]
-    if job.task.loss.has_domain:  # beside an edge, conjugate gradients could not improve on it
-        return fit
+    if job.task.loss.has_domain:  # beside an edge, conjugate gradients may be unable to improve on it
+        brief = replace(job.settings, max_iter=POLISHING_STEPS)
+        polished = fit_by_newton(job.problem, brief, job.problem.pack(fit.coef, fit.intercept))
+        return fit if polished.failure else replace(polished, n_iter=fit.n_iter + polished.n_iter)
     return replace(fit, failure="its basis may have lost digits")  # so Newton's method checks it on X itself
 
 

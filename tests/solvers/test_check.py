@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
+import fastglm as fg
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
@@ -72,3 +73,13 @@ def test_a_matrix_penalty(rng):
         X.T @ (y - expit(X @ coef + fit.intercept)), roughness @ coef + [0.5, 0] * coef, atol=1e-6
     )
     assert_allclose(quadratic.root().T @ quadratic.root(), quadratic.add_to(np.zeros((3, 3))), atol=1e-12)
+
+
+@pytest.mark.parametrize("n_rows", [1, 30])
+@pytest.mark.parametrize(("family", "y"), [("poisson", 102.0), (fg.Tweedie(1.5), 14.0), ("gamma", 10.0)])
+def test_a_constant_y_converges_under_the_lasso(rng, n_rows, family, y):
+    X = 20 * rng.random((n_rows, 2))
+    model = fg.GLM(family, alpha=0.02, l1_ratio=1).fit(X, np.full(n_rows, y))
+    assert model.converged_
+    assert not model.coef_.any()
+    assert model.intercept_ == pytest.approx(np.log(y))

@@ -16,7 +16,7 @@ from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
-from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, goal_share
+from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, goal_share, resolution
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.proximal.subproblem import GramModel, SubproblemCache
 from fastglm.solvers.result import Fit, Settings
@@ -150,7 +150,9 @@ class ProximalNewton:
             target, gain = models.minimum(base.point, alpha, enough, frozen)
             theta, decrement = here.point.theta, 2 * (gain + here.value - base.value)
             newton = NewtonStep(theta, here.value, target - theta, decrement, models.anchor)
-            if rule.is_met_by(gain, here.value):
+            # A perfect fit has no scale but rounding, which it takes a pass to find.
+            is_perfect = here.value <= max(gain, ROUNDING) and decrement <= resolution(self.problem, theta)
+            if rule.is_met_by(gain, here.value) or is_perfect:
                 # The check needs the true curvature, and a model that has not merely run out of moves.
                 if models.relax_moves(fully=True) or (rule.is_in_doubt and models.distrust()):
                     before = here = self.penalized(alpha, models.at(theta, True))
