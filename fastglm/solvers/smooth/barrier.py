@@ -58,18 +58,18 @@ def _follow_barrier(problem: Problem, settings: Settings, fit_to: Callable[..., 
     gap = weight * (1 - mean if problem.loss.has_classes else mean)
     fit, value, fall, n_iter = None, inf, inf, 0
     for share in SHARES:
-        is_last = share == SHARES[-1] or not check.check_gap(problem, value, share * gap, settings.tol)
+        is_last = share == SHARES[-1] or check.is_within(problem, value, share * gap, settings.tol)
         tol = settings.tol if is_last else max(settings.tol, ON_THE_WAY * share)
         inner = fit_to(rows.map(partial(_moved_inside, mean, share)), replace(settings, tol=tol), fit)
         new_value = problem.evaluate(problem.pack(inner.coef, inner.intercept))[0].value
         n_iter += inner.n_iter
         # The gap falls tenfold with the share, so the last fit is a ninth of its own fall above the minimum.
-        is_near = share < SURE_SHARE or not check.check_gap(problem, value, fall / 9, settings.tol)
+        left = fall / 9
         if fit and not fit.failure and (inner.failure or new_value == inf):
-            if is_near:
+            if share < SURE_SHARE or check.is_within(problem, value, left, settings.tol):
                 break  # rounding has come early, as it does for rows of great weight
-            excess = abs(new_value - (value - fall / 9))
-            if new_value < value and not check.check_gap(problem, new_value, excess, settings.tol):
+            excess = abs(new_value - (value - left))
+            if new_value < value and check.is_within(problem, new_value, excess, settings.tol):
                 inner, is_last = replace(inner, failure=None), True  # it stalled, but at that minimum
         fit, value, fall = inner, new_value, abs(value - new_value)
         if is_last:
