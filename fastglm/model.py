@@ -15,7 +15,6 @@ from fastglm.design.schema import Schema, Term
 from fastglm.design.schema.encoding import FewRows
 from fastglm.families import Family, Loss, Softmax
 from fastglm.inputs.batch import refuse_other_order
-from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import match_schema, open_table, read_event
 from fastglm.inputs.targets import read_offset
 from fastglm.penalties import Regularizer
@@ -137,11 +136,9 @@ class FittedModel:
         intercept = np.array(self.intercept, np.float64, ndmin=1)
         if len(intercept) != coef.shape[1]:
             intercept = np.broadcast_to(intercept, coef.shape[1]).copy()
-        if offset is not None:
+        if offset is not None or design.offset is not None:
             refuse_other_order(X, offset=offset)
-            offset = read_offset(offset, design.n_rows, len(intercept))
-        if design.offset is not None:
-            offset = total_offset(design.offset, offset, len(intercept))
+            offset = read_offset(offset, design.n_rows, len(intercept), design.offset)
         try:
             return design.predictor(coef, intercept, offset, response)
         except FloatingPointError:

@@ -18,10 +18,15 @@ from fastglm.families import Family
 from fastglm.inference.deviance import explained_deviance
 from fastglm.inputs.checks import check_number
 from fastglm.inputs.dask import predict_lazily, predict_to_score
-from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import is_dask
-from fastglm.inputs.targets import read_labels, read_numbers, read_offset, read_weights, refuse_zero_weights
-from fastglm.inputs.training import Numbers
+from fastglm.inputs.targets import (
+    Numbers,
+    read_labels,
+    read_numbers,
+    read_offset,
+    read_weights,
+    refuse_zero_weights,
+)
 from fastglm.model import FittedModel
 from fastglm.persistence import models
 
@@ -177,7 +182,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
             raise ValueError(f"y has {targets.shape[1]} columns, but the model has {z.shape[1]} targets.")
         weights = read_weights(sample_weight, len(z))
         refuse_zero_weights(weights)
-        offsets = total_offset(own_offset, read_offset(offset, *z.shape), z.shape[1])
+        offsets = read_offset(offset, len(z), z.shape[1], own_offset)
         loss = self._fitted.loss
         targets = Numbers(loss.family, several=True).read(targets, len(z), weights).y
         if len(z) < 2:

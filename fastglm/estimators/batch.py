@@ -12,7 +12,7 @@ from fastglm._typing import Table
 from fastglm.design.schema import Bases, Categories
 from fastglm.estimators.base import LinearModel, parameters
 from fastglm.families import Loss
-from fastglm.fitting.parameters import unpenalised_factors
+from fastglm.fitting.parameters import read_recipe, unpenalised_factors
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, opened, solve, surveyed
 from fastglm.inference import explain
@@ -28,10 +28,9 @@ from fastglm.inference.results import Anova, MarginalEffects
 from fastglm.inference.summarize import summarize
 from fastglm.inference.summary import Summary
 from fastglm.inputs.checks import check_count, check_flag, check_number
-from fastglm.inputs.formulas import with_formula
 from fastglm.inputs.streams import Stream
-from fastglm.inputs.tables import read_recipe
-from fastglm.inputs.training import Labels, Numbers, Reading
+from fastglm.inputs.targets import Labels, Numbers
+from fastglm.inputs.training import Reading
 from fastglm.model import FittedModel
 from fastglm.penalties import Regularizer
 from fastglm.solvers.result import Settings
@@ -76,11 +75,7 @@ class BatchModel(LinearModel):
             settings.tol = max(settings.tol, LEAST_TOL)
         if self.max_iter is not None:
             settings.max_iter = check_count("max_iter", self.max_iter)
-        fit_intercept = check_flag("fit_intercept", self.fit_intercept)
-        recipe = with_formula(
-            read_recipe(self.categories, self.missing_numbers), self.formula, fit_intercept, self.monotone
-        )
-        fit_intercept = recipe.has_intercept(fit_intercept)
+        recipe, fit_intercept = read_recipe(self, self.monotone)
         bases = Bases.of(bool(penalty.alpha), fit_intercept)
         if self.penalty_factor is not None:
             recipe = replace(

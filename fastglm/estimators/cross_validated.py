@@ -19,7 +19,8 @@ from fastglm.fitting.steps import Result, opened, solve
 from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.checks import check_choice
 from fastglm.inputs.tables import NamingBadValues, is_dask
-from fastglm.inputs.training import Numbers, Training
+from fastglm.inputs.targets import Numbers
+from fastglm.inputs.training import Training
 from fastglm.model import FittedModel
 from fastglm.selection.folds import make_splits
 from fastglm.selection.scoring import Scoring

@@ -22,10 +22,9 @@ from fastglm.fitting.parameters import read_amounts
 from fastglm.fitting.path import MOST_ALPHAS
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, conclude
-from fastglm.inputs.batch import refuse_other_order
+from fastglm.inputs.batch import read_from_table, refuse_other_order
 from fastglm.inputs.checks import check_choice, check_count, check_flag
-from fastglm.inputs.formulas import read_from_table
-from fastglm.inputs.targets import read_labels
+from fastglm.inputs.targets import class_codes
 from fastglm.inputs.training import Training
 from fastglm.penalties.base import Penalty
 from fastglm.selection.leave_one_out import LeaveOneOut
@@ -348,10 +347,6 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
         model = self._fitted.for_all_labels
         refuse_other_order(X, y=y, sample_weight=sample_weight, offset=offset)
         y = read_from_table(model.schema, X, y)[0]
-        labels, codes = read_labels(y, len(np.asarray(y)))
-        known = {label: k for k, label in enumerate(self.classes_.tolist())}
-        if unknown := [label for label in labels.tolist() if label not in known]:
-            raise ValueError(f"y holds the label {unknown[0]!r}, but the classes are {list(known)}.")
-        codes = np.array([known[label] for label in labels.tolist()])[codes.astype(np.intp)]
+        codes = class_codes(y, len(np.asarray(y)), self.classes_)
         metric = Metric(LOG_LOSS if self.scoring == DEVIANCE else self.scoring, self._shown)
         return metric(HeldOut.of(model, model.offset_to_score(offset)), X, codes, sample_weight)

@@ -11,7 +11,7 @@ from fastglm.fitting.parameters import read_penalty
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
-from fastglm.inputs.training import Numbers
+from fastglm.inputs.targets import Numbers
 from fastglm.penalties import Regularizer
 from fastglm.penalties.base import Penalty
 

@@ -19,7 +19,7 @@ from fastglm.fitting.parameters import read_penalty
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
-from fastglm.inputs.training import Numbers
+from fastglm.inputs.targets import Numbers
 from fastglm.solvers.least_squares.incremental import Solved, SufficientStats
 from fastglm.solvers.least_squares.normal import singular_values
 

@@ -14,7 +14,7 @@ from fastglm.fitting.parameters import read_penalty
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
-from fastglm.inputs.training import Labels
+from fastglm.inputs.targets import Labels
 from fastglm.penalties.base import Penalty
 
 LOG_LOSS = Loss(Binomial(), "logit")

@@ -13,7 +13,7 @@ from fastglm.families import Family
 from fastglm.fitting.path import RegularizationPath, trace_path
 from fastglm.fitting.steps import opened
 from fastglm.inputs.tables import NamingBadValues
-from fastglm.inputs.training import Labels
+from fastglm.inputs.targets import Labels
 
 
 def regularization_path(

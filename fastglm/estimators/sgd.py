@@ -16,7 +16,7 @@ from fastglm.families.margins import DISTANCES, LOG_LINKED, MARGINS
 from fastglm.fitting.sgd import check_classes
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.tables import is_dask
-from fastglm.inputs.training import Labels, Numbers
+from fastglm.inputs.targets import Labels, Numbers
 
 PARAMETERS = """penalty : {"l2", "l1", "elasticnet", None}
         Half the sum of the coefficients' squares, the sum of their sizes, or a mix.

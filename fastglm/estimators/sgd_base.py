@@ -14,19 +14,18 @@ from sklearn.utils import check_random_state
 from fastglm._kernels import kernels
 from fastglm._threads import threaded
 from fastglm._typing import Array, Table
-from fastglm.design.schema import Bases, Categories, Recipe, Schema
+from fastglm.design.schema import Bases, Categories, Schema
 from fastglm.estimators.base import LinearModel, parameters
 from fastglm.exceptions import warn
 from fastglm.families.margins import LOSSES
 from fastglm.fitting import sgd
 from fastglm.fitting.online import OnlineModel
+from fastglm.fitting.parameters import read_recipe
 from fastglm.fitting.sgd_batches import Passes
 from fastglm.inputs.checks import check_choice, check_count, check_flag, check_number
-from fastglm.inputs.formulas import with_formula
 from fastglm.inputs.streams import Stream
-from fastglm.inputs.tables import read_recipe
-from fastglm.inputs.targets import read_numbers
-from fastglm.inputs.training import Labels, Numbers, Reading, read_training
+from fastglm.inputs.targets import Labels, Numbers, read_numbers
+from fastglm.inputs.training import Reading, read_training
 from fastglm.solvers.sgd.epochs import History, Schedule
 from fastglm.solvers.sgd.state import Rule, State
 from fastglm.solvers.sgd.stream import Chunk
@@ -103,7 +102,7 @@ class SGDModel(LinearModel):
             loss=(loss := self._loss_name(n_outputs)),
             shape=self._loss_shape(loss),
             has_classes=isinstance(self._y(), Labels),
-            has_intercept=self._recipe()[1],
+            has_intercept=read_recipe(self)[1],
             adaptive=adaptive,
             l1=alpha * l1_share,
             l2=alpha * (1 - l1_share),
@@ -123,14 +122,8 @@ class SGDModel(LinearModel):
             random=_generator(self.random_state),
         )
 
-    def _recipe(self) -> tuple[Recipe, bool]:
-        """How X is read, and whether the model has an intercept."""
-        fit_intercept = check_flag("fit_intercept", self.fit_intercept)
-        recipe = with_formula(read_recipe(self.categories, self.missing_numbers), self.formula, fit_intercept)
-        return recipe, recipe.has_intercept(fit_intercept)
-
     def _reading(self, is_stream: bool) -> Reading:
-        recipe, has_intercept = self._recipe()
+        recipe, has_intercept = read_recipe(self)
         is_penalised = self.penalty is not None and check_number("alpha", self.alpha, 0) > 0
         recipe = replace(recipe, is_stream=is_stream)
         return Reading(type(self).__name__, self._y(), recipe, Bases.of(is_penalised, has_intercept))
@@ -231,7 +224,7 @@ class SGDModel(LinearModel):
             )
 
         source = Stream(open_batches, (y, sample_weight, offset))
-        source.response = self._recipe()[0].response
+        source.response = read_recipe(self)[0].response
         return self._conclude(*Passes(source, start, self._schedule(), bool(self.verbose)).fit(self._y()))
 
     def _note_chunk(self, loss: float, weight: float) -> None:

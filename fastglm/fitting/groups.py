@@ -20,7 +20,8 @@ from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, record, solve
 from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.groups import read_groups
-from fastglm.inputs.training import Labels, Training, read_training
+from fastglm.inputs.targets import Labels
+from fastglm.inputs.training import Training, read_training
 from fastglm.model import FittedModel
 from fastglm.solvers.dispatch import Task
 from fastglm.solvers.dispatch import solve as usual_solver

@@ -12,10 +12,9 @@ from fastglm.design.schema.recoding import recoding
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, solve
 from fastglm.inputs.batch import open_rows
-from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import NamingBadValues, match_schema
-from fastglm.inputs.targets import read_offset
-from fastglm.inputs.training import Reading, Targets, Training, is_nonzero
+from fastglm.inputs.targets import is_nonzero, read_offset
+from fastglm.inputs.training import Reading, Targets, Training
 from fastglm.model import FittedModel
 from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Solved, SufficientStats
 
@@ -56,11 +55,10 @@ def add_rows(
     table, y, weights = open_rows(X, y, sample_weight, offset, spec.reading.response)
     y, weights, *_ = spec.reading.y.read(y, n_rows := table.n_rows, weights)
     n_targets, counted = y[0].size, counted_rows(weights)
-    offset = read_offset(offset, n_rows, n_targets)
     schema = _grown_schema(spec.reading, before[0].schema if before else None, table, counted)
     digest = _carried_over(*before, spec, schema, n_targets) if before else None
     design = match_schema(table, schema, spec.reading.name, counted)
-    block = Observations(design, y, weights, total_offset(design.offset, offset, n_targets))
+    block = Observations(design, y, weights, read_offset(offset, n_rows, n_targets, design.offset))
     if not block.total_weight():
         return None
     digest = digest or SufficientStats.empty(schema.width + n_targets)

@@ -9,7 +9,6 @@ from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema
 from fastglm.families import Binomial, Family, Softmax, Tweedie
 from fastglm.inputs.batch import refuse_other_order
-from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import read_event
 from fastglm.inputs.targets import read_offset
 from fastglm.model import FittedModel
@@ -79,8 +78,7 @@ class OnlineModel(FittedModel):
             design = self.design(X)
             n_entries = design.n_rows * (design.n_dense + design.nonzeros_a_row)
             if design.n_rows <= FEW_ROWS or n_entries < design.n_columns / 4:
-                given = read_offset(offset, design.n_rows, state.n_outputs)
-                offsets = total_offset(design.offset, given, state.n_outputs)
+                offsets = read_offset(offset, design.n_rows, state.n_outputs, design.offset)
                 if (out := kernels.predict_few(state, design.matrix, offsets, response)) is not None:
                     return out
             return super().respond(design, offset, response)

@@ -1,4 +1,4 @@
-"""Readers of the parameters that shape a penalty."""
+"""Readers of the parameters that shape the terms and the penalty."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,12 +10,39 @@ from typing import Any
 import numpy as np
 
 from fastglm._typing import Array
-from fastglm.design.schema import Key, Schema
-from fastglm.inputs.checks import check_flag, check_number
+from fastglm.design.formula.parser import parse
+from fastglm.design.formula.recipe import FormulaRecipe
+from fastglm.design.schema import Categories, Key, Recipe, Schema
+from fastglm.inputs.checks import check_choice, check_flag, check_number
 from fastglm.penalties import POSITIVE, Bounds, ElasticNetPenalty, GroupLasso, Regularizer
 from fastglm.penalties.base import Penalty
 
 Reader = Callable[[str, Any], Array]  # hears a parameter's name, and one value or a flat list of them
+DEFAULT_RECIPE = Recipe()
+TRENDS = {"increasing": 1, "decreasing": -1}
+
+
+def read_recipe(model: Any, monotone: Any = None) -> tuple[Recipe, bool]:
+    """How an estimator's parameters say that X is read, and whether it has an intercept."""
+    categories, formula = model.categories, model.formula
+    has_intercept = check_flag("fit_intercept", model.fit_intercept)
+    missing_numbers = check_choice("missing_numbers", model.missing_numbers, ("error", "indicator"))
+    if categories is not None and not isinstance(categories, Categories):
+        raise ValueError(f"categories must be None or a fastglm.Categories, not {categories!r}.")
+    recipe = DEFAULT_RECIPE
+    if categories or missing_numbers != "error":
+        recipe = Recipe(categories or recipe.categories, missing_numbers)
+    if formula is None and monotone is None:
+        return recipe, has_intercept
+    if not isinstance(formula, str | None):
+        raise ValueError(f"formula must be None or a string, not {formula!r}.")
+    if not isinstance(monotone, Mapping | None):
+        raise ValueError(f"monotone must map columns to 'increasing' or 'decreasing', not {monotone!r}.")
+    has_intercept &= formula is None or parse(formula).has_intercept
+    trends = {k: TRENDS[check_choice(f"monotone[{k!r}]", way, TRENDS)] for k, way in (monotone or {}).items()}
+    return FormulaRecipe(
+        **vars(recipe), formula=formula, trends=trends, has_intercept=has_intercept
+    ), has_intercept
 
 
 def read_penalty(alpha: Any, l1_ratio: Any, form: Any, positive: Any) -> Regularizer:

@@ -14,18 +14,21 @@ from fastglm.design.schema import Schema
 from fastglm.fitting.online import OnlineModel
 from fastglm.fitting.progress import showing_loss
 from fastglm.inputs.batch import open_rows
-from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import NamingBadValues, check_columns
-from fastglm.inputs.targets import read_labels, read_offset, refuse_many_classes, weigh_classes
-from fastglm.inputs.training import Labels, Reading, Training, is_nonzero
+from fastglm.inputs.targets import (
+    Labels,
+    class_codes,
+    is_nonzero,
+    read_labels,
+    read_offset,
+    refuse_many_classes,
+    weigh_classes,
+)
+from fastglm.inputs.training import Reading, Training
 from fastglm.solvers.sgd import epochs
 from fastglm.solvers.sgd.epochs import History, Schedule
 from fastglm.solvers.sgd.state import Rule, State
 from fastglm.solvers.sgd.stream import Chunk, learn_chunk, learn_rows, undoable
-
-
-class UnknownLabelError(ValueError):
-    """A chunk has a label that is not among the stream's classes."""
 
 
 def check_classes(classes: Any) -> Array:
@@ -94,15 +97,7 @@ class Learner:
         """y and the weights, as the kernels take them."""
         if self.classes is None or not isinstance(self.reading.y, Labels):
             return self.reading.y.read(y, n_rows, weights).y, weights
-        present, codes = read_labels(y, n_rows)
-        labels = self.classes.tolist()
-        if present.tolist() != labels:
-            place = {label: float(k) for k, label in enumerate(labels)}
-            if unknown := [label for label in present.tolist() if label not in place]:
-                raise UnknownLabelError(
-                    f"y has labels {unknown[:10]} that are not among the classes {labels}."
-                )
-            codes = np.array([place[label] for label in present.tolist()])[codes.astype(np.intp)]
+        codes = class_codes(y, n_rows, self.classes)
         if (of_class := weigh_classes(self.reading.y.class_weight, self.classes, codes, weights)) is not None:
             weights = of_class[codes.astype(np.intp)] * (1 if weights is None else weights)
         return codes, weights
@@ -114,7 +109,10 @@ class Learner:
         recipe = self.reading.recipe
         table, y, weights = open_rows(X, y, sample_weight, offset, (schema or recipe).response)
         y, weights = self._targets(y, table.n_rows, weights)
-        offset, counted = read_offset(offset, table.n_rows, self.n_outputs), counted_rows(weights)
+        counted, offset_with = (
+            counted_rows(weights),
+            partial(read_offset, offset, table.n_rows, self.n_outputs),
+        )
         if schema:
             check_columns(table, schema, self.reading.name)
             schema = schema.grown(table, counted)
@@ -122,12 +120,9 @@ class Learner:
             schema = recipe.schema(recipe.learn(table, counted), self.reading.bases)
             schema.refuse_smooth_terms("SGD")
         if isinstance(table, Design) or schema.is_plain:
-            return schema, Chunk.of(schema.encode(table), y, weights, offset)
+            return schema, Chunk.of(schema.encode(table), y, weights, offset_with(None))
         encoding = schema.open(table, counted)
-        offset, n_entries = (
-            total_offset(encoding.offset, offset, self.n_outputs),
-            len(encoding.dense) + encoding.n_features,
-        )
+        offset, n_entries = offset_with(encoding.offset), len(encoding.dense) + encoding.n_features
         return schema, Chunk(encoding.design, n_entries, not encoding.n_features, y, weights, offset)
 
     def learn(
@@ -143,9 +138,7 @@ class Learner:
         """
         schema, chunk = self._read(model.schema if model else None, *data)
         state = model.state.under(self.rule) if model else State(self.rule, schema.width, self.n_outputs)
-        has_offset = bool(model and model.has_offset) or (
-            data[3] is not None and is_nonzero(np.asarray(data[3]))
-        )
+        has_offset = bool(model and model.has_offset) or is_nonzero(data[3])
         is_same = (
             model
             and model.schema is schema

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain, islice
 from typing import Any
 
@@ -11,11 +12,11 @@ import numpy as np
 from fastglm._typing import Array
 from fastglm.fitting.online import OnlineModel
 from fastglm.fitting.progress import showing_loss
-from fastglm.fitting.sgd import Learner, UnknownLabelError, check_classes
+from fastglm.fitting.sgd import Learner, check_classes
 from fastglm.inputs.batch import is_empty, naming_batch, open_rows
 from fastglm.inputs.streams import Stream
-from fastglm.inputs.targets import read_labels, weigh_classes
-from fastglm.inputs.training import Labels, Numbers
+from fastglm.inputs.survey import Classes
+from fastglm.inputs.targets import Labels, Numbers, UnknownLabelError, read_array, weigh_classes
 from fastglm.solvers.sgd.epochs import History, Schedule, run_epochs
 from fastglm.solvers.sgd.state import State
 
@@ -38,19 +39,16 @@ class Passes:
     def _open(self) -> Iterator[Numbered]:
         return ((index, data) for index, data in enumerate(self.source.items()) if not is_empty(data[0]))
 
-    def _count_labels(self, batches: Iterator[Numbered]) -> tuple[Array, Array]:
+    def _count_labels(self, batches: Iterator[Numbered]) -> Classes:
         """The labels of some batches, and the weight of each."""
-        found, totals = [], []
+        found = []
         for index, (X, y, sample_weight, offset) in batches:
             with naming_batch(index):
                 table, y, weights = open_rows(X, y, sample_weight, offset, self.source.response)
-                labels, codes = read_labels(y, table.n_rows)
-            found.append(labels)
-            totals.append(np.bincount(codes.astype(np.intp), weights))
+                found.append(Classes.of(read_array(y, "y", table.n_rows), weights))
         if not found:
             raise ValueError(NO_ROWS)
-        classes, codes = read_labels(np.concatenate(found), sum(map(len, found)))
-        return classes, np.bincount(codes.astype(np.intp), np.concatenate(totals))
+        return reduce(Classes.joined, found)
 
     def _run(
         self, learner: Learner, model: OnlineModel | None, first_pass: Iterator[Numbered]

@@ -18,7 +18,8 @@ from fastglm.fitting.smooths import freedom_by_term, with_strengths
 from fastglm.fitting.spec import Spec
 from fastglm.inputs.dask import Partitions
 from fastglm.inputs.tables import NamingBadValues, is_dask
-from fastglm.inputs.training import Labels, Training, read_training, survey_training
+from fastglm.inputs.targets import Labels
+from fastglm.inputs.training import Training, read_training, survey_training
 from fastglm.inputs.underflow import find_underflow
 from fastglm.model import FittedModel, Optimum
 from fastglm.solvers.dispatch import Task, solve_each

@@ -19,10 +19,9 @@ from fastglm.inference.notes import WEIGHT_NOTES
 from fastglm.inputs.batch import open_rows, refuse_other_order
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.dask import Partitions
-from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import NamingBadValues, is_dask, match_schema
-from fastglm.inputs.targets import read_offset
-from fastglm.inputs.training import Labels, Numbers, Reading, Training, read_training, survey_training
+from fastglm.inputs.targets import Labels, Numbers, read_offset
+from fastglm.inputs.training import Reading, Training, read_training, survey_training
 from fastglm.model import FittedModel
 from fastglm.solvers.dispatch import Task, one_target
 
@@ -202,6 +201,4 @@ def read_new_rows(
 ) -> tuple[Design, Array | None, Array | None]:
     table, _, weights = open_rows(X, None, weights, offset)
     design = match_schema(table, columns, model)
-    n_rows = design.n_rows
-    offset = total_offset(design.offset, read_offset(offset, n_rows, n_outputs), n_outputs)
-    return design, offset, weights
+    return design, read_offset(offset, design.n_rows, n_outputs, design.offset), weights

@@ -19,7 +19,7 @@ from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import ALIASED, EXACT_AT_ONCE, estimate_condition, softmax_hessian
 from fastglm.solvers.linalg.qr import RFactor, by_cholesky, by_qr, weighted_factor, whitened_sums
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.smooth.separation import UNDERFLOW
+from fastglm.solvers.smooth.curvature import UNDERFLOW
 
 MOST_PARAMETERS = 10_000
 EIGHT_DIGITS = 1e9  # the condition number up to which a Gram matrix gives that many in its inverse

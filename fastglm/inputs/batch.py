@@ -1,7 +1,7 @@
 """X with its y, weights and offset: the one reader for fits in memory, streams, batches and Dask."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,9 +12,8 @@ from narwhals.dependencies import is_pandas_dataframe
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
-from fastglm.design.schema import FrameView, Term
+from fastglm.design.schema import FrameView, Schema, Term
 from fastglm.design.schema.columns import read_objects
-from fastglm.inputs.formulas import read_response
 from fastglm.inputs.tables import open_table
 from fastglm.inputs.targets import read_array, read_numbers, read_weights
 
@@ -31,6 +30,32 @@ def open_rows(
         y = [y] if isinstance(X, Mapping) and np.isscalar(y) else y
         refuse_other_order(X, y=y, sample_weight=sample_weight, offset=offset)
     return table, read_response(response, table, y), read_weights(sample_weight, table.n_rows)
+
+
+def read_response(response: Term | None, table: Design | FrameView, y: Any) -> Any:
+    """The y that was passed, or else the formula's left side."""
+    if response is None:
+        return y
+    is_column = list(response.inputs) == [response.label]
+    if not (isinstance(table, FrameView) and all(map(table.has, response.inputs))):
+        if y is None:
+            raise ValueError(f"X lacks the formula's left side, {response.label}. Add it to X, or pass y.")
+        return y
+    if is_column:
+        return table.values(response.label) if y is None else y
+    (own,) = response.encode(table, None)
+    if y is not None and not np.allclose(read_numbers(y, "y", len(own)), own, 1e-5, 1e-6 * abs(own).max()):
+        raise ValueError(f"y differs from the formula's left side, {response.label}. Leave y out.")
+    return own
+
+
+def read_from_table(schema: Schema, X: Table, y: Any) -> tuple[Any, Array | None]:
+    """For a score: y, and the formula's offset."""
+    if not (schema.response or schema.offset):
+        return y, None
+    table = open_table(X)
+    own = schema.offset.encode(table, None)[0] if schema.offset and isinstance(table, FrameView) else None
+    return read_response(schema.response, table, y), own
 
 
 def refuse_other_order(X: Table, **vectors: Any) -> None:
@@ -61,17 +86,9 @@ class Batch:
     groups: Any = None  # for a summary's clusters
 
     @classmethod
-    def open(
-        cls,
-        index: int,
-        X: Table,
-        y: Any,
-        weights: Any,
-        offset: Any,
-        response: Term | None,
-        groups: Any = None,
-    ) -> Self | None:
-        """`None` if it has no rows."""
+    def open(cls, index: int, data: Sequence[Any], response: Term | None, groups: Any = None) -> Self | None:
+        """From X, y, the weights and the offset. `None` if it has no rows."""
+        X, y, weights, offset = data
         with naming_batch(index):
             if is_empty(X):
                 if y is not None and np.size(y):
@@ -137,13 +154,8 @@ def _columns_of(view: FrameView) -> list[Array]:
 def _checksum(array: Array) -> int:
     if array.dtype.kind not in "fiub":
         return zlib.crc32(array.tobytes() if array.dtype.kind in "SU" else repr(array.tolist()).encode())
-    dtype = (
-        array.dtype.newbyteorder("=")
-        if array.itemsize in (4, 8)
-        else np.float32
-        if array.itemsize < 4
-        else float
-    )
+    as_floats = np.float32 if array.itemsize < 4 else np.float64  # the kernel reads words of 4 or 8 bytes
+    dtype = array.dtype.newbyteorder("=") if array.itemsize in (4, 8) else as_floats
     return kernels.checksum(np.require(array, dtype, "A"))
 
 

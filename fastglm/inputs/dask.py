@@ -14,8 +14,7 @@ from fastglm._typing import Array
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.matrix import Design
 from fastglm.design.schema.frames import as_array
-from fastglm.inputs.batch import Batch, is_empty, refuse_other_order
-from fastglm.inputs.formulas import read_from_table
+from fastglm.inputs.batch import Batch, is_empty, read_from_table, refuse_other_order
 from fastglm.inputs.tables import is_dask
 
 SHUFFLES = ("diskshuffle", "p2pshuffle", "hashjoinp2p")  # Dask's tasks that give rows in no set order
@@ -107,13 +106,12 @@ class Job(NamedTuple):
 
 
 def _tally(job: Job, index: int, n_partitions: int, *parts: Any) -> Tally:
-    X, y, weights, offset, groups = parts
-    if (batch := Batch.open(index, X, y, weights, offset, job.response, groups)) is None:
+    *data, groups = parts
+    if (batch := Batch.open(index, data, job.response, groups)) is None:
         return NOTHING
     batch.n_known = batch.n_rows * n_partitions
-    return Tally(
-        job.compute(batch), batch.n_rows, batch.unordered_checksum() if job.is_shuffled else batch.checksum()
-    )
+    result = job.compute(batch)
+    return Tally(result, batch.n_rows, batch.unordered_checksum() if job.is_shuffled else batch.checksum())
 
 
 def _join(job: Job, *tallies: Tally) -> Tally:
@@ -145,39 +143,25 @@ class Partitions(Source):
         return total
 
 
-class Scored(NamedTuple):
-    predicted: Array
-    y: Any
-    sample_weight: Any
-    offset: Any
-    own_offset: Array | None  # the formula's
-
-
-def predict_to_score(model: Any, method: str, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
-    """`model.method(X, offset)` in memory, with the same rows of all else that a score needs."""
+def predict_to_score(model: Any, method: str, X: Any, y: Any, sample_weight: Any, offset: Any) -> list[Any]:
+    """`model.method(X, offset)` in memory, then the same rows of y, weights, offset and formula's offset."""
     if not is_dask(X):
         refuse_other_order(X, y=y, sample_weight=sample_weight)
         y, own_offset = read_from_table(model._fitted.schema, X, y)
-        return Scored(getattr(model, method)(X, offset=offset), y, sample_weight, offset, own_offset)
+        return [getattr(model, method)(X, offset=offset), y, sample_weight, offset, own_offset]
     import dask
 
     _, parts = _aligned(X, y=y, sample_weight=sample_weight, offset=offset)
-    frozen = _frozen(model)
-    pieces = dask.compute(
-        *(dask.delayed(_score_partition)(frozen, method, *part) for part in parts), optimize_graph=False
-    )
+    frozen, score = _frozen(model), dask.delayed(_score_partition)
+    pieces = dask.compute(*(score(frozen, method, *part) for part in parts), optimize_graph=False)
     if not (pieces := [piece for piece in pieces if piece]):
         raise ValueError("There are no rows to score.")
-    return Scored(*(np.concatenate(own) if np.ndim(own[0]) else own[0] for own in zip(*pieces, strict=True)))
+    return [np.concatenate(own) if np.ndim(own[0]) else own[0] for own in zip(*pieces, strict=True)]
 
 
-def _score_partition(model: Any, method: str, X: Any, *vectors: Any) -> list[Any] | None:
-    if is_empty(X):
-        return None
-    return [
-        v if v is None or np.isscalar(v) else as_array(v)
-        for v in predict_to_score(model, method, X, *vectors)
-    ]
+def _score_partition(model: Any, method: str, X: Any, *vectors: Any) -> list[Any]:
+    found = [] if is_empty(X) else predict_to_score(model, method, X, *vectors)
+    return [v if v is None or np.isscalar(v) else as_array(v) for v in found]
 
 
 def _frozen(model: Any) -> Any:
@@ -199,10 +183,6 @@ def predict_lazily(model: Any, method: str, X: Any, offset: Any) -> Any:
     cut, parts = _aligned(X, offset=offset)
     frozen = _frozen(model)
     lengths = cut.lengths or [np.nan] * len(parts)
-    blocks = [dask.delayed(_predict)(frozen, method, empty, *part) for part in parts]
-    return dask.array.concatenate(
-        [
-            dask.array.from_delayed(b, (n, *empty.shape[1:]), meta=empty)
-            for b, n in zip(blocks, lengths, strict=True)
-        ]
-    )
+    delayed = [dask.delayed(_predict)(frozen, method, empty, *part) for part in parts]
+    shapes = [(length, *empty.shape[1:]) for length in lengths]
+    return dask.array.concatenate(list(map(partial(dask.array.from_delayed, meta=empty), delayed, shapes)))

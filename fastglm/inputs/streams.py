@@ -120,8 +120,7 @@ class Stream(Source):
         for index, (X, *vectors) in enumerate(self.items()):
             if is_mapped := isinstance(X, np.memmap) and X.mode == "r" and X.dtype in FLOATS:
                 vectors = list(map(copy, vectors))
-            y, weights, offset = vectors
-            if not (batch := Batch.open(index, X, y, weights, offset, self.response)):
+            if not (batch := Batch.open(index, (X, *vectors), self.response)):
                 continue
             if watched:
                 self._watch(*watched)

@@ -1,6 +1,5 @@
 """The first pass over a source, which finds its classes, levels and totals and keeps a sample of its rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,9 +12,15 @@ from fastglm.design.observations import RUN, Observations, counted_rows
 from fastglm.design.schema import Categorical, FrameView, Recipe, Schema
 from fastglm.design.schema.recoding import is_recodable, recoding
 from fastglm.inputs.batch import Batch, naming_batch
-from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import NamingBadValues, match_schema
-from fastglm.inputs.targets import read_labels, read_offset, refuse_many_classes
+from fastglm.inputs.targets import (
+    Numbers,
+    class_codes,
+    is_nonzero,
+    read_labels,
+    read_offset,
+    refuse_many_classes,
+)
 from fastglm.solvers.least_squares.incremental import Scatter, SufficientStats, most_summed
 
 SAMPLE_NUMBERS = 2**23  # the most that a sample holds: 64 MB
@@ -118,34 +123,22 @@ class Encoder:
 
     schema: Schema
     n_outputs: int
-    read_y: Callable[[Array, Array | None], Array] | None  # checks a y of numbers
+    numbers: Numbers | None  # `None` if y holds classes
     classes: Array | None = None
     class_weights: Array | None = None
 
     def __call__(self, batch: Batch) -> Observations:
-        weights, offset, counted = batch.weights, batch.offset, counted_rows(batch.weights)
+        weights, counted = batch.weights, counted_rows(batch.weights)
         with naming_batch(batch.index):
-            y = self.read_y(batch.y, batch.weights) if self.read_y else self._codes(batch.y, counted)
+            if self.numbers:
+                y = self.numbers.read(batch.y, batch.n_rows, weights).y
+            else:
+                y = class_codes(batch.y, batch.n_rows, np.asarray(self.classes), counted, f" {CHANGED}")
             if self.class_weights is not None:
                 weights = self.class_weights[y.astype(np.intp)] * (1 if weights is None else weights)
-            offset = read_offset(offset, batch.n_rows, self.n_outputs)
             design = match_schema(batch.table, self.schema, "The model", counted)
-        return Observations(design, y, weights, total_offset(design.offset, offset, self.n_outputs))
-
-    def _codes(self, y: Array, counted: Array | None) -> Array:
-        assert self.classes is not None
-        if len(self.classes) == 2 and y.ndim == 1 and y.dtype.kind in "fiub":
-            is_second = y == self.classes[1]
-            if np.count_nonzero(is_second) + np.count_nonzero(y == self.classes[0]) == len(y):
-                return is_second.astype(np.float64)
-        labels, codes = read_labels(y, len(y))
-        if np.array_equal(labels, self.classes):
-            return codes
-        index = {label: k for k, label in enumerate(self.classes.tolist())}
-        codes = np.array([index.get(label, -1.0) for label in labels.tolist()], float)[codes.astype(np.intp)]
-        if (codes if counted is None else codes[counted]).min(initial=0) < 0:
-            raise ValueError(f"y has a label that is not among the classes. {CHANGED}")
-        return codes.clip(0)
+            offset = read_offset(batch.offset, batch.n_rows, self.n_outputs, design.offset)
+        return Observations(design, y, weights, offset)
 
 
 @dataclass(frozen=True)
@@ -182,7 +175,7 @@ class Survey:
 class Surveyor:
     """Surveys a batch, and joins surveys. It travels to the workers of a cluster."""
 
-    read_y: Callable[[Array, Array | None], Array] | None  # `None` if y holds classes
+    numbers: Numbers | None  # `None` if y holds classes
     recipe: Recipe
     wants_squares: bool
     known: Schema | None = None  # a fitted model's, which needs no learning
@@ -192,17 +185,17 @@ class Surveyor:
         weight = batch.n_rows if batch.weights is None else float(batch.weights.sum())
         with naming_batch(batch.index):
             draft = self.known or self.recipe.learn(batch.table, counted)
-            y = self.read_y(batch.y, batch.weights) if self.read_y else batch.y
-            classes = None if self.read_y else Classes.of(y, batch.weights)
+            y = self.numbers.read(batch.y, batch.n_rows, batch.weights).y if self.numbers else batch.y
+            classes = None if self.numbers else Classes.of(y, batch.weights)
         width, squares, widest = draft.width, None, most_summed(_numbers_a_row(batch.table))
         if self.wants_squares and weight and width <= widest and is_recodable(draft):
             squares = self._squares(batch, draft, y[0].size)
         sample = self._sample(batch, counted, width, is_needed=squares is None)
-        has = batch.weights is not None, batch.offset is not None and bool(batch.offset.any())
+        has = batch.weights is not None, is_nonzero(batch.offset)
         return Survey(batch.n_rows, 1, weight, draft, y[:1].copy(), classes, sample, squares, widest, *has)
 
     def _squares(self, batch: Batch, schema: Schema, n_targets: int) -> Squares:
-        block = Encoder(schema, n_targets, self.read_y)(batch)
+        block = Encoder(schema, n_targets, self.numbers)(batch)
         with naming_batch(batch.index), NamingBadValues(schema, block):
             return Squares(Scatter.of(block), schema)
 

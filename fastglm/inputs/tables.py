@@ -12,14 +12,11 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.arrays import checked_sparse, readable
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Rows, counted_rows
-from fastglm.design.schema import Bases, Categories, FrameView, Recipe, Schema
+from fastglm.design.observations import Rows
+from fastglm.design.schema import FrameView, Schema
 from fastglm.design.schema.frames import as_event, is_frame, take
 from fastglm.design.schema.view import RowsView
-from fastglm.inputs.checks import check_choice
 from fastglm.solvers.problem import NotFiniteError
-
-DEFAULT_RECIPE = Recipe()
 
 
 class NotNumbersError(ValueError, TypeError):
@@ -98,25 +95,6 @@ def take_rows(X: Table, rows: Array) -> Table:
     if is_frame(X):
         return take(X, rows)
     return _safe_indexing(sp.csr_array(X) if sp.issparse(X) else X, rows)
-
-
-def read_recipe(categories: Categories | None, missing_numbers: str = "error") -> Recipe:
-    """An estimator's parameters for the reading of X."""
-    if categories is not None and not isinstance(categories, Categories):
-        raise ValueError(f"categories must be None or a fastglm.Categories, not {categories!r}.")
-    check_choice("missing_numbers", missing_numbers, ("error", "indicator"))
-    if categories is None and missing_numbers == "error":
-        return DEFAULT_RECIPE
-    return Recipe(categories or DEFAULT_RECIPE.categories, missing_numbers)
-
-
-def learn_schema(
-    table: Design | FrameView, recipe: Recipe, bases: Bases, weights: Array | None = None
-) -> tuple[Design, Schema]:
-    """The design of a training table, and its schema. Rows of weight 0 contribute no levels."""
-    rows = counted_rows(weights)
-    schema = recipe.schema(recipe.learn(table, rows), bases)
-    return schema.encode(table, rows), schema
 
 
 def match_schema(table: Design | FrameView, schema: Schema, model: str, rows: Array | None = None) -> Design:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,9 +13,15 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.schema.frames import as_array
 from fastglm.design.schema.text import warn_of_twins
+from fastglm.exceptions import warn
+from fastglm.families import Family
 from fastglm.inputs.checks import check_number
 
 MOST_CLASSES = 10_000
+
+
+class UnknownLabelError(ValueError):
+    """y has a label that is not among the known classes."""
 
 
 def read_numbers(values: ArrayLike, name: str, n_rows: int, *, several: bool = False) -> Array:
@@ -74,10 +80,14 @@ def refuse_zero_weights(weights: Array | None) -> None:
         raise ValueError("sample_weight must contain at least one non-zero number: all weights are zero.")
 
 
-def read_offset(offset: ArrayLike | None, n_rows: int, n_outputs: int = 1) -> Array | None:
-    """A number to add to each row's linear predictor, or to each of its `n_outputs` predictors."""
+def read_offset(
+    offset: ArrayLike | None, n_rows: int, n_outputs: int = 1, own: Array | None = None
+) -> Array | None:
+    """What is added to each of a row's linear predictors: the given offset, plus the formula's `own`."""
+    if own is not None and n_outputs > 1:
+        own = np.repeat(own[:, None], n_outputs, axis=1)
     if offset is None:
-        return None
+        return own
     shape = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)
     if isinstance(offset, Real):
         offset = np.full(shape, offset)
@@ -86,7 +96,11 @@ def read_offset(offset: ArrayLike | None, n_rows: int, n_outputs: int = 1) -> Ar
         raise ValueError(
             f"offset must have a column for each of {n_outputs} outputs, not shape {array.shape}."
         )
-    return array
+    return array if own is None else own + array
+
+
+def is_nonzero(offset: ArrayLike | None) -> bool:
+    return offset is not None and bool(np.asarray(offset, np.float64).any())
 
 
 def read_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
@@ -105,6 +119,25 @@ def read_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
     if len(classes) > 1 and isinstance(classes[0], str):
         warn_of_twins("The labels", classes.tolist())
     return classes, codes.astype(np.float64, copy=False)
+
+
+def class_codes(y: Any, n_rows: int, classes: Array, rows: Array | None = None, advice: str = "") -> Array:
+    """Each row's index into the known `classes`, as a float64. Only `rows` must have one; others get 0."""
+    if len(classes) == 2 and type(y) is np.ndarray and y.shape == (n_rows,) and y.dtype.kind in "fiub":
+        is_second = y == classes[1]
+        if np.count_nonzero(is_second) + np.count_nonzero(y == classes[0]) == n_rows:
+            return is_second.astype(np.float64)
+    labels, codes = read_labels(y, n_rows)
+    if labels.tolist() == (known := classes.tolist()):
+        return codes
+    index = {label: k for k, label in enumerate(known)}
+    places = np.array([index.get(label, -1) for label in labels.tolist()], float)[codes.astype(np.intp)]
+    if (places if rows is None else places[rows]).min(initial=0) < 0:
+        unknown = [label for label in labels.tolist() if label not in index]
+        raise UnknownLabelError(
+            f"y has labels {unknown[:10]} that are not among the classes {known}.{advice}"
+        )
+    return places.clip(0)
 
 
 def refuse_many_classes(count: int) -> None:
@@ -152,3 +185,60 @@ def weigh_classes(
     if unknown and any(label not in class_weight for label in labels):
         raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
     return np.array([check_number(f"class_weight[{k!r}]", class_weight.get(k, 1.0), 0) for k in labels])
+
+
+class Read(NamedTuple):
+    """y and the weights as solvers take them."""
+
+    y: Array
+    weights: Array | None
+    classes: Array | None = None
+    absent: Array | None = None  # the labels whose rows all have weight 0
+
+
+class Numbers(NamedTuple):
+    """y holds a number in the family's range for each row, or with `several`, a row of them."""
+
+    family: Family
+    several: bool = False
+
+    def read(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Read:
+        numbers = read_numbers(y, "y", n_rows, several=self.several)
+        if weights is not None and not weights.all():  # such a row is absent, so its y need not be in range
+            try:
+                self.family.check_targets(numbers.ravel())
+            except ValueError:
+                numbers = np.where(weights, numbers.T, np.clip(1.0, *self.family.bounds)).T
+        self.family.check_targets(numbers.ravel())
+        return Read(numbers, weights)
+
+
+class Labels(NamedTuple):
+    """y holds a class for each row."""
+
+    class_weight: Mapping[Any, float] | str | None = None
+
+    def read(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Read:
+        classes, codes = read_labels(y, n_rows)
+        if len(classes) < 2:
+            raise ValueError(
+                f"y has only one class, {classes.tolist()[0]!r}. A classifier needs two or more."
+            )
+        refuse_many_classes(len(classes))
+        if weights is None and self.class_weight is None:
+            return Read(codes, None, classes)
+        places = codes.astype(np.intp)
+        present = np.bincount(places, weights) > 0
+        if (count := int(present.sum())) == 1:  # as in a small bag of an ensemble
+            warn(
+                "Only one class has rows of positive weight, so the model predicts that class for every row."
+            )
+        if (of_class := weigh_classes(self.class_weight, classes, codes, weights)) is not None:
+            if int(np.count_nonzero(of_class[present])) < min(count, 2):
+                raise ValueError("class_weight leaves one class at most. A classifier needs two or more.")
+            weights = of_class[places] * (1 if weights is None else weights)
+        present[present.argmin()] |= count == 1  # a fit needs two classes, and two separate cleanly
+        if present.all():
+            return Read(codes, weights, classes)
+        # A row of weight 0 is a dropped row, so the fit leaves out a class of such rows.
+        return Read((np.cumsum(present) - 1.0).clip(0)[places], weights, classes[present], classes[~present])

@@ -1,9 +1,9 @@
 """From what users pass to the rows that solvers sum over, whether the data is in memory or in batches."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,80 +12,16 @@ from fastglm._typing import Array, Table
 from fastglm.design.batches import Source
 from fastglm.design.observations import Observations, Rows, counted_rows
 from fastglm.design.schema import Bases, Recipe, Schema, Term
-from fastglm.exceptions import warn
-from fastglm.families import Family
 from fastglm.inputs.batch import open_rows
-from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.survey import Encoder, Survey, Surveyor
-from fastglm.inputs.tables import learn_schema, match_schema
+from fastglm.inputs.tables import match_schema
 from fastglm.inputs.targets import (
-    read_labels,
-    read_numbers,
+    Labels,
+    Numbers,
+    is_nonzero,
     read_offset,
-    refuse_many_classes,
     refuse_zero_weights,
-    weigh_classes,
 )
-
-
-class Read(NamedTuple):
-    """y and the weights as solvers take them."""
-
-    y: Array
-    weights: Array | None
-    classes: Array | None = None
-    absent: Array | None = None  # the labels whose rows all have weight 0
-
-
-class Numbers(NamedTuple):
-    """y holds a number in the family's range for each row, or with `several`, a row of them."""
-
-    family: Family
-    several: bool = False
-
-    def read(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Read:
-        numbers = read_numbers(y, "y", n_rows, several=self.several)
-        if weights is not None and not weights.all():  # such a row is absent, so its y need not be in range
-            try:
-                self.family.check_targets(numbers.ravel())
-            except ValueError:
-                numbers = np.where(weights, numbers.T, np.clip(1.0, *self.family.bounds)).T
-        self.family.check_targets(numbers.ravel())
-        return Read(numbers, weights)
-
-    def of_batch(self, y: Array, weights: Array | None) -> Array:
-        return self.read(y, len(y), weights).y
-
-
-class Labels(NamedTuple):
-    """y holds a class for each row."""
-
-    class_weight: Mapping[Any, float] | str | None = None
-
-    def read(self, y: ArrayLike, n_rows: int, weights: Array | None) -> Read:
-        classes, codes = read_labels(y, n_rows)
-        if len(classes) < 2:
-            raise ValueError(
-                f"y has only one class, {classes.tolist()[0]!r}. A classifier needs two or more."
-            )
-        refuse_many_classes(len(classes))
-        if weights is None and self.class_weight is None:
-            return Read(codes, None, classes)
-        places = codes.astype(np.intp)
-        present = np.bincount(places, weights) > 0
-        if (count := int(present.sum())) == 1:  # as in a small bag of an ensemble
-            warn(
-                "Only one class has rows of positive weight, so the model predicts that class for every row."
-            )
-        if (of_class := weigh_classes(self.class_weight, classes, codes, weights)) is not None:
-            if int(np.count_nonzero(of_class[present])) < min(count, 2):
-                raise ValueError("class_weight leaves one class at most. A classifier needs two or more.")
-            weights = of_class[places] * (1 if weights is None else weights)
-        present[present.argmin()] |= count == 1  # a fit needs two classes, and two separate cleanly
-        if present.all():
-            return Read(codes, weights, classes)
-        # A row of weight 0 is a dropped row, so the fit leaves out a class of such rows.
-        return Read((np.cumsum(present) - 1.0).clip(0)[places], weights, classes[present], classes[~present])
 
 
 class Reading(NamedTuple):
@@ -139,17 +75,11 @@ def read_training(
     if absent is not None and np.asarray(sample_weight).dtype == bool:  # a mask drops rows, as y[mask] does
         absent = None
     targets = Targets(y.shape[1:], classes, n_rows if weights is None else float(weights.sum()), absent)
-    offset = read_offset(offset, n_rows, targets.n_outputs)
-    if schema := reading.known:
-        design = match_schema(table, schema, reading.name, counted_rows(weights))
-    else:
-        design, schema = learn_schema(table, reading.recipe, reading.bases, weights)
-    rows = Observations(design, y, weights, total_offset(design.offset, offset, targets.n_outputs))
+    counted = counted_rows(weights)
+    schema = reading.known or reading.recipe.schema(reading.recipe.learn(table, counted), reading.bases)
+    design = match_schema(table, schema, reading.name, counted)
+    rows = Observations(design, y, weights, read_offset(offset, n_rows, targets.n_outputs, design.offset))
     return Training(rows, schema, targets, weights is not None, is_nonzero(offset))
-
-
-def is_nonzero(offset: Array | None) -> bool:
-    return offset is not None and bool(offset.any())
 
 
 def survey_training(
@@ -160,8 +90,8 @@ def survey_training(
     For least squares, `ridge_of` gives the least that the fit adds to the diagonal of the Gram matrix. If the
     sums of this pass are accurate enough for that, a few rows with the same sums stand for all.
     """
-    read_y = reading.y.of_batch if isinstance(reading.y, Numbers) else None
-    surveyor = Surveyor(read_y, reading.recipe, ridge_of is not None, reading.known)
+    numbers = reading.y if isinstance(reading.y, Numbers) else None
+    surveyor = Surveyor(numbers, reading.recipe, ridge_of is not None, reading.known)
     source.response = reading.response
     survey = source.fold(surveyor, surveyor.join)
     refuse_zero_weights(np.array([survey.weight]))
@@ -170,7 +100,7 @@ def survey_training(
     has_weights, has_offset = survey.has_weights or class_weights is not None, survey.has_offset
     if ridge_of and survey.squares and (digest := survey.squares.digest(schema, ridge_of(schema, targets))):
         return Training(digest.pseudo_rows(targets.shape), schema, targets, has_weights, has_offset)
-    encoder = Encoder(schema, targets.n_outputs, read_y, targets.classes, class_weights)
+    encoder = Encoder(schema, targets.n_outputs, numbers, targets.classes, class_weights)
     batched = replace(survey, weight=targets.total_weight).rows(source, encoder)
     rows = batched if reading.known else batched.if_all_kept() or batched  # only batches carry groups
     return Training(rows, schema, targets, has_weights, has_offset)

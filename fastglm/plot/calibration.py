@@ -11,9 +11,8 @@ from fastglm.design.schema import Categorical, FrameView
 from fastglm.design.schema.columns import Column, read_column, read_objects
 from fastglm.inference.effects.scenarios import Chosen, Scenario
 from fastglm.inference.effects.variables import Variable, equal_edges
-from fastglm.inputs.batch import refuse_other_order
+from fastglm.inputs.batch import read_from_table, refuse_other_order
 from fastglm.inputs.checks import check_count
-from fastglm.inputs.formulas import read_from_table, total_offset
 from fastglm.inputs.tables import open_table
 from fastglm.inputs.targets import read_labels, read_numbers, read_offset, read_weights, refuse_zero_weights
 from fastglm.plot.canvas import GUIDE, Axes, axes, label_levels, text
@@ -53,7 +52,7 @@ def _outcomes(model: Any, X: Table, y: Any, weights: ArrayLike | None, offset: A
             raise ValueError("This plot needs a model of one target.")
         actual, expected = read_numbers(y, "y", len(expected)), expected.ravel()
     refuse_zero_weights(weights := read_weights(weights, len(expected)))
-    offsets = total_offset(own_offset, read_offset(offset, len(expected), 1), 1)
+    offsets = read_offset(offset, len(expected), 1, own_offset)
     units = np.ones(len(expected))
     if offsets is not None and fitted and fitted.loss.is_multiplicative:
         units = np.exp(offsets.ravel())

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
-from fastglm.design.schema import Bases, Schema
+from fastglm.design.schema import Recipe, Schema
 from fastglm.design.schema.frames import as_frame
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.bayesian import BayesianRidge
 from fastglm.inference.explain import has_summary
 from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.checks import check_choice
-from fastglm.inputs.tables import learn_schema, open_table, read_recipe
+from fastglm.inputs.tables import open_table
 from fastglm.inputs.targets import read_labels, read_numbers
 from fastglm.plot.canvas import Axes, axes, dots, legend, scatter, text, visible
 
@@ -24,10 +24,10 @@ MOST_IN_LEGEND = 12
 
 def _coordinates(X: Table, count: int) -> tuple[Array, list[str]]:
     """The `count` numeric columns of X, as rows, and their names."""
-    design, columns = learn_schema(open_table(X), read_recipe(None), Bases.NONE)
+    columns = Recipe().learn(table := open_table(X), None)
     if not columns.is_plain:
         raise ValueError("This plot needs numeric columns, but X has a categorical one.")
-    if design.n_columns != count:
+    if (design := columns.encode(table)).n_columns != count:
         raise ValueError(f"This plot needs X with {count} column(s), but it has {design.n_columns}.")
     columns.refuse_non_finite(design)
     return np.ascontiguousarray(design.dense_rows(0, design.n_rows).T), _names(columns)

@@ -25,10 +25,7 @@ class FormulaRecipe(Recipe):
 
     formula: str | None = None
     trends: dict[Key, int] = field(default_factory=dict)
-    fit_intercept: bool = True
-
-    def has_intercept(self, fit_intercept: bool) -> bool:
-        return fit_intercept and (self.formula is None or parse(self.formula).has_intercept)
+    has_intercept: bool = True
 
     @property
     def response(self) -> Term | None:
@@ -96,7 +93,7 @@ class FormulaRecipe(Recipe):
 
     def settle(self, terms: list[Term], bases: Bases) -> list[Term]:
         """Each term leaves out what the earlier ones span, by patsy's rule. Absorbed factors go first."""
-        spanned: set[Span] = {(frozenset(), frozenset())} if self.has_intercept(self.fit_intercept) else set()
+        spanned: set[Span] = {(frozenset(), frozenset())} if self.has_intercept else set()
         n_curves = sum(isinstance(part, Curve) for term in terms for part in _parts(term))
         lookups, settled = MOST_LOOKUPS * LOOKUP_TERMS // max(n_curves, LOOKUP_TERMS), {}
         for k, term in sorted(enumerate(terms), key=lambda pair: not pair[1].absorbed):

@@ -34,9 +34,6 @@ class Recipe:
         """What gives y, where that may be left out."""
         return None
 
-    def has_intercept(self, fit_intercept: bool) -> bool:
-        return fit_intercept
-
     def terms(self, view: FrameView) -> list[Term]:
         """The blank terms of a frame."""
         options, terms, hashed = self.categories, list[Term](), list[tuple[Key, ...]]()

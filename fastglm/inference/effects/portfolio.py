@@ -18,7 +18,6 @@ from fastglm.inference.fitted import TINY
 from fastglm.inference.intervals import Uncertainty
 from fastglm.inference.wald import quantile
 from fastglm.inputs.batch import open_rows, refuse_other_order
-from fastglm.inputs.formulas import total_offset
 from fastglm.inputs.tables import match_schema
 from fastglm.inputs.targets import read_offset, read_weights, refuse_zero_weights
 from fastglm.inputs.training import Targets, Training
@@ -48,15 +47,15 @@ class Portfolio:
         refuse_zero_weights(weights)
         self.design: Design = match_schema(table, model.schema, model.name, counted_rows(weights))
         self.view = model.schema.matched(table) if isinstance(table, FrameView) else None
-        offset, is_log = read_offset(self.offset, n_rows, 1), model.loss.is_multiplicative
+        offset, is_log = read_offset(self.offset, n_rows, 1, self.design.offset), model.loss.is_multiplicative
         self.exposure = np.ones(n_rows) if weights is None else weights
         is_unweighted_fit = model.optimum and model.optimum.total_weight == n_rows != self.exposure.sum()
         if is_unweighted_fit and weights is not None:  # so they can only be the exposure
             self.sample_weight = None
-            if model.has_offset and offset is None and is_log:
+            if model.has_offset and self.offset is None and is_log:
                 self.offset = np.log(weights + TINY)
-        elif is_log and (total := total_offset(self.design.offset, offset, 1)) is not None:
-            self.exposure = self.exposure * np.exp(total.ravel())
+        elif is_log and offset is not None:
+            self.exposure = self.exposure * np.exp(offset)
 
     def effects(self, contrasts: Any, level: float | None) -> Array:
         """The `contrasts` of the intercept and the coefficients, and their limits, as three columns."""
@@ -93,7 +92,7 @@ class Portfolio:
         ):
             raise ValueError("The errors of this model depend on y: pass it as y=.")
         weights = read_weights(self.sample_weight, design.n_rows)
-        offset = total_offset(design.offset, read_offset(self.offset, design.n_rows, 1), 1)
+        offset = read_offset(self.offset, design.n_rows, 1, design.offset)
         means = model.respond(design, self.offset, model.loss.response)[:, 0]
         rows = Observations(design, means, weights, offset)
         targets = Targets((), model.classes, rows.total_weight())
