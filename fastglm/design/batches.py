@@ -5,16 +5,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Result, Rows
 
 Combine = Callable[[Any, Any], Any]
+
+HELD_NUMBERS = 2**23  # the most of a source that a fit keeps in memory: 64 MB
+COPYING = 5  # passes that cost as much as a copy
 
 CHANGED = (
     "The data changed between two passes. Every pass must give the same batches: do not shuffle or "
@@ -117,6 +122,14 @@ class BatchedRows(Rows):
         self.fold(lambda block: 0)
         return self.kept
 
+    def gathered(self) -> Observations:
+        """Each block is copied at once, since a reader may write over it."""
+        return concatenate(self.fold(lambda block: [deepcopy(block)]))
+
+    def gather_cost(self) -> float:
+        n_numbers = self.n_rows * (1 + self.kept.design.n_dense + self.kept.design.nonzeros_a_row)
+        return COPYING * self.pass_cost(1, kernels.GRADIENT) if n_numbers <= HELD_NUMBERS else inf
+
     def largest_sample(self) -> int:
         return self.kept.n_rows
 
@@ -157,8 +170,3 @@ def _filled(vectors: list[Array | None], blocks: Sequence[Observations], default
         return None
     pairs = zip(vectors, blocks, strict=True)
     return np.concatenate([np.full((b.n_rows, *shape), default) if v is None else v for v, b in pairs])
-
-
-def gather(rows: Rows) -> Observations:
-    """All the rows in memory. Each block is copied at once, since a reader may write over it."""
-    return concatenate(rows.fold(lambda block: [deepcopy(block)]))

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from math import inf
 from typing import Any, TypeVar
 
 import numpy as np
@@ -66,6 +67,18 @@ class Rows(ABC):
     def total_weight(self) -> float:
         """The sum of the weights."""
 
+    @abstractmethod
+    def gathered(self) -> "Observations":
+        """The rows as one block, for a method that visits single rows or columns."""
+
+    @abstractmethod
+    def gather_cost(self) -> float:
+        """Rough nanoseconds for `gathered`, or infinity if it would take more memory than a fit may."""
+
+    @property
+    def can_gather(self) -> bool:
+        return self.gather_cost() < inf
+
     @property
     def in_memory(self) -> "Observations | None":
         """The rows as one block, if that takes no pass. Methods that visit single rows need it."""
@@ -110,6 +123,12 @@ class Observations(Rows):
         """Some of the rows. X is not copied."""
         weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))
         return Observations(self.design.take(rows), self.y[rows], weights, offset)
+
+    def gathered(self) -> "Observations":
+        return self
+
+    def gather_cost(self) -> float:
+        return 0.0
 
     @property
     def in_memory(self) -> "Observations":

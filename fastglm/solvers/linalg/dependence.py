@@ -11,7 +11,6 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.batches import gather
 from fastglm.design.subsets import selector
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import REFINABLE
@@ -78,7 +77,7 @@ def _along_null_space(problem: Problem, fit: Fit, sizes: Array, refit: Callable[
 
 def _in_row_space(problem: Problem, theta: Array) -> Array:
     """The same predictors from the smallest coefficients."""
-    rows = problem.rows.in_memory or gather(problem.rows)
+    rows = problem.rows.gathered()
     X = rows.design.dense_rows(0, rows.n_rows)[slice(None) if rows.weights is None else rows.weights > 0]
     mean = X.mean(axis=0) * problem.fit_intercept
     coef = np.linalg.lstsq(X - mean, (X - mean) @ theta[1:], rcond=ROUNDING)[0]

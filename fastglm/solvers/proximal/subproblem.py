@@ -11,7 +11,6 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._threads import checkpoint
 from fastglm._typing import Array
-from fastglm.design.batches import gather
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.packed import PackedColumns
 from fastglm.penalties import Regularizer
@@ -174,7 +173,7 @@ class SubproblemCache:
         self.store: PackedColumns | None = None
         can_sweep = rows.in_memory and not problem.quadratic.blocks
         if self.gram_cost >= (sweeping_cost(rows, width, n_fits) if can_sweep else inf):
-            self.store = PackedColumns(rows.in_memory or gather(rows), problem.fit_intercept)
+            self.store = PackedColumns(rows.gathered(), problem.fit_intercept)
 
     @property
     def is_exact(self) -> bool:
