@@ -9,7 +9,7 @@ from scipy.special import betaln, entr, gammaln, log_wright_bessel, xlogy
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.families.fused import FusedFamily, check_shape
+from fastglm.families.base import FusedFamily, check_shape
 
 TWEEDIE_NAMES = {0.0: "Gaussian", 1.0: "Poisson", 2.0: "Gamma", 3.0: "inverse Gaussian"}
 CANONICAL_LINKS = {0.0: "identity", 1.0: "log", 2.0: "inverse"}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.families.fused import FusedFamily, check_shape
+from fastglm.families.base import FusedFamily, check_shape
 from fastglm.families.links import LINKS
 
 

@@ -14,11 +14,20 @@ from fastglm._typing import Array
 
 
 class Mean(NamedTuple):
-    """The mean at each linear predictor."""
+    """The mean at each linear predictor. Its methods add an axis for the derivatives in that predictor."""
 
     value: Array
     first: Array  # its derivative
     bend: Array  # its second derivative over its first
+
+    def at_fit(self) -> tuple[Array, Array]:
+        """The means."""
+        return self.value, self.first[..., None]
+
+    def along(self, move: Array) -> tuple[Array, Array]:
+        """The rate at which the means change as the predictors `move`."""
+        rate = self.first * move
+        return rate, (rate * self.bend)[..., None]
 
 
 class Link(NamedTuple):

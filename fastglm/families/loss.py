@@ -2,20 +2,15 @@
 
 from dataclasses import dataclass, replace
 from math import inf
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.families.base import Family, Terms
+from fastglm.families.base import Family, FusedFamily, Terms
 from fastglm.families.exponential import Binomial, Tweedie
-from fastglm.families.fused import FusedFamily
-from fastglm.families.links import LINKS
-from fastglm.families.response import Response, SoftmaxResponse
-
-if TYPE_CHECKING:
-    from fastglm.design.observations import Observations, Rows
+from fastglm.families.links import LINKS, Mean
+from fastglm.families.softmax import SoftmaxMean
 
 FAMILIES: dict[str, Family] = {
     "gaussian": Tweedie(0),
@@ -24,9 +19,6 @@ FAMILIES: dict[str, Family] = {
     "gamma": Tweedie(2),
     "inverse_gaussian": Tweedie(3),
 }
-LEAST_CHANCE = 1e-9  # that a start gives either outcome
-LEAST_SHARE = 1e-12  # that a start gives a class with no rows
-LARGEST_EXPONENT = 600
 
 
 @dataclass(frozen=True)
@@ -145,16 +137,15 @@ class Loss:
     @property
     def ratio_name(self) -> str | None:
         """What the exponential of a coefficient is, if the link gives it a meaning."""
-        return {"log": self.family.ratio_name, "logit": "odds ratio", "cloglog": "hazard ratio"}.get(
-            self.link
-        )
+        names = {"log": self.family.ratio_name, "logit": "odds ratio", "cloglog": "hazard ratio"}
+        return names.get(self.link)
 
     def mean(self, z: Array) -> Array:
         """Of one output."""
         return LINKS[self.link].mean(z).value
 
-    def response_at(self, z: Array) -> Response:
-        return SoftmaxResponse(z) if self.n_outputs > 1 else Response(LINKS[self.link], z)
+    def response_at(self, z: Array) -> Mean | SoftmaxMean:
+        return SoftmaxMean(z) if self.n_outputs > 1 else LINKS[self.link].mean(z)
 
     def mean_interval(self, z: Array, reach: Array) -> Array:
         """The lowest and highest mean within `reach` of each predictor, as two columns."""
@@ -198,36 +189,3 @@ class Loss:
         low, high = self.family.mean_bounds
         with np.errstate(all="ignore"):
             return self.family.log_density(y, y.clip(low + 1e-80, np.nextafter(high, low)), dispersion)
-
-    def null_predictor(self, rows: "Rows") -> Array | float:
-        """About the best intercepts for a model with no columns, and inside the domain for every row."""
-        if self.n_outputs > 1:
-            counts = rows.fold(
-                lambda block: np.bincount(block.y.astype(np.intp), block.weights, self.n_outputs)
-            )
-            logs = np.log(np.maximum(counts, LEAST_SHARE * counts.sum()))
-            return logs - logs.mean()
-        weight, y, shift = rows.fold(self._null_sums, _add_each)
-        link, mean, has_domain = LINKS[self.link], y / weight, self.has_domain
-        if 1 in (self.family.bounds[1], link.bounds[1]):
-            mean = min(max(mean, LEAST_CHANCE), 1 - LEAST_CHANCE)
-        elif self.is_multiplicative or (has_domain and not mean):
-            mean = abs(mean) or 1.0
-        if has_domain:
-            sign = -1 if self.is_multiplicative else 1
-            shift = sign * rows.fold(lambda b: 0.0 if b.offset is None else (sign * b.offset).min(), min)
-        else:
-            shift = np.log(shift / weight) if self.is_multiplicative and shift else shift / weight
-        return link.predictor(mean) - shift
-
-    def _null_sums(self, block: "Observations") -> tuple[Any, ...]:
-        """The sums of the weights, of y, and of the offset, which under a log link acts through its exp."""
-        offset = block.offset
-        if offset is not None and self.is_multiplicative:
-            offset = np.exp(offset.clip(max=LARGEST_EXPONENT))
-        shift = 0.0 if offset is None else block.weighted_sum(offset)
-        return block.total_weight(), block.weighted_sum(block.y), shift
-
-
-def _add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(map(np.add, a, b))

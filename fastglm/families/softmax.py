@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.families.base import Terms
-from fastglm.families.fused import FusedFamily
+from fastglm.families.base import FusedFamily, Terms
 from fastglm.families.links import Link
 
 
@@ -47,3 +46,18 @@ class Softmax(FusedFamily):
 
     def __str__(self) -> str:
         return "softmax"
+
+
+class SoftmaxMean:
+    """`Mean` for classes along the last axis. The first is the reference, so it has no derivative."""
+
+    def __init__(self, z: Array) -> None:
+        self.p = softmax(z, axis=-1)
+        self.contrast = np.eye(z.shape[-1])[:, 1:] - self.p[..., None, 1:]
+
+    def at_fit(self) -> tuple[Array, Array]:
+        return self.p, self.p[..., None] * self.contrast
+
+    def along(self, move: Array) -> tuple[Array, Array]:
+        rate = self.p * (move - np.sum(self.p * move, axis=-1, keepdims=True))
+        return rate, rate[..., None] * self.contrast - self.p[..., None] * rate[..., None, 1:]

@@ -19,8 +19,7 @@ def find_underflow(rows: Rows, task: Task, coef: Array, schema: Schema) -> str |
     if not are_all_odd and penalty.factors is None and (penalty.alpha > TINY or abs(flat).min() > 1 / USUAL):
         return None
     cause = f"has no value above {TINY:g} in size, so its squares vanish. Rescale it"
-    has_units = task.loss.family.bounds[0] == -np.inf  # else the loss is no square of y
-    if are_all_odd and has_units and _is_tiny(rows.fold(_largest_y, np.maximum)).any():
+    if are_all_odd and task.loss.has_units and _is_tiny(rows.fold(_largest_y, np.maximum)).any():
         return f"y {cause}."
     sizes = abs(coef).max(axis=1, initial=0)
     # A penalty rightly holds such a column at zero, unless it was chosen for a table that has no other kind.

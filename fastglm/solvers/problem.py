@@ -12,6 +12,7 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
+from fastglm.design.moments import null_predictor
 from fastglm.design.observations import Observations, Rows, Summand
 from fastglm.families import Loss
 from fastglm.penalties.quadratic import Quadratic
@@ -129,5 +130,5 @@ class Problem:
         """Zero coefficients, and about the best intercepts for them."""
         theta = np.zeros(self.size)
         if self.fit_intercept:
-            theta[: self.n_outputs] = self.loss.null_predictor(self.rows)
+            theta[: self.n_outputs] = null_predictor(self.rows, self.loss)
         return theta

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.moments import null_predictor
 from fastglm.design.observations import Observations
 from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
@@ -337,7 +338,7 @@ def feasible_start(problem: Problem, penalty: Regularizer) -> Array:
     if not coef.any():
         return problem.null_start()
     rows = problem.rows.map(partial(_as_offset, coef))
-    return problem.pack(coef, np.zeros(problem.n_outputs) + problem.loss.null_predictor(rows))
+    return problem.pack(coef, np.zeros(problem.n_outputs) + null_predictor(rows, problem.loss))
 
 
 def _as_offset(coef: Array, block: Observations) -> Observations:

@@ -5,6 +5,7 @@ from math import inf
 import numpy as np
 
 from fastglm._typing import Array
+from fastglm.design.moments import null_predictor
 from fastglm.solvers.problem import NotFiniteError, Problem
 
 ROWS_A_COEFFICIENT = 100  # in the sample that looks for a start inside a domain
@@ -22,7 +23,7 @@ def inside_domain(problem: Problem) -> Array:
     if problem.loss.has_domain:
         rows = problem.rows.sample(ROWS_A_COEFFICIENT * problem.size)
         X = np.nan_to_num(rows.design.dense_rows(0, rows.n_rows), posinf=0, neginf=0)
-        constant = np.full(len(X), problem.loss.null_predictor(problem.rows))
+        constant = np.full(len(X), null_predictor(problem.rows, problem.loss))
         theta = np.r_[0, np.linalg.lstsq(X, constant, rcond=None)[0]]
         if problem.evaluate(theta)[0].value < inf:
             return theta
