@@ -3,7 +3,7 @@
 import numpy as np
 
 import fastglm as fg
-from fastglm.crf.sequences import LabelledSequences, PairRule, Vocabulary
+from fastglm.crf.sequences import LabelledSequences, PairRule
 from fastglm.crf.tokens import read_sequences
 
 from .common import labels, ratio, relative_time, sparse
@@ -54,7 +54,7 @@ def track_gradient():
     X = sparse(100 * LENGTH, 500, 10)
     y, starts = labels(X, N_LABELS).astype(np.int32), range(0, X.shape[0], LENGTH)
     parts, paths = [X[t : t + LENGTH] for t in starts], [y[t : t + LENGTH] for t in starts]
-    sequences, _ = read_sequences(parts, None, Vocabulary(), learn=True)
+    sequences = read_sequences(parts, None)
     data = LabelledSequences(sequences, y, N_LABELS, PairRule(0, all_states=True, all_transitions=True))
     weights = np.random.default_rng(0).standard_normal((N_LABELS + X.shape[1], N_LABELS))
     return relative_time(

@@ -2,9 +2,9 @@
 
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from operator import eq
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from fastglm._kernels import kernels
 from fastglm._threads import threaded
 from fastglm._typing import Array
 from fastglm.crf.objective import fit_chain
-from fastglm.crf.sequences import LabelledSequences, PairRule, Pairs, Sequences, Vocabulary
+from fastglm.crf.sequences import LabelledSequences, PairRule, Pairs, Sequences
 from fastglm.crf.tokens import MOST_LABELS, by_sequence, flat_labels, is_matrix, number_labels, read_sequences
 from fastglm.estimators.base import parameters
 from fastglm.exceptions import SeparationWarning, warn
@@ -33,7 +33,7 @@ class Tagger:
     """A fitted CRF."""
 
     classes: list[Any]
-    vocabulary: Vocabulary | None  # None if the attributes came as a matrix
+    vocabulary: "kernels.Vocabulary | None"  # None if the attributes came as a matrix
     pairs: Pairs
     weights: Array
 
@@ -41,24 +41,22 @@ class Tagger:
     def n_attributes(self) -> int:
         return len(self.pairs.starts) - 1 - len(self.classes)
 
+    def names(self) -> list[str] | None:
+        return None if self.vocabulary is None else self.vocabulary.items(len(self.vocabulary))[0]
+
+    @cached_property  # the dicts are many times larger than the model
     def features(self) -> tuple[Features, Features]:
         """The transition and the state weights that are not zero, by name."""
-        names, n_labels = self.vocabulary and self.vocabulary.names(), len(self.classes)
+        names, n_labels = self.names(), len(self.classes)
         kept = np.flatnonzero(self.weights)
+        entries = (part[kept].tolist() for part in (self.pairs.rows(), self.pairs.labels, self.weights))
         transitions, states = {}, {}
-        for row, k, weight in zip(
-            *(part[kept].tolist() for part in (self.pairs.rows(), self.pairs.labels, self.weights)),
-            strict=True,
-        ):
+        for row, k, weight in zip(*entries, strict=True):
             if row < n_labels:
                 transitions[self.classes[row], self.classes[k]] = weight
             else:
                 states[names[row - n_labels] if names else row - n_labels, self.classes[k]] = weight
         return transitions, states
-
-
-# The dicts are many times larger than the model, so they are built on demand and stay out of its pickle.
-_features: WeakKeyDictionary[Tagger, tuple[Features, Features]] = WeakKeyDictionary()
 
 
 @parameters
@@ -115,6 +113,11 @@ class CRF(BaseEstimator):
 
     save, __getstate__, __setstate__ = persistence.save, persistence.get_state, persistence.set_state
 
+    @cached_property
+    def _tagger(self) -> Tagger:
+        """A fit sets this attribute."""
+        raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
     @threaded
     def fit(self, X: Any, y: Any, lengths: ArrayLike | None = None) -> Self:
         """Find the weights that minimise the objective. If this raises, the model is as it was.
@@ -131,8 +134,7 @@ class CRF(BaseEstimator):
         """
         c1, c2 = check_number("c1", self.c1, 0, 1e100), check_number("c2", self.c2, 0, 1e100)
         rule, settings = self._pair_rule(), self._settings()
-        vocabulary = Vocabulary()
-        sequences, named = read_sequences(X, lengths, vocabulary, learn=True)
+        sequences = read_sequences(X, lengths)
         classes, codes = number_labels(flat_labels(y, sequences, flat_allowed=is_matrix(X)), sequences.bounds)
         if not classes:
             raise ValueError("X has no tokens to learn from.")
@@ -141,9 +143,10 @@ class CRF(BaseEstimator):
             raise ValueError("Nothing would get a weight: X has no attributes, or min_freq is too high.")
         with progress(type(self).__name__, settings) if self.verbose else nullcontext():
             solution = fit_chain(data, c1, c2, settings)
+        tagger = Tagger(classes, sequences.vocabulary, data.pairs, solution.theta)
         separating = [] if c1 or c2 else data.separating_attributes()[:5].tolist()
         if separating:
-            names = vocabulary.names() if named else range(sequences.n_attributes)
+            names = tagger.names() or range(sequences.n_attributes)
             warn(
                 f"Attributes such as {[names[a] for a in separating]} go with one label only, so their "
                 "weights have no finite optimum. Set c1 or c2 above 0.",
@@ -152,8 +155,7 @@ class CRF(BaseEstimator):
         elif solution.failure:
             reason = solution.failure.replace("max_iter=", "max_iterations=")
             warn(f"{type(self).__name__} did not converge: {reason}.", ConvergenceWarning)
-        self._tagger = Tagger(classes, vocabulary if named else None, data.pairs, solution.theta)
-        self.objective_, self.n_iter_ = solution.point.value, solution.n_iter
+        self._tagger, self.objective_, self.n_iter_ = tagger, solution.point.value, solution.n_iter
         self.converged_ = not (separating or solution.failure)
         return self
 
@@ -175,7 +177,7 @@ class CRF(BaseEstimator):
 
         If X is one matrix: an array with a row for each token and a column for each of `classes_`.
         """
-        sequences, tagger = self._read(X, lengths), self._fitted()
+        sequences, tagger = self._read(X, lengths), self._tagger
         marginals = sequences.marginals(tagger.pairs, tagger.weights)
         if is_matrix(X):
             return marginals
@@ -193,43 +195,36 @@ class CRF(BaseEstimator):
         sequences = self._read(X, lengths)
         if not (labels := flat_labels(y, sequences, flat_allowed=is_matrix(X))):
             raise ValueError("X has no tokens to score.")
-        if isinstance(number_labels(labels, sequences.bounds)[0][0], str) != isinstance(
-            self.classes_[0], str
-        ):
+        found, _ = number_labels(labels, sequences.bounds)
+        if isinstance(found[0], str) != isinstance(self.classes_[0], str):
             raise ValueError(f"y has labels such as {labels[0]!r}, but the CRF learned {self.classes_[0]!r}.")
         return float(sum(map(eq, labels, self._best_labels(sequences))) / len(labels))
 
     @property
     def classes_(self) -> list[Any]:
-        return list(self._fitted().classes)
+        return list(self._tagger.classes)
 
     @property
     def transition_features_(self) -> Features:
-        return self._named_weights()[0]
+        return self._tagger.features[0]
 
     @property
     def state_features_(self) -> Features:
-        return self._named_weights()[1]
-
-    def _named_weights(self) -> tuple[Features, Features]:
-        if (tagger := self._fitted()) not in _features:
-            _features[tagger] = tagger.features()
-        return _features[tagger]
+        return self._tagger.features[1]
 
     def _best_labels(self, sequences: Sequences) -> list[Any]:
-        tagger = self._fitted()
+        tagger = self._tagger
         paths = sequences.best_paths(tagger.pairs, tagger.weights)
         return list(map(tagger.classes.__getitem__, paths.tolist()))
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
-        tagger = self._fitted()
-        sequences, named = read_sequences(X, lengths, tagger.vocabulary or Vocabulary(), learn=False)
+        tagger = self._tagger
+        sequences = read_sequences(X, lengths, tagger.vocabulary)
         if not sequences.n_tokens:
             sequences.n_attributes = tagger.n_attributes
-        elif named != (tagger.vocabulary is not None):
-            raise ValueError(
-                f"The CRF learned from {'a matrix' if named else 'named attributes'}, so X must be the same."
-            )
+        elif sequences.vocabulary is not tagger.vocabulary:
+            learned = "a matrix" if tagger.vocabulary is None else "named attributes"
+            raise ValueError(f"The CRF learned from {learned}, so X must be the same.")
         elif sequences.n_attributes != tagger.n_attributes:
             raise ValueError(
                 f"X has {sequences.n_attributes} columns, but the CRF learned from {tagger.n_attributes}."
@@ -250,20 +245,11 @@ class CRF(BaseEstimator):
             settings.max_iter = check_count("max_iterations", self.max_iterations)
         return settings
 
-    def _fitted(self) -> Tagger:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._tagger
-
     def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
         """The attributes are saved as names, so that the hash table is no part of the format."""
         tagger = state.pop("_tagger")
-        keys = {"classes": tagger.classes, "attributes": tagger.vocabulary and tagger.vocabulary.names()}
-        return keys | {
-            "starts": tagger.pairs.starts,
-            "labels": tagger.pairs.labels,
-            "weights": tagger.weights,
-        }
+        matrix = {"starts": tagger.pairs.starts, "labels": tagger.pairs.labels, "weights": tagger.weights}
+        return {"classes": tagger.classes, "attributes": tagger.names()} | matrix
 
     def _restore(self, keys: dict[str, Any], state: dict[str, Any]) -> None:
         classes, starts, labels, weights = (keys[key] for key in ("classes", "starts", "labels", "weights"))
@@ -273,10 +259,10 @@ class CRF(BaseEstimator):
         kernels.check_compressed(weights, labels, starts, len(starts) - 1, len(classes))
         self._tagger = Tagger(classes, None, Pairs(len(classes), starts, labels), weights)
         if keys["attributes"] is not None:
-            self._tagger.vocabulary = vocabulary = Vocabulary()
-            kernels.AttributeReader(vocabulary, True).read([[list(map(str.__str__, keys["attributes"]))]])
-            if vocabulary.size != self._tagger.n_attributes:
+            named = read_sequences([[list(map(str.__str__, keys["attributes"]))]], None)
+            self._tagger.vocabulary = named.vocabulary
+            if named.n_attributes != self._tagger.n_attributes:
                 raise ValueError("the attributes of a CRF do not fit its weights")
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_tagger")
+        return "_tagger" in vars(self)

@@ -1,8 +1,7 @@
 """Sequences of tokens with sparse attributes, and the sums that a linear-chain CRF takes over them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,23 +11,6 @@ from fastglm._threads import for_rows, sum_rows
 from fastglm._typing import Array
 
 MOST_WEIGHTS = 2**27
-
-
-@dataclass(slots=True)
-class Vocabulary:
-    """The names of the attributes, with the hash table in which `kernels.AttributeReader` finds them.
-
-    `text` holds each name in UTF-8, filled up to whole words by one to eight bytes of 0xFF.
-    """
-
-    size: int = 0
-    text: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
-    slots: Array = field(default_factory=lambda: np.zeros(1, np.uint64))
-    seed: int = hash("fastglm") % 2**53  # as unforeseeable as Python's own hashes
-
-    def names(self) -> list[str]:
-        text, ends = self.text.tobytes(), np.flatnonzero(self.text.view(np.uint8)[7::8] == 0xFF)
-        return [text[a:b].rstrip(b"\xff").decode() for a, b in pairwise([0, *(8 * ends + 8).tolist()])]
 
 
 @dataclass(slots=True)
@@ -56,6 +38,7 @@ class Sequences:
     starts: Array
     n_attributes: int
     bounds: Array
+    vocabulary: "kernels.Vocabulary | None" = None  # numbers the attributes, if they have names
 
     @property
     def n_tokens(self) -> int:
@@ -94,13 +77,10 @@ class Sequences:
         follows[self.bounds] = False
         later = np.flatnonzero(follows)
         transitions = sp.csr_array((np.ones(len(later)), (labels[later - 1], labels[later])), (n_labels,) * 2)
-        by_label = sp.csr_array(
-            (np.ones(n, np.float32), (labels, np.arange(n, dtype=np.int32))), (n_labels, n)
-        )
+        tokens, ones = np.arange(n, dtype=np.int32), np.ones(len(self.indices), np.float32)
+        by_label = sp.csr_array((np.ones(n, np.float32), (labels, tokens)), (n_labels, n))
         starts = self.starts.astype(np.int32) if len(self.indices) < 2**31 else self.starts  # spares a copy
-        present = sp.csr_array(
-            (np.ones(len(self.indices), np.float32), self.indices, starts), (n, self.n_attributes)
-        )
+        present = sp.csr_array((ones, self.indices, starts), (n, self.n_attributes))
         return transitions, (by_label @ present).T.tocsr()
 
     def split(self, attributes: Array) -> tuple["kernels.Tokens", "kernels.Tokens"]:
@@ -167,10 +147,8 @@ class LabelledSequences:
         X, n_labels = self.sequences, self.pairs.n_labels
         found = (self.labels_seen == 1) & (np.diff(self.pairs.starts[n_labels:]) > 0) & (n_labels > 1)
         if X.values is not None:
-            above, below = (
-                np.bincount(X.indices, side, X.n_attributes) > 0 for side in (X.values > 0, X.values < 0)
-            )
-            found &= above != below
+            has_positive = np.bincount(X.indices, X.values > 0, X.n_attributes) > 0
+            found &= has_positive != (np.bincount(X.indices, X.values < 0, X.n_attributes) > 0)
         return np.flatnonzero(found)
 
     def sums(self, weights: Array, variances: bool) -> tuple[float, Array, Array]:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.crf.sequences import Sequences, Vocabulary
+from fastglm.crf.sequences import Sequences
 from fastglm.design.arrays import checked_sparse
 from fastglm.design.schema.frames import as_frame
 
@@ -41,25 +41,24 @@ def _bounds(lengths: Any) -> Array:
     return np.concatenate(([0], lengths)).astype(np.int64).cumsum()
 
 
-def read_sequences(
-    X: Any, lengths: ArrayLike | None, vocabulary: Vocabulary, *, learn: bool
-) -> tuple[Sequences, bool]:
-    """X, and whether its attributes have names. With `learn`, new names join the vocabulary."""
+def read_sequences(X: Any, lengths: ArrayLike | None, known: "kernels.Vocabulary | None" = None) -> Sequences:
+    """X, with only the `known` attributes if it names them. Without those, it makes a vocabulary."""
     if is_matrix(X):
-        return _read_matrix(X, lengths), False
+        return _read_matrix(X, lengths)
     if lengths is not None:
         raise ValueError("lengths goes only with one matrix that has a row for each token.")
     X = as_list(X, "X", "sequences")
     if X and is_matrix(X[0]):
         if not all(is_matrix(part) and part.shape[1] == X[0].shape[1] for part in X):
             raise ValueError("If one sequence is a matrix, all must be, with the same number of columns.")
-        return _read_matrix(sp.vstack([_as_csr(part) for part in X]), [part.shape[0] for part in X]), False
+        return _read_matrix(sp.vstack([_as_csr(part) for part in X]), [part.shape[0] for part in X])
     X = [
         tokens if type(tokens) is list else as_list(tokens, f"Sequence {s}", "tokens")
         for s, tokens in enumerate(X)
     ]
-    values, indices, starts = kernels.AttributeReader(vocabulary, learn).read(X)
-    return Sequences(_checked(values), indices, starts, vocabulary.size, _bounds(list(map(len, X)))), True
+    vocabulary, bounds = kernels.Vocabulary() if known is None else known, _bounds(list(map(len, X)))
+    values, indices, starts = kernels.AttributeReader(vocabulary, known is None).read(X)
+    return Sequences(_checked(values), indices, starts, len(vocabulary), bounds, vocabulary)
 
 
 def _as_csr(X: Any) -> Any:
@@ -73,11 +72,8 @@ def _as_csr(X: Any) -> Any:
 def _read_matrix(X: Any, lengths: ArrayLike | None) -> Sequences:
     X, sizes = _as_csr(X), np.asarray(lengths)
     n_tokens, n_columns = X.shape
-    if (
-        sizes.ndim != 1
-        or sizes.dtype.kind not in "iuf"
-        or not ((sizes >= 0) & (sizes == sizes.round())).all()
-    ):
+    is_vector = sizes.ndim == 1 and sizes.dtype.kind in "iuf"
+    if not (is_vector and ((sizes >= 0) & (sizes == sizes.round())).all()):
         raise ValueError("With a matrix X, pass lengths: the number of rows, 0 or more, of each sequence.")
     if (total := sizes.sum(dtype=np.float64)) != n_tokens:
         raise ValueError(f"lengths add up to {total:.0f}, but X has {n_tokens} rows.")
@@ -94,10 +90,7 @@ def _read_matrix(X: Any, lengths: ArrayLike | None) -> Sequences:
 
 
 def _checked(values: Array | None) -> Array | None:
-    if (
-        values is not None
-        and not -LARGEST_VALUE <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_VALUE
-    ):
+    if values is not None and not max(-values.min(initial=0), values.max(initial=0)) <= LARGEST_VALUE:
         raise ValueError(f"X contains NaN, infinity or a value beyond {LARGEST_VALUE:g}.")
     return values
 

@@ -1,6 +1,5 @@
 """Adaptive filters: LMS, normalised LMS and recursive least squares."""
 
-from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -33,8 +32,7 @@ class LmsRule(NamedTuple):
     floor: float = 0.0  # the least x @ x, as a share of its mean so far
 
 
-@dataclass(slots=True)
-class FilterState:
+class FilterState(NamedTuple):
     """All that a filter carries from one call to the next."""
 
     weights: Array  # newest sample first
@@ -114,7 +112,7 @@ class AdaptiveFilter(RegressorMixin, BaseEstimator):
             raise ValueError(f"x has {len(inputs)} samples and d has {len(targets)}: they must be equal.")
         weights, record, history = old.weights.copy(), old.record.copy(), old.history
         output, error = np.empty(len(targets)), np.empty(len(targets))
-        kernel = self._kernel()
+        kernel = kernels.adapt_lms if isinstance(rule, LmsRule) else kernels.adapt_rls
         for run, samples in inputs.pieces(history, LONGEST_CALL // (len(weights) + len(record)) + 1):
             if run.start:
                 checkpoint()
@@ -159,12 +157,8 @@ class AdaptiveFilter(RegressorMixin, BaseEstimator):
         """The checked parameters, as the kernel takes them."""
         raise NotImplementedError
 
-    def _kernel(self) -> Any:
-        raise NotImplementedError
-
     def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
-        own = state.pop("_state")
-        return {"weights": own.weights, "history": own.history, "record": own.record, "names": own.names}
+        return state.pop("_state")._asdict()
 
     def _restore(self, keys: dict[str, Any], state: dict[str, Any]) -> None:
         weights, history, record = arrays = keys["weights"], keys["history"], keys["record"]
@@ -213,9 +207,6 @@ class GradientFilter(AdaptiveFilter):
 
     def _fresh_record(self, weights: Array) -> Array:
         return np.array([np.linalg.norm(weights), 0, 0, 0])
-
-    def _kernel(self) -> Any:
-        return kernels.adapt_lms
 
 
 @parameters
@@ -330,6 +321,3 @@ class RLS(AdaptiveFilter):
 
     def _rule(self) -> float:
         return check_number("forgetting", self.forgetting, 0, 1, above=True)
-
-    def _kernel(self) -> Any:
-        return kernels.adapt_rls

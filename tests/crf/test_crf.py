@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 
 import fastglm as fg
 from fastglm import reference
-from fastglm.crf.sequences import LabelledSequences, PairRule, Vocabulary
+from fastglm.crf.sequences import LabelledSequences, PairRule
 from fastglm.crf.tokens import read_sequences
 
 EVERYTHING = {"all_possible_states": True, "all_possible_transitions": True}
@@ -32,7 +32,7 @@ def problem(rng, lengths, n_labels, n_attributes=6):
 
 def by_kernels(X, y, states, transitions):
     """The loss, its gradient, the marginals and the best paths."""
-    sequences, _ = read_sequences(X, None, Vocabulary(), learn=True)
+    sequences = read_sequences(X, None)
     data = LabelledSequences(
         sequences, np.concatenate(y).astype(np.int32), len(transitions), PairRule(0, True, True)
     )
@@ -217,13 +217,14 @@ def test_every_storage_of_a_matrix(rng, storage):
 
 @given(st.lists(st.text("a:é\0😀", max_size=20), max_size=30), st.integers(0, 2000))
 def test_names_are_numbered_as_a_dict_would(names, n_more):
-    names, vocabulary = [*names, *map(str, range(n_more)), *names], Vocabulary()
+    names = [*names, *map(str, range(n_more)), *names]
     number = {name: k for k, name in enumerate(dict.fromkeys(names))}
-    sequences, _ = read_sequences([[names]], None, vocabulary, learn=True)
-    assert vocabulary.names() == list(number)
+    sequences = read_sequences([[names]], None)
+    vocabulary = sequences.vocabulary
+    assert vocabulary.items(len(vocabulary))[0] == list(number)
     assert sequences.indices.tolist() == [number[name] for name in names]
     asked = [{name: 2.0, name + "a": 3.0} for name in names]
-    sequences, _ = read_sequences([asked], None, vocabulary, learn=False)
+    sequences = read_sequences([asked], None, vocabulary)
     known = [[(number[name], value) for name, value in token.items() if name in number] for token in asked]
     assert np.diff(sequences.starts).tolist() == list(map(len, known))
     if names:
