@@ -17,8 +17,9 @@ from fastglm.exceptions import DivergenceError, SeparationWarning
 from fastglm.families import Family, Huber, NegativeBinomial, Tweedie
 from fastglm.filters.estimators import LMS, NLMS, RLS
 from fastglm.fitting.path import RegularizationPath
+from fastglm.inference.anova import Anova
 from fastglm.inference.diagnostics import Diagnostics
-from fastglm.inference.results import Anova, MarginalEffects
+from fastglm.inference.effects.marginal import MarginalEffects
 from fastglm.inference.summary import Summary
 from fastglm.penalties import GroupLasso, Lp
 from fastglm.penalties.base import Penalty

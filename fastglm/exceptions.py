@@ -2,6 +2,9 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
+
+MOST_NAMED = 20  # columns or coefficients in a message
 
 
 class DivergenceError(ArithmeticError):
@@ -18,3 +21,9 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fastglm":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def listing(names: Sequence[str]) -> str:
+    """The first names of a list that may be long, for a message."""
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more

@@ -124,6 +124,13 @@ class Observations(Rows):
         weights, offset = (None if v is None else v[rows] for v in (self.weights, self.offset))
         return Observations(self.design.take(rows), self.y[rows], weights, offset)
 
+    def counted(self) -> "Observations":
+        """Without the rows of weight 0."""
+        return self if (rows := counted_rows(self.weights)) is None else self.take(rows)
+
+    def weight_of_each(self) -> Array:
+        return np.ones(self.n_rows) if self.weights is None else self.weights
+
     def gathered(self) -> "Observations":
         return self
 

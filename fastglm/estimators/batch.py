@@ -17,14 +17,13 @@ from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, opened, solve, surveyed
 from fastglm.inference import explain
 from fastglm.inference.absorbed import absorbed_terms
-from fastglm.inference.analysis import Analysis
-from fastglm.inference.anova import compare, drop_terms
+from fastglm.inference.analysis import Analysis, Options
+from fastglm.inference.anova import Anova, compare, drop_terms
 from fastglm.inference.covariance import Errors
 from fastglm.inference.diagnostics import Diagnostics, diagnose
-from fastglm.inference.effects.marginal import marginal_effects
+from fastglm.inference.effects.marginal import MarginalEffects, marginal_effects
 from fastglm.inference.effects.portfolio import Portfolio
 from fastglm.inference.effects.rating import rating_table
-from fastglm.inference.results import Anova, MarginalEffects
 from fastglm.inference.summarize import summarize
 from fastglm.inference.summary import Summary
 from fastglm.inputs.checks import check_count, check_flag, check_number
@@ -195,10 +194,9 @@ class BatchModel(LinearModel):
             those after `|` in the formula; and beyond 4,096 coefficients, each that has over 50 levels.
         """
         absorbed = absorbed_terms(self._fitted.schema, absorb)
-        options = explain.Options(weight_type, dispersion, target, absorbed, cov_type == "nonrobust")
+        options = Options(weight_type, dispersion, target, absorbed, cov_type == "nonrobust")
         training = explain.training_of(self._fitted, X, y, sample_weight, offset, groups)
-        analysis = explain.analyse(self._fitted, training, options)
-        return summarize(self._fitted, analysis, Errors(cov_type, groups, use_t))
+        return summarize(explain.analyse(self._fitted, training, options), Errors(cov_type, groups, use_t))
 
     @threaded
     def diagnostics(
@@ -214,9 +212,7 @@ class BatchModel(LinearModel):
     ) -> Diagnostics:
         """The residuals, leverage and Cook's distance of each training row. See `summary` for the options."""
         training = explain.training_of(self._fitted, X, y, sample_weight, offset)
-        return diagnose(
-            explain.analyse(self._fitted, training, explain.Options(weight_type, dispersion, target))
-        )
+        return diagnose(explain.analyse(self._fitted, training, Options(weight_type, dispersion, target)))
 
     @threaded
     def anova(
@@ -237,14 +233,12 @@ class BatchModel(LinearModel):
         See `summary` for the other options.
         """
 
-        def analysed(model: FittedModel, X: Table) -> tuple[FittedModel, Analysis]:
-            options = explain.Options(weight_type, dispersion, target, absorbed_terms(model.schema, None))
-            return model, explain.analyse(
-                model, explain.training_of(model, X, y, sample_weight, offset), options
-            )
+        def analysed(model: FittedModel, X: Table) -> Analysis:
+            options = Options(weight_type, dispersion, target, absorbed_terms(model.schema, None))
+            return explain.analyse(model, explain.training_of(model, X, y, sample_weight, offset), options)
 
         if against is None:
-            return drop_terms(*analysed(self._fitted, X))
+            return drop_terms(analysed(self._fitted, X))
         other, its_X = against if isinstance(against, tuple) and len(against) == 2 else (against, X)
         if not isinstance(other, BatchModel):
             raise ValueError(f"against must be a fitted model such as GLM, or (model, its_X), not {other!r}.")
@@ -271,8 +265,8 @@ class BatchModel(LinearModel):
         That of a number is a slope, and that of a level the change from the base. See `summary` for the rest.
         """
         training = explain.training_of(self._fitted, X, y, sample_weight, offset, groups)
-        analysis = explain.analyse(self._fitted, training, explain.Options(weight_type, dispersion, target))
-        return marginal_effects(self._fitted, analysis, X, columns, Errors(cov_type, groups, use_t))
+        analysis = explain.analyse(self._fitted, training, Options(weight_type, dispersion, target))
+        return marginal_effects(analysis, X, columns, Errors(cov_type, groups, use_t))
 
     @threaded
     def rating_table(
@@ -306,6 +300,6 @@ class BatchModel(LinearModel):
             Of the intervals. See `summary` for their other options.
         backend : {"pandas", "polars", "pyarrow"}
         """
-        options, errors = explain.Options(weight_type, dispersion, None), Errors(cov_type, groups)
+        options, errors = Options(weight_type, dispersion, None), Errors(cov_type, groups)
         portfolio = Portfolio(self._fitted, X, y, sample_weight, offset, options, errors)
         return rating_table(portfolio, base, level, n_bands, backend)

@@ -60,8 +60,7 @@ def solve_groups(
     training = read_training(
         reading._replace(y=Labels()) if balances else reading, X, y, sample_weight, offset
     )
-    rows = training.rows
-    assert isinstance(rows, Observations)
+    rows = training.rows.gathered()
     refuse_other_order(X, groups=groups)
     labels, grouping = read_groups(groups, rows.n_rows, rows.weights)
     if balances:

@@ -12,7 +12,7 @@ from fastglm._typing import Array, Table
 from fastglm.design.batches import Source
 from fastglm.design.observations import Observations
 from fastglm.design.schema import Schema
-from fastglm.exceptions import SeparationWarning, warn
+from fastglm.exceptions import SeparationWarning, listing, warn
 from fastglm.fitting.progress import counting_rows, progress
 from fastglm.fitting.smooths import freedom_by_term, with_strengths
 from fastglm.fitting.spec import Spec
@@ -25,7 +25,6 @@ from fastglm.model import FittedModel, Optimum
 from fastglm.solvers.dispatch import Task, solve_each
 from fastglm.solvers.result import Fit
 
-MOST_NAMED = 20  # columns in a message
 # The spread of an offset under the log link: exposures that differ by a factor of 1e13, and of nearly 1e308.
 WIDEST_USUAL_OFFSET, WIDEST_OFFSET = 30, 700
 OFFSETS_SEEN = 10_000  # of rows that come in batches
@@ -120,10 +119,10 @@ def conclude(training: Training, spec: Spec, task: Task, fit: Fit, *, is_partial
             raise ValueError(cause)
         fit.failure = cause.rstrip(".")
     if fit.rounded is not None:
+        names = listing(list(map(repr, training.schema.design_names()[fit.rounded])))
         warn(
-            f"The columns {_named(fit.rounded, training.schema)} differ from a sum of earlier ones only "
-            "by rounding, as high raw powers of a year do, so they add nothing to the fit. Centre the "
-            "numbers before taking powers."
+            f"The columns {names} differ from a sum of earlier ones only by rounding, as high raw powers of "
+            "a year do, so they add nothing to the fit. Centre the numbers before taking powers."
         )
     if fit.separating is not None:
         if len(fit.separating) or training.targets.classes is None:  # the reader has warned of a single class
@@ -164,15 +163,10 @@ def record(training: Training, spec: Spec, task: Task, fit: Fit) -> FittedModel:
     )
 
 
-def _named(columns: Array, schema: Schema) -> str:
-    more = f" and {len(columns) - MOST_NAMED} more" if len(columns) > MOST_NAMED else ""
-    return ", ".join(map(repr, schema.design_names()[columns[:MOST_NAMED]])) + more
-
-
 def warn_of_separation(separating: Array, schema: Schema) -> None:
     message = "Every y lies at one end of its range, so the intercept has no finite optimum."
     if len(separating):
-        names = _named(separating, schema)
+        names = listing(list(map(repr, schema.design_names()[separating])))
         message = (
             f"Some outcomes are predicted perfectly (separation), so the coefficients of {names} have "
             "no finite optimum. Add a penalty, merge rare levels, or drop these columns."

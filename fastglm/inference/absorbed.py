@@ -7,7 +7,7 @@ information that has a column for each slope, where the whole one has a column f
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NoReturn, Self
+from typing import Self
 
 import numpy as np
 
@@ -16,20 +16,14 @@ from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.schema import Categorical, Schema
-from fastglm.inference.analysis import Analysis
+from fastglm.inference.analysis import Analysis, Options
 from fastglm.inference.clusters import Clusters
-from fastglm.inference.fitted import Fitted, squared_lengths
+from fastglm.inference.fitted import Fitted, squared_lengths, unit_columns
 from fastglm.inference.gaps import Gaps, find_gaps
-from fastglm.inference.information import (
-    MOST_PARAMETERS,
-    Information,
-    fitted_problem,
-    information,
-    refuse_many,
-    sums_at_fit,
-)
+from fastglm.inference.information import MOST_PARAMETERS, Information, information, refuse_many, sums_at_fit
 from fastglm.inference.sandwich import LEVERAGE_POWERS
-from fastglm.model import Optimum
+from fastglm.model import FittedModel, Optimum
+from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.effects.certain import CertainLevels
 from fastglm.solvers.effects.fit import row_curvatures
 from fastglm.solvers.effects.levels import MANY_COLUMNS, Levels
@@ -59,12 +53,6 @@ def absorbed_terms(schema: Schema, labels: Sequence[str] | str | None) -> list[i
     return sorted({factors[label] for label in labels})
 
 
-def refuse_intervals(*_: object) -> NoReturn:
-    raise ValueError(
-        "An interval for a prediction needs the errors of the levels. Pass absorb=[] to summary."
-    )
-
-
 @dataclass
 class AbsorbedAnalysis(Analysis):
     """Rows of levels whose outcomes are all alike have no weight. Small models keep the whole information."""
@@ -75,14 +63,18 @@ class AbsorbedAnalysis(Analysis):
     n_running: int = 0  # the last directions of the null space, which are slopes with no finite optimum
 
     @classmethod
-    def of(cls, rows: Rows, fitted: Fitted, places: list[range | Array], optimum: Optimum) -> Self:
-        """`places` are the design columns of each absorbed term."""
-        separating, known = optimum.separating, optimum.slope_root
+    def of(cls, model: FittedModel, rows: Rows, fitted: Fitted, options: Options, has_weights: bool) -> Self:
+        if fitted.held is not None:
+            raise ValueError("Factors cannot be absorbed while a coefficient lies on a bound.")
+        optimum = model.optimum
+        assert optimum
+        separating, known = optimum.separating, optimum.slope_root if options.recalls else None
+        places = [model.schema.places[term] for term in options.absorbed]
         factors = [range(1 + own[0], 2 + own[-1]) for own in places if len(own)]
         is_slope = np.arange(1 + rows.n_columns) > 0
         for own in factors:
             is_slope[own.start : own.stop] = False
-        slopes, problem = np.flatnonzero(is_slope), fitted_problem(rows, fitted)
+        slopes, problem = np.flatnonzero(is_slope), fitted.problem(rows)
         refuse_many(len(slopes))
         kept = rows if separating is None else CertainLevels.of(problem, factors).rows
         if not kept.total_weight():
@@ -97,19 +89,10 @@ class AbsorbedAnalysis(Analysis):
             if known is not None and slopes.max(initial=0) <= len(known):
                 at_fit = _recalled_information(kept, fitted, slopes, optimum)
             else:
-                at_fit = _thin_information(fitted_problem(kept, fitted), fitted, levels, slopes, running)
+                at_fit = _thin_information(fitted.problem(kept), fitted, levels, slopes, running)
         dropped = 0.0 if kept is rows else rows.fold(fitted.count) - kept.fold(fitted.count)
-        return cls(
-            kept,
-            fitted,
-            at_fit,
-            None,
-            factors=factors,
-            slopes=slopes,
-            levels=levels,
-            n_running=len(running),
-            n_dropped=dropped,
-        )
+        shared = model, kept, fitted, at_fit, options, has_weights, dropped
+        return cls(*shared, factors=factors, slopes=slopes, levels=levels, n_running=len(running))
 
     @cached_property
     def pinned(self) -> Information:
@@ -123,9 +106,8 @@ class AbsorbedAnalysis(Analysis):
 
     def shown(self, root: Array) -> Array:
         """The slopes' rows of some directions."""
-        return self.fitted.by_run(root)[:, self.slopes].reshape(
-            self.fitted.n_runs * len(self.slopes), root.shape[1]
-        )
+        own = self.fitted.by_run(root)[:, self.slopes]
+        return own.reshape(self.fitted.n_runs * len(self.slopes), root.shape[1])
 
     def df_between(self, clusters: Sequence[Clusters]) -> float:
         """As in fixest, a factor counts for nothing if each of its levels lies within one cluster."""
@@ -153,23 +135,16 @@ class AbsorbedAnalysis(Analysis):
                 )
             return replace(self, information=information(rows, fitted), levels=None), None
         if not fitted.loss.is_canonical:
-            squares = fitted_problem(rows, fitted).weighted_squares(partial(_observed_curvatures, fitted))
+            squares = fitted.problem(rows).weighted_squares(partial(_observed_curvatures, fitted))
             root = SchurFactor(squares, self.levels, TOL).thin_root(self.slopes)
         ridge, turn = np.linalg.eigh(root.T @ fitted.quadratic.times(root))
         root, count = root @ turn, len(turn)
-        whitened = replace(
-            fitted,
-            coef=np.zeros((count, 1)),
-            intercept=np.zeros(1),
-            ridge=np.r_[0, ridge],
-            blocks=(),
-            fit_intercept=False,
-            centre=np.zeros(count),
-        )
+        zeros = np.zeros(count)
+        whitened = Fitted(fitted.loss, zeros[:, None], np.zeros(1), Quadratic(np.r_[0, ridge]), False, zeros)
+        whitened = replace(whitened, precision_weights=fitted.precision_weights)
         unit = replace(self.information, root=np.eye(1 + count)[:, 1:].copy(), needs_qr=False)
-        within = Analysis(
-            rows.map(partial(_along, fitted, fitted_problem(rows, fitted).unpack(root))), whitened, unit, None
-        )
+        moves = rows.map(partial(_along, fitted, fitted.problem(rows).unpack(root)))
+        within = Analysis(self.model, moves, whitened, unit, self.options, self.has_weights)
         return within, np.pad(root, ((0, 0), (1, 0)))
 
     def gaps(self, scored: Analysis, meat: Array, clusters: Sequence[Clusters]) -> Gaps | None:
@@ -179,8 +154,7 @@ class AbsorbedAnalysis(Analysis):
         whole = self.information.root * (self.spread.pearson_chi2 / self.spread.df_residual) ** 0.5
         is_lone = np.any([own.confines() for own in clusters or [Clusters.of_each_row(self.rows)]], axis=0)
         lone = self.slopes[is_lone[self.slopes]]
-        unmeasured = np.zeros((len(whole), len(lone)))
-        unmeasured[lone, np.arange(len(lone))] = np.sqrt(squared_lengths(whole[lone]))
+        unmeasured = unit_columns(len(whole), lone) * np.sqrt(squared_lengths(whole[lone]))
         return Gaps(whole, unmeasured) if len(lone) else None
 
 
@@ -199,19 +173,15 @@ def _thin_information(
     """Its null space covers only the slopes. The `running` ones come last."""
     value, gradient, _ = sums_at_fit(problem.rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
     theta = fitted.theta.ravel()
-    squares = (
-        problem
-        if problem.loss.is_least_squares
-        else problem.weighted_squares(partial(row_curvatures, problem, theta))
+    weigh = partial(row_curvatures, problem, theta)
+    factor = SchurFactor(
+        problem if problem.loss.is_least_squares else problem.weighted_squares(weigh), levels, TOL
     )
-    factor = SchurFactor(squares, levels, TOL)
     redundancy = Redundancy.of(factor)
     basis = redundancy.others.basis
     takes_part = np.zeros(basis.shape, bool)
     takes_part[slopes] = redundancy.others.takes_part(factor.sizes)[slopes]
-    alone = np.r_[slopes[redundancy.is_empty[slopes]], running]
-    units = np.zeros((len(basis), len(alone)))
-    units[alone, np.arange(len(alone))] = 1
+    units = unit_columns(len(basis), np.r_[slopes[redundancy.is_empty[slopes]], running])
     null = np.hstack([(basis * takes_part)[:, takes_part.any(axis=0)], units])
     gradient = gradient.ravel() + problem.quadratic.times(theta)
     rank = redundancy.rank - _shrinkage(factor, fitted.ridge)
@@ -228,9 +198,7 @@ def _shrinkage(factor: SchurFactor, ridge: Array) -> float:
 
 def _observed_curvatures(fitted: Fitted, block: Observations) -> Array:
     terms = fitted.terms(fitted.predicted(block))
-    return np.maximum(terms.observed, LEAST_CURVATURE * terms.expected) * (
-        1.0 if block.weights is None else block.weights
-    )
+    return np.maximum(terms.observed, LEAST_CURVATURE * terms.expected) * block.weight_of_each()
 
 
 def _along(fitted: Fitted, directions: tuple[Array, Array], block: Observations) -> Observations:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fastglm.families import Loss
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import Information, information
 from fastglm.inference.likelihood import Spread, spread
+from fastglm.model import FittedModel, Optimum
 from fastglm.solvers.smooth.separation import FAR
 
 RUNNING_OFF = 0.01  # a move of a predictor that no converged fit has left to make
@@ -21,17 +23,35 @@ CONVERGED = 1e-4  # the decrement, in dispersions, that is a hundredth of a stan
 PREDICTOR_ROUNDING, LOSS_ROUNDING = 1e-12, 1e-13  # relative to the terms that are summed
 
 
+class Options(NamedTuple):
+    """The arguments that every table shares, as the user gave them until an `Analysis` holds them."""
+
+    weight_type: str | None
+    dispersion: str | float | None
+    target: Any  # in an `Analysis`, its index among the models that were fitted side by side
+    absorbed: Sequence[int] = ()  # the terms that a summary leaves out
+    recalls: bool = False  # whether what the fit has kept of the information may serve
+
+
 @dataclass
 class Analysis:
+    model: FittedModel
     rows: Rows
     fitted: Fitted
     information: Information
-    dispersion: str | float | None  # see `spread`
-    is_separated: bool = False  # whether some coefficients have no finite optimum
-    target: int = 0  # among the models that were fitted side by side
-    has_weights: bool = False
-    absorbed: Sequence[int] = ()  # the terms that a table leaves out
+    options: Options
+    has_weights: bool
     n_dropped: float = 0.0  # observations in absorbed levels whose outcomes are all alike
+
+    @property
+    def optimum(self) -> Optimum:
+        assert self.model.optimum
+        return self.model.optimum
+
+    @property
+    def is_separated(self) -> bool:
+        """Whether some coefficients have no finite optimum."""
+        return self.optimum.separating is not None
 
     @cached_property
     def predicted(self) -> Rows:
@@ -41,7 +61,7 @@ class Analysis:
     @cached_property
     def spread(self) -> Spread:
         rows = self.rows if self.fitted.loss.is_least_squares else self.predicted
-        return spread(rows, self.fitted, self.information, self.dispersion)
+        return spread(rows, self.fitted, self.information, self.options.dispersion)
 
     @property
     def objective(self) -> float:
@@ -65,7 +85,7 @@ class Analysis:
         step = blank.moved_by(self.information.step)
 
         def alike(block: Observations) -> Observations:
-            counted = np.ones(block.n_rows) if block.weights is None else np.sign(block.weights)
+            counted = np.sign(block.weight_of_each())
             is_out = _separated(block, fitted, step) & drops_separated
             if fitted.is_softmax:
                 return Observations(block.design, block.y, counted, -FAR * is_out)
@@ -73,12 +93,11 @@ class Analysis:
 
         loss = fitted.loss if fitted.is_softmax else Loss.named("gaussian")
         # Softmax's QR mixes the columns, and would leave rounding where a class has no rows.
-        return information(
-            self.rows.map(alike), replace(blank, loss=loss), np.inf if fitted.is_softmax else None
-        )
+        safe_condition = np.inf if fitted.is_softmax else None
+        return information(self.rows.map(alike), replace(blank, loss=loss), safe_condition)
 
-    def is_at_optimum(self, tol: float) -> bool:
-        """Whether a Newton step would gain no more than a fit to `tol` may leave.
+    def is_at_optimum(self) -> bool:
+        """Whether a Newton step would gain no more than the fit's `tol` may leave.
 
         On other rows from the same source, it would move each coefficient by more than its standard error.
         """
@@ -88,36 +107,27 @@ class Analysis:
         dispersion = 2 * objective / min(count, self.rows.n_rows)
         if self.is_separated:  # the loss may be on its way to zero
             dispersion = max(dispersion, self.rows.total_weight() / self.rows.n_rows)
-        excess = decrement - min(max(10 * tol * objective, CONVERGED * dispersion), dispersion)
-        return (
-            excess <= 0 or excess <= self._rounding_of_predictors() + LOSS_ROUNDING * self._cancelling_terms()
-        )
+        excess = decrement - min(max(10 * self.optimum.tol * objective, CONVERGED * dispersion), dispersion)
+        return excess <= 0 or excess <= self._rounding()
 
-    def _rounding_of_predictors(self) -> float:
-        """The decrement that it can cause."""
-        fitted = self.fitted
+    def _rounding(self) -> float:
+        """The decrement that rounding can cause: of the predictors, and of terms that cancel in the loss."""
+        fitted, loss = self.fitted, self.fitted.loss
         sizes = self.information.sizes.reshape(-1, len(fitted.ridge)).max(axis=0)
         lengths = sizes + sizes[0] * abs(np.append(0, fitted.centre))
         size = kernels.inner(lengths, abs(fitted.theta).max(axis=1))
-        return (PREDICTOR_ROUNDING * (size + sizes[0] * fitted.loss.has_flat_tail)) ** 2
+        of_predictors = (PREDICTOR_ROUNDING * (size + sizes[0] * loss.has_flat_tail)) ** 2
+        if loss.is_fused and (loss.has_units or loss.has_classes):  # their losses have no such terms
+            return of_predictors
+        low, high = loss.family.mean_bounds
 
-    def _cancelling_terms(self) -> float:
-        """The size of the terms whose difference is the loss. A perfect fit leaves only their rounding."""
-        loss = self.fitted.loss
-        if not loss.is_fused:
-            return self.rows.total_weight() + self._scaled_squares()
-        return 0.0 if loss.has_units or loss.has_classes else self._scaled_squares()
-
-    def _scaled_squares(self) -> float:
-        family = self.fitted.loss.family
-        low, high = family.mean_bounds
-
-        def of_block(block: Observations) -> float:
+        def scaled_squares(block: Observations) -> float:
             y = block.y
             with np.errstate(all="ignore"):
-                return block.weighted_sum(np.where((y > low) & (y < high), y**2 / family.variance(y), 0))
+                return block.weighted_sum(np.where((y > low) & (y < high), y**2 / loss.family.variance(y), 0))
 
-        return self.rows.fold(of_block)
+        cancelling = self.rows.fold(scaled_squares) + (0.0 if loss.is_fused else self.rows.total_weight())
+        return of_predictors + LOSS_ROUNDING * cancelling
 
 
 def _separated(block: Observations, fitted: Fitted, step: Fitted) -> Array:

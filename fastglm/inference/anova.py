@@ -1,11 +1,12 @@
 """Likelihood-ratio and F tests: of each term, and of one model against a larger one."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fastglm._typing import Array
+from fastglm.design.observations import Observations
 from fastglm.design.schema import Schema
 from fastglm.design.subsets import selector
 from fastglm.inference.analysis import CONVERGED, Analysis
@@ -15,7 +16,7 @@ from fastglm.inference.fitted import squared_lengths
 from fastglm.inference.information import Freedom
 from fastglm.inference.likelihood import log_likelihood
 from fastglm.inference.notes import notes_on_fit
-from fastglm.inference.results import Anova
+from fastglm.inference.report import Report, Reported, make_frame, number, p_value
 from fastglm.inference.wald import WaldTest, seen_contrasts
 from fastglm.model import FittedModel
 from fastglm.penalties import Regularizer
@@ -27,12 +28,51 @@ from fastglm.solvers.result import Fit, Settings
 NESTED = 10 * CONVERGED
 
 
-def drop_terms(model: FittedModel, analysis: Analysis) -> Anova:
+@dataclass(frozen=True, eq=False, repr=False)
+class Anova(Reported):
+    """What `anova` returns: a test in each row.
+
+    Attributes
+    ----------
+    names : list of str
+        The terms; or in a comparison, those that only the larger model has.
+    deviance : ndarray
+        How much the deviance, with any ridge penalty, rises without them.
+    df : ndarray
+        The coefficients that go, less any that are collinear. Under a penalty, an effective number.
+    test : {"chi2", "F"}
+        F if the dispersion is estimated.
+    statistic, p_value : ndarray
+    notes : list of str
+    """
+
+    title: str
+    names: list[str]
+    deviance: Array
+    statistic: Array
+    df: Array
+    p_value: Array
+    test: str
+    notes: list[str]
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """A "pandas", "polars" or "pyarrow" frame. In pandas the names are the index."""
+        columns = {name: getattr(self, name) for name in ("df", "deviance", "statistic", "p_value")}
+        return make_frame({"name": np.array(self.names, object)} | columns, backend, "name")
+
+    def _report(self) -> Report:
+        header = ["", "df", "deviance", self.test.replace("2", "²"), "p value"]
+        rows = zip(self.names, self.df, self.deviance, self.statistic, self.p_value, strict=True)
+        lines = [[name, f"{df:.4g}", number(rise), number(s), p_value(p)] for name, df, rise, s, p in rows]
+        return Report(self.title, [], [[header, *lines]], self.notes)
+
+
+def drop_terms(analysis: Analysis) -> Anova:
     """Each term is tested among the others, but without the interactions that contain it (Fox's type II)."""
-    _refuse_bounds(model)
+    _refuse_bounds(model := analysis.model)
     names, groups = model.schema.group_names(), model.schema.groups
     refits, containing = Refits(analysis, groups, {}), _containing(model.schema)
-    absorbed = [model.schema.terms[k].label for k in analysis.absorbed]
+    absorbed = [model.schema.terms[k].label for k in analysis.options.absorbed]
     tested, rises, dfs = [k for k, name in enumerate(names) if name not in absorbed], [], []
     for k in tested:
         outer = containing.get(k, frozenset())
@@ -42,7 +82,7 @@ def drop_terms(model: FittedModel, analysis: Analysis) -> Anova:
     notes = ["A term is tested without the interactions that contain it."] * bool(containing)
     notes += ["A test is NaN where its refit did not converge."] * bool(np.isnan(rises).any())
     title, names = f"{model.name}: tests of dropping each term", [names[k] for k in tested]
-    return _table(title, names, rises, dfs, analysis, notes + notes_on_fit(model, analysis))
+    return _table(title, names, rises, dfs, analysis, notes)
 
 
 def _refuse_bounds(*models: FittedModel) -> None:
@@ -54,9 +94,8 @@ def _containing(schema: Schema) -> dict[int, frozenset[int]]:
     """For a group that is part of interactions, their groups."""
     parts: list[set[str]] = []
     for term in schema.terms:
-        parts += (
-            [{name} for name in term.names()] if term.is_columnwise else [{p.label for p in parts_of(term)}]
-        )
+        labels = None if term.is_columnwise else {part.label for part in parts_of(term)}
+        parts += [labels] if labels else [{name} for name in term.names()]
     wider = [k for k, own in enumerate(parts) if len(own) > 1]
     found = {k: frozenset(j for j in wider if own < parts[j]) for k, own in enumerate(parts)}
     return {k: groups for k, groups in found.items() if groups}
@@ -90,15 +129,11 @@ class Refits:
             self.rises[dropped] = rise if is_exact else self._refitted(dropped, move)
         return self.rises.get(dropped, 0.0)
 
-    @cached_property
-    def _estimate(self) -> Array:
-        fitted = self.analysis.fitted
-        return (fitted.theta[:, 1:] - fitted.theta[:, :1] if fitted.is_softmax else fitted.theta).T.ravel()
-
     def _by_wald(self, places: Array) -> tuple[Array, float]:
         """The move that zeroes these parameters and raises the quadratic model least, and that rise."""
-        root, null, estimate = self.analysis.information.root, self.analysis.information.null, self._estimate
-        contrasts = seen_contrasts(null[places])
+        fitted, at_fit = self.analysis.fitted, self.analysis.information
+        root, null = at_fit.root, at_fit.null
+        estimate, contrasts = fitted.against_first_class(fitted.theta).ravel(), seen_contrasts(null[places])
         own = contrasts @ root[places]
         sizes = np.sqrt(squared_lengths(own))
         whitened = np.linalg.lstsq(own / sizes[:, None], -contrasts @ estimate[places] / sizes, rcond=0)[0]
@@ -122,12 +157,11 @@ class Refits:
         return 2 * (problem.evaluate(problem.pack(fit.coef, fit.intercept))[0].value - analysis.objective)
 
 
-def compare(*pairs: tuple[FittedModel, Analysis]) -> Anova:
+def compare(*analyses: Analysis) -> Anova:
     """The test of the smaller of two models within the other."""
-    (small, inner), (large, outer) = sorted(pairs, key=lambda pair: pair[1].information.rank)
-    _refuse_bounds(small, large)
-    assert small.optimum and large.optimum
-    both_estimate = small.optimum.estimates_shape and large.optimum.estimates_shape
+    inner, outer = sorted(analyses, key=lambda own: own.information.rank)
+    _refuse_bounds(small := inner.model, large := outer.model)
+    both_estimate = inner.optimum.estimates_shape and outer.optimum.estimates_shape
     if small.link != large.link or not (both_estimate or small.family == large.family):
         raise ValueError("The two models must have the same family and link. Compare others by their AIC.")
     if not _may_be_nested(inner, outer):
@@ -139,25 +173,16 @@ def compare(*pairs: tuple[FittedModel, Analysis]) -> Anova:
     shared, df = set(small.schema.group_names()), outer.information.rank - inner.information.rank
     name = " + ".join(name for name in large.schema.group_names() if name not in shared) or "the larger model"
     title = f"{large.name}: test against a smaller model"
-    return _table(
-        title,
-        [name],
-        [max(rise, 0)],
-        [max(df, int(outer.fitted.ridge.any()))],
-        outer,
-        notes_on_fit(large, outer),
-    )
+    df = max(df, int(outer.fitted.ridge.any()))
+    return _table(title, [name], [max(rise, 0)], [df], outer, [])
 
 
 def _may_be_nested(inner: Analysis, outer: Analysis) -> bool:
     """At its optimum, a model's slopes are orthogonal to any move that it can make. A penalty hides that."""
-    small, large, centre = inner.predicted.in_memory, outer.predicted.in_memory, inner.fitted.centre
-    if not (small and large) or outer.fitted.ridge.any():
+    small, large, centre = inner.predicted, outer.predicted, inner.fitted.centre
+    if not (isinstance(small, Observations) and isinstance(large, Observations)) or outer.fitted.ridge.any():
         return True
-    terms, weights = (
-        outer.fitted.terms(large),
-        np.ones(large.n_rows) if large.weights is None else large.weights,
-    )
+    terms, weights = outer.fitted.terms(large), large.weight_of_each()
     slopes = outer.fitted.slopes(large) * weights[:, None]
     sums = small.design.with_sparse_centred(centre).transposed_product(slopes, centre)
     seen = np.vstack([slopes.sum(axis=0), sums]).T.ravel() @ inner.information.root
@@ -176,4 +201,5 @@ def _table(
         scaled = np.divide(rises, spread.dispersion * spread.curvature)
     tests = [WaldTest.of(chi2, df, df_noise) for chi2, df in zip(scaled, dfs, strict=True)]
     statistic, df, p_value = np.array(tests, np.float64).reshape(-1, 3).T
+    notes = notes + notes_on_fit(largest)
     return Anova(title, names, np.array(rises), statistic, df, p_value, "F" if df_noise else "chi2", notes)

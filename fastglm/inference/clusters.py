@@ -15,8 +15,9 @@ from fastglm._typing import Array
 from fastglm.design.batches import BatchedRows
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.schema.frames import as_array, as_frame
+from fastglm.design.schema.text import warn_of_twins
 from fastglm.inference.fitted import Fitted, group_scores
-from fastglm.inputs.targets import read_labels
+from fastglm.inputs.groups import sorted_codes
 
 ALIKE = 1e-9  # the variance of marks that are all one mark, beside their squared mean
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
@@ -43,7 +44,7 @@ class Clusters(NamedTuple):
 
         def moments(block: Observations) -> Array:
             marks = 1 + _mixed(_bits(block.y[:, 1])) / 2.0**64
-            counted = np.ones(block.n_rows) if block.weights is None else np.sign(block.weights)
+            counted = np.sign(block.weight_of_each())
             powers = np.column_stack([counted, counted * marks, counted * marks**2])
             return np.vstack([np.einsum("ik->k", powers), block.design.transposed_product(powers)])
 
@@ -74,11 +75,8 @@ def _ways(groups: Any, n_rows: int, *, hashed: bool = False) -> list[Array]:
         raise ValueError(
             f"groups must have one label for each of {n_rows:,} rows, or two, not shape {shape}."
         )
-    columns = (
-        [as_array(column.to_native()) for column in frame.iter_columns()]
-        if frame
-        else labels.reshape(n_rows, -1).T
-    )
+    series = [as_array(column.to_native()) for column in frame.iter_columns()] if frame else []
+    columns = series or labels.reshape(n_rows, -1).T
     ways = [_group_numbers(column, hashed) for column in columns]
     if len(ways) == 2:  # 53 bits of a hash, which a double holds exactly
         ways.append((_mixed(_mixed(_bits(ways[0])) + _bits(ways[1])) >> np.uint64(11)).astype(float))
@@ -99,18 +97,13 @@ def _group_numbers(labels: Array, hashed: bool) -> Array:
     """A number for each row's label; if `hashed`, the one that it has in every other batch."""
     if labels.dtype.kind in "fiub" and abs(labels).max() < 2**53:
         return labels
-    try:
-        if labels.dtype.kind in "fmM" and np.isnan(labels).any():
-            raise ValueError
-        names, numbers = read_labels(labels, len(labels))
-    except ValueError:
-        raise ValueError("groups has missing labels, or labels of mixed types.") from None
+    names, numbers = sorted_codes(labels)
+    if isinstance(names[0], str):
+        warn_of_twins("The groups", names.tolist())
     if not hashed:
         return numbers
-    hashes = [
-        int.from_bytes(blake2b(repr(name).encode(), digest_size=7).digest()) >> 3 for name in names.tolist()
-    ]
-    return np.array(hashes, np.float64)[numbers.astype(np.intp)]
+    digests = [blake2b(repr(name).encode(), digest_size=7).digest() for name in names.tolist()]
+    return np.array([int.from_bytes(digest) >> 3 for digest in digests], np.float64)[numbers]
 
 
 def _beside_y(groups: Array, block: Observations) -> Observations:

@@ -1,18 +1,19 @@
 """Residuals, leverage and influence of each training row."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.inference import softmax
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.fitted import Fitted
-from fastglm.inference.likelihood import Spread, pearson_squares
+from fastglm.inference.information import Information
+from fastglm.inference.likelihood import Spread, pearson_residuals, pearson_squares
 from fastglm.inference.report import make_frame
-from fastglm.inference.sandwich import inflation, leverage
+from fastglm.inference.sandwich import inflation, leverage, softmax_influence
 from fastglm.solvers.linalg.qr import pieces
 
 
@@ -52,73 +53,37 @@ class Diagnostics:
         """A "pandas", "polars" or "pyarrow" frame. A value for each class becomes `fitted[0]` and so on."""
         columns: dict[str, Array] = {}
         for name, values in vars(self).items():
-            columns |= (
-                {name: values} if values.ndim == 1 else {f"{name}[{k}]": v for k, v in enumerate(values.T)}
-            )
+            names = [name] if values.ndim == 1 else [f"{name}[{k}]" for k in range(values.shape[1])]
+            columns |= zip(names, np.atleast_2d(values.T), strict=True)
         return make_frame(columns, backend)
 
 
 def diagnose(analysis: Analysis) -> Diagnostics:
-    fitted, root, spread = analysis.fitted, analysis.information.root, analysis.spread
-    rank = analysis.information.rank
-
-    def of_block(block: Observations) -> list[Diagnostics]:
-        if fitted.is_softmax:
-            parts = pieces(block, len(root) * fitted.loss.n_outputs)
-            return [_of_softmax(piece, fitted, root, spread, rank) for piece in parts]
-        return [_of_one_output(block, fitted, root, spread, rank)]
-
-    parts = analysis.predicted.fold(of_block)
-    if len(parts) == 1:
-        return parts[0]
-    return Diagnostics(
-        *(np.concatenate([getattr(p, field.name) for p in parts]) for field in fields(Diagnostics))
-    )
+    fitted, width = analysis.fitted, len(analysis.information.root) * analysis.fitted.loss.n_outputs
+    own = partial(_of_block, fitted, analysis.information, analysis.spread)
+    parts = analysis.predicted.fold(lambda b: list(map(own, pieces(b, width) if fitted.is_softmax else [b])))
+    return Diagnostics(*(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))))
 
 
-def _of_one_output(
-    block: Observations, fitted: Fitted, root: Array, spread: Spread, rank: float
-) -> Diagnostics:
-    terms, precisions = fitted.terms(block), fitted.precisions(block)
-    response, leverages = block.y - terms.mean, leverage(block, fitted, root)
-    pearson = np.copysign(np.sqrt(precisions * pearson_squares(block, fitted)), response)
-    unit_deviance = 2 * (terms.loss - fitted.loss.saturated(block.y)).clip(0)
-    deviance = np.copysign(np.sqrt(precisions * unit_deviance), response)
-    gain = _undefined_at_one(inflation(leverages, 1))
-    deleted = pearson**2 * gain
-    influence = _influence(deviance, deleted, deleted * leverages, deleted * leverages * gain, spread, rank)
-    return Diagnostics(terms.mean.copy(), response, pearson, deviance, leverages, *influence)
-
-
-def _of_softmax(block: Observations, fitted: Fitted, root: Array, spread: Spread, rank: float) -> Diagnostics:
+def _of_block(fitted: Fitted, at_fit: Information, spread: Spread, block: Observations) -> list[Array]:
+    """The fields of `Diagnostics`. Under softmax a row's terms add up over its several leverages."""
     terms, precisions = fitted.terms(block), fitted.precisions(block) * np.ones(block.n_rows)
-    leverages, residuals, _ = softmax.influence(block, fitted, root)
-    gain = _undefined_at_one(inflation(leverages, 1))
-    deleted = precisions[:, None] * residuals**2 * gain
-    sums = (part.sum(axis=1) for part in (deleted, deleted * leverages, deleted * leverages * gain))
-    deviance = np.sqrt(2 * precisions * terms.loss)
-    influence = _influence(deviance, next(sums), next(sums), next(sums), spread, rank)
-    pearson = softmax.pearson_residuals(terms) * np.sqrt(precisions)[:, None]
-    return Diagnostics(terms.mean, -terms.slope, pearson, deviance, leverages.sum(axis=1), *influence)
-
-
-def _undefined_at_one(gain: Array) -> Array:
-    return np.where(gain > 0, gain, np.nan)
-
-
-def _influence(
-    deviance: Array, deleted: Array, pull: Array, move: Array, spread: Spread, rank: float
-) -> tuple[Array, Array, Array]:
-    """Both studentised residuals and Cook's distance.
-
-    With Pearson residual r and leverage h, `deleted` is r² / (1 - h), the fall in Pearson's statistic without
-    the row; `pull` is h times that; and `move` is `pull / (1 - h)`.
-    """
-    dispersion, df = spread.dispersion, spread.df_residual
+    deviance = np.sqrt(precisions * 2 * (terms.loss - fitted.loss.saturated(block.y)).clip(0))
+    if fitted.is_softmax:
+        response, pearson = -terms.slope, pearson_residuals(terms) * np.sqrt(precisions)[:, None]
+        leverages, residuals, _ = softmax_influence(block, fitted, at_fit.root)
+        leverages, squares = leverages.T, precisions * residuals.T**2
+    else:
+        response, leverages = block.y - terms.mean, leverage(block, fitted, at_fit.root)[None]
+        squares = precisions * pearson_squares(block, fitted)
+        pearson, deviance = np.copysign(np.sqrt(squares), response), np.copysign(deviance, response)
+    gain = inflation(leverages, 1)  # 1 / (1 - h), for the leverage h
+    gain[gain == 0] = np.nan
+    falls = squares * gain  # of Pearson's statistic, without the row
+    fall, dispersion, df = falls.sum(axis=0), spread.dispersion, spread.df_residual
     with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit leaves 0 / 0
-        without = np.maximum(dispersion * df - deleted, 0) / (df - 1) if spread.is_estimated else dispersion
-        return (
-            np.copysign(np.sqrt(deleted / dispersion), deviance),
-            np.copysign(np.sqrt((deviance**2 + pull) / without), deviance),
-            move / (dispersion * rank),
-        )
+        without = np.maximum(dispersion * df - fall, 0) / (df - 1) if spread.is_estimated else dispersion
+        internal = np.copysign(np.sqrt(fall / dispersion), deviance)
+        external = np.copysign(np.sqrt((deviance**2 + (falls * leverages).sum(axis=0)) / without), deviance)
+        cooks = (falls * leverages * gain).sum(axis=0) / (dispersion * at_fit.rank)
+    return [terms.mean.copy(), response, pearson, deviance, leverages.sum(axis=0), internal, external, cooks]

@@ -1,26 +1,23 @@
 """From a fitted model and its training data, which it does not keep, to what every table starts from."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastglm._typing import Array, Table
-from fastglm.design.matrix import Design
+from fastglm._typing import Table
 from fastglm.design.observations import Observations, Rows
-from fastglm.design.schema import Recipe, Schema
+from fastglm.design.schema import Recipe
 from fastglm.inference.absorbed import AbsorbedAnalysis
-from fastglm.inference.analysis import Analysis
+from fastglm.inference.analysis import Analysis, Options
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import information
 from fastglm.inference.notes import WEIGHT_NOTES
-from fastglm.inputs.batch import open_rows, refuse_other_order
+from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.dask import Partitions
-from fastglm.inputs.tables import NamingBadValues, is_dask, match_schema
-from fastglm.inputs.targets import Labels, Numbers, read_offset
+from fastglm.inputs.tables import NamingBadValues, is_dask
+from fastglm.inputs.targets import Labels, Numbers
 from fastglm.inputs.training import Reading, Training, read_training, survey_training
 from fastglm.model import FittedModel
 from fastglm.solvers.dispatch import Task, one_target
@@ -28,16 +25,6 @@ from fastglm.solvers.dispatch import Task, one_target
 SAME_WEIGHT = 1e-9  # the relative rounding of a total weight
 SAME_DATA = "Pass the same X, y, sample_weight and offset as to fit."
 NOT_FINITE = f"The loss is not finite on these rows. {SAME_DATA}"
-
-
-class Options(NamedTuple):
-    """The arguments that every table shares, as the user gave them."""
-
-    weight_type: str | None
-    dispersion: str | float | None
-    target: Any
-    absorbed: Sequence[int] = ()  # the terms that a summary leaves out
-    recalls: bool = False  # whether what the fit has kept of the information may serve
 
 
 def training_of(
@@ -67,24 +54,19 @@ def training_of(
 
 def has_summary(model: FittedModel) -> bool:
     """Whether the fit is one that standard errors can describe."""
-    return model.optimum is not None and model.penalty.is_ridge and not _is_selected_by_bounds(model)
-
-
-def _is_selected_by_bounds(model: FittedModel) -> bool:
-    """`positive=True` chooses among all the columns. Under softmax, a bound holds no contrast of classes."""
-    if (bounds := model.penalty.bounds) is None:
-        return False
-    return bounds.is_uniform or (model.loss.n_outputs > 1 and bool(bounds.holds(model.design_coef()).any()))
+    # `positive=True` chooses among all the columns. Under softmax, a bound holds no contrast of classes.
+    bounds, is_softmax = model.penalty.bounds, model.loss.n_outputs > 1
+    is_chosen = bounds and (bounds.is_uniform or (is_softmax and bounds.holds(model.design_coef()).any()))
+    return model.optimum is not None and model.penalty.is_ridge and not is_chosen
 
 
 def analyse(model: FittedModel, training: Training, options: Options) -> Analysis:
-    assert model.optimum
     analysis = analyse_unchecked(model, training, options)
-    if analysis.is_at_optimum(model.optimum.tol):
+    if analysis.is_at_optimum():
         return analysis
-    if options.recalls and model.optimum.slope_root is not None:  # that test is stricter than need be
+    if options.recalls and analysis.optimum.slope_root is not None:  # that test is stricter than need be
         return analyse(model, training, options._replace(recalls=False))
-    if not (model.optimum.converged or analysis.is_separated):
+    if not (analysis.optimum.converged or analysis.is_separated):
         raise ValueError(
             "The fit did not converge, and standard errors hold at the optimum only. Raise max_iter."
         )
@@ -96,11 +78,7 @@ def analyse(model: FittedModel, training: Training, options: Options) -> Analysi
 
 def analyse_unchecked(model: FittedModel, training: Training, options: Options) -> Analysis:
     """Without asking whether the coefficients are the optimum for this y."""
-    rows, optimum, (weight_type, dispersion, target, absorbed, recalls) = (
-        training.rows,
-        model.optimum,
-        options,
-    )
+    rows, optimum, (weight_type, dispersion, target, *_) = training.rows, model.optimum, options
     if not (optimum and has_summary(model)):
         raise ValueError(
             "An L1, Lp or group penalty, positive=True, or a bound that binds under softmax, chooses or "
@@ -123,23 +101,11 @@ def analyse_unchecked(model: FittedModel, training: Training, options: Options) 
     fitted = of_target(model, rows, k, are_precisions)
     task = Task(model.loss, model.penalty, model.fit_intercept, model.n_targets, model.one_vs_rest)
     rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
+    options = options._replace(dispersion=dispersion, target=k)
     with NamingBadValues(model.schema, rows, NOT_FINITE):
-        if places := [model.schema.places[term] for term in absorbed]:
-            if fitted.held is not None:
-                raise ValueError("Factors cannot be absorbed while a coefficient lies on a bound.")
-            analysis: Analysis = AbsorbedAnalysis.of(
-                rows, fitted, places, optimum if recalls else optimum._replace(slope_root=None)
-            )
-        else:
-            analysis = Analysis(rows, fitted, information(rows, fitted), None)
-    return replace(
-        analysis,
-        dispersion=dispersion,
-        is_separated=optimum.separating is not None,
-        target=k,
-        has_weights=training.has_weights,
-        absorbed=absorbed,
-    )
+        if options.absorbed:
+            return AbsorbedAnalysis.of(model, rows, fitted, options, training.has_weights)
+        return Analysis(model, rows, fitted, information(rows, fitted), options, training.has_weights)
 
 
 def _cannot_be_counts(model: FittedModel, rows: Rows) -> bool:
@@ -178,27 +144,13 @@ def of_target(model: FittedModel, rows: Rows, k: int, precision_weights: bool = 
         model.loss,
         np.ascontiguousarray(coef[:, outputs]),
         (np.zeros(coef.shape[1]) + model.intercept)[outputs],
-        quadratic.strengths,
+        quadratic,
         model.fit_intercept,
         rows.centre() if model.fit_intercept else np.zeros(rows.n_columns),
         precision_weights,
         held=held if len(held) else None,
-        blocks=quadratic.blocks,
     )
 
 
 def _flat(block: Observations) -> Observations:
     return block if block.y.ndim == 1 else block.with_targets(block.y.ravel(), block.offset)
-
-
-def read_new_rows(
-    columns: Schema,
-    model: str,
-    n_outputs: int,
-    X: Table,
-    offset: ArrayLike | None,
-    weights: ArrayLike | None,
-) -> tuple[Design, Array | None, Array | None]:
-    table, _, weights = open_rows(X, None, weights, offset)
-    design = match_schema(table, columns, model)
-    return design, read_offset(offset, design.n_rows, n_outputs, design.offset), weights

@@ -1,6 +1,5 @@
 """A fitted model as inference sees it, and what it says of each row of a block."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -10,9 +9,10 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations
+from fastglm.design.observations import Observations, Rows, Summand
 from fastglm.families import Loss, Terms
-from fastglm.penalties.quadratic import Block, Quadratic
+from fastglm.penalties.quadratic import Quadratic
+from fastglm.solvers.problem import Problem
 
 TINY = 1e-300  # a divisor in place of 0
 LEAST_BAND, MOST_BAND_WORK = 192, 2**33  # rows that repay packing a root; products between checks for Ctrl-C
@@ -25,16 +25,16 @@ class Fitted:
     loss: Loss
     coef: Array  # a row for each design column, a column for each output
     intercept: Array
-    ridge: Array  # on the summed loss: 0 for the intercept, then one for each column
+    quadratic: Quadratic  # the penalty on the summed loss
     fit_intercept: bool
     centre: Array
     precision_weights: bool = False  # else a weight counts copies of its row
     held: Array | None = None  # the design columns that lie on a bound, if any: they count as known
-    blocks: Sequence[Block] = ()  # what monotone smooths add to the ridge
 
-    @cached_property
-    def quadratic(self) -> Quadratic:
-        return Quadratic(self.ridge, self.blocks)
+    @property
+    def ridge(self) -> Array:
+        """The penalty's diagonal part: 0 for the intercept, then a strength for each column."""
+        return self.quadratic.strengths
 
     @property
     def is_softmax(self) -> bool:
@@ -64,6 +64,10 @@ class Fitted:
         size = len(self.ridge)
         return parameters.reshape(self.n_runs, size, parameters.size // (self.n_runs * size))
 
+    def against_first_class(self, rows: Array) -> Array:
+        """From a column for each output to a row for each run."""
+        return (rows[:, 1:] - rows[:, :1] if self.is_softmax else rows).T
+
     def uncentred(self, parameters: Array) -> Array:
         """The same directions `by_run` on the raw columns, where only the intercept differs."""
         by_run = self.by_run(parameters).copy()
@@ -74,6 +78,12 @@ class Fitted:
         moves = np.zeros(self.theta.shape)
         moves[:, -self.n_runs :] = self.uncentred(step)[:, :, 0].T
         return replace(self, coef=self.coef + moves[1:], intercept=self.intercept + moves[0])
+
+    def problem(self, rows: Rows, loss: Loss | None = None) -> Problem:
+        """The problem on these rows whose curvature is the information, or that of another loss."""
+        loss = loss or self.loss.for_information
+        summand = Summand(loss, self.centre, loss.n_outputs, kernels.EXPECTED)
+        return Problem(rows, summand, self.quadratic, self.fit_intercept)
 
     def predicted(self, block: Observations) -> Observations:
         """The block with its linear predictors as its offset, which is what the methods below take."""
@@ -143,3 +153,8 @@ def reweighted(block: Observations, factors: Array) -> Observations:
 def squared_lengths(matrix: Array) -> Array:
     """Of each row."""
     return np.einsum("jr,jr->j", matrix, matrix)
+
+
+def unit_columns(size: int, places: Array) -> Array:
+    """Some columns of the identity matrix."""
+    return 1.0 * np.equal.outer(np.arange(size), places)

@@ -43,11 +43,8 @@ def find_gaps(analysis: Analysis, meat: Array, ways: Sequence[Clusters]) -> Gaps
     noise = spread.pearson_chi2 / spread.df_residual / analysis.fitted.n_runs
     if not noise > 0 or squared_lengths(meat.T).min(initial=np.inf) >= QUIET * noise:
         return None
-    lone = (
-        _of_one_cluster(analysis, min(ways, key=lambda own: len(own.names)))
-        if ways
-        else _of_one_row(analysis)
-    )
+    coarsest = min(ways, key=lambda own: len(own.names), default=None)
+    lone = _of_one_cluster(analysis, coarsest) if coarsest else _of_one_row(analysis)
     shown = meat.T @ lone
     whole = analysis.information.root * noise**0.5
     return Gaps(whole, whole @ lone @ _null_space(shown.T @ shown, QUIET * noise))

@@ -14,11 +14,12 @@ from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows, Summand
 from fastglm.design.subsets import select_columns
 from fastglm.families import Loss
-from fastglm.inference.fitted import Fitted, reweighted
+from fastglm.inference.fitted import Fitted, reweighted, unit_columns
+from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import ALIASED, EXACT_AT_ONCE, estimate_condition, softmax_hessian
 from fastglm.solvers.linalg.qr import RFactor, by_cholesky, by_qr, weighted_factor, whitened_sums
-from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.problem import NotFiniteError
 from fastglm.solvers.smooth.curvature import UNDERFLOW
 
 MOST_PARAMETERS = 10_000
@@ -112,9 +113,9 @@ def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None)
         return _of_softmax(rows, fitted, value, gradient, second.reshape(size, size, -1), safe_condition)
     gram = second.reshape(size, size)
     sizes, sums = np.sqrt(gram.diagonal()), gram[0].copy()
-    _, factor, condition = by_cholesky(squares_problem(rows, fitted), gram)
+    _, factor, condition = by_cholesky(fitted.problem(rows, Loss.named("gaussian")), gram)
     if condition > safe_condition:
-        factor, condition = weighted_factor(fitted_problem(rows, fitted), fitted.theta), np.inf
+        factor, condition = weighted_factor(fitted.problem(rows), fitted.theta), np.inf
     root = factor.inverse_root()
     rank = root.shape[1] - np.vdot(root, fitted.quadratic.times(root))
     has_constant = fitted.fit_intercept or (np.einsum("j,jr", sums, root) ** 2).sum() > sums[0] * IN_SPAN
@@ -138,27 +139,17 @@ def _with_some_known(rows: Rows, fitted: Fitted, known: Array, safe_condition: f
         return whole
 
     rest = replace(fitted, coef=fitted.coef[kept], centre=fitted.centre[kept], held=None)
-    rest = replace(rest, ridge=fitted.ridge[groups], blocks=fitted.quadratic.on(groups).blocks)
-    own = information(rows.map(narrowed), rest, safe_condition)
+    own = information(
+        rows.map(narrowed), replace(rest, quadratic=fitted.quadratic.on(groups)), safe_condition
+    )
     gradient, root, null, sizes = map(widened, (own.gradient, own.root, own.null, own.sizes))
     return replace(own, gradient=gradient, root=root, null=null, sizes=sizes)
 
 
-def fitted_problem(rows: Rows, fitted: Fitted) -> Problem:
-    loss = fitted.loss.for_information
-    summand = Summand(loss, fitted.centre, loss.n_outputs, kernels.EXPECTED)
-    return Problem(rows, summand, fitted.quadratic, fitted.fit_intercept)
-
-
-def squares_problem(rows: Rows, fitted: Fitted) -> Problem:
-    """The least-squares problem on these rows, with the fit's centre and penalty."""
-    summand = Summand(Loss.named("gaussian"), fitted.centre, 1)
-    return Problem(rows, summand, fitted.quadratic, fitted.fit_intercept)
-
-
 def whitened_gram(rows: Rows, fitted: Fitted, at_fit: Information) -> Array:
     """`root.T @ X'WX @ root` for rows with other weights, as accurately as the information was found."""
-    problem, root = squares_problem(rows, replace(fitted, ridge=0 * fitted.ridge, blocks=())), at_fit.root
+    unpenalised, root = replace(fitted, quadratic=Quadratic(0 * fitted.ridge)), at_fit.root
+    problem = unpenalised.problem(rows, Loss.named("gaussian"))
     if at_fit.needs_qr:
         whitened = by_qr(problem, np.zeros(len(root)))[0].upper @ root
         return whitened.T @ whitened
@@ -190,7 +181,7 @@ def _of_softmax(
     hessian[absent] = hessian[:, absent] = 0
     factor, condition = _factor_with_ridge(hessian, fitted.quadratic.add_to(np.zeros((size, size))))
     if needs_qr := condition > safe_condition:
-        problem = fitted_problem(rows, fitted)
+        problem = fitted.problem(rows)
         columns = weighted_factor(problem, fitted.theta)
         turn = columns.inverse_root()
         hessian = _against_first_class(whitened_sums(problem, fitted.theta, turn, kernels.COUPLED), n_classes)
@@ -205,9 +196,8 @@ def _of_softmax(
     by_class = root.reshape(n_classes - 1, size, -1)
     *own, shared = (np.vdot(part, fitted.quadratic.times(part)) for part in (*by_class, by_class.sum(axis=0)))
     rank = root.shape[1] - sum(own) + shared / n_classes
-    return Information(
-        value, gradient[:, 1:].T.ravel(), root, null, sizes, rank, fitted.fit_intercept, needs_qr
-    )
+    gradient = gradient[:, 1:].T.ravel()
+    return Information(value, gradient, root, null, sizes, rank, fitted.fit_intercept, needs_qr)
 
 
 def _against_first_class(pairs: Array, n_classes: int) -> Array:
@@ -236,6 +226,4 @@ def _null_space(factor: RFactor, fixed: slice) -> Array:
         return factor.null_space()
     is_zero: Array = np.logical_not(factor.upper.any(axis=0))
     is_zero[fixed] = False
-    units = np.zeros((len(is_zero), int(is_zero.sum())))
-    units[is_zero, np.arange(units.shape[1])] = 1
-    return np.hstack([factor.null_space(), units])
+    return np.hstack([factor.null_space(), unit_columns(len(is_zero), np.flatnonzero(is_zero))])

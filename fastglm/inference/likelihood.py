@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Rows, counted_rows
+from fastglm.design.observations import Observations, Rows
 from fastglm.families import LINKS
-from fastglm.inference import softmax
+from fastglm.families.base import Terms
 from fastglm.inference.fitted import TINY, Fitted, squared_lengths
 from fastglm.inference.information import Information
 
@@ -64,10 +64,15 @@ def _spread_sums(block: Observations, fitted: Fitted) -> Array:
     return np.array([fitted.count(block), saturated, pearson])
 
 
+def pearson_residuals(terms: Terms) -> Array:
+    """Under softmax, with a column for each class."""
+    return -terms.slope / np.sqrt(np.maximum(terms.mean, TINY))
+
+
 def pearson_squares(predicted: Observations, fitted: Fitted) -> Array:
     """(y - mean)² / variance(mean), in a form that stays accurate where the mean rounds to a bound."""
     if fitted.is_softmax:
-        return squared_lengths(softmax.pearson_residuals(fitted.terms(predicted)))
+        return squared_lengths(pearson_residuals(fitted.terms(predicted)))
     terms = fitted.terms(predicted, fitted.loss.for_information)
     return terms.slope**2 / np.maximum(terms.expected, TINY)
 
@@ -107,8 +112,7 @@ def log_likelihood(rows: Rows, fitted: Fitted, spread: Spread) -> float:
 
 def _perfect_likelihood(block: Observations, fitted: Fitted, dispersion: float) -> float:
     """The log-likelihood with each mean at its y."""
-    if (counted := counted_rows(block.weights)) is not None:
-        block = block.take(counted)
+    block = block.counted()
     densities = fitted.loss.peak_log_density(block.y, dispersion / fitted.precisions(block))
     if np.ndim(densities):
         return np.sum(_copies(block, fitted) * densities)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from fastglm._typing import Array
+from fastglm.exceptions import listing
 from fastglm.inference.analysis import Analysis
 from fastglm.model import FittedModel
 
 FEW_CLUSTERS = 30
-MOST_NAMED = 20  # coefficients in a note
 WEIGHT_NOTES = {
     "frequency": "Weights are frequencies: a row of weight 3 is three observations. For exposures or inverse "
     "variances, pass weight_type='precision'.",
@@ -15,8 +15,7 @@ WEIGHT_NOTES = {
 }
 
 
-def notes_on(model: FittedModel, analysis: Analysis, cov_type: str, n_groups: int) -> list[str]:
-    assert model.optimum
+def notes_on(analysis: Analysis, cov_type: str, n_groups: int) -> list[str]:
     if n_groups:
         notes = [f"Standard errors are robust to correlation within each of {n_groups:,} groups."]
         if n_groups < FEW_CLUSTERS:
@@ -25,19 +24,19 @@ def notes_on(model: FittedModel, analysis: Analysis, cov_type: str, n_groups: in
         notes = ["Standard errors assume independent rows with the family's variance."]
     else:
         notes = [f"Standard errors are robust to unequal variances ({cov_type})."]
-    if labels := [model.schema.terms[k].label for k in analysis.absorbed]:
+    if labels := [analysis.model.schema.terms[k].label for k in analysis.options.absorbed]:
         notes.append(f"Absorbed: {', '.join(labels)}. Their effects are in coef_.")
     if count := analysis.n_dropped:
         notes.append(f"Left out: {count:,.10g} observations in levels with one outcome (separation).")
-    notes += notes_on_fit(model, analysis)
-    if model.optimum.class_weight is not None and cov_type == "nonrobust":
+    notes += notes_on_fit(analysis)
+    if analysis.optimum.class_weight is not None and cov_type == "nonrobust":
         notes.append("Class weights are not counts: use cov_type='HC0' with weight_type='precision'.")
     return notes
 
 
-def notes_on_fit(model: FittedModel, analysis: Analysis) -> list[str]:
-    notes = [] if model.classes is None else [_on_classes(model, analysis.target)]
-    is_smooth = model.schema.is_smooth
+def notes_on_fit(analysis: Analysis) -> list[str]:
+    model, is_smooth = analysis.model, analysis.model.schema.is_smooth
+    notes = [] if model.classes is None else [_on_classes(model, analysis.options.target)]
     if is_smooth.any():
         notes.append(
             "Smooth terms have effective degrees of freedom. Their errors are the posterior's, and their "
@@ -57,13 +56,10 @@ def _on_classes(model: FittedModel, target: int) -> str:
     classes = np.asarray(model.classes).tolist()
     if model.loss.n_outputs > 1:
         return f"Each class is measured against the class {classes[0]}."
-    own, other = (
-        (classes[target], "all others") if model.one_vs_rest else (classes[1], f"the class {classes[0]}")
-    )
-    return f"The model is of the probability of the class {own}, against {other}."
+    if model.one_vs_rest:
+        return f"The model is of the probability of the class {classes[target]}, against all others."
+    return f"The model is of the probability of the class {classes[1]}, against the class {classes[0]}."
 
 
 def listed(cause: str, names: list[str], marked: Array) -> str:
-    found = [names[j] for j in marked.nonzero()[0]]
-    more = f" and {len(found) - MOST_NAMED} more" if len(found) > MOST_NAMED else ""
-    return f"{cause}: {', '.join(found[:MOST_NAMED])}{more}."
+    return f"{cause}: {listing([names[j] for j in marked.nonzero()[0]])}."

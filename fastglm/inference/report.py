@@ -33,36 +33,28 @@ class Reported:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return as_text(self._report())
+        title, facts, grids, notes = self._report()
+        blocks = [title, "\n".join(_aligned(facts, "<><>"))]
+        for grid in grids:
+            header, *lines = _aligned(grid, "<" + ">" * (len(grid[0]) - 1))
+            blocks.append("\n".join([header, "-" * len(header), *lines]))
+        blocks.append("\n".join(fill(printable(note), 100, subsequent_indent="  ") for note in notes))
+        return "\n\n".join(filter(None, blocks))
 
     def _repr_html_(self) -> str:
-        return as_html(self._report())
+        def row(cells: list[str], tags: list[str]) -> str:
+            return "<tr>" + "".join(map(_element, tags, cells)) + "</tr>"
 
-
-def as_text(report: Report) -> str:
-    facts, *grids = ([list(map(printable, row)) for row in grid] for grid in (report.facts, *report.grids))
-    blocks = [report.title, "\n".join(_aligned(facts, "<><>"))]
-    for grid in grids:
-        header, *lines = _aligned(grid, "<" + ">" * (len(grid[0]) - 1))
-        blocks.append("\n".join([header, "-" * len(header), *lines]))
-    blocks.append("\n".join(fill(printable(note), 100, subsequent_indent="  ") for note in report.notes))
-    return "\n\n".join(filter(None, blocks))
-
-
-def as_html(report: Report) -> str:
-    def row(cells: list[str], tags: list[str]) -> str:
-        return (
-            "<tr>" + "".join(f"<{t}>{_markup(c)}</{t}>" for c, t in zip(cells, tags, strict=True)) + "</tr>"
-        )
-
-    parts = [f"<p><b>{_markup(report.title)}</b></p>"]
-    if report.facts:
-        parts += ["<table>", *(row(cells, ["th", "td"] * 2) for cells in report.facts), "</table>"]
-    for header, *lines in report.grids:
-        parts += ["<table><thead>", row(header, ["th"] * len(header)), "</thead><tbody>"]
-        parts += [row(cells, ["th"] + ["td"] * (len(cells) - 1)) for cells in lines] + ["</tbody></table>"]
-    parts += [f"<p>{_markup(note)}</p>" for note in report.notes]
-    return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])  # a $ is not TeX
+        title, facts, grids, notes = self._report()
+        parts = [f"<p>{_element('b', title)}</p>"]
+        if facts:
+            parts += ["<table>", *(row(cells, ["th", "td"] * 2) for cells in facts), "</table>"]
+        for header, *lines in grids:
+            parts += ["<table><thead>", row(header, ["th"] * len(header)), "</thead><tbody>"]
+            parts += [row(cells, ["th"] + ["td"] * (len(cells) - 1)) for cells in lines]
+            parts.append("</tbody></table>")
+        parts += [_element("p", note) for note in notes]
+        return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])  # a $ is not TeX
 
 
 def printable(text: str) -> str:
@@ -70,18 +62,15 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def _markup(text: str) -> str:
-    return escape(printable(text))
+def _element(tag: str, text: str) -> str:
+    return f"<{tag}>{escape(printable(text))}</{tag}>"
 
 
 def _aligned(grid: Grid, sides: str) -> list[str]:
+    grid = [list(map(printable, row)) for row in grid]
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    return [
-        "   ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)
-        ).rstrip()
-        for row in grid
-    ]
+    forms = [f"{side}{width}" for side, width in zip(sides, widths, strict=False)]
+    return ["   ".join(map(format, row, forms)).rstrip() for row in grid]
 
 
 def number(value: float, form: str = ".5g") -> str:

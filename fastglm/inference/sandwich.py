@@ -8,9 +8,9 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
-from fastglm.inference import softmax
 from fastglm.inference.fitted import Fitted, group_scores, reweighted, row_norms
 from fastglm.inference.information import Information, sums_at_fit, whitened_gram
+from fastglm.inference.likelihood import pearson_residuals
 from fastglm.solvers.linalg.qr import pieces
 
 # Each residual is divided by (1 - leverage) ** power.
@@ -42,6 +42,23 @@ def leverage(predicted: Observations, fitted: Fitted, root: Array) -> Array:
     return np.minimum(norms * expected * fitted.shares(predicted), 1)
 
 
+def softmax_influence(predicted: Observations, fitted: Fitted, root: Array) -> tuple[Array, Array, Array]:
+    """By row: the eigenvalues of its block of the hat matrix; and its Pearson residuals and B in their basis.
+
+    With p a row's probabilities, `B = diag(sqrt(p)) - p sqrt(p)'` turns its Pearson residuals into minus the
+    slopes of its loss, and `B B'` is the curvature. The first class is left out of B.
+    """
+    terms = fitted.terms(predicted)
+    p, size = terms.mean, len(fitted.ridge)
+    B = ((np.eye(p.shape[1]) - p[:, :, None]) * np.sqrt(p)[:, None, :])[:, 1:]
+    X = predicted.design.with_sparse_centred(fitted.centre).dense_rows(0, len(p), fitted.centre)
+    by_class = root.reshape(p.shape[1] - 1, size, -1)
+    whitened = B.transpose(0, 2, 1) @ (by_class[:, :1] + X @ by_class[:, 1:]).transpose(1, 0, 2)
+    hat = whitened @ whitened.transpose(0, 2, 1) * np.reshape(fitted.shares(predicted), (-1, 1, 1))
+    leverages, basis = np.linalg.eigh(hat)
+    return leverages.clip(0, 1), np.einsum("ikc,ik->ic", basis, pearson_residuals(terms)), B @ basis
+
+
 def inflation(leverages: Array, power: float) -> Array:
     """(1 - leverage) ** -power. A row that is fitted exactly whatever its y has no residual to inflate."""
     return np.where(leverages < WHOLE_LEVERAGE, 1 - leverages, np.inf) ** -power
@@ -67,7 +84,7 @@ def _softmax_meat(predicted: Observations, fitted: Fitted, at_fit: Information, 
     meat = np.zeros(2 * [root.shape[1] if at_fit.needs_qr else len(root)])
     for piece in pieces(predicted, len(root) * (fitted.loss.n_outputs if power else 1)):
         if power:
-            leverages, residuals, B = softmax.influence(piece, fitted, root)
+            leverages, residuals, B = softmax_influence(piece, fitted, root)
             slopes = np.einsum("ikc,ic->ik", B, residuals * inflation(leverages, power))
         else:
             slopes = fitted.slopes(piece)

@@ -1,24 +1,19 @@
 """From the sums over the training rows to a table in the user's own columns and units."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from fastglm._typing import Array
-from fastglm.inference.absorbed import refuse_intervals
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.covariance import Errors, uncertainty_of
 from fastglm.inference.deviance import null_loss
-from fastglm.inference.explain import read_new_rows
-from fastglm.inference.fitted import Fitted
+from fastglm.inference.fitted import unit_columns
 from fastglm.inference.gaps import Gaps
 from fastglm.inference.information import Freedom
 from fastglm.inference.likelihood import log_likelihood
 from fastglm.inference.notes import listed, notes_on
 from fastglm.inference.summary import Summary
-from fastglm.model import FittedModel
 
 CANCELLED = 1e-10  # an intercept's part in a dependency, beside the terms that make it, that is only rounding
 
@@ -26,25 +21,19 @@ CANCELLED = 1e-10  # an intercept's part in a dependency, beside the terms that 
 class TableOrder:
     """Which of the parameters the table shows, and in which order."""
 
-    def __init__(self, model: FittedModel, fitted: Fitted, absorbed: Sequence[int] = ()) -> None:
+    def __init__(self, analysis: Analysis) -> None:
+        model, fitted, absorbed = analysis.model, analysis.fitted, analysis.options.absorbed
         self.fitted, schema, first = fitted, model.schema, int(fitted.fit_intercept and not absorbed)
         shown = [k for k in range(len(schema.terms)) if k not in absorbed]
         self.schema = replace(schema, terms=[schema.terms[k] for k in shown]) if absorbed else schema
-        self.places = np.concatenate(
-            [np.arange(first), *(1 + np.array(schema.places[k], int) for k in shown)]
-        )
+        places = [1 + np.array(schema.places[k], int) for k in shown]
+        self.places = np.concatenate([np.arange(first), *places])
         self.names = ["intercept"] * first + [name for k in shown for name in schema.terms[k].names()]
         if fitted.is_softmax and model.classes is not None:
             self.names = [f"{label}: {name}" for label in model.classes[1:] for name in self.names]
 
     def shown(self, by_run: Array) -> Array:
         return by_run.take(self.places, axis=1).reshape(len(self.names), by_run[0, 0].size)
-
-    def units(self, columns: Array | None) -> Array:
-        """A direction for each of some design columns, which moves its coefficient alone."""
-        if columns is None:
-            return np.zeros((len(self.names), 0))
-        return 1.0 * np.equal.outer(self.places, 1 + columns)
 
     def root(self, centred: Array) -> Array:
         return self.shown(self.fitted.uncentred(centred))
@@ -59,17 +48,15 @@ class TableOrder:
         return self.shown(null)
 
 
-def summarize(model: FittedModel, analysis: Analysis, errors: Errors) -> Summary:
-    assert model.optimum
+def summarize(analysis: Analysis, errors: Errors) -> Summary:
     rows, fitted, information, spread = analysis.rows, analysis.fitted, analysis.information, analysis.spread
-    order, uncertainty = TableOrder(model, fitted, analysis.absorbed), uncertainty_of(analysis, errors)
+    model, order, uncertainty = analysis.model, TableOrder(analysis), uncertainty_of(analysis, errors)
     has_intercept = information.has_constant or not fitted.loss.is_least_squares
-    estimate = np.concatenate([fitted.intercept[None], fitted.coef]).T
-    if fitted.is_softmax:
-        estimate = estimate[1:] - estimate[0]
+    estimate = fitted.against_first_class(np.concatenate([fitted.intercept[None], fitted.coef]))
+    null_rise = 2 * (null_loss(rows, fitted.loss, has_intercept) - information.value)
     null, gaps, n_groups = order.null(analysis.pinned.null), uncertainty.gaps, uncertainty.n_groups
-    held = order.units(fitted.held)
-    null = np.hstack([null, held])  # no test may rest on them
+    on_bound = np.tile(np.isin(order.places - 1, () if fitted.held is None else fitted.held), fitted.n_runs)
+    null = np.hstack([null, unit_columns(len(null), np.flatnonzero(on_bound))])  # no test may rest on them
     family = str(fitted.loss.family).removeprefix("the ")
     table = Summary(
         title=f"{model.name}: {family}" + ("" if fitted.is_softmax else f", {fitted.loss.link} link"),
@@ -79,26 +66,22 @@ def summarize(model: FittedModel, analysis: Analysis, errors: Errors) -> Summary
         n_observations=float(spread.n_observations),
         df_residual=float(spread.df_residual),
         deviance=float(spread.deviance),
-        null_deviance=float(
-            spread.deviance + 2 * (null_loss(rows, fitted.loss, has_intercept) - information.value)
-        ),
+        null_deviance=float(spread.deviance + null_rise),
         pearson_chi2=float(spread.pearson_chi2),
         dispersion=float(spread.dispersion),
         log_likelihood=float(log_likelihood(rows, fitted, spread)),
         cov_type=errors.cov_type,
         weight_type=fitted.weight_type,
         use_t=uncertainty.df is not None,
-        notes=notes_on(model, analysis, errors.cov_type, n_groups),
-        _n_parameters=float(information.rank + model.optimum.estimates_shape),
+        notes=notes_on(analysis, errors.cov_type, n_groups),
+        _n_parameters=float(information.rank + analysis.optimum.estimates_shape),
         _df_null=float(spread.n_observations - has_intercept * fitted.n_runs),
         _df_tests=float(n_groups - 1 if n_groups else spread.df_residual),
         _root=order.root(uncertainty.root),
         _null=null,
         _columns=order.schema,
         _uncertainty=uncertainty,
-        _read=refuse_intervals
-        if analysis.absorbed
-        else partial(read_new_rows, model.schema, model.name, fitted.loss.n_outputs),
+        _has_all_terms=not analysis.options.absorbed,
         _gaps=gaps and Gaps(order.root(gaps.whole), order.root(gaps.unmeasured)),
         _smooths={
             term.label: Freedom.of(np.asarray(place), fitted, information)
@@ -106,11 +89,8 @@ def summarize(model: FittedModel, analysis: Analysis, errors: Errors) -> Summary
             if term.is_smooth
         },
     )
-    aliased, lone = (
-        np.count_nonzero(order.null(analysis.dependencies), axis=1) > 0,
-        "cluster" if n_groups else "row of leverage 1",
-    )
-    on_bound = np.count_nonzero(held, axis=1) > 0
+    aliased = np.count_nonzero(order.null(analysis.dependencies), axis=1) > 0
+    lone = "cluster" if n_groups else "row of leverage 1"
     causes = {
         f"No robust error (it rests on a single {lone}, or on residuals that are all 0)": (
             table.estimable & np.isnan(table.std_error) & bool(gaps)

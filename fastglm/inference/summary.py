@@ -1,6 +1,5 @@
 """The table of a fit: estimates, their covariance, tests and intervals."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import log, nan
@@ -11,13 +10,12 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
-from fastglm.design.matrix import Design
 from fastglm.design.schema import Categorical, Schema
 from fastglm.design.schema.terms import name_of
+from fastglm.inference.covariance import Uncertainty
 from fastglm.inference.fitted import squared_lengths
 from fastglm.inference.gaps import Gaps
 from fastglm.inference.information import Freedom
-from fastglm.inference.intervals import Uncertainty
 from fastglm.inference.report import Grid, Report, Reported, make_frame, number, p_value
 from fastglm.inference.wald import (
     UNSEEN,
@@ -28,6 +26,9 @@ from fastglm.inference.wald import (
     read_equations,
     seen_contrasts,
 )
+from fastglm.inputs.batch import open_rows
+from fastglm.inputs.tables import match_schema
+from fastglm.inputs.targets import read_offset
 
 COLLINEAR = 1e-12  # the share of an estimate's error that others leave, if they determine it
 COLLINEAR_IF_ROBUST = 1e-6  # the same where a sandwich, which is a matrix of squares, has gaps
@@ -95,7 +96,7 @@ class Summary(Estimates, Reported):
     _null: Array  # directions in which the estimate could move unseen
     _columns: Schema
     _uncertainty: Uncertainty
-    _read: Callable[[Table, ArrayLike | None, ArrayLike | None], tuple[Design, Array | None, Array | None]]
+    _has_all_terms: bool  # else some are absorbed
     _gaps: Gaps | None = None
     _smooths: dict[str, Freedom] | None = None
 
@@ -113,9 +114,8 @@ class Summary(Estimates, Reported):
                 is_factor = isinstance(term, Categorical)
                 lacks_base = isinstance(term, Categorical) and fitted.fit_intercept and not term.base
                 inputs = list(map(name_of, term.inputs))
-                groups[term.label] = Group(
-                    own, inputs, is_factor or term.is_smooth or own.size > 1, lacks_base
-                )
+                is_whole = is_factor or term.is_smooth or own.size > 1
+                groups[term.label] = Group(own, inputs, is_whole, lacks_base)
         return groups
 
     @cached_property
@@ -167,10 +167,9 @@ class Summary(Estimates, Reported):
         if not self.ratio_name:
             link = self._uncertainty.fitted.loss.link
             raise ValueError(f"Under the {link} link a coefficient is not the logarithm of a ratio.")
+        logs = np.column_stack([np.where(self.estimable, self.estimate, nan), self.conf_int(level)])
         with np.errstate(over="ignore"):
-            return np.exp(
-                np.column_stack([np.where(self.estimable, self.estimate, nan), self.conf_int(level)])
-            )
+            return np.exp(logs)
 
     def test(self, *hypotheses: str) -> WaldTest:
         """Wald's test that all the hypotheses hold.
@@ -185,13 +184,9 @@ class Summary(Estimates, Reported):
         stated = [self._stated(text) for text in texts if not self._named(text)]
         rows = np.concatenate([self._no_effect(named), *stated])
         rows, df = _independent(rows) if stated else rows, 0.0
-        if (
-            self._smooths and self.cov_type == "nonrobust"
-        ):  # the posterior has directions that only a penalty holds
-            smooths = (
-                own for name, own in self._smooths.items() if any(self._groups[name] is g for g in named)
-            )
-            df = sum(own.for_tests - own.size for own in smooths)
+        if self._smooths and self.cov_type == "nonrobust":  # a penalty leaves fewer degrees of freedom
+            tested = [name for name in self._smooths if any(self._groups[name] is own for own in named)]
+            df = sum(self._smooths[name].for_tests - self._smooths[name].size for name in tested)
         return WaldTest.of(self._chi_square(rows), max(len(rows) + df, 1) if df else len(rows), self._df_t)
 
     def _named(self, name: str) -> list[Group]:
@@ -263,7 +258,13 @@ class Summary(Estimates, Reported):
             raise ValueError(f"kind must be 'mean' or 'observation', not {kind!r}.")
         if kind == "observation" and self.noise_variance is None:
             raise ValueError("An interval for a new observation needs least squares. Use kind='mean'.")
-        design, offsets, weights = self._read(X, offset, sample_weight)
+        if not self._has_all_terms:
+            raise ValueError(
+                "An interval for a prediction needs the errors of the levels. Pass absorb=[] to summary."
+            )
+        table, _, weights = open_rows(X, None, sample_weight, offset)
+        design = match_schema(table, self._columns, self.title.partition(":")[0])
+        offsets = read_offset(offset, design.n_rows, self._uncertainty.fitted.loss.n_outputs, design.offset)
         noise: Array | float = 0.0
         if kind == "observation":
             with np.errstate(divide="ignore"):
@@ -294,9 +295,8 @@ class Summary(Estimates, Reported):
         header, *lines = self._grid({self.ratio_name: self.ratios()[:, 0]} if self.ratio_name else {})
         hidden = {place for name in self.edf for place in self._groups[name].positions.ravel().tolist()}
         grids = [[header, *(line for place, line in enumerate(lines) if place not in hidden)]]
-        return Report(
-            self.title, facts, [*grids, self._term_grid()] if self.column_tests else grids, self.notes
-        )
+        grids += [self._term_grid()] if self.column_tests else []
+        return Report(self.title, facts, grids, self.notes)
 
     def _term_grid(self) -> Grid:
         edf = self.edf

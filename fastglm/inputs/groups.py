@@ -70,7 +70,7 @@ def _read_runs(groups: Any, n_rows: int) -> Runs:
         (*levels, _), codes = read_column("groups", groups).factorized
         if codes.min(initial=0) < 0:
             raise ValueError(MISSING)
-        labels, ranks = _sorted_codes(np.fromiter(levels, object, len(levels)))
+        labels, ranks = sorted_codes(np.fromiter(levels, object, len(levels)))
         runs = _runs_of(read_array(codes, "groups", n_rows))
         return Runs(labels, ranks[runs.labels][runs.codes], runs.lengths)
     values = read_array(groups, "groups", n_rows)
@@ -85,12 +85,12 @@ def _runs_of(values: Array) -> Runs:
     except TypeError:  # pandas' NA is neither equal nor unequal
         raise ValueError(MISSING) from None
     if np.count_nonzero(is_new) * SHORTEST_RUNS > len(values):
-        return Runs(*_sorted_codes(values), None)
+        return Runs(*sorted_codes(values), None)
     starts = np.r_[0, 1 + np.flatnonzero(is_new)]
-    return Runs(*_sorted_codes(values[starts]), np.diff(starts, append=len(values)))
+    return Runs(*sorted_codes(values[starts]), np.diff(starts, append=len(values)))
 
 
-def _sorted_codes(values: Array) -> tuple[Array, Array]:
+def sorted_codes(values: Array) -> tuple[Array, Array]:
     """`np.unique` with its inverse, by counting or hashing where that is quicker."""
     if values.dtype.kind == "i" and (high := int(values.max())) - (low := int(values.min())) < len(values):
         return np.arange(low, high + 1).astype(values.dtype), np.subtract(values, low, dtype=np.int64)

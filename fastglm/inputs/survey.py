@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastglm._typing import Array
-from fastglm.design.batches import CHANGED, BatchedRows, Source, concatenate
+from fastglm.design.batches import CHANGED, HELD_NUMBERS, BatchedRows, Source, concatenate
 from fastglm.design.matrix import Design
 from fastglm.design.observations import RUN, Observations, counted_rows
 from fastglm.design.schema import Categorical, FrameView, Recipe, Schema
@@ -22,8 +22,6 @@ from fastglm.inputs.targets import (
     refuse_many_classes,
 )
 from fastglm.solvers.least_squares.incremental import Scatter, SufficientStats, most_summed
-
-SAMPLE_NUMBERS = 2**23  # the most that a sample holds: 64 MB
 
 
 class Piece(NamedTuple):
@@ -160,7 +158,7 @@ class Survey:
     def rows(self, source: Source, encode: Encoder) -> BatchedRows:
         def weighted(piece: Piece) -> Observations:
             block = encode(piece.batch)
-            block.weights = (np.ones(block.n_rows) if block.weights is None else block.weights) / piece.rate
+            block.weights = block.weight_of_each() / piece.rate
             return block
 
         kept = concatenate([weighted(piece) for piece in self.sample.thinned(copy=False).pieces])
@@ -201,7 +199,7 @@ class Surveyor:
 
     def _sample(self, batch: Batch, counted: Array | None, width: int, is_needed: bool) -> Sample:
         """Enough rows for a start and a Hessian, or else for the centre and the costs."""
-        most = max(int(SAMPLE_NUMBERS / _numbers_a_row(batch.table)), 64)
+        most = max(int(HELD_NUMBERS / _numbers_a_row(batch.table)), 64)
         most = min(most, max(600 * width, 20_000) if is_needed else 1000)
         n_counted = batch.n_rows if counted is None else len(counted)
         sample = Sample((), 0, n_counted, max(100 * width, 5000), most)

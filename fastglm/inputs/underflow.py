@@ -19,8 +19,10 @@ def find_underflow(rows: Rows, task: Task, coef: Array, schema: Schema) -> str |
     if not are_all_odd and penalty.factors is None and (penalty.alpha > TINY or abs(flat).min() > 1 / USUAL):
         return None
     cause = f"has no value above {TINY:g} in size, so its squares vanish. Rescale it"
-    if are_all_odd and task.loss.has_units and _is_tiny(rows.fold(_largest_y, np.maximum)).any():
-        return f"y {cause}."
+    if are_all_odd and task.loss.has_units:
+        largest = rows.fold(lambda block: abs(block.counted().y).max(axis=0, initial=0), np.maximum)
+        if _is_tiny(largest).any():
+            return f"y {cause}."
     sizes = abs(coef).max(axis=1, initial=0)
     # A penalty rightly holds such a column at zero, unless it was chosen for a table that has no other kind.
     is_free = penalty.alpha * penalty.factor_of_each(len(coef)) <= TINY
@@ -39,14 +41,6 @@ def _is_tiny(sizes: Array) -> Array:
     return (sizes > 0) & (sizes <= TINY)
 
 
-def _counted(block: Observations) -> Observations:
-    return block if block.weights is None else block.take(np.flatnonzero(block.weights))
-
-
-def _largest_y(block: Observations) -> Array:
-    return abs(_counted(block).y).max(axis=0, initial=0)
-
-
 def _largest_x(block: Observations) -> Array:
-    design = _counted(block).design
+    design = block.counted().design
     return abs(design.extents()).max(axis=0) if design.n_rows else np.zeros(design.n_columns)

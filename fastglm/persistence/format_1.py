@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import fields
-from functools import partial
 from importlib import import_module
 from itertools import pairwise
 from types import ModuleType, SimpleNamespace
@@ -13,10 +12,10 @@ import numpy as np
 from fastglm.design.schema import Categories, Schema
 from fastglm.families import Loss
 from fastglm.families.margins import LOSSES, link_of
-from fastglm.inference.explain import read_new_rows
+from fastglm.inference.covariance import Uncertainty
 from fastglm.inference.fitted import Fitted
-from fastglm.inference.intervals import Uncertainty
 from fastglm.penalties import POSITIVE, ElasticNetPenalty, Lp
+from fastglm.penalties.quadratic import Quadratic
 from fastglm.persistence import values
 from fastglm.persistence.records import build
 from fastglm.solvers.sgd.state import Rule, State
@@ -217,17 +216,13 @@ def _path(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _summary(state: dict[str, Any]) -> dict[str, Any]:
-    for cached in "_terms", "std_error", "covariance", "column_tests":
-        state.pop(cached, None)
-    schema, old, (_, name, n_outputs) = _schema(state["_columns"]), state["_uncertainty"], state["_read"].args
-    parts = _fields(old.fitted, "coef intercept ridge fit_intercept centre precision_weights")
-    fitted = Fitted(Loss(old.fitted.loss.family, old.fitted.loss.link), **parts)
-    read = partial(read_new_rows, schema, name, n_outputs)
-    return state | {
-        "_columns": schema,
-        "_uncertainty": Uncertainty(fitted, old.root, old.null),
-        "_read": read,
-    }
+    for gone in "_read", "_terms", "std_error", "covariance", "column_tests":
+        state.pop(gone, None)
+    old, parts = state["_uncertainty"], "coef intercept fit_intercept centre precision_weights"
+    loss, penalty = Loss(old.fitted.loss.family, old.fitted.loss.link), Quadratic(vars(old.fitted)["ridge"])
+    fitted = Fitted(loss, quadratic=penalty, **_fields(old.fitted, parts))
+    state |= {"_uncertainty": Uncertainty(fitted, old.root, old.null), "_has_all_terms": True}
+    return state | {"_columns": _schema(state["_columns"])}
 
 
 RESULTS = {"RegularizationPath": _path, "Summary": _summary}  # from an old pickle's state to the fields

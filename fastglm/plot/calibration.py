@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from fastglm._typing import Array, Table
 from fastglm.design.schema import Categorical, FrameView
 from fastglm.design.schema.columns import Column, read_column, read_objects
-from fastglm.inference.effects.scenarios import Chosen, Scenario
-from fastglm.inference.effects.variables import Variable, equal_edges
+from fastglm.inference.effects.variables import Chosen, Scenario, Variable, equal_edges
 from fastglm.inputs.batch import read_from_table, refuse_other_order
 from fastglm.inputs.checks import check_count
 from fastglm.inputs.tables import open_table

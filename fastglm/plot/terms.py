@@ -10,10 +10,10 @@ from fastglm._typing import Array, Table
 from fastglm.design.schema import FrameView
 from fastglm.estimators.batch import BatchModel
 from fastglm.inference import explain
+from fastglm.inference.analysis import Options
 from fastglm.inference.covariance import Errors
 from fastglm.inference.effects.portfolio import Portfolio
-from fastglm.inference.effects.scenarios import Chosen, Scenario, Share
-from fastglm.inference.effects.variables import Grid, Variable, named, variables_of
+from fastglm.inference.effects.variables import Chosen, Grid, Scenario, Share, Variable, named, variables_of
 from fastglm.plot.canvas import GUIDE, Axes, axes, label_levels, legend, panels, ratio_axis, text
 
 RESOLUTION = 200
@@ -58,7 +58,7 @@ def effects(
     """
     if not isinstance(model, BatchModel):
         raise ValueError(f"This plot needs a fastglm model such as GLM, not {type(model).__name__}.")
-    options, errors = explain.Options(weight_type, dispersion, None), Errors(cov_type, groups)
+    options, errors = Options(weight_type, dispersion, None), Errors(cov_type, groups)
     portfolio = Portfolio(model._fitted, X, y, sample_weight, offset, options, errors)
     shown = _panels(portfolio, [terms] if isinstance(terms, str) else terms)
     if not 0 < len(shown) <= MOST_PANELS:

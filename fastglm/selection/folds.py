@@ -24,8 +24,7 @@ Split = tuple[Array, Array]  # the numbers of the training rows, and of the test
 
 def make_splits(cv: Any, training: Training, X: Table, groups: Any, shuffle: bool) -> list[Split]:
     """The splitter's folds, less the rows of weight 0. With `shuffle`, a count gives shuffled ones."""
-    rows, classes = training.rows, training.targets.classes
-    assert isinstance(rows, Observations)
+    rows, classes = training.rows.gathered(), training.targets.classes
     y = rows.y if classes is None else classes[rows.y.astype(np.intp)]
     if isinstance(cv, list | tuple | np.ndarray) and any(map(np.isscalar, cv)):
         raise ValueError(
@@ -65,8 +64,7 @@ def training_rows(whole: PathSolver, splits: list[Split], n_fits: int) -> Callab
 
     In k-fold least squares, those are the other splits' test rows, so one pass sums every Gram matrix.
     """
-    rows, size = whole.rows, 1 + whole.rows.n_columns
-    assert isinstance(rows, Observations)
+    rows, size = whole.rows.gathered(), 1 + whole.rows.n_columns
     is_least_squares = whole.task.loss.is_least_squares and whole.task.n_targets == 1
     has_room = len(splits) <= MOST_SUMMED_FOLDS and len(splits) * size**2 <= MOST_GRAM_ENTRIES
     is_shared = is_least_squares and has_room and whole.problem.takes_all(n_fits * len(splits))

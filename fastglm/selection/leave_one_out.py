@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.metrics import get_scorer
 
 from fastglm._typing import Array
-from fastglm.design.observations import Observations
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, conclude, solve
 from fastglm.inputs.training import Training
@@ -21,8 +20,7 @@ class LeaveOneOut:
     """The errors by row, target and alpha. Alphas are multiples of the spec's penalty."""
 
     def __init__(self, training: Training, spec: Spec, alphas: Array, scoring: Any) -> None:
-        rows, task = training.rows, spec.task_on(training)
-        assert isinstance(rows, Observations)
+        rows, task = training.rows.gathered(), spec.task_on(training)
         self.training, self.spec, self.alphas, self.scoring = training, spec, alphas, scoring
         self.kept = np.arange(rows.n_rows) if rows.weights is None else np.flatnonzero(rows.weights)
         if len(self.kept) < 2:

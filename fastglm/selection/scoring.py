@@ -35,8 +35,7 @@ class Scoring:
     spec: Spec
 
     def __post_init__(self) -> None:
-        assert isinstance(self.training.rows, Observations)
-        self.rows, self.targets = self.training.rows, self.training.targets
+        self.rows, self.targets = self.training.rows.gathered(), self.training.targets
         self.task = self.spec.task(self.training.schema, self.targets)
         if not (isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(

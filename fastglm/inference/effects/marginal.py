@@ -14,13 +14,22 @@ from fastglm.design.observations import Observations, Rows, counted_rows
 from fastglm.design.schema import FrameView, Schema
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.covariance import Errors, uncertainty_of
-from fastglm.inference.effects.scenarios import Chosen, Scenario, Share
-from fastglm.inference.effects.variables import Grid, Variable, is_step, named, parts_of, variables_of
+from fastglm.inference.effects.variables import (
+    Chosen,
+    Grid,
+    Scenario,
+    Share,
+    Variable,
+    is_step,
+    named,
+    parts_of,
+    variables_of,
+)
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.notes import listed, notes_on
-from fastglm.inference.results import MarginalEffects
-from fastglm.inputs.tables import is_dask, open_table
-from fastglm.model import FittedModel
+from fastglm.inference.report import Report, Reported, make_frame
+from fastglm.inference.wald import Estimates
+from fastglm.inputs.tables import open_table
 from fastglm.solvers.linalg.qr import pieces
 
 STEP = 1e-5  # of a central difference, beside the column's spread: it leaves ten digits
@@ -30,16 +39,42 @@ STEP = 1e-5  # of a central difference, beside the column's spread: it leaves te
 Effects = Array
 
 
-def marginal_effects(
-    model: FittedModel, analysis: Analysis, X: Table, columns: Any, errors: Errors
-) -> MarginalEffects:
-    fitted, uncertainty = analysis.fitted, uncertainty_of(analysis, errors)
+@dataclass(frozen=True, eq=False, repr=False)
+class MarginalEffects(Estimates, Reported):
+    """What `marginal_effects` returns.
+
+    Attributes
+    ----------
+    names : list of str
+        A number's name, or a level's as `region[north]`. Softmax repeats them by class, as "class: name".
+    estimate, std_error, statistic, p_value : ndarray
+        The last three are NaN for an effect that the data leave open.
+    notes : list of str
+    """
+
+    title: str
+    names: list[str]
+    estimate: Array
+    std_error: Array
+    notes: list[str]
+    _df_t: float | None
+
+    def to_frame(self, level: float = 0.95, backend: str = "pandas") -> Any:
+        """A "pandas", "polars" or "pyarrow" frame. In pandas the names are the index."""
+        return make_frame(self._frame_columns(level), backend, "name")
+
+    def _report(self) -> Report:
+        return Report(self.title, [], [self._grid({})], self.notes)
+
+
+def marginal_effects(analysis: Analysis, X: Table, columns: Any, errors: Errors) -> MarginalEffects:
+    model, fitted, uncertainty = analysis.model, analysis.fitted, uncertainty_of(analysis, errors)
     variables = variables_of(model.schema)
     chosen = [own for own in variables.values() if not (own.is_shrunk or own.is_absorbed)]
     chosen = chosen if columns is None else named(variables, columns)
     if not chosen:
         raise ValueError("There is no column to take the effect of. Name some with columns=.")
-    predicted = analysis.rows.map(_counted).map(fitted.predicted)
+    predicted = analysis.rows.map(Observations.counted).map(fitted.predicted)
     averages = Averages(model.schema, fitted, predicted, _view(model.schema, X, analysis.rows))
     names, parts = zip(*map(averages.of, chosen), strict=True)
     labels, sums = [name for own in names for name in own], np.concatenate(parts) / predicted.total_weight()
@@ -47,24 +82,18 @@ def marginal_effects(
         labels = [f"{label}: {name}" for label in model.classes for name in labels]
     sums = sums.swapaxes(0, 1).reshape(len(labels), fitted.n_runs, -1)
     std_error = uncertainty.std_errors(sums[:, :, :-1].reshape(len(labels), -1))
-    notes = notes_on(model, analysis, errors.cov_type, uncertainty.n_groups)
-    if np.isnan(std_error).any():
-        notes.append(
-            listed("The data give no error, or the terms no slope, for", labels, np.isnan(std_error))
-        )
+    notes = notes_on(analysis, errors.cov_type, uncertainty.n_groups)
+    if (is_open := np.isnan(std_error)).any():
+        notes.append(listed("The data give no error, or the terms no slope, for", labels, is_open))
     title = f"{model.name}: average marginal effects on the mean"
     return MarginalEffects(title, labels, sums[:, 0, -1].copy(), std_error, notes, uncertainty.df)
 
 
 def _view(schema: Schema, X: Table, rows: Rows) -> FrameView | None:
     """The rows of positive weight, if X is a frame in memory."""
-    if is_dask(X) or not isinstance(table := open_table(X), FrameView) or not (block := rows.in_memory):
+    if not (isinstance(rows, Observations) and isinstance(table := open_table(X), FrameView)):
         return None
-    return schema.matched(table if (counted := counted_rows(block.weights)) is None else table.take(counted))
-
-
-def _counted(block: Observations) -> Observations:
-    return block if (rows := counted_rows(block.weights)) is None else block.take(rows)
+    return schema.matched(table if (counted := counted_rows(rows.weights)) is None else table.take(counted))
 
 
 @dataclass
@@ -101,12 +130,12 @@ class Averages:
         return names, np.delete(sums - sums[base], base, axis=0)
 
     def _in_memory(self, variable: Variable) -> tuple[Observations, FrameView]:
-        if not (self.view and (block := self.predicted.in_memory)):
+        if not self.view:
             raise ValueError(
                 f"The effect of {variable.name} passes through an interaction or a function, for which X "
                 "must be in memory. Call its compute(), or name other columns."
             )
-        return block, self.view
+        return self.predicted.gathered(), self.view
 
     def _of_plain_number(self, variable: Variable) -> Effects:
         """Its coefficient times the effect of the predictor itself, which one pass finds for all."""
@@ -114,8 +143,7 @@ class Averages:
         assert column is not None
         if self._of_predictors is None:
             self._of_predictors = self.predicted.fold(partial(_of_predictors, fitted))
-        coef = fitted.coef[column] - (fitted.coef[column, 0] if fitted.is_softmax else 0)
-        sums = np.tensordot(coef[-fitted.n_runs :], self._of_predictors, 1)
+        sums = np.tensordot(fitted.against_first_class(fitted.coef[[column]])[:, 0], self._of_predictors, 1)
         sums[:, :, 1 + column] += self._of_predictors[:, :, 0, -1].T
         return sums[None]
 
@@ -136,7 +164,8 @@ class Averages:
         slopes = (share.predictor(above, fitted.coef) - share.predictor(below, fitted.coef)) / width
         response = fitted.loss.response_at(_predictors(block))
         sums = _summed(block.design, block.weights, *response.along(slopes))
-        rises = [_summed(own, _weights(block) / width[:, 0], *response.at_fit()) for own in (above, below)]
+        per_width = block.weight_of_each() / width[:, 0]
+        rises = [_summed(own, per_width, *response.at_fit()) for own in (above, below)]
         sums[:, :, 1 + share.columns] += (rises[0] - rises[1])[:, :, 1:-1]
         return sums[None]
 
@@ -175,10 +204,6 @@ class Averages:
 def _predictors(predicted: Observations) -> Array:
     assert predicted.offset is not None
     return predicted.offset.reshape(predicted.n_rows, -1)
-
-
-def _weights(block: Observations) -> Array:
-    return np.ones(block.n_rows) if block.weights is None else block.weights
 
 
 def _summed(design: Design, weights: Array | None, values: Array, slopes: Array) -> Effects:

@@ -13,9 +13,9 @@ from fastglm.design.observations import Observations, counted_rows
 from fastglm.design.schema import FrameView
 from fastglm.exceptions import warn
 from fastglm.inference import explain
-from fastglm.inference.covariance import Errors, uncertainty_of
+from fastglm.inference.analysis import Options
+from fastglm.inference.covariance import Errors, Uncertainty, uncertainty_of
 from fastglm.inference.fitted import TINY
-from fastglm.inference.intervals import Uncertainty
 from fastglm.inference.wald import quantile
 from fastglm.inputs.batch import open_rows, refuse_other_order
 from fastglm.inputs.tables import match_schema
@@ -33,7 +33,7 @@ class Portfolio:
     y: ArrayLike | None
     sample_weight: ArrayLike | None
     offset: ArrayLike | None
-    options: explain.Options
+    options: Options
     errors: Errors
 
     def __post_init__(self) -> None:
@@ -75,9 +75,8 @@ class Portfolio:
             if self.y is not None or (response and view and all(map(view.has, response.inputs))):
                 training = explain.training_of(model, self.X, self.y, self.sample_weight, self.offset)
                 return uncertainty_of(explain.analyse(model, training, self.options), self.errors)
-            return uncertainty_of(
-                explain.analyse_unchecked(model, self._without_y(), self.options), self.errors
-            )
+            analysis = explain.analyse_unchecked(model, self._without_y(), self.options)
+            return uncertainty_of(analysis, self.errors)
         except ValueError as error:
             warn(f"There are no intervals, for which level=None does not ask. {error}")
             return None
@@ -87,9 +86,8 @@ class Portfolio:
         model, design, dispersion = self.model, self.design, self.options.dispersion
         is_estimated = model.family.has_dispersion if dispersion is None else isinstance(dispersion, str)
         is_reweighted = model.optimum and model.optimum.class_weight is not None
-        if explain.has_summary(model) and (
-            is_estimated or is_reweighted or self.errors.cov_type != "nonrobust"
-        ):
+        is_robust = self.errors.cov_type != "nonrobust"
+        if explain.has_summary(model) and (is_estimated or is_reweighted or is_robust):
             raise ValueError("The errors of this model depend on y: pass it as y=.")
         weights = read_weights(self.sample_weight, design.n_rows)
         offset = read_offset(self.offset, design.n_rows, 1, design.offset)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import combinations
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,16 +12,14 @@ from fastglm._typing import Array
 from fastglm.design.schema import FrameView, Key, Schema
 from fastglm.design.schema.terms import name_of
 from fastglm.inference.effects.portfolio import Portfolio
-from fastglm.inference.effects.scenarios import Scenario, Share
-from fastglm.inference.effects.variables import Grid, variables_of
+from fastglm.inference.effects.variables import Grid, Scenario, Share, variables_of
 from fastglm.inference.report import make_frame
 from fastglm.inputs.checks import check_choice, check_count
 
 MOST_BANDS, MOST_CELLS = 10_000, 1_000_000  # of one number, and of one interaction
 
 
-@dataclass
-class Lines:
+class Lines(NamedTuple):
     """Some lines of the table. Each one's effect on the predictor is its row of `contrasts` @ parameters."""
 
     term: list[str]

@@ -1,24 +1,108 @@
-"""The columns of X that a model reads, and the values at which their effects are shown."""
+"""The columns of X that a model reads, the values at which their effects are shown, and its terms there."""
 
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from fastglm._typing import Array
 from fastglm.design.formula.curves import Curve, Cut
 from fastglm.design.formula.distribution import code_values
 from fastglm.design.formula.parts import Levels
 from fastglm.design.formula.product import Product
+from fastglm.design.matrix import Design
 from fastglm.design.schema import Categorical, FrameView, Key, Numeric, Schema, Term
 from fastglm.design.schema.categorical import is_sorted
+from fastglm.design.schema.columns import Column
+from fastglm.design.schema.encoding import Encoding
 from fastglm.design.schema.hashed import Hashed
 from fastglm.design.schema.terms import name_of
-from fastglm.inference.effects.scenarios import Chosen
 
 QUANTILE_SAMPLE = 100_000  # rows, which place a band to a small share of its width
+
+
+class Chosen(Column):
+    """A column whose row i has `values[codes[i]]`. Without codes, the values are its numbers."""
+
+    kind, has_blanks = "chosen", False
+
+    def __init__(self, values: list[Any] | Array, codes: Array | None = None) -> None:
+        self.values, self.codes = values, codes
+
+    @classmethod
+    def of_design(cls, design: Design, column: int) -> Self:
+        return cls(design.predictor(np.eye(design.n_columns, 1, -column), np.zeros(1))[:, 0])
+
+    def holds_numbers(self) -> bool:
+        return self.codes is None
+
+    def numbers(self, fills: bool = False) -> Array:
+        numbers = np.asarray(self.values, np.float64)
+        return numbers if self.codes is None else numbers[self.codes]
+
+    def _factorize(self) -> tuple[list[Any], Array]:
+        return list(self.values), np.ascontiguousarray(self.codes, np.int32)
+
+
+class Scenario(FrameView):
+    """The `chosen` columns, and the others as they are in `rest`."""
+
+    def __init__(self, n_rows: int, chosen: Mapping[Key, Column], rest: FrameView | None = None) -> None:
+        self.chosen, self.rest, self.fills = chosen, rest, bool(rest and rest.fills)
+        self._label([], n_rows)
+
+    def label(self, key: Key) -> Any:
+        return key
+
+    def column(self, key: Key) -> Column:
+        return self.chosen[key] if key in self.chosen or not self.rest else self.rest.column(key)
+
+
+@dataclass(frozen=True)
+class Share:
+    """The part of the linear predictor that some terms make."""
+
+    terms: list[Term]
+    columns: Array  # of the design, ascending
+    offset: Term | None = None
+
+    @classmethod
+    def of(cls, schema: Schema, keys: Collection[Key], takes: Callable[[Term], bool]) -> Self:
+        """The terms that it `takes`, among those that are no plain column or are one of the `keys`."""
+        terms, places = [], [np.zeros(0, int)]
+        for term, place in zip(schema.terms, schema.places, strict=True):
+            own: list[tuple[Term, Any]] = [] if term.is_columnwise else [(term, place)]
+            if isinstance(term, Numeric):
+                pairs = zip(term.columns, place, strict=True)
+                own = [(Numeric([key]), [j]) for key, j in pairs if key in keys]
+            terms += [part for part, _ in own if takes(part)]
+            places += [np.asarray(columns, int) for part, columns in own if takes(part)]
+        return cls(terms, np.sort(np.concatenate(places)))
+
+    @property
+    def inputs(self) -> list[Key]:
+        terms = self.terms + ([self.offset] if self.offset else [])
+        return list(dict.fromkeys(key for term in terms for key in term.inputs))
+
+    def design(self, view: FrameView) -> Design:
+        return Encoding(self.terms, self.offset, view, None).design()
+
+    def predictor(self, design: Design, coef: Array) -> Array:
+        """With a column for each output. `coef` is the whole model's."""
+        z = design.predictor(coef[self.columns], np.zeros(coef.shape[1]))
+        return z if design.offset is None else z + design.offset[:, None]
+
+    def contrasts(self, view: FrameView, n_columns: int) -> sp.csr_array:
+        """Its design, within zeros for the intercept and the others of `n_columns`."""
+        design = self.design(view)
+        dense = sp.csr_array(Design(design.dense).dense_rows(0, design.n_rows))
+        own = dense if design.n_dense == design.n_columns else sp.hstack([dense, design.csr], "csr")
+        shape = view.n_rows, 1 + n_columns
+        return sp.csr_array((own.data, 1 + self.columns[own.indices], own.indptr), shape)
 
 
 class Grid(NamedTuple):
@@ -98,9 +182,8 @@ class Variable:
         elif is_sorted(known[len(factor.base) :]) and len(set(map(type, known))) == 1:
             known.sort()
         levels = known + [None] * (None in names)
-        return Grid(
-            [names[level] for level in levels], levels, levels.index(*factor.base) if factor.base else None
-        )
+        base = levels.index(*factor.base) if factor.base else None
+        return Grid([names[level] for level in levels], levels, base)
 
     def coded(self, view: FrameView, weights: Array, most: int) -> tuple[Grid, Array]:
         """Its grid, and each row's place in it. A number has a place for each value, or `most` bands."""
@@ -121,9 +204,7 @@ class Variable:
         """The bands that rows have. Those of several cuts are crossed."""
         cuts = list({part.label: part for part in self.parts if isinstance(part, Cut)}.values())
         bands = [cut.pieces.at(cut.values(view, None))[0] for cut in cuts]
-        codes = reduce(
-            np.add, bands
-        )  # bands of one column are ordered alike, so no two crossings share a sum
+        codes = reduce(np.add, bands)  # all rise with the column, so no two crossings share a sum
         rows = np.full(codes.max() + 1, -1)
         rows[codes] = np.arange(len(codes))
         places, rows = np.cumsum(rows >= 0) - 1, rows[rows >= 0]
