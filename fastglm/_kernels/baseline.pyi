@@ -109,6 +109,7 @@ def write_ninther(matrix: Matrix, out: Array) -> None: ...
 # predictions.pxi
 TWO_CLASSES: int
 LIKELIEST_CLASS: int
+LARGEST_SIZE: int
 SOFTMAX_CLASSES: int
 ONE_VS_REST_CLASSES: int
 

@@ -77,6 +77,8 @@ def test_softmax_sums(kernels, rng, shape, n_classes):
         assert_allclose(separate[len(first) :], np.einsum("jklk->jlk", hessian).ravel(), 1e-10, 1e-12)
         predicted = design.predictor(theta[1:], theta[0], offset, kernels.SOFTMAX_CLASSES)
         assert_allclose(predicted, p, 1e-12)
+        sizes = design.predictor(theta[1:], theta[0], offset, kernels.LARGEST_SIZE)
+        assert_allclose(sizes[:, 0], abs(A @ theta + offset).max(axis=1), 1e-12)
         ties = offset.round()
         likeliest = design.predictor(0 * theta[1:], 0 * theta[0], ties, kernels.LIKELIEST_CLASS)
         assert (likeliest[:, 0] == ties.argmax(axis=1)).all()
@@ -89,6 +91,8 @@ def test_products(kernels, rng, shape):
         centre = np.r_[rng.standard_normal(design.n_dense), np.zeros(shape[1] - design.n_dense)]
         A = X - centre
         assert_allclose(design.predictor(X[:1].T, np.ones(1)), X @ X[:1].T + 1, 1e-11, 1e-12)
+        sizes = design.predictor(X[:1].T, np.ones(1), response=kernels.LARGEST_SIZE)
+        assert_allclose(sizes, abs(X @ X[:1].T + 1), 1e-11, 1e-12)
         assert_allclose(design.row_products(centre), A @ A.T, 1e-11, 1e-12)
         assert_allclose(design.transposed_product(values, centre=centre), A.T @ values, 1e-11, 1e-12)
 

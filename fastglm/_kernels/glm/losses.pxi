@@ -190,27 +190,31 @@ cdef inline Terms loss_terms(const Loss* loss, vec y, vec z) noexcept nogil:
     return terms
 
 
-cdef inline double softmax(const double* z, double* out, Py_ssize_t n_classes, double* top) noexcept nogil:
-    """Write the probabilities, which may replace z. Set `top` to the largest z; return sum(exp(z - top))."""
-    cdef double[LANES] lanes
-    cdef Py_ssize_t k, last = (n_classes - 1) // LANES * LANES, left = n_classes - last
-    cdef vec term, sums = splat(0), present = load_first(&ONES[0], left)
-    cdef vec ending = if_less(splat(0), present, load_first(z + last, left), splat(-INFINITY))
-    cdef vec highest = ending
-    for k in range(last // LANES):
-        highest = larger(highest, load(z + k * LANES))
-    for k in range(HALVINGS):
-        highest = larger(evens(highest, highest), odds(highest, highest))
-    for k in range(last // LANES):
-        term = vec_exp(load(z + k * LANES) - highest)
-        store(out + k * LANES, term)
-        sums += term
-    ending = vec_exp(ending - highest) * present
-    cdef double normaliser = total(sums + ending)
-    term = splat(1 / normaliser)
-    for k in range(last // LANES):
-        store(out + k * LANES, load(out + k * LANES) * term)
-    store_first(out + last, ending * term, left)
-    store(lanes, highest)
-    top[0] = lanes[0]
-    return normaliser
+cdef void softmax(double* z, Py_ssize_t count, Py_ssize_t width, double* tops, double* sums) noexcept nogil:
+    """Turn padded rows of z into probabilities. Write each row's largest z, and its sum(exp(z - top)).
+
+    Each stage takes all the rows, so that the processor can overlap them.
+    """
+    cdef Py_ssize_t i, k, stride = padded(width), last = stride - LANES
+    cdef vec places = load(&LANE_NUMBERS[0]), left = splat(width - last), ending, each
+    cdef double* row
+    for i in range(count):
+        row = z + i * stride
+        each = if_less(places, left, load(row + last), splat(-INFINITY))
+        for k in range(last // LANES):
+            each = larger(each, load(row + k * LANES))
+        tops[i] = largest_lane(each)
+    for i in range(count):
+        row, each = z + i * stride, splat(tops[i])
+        for k in range(stride // LANES):
+            store(row + k * LANES, vec_exp(load(row + k * LANES) - each))
+    for i in range(count):
+        row = z + i * stride
+        each = ending = if_less(places, left, load(row + last), splat(0))
+        for k in range(last // LANES):
+            each += load(row + k * LANES)
+        sums[i] = total(each)
+        each = splat(1 / sums[i])
+        for k in range(last // LANES):
+            store(row + k * LANES, load(row + k * LANES) * each)
+        store(row + last, ending * each)

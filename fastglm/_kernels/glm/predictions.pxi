@@ -7,11 +7,12 @@ cpdef enum:  # what a prediction may be besides the mean under a link
     SOFTMAX_CLASSES
     ONE_VS_REST_CLASSES  # each class's own probability, scaled so that they sum to one
     LIKELIEST_CLASS      # the index of the first of the largest predictors
+    LARGEST_SIZE         # the largest magnitude of a predictor
 
 
 cpdef Py_ssize_t response_width(int response, Py_ssize_t n_outputs) noexcept nogil:
     """How many numbers a row's response has."""
-    return 2 if response == TWO_CLASSES else 1 if response == LIKELIEST_CLASS else n_outputs
+    return 2 if response == TWO_CLASSES else 1 if response >= LIKELIEST_CLASS else n_outputs
 
 
 cdef inline void write_response(int response, double* z, Py_ssize_t count, double* out) noexcept nogil:
@@ -28,6 +29,8 @@ cdef inline void write_response(int response, double* z, Py_ssize_t count, doubl
             store(yes, if_less(load(z + i), splat(0), small * likelier, likelier))
             for lane in range(left):
                 out[2 * (i + lane)], out[2 * (i + lane) + 1] = no[lane], yes[lane]
+        elif response == LARGEST_SIZE:
+            store_first(out + i, magnitude(load(z + i)), left)
         else:
             store_first(out + i, mean_of(response, load(z + i)).value, left)
         i += LANES
@@ -44,20 +47,34 @@ cdef inline Py_ssize_t index_of_largest(const double* z, Py_ssize_t n) noexcept 
     return <Py_ssize_t>-largest_lane(if_less(best, splat(largest_lane(best)), splat(-n), -found))
 
 
-cdef inline void write_row(int response, double* z, Py_ssize_t width, double* out) noexcept nogil:
-    """The responses of one row's several predictors."""
+cdef inline double largest_size(const double* z, Py_ssize_t n) noexcept nogil:
+    """Of a vector that is padded with zeros."""
+    cdef vec size = splat(0)
     cdef Py_ssize_t k
-    cdef double top
-    if response == LIKELIEST_CLASS:
-        out[0] = index_of_largest(z, width)
-        return
+    for k in range(padded(n) // LANES):
+        size = larger(size, magnitude(load(z + k * LANES)))
+    return largest_lane(size)
+
+
+cdef inline void write_row(
+    int response, double* z, Py_ssize_t width, double* out, Py_ssize_t count=1
+) noexcept nogil:
+    """The responses of a row's several predictors, or of those of a panel's `count` rows."""
+    cdef double[MOST_ROWS] tops, normalisers
+    cdef Py_ssize_t i, stride = padded(width)
     if response == ONE_VS_REST_CLASSES:  # a softmax of log-probabilities, which cannot all underflow
-        for k in range(padded(width) // LANES):
-            store(z + k * LANES, -logistic_terms(splat(1), load(z + k * LANES)).loss)
+        for i in range(count * stride // LANES):
+            store(z + i * LANES, -logistic_terms(splat(1), load(z + i * LANES)).loss)
     if response == ONE_VS_REST_CLASSES or response == SOFTMAX_CLASSES:
-        softmax(z, out, width, &top)
-    else:
-        write_response(response, z, width, out)
+        softmax(z, count, width, tops, normalisers)
+        response = IDENTITY
+    for i in range(count):
+        if response == LIKELIEST_CLASS:
+            out[i] = index_of_largest(z + i * stride, width)
+        elif response == LARGEST_SIZE:
+            out[i] = largest_size(z + i * stride, width)
+        else:
+            write_response(response, z + i * stride, width, out + i * width)
 
 
 def predict(
@@ -71,14 +88,13 @@ def predict(
     Py_ssize_t stop,
 ):
     """Write response(X coef + intercept + offset). Raise FloatingPointError if a predictor is not finite."""
-    cdef Py_ssize_t i, width = intercept.shape[0]
+    cdef Py_ssize_t width = intercept.shape[0]
     cdef Py_ssize_t count = (matrix.storage.n_dense + matrix.storage.n_sparse) * width
     cdef bint suits = width == 1 if response == TWO_CLASSES else width > (response == LIKELIEST_CLASS)
     if not suits or vector_of(coef).length != count:
         raise ValueError("The shapes of coef_ and intercept_ do not fit the columns of X.")
-    cdef const Storage* X = &matrix.storage
-    cdef bint packs = width > 1 or not (X.has_plain_columns or (X.rows.data and not X.picks))
-    cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8 if width <= 8 else 48, packs)
+    cdef Reading reading = ONCE if width == 1 else PACKED
+    cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8 if width <= 8 else 48, reading)
     cdef Predictor predictor = Predictor.__new__(Predictor)
     cdef double poison = 0
     predictor.prepare(
@@ -90,8 +106,7 @@ def predict(
             if width == 1:
                 write_response(response, predictor.z, panel.count, &out[panel.start, 0])
             else:
-                for i in range(panel.count):
-                    write_row(response, predictor.z + i * padded(width), width, &out[panel.start + i, 0])
+                write_row(response, predictor.z, width, &out[panel.start, 0], panel.count)
     if poison != 0:
         raise FloatingPointError("a linear predictor is not finite")
 
@@ -101,8 +116,8 @@ def add_transposed_product(
 ):
     """out += [1, X - centre]'R, over a range of rows."""
     cdef Py_ssize_t i, width = R.shape[1]
-    cdef bint packs = width > 1 or not matrix.storage.has_plain_columns
-    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 8 if width == 1 else 32, packs)
+    cdef Reading reading = TWICE if width == 1 else PACKED
+    cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 8 if width == 1 else 32, reading)
     cdef Scratch values = Scratch(panel.capacity * padded(width))
     with nogil:
         while panel.advance(start, stop):

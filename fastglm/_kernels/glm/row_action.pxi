@@ -131,12 +131,13 @@ cdef class RowAction:
     cdef inline Standing softmax_step(self, Py_ssize_t i, double gain) noexcept nogil:
         """Sherman and Morrison's rule inverts the Jacobian, ridge + gain * weight * (diag(p) - p p')."""
         cdef Py_ssize_t k, width = self.batch.width, label = <Py_ssize_t>self.batch.y[i]
-        cdef double top, weight = self.batch.weight(i), stiffness = gain * weight
+        cdef double top, normaliser, weight = self.batch.weight(i), stiffness = gain * weight
         cdef double* p = self.chances
         cdef double* step = self.step
-        cdef double loss = log(softmax(self.z, p, width, &top))
+        memcpy(p, self.z, padded(width) * sizeof(double))
+        softmax(p, 1, width, &top, &normaliser)
         cdef Standing found = Standing(
-            weight * (loss + top - self.z[label]), weight * (1 - dot(p, p, width)) / width, 0
+            weight * (log(normaliser) + top - self.z[label]), weight * (1 - dot(p, p, width)) / width, 0
         )
         for k in range(width):
             step[k] = weight * ((k == label) - p[k]) - self.ridge * self.duals[i * width + k]

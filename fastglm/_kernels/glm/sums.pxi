@@ -102,17 +102,14 @@ cdef class Batch:
         return loss
 
     cdef double softmax_terms(self, Panel panel, Derivatives out) noexcept nogil:
-        cdef double[MOST_ROWS] normalisers
+        cdef double[MOST_ROWS] owns, tops, normalisers
         cdef Py_ssize_t i, k, label, width = self.width, stride = spaced(gram_count(out.order, width))
-        cdef double weight, top, own, miss, shrink, loss = 0
+        cdef double weight, miss, shrink
         cdef double* p
-        cdef vec logs = splat(0)
+        cdef vec loss = splat(0)
         for i in range(panel.count):
-            weight, p = self.weight(panel.start + i), out.slopes + i * padded(width)
-            label = <Py_ssize_t>self.y[panel.start + i]
-            own = p[label]
-            normalisers[i] = softmax(p, p, width, &top)
-            loss += weight * (top - own)
+            owns[i] = out.slopes[i * padded(width) + <Py_ssize_t>self.y[panel.start + i]]
+        softmax(out.slopes, panel.count, width, tops, normalisers)
         for i in range(panel.count):
             weight, p = self.weight(panel.start + i), out.slopes + i * padded(width)
             label = <Py_ssize_t>self.y[panel.start + i]
@@ -136,19 +133,19 @@ cdef class Batch:
             p[label] = -weight * miss
         for i in range(padded(panel.count) // LANES):
             k = min(<Py_ssize_t>LANES, panel.count - i * LANES)
-            logs += weighted(
+            loss += weighted(
                 load_first(self.weights + panel.start + i * LANES if self.weights else &ONES[0], k),
-                vec_log(load_first(&normalisers[i * LANES], k)),
+                load_first(&tops[i * LANES], k) - load_first(&owns[i * LANES], k)
+                + vec_log(load_first(&normalisers[i * LANES], k)),
             )
-        return loss + total(logs)
+        return total(loss)
 
     def write_predictors(self, coefficients, Py_ssize_t start, Py_ssize_t stop, out):
         """Write the linear predictors of a range of rows, for one output."""
         cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
         cdef const double* theta = numbers_of(coefficients, size)
         cdef double* z = <double*>numbers_of(out, stop - start)
-        cdef bint packs = not self.matrix.storage.has_plain_columns
-        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, 8, packs)
+        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, 8, ONCE)
         cdef Predictor predictor = Predictor.__new__(Predictor)
         predictor.prepare(panel, theta, theta + 1, 1, self.offset)
         with nogil:
@@ -160,8 +157,7 @@ cdef class Batch:
         """Write each row's weight in the Hessian of one output."""
         cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
         cdef const double* theta = numbers_of(coefficients, size)
-        cdef bint packs = not self.matrix.storage.has_plain_columns
-        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, 8, packs)
+        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, 8, ONCE)
         cdef Predictor predictor = Predictor.__new__(Predictor)
         predictor.prepare(panel, theta, theta + 1, 1, self.offset)
         cdef Scratch memory = Scratch(panel.capacity + LANES)
@@ -186,22 +182,26 @@ cdef class Batch:
         cdef const double* theta = numbers_of(coefficients, size * width)
         cdef double* sums = <double*>numbers_of(out, 1 + size * width + second_order_size(order, size, width))
         cdef Py_ssize_t depth = panel_depth(size, width, order)
-        cdef bint packs = width > 1 or order != GRADIENT or not self.matrix.storage.has_plain_columns
-        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, depth, packs)
+        cdef Py_ssize_t most = min(stop - start, max(depth, PANEL_SIZE // spaced(max(width, n_grams))))
+        cdef Reading reading = TWICE if width == 1 and order == GRADIENT else PACKED
+        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, most, depth, reading)
         cdef Predictor predictor = Predictor.__new__(Predictor)
         predictor.prepare(panel, theta, theta + width, width, self.offset)
         predictor.skips_dense = order >= SHARED and all_equal(theta + width, panel.X.n_dense * width, 0)
         cdef Py_ssize_t n_curvatures = panel.capacity * spaced(n_grams) + LANES
         cdef bint has_cross = order >= SHARED and n_grams == 1
         cdef Py_ssize_t n_cross = panel.X.n_sparse * panel.stride * has_cross
-        cdef Scratch memory = Scratch(n_curvatures + n_cross + lower_room(panel.X.n_dense) * has_cross)
+        cdef Scratch memory = Scratch(n_curvatures + n_cross + panel.gram_room(n_grams) * (order >= SHARED))
         cdef double* cross = memory.data + n_curvatures
         cdef Derivatives rows = Derivatives(predictor.z, memory.data, order, kind)
         cdef double* second = sums + 1 + size * width
         cdef Share own = Share(share[0], share[1])
         cdef double loss
+        cdef Lookahead ahead
         with nogil:
             while panel.advance(start, stop):
+                if order >= SHARED:  # the next rows are asked for during the longest stage
+                    ahead, panel.ahead = panel.ahead, Lookahead(NULL, NULL)
                 loss = predictor.compute(panel) if given is None else 0
                 if given is not None:
                     loss += copy_terms(&given[0, panel.start - start], stop - start, panel.count, rows)
@@ -215,6 +215,7 @@ cdef class Batch:
                     sums[0] += loss
                     panel.add_transposed(rows.slopes, width, sums + 1)
                 if order >= SHARED:
+                    panel.ahead = ahead
                     panel.add_gram(rows.curvatures, n_grams, second, cross, cross + n_cross, own)
                 elif order != GRADIENT:
                     panel.add_transposed(rows.curvatures, n_grams, second)
@@ -240,7 +241,7 @@ cdef inline double copy_terms(
 cdef inline Py_ssize_t panel_depth(Py_ssize_t size, Py_ssize_t width, int order) noexcept nogil:
     """The fewest rows that repay loading and storing each register tile of the sums."""
     if order >= SHARED:
-        return 32 if size <= 64 else 144 if size < 256 else DEEPEST
+        return DEEPEST if size > 64 else 32 if width == 1 else 96
     return 8 if width == 1 else 32
 
 

@@ -28,7 +28,8 @@ cdef struct Share:  # which of the threads that sum the same rows this is. Each 
 
 
 cdef inline void multiply_tile(
-    const Product* p, Py_ssize_t row, Py_ssize_t column, int n_vectors, Lookahead* wanted
+    const Product* p, Py_ssize_t row, Py_ssize_t column, int n_vectors, Lookahead* wanted,
+    const Py_ssize_t* places,
 ) noexcept nogil:
     cdef vec[TILE_ROWS][TILE_VECTORS] tile
     cdef vec[TILE_VECTORS] strip
@@ -55,13 +56,15 @@ cdef inline void multiply_tile(
     for i in range(TILE_ROWS):
         if row + i < p.rows:
             for v in range(n_vectors):
-                c = p.c + (row + i) * p.c_stride + column + v * LANES
+                c = p.c + (places[row + i] if places else (row + i) * p.c_stride) + column + v * LANES
                 left = min(<Py_ssize_t>LANES, p.columns - column - v * LANES)
                 store_first(c, load_first(c, left) + tile[i][v] * p.scale, left)
 
 
-cdef void multiply(Product p, bint lower=False, Lookahead* ahead=NULL) noexcept nogil:
-    """Add the product. With `lower`, skip the tiles above the diagonal."""
+cdef void multiply(
+    Product p, bint lower=False, Lookahead* ahead=NULL, const Py_ssize_t* places=NULL
+) noexcept nogil:
+    """Add the product. With `lower`, skip the tiles above the diagonal. `places` replace C's stride."""
     cdef Lookahead idle = Lookahead(NULL, NULL)
     cdef Py_ssize_t top, row, column, width, depth = p.depth
     ahead = ahead if ahead else &idle
@@ -74,11 +77,11 @@ cdef void multiply(Product p, bint lower=False, Lookahead* ahead=NULL) noexcept 
                 while row < min(top + TALLEST, p.rows):
                     width = (min(p.columns, row + TILE_ROWS) if lower else p.columns) - column
                     if width > 2 * LANES:
-                        multiply_tile(&p, row, column, 3, ahead)
+                        multiply_tile(&p, row, column, 3, ahead, places)
                     elif width > LANES:
-                        multiply_tile(&p, row, column, 2, ahead)
+                        multiply_tile(&p, row, column, 2, ahead, places)
                     else:
-                        multiply_tile(&p, row, column, 1, ahead)
+                        multiply_tile(&p, row, column, 1, ahead, places)
                     row += TILE_ROWS
                 column += TILE_VECTORS * LANES
             top += TALLEST

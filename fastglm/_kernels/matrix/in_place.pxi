@@ -1,5 +1,7 @@
 # Products of the dense part with one vector, read in place: packing would cost more than the sums.
 #
+# Requests for the next rows are spread evenly over the work. In bursts, many of them are lost.
+#
 # Needs matrix/storage, simd/vectors.
 
 
@@ -53,27 +55,77 @@ cdef void add_column_dots(
         out[j] += total(even + odd)
 
 
-cdef void add_row_dots(
-    const Storage* X, const floating* first, Span rows, const double* w, double* z
+cdef struct RowsInPlace:  # a panel of contiguous rows
+    const char** starts  # of each row, and then of the last again up to a whole vector of rows
+    Py_ssize_t count, n_columns
+    bint narrow
+    const double* centre  # padded
+    Py_ssize_t distance  # in bytes, at which a single reading asks for later rows as it goes; or 0
+
+
+cdef inline void add_row_dots(
+    RowsInPlace X, bint narrow, const double* w, double* z, Lookahead* wanted
 ) noexcept nogil:
-    """z += X w, for some contiguous rows and a padded w. `first` is the first number of X."""
+    """z += (X - centre) w, for a padded w."""
     cdef vec[LANES] sums
-    cdef Py_ssize_t[LANES] places
-    cdef Py_ssize_t j, lane, i = rows.start, n = X.n_dense
-    cdef Py_ssize_t stride = X.rows.stride // <Py_ssize_t>sizeof(floating)
-    cdef Py_ssize_t ahead = stride * LANES * (1 + 64 // n)
-    while i < rows.stop:
+    cdef Lookahead ahead = wanted[0]
+    cdef Py_ssize_t i, j, lane, n = X.n_columns
+    for i in range(padded(X.count) // LANES):
         for lane in range(LANES):
-            places[lane], sums[lane] = min(i + lane, rows.stop - 1) * stride, splat(0)
+            sums[lane] = splat(0)
         j = 0
         while j + LANES <= n:
-            for lane in range(LANES):
-                prefetch_far(first + places[lane] + j + ahead)
-                sums[lane] += load(first + places[lane] + j) * load(w + j)
+            add_strip_dots(X, narrow, j, LANES, load(w + j), sums, &ahead)
             j += LANES
         if j < n:
-            for lane in range(LANES):
-                prefetch_far(first + places[lane] + j + ahead)
-                sums[lane] += load_first(first + places[lane] + j, n - j) * load(w + j)
-        store(z + i - rows.start, load(z + i - rows.start) + totals(sums))
-        i += LANES
+            add_strip_dots(X, narrow, j, n - j, load(w + j), sums, &ahead)
+        store(z + i * LANES, load(z + i * LANES) + totals(sums))
+        X.starts += LANES
+    wanted[0] = ahead
+
+
+cdef inline void add_strip_dots(
+    RowsInPlace X, bint narrow, Py_ssize_t j, Py_ssize_t count, vec w, vec* sums, Lookahead* ahead
+) noexcept nogil:
+    """For `count` columns from j on, in the first LANES rows."""
+    cdef vec centre = load(X.centre + j)
+    cdef int lane
+    if X.distance:
+        for lane in range(LANES):
+            prefetch_far(X.starts[lane] + j * (4 if narrow else 8) + X.distance)
+    else:  # for half as much as is read here. `add_rows` asks for the other half.
+        nudge(ahead, (LANES * LANES - 1) // (32 if narrow else 16) + 1)
+    for lane in range(LANES):
+        sums[lane] += (load_numbers(X.starts[lane], narrow, j, count) - centre) * w
+
+
+cdef inline void add_rows(
+    RowsInPlace X, bint narrow, const double* r, double* out, Lookahead* wanted
+) noexcept nogil:
+    """out += (X - centre)'r."""
+    cdef vec[4] sums, centre
+    cdef Lookahead ahead = wanted[0]
+    cdef Py_ssize_t i, k, left, j = 0
+    while j + 4 * LANES <= X.n_columns:  # four sums, since each addition waits for the last
+        for k in range(4):
+            sums[k], centre[k] = load(out + j + k * LANES), load(X.centre + j + k * LANES)
+        for i in range(X.count):
+            nudge(&ahead, (LANES + 3) // 4)
+            for k in range(4):
+                sums[k] += (load_numbers(X.starts[i], narrow, j + k * LANES, LANES) - centre[k]) * r[i]
+        for k in range(4):
+            store(out + j + k * LANES, sums[k])
+        j += 4 * LANES
+    while j < X.n_columns:
+        left, centre[0] = min(<Py_ssize_t>LANES, X.n_columns - j), load(X.centre + j)
+        for k in range(4):
+            sums[k] = splat(0)
+        for i in range(X.count // 4):
+            nudge(&ahead, (LANES + 3) // 4)
+            for k in range(4):
+                sums[k] += (load_numbers(X.starts[4 * i + k], narrow, j, left) - centre[0]) * r[4 * i + k]
+        for i in range(X.count // 4 * 4, X.count):
+            sums[0] += (load_numbers(X.starts[i], narrow, j, left) - centre[0]) * r[i]
+        store_first(out + j, load_first(out + j, left) + (sums[0] + sums[1]) + (sums[2] + sums[3]), left)
+        j += LANES
+    wanted[0] = ahead

@@ -9,6 +9,12 @@
 cdef enum:
     PANEL_SIZE = 3072  # doubles; half of the first cache
     MOST_ROWS = 256
+    PAIR_BLOCK = 128  # pairs of columns, whose products are formed at a time
+
+cdef enum Reading:  # of a panel's rows. Products with one vector read X in place, if its layout allows.
+    ONCE    # X w
+    TWICE   # X w, and X'r while the rows are still in the cache
+    PACKED  # anything
 
 
 @cython.final
@@ -19,18 +25,24 @@ cdef class Panel:
     cdef double* rows
     cdef double* products  # of the same shape, for the second-order sums
     cdef double* centre
+    cdef double* zeros
     cdef Lookahead ahead
-    cdef bint packs
+    cdef Reading reading
+    cdef (const char*)[MOST_ROWS] starts
 
-    def __cinit__(self, Matrix matrix, centre, Py_ssize_t n_rows, Py_ssize_t least_rows, bint packs=True):
-        """Unless it `packs`, it serves only the products with one vector, and reads X in place."""
-        self.X, self.packs = &matrix.storage, packs
+    def __cinit__(
+        self, Matrix matrix, centre, Py_ssize_t most_rows, Py_ssize_t least_rows, Reading reading=PACKED
+    ):
+        self.X = &matrix.storage
+        self.reading = reading if self.X.rows.data or self.X.has_plain_columns else PACKED
         self.stride = row_stride(self.X.n_dense)
-        self.capacity = max(PANEL_SIZE // max(self.stride * packs, 1) // 8 * 8, least_rows)
-        self.capacity = min(self.capacity, <Py_ssize_t>MOST_ROWS, padded(n_rows))
-        self.memory = Scratch((2 * self.capacity * packs + 1) * self.stride)
+        cdef bint packs = self.reading == PACKED, is_cached = packs or (reading == TWICE and self.X.rows.data)
+        self.capacity = max(PANEL_SIZE // max(self.stride * is_cached, 1) // 8 * 8, least_rows)
+        self.capacity = min(self.capacity, <Py_ssize_t>MOST_ROWS, padded(most_rows))
+        self.memory = Scratch((2 * self.capacity * packs + 2) * self.stride)
         self.centre = self.memory.data
-        self.rows = self.centre + self.stride
+        self.zeros = self.centre + self.stride
+        self.rows = self.zeros + self.stride
         self.products = self.rows + self.capacity * self.stride * packs
         if centre is not None and self.X.n_dense:
             given = vector_of(centre)
@@ -40,69 +52,55 @@ cdef class Panel:
         """Pack the next rows between start and stop; say whether there were any."""
         self.start = max(start, self.start + self.count)
         self.count = min(self.capacity, stop - self.start)
-        if self.X.n_dense and self.packs:
+        if self.X.n_dense and self.reading == PACKED:
             pack_rows(self.X, self.start, self.count, self.centre, self.rows, self.stride)
         start = self.start + self.count
         self.ahead = memory_of_rows(self.X, start, min(start + self.capacity, stop))
         return self.count > 0
 
-    cdef inline void add_dots(self, const double* w, double* z) noexcept nogil:
+    cdef inline RowsInPlace by_rows(self, const double* packed) noexcept nogil:
+        """`packed`, which has the panel's shape; or if nothing is packed, the contiguous rows of X."""
+        cdef Storage X = self.X[0]
+        cdef const char** starts = &self.starts[0]
+        cdef Py_ssize_t i, stride = self.stride, last = self.count - 1, start = self.start
+        if self.reading == PACKED:
+            for i in range(padded(self.count)):
+                starts[i] = <const char*>(packed + min(i, last) * stride)
+            return RowsInPlace(starts, self.count, X.n_dense, False, self.zeros, 0)
+        for i in range(padded(self.count)):
+            starts[i] = X.rows.data + stored_row(&X, start + min(i, last)) * X.rows.stride
+        cdef Py_ssize_t distance = X.rows.stride * LANES * (1 + 64 // X.n_dense) * (self.reading == ONCE)
+        return RowsInPlace(starts, self.count, X.n_dense, X.rows.narrow, self.centre, distance)
+
+    cdef void add_dots(self, const double* w, double* z) noexcept nogil:
         """z += the dense rows times one padded vector."""
-        cdef Span rows = Span(self.start, self.start + self.count)
-        if self.packs:
-            self.add_packed_dots(w, z)
-        elif self.X.rows.data == NULL:
-            add_columns(self.X, rows, self.centre, w, z)
-        elif self.X.rows.narrow:
-            add_row_dots(self.X, <const float*>self.X.rows.data, rows, w, z)
+        if self.reading != PACKED and self.X.has_plain_columns:
+            add_columns(self.X, Span(self.start, self.start + self.count), self.centre, w, z)
+        elif self.reading != PACKED and self.X.rows.narrow:
+            add_row_dots(self.by_rows(NULL), True, w, z, &self.ahead)
         else:
-            add_row_dots(self.X, <const double*>self.X.rows.data, rows, w, z)
+            add_row_dots(self.by_rows(self.rows), False, w, z, &self.ahead)
 
-    cdef void add_packed_dots(self, const double* w, double* z) noexcept nogil:
-        cdef vec[LANES] sums
-        cdef const double* rows = self.rows
-        cdef Lookahead ahead = self.ahead
-        cdef Py_ssize_t i, j, lane, stride = self.stride, n_vectors = padded(self.X.n_dense) // LANES
-        for i in range(padded(self.count) // LANES):
-            for lane in range(LANES):
-                sums[lane] = splat(0)
-            for j in range(n_vectors):
-                nudge(&ahead, (LANES * LANES + 15) // 16)  # half of what is read here
-                for lane in range(LANES):
-                    sums[lane] += load(rows + lane * stride + j * LANES) * load(w + j * LANES)
-            store(z + i * LANES, load(z + i * LANES) + totals(sums))
-            rows += LANES * stride
-        self.ahead = ahead
+    cdef void add_rows(self, const double* packed, const double* r, double* out) noexcept nogil:
+        """out += the sum of the dense rows, weighted by r. See `by_rows`."""
+        if self.reading != PACKED and self.X.has_plain_columns:
+            add_column_dots(self.X, Span(self.start, self.start + self.count), self.centre, r, out)
+        elif self.reading != PACKED and self.X.rows.narrow:
+            add_rows(self.by_rows(NULL), True, r, out, &self.ahead)
+        else:
+            add_rows(self.by_rows(packed), False, r, out, &self.ahead)
 
-    cdef void add_rows(self, const double* rows, const double* r, double* out) noexcept nogil:
-        """out += the sum of `rows`, which has the panel's shape, weighted by r."""
-        cdef vec[4] sums
-        cdef Lookahead ahead = self.ahead
-        cdef Py_ssize_t i, k, left, j = 0, stride = self.stride, count = self.count
-        while j < self.X.n_dense:
-            for k in range(4):
-                sums[k] = splat(0)
-            for i in range(count // 4):
-                nudge(&ahead, (LANES + 3) // 4)
-                for k in range(4):
-                    sums[k] += load(rows + (4 * i + k) * stride + j) * r[4 * i + k]
-            for i in range(count // 4 * 4, count):
-                sums[0] += load(rows + i * stride + j) * r[i]
-            left = min(<Py_ssize_t>LANES, self.X.n_dense - j)
-            store_first(out + j, load_first(out + j, left) + (sums[0] + sums[1]) + (sums[2] + sums[3]), left)
-            j += LANES
-        self.ahead = ahead
-
-    cdef void scale_rows(self, const double* factors, Py_ssize_t step, Py_ssize_t width) noexcept nogil:
-        """products[i, :width] = factors[i * step] * rows[i, :width]."""
+    cdef void scale_rows(
+        self, const double* factors, Py_ssize_t step, Py_ssize_t width, double* out, Py_ssize_t out_stride
+    ) noexcept nogil:
+        """out[i, :width] = factors[i * step] * rows[i, :width], in whole vectors."""
         cdef Py_ssize_t i, j, stride = self.stride
         cdef const double* rows = self.rows
-        cdef double* products = self.products
         cdef vec factor
         for i in range(self.count):
             factor = splat(factors[i * step])
             for j in range(padded(width) // LANES):
-                store(products + i * stride + j * LANES, load(rows + i * stride + j * LANES) * factor)
+                store(out + i * out_stride + j * LANES, load(rows + i * stride + j * LANES) * factor)
 
     cdef inline Product turned(
         self, const double* rows, Py_ssize_t n_columns, const double* R, Py_ssize_t width, double* out
@@ -123,10 +121,8 @@ cdef class Panel:
             self.products[i] = self.rows[i] * self.rows[i]
         if width == 1:
             out[0] += sum_of(R, self.count)
-            if self.packs:
+            if n_dense:
                 self.add_rows(rows, R, out + 1)
-            else:
-                add_column_dots(self.X, Span(self.start, self.start + self.count), self.centre, R, out + 1)
         else:
             for i in range(self.count):
                 add_scaled(out, 1, R + i * padded(width), width)
@@ -148,17 +144,13 @@ cdef class Panel:
         cdef Product square
         if width == 1:
             if not all_equal(H, self.count, 1):
-                self.scale_rows(H, 1, n_dense)
+                self.scale_rows(H, 1, n_dense, self.products, self.stride)
                 weighted = self.products
             square = self.turned(weighted, n_dense, self.rows, n_dense, body)
             square.c_stride, square.b_stride = stride, self.stride
             multiply_lower(square, share, room, &self.ahead)
         else:
-            j = share.index
-            while j < n_dense:
-                self.scale_rows(self.rows + j, self.stride, j + 1)
-                multiply(self.turned(self.products, j + 1, H, width, body + j * stride), False, &self.ahead)
-                j += share.count
+            self.add_pairs(H, width, body, stride, room, share)
         if share.index:
             return
         self.add_transposed(H, width, out)
@@ -171,6 +163,29 @@ cdef class Panel:
                     self.X[0], self.start + j, self.rows + j * self.stride, H + j * padded(width), width,
                     body + n_dense * stride,
                 )
+
+    cdef void add_pairs(
+        self, const double* H, Py_ssize_t width, double* out, Py_ssize_t stride, double* room, Share share
+    ) noexcept nogil:
+        """The dense block for several weights a row: the products of pairs of columns, turned, times H."""
+        cdef Py_ssize_t k, j = share.index, step = row_stride(PAIR_BLOCK + self.X.n_dense + LANES)
+        cdef Py_ssize_t* places = <Py_ssize_t*>(room + self.capacity * step)
+        cdef Product pairs = self.turned(room, 0, H, width, out)
+        pairs.a_step = step
+        while j < self.X.n_dense:
+            self.scale_rows(self.rows + j, self.stride, j + 1, room + pairs.rows, step)
+            for k in range(j + 1):
+                places[pairs.rows + k] = j * stride + k * width
+            pairs.rows, j = pairs.rows + j + 1, j + share.count
+            if pairs.rows >= PAIR_BLOCK or j >= self.X.n_dense:
+                multiply(pairs, False, &self.ahead, places)
+                pairs.rows = 0
+
+    cdef Py_ssize_t gram_room(self, Py_ssize_t width) noexcept nogil:
+        """How many numbers `add_gram` needs as its `room`."""
+        if width == 1:
+            return lower_room(self.X.n_dense)
+        return (self.capacity + 1) * row_stride(PAIR_BLOCK + self.X.n_dense + LANES)
 
     cdef void add_cross(self, const double* cross, double* out) noexcept nogil:
         """Move the sparse-by-dense sums of `add_gram` into the Gram matrix."""
