@@ -135,17 +135,17 @@ def _model_error(
     problem: Problem, drift: Array, limit: float, theta: Array, step: Array, block: Observations
 ) -> float:
     """What the rows that drift beyond a limit add to the decrement: infinity if a curvature would vanish."""
-    loss, drifts = problem.loss, block.design.predictor(*problem.unpack(drift))
-    if (furthest := max(drifts.max(), -drifts.min())) <= limit:
+    loss, drifts = problem.loss, problem.row_moves(drift, block)
+    if not (n_far := np.count_nonzero(is_far := drifts > limit)):
         return 0.0
-    if problem.n_outputs == 1 and np.count_nonzero(is_far := abs(drifts[:, 0]) > limit) < FEW * len(drifts):
+    if n_far < FEW * len(drifts):
         block, drifts = block.take(far := np.flatnonzero(is_far)), drifts[far]
-    moves = block.design.predictor(*problem.unpack(step))
-    suspects = _suspects(moves, drifts, safe_move(loss), furthest)
+    suspects = _suspects(problem.row_moves(step, block), drifts, safe_move(loss))
     suspects = suspects if block.weights is None else suspects[block.weights[suspects] > 0]
     if not len(suspects):
         return 0.0
-    rows, move, drifts = block.take(suspects), moves[suspects], drifts[suspects]
+    rows = block.take(suspects)
+    move, drifts = (rows.design.predictor(*problem.unpack(change)) for change in (step, drift))
     z = rows.design.predictor(*problem.unpack(theta), rows.offset)
     if problem.n_outputs == 1:
         z, move, drifts = z[:, 0], move[:, 0], drifts[:, 0]
@@ -167,16 +167,12 @@ def _model_error(
     return error if error < inf else inf
 
 
-def _suspects(moves: Array, drifts: Array, safe: float, furthest: float) -> Array:
+def _suspects(moves: Array, drifts: Array, safe: float) -> Array:
     """The rows whose move is large, times the most that their drift can have cut their curvature by."""
     if not safe:
         return np.arange(len(moves))
-    if furthest <= (limit := _harmless_drift(max(moves.max(), -moves.min()), safe)):
-        return np.arange(0)
-    places = np.flatnonzero((drifts > limit) | (drifts < -limit))
-    is_large = abs(drifts.flat[places]) > _harmless_drift(abs(moves.flat[places]), safe)
-    rows = places[is_large] // moves.shape[1]
-    return rows[np.diff(rows, prepend=-1) > 0]
+    rows = np.flatnonzero(drifts > _harmless_drift(moves.max(), safe))
+    return rows[drifts[rows] > _harmless_drift(moves[rows], safe)]
 
 
 def _row_sums(values: Array) -> Array:

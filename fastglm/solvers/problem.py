@@ -87,10 +87,12 @@ class Problem:
         centre = self.summand.centre
         return np.r_[1, self.rows.fold(lambda block: abs(block.design.extents() - centre).max(0), np.maximum)]
 
+    def row_moves(self, step: Array, block: Observations) -> Array:
+        """For each row, the most that a step changes any of its linear predictors."""
+        return block.design.predictor(*self.unpack(step), response=kernels.LARGEST_SIZE)[:, 0]
+
     def largest_move(self, step: Array) -> float:
-        """The most that a step changes any row's linear predictor."""
-        coef, intercept = self.unpack(step)
-        return self.rows.fold(lambda block: float(abs(block.design.predictor(coef, intercept)).max()), max)
+        return self.rows.fold(lambda block: float(self.row_moves(step, block).max()), max)
 
     def pass_cost(self, order: int = kernels.GRADIENT) -> float:
         return self.rows.pass_cost(self.n_outputs, order)
