@@ -8,8 +8,7 @@ from fastglm.estimators.bayesian import BayesianRidge
 from fastglm.estimators.cv import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV, RidgeCV
 from fastglm.estimators.glm import GLM, GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastglm.estimators.groups import GroupModels, fit_groups
-from fastglm.estimators.lasso import ElasticNet, Lasso
-from fastglm.estimators.least_squares import LinearRegression, Ridge
+from fastglm.estimators.least_squares import ElasticNet, Lasso, LinearRegression, Ridge
 from fastglm.estimators.logistic import LogisticRegression
 from fastglm.estimators.path import regularization_path
 from fastglm.estimators.sgd import SGDClassifier, SGDRegressor

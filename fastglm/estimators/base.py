@@ -28,7 +28,7 @@ from fastglm.inputs.targets import (
     refuse_zero_weights,
 )
 from fastglm.model import FittedModel
-from fastglm.persistence import models
+from fastglm.persistence.records import keys_of, model_of
 
 Model = TypeVar("Model")
 
@@ -89,8 +89,7 @@ class LinearModel(BaseEstimator):
     @property
     def coef_names_(self) -> Array:
         """The name of each coefficient, such as `age` or `region[north]`."""
-        schema = self._fitted.schema
-        return schema.to_user(schema.design_names())
+        return self._fitted.schema.coef_names()
 
     @property
     def feature_importances_(self) -> Array:
@@ -123,12 +122,11 @@ class LinearModel(BaseEstimator):
         """Take the private attributes out of `state`, and give the keys of a saved model for them."""
         fitted = state.pop("_fitted")
         state |= {"coef_": fitted.coef, "intercept_": fitted.intercept}
-        return models.keys_of(fitted) | {key: state.pop(f"_{key}") for key in self._own_keys}
+        return keys_of(fitted) | {key: state.pop(f"_{key}") for key in self._own_keys}
 
     def _restore(self, keys: dict[str, Any], state: dict[str, Any]) -> None:
         """The inverse of `_dump`."""
-        weights = {"coef": state.pop("coef_"), "intercept": state.pop("intercept_")}
-        self._fitted = FittedModel(type(self).__name__, **models.fields_of(keys), **weights)
+        self._fitted = model_of(type(self).__name__, keys, state.pop("coef_"), state.pop("intercept_"))
         for key in self._own_keys:
             setattr(self, f"_{key}", keys[key])
 

@@ -77,9 +77,8 @@ class BatchModel(LinearModel):
         recipe, fit_intercept = read_recipe(self, self.monotone)
         bases = Bases.of(bool(penalty.alpha), fit_intercept)
         if self.penalty_factor is not None:
-            recipe = replace(
-                recipe, unpenalised=partial(unpenalised_factors, self.penalty_factor, fit_intercept)
-            )
+            unpenalised = partial(unpenalised_factors, self.penalty_factor, fit_intercept)
+            recipe = replace(recipe, unpenalised=unpenalised)
         reading = Reading(type(self).__name__, y, recipe, bases)
         verbose = bool(self.verbose)
         own |= {"bounds": self.bounds, "standardize": check_flag("standardize", self.standardize)}

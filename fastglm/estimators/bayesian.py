@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,13 @@ from numpy.typing import ArrayLike
 
 from fastglm._threads import threaded
 from fastglm._typing import Array, Table
-from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows
 from fastglm.estimators.base import LinearRegressor, parameters
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.least_squares import ONE_TARGET, SQUARED_ERROR
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result
-from fastglm.inference.fitted import row_norms
+from fastglm.inference.fitted import row_norms, squared_lengths
 from fastglm.inputs.checks import check_flag, check_number
 from fastglm.inputs.dask import predict_lazily
 from fastglm.inputs.tables import is_dask
@@ -26,22 +24,6 @@ from fastglm.solvers.dispatch import Task
 from fastglm.solvers.least_squares.bayesian import Posterior, Prior, fit_bayesian
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
-
-
-def _solve(
-    noise: Prior,
-    weight: Prior,
-    keep_scores: bool,
-    rows: Rows,
-    task: Task,
-    settings: Settings,
-    start: Fit | None,
-) -> Posterior:
-    problem = Problem.of(rows, task.loss, 0.0, task.fit_intercept)
-    fit = fit_bayesian(problem, noise, weight, settings, keep_scores)
-    fit.route = "evidence"
-    task.penalty = Regularizer(fit.weight_precision / fit.noise_precision)  # the ridge that it has solved
-    return fit
 
 
 @parameters
@@ -107,7 +89,15 @@ class BayesianRidge(LinearRegressor, BatchModel):
 
     def _spec(self) -> Spec:
         noise, weight = self._prior("alpha", "noise_precision"), self._prior("lambda", "weight_precision")
-        solver = partial(_solve, noise, weight, check_flag("compute_score", self.compute_score))
+        keep_scores = check_flag("compute_score", self.compute_score)
+
+        def solver(rows: Rows, task: Task, settings: Settings, start: Fit | None) -> Posterior:
+            problem = Problem.of(rows, task.loss, 0.0, task.fit_intercept)
+            fit = fit_bayesian(problem, noise, weight, settings, keep_scores)
+            fit.route = "evidence"
+            task.penalty = Regularizer(fit.weight_precision / fit.noise_precision)  # the ridge that it solved
+            return fit
+
         return self._shared_spec(ONE_TARGET, SQUARED_ERROR, Regularizer(1.0), least_share=0.0, solver=solver)
 
     def _prior(self, symbol: str, known: str) -> Prior:
@@ -165,15 +155,11 @@ class BayesianRidge(LinearRegressor, BatchModel):
 
     def _spread(self, X: Table, offset: None = None) -> Array:
         """The standard deviation of a new y, which no offset changes."""
-        return np.sqrt(self._variance_of_mean(self._fitted.design(X)) + 1 / vars(self)["alpha_"])
-
-    def _variance_of_mean(self, design: Design) -> Array:
-        x_mean, root, prior = self._covariance()
+        design, (x_mean, root, prior) = self._fitted.design(X), self._covariance()
         centre = np.where(np.arange(len(x_mean)) < design.n_dense, x_mean, 0)  # the sparse part stays sparse
-        root = np.concatenate([[np.einsum("j,jr", centre - x_mean, root)], root])
-        norms = row_norms(design, centre, root)
-        if not prior:
-            return norms
-        step = 1 + 2**18 // len(x_mean)
-        rows = (design.dense_rows(start, start + step) - x_mean for start in range(0, design.n_rows, step))
-        return np.maximum(prior * np.concatenate([np.einsum("ij,ij->i", X, X) for X in rows]) - norms, 0)
+        variances = row_norms(design, centre, np.vstack([np.einsum("j,jr", centre - x_mean, root), root]))
+        if prior:
+            step = 1 + 2**18 // len(x_mean)
+            rows = (design.dense_rows(i, i + step) - x_mean for i in range(0, design.n_rows, step))
+            variances = np.maximum(prior * np.concatenate(list(map(squared_lengths, rows))) - variances, 0)
+        return np.sqrt(variances + 1 / vars(self)["alpha_"])

@@ -13,6 +13,7 @@ from fastglm._typing import Array, Table
 from fastglm.design.schema.frames import as_array
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel
+from fastglm.fitting.parameters import read_amounts
 from fastglm.fitting.path import path_solver, read_grid
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, opened, solve
@@ -45,7 +46,10 @@ class CrossValidated(BatchModel):
     _shuffles: ClassVar[bool] = False  # the folds of a `cv` that is a count
 
     def _ratios(self) -> Array:
-        raise NotImplementedError
+        name = "l1_ratios" if hasattr(self, "l1_ratios") else "l1_ratio"
+        if (ratios := read_amounts(name, getattr(self, name))).max() > 1:
+            raise ValueError(f"{name} must lie between 0 and 1, not at {ratios.max():g}.")
+        return ratios
 
     def _grid(self, solver: PathSolver) -> Array:
         """The alphas to try. `solver` has all the rows, at one l1_ratio."""
@@ -132,12 +136,11 @@ class CrossValidated(BatchModel):
         specs = [self._spec_at(ratio) for ratio in ratios]
         splits = make_splits(self.cv, training, X, groups, self._shuffles)
         scoring = Scoring(self._scoring(), self._shown, X, training, specs[0])
-        candidates = Candidates(
-            specs, ratios, np.array([self._grid(path_solver(training, s)) for s in specs])
-        )
+        alphas = np.array([self._grid(path_solver(training, spec)) for spec in specs])
+        candidates = Candidates(specs, ratios, alphas)
         trials = cross_validate(training, candidates, splits, scoring, self._keeps_fits, bool(self.verbose))
         ratio, k = trials.choose(self.rule)
-        alpha = float(candidates.alphas[ratio, k])
+        alpha = float(alphas[ratio, k])
         found = {"alpha_": alpha, "l1_ratio_": float(ratios[ratio]), "scores_": trials.scores}
         found |= {"best_score_": trials.usable_scores[:, ratio, k].mean()} | self._report(trials)
         return self._refit(training, specs[ratio].times(alpha), trials), found

@@ -14,8 +14,7 @@ from fastglm._typing import Array, Table
 from fastglm.estimators.base import LinearClassifier, LinearRegressor, parameters
 from fastglm.estimators.cross_validated import CrossValidated, Found
 from fastglm.estimators.glm import GLM
-from fastglm.estimators.lasso import ElasticNet, SparseLeastSquares
-from fastglm.estimators.least_squares import Ridge
+from fastglm.estimators.least_squares import ElasticNet, Ridge
 from fastglm.estimators.logistic import LogisticRegression
 from fastglm.families import Family
 from fastglm.fitting.parameters import read_amounts
@@ -28,18 +27,10 @@ from fastglm.inputs.targets import class_codes
 from fastglm.inputs.training import Training
 from fastglm.penalties.base import Penalty
 from fastglm.selection.leave_one_out import LeaveOneOut
-from fastglm.selection.scorers import HeldOut, Metric
-from fastglm.selection.scoring import DEVIANCE, LOG_LOSS, SQUARED_ERROR
+from fastglm.selection.scoring import DEVIANCE, LOG_LOSS, SQUARED_ERROR, HeldOut, Metric
 from fastglm.selection.search import Trials
 from fastglm.solvers.path import PathSolver
 from fastglm.solvers.result import Fit
-
-
-def _read_ratios(name: str, given: Any) -> Array:
-    ratios = read_amounts(name, given)
-    if ratios.max() > 1:
-        raise ValueError(f"{name} must lie between 0 and 1, not at {ratios.max():g}.")
-    return ratios
 
 
 @parameters
@@ -90,7 +81,7 @@ class GLMCV(LinearRegressor, CrossValidated):
     _plain_type, _default_scoring, _shuffles = GLM, DEVIANCE, True
 
     def _ratios(self) -> Array:
-        ratios = _read_ratios("l1_ratio", self.l1_ratio)
+        ratios = super()._ratios()
         return ratios if self.penalty is None else np.where(ratios == 0, 1.0, ratios)
 
     def __sklearn_tags__(self) -> Any:
@@ -128,10 +119,7 @@ class ElasticNetCV(LinearRegressor, CrossValidated):
     copy_X: bool = True
 
     _plain_type, _default_scoring, _report = ElasticNet, SQUARED_ERROR, _report_errors
-    sparse_coef_ = SparseLeastSquares.sparse_coef_
-
-    def _ratios(self) -> Array:
-        return _read_ratios("l1_ratio", self.l1_ratio)
+    sparse_coef_ = ElasticNet.sparse_coef_
 
 
 @parameters
@@ -146,11 +134,9 @@ class LassoCV(LinearRegressor, CrossValidated):
     random_state: Any = None
     copy_X: bool = True
 
+    l1_ratio = 1.0
     _plain_type, _default_scoring, _report = ElasticNet, SQUARED_ERROR, _report_errors
-    sparse_coef_ = SparseLeastSquares.sparse_coef_
-
-    def _ratios(self) -> Array:
-        return np.ones(1)
+    sparse_coef_ = ElasticNet.sparse_coef_
 
 
 @parameters
@@ -191,6 +177,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, CrossValidated):
     alpha_per_target: bool = False
     copy_X: bool = True
 
+    l1_ratio = 0.0
     _plain_type, _default_scoring = Ridge, "r2"
 
     def _spec(self) -> Spec:
@@ -199,9 +186,6 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, CrossValidated):
             if check_flag(name, getattr(self, name)) and self.cv is not None:
                 raise ValueError(f"{name}=True needs leave-one-out, which is cv=None.")
         return super()._spec()
-
-    def _ratios(self) -> Array:
-        return np.zeros(1)
 
     def _grid(self, solver: PathSolver) -> Array:
         return read_amounts("alphas", self.alphas)
@@ -280,9 +264,6 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
         check_choice("use_legacy_attributes", self.use_legacy_attributes, (False,))
         return super()._spec()
 
-    def _ratios(self) -> Array:
-        return _read_ratios("l1_ratios", self.l1_ratios)
-
     def _grid(self, solver: PathSolver) -> Array:
         if self.Cs is not None and self.alphas is not None:
             raise ValueError("Give alphas or Cs, which is 1 / alphas, but not both.")
@@ -298,14 +279,14 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
         if self.refit:
             return super()._refit(training, spec, trials)
         everything = np.arange(training.rows.n_columns)
-        fits = [sparse.moved_to(everything).fit for sparse in trials.fits[trials.best_of_each_fold()]]
+        fits = [point.moved_to(everything).fit for point in trials.fits[trials.best_of_each_fold()]]
         mean = Fit(np.mean([f.coef for f in fits], axis=0), np.mean([f.intercept for f in fits], axis=0), 0)
         mean.route = "fold-average"
         return conclude(training, spec, spec.task_on(training), mean)
 
     def _report(self, trials: Trials) -> dict[str, Any]:
         _, ratios, alphas = trials.candidates
-        paths = [[sparse.columns, sparse.fit.coef, sparse.fit.intercept] for sparse in trials.fits.ravel()]
+        paths = [[point.columns, point.fit.coef, point.fit.intercept] for point in trials.fits.ravel()]
         report = {"alphas_": alphas[0], "l1_ratios_": ratios, "n_iter_": trials.n_iter, "_fold_fits": paths}
         if not self.refit:
             _, best_ratios, best_alphas = trials.best_of_each_fold()

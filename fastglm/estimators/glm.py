@@ -12,39 +12,38 @@ from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.targets import Numbers
-from fastglm.penalties import Regularizer
 from fastglm.penalties.base import Penalty
 
 
 class FamilyRegressor(LinearRegressor, BatchModel):
     """Minimises the weighted mean of half the unit deviance, plus a penalty."""
 
+    family: str | Family
     alpha: float
     l1_ratio: float
     solver: str
+    link: str | None = None
+    penalty: Penalty | None = None
+    learning_rate: float | None = None
 
     def _loss(self) -> Loss:
-        raise NotImplementedError
-
-    def _penalty(self) -> Regularizer:
-        return read_penalty(self.alpha, self.l1_ratio, None, self.positive)
+        return Loss.named(self.family, self.link)
 
     def _spec(self) -> Spec:
         loss, by_descent = self._loss(), check_choice("solver", self.solver, (*SOLVERS, "gd")) == "gd"
-        y = Numbers(loss.family)
-        return self._shared_spec(y, loss, self._penalty(), is_mean=True, by_descent=by_descent)
+        penalty = read_penalty(self.alpha, self.l1_ratio, self.penalty, self.positive)
+        spec = self._shared_spec(Numbers(loss.family), loss, penalty, is_mean=True, by_descent=by_descent)
+        if self.learning_rate is not None:
+            spec.learning_rate = check_number("learning_rate", self.learning_rate, 0, above=True)
+        return spec
 
     def _publish(self, result: Result) -> dict[str, Any]:
         family = result.model.family
         attributes: dict[str, Any] = {"theta_": family.theta} if isinstance(family, NegativeBinomial) else {}
         if result.fit.history:
             losses, thetas = result.fit.history
-            coefs = result.model.schema.to_user(thetas[:, 1:])
-            attributes |= {
-                "loss_history_": losses,
-                "intercept_history_": thetas[:, 0],
-                "coef_history_": coefs,
-            }
+            attributes["coef_history_"] = result.model.schema.to_user(thetas[:, 1:])
+            attributes |= {"loss_history_": losses, "intercept_history_": thetas[:, 0]}
         return attributes
 
     def __sklearn_tags__(self) -> Any:
@@ -134,18 +133,6 @@ class GLM(FamilyRegressor):
     solver: str = "auto"
     learning_rate: float | None = None
 
-    def _loss(self) -> Loss:
-        return Loss.named(self.family, self.link)
-
-    def _penalty(self) -> Regularizer:
-        return read_penalty(self.alpha, self.l1_ratio, self.penalty, self.positive)
-
-    def _spec(self) -> Spec:
-        spec = super()._spec()
-        if self.learning_rate is not None:
-            spec.learning_rate = check_number("learning_rate", self.learning_rate, 0, above=True)
-        return spec
-
 
 @parameters
 class PoissonRegressor(FamilyRegressor):
@@ -154,13 +141,11 @@ class PoissonRegressor(FamilyRegressor):
     `GLM(family="poisson")` with scikit-learn's default penalty, `alpha=1`. See `GLM` for the rest.
     """
 
+    family = "poisson"
     alpha: float = 1.0
     _: KW_ONLY
     l1_ratio: float = 0.0
     solver: str = "auto"
-
-    def _loss(self) -> Loss:
-        return Loss.named("poisson")
 
 
 @parameters
@@ -170,13 +155,11 @@ class GammaRegressor(FamilyRegressor):
     `GLM(family="gamma")` with scikit-learn's default penalty, `alpha=1`. See `GLM` for the rest.
     """
 
+    family = "gamma"
     alpha: float = 1.0
     _: KW_ONLY
     l1_ratio: float = 0.0
     solver: str = "auto"
-
-    def _loss(self) -> Loss:
-        return Loss.named("gamma")
 
 
 @parameters
@@ -196,6 +179,5 @@ class TweedieRegressor(FamilyRegressor):
 
     def _loss(self) -> Loss:
         family = Tweedie(self.power)
-        return Loss.named(
-            family, ("identity" if self.power <= 0 else "log") if self.link == "auto" else self.link
-        )
+        automatic = "identity" if self.power <= 0 else "log"
+        return Loss.named(family, automatic if self.link == "auto" else self.link)

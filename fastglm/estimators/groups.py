@@ -20,7 +20,7 @@ from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.groups import match_groups
 from fastglm.inputs.targets import read_offset
 from fastglm.model import FittedModel
-from fastglm.persistence import models
+from fastglm.persistence.records import keys_of, model_of
 
 
 def fit_groups(
@@ -48,22 +48,10 @@ def fit_groups(
             "estimator must be a batch estimator with a fixed penalty, such as GLM(), Ridge() or "
             f"LogisticRegression(), not {estimator!r}."
         )
-    spec = estimator._spec()
-    with using_threads(estimator.n_jobs):
-        found = solve_groups(spec, X, y, groups, sample_weight, offset)
-    fits, outputs = found.fits, slice(None) if found.fits.coef.shape[1] > 1 else 0
-    attributes = {
-        "groups_": found.labels,
-        "coef_": found.shared.schema.to_user(fits.coef[:, outputs]),
-        "intercept_": fits.intercept[:, outputs],
-        "status_": found.status,
-        "n_rows_": found.n_rows,
-        "n_iter_": fits.n_iter.max(axis=1),
-        "log_odds_threshold_": float(spec.threshold),
-    }
     fitted = GroupModels(estimator.n_jobs)
-    vars(fitted).update(attributes if found.shapes is None else attributes | {"theta_": found.shapes})
-    fitted._shared = found.shared
+    with using_threads(estimator.n_jobs):
+        fitted._shared, attributes = solve_groups(estimator._spec(), X, y, groups, sample_weight, offset)
+    vars(fitted).update(attributes)
     return fitted
 
 
@@ -108,7 +96,7 @@ class GroupModels:
     @property
     def coef_names_(self) -> Array:
         """The name of each coefficient, such as `age` or `region[north]`."""
-        return self._shared.schema.to_user(self._shared.schema.design_names())
+        return self._shared.schema.coef_names()
 
     @property
     def classes_(self) -> Array:
@@ -161,9 +149,8 @@ class GroupModels:
         if width > 1:
             columns["output"] = np.tile(np.arange(width) if classes is None else classes, len(self.groups_))
         columns["intercept"] = self.intercept_.ravel()
-        for name, values in zip(
-            self.coef_names_, self.coef_.reshape(-1, self.coef_.shape[-1]).T, strict=True
-        ):
+        coefs = self.coef_.reshape(-1, self.coef_.shape[-1])
+        for name, values in zip(self.coef_names_, coefs.T, strict=True):
             while name in columns:
                 name = f"coef:{name}"
             columns[name] = values
@@ -178,10 +165,8 @@ class GroupModels:
         return True
 
     def _dump(self, state: dict[str, Any]) -> dict[str, Any]:
-        return models.keys_of(state.pop("_shared"))
+        return keys_of(state.pop("_shared"))
 
     def _restore(self, keys: dict[str, Any], state: dict[str, Any]) -> None:
         coef, intercept = np.zeros_like(state["coef_"][0]), np.zeros_like(state["intercept_"][0])
-        self._shared = FittedModel(
-            type(self).__name__, coef=coef, intercept=intercept, **models.fields_of(keys)
-        )
+        self._shared = model_of(type(self).__name__, keys, coef, intercept)

@@ -1,4 +1,4 @@
-"""Ordinary and ridge least squares, for one target or several."""
+"""Least squares for one target or several: plain, or under a ridge, a lasso or an elastic net."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, field
@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin
 
@@ -14,12 +15,13 @@ from fastglm._typing import Array, Table
 from fastglm.estimators.base import LinearRegressor, parameters
 from fastglm.estimators.batch import SOLVERS, BatchModel
 from fastglm.families import Loss
-from fastglm.fitting.incremental import add_rows, digest_of, sums_left_by
+from fastglm.fitting.incremental import add_rows, sums_left_by, sums_of
 from fastglm.fitting.parameters import read_penalty
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.targets import Numbers
+from fastglm.solvers.dispatch import duality_gaps
 from fastglm.solvers.least_squares.incremental import Solved, SufficientStats
 from fastglm.solvers.least_squares.normal import singular_values
 
@@ -49,9 +51,8 @@ class LeastSquares(MultiOutputMixin, LinearRegressor, BatchModel):
         It goes on from an earlier `fit` too. Levels may first appear in any chunk. Each call solves for all
         the coefficients, so large chunks are quicker. The parameters are those of `fit`.
         """
-        model = vars(self).get("_fitted")
-        before = (model, digest_of(model, self._resume)) if model else None
-        added = add_rows(self._spec(), before, X, y, sample_weight, offset)
+        model, seen = vars(self).get("_fitted"), vars(self).get("_resume")
+        added = add_rows(self._spec(), model, seen, (X, y, sample_weight, offset))
         return self._adopt(added[0], _resume=added[1]) if added else self
 
 
@@ -91,14 +92,14 @@ class LinearRegression(LeastSquares):
 
     @cached_property
     def singular_(self) -> Array:
-        """Worked out from the digest when first read, since they can cost as much as the fit."""
+        """Worked out from the sums when first read, since they can cost as much as the fit."""
         if not (hasattr(self, "rank_") and self._resume):
             raise AttributeError("singular_ needs a fit by factorisation.")
-        digest = digest_of(self._fitted, self._resume)
-        root = digest.root
+        sums = sums_of(self._fitted, self._resume)
+        root = sums.root
         if not self._fitted.fit_intercept:
-            root = np.vstack([root, digest.weight**0.5 * digest.mean])
-        return singular_values(root[:, : self._fitted.schema.width], digest.n_rows)
+            root = np.vstack([root, sums.weight**0.5 * sums.mean])
+        return singular_values(root[:, : self._fitted.schema.width], sums.n_rows)
 
 
 @parameters
@@ -123,3 +124,58 @@ class Ridge(LeastSquares):
         if len(alphas) > 1:
             spec.alphas, spec.least_share = alphas, min(alphas) / (max(alphas) or 1)
         return spec
+
+
+@parameters
+class ElasticNet(MultiOutputMixin, LinearRegressor, BatchModel):
+    """Least squares with a mixture of the lasso and ridge penalties. y may have several columns.
+
+    It minimises `mean((y - X @ w - b) ** 2) / 2`, plus
+    `alpha * (l1_ratio * sum(abs(w)) + (1 - l1_ratio) / 2 * sum(w ** 2))`.
+
+    `precompute`, `selection`, `random_state` and `copy_X` are accepted for programs written for
+    scikit-learn, and change nothing. See `GLM` for the other parameters.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_coefficients,) or (n_targets, n_coefficients)
+    intercept_ : float or ndarray of shape (n_targets,)
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        A bound on how far the objective is above its minimum.
+    n_iter_ : int or list of int
+    """
+
+    alpha: float = 1.0
+    _: KW_ONLY
+    l1_ratio: float = 0.5
+    precompute: Any = "auto"
+    selection: str = "cyclic"
+    random_state: Any = None
+    copy_X: bool = True  # X is never changed, so never copied
+
+    def _spec(self) -> Spec:
+        check_choice("selection", self.selection, ("cyclic", "random"))
+        penalty = read_penalty(self.alpha, self.l1_ratio, None, self.positive)
+        return self._shared_spec(ANY_TARGETS, SQUARED_ERROR, penalty, is_mean=True)
+
+    def _publish(self, result: Result) -> dict[str, Any]:
+        fit, n_targets = result.fit, result.task.n_targets
+        gaps = duality_gaps(result.training.rows, result.task, fit) / result.training.targets.total_weight
+        if n_targets == 1:
+            return {"dual_gap_": gaps[0]}
+        return {"dual_gap_": gaps, "n_iter_": [fit.n_iter] * n_targets}
+
+    @property
+    def sparse_coef_(self) -> Any:
+        """`coef_` as a sparse matrix, with a row for each target."""
+        return sp.csr_array(np.atleast_2d(self.coef_))
+
+
+@parameters
+class Lasso(ElasticNet):
+    """Least squares that selects columns: `mean((y - X @ w - b) ** 2) / 2 + alpha * sum(abs(w))`.
+
+    It is `ElasticNet` with `l1_ratio=1`.
+    """
+
+    l1_ratio: float = field(default=1.0, init=False)

@@ -79,13 +79,9 @@ class LogisticRegression(LinearClassifier, BatchModel):
     def _spec(self) -> Spec:
         check_choice("solver", self.solver, SOLVERS)
         scheme = check_choice("multi_class", self.multi_class, ("multinomial", "auto", "ovr"))
-        y, penalty = (
-            Labels(self.class_weight),
-            read_penalty(self._alpha(), self.l1_ratio, self.penalty, self.positive),
-        )
-        return self._shared_spec(
-            y, LOG_LOSS, penalty, one_vs_rest=scheme == "ovr", threshold=self._log_odds()
-        )
+        penalty = read_penalty(self._alpha(), self.l1_ratio, self.penalty, self.positive)
+        y, threshold = Labels(self.class_weight), self._log_odds()
+        return self._shared_spec(y, LOG_LOSS, penalty, one_vs_rest=scheme == "ovr", threshold=threshold)
 
     def _publish(self, result: Result) -> dict[str, Any]:
         return {"n_iter_": np.array([result.fit.n_iter])}

@@ -41,11 +41,9 @@ def to_onnx(model: FittedModel) -> ModelProto:
     graph = Graph(model.schema)
     z = reduce(lambda total, part: graph.op("Add", total, part), map(graph.write, summands(model)))
     if model.classes is None:
-        mean = graph.write(RESPONSES[model.link].of(z))
-        is_flat = np.ndim(model.coef) == 1
-        graph.output(
-            "mean", graph.flat(mean) if is_flat else mean, DOUBLE, [] if is_flat else [model.n_outputs]
-        )
+        mean = graph.write(RESPONSES[model.link](z))
+        shape = [] if np.ndim(model.coef) == 1 else [model.n_outputs]
+        graph.output("mean", mean if shape else graph.op("Squeeze", mean, graph.constant([1])), DOUBLE, shape)
     elif link := response_of(model):
         graph.output("probabilities", _probabilities(graph, model, link, z), DOUBLE, [len(model.classes)])
     else:
@@ -62,7 +60,7 @@ def to_onnx(model: FittedModel) -> ModelProto:
 
 
 def _probabilities(graph: "Graph", model: FittedModel, link: str, z: str) -> str:
-    chance = RESPONSES[link].of
+    chance = RESPONSES[link]
     if model.n_outputs == 1:
         return graph.op("Concat", graph.write(chance(call("neg", z))), graph.write(chance(z)), axis=1)
     if not model.one_vs_rest:
@@ -111,9 +109,6 @@ class Graph:
         self.constants.append(numpy_helper.from_array(np.asarray(values), name := next(self.fresh)))
         return name
 
-    def flat(self, column: str) -> str:
-        return self.op("Squeeze", column, self.constant([1]))
-
     def columns(self, keys: Sequence[Key]) -> str:
         if not self.is_matrix:
             axis = self.constant([1])
@@ -143,9 +138,8 @@ class Graph:
             case Call("log1p", (x,)):
                 return self.write(call("log", call("+", 1, x)))
             case Call("if_negative", (x, *branches)):
-                return self.op(
-                    "Where", self.op("Less", self.write(x), self.constant(0.0)), *map(self.write, branches)
-                )
+                is_negative = self.op("Less", self.write(x), self.constant(0.0))
+                return self.op("Where", is_negative, *map(self.write, branches))
             case Call(function, arguments):
                 return self.op(OPERATORS[function], *map(self.write, arguments))
             case Dot(Blanks(keys), coef):
@@ -156,16 +150,14 @@ class Graph:
             case Lookup(()):
                 return self.constant(node.values)
             case Lookup(keys):
-                found = self.op(
-                    "GatherND", self.constant(padded(node)), self.op("Concat", *map(self.write, keys), axis=1)
-                )
+                places = self.op("Concat", *map(self.write, keys), axis=1)
+                found = self.op("GatherND", self.constant(padded(node)), places)
                 # A comparison with NaN is false, so it would fall silently in the first band.
                 guards = [self.write(call("*", 0, key.x)) for key in keys if isinstance(key, Bands)]
                 return reduce(lambda total, guard: self.op("Add", total, guard), guards, found)
             case Bands(x, breaks, right):
-                is_past = self.op(
-                    "Greater" if right else "GreaterOrEqual", self.write(x), self.constant(breaks)
-                )
+                compare = "Greater" if right else "GreaterOrEqual"
+                is_past = self.op(compare, self.write(x), self.constant(breaks))
                 return self.op("ReduceSum", self.op("Cast", is_past, to=INT64), self.constant([1]))
         return self._place_of_level(node)
 

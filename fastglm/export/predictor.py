@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import starmap
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -32,17 +33,12 @@ class Dot:
 
 def summands(model: FittedModel) -> list[Node]:
     """What adds up to the linear predictors."""
-    schema, intercept = (
-        model.schema,
-        np.broadcast_to(np.asarray(model.intercept, np.float64), model.n_outputs),
-    )
+    intercept = np.broadcast_to(np.asarray(model.intercept, np.float64), model.n_outputs)
     if not (np.isfinite(model.coef).all() and np.isfinite(intercept).all()):
         raise ValueError("coef_ and intercept_ must be finite.")
-    parts = [
-        Lookup((), intercept),
-        *(_of_term(term, coef) for term, coef in model.coef_by_term() if term.inputs),
-    ]
-    return [*parts, _of_term(schema.offset, np.ones((1, 1)))] if schema.offset else parts
+    pairs = [(term, coef) for term, coef in model.coef_by_term() if term.inputs]
+    pairs += [(model.schema.offset, np.ones((1, 1)))] if model.schema.offset else []
+    return [Lookup((), intercept), *starmap(_of_term, pairs)]
 
 
 def _of_term(term: Term, coef: Array) -> Node:
@@ -98,10 +94,6 @@ def call(function: str, *arguments: Node) -> Call:
     return Call(function, tuple(Constant(float(x)) if isinstance(x, Real) else x for x in arguments))
 
 
-def _logistic(z: Node) -> Node:
-    return call("/", 1, call("+", 1, call("exp", call("neg", z))))
-
-
 @cache
 def _tail_polynomial() -> Array:
     """P, highest power first, for which `erfc(x) = t * exp(P(2 * t - 1) - x**2)` at `t = 2 / (2 + x)`."""
@@ -132,23 +124,18 @@ def _clipped(z: Node) -> Node:
 def response_of(model: FittedModel) -> str | None:
     """The name of the map from predictors to means or probabilities, or `None` if the loss gives none."""
     if isinstance(model, OnlineModel) and model.classes is not None:
-        return {"log_loss": "logit", "softmax": "logit", "modified_huber": "clipped"}.get(
-            model.state.rule.loss
-        )
+        names = {"log_loss": "logit", "softmax": "logit", "modified_huber": "clipped"}
+        return names.get(model.state.rule.loss)
     return model.link
 
 
-class Response(NamedTuple):
-    of: Callable[[Node], Node]  # the mean, from the linear predictor
-    reads_once: bool = True
-
-
-RESPONSES = {
-    "identity": Response(lambda z: z),
-    "log": Response(lambda z: call("exp", z)),
-    "inverse": Response(lambda z: call("/", 1, z)),
-    "logit": Response(_logistic),
-    "cloglog": Response(lambda z: call("-", 1, call("exp", call("neg", call("exp", z))))),
-    "probit": Response(_normal_cdf, reads_once=False),
-    "clipped": Response(_clipped, reads_once=False),
+RESPONSES: dict[str, Callable[[Node], Node]] = {  # the mean, from the linear predictor
+    "identity": lambda z: z,
+    "log": lambda z: call("exp", z),
+    "inverse": lambda z: call("/", 1, z),
+    "logit": lambda z: call("/", 1, call("+", 1, call("exp", call("neg", z)))),
+    "cloglog": lambda z: call("-", 1, call("exp", call("neg", call("exp", z)))),
+    "probit": _normal_cdf,
+    "clipped": _clipped,
 }
+REREADING = {"probit", "clipped"}  # the responses that read the predictor more than once

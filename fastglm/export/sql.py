@@ -12,7 +12,17 @@ from fastglm._typing import Array
 from fastglm.design.formula.expressions import Bands, Call, Column, Constant, Filled, Lookup, inputs_of
 from fastglm.design.schema import Blanks, Numeric
 from fastglm.design.schema.terms import name_of
-from fastglm.export.predictor import RESPONSES, Dot, Node, Places, are_numbers, padded, response_of, summands
+from fastglm.export.predictor import (
+    REREADING,
+    RESPONSES,
+    Dot,
+    Node,
+    Places,
+    are_numbers,
+    padded,
+    response_of,
+    summands,
+)
 from fastglm.model import FittedModel
 
 Sql = Any  # a node of sqlglot's tree
@@ -37,11 +47,11 @@ def to_sql(model: FittedModel, dialect: str) -> str:
         )
     writer, response = Writer(Dialect.get_or_raise(dialect), bool(model.schema.blanks)), RESPONSES[link]
     z = _total([writer.write(part) for part in summands(model)])
-    if response.reads_once:
-        tree = writer.write(response.of(z))
+    if link not in REREADING:
+        tree = writer.write(response(z))
     else:
         inner = exp.select(exp.alias_(z, PREDICTOR, copy=False), copy=False).subquery("fastglm", copy=False)
-        outer = exp.select(writer.write(response.of(exp.column(PREDICTOR))), copy=False)
+        outer = exp.select(writer.write(response(exp.column(PREDICTOR))), copy=False)
         tree = outer.from_(inner, copy=False).subquery(copy=False)
     return _enclosed(tree).sql(writer.dialect, copy=False)
 
@@ -99,9 +109,8 @@ class Writer:
             return _total([self.double(name) for name in inputs_of(x)])
 
         is_infinite = exp.EQ(this=self.call("/", self.number(1), total()), expression=self.number(0))
-        return _case(
-            [(self.is_finite(total()), self.write(x)), (is_infinite, exp.Null())], self.number(value)
-        )
+        branches = [(self.is_finite(total()), self.write(x)), (is_infinite, exp.Null())]
+        return _case(branches, self.number(value))
 
     def call(self, function: str, x: Sql, *others: Sql) -> Sql:
         if function in OPERATORS:
@@ -123,9 +132,8 @@ class Writer:
         key, rest = keys[0], keys[1:]
         if isinstance(key, Bands):
             compare = exp.LTE if key.right else exp.LT
-            tests = [
-                compare(this=_enclosed(self.write(key.x)), expression=self.number(b)) for b in key.breaks
-            ]
+            breaks = map(self.number, key.breaks)
+            tests = [compare(this=_enclosed(self.write(key.x)), expression=b) for b in breaks]
             tests.append(self.is_finite(self.write(key.x)))
             return _case([(test, self.lookup(rest, own)) for test, own in zip(tests, table, strict=True)])
         places, value = Places.of(key), self.column(name_of(key.column))

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,11 +30,6 @@ from fastglm.solvers.result import Fit
 
 MOST_COEFFICIENTS = 2**28
 MOST_NAMED = 5  # groups in a message
-STATUSES = {
-    kernels.CONVERGED: "converged",
-    kernels.SEPARATED: "separated",
-    kernels.UNSETTLED: "not converged",
-}
 WARNINGS = {  # by status
     "separated": (SeparationWarning, "some outcomes are predicted perfectly, so there is no finite optimum"),
     "too small": (ConvergenceWarning, "there are fewer rows than unpenalised coefficients"),
@@ -42,24 +37,14 @@ WARNINGS = {  # by status
 }
 
 
-class GroupResult(NamedTuple):
-    shared: FittedModel  # what the groups have in common, with coefficients of 0
-    labels: Array
-    n_rows: Array
-    fits: GroupFits
-    status: Array
-    shapes: Array | None  # where each group has a parameter of the family of its own
-
-
 def solve_groups(
     spec: Spec, X: Table, y: Any, groups: Any, sample_weight: ArrayLike | None, offset: ArrayLike | None
-) -> GroupResult:
-    """The groups share the columns and the classes of the whole table, and nothing else."""
+) -> tuple[FittedModel, dict[str, Any]]:
+    """A record of the columns and classes, which the groups share; and the attributes of `GroupModels`."""
     reading = spec.reading
     balances = isinstance(reading.y, Labels) and reading.y.class_weight == "balanced"
-    training = read_training(
-        reading._replace(y=Labels()) if balances else reading, X, y, sample_weight, offset
-    )
+    reading = reading._replace(y=Labels()) if balances else reading
+    training = read_training(reading, X, y, sample_weight, offset)
     rows = training.rows.gathered()
     refuse_other_order(X, groups=groups)
     labels, grouping = read_groups(groups, rows.n_rows, rows.weights)
@@ -78,7 +63,7 @@ def solve_groups(
     shapes = np.zeros(len(labels)) if task.loss.estimates_shape else None
     unsettled = np.flatnonzero((fits.outcomes == kernels.UNSETTLED).any(axis=1)).tolist()
     for g in tqdm(unsettled, "fit_groups", unit="group") if spec.verbose else unsettled:
-        result = _solve_alone(spec, training, rows.take(grouping.rows(g)), labels[g])
+        result = _solve_alone(spec, training.on(rows.take(grouping.rows(g))), labels[g])
         fit = result.fit
         fits.coef[g], fits.intercept[g], fits.n_iter[g] = fit.coef.T, fit.intercept, fit.n_iter
         passed = kernels.UNSETTLED if fit.failure else kernels.CONVERGED
@@ -86,20 +71,29 @@ def solve_groups(
         if shapes is not None and isinstance(family := result.model.family, NegativeBinomial):
             shapes[g] = family.theta
 
-    status = np.full(len(labels), STATUSES[kernels.CONVERGED], "U13")
-    for outcome in kernels.UNSETTLED, kernels.SEPARATED:
-        status[(fits.outcomes == outcome).any(axis=1)] = STATUSES[outcome]
+    status = np.full(len(labels), "converged", "U13")
+    status[(fits.outcomes == kernels.UNSETTLED).any(axis=1)] = "not converged"
+    status[(fits.outcomes == kernels.SEPARATED).any(axis=1)] = "separated"
     status[_are_too_small(rows, grouping, task, training.schema)] = "too small"
     _warn_of_flags(labels, status)
     shared = record(training, spec, task, Fit(np.zeros(fits.coef.shape[1:]).T, np.zeros(task.n_outputs), 0))
     shared = replace(shared, coef=np.zeros(fits.coef.shape[1 + (task.n_outputs == 1) :]), absent=None)
-    return GroupResult(shared, labels, grouping.sizes, fits, status, shapes)
+    outputs = slice(None) if task.n_outputs > 1 else 0
+    return shared, {
+        "groups_": labels,
+        "coef_": training.schema.to_user(fits.coef[:, outputs]),
+        "intercept_": fits.intercept[:, outputs],
+        "status_": status,
+        "n_rows_": grouping.sizes,
+        "n_iter_": fits.n_iter.max(axis=1),
+        "log_odds_threshold_": float(spec.threshold),
+    } | ({} if shapes is None else {"theta_": shapes})
 
 
 def _balanced_weights(rows: Observations, grouping: Grouping) -> Array:
     """Within each group, every class that occurs gets the same total."""
     members, groups = grouping.members()
-    weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights.copy()
+    weights = rows.weight_of_each().copy()
     n_classes = int(rows.y.max()) + 1
     cells = groups * n_classes + rows.y[members].astype(np.intp)
     totals = np.bincount(cells, weights[members], (groups[-1] + 1) * n_classes).reshape(-1, n_classes)
@@ -107,13 +101,12 @@ def _balanced_weights(rows: Observations, grouping: Grouping) -> Array:
     return weights
 
 
-def _solve_alone(spec: Spec, training: Training, rows: Observations, label: Any) -> Result:
-    targets = training.targets._replace(total_weight=rows.total_weight())
+def _solve_alone(spec: Spec, training: Training, label: Any) -> Result:
     try:
         with warnings.catch_warnings():
             for category in SeparationWarning, ConvergenceWarning:  # one warning will name all such groups
                 warnings.simplefilter("ignore", category)
-            return solve(replace(training, rows=rows, targets=targets), replace(spec, verbose=False))
+            return solve(training, replace(spec, verbose=False))
     except ValueError as error:
         raise ValueError(f"In group {np.asarray(label).tolist()!r}: {error}") from None
 
@@ -122,9 +115,7 @@ def _are_too_small(rows: Observations, grouping: Grouping, task: Task, schema: S
     """Whether each group has fewer rows than unpenalised coefficients, but for the levels that it lacks."""
     design, sizes = rows.design, grouping.sizes
     is_free = task.penalty.alpha * task.penalty.factor_of_each(design.n_columns) == 0
-    for term, place in zip(schema.terms, schema.places, strict=True):
-        if term.is_smooth:  # it has a penalty of its own
-            is_free[place] = False
+    is_free &= ~schema.is_smooth  # such terms have a penalty of their own
     counts = np.full(len(sizes), task.fit_intercept + np.count_nonzero(is_free[: design.n_dense]))
     free_sparse = np.flatnonzero(is_free[design.n_dense :])
     if len(free_sparse) and (is_doubtful := sizes < counts + len(free_sparse)).any():
@@ -139,8 +130,7 @@ def _are_too_small(rows: Observations, grouping: Grouping, task: Task, schema: S
 def _warn_of_flags(labels: Array, status: Array) -> None:
     for name, (category, cause) in WARNINGS.items():
         if len(flagged := labels[status == name]):
-            named = ", ".join(map(repr, flagged[:MOST_NAMED].tolist())) + ", ..." * (
-                len(flagged) > MOST_NAMED
-            )
+            named = ", ".join(map(repr, flagged[:MOST_NAMED].tolist()))
+            named += ", ..." * (len(flagged) > MOST_NAMED)
             message = f"In {len(flagged):,} of {len(labels):,} groups ({named}), {cause}. See status_."
             warn(message + " A penalty helps." * (name != "not converged"), category)

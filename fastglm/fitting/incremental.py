@@ -1,10 +1,9 @@
 """Exact least squares from one chunk of rows at a time."""
 
 from dataclasses import replace
+from typing import Any
 
-from numpy.typing import ArrayLike
-
-from fastglm._typing import Array, Table
+from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, counted_rows
 from fastglm.design.schema import FrameView, Schema
@@ -29,45 +28,46 @@ def sums_left_by(result: Result) -> Solved | None:
     return Solved.of(fit, rows.n_rows, result.training.targets.total_weight)
 
 
-def digest_of(model: FittedModel, seen: SufficientStats | Solved | None) -> SufficientStats:
-    """The digest of the rows that a model was fitted to."""
+def sums_of(model: FittedModel, seen: SufficientStats | Solved | None) -> SufficientStats:
+    """The sufficient statistics of the rows that a model was fitted to."""
     if seen is None:
         raise ValueError(
             "partial_fit cannot go on from this fit, which kept no sums. A fit keeps them if it solves "
             f"directly, with one alpha, for at most {MOST_KEPT_BY_FIT:,} columns and more rows. "
             "Give all the rows to partial_fit on a new model."
         )
-    digest = seen if isinstance(seen, SufficientStats) else seen.digest(model.penalty.ridge)
-    if len(digest.mean) != model.schema.width + model.n_targets:
+    sums = seen if isinstance(seen, SufficientStats) else seen.digest(model.penalty.ridge)
+    if len(sums.mean) != model.schema.width + model.n_targets:
         raise ValueError("The sums that partial_fit has kept do not fit the columns.")
-    return digest
+    return sums
 
 
 def add_rows(
-    spec: Spec,
-    before: tuple[FittedModel, SufficientStats] | None,
-    X: Table,
-    y: ArrayLike | None,
-    sample_weight: ArrayLike | None,
-    offset: ArrayLike | None,
+    spec: Spec, model: FittedModel | None, seen: SufficientStats | Solved | None, data: tuple[Any, ...]
 ) -> tuple[Result, SufficientStats] | None:
-    """The optimum and the digest of the earlier rows and these, or `None` if these have no weight."""
+    """The optimum and the sums of the earlier rows and of `data`, or `None` if that has no weight."""
+    X, y, sample_weight, offset = data
     table, y, weights = open_rows(X, y, sample_weight, offset, spec.reading.response)
     y, weights, *_ = spec.reading.y.read(y, n_rows := table.n_rows, weights)
     n_targets, counted = y[0].size, counted_rows(weights)
-    schema = _grown_schema(spec.reading, before[0].schema if before else None, table, counted)
-    digest = _carried_over(*before, spec, schema, n_targets) if before else None
+    schema = _grown_schema(spec.reading, model.schema if model else None, table, counted)
+    if model and model.n_targets != n_targets:
+        raise ValueError(f"y has {n_targets} targets, but the earlier rows had {model.n_targets}.")
+    if model and model.fit_intercept != spec.fit_intercept:
+        raise ValueError("fit_intercept has changed since the earlier rows. Start again with a new model.")
+    sums = sums_of(model, seen) if model else SufficientStats.empty(schema.width + n_targets)
+    if model and schema != model.schema:
+        sums = sums.recoded(*recoding(model.schema, schema, n_targets))
     design = match_schema(table, schema, spec.reading.name, counted)
     block = Observations(design, y, weights, read_offset(offset, n_rows, n_targets, design.offset))
     if not block.total_weight():
         return None
-    digest = digest or SufficientStats.empty(schema.width + n_targets)
-    targets = Targets(y.shape[1:], None, digest.weight + block.total_weight())
+    targets = Targets(y.shape[1:], None, sums.weight + block.total_weight())
     with NamingBadValues(schema, block):
-        digest = digest.including(block, spec.weakest_ridge(schema, targets))
-    has_offset = is_nonzero(offset) or bool(before and before[0].has_offset)
-    training = Training(digest.pseudo_rows(targets.shape), schema, targets, True, has_offset)
-    return solve(training, spec, is_partial=True), digest
+        sums = sums.including(block, spec.weakest_ridge(schema, targets))
+    has_offset = is_nonzero(offset) or bool(model and model.has_offset)
+    training = Training(sums.pseudo_rows(targets.shape), schema, targets, True, has_offset)
+    return solve(training, spec, is_partial=True), sums
 
 
 def _grown_schema(
@@ -87,14 +87,3 @@ def _grown_schema(
             "Use fit_batches or SGDRegressor."
         )
     return schema
-
-
-def _carried_over(
-    model: FittedModel, digest: SufficientStats, spec: Spec, schema: Schema, n_targets: int
-) -> SufficientStats:
-    """The digest of the earlier rows, in the new columns."""
-    if model.n_targets != n_targets:
-        raise ValueError(f"y has {n_targets} targets, but the earlier rows had {model.n_targets}.")
-    if model.fit_intercept != spec.fit_intercept:
-        raise ValueError("fit_intercept has changed since the earlier rows. Start again with a new model.")
-    return digest if schema == model.schema else digest.recoded(*recoding(model.schema, schema, n_targets))

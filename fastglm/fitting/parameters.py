@@ -93,10 +93,8 @@ def by_design_column(penalty: Regularizer, factors: Any, bounds: Any, schema: Sc
 def _spread(name: str, given: Any, schema: Schema, default: float, read: Reader) -> Array:
     """A value for each column of the design, from one for each input column or coefficient, or by name."""
     if _is_by_name(given):
-        values, places = (
-            np.full(schema.width, default),
-            _places_of(name, [k for k, _ in given.items()], schema),
-        )
+        values = np.full(schema.width, default)
+        places = _places_of(name, [key for key, _ in given.items()], schema)
         for key, value in sorted(given.items(), key=lambda item: -len(places[item[0]])):  # a level comes last
             if np.ndim(value):
                 raise ValueError(f"{name}[{key!r}] must be one number, not {value!r}.")
@@ -136,9 +134,8 @@ def _read_bounds(given: Any, schema: Schema) -> Bounds | None:
     for end, none in zip(_pair("bounds", given), (-inf, inf), strict=True):
         read = partial(_read_limits, none)
         is_one = end is None or np.isscalar(end) or getattr(end, "shape", None) == ()
-        limits.append(
-            read("bounds", end).repeat(schema.width) if is_one else _spread("bounds", end, schema, none, read)
-        )
+        own = read("bounds", end) if is_one else _spread("bounds", end, schema, none, read)
+        limits.append(np.resize(own, schema.width))
     return None if all(np.isinf(limit).all() for limit in limits) else Bounds(*limits)
 
 

@@ -56,7 +56,7 @@ class RegularizationPath:
     @property
     def names(self) -> Array:
         """The name of each coefficient, such as `age` or `region[north]`."""
-        return self.schema.to_user(self.schema.design_names())
+        return self.schema.coef_names()
 
     @property
     def n_nonzero(self) -> Array:
@@ -84,9 +84,7 @@ def trace_path(
     trace: Iterable[PathPoint] = solver.trace(grid[order].tolist())
     if spec.verbose:
         trace = tqdm(trace, "regularization_path", len(grid), unit="alpha")
-    found = [
-        point.moved_to(point.support) if len(point.columns) > LARGEST_UNTRIMMED else point for point in trace
-    ]
+    found = [own.moved_to(own.support) if len(own.columns) > LARGEST_UNTRIMMED else own for own in trace]
     last = found[-1].moved_to(np.arange(rows.n_columns)).fit.coef
     if cause := find_underflow(rows, spec.times(grid.min()).task(schema, training.targets), last, schema):
         raise ValueError(cause)

@@ -86,10 +86,8 @@ def solve(
     rows, schema, settings = training.rows, training.schema, spec.settings
     task = spec.task_on(training)
     start = _warm_start(last, training) if last else None
-    with (
-        NamingBadValues(schema, rows),
-        progress(spec.reading.name, settings) if spec.verbose else nullcontext(),
-    ):
+    showing = progress(spec.reading.name, settings) if spec.verbose else nullcontext()
+    with NamingBadValues(schema, rows), showing:
         task, strengths = with_strengths(training, task)
         start = strengths.fit if strengths else start
         if spec.alphas:

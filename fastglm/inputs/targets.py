@@ -135,7 +135,8 @@ def class_codes(y: Any, n_rows: int, classes: Array, rows: Array | None = None, 
     if (places if rows is None else places[rows]).min(initial=0) < 0:
         unknown = [label for label in labels.tolist() if label not in index]
         raise UnknownLabelError(
-            f"y has labels {unknown[:10]} that are not among the classes {known}.{advice}"
+            f"No class has the label {unknown[0]!r}. The classes are {known}, and y also has the labels "
+            f"{unknown[:10]}.{advice}"
         )
     return places.clip(0)
 

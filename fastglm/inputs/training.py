@@ -64,6 +64,10 @@ class Training:
     has_weights: bool
     has_offset: bool
 
+    def on(self, rows: Observations) -> "Training":
+        """The same columns and targets, on some of the rows."""
+        return replace(self, rows=rows, targets=self.targets._replace(total_weight=rows.total_weight()))
+
 
 def read_training(
     reading: Reading, X: Table, y: ArrayLike | None, sample_weight: ArrayLike | None, offset: ArrayLike | None

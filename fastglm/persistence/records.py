@@ -9,12 +9,15 @@ import numpy as np
 
 from fastglm import families
 from fastglm.design.schema import Categories, Schema
-from fastglm.model import Optimum
+from fastglm.families import Loss
+from fastglm.model import FittedModel, Optimum
 from fastglm.penalties import Bounds, ElasticNetPenalty, GroupLasso, Lp, Regularizer
 from fastglm.penalties.base import Penalty
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.least_squares.incremental import Solved, SufficientStats
 from fastglm.solvers.sgd.state import Rule, State
+
+MODEL_KEYS = "family", "link", "penalty", "classes", "absent", "fit_intercept", "has_offset", "optimum"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,3 +153,17 @@ def from_plain(node: Any) -> Any:
 
 def _nests(items: list[Any]) -> bool:
     return any(kind in (list, dict) or kind in TAGS for kind in set(map(type, items)))
+
+
+def keys_of(model: FittedModel) -> dict[str, Any]:
+    """The keys of a document that describe a fitted record. Its weights are in the state, as `coef_` is."""
+    return {"columns": model.schema} | {key: getattr(model, key) for key in MODEL_KEYS}
+
+
+def model_of(name: str, keys: dict[str, Any], coef: Any, intercept: Any) -> FittedModel:
+    """The inverse of `keys_of`. All the keys must be there."""
+    Loss.named(keys["family"], keys["link"])
+    if not (isinstance(keys["columns"], Schema) and isinstance(keys["optimum"], Optimum)):
+        raise ValueError("columns and optimum must be records of those kinds")
+    own = {key: keys[key] for key in MODEL_KEYS}
+    return FittedModel(name, keys["columns"], coef=coef, intercept=intercept, **own)

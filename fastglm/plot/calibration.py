@@ -13,8 +13,9 @@ from fastglm.inference.effects.variables import Chosen, Scenario, Variable, equa
 from fastglm.inputs.batch import read_from_table, refuse_other_order
 from fastglm.inputs.checks import check_count
 from fastglm.inputs.tables import open_table
-from fastglm.inputs.targets import read_labels, read_numbers, read_offset, read_weights, refuse_zero_weights
+from fastglm.inputs.targets import read_offset, read_weights, refuse_zero_weights
 from fastglm.plot.canvas import GUIDE, Axes, axes, label_levels, text
+from fastglm.plot.fits import observed, predicted_mean
 
 MOST_BINS = 1000
 MOST_VERTICES = 2000
@@ -36,20 +37,8 @@ def _outcomes(model: Any, X: Table, y: Any, weights: ArrayLike | None, offset: A
         if fitted.has_offset and offset is None:
             raise ValueError("The model was fitted with an offset. Pass offset=, or offset=0 for none.")
         y, own_offset = read_from_table(fitted.schema, X, y)
-    given = {} if offset is None else {"offset": offset}
-    if hasattr(model, "classes_"):
-        if len(model.classes_) != 2:
-            raise ValueError(f"This plot needs two classes, but the model has {len(model.classes_)}.")
-        expected = np.asarray(model.predict_proba(X, **given))[:, 1]
-        labels, codes = read_labels(y, len(expected))
-        if unknown := [label for label in labels.tolist() if label not in model.classes_.tolist()]:
-            raise ValueError(f"y has the label {unknown[0]!r}, which is no class of the model.")
-        actual = (labels == model.classes_[1])[codes.astype(np.intp)] * 1.0
-    else:
-        expected = np.asarray(model.predict(X, **given))
-        if expected.size != len(expected):
-            raise ValueError("This plot needs a model of one target.")
-        actual, expected = read_numbers(y, "y", len(expected)), expected.ravel()
+    expected = predicted_mean(model, X) if offset is None else predicted_mean(model, X, offset=offset)
+    actual = observed(model, y, len(expected))
     refuse_zero_weights(weights := read_weights(weights, len(expected)))
     offsets = read_offset(offset, len(expected), 1, own_offset)
     units = np.ones(len(expected))
@@ -124,13 +113,11 @@ def lorenz_curve(
     gini = 1 - np.diff(across) @ (up[1:] + up[:-1])
     shown = np.unique(np.linspace(0, len(across) - 1, MOST_VERTICES).astype(int))
     ax = axes(ax)
-    ax.plot(
-        across[shown], up[shown], label=f"Gini {gini:.3f}" + ("" if label is None else f": {text(label)}")
-    )
+    name = f"Gini {gini:.3f}" + ("" if label is None else f": {text(label)}")
+    ax.plot(across[shown], up[shown], label=name)
     ax.axline((0, 0), slope=1, **GUIDE)
-    ax.set(
-        xlabel="share of exposure, lowest predictions first", ylabel="share of y", xlim=(0, 1), ylim=(0, 1)
-    )
+    ax.set(xlabel="share of exposure, lowest predictions first", ylabel="share of y")
+    ax.set(xlim=(0, 1), ylim=(0, 1))
     ax.legend(loc="upper left")
     return ax
 

@@ -15,6 +15,11 @@ FEW_POINTS = 5000
 CELLS = 250  # along each axis; a cell is smaller than a marker
 
 
+def expect(given: Any, kind: type, what: str) -> None:
+    if not isinstance(given, kind):
+        raise ValueError(f"This plot {what}, not {type(given).__name__}.")
+
+
 def axes(ax: Axes | None, projection: str | None = None) -> Axes:
     """`ax`, or the axes of a new figure."""
     if ax is not None:
@@ -57,9 +62,8 @@ def label_levels(ax: Axes, labels: list[str]) -> None:
     if places := range(0, len(labels), 1 + len(labels) // MOST_TICKS):
         names = [text(labels[k]) for k in places]
         is_crowded = len(names) * max(map(len, names)) > LETTERS_ACROSS
-        ax.set_xticks(
-            places, names, **{"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
-        )
+        slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        ax.set_xticks(places, names, **slanted if is_crowded else {})
 
 
 def text(name: object) -> str:

@@ -13,7 +13,7 @@ from fastglm.estimators.batch import BatchModel
 from fastglm.inference import explain
 from fastglm.inputs.checks import check_count, check_number
 from fastglm.inputs.targets import read_numbers
-from fastglm.plot.canvas import Axes, axes, text
+from fastglm.plot.canvas import Axes, axes, expect, text
 from fastglm.solvers.problem import Problem
 
 SIDE = 61  # of the grid
@@ -36,8 +36,7 @@ def _problem(
     model: Any, X: Table, y: ArrayLike, weights: ArrayLike | None, offset: ArrayLike | None
 ) -> Problem:
     """The model's objective on the raw columns, as gradient descent sees it."""
-    if not isinstance(model, BatchModel):
-        raise ValueError(f"This plot needs a fastglm model such as GLM, not {type(model).__name__}.")
+    expect(model, BatchModel, "needs a fastglm model such as GLM")
     rows = explain.training_of(model._fitted, X, y, weights, offset).rows
     if model._fitted.n_outputs > 1 or not explain.has_summary(model._fitted):
         raise ValueError("This plot needs one target or two classes, and no penalty but ridge.")

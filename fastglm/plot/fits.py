@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._typing import Array, Table
-from fastglm.design.schema import Recipe, Schema
+from fastglm.design.schema import Recipe
 from fastglm.design.schema.frames import as_frame
 from fastglm.estimators.batch import BatchModel
 from fastglm.estimators.bayesian import BayesianRidge
@@ -15,7 +15,7 @@ from fastglm.inference.explain import has_summary
 from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.checks import check_choice
 from fastglm.inputs.tables import open_table
-from fastglm.inputs.targets import read_labels, read_numbers
+from fastglm.inputs.targets import class_codes, read_labels, read_numbers
 from fastglm.plot.canvas import Axes, axes, dots, legend, scatter, text, visible
 
 RESOLUTION = 300
@@ -30,11 +30,7 @@ def _coordinates(X: Table, count: int) -> tuple[Array, list[str]]:
     if (design := columns.encode(table)).n_columns != count:
         raise ValueError(f"This plot needs X with {count} column(s), but it has {design.n_columns}.")
     columns.refuse_non_finite(design)
-    return np.ascontiguousarray(design.dense_rows(0, design.n_rows).T), _names(columns)
-
-
-def _names(columns: Schema) -> list[str]:
-    return [text(columns.name(j)) for j in range(columns.count)]
+    return np.ascontiguousarray(design.dense_rows(0, design.n_rows).T), list(map(text, columns.coef_names()))
 
 
 def _like(X: Table, *columns: Array) -> Table:
@@ -42,13 +38,30 @@ def _like(X: Table, *columns: Array) -> Table:
     frame = as_frame(X)
     if frame is None or not all(isinstance(name, str) for name in frame.columns):
         return np.column_stack(columns)
-    return nw.from_dict(
-        dict(zip(frame.columns, columns, strict=True)), backend=frame.implementation
-    ).to_native()
+    named = dict(zip(frame.columns, columns, strict=True))
+    return nw.from_dict(named, backend=frame.implementation).to_native()
 
 
 def _target_name(y: Any, default: str) -> str:
     return text(getattr(y, "name", None) or default)
+
+
+def predicted_mean(model: Any, X: Table, **options: Any) -> Array:
+    """What a model or pipeline of one target expects of y. For two classes, the second's probability."""
+    if hasattr(model, "classes_"):
+        if len(model.classes_) != 2:
+            raise ValueError(f"This plot needs two classes, but the model has {len(model.classes_)}.")
+        return np.asarray(model.predict_proba(X, **options))[:, 1]
+    if (means := np.asarray(model.predict(X, **options))).size != len(means):
+        raise ValueError("This plot needs a model of one target.")
+    return means.ravel()
+
+
+def observed(model: Any, y: Any, n_rows: int) -> Array:
+    """y on the scale of `predicted_mean`."""
+    if hasattr(model, "classes_"):
+        return class_codes(y, n_rows, np.asarray(model.classes_))
+    return read_numbers(np.ravel(y) if np.ndim(y) > 1 else y, "y", n_rows)
 
 
 def fitted_curve(
@@ -84,18 +97,9 @@ def fitted_curve(
     refuse_other_order(X, y=y)
     (x,), (name,) = _coordinates(X, 1)
     along = np.linspace(x.min(), x.max(), RESOLUTION)
-    grid, ylabel = _like(X, along), _target_name(y, "y")
-    if hasattr(model, "classes_"):
-        if len(model.classes_) != 2:
-            raise ValueError(f"This plot needs two classes, but the model has {len(model.classes_)}.")
-        labels, codes = read_labels(y, len(x))
-        heights, curve = (
-            (labels == model.classes_[1])[codes.astype(np.intp)] * 1.0,
-            model.predict_proba(grid)[:, 1],
-        )
-        ylabel = f"probability of {text(model.classes_[1])}"
-    else:
-        heights, curve = read_numbers(np.ravel(y), "y", len(x)), np.ravel(model.predict(grid))
+    curve, heights = predicted_mean(model, grid := _like(X, along)), observed(model, y, len(x))
+    is_chance = hasattr(model, "classes_")
+    ylabel = f"probability of {text(model.classes_[1])}" if is_chance else _target_name(y, "y")
     last, steps = (model[-1], model[:-1]) if hasattr(model, "steps") else (model, [])
     limits = None
     if band == "auto":
@@ -161,10 +165,8 @@ def _leads(model: Any, rows: Table) -> Array:
     if hasattr(model, "decision_function"):
         scores = np.asarray(model.decision_function(rows)).reshape(len(is_predicted), -1)
         scores = np.c_[0 * scores, scores] if scores.shape[1] == 1 else scores
-        if (
-            scores.shape == is_predicted.shape
-            and is_predicted[np.arange(len(scores)), scores.argmax(axis=1)].all()
-        ):
+        best = scores.argmax(axis=1)
+        if scores.shape == is_predicted.shape and is_predicted[np.arange(len(best)), best].all():
             second, best = np.sort(scores)[:, -2:].T
             return scores - np.where(is_predicted, second[:, None], best[:, None])
     return np.where(is_predicted, 1.0, -1.0)

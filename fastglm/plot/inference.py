@@ -10,7 +10,7 @@ from fastglm._typing import Array, Table
 from fastglm.inference.effects.variables import equal_edges
 from fastglm.inference.summary import Summary
 from fastglm.inputs.checks import check_choice
-from fastglm.plot.canvas import GUIDE, Axes, axes, ratio_axis, scatter, text
+from fastglm.plot.canvas import GUIDE, Axes, axes, expect, ratio_axis, scatter, text
 
 MOST_COEFFICIENTS = 200
 N_NAMED = 3
@@ -29,8 +29,7 @@ def coefficients(
 
     `names` picks the coefficients. By default, all but the intercepts.
     """
-    if not isinstance(table, Summary):
-        raise ValueError(f"This plot takes what model.summary(X, y) returns, not {type(table).__name__}.")
+    expect(table, Summary, "takes what model.summary(X, y) returns")
     if unknown := [name for name in names or () if name not in table.names]:
         raise ValueError(f"The table has no coefficient named {unknown[0]!r}.")
     slopes = np.sort(np.concatenate([group.positions.ravel() for group in table._groups.values()]))
@@ -109,9 +108,8 @@ def residuals(
         scatter(ax, found.fitted[rows], heights)
         ax.plot(*_trend(found.fitted[rows], heights), color="C3")
         ax.axhline(0, **GUIDE)
-        ax.set(
-            xlabel="fitted mean", ylabel="Pearson residual" if kind == "fitted" else "√|studentised residual|"
-        )
+        name = "Pearson residual" if kind == "fitted" else "√|studentised residual|"
+        ax.set(xlabel="fitted mean", ylabel=name)
     return ax
 
 

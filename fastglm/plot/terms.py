@@ -14,7 +14,7 @@ from fastglm.inference.analysis import Options
 from fastglm.inference.covariance import Errors
 from fastglm.inference.effects.portfolio import Portfolio
 from fastglm.inference.effects.variables import Chosen, Grid, Scenario, Share, Variable, named, variables_of
-from fastglm.plot.canvas import GUIDE, Axes, axes, label_levels, legend, panels, ratio_axis, text
+from fastglm.plot.canvas import GUIDE, Axes, axes, expect, label_levels, legend, panels, ratio_axis, text
 
 RESOLUTION = 200
 MOST_PANELS, MOST_CURVES, MOST_LEVELS = 36, 12, 10_000
@@ -56,8 +56,7 @@ def effects(
     -------
     The axes if `terms` is a string, and else an array of them.
     """
-    if not isinstance(model, BatchModel):
-        raise ValueError(f"This plot needs a fastglm model such as GLM, not {type(model).__name__}.")
+    expect(model, BatchModel, "needs a fastglm model such as GLM")
     options, errors = Options(weight_type, dispersion, None), Errors(cov_type, groups)
     portfolio = Portfolio(model._fitted, X, y, sample_weight, offset, options, errors)
     shown = _panels(portfolio, [terms] if isinstance(terms, str) else terms)
@@ -102,9 +101,8 @@ def _view(portfolio: Portfolio, variable: Variable) -> FrameView:
     if portfolio.view:
         return portfolio.view
     assert variable.column is not None
-    return Scenario(
-        portfolio.design.n_rows, {variable.key: Chosen.of_design(portfolio.design, variable.column)}
-    )
+    column = Chosen.of_design(portfolio.design, variable.column)
+    return Scenario(portfolio.design.n_rows, {variable.key: column})
 
 
 def _draw(ax: Axes, portfolio: Portfolio, variables: list[Variable], level: float | None) -> None:
@@ -146,11 +144,8 @@ def _effects(
     portfolio: Portfolio, view: FrameView, variables: list[Variable], grids: list[Grid], level: float | None
 ) -> Array:
     """For each value of any second variable: the effects along the first, and their two limits."""
-    schema, keys, shape = (
-        portfolio.model.schema,
-        {own.key for own in variables},
-        [len(g.values) for g in grids],
-    )
+    schema, keys = portfolio.model.schema, {own.key for own in variables}
+    shape = [len(grid.values) for grid in grids]
     share = Share.of(schema, keys, lambda term: set(term.inputs) <= keys)
     if not share.terms:
         raise ValueError(f"No term reads only {' and '.join(own.name for own in variables)}.")
@@ -161,7 +156,6 @@ def _effects(
         reference = contrasts[[grids[0].base]].toarray()
     else:
         reference, weights = np.zeros((1, 1 + schema.width)), portfolio.exposure / portfolio.exposure.sum()
-        reference[0, 1 + share.columns] = portfolio.design.transposed_product(weights[:, None])[
-            share.columns, 0
-        ]
+        means = portfolio.design.transposed_product(weights[:, None])[:, 0]
+        reference[0, 1 + share.columns] = means[share.columns]
     return portfolio.effects(contrasts - reference, level).reshape(shape[0], -1, 3).transpose(1, 2, 0)

@@ -9,7 +9,7 @@ from fastglm._typing import Array
 from fastglm.estimators.cross_validated import CrossValidated
 from fastglm.estimators.cv import RidgeCV
 from fastglm.fitting.path import RegularizationPath
-from fastglm.plot.canvas import GUIDE, Axes, axes, legend, text
+from fastglm.plot.canvas import GUIDE, Axes, axes, expect, legend, text
 from fastglm.selection.bias_variance import BiasVariance
 from fastglm.selection.scoring import DEVIANCE
 
@@ -24,10 +24,7 @@ def regularization_path(
 
     The ten that grow largest are named, and the next 490 are grey.
     """
-    if not isinstance(path, RegularizationPath):
-        raise ValueError(
-            f"This plot takes what fastglm.regularization_path returns, not {type(path).__name__}."
-        )
+    expect(path, RegularizationPath, "takes what fastglm.regularization_path returns")
     coefs = sp.csc_array(path.coefs)
     peaks, names = abs(coefs).max(axis=0).toarray().ravel(), path.names
     largest = np.argsort(-peaks, kind="stable")[: min(np.count_nonzero(peaks), MOST_CURVES)]
@@ -35,11 +32,10 @@ def regularization_path(
     if len(largest) > N_NAMED:
         ax.plot(path.alphas, curves[:, N_NAMED:], color="0.8", linewidth=0.7)
     if len(largest):
-        labels = [names[j % len(names)] for j in largest[:N_NAMED]]
+        classes, columns = np.divmod(largest[:N_NAMED], len(names))
+        labels = names[columns].tolist()
         if len(peaks) > len(names) and path.classes is not None:
-            labels = [
-                f"{path.classes[j // len(names)]}: {name}" for j, name in zip(largest, labels, strict=False)
-            ]
+            labels = [f"{path.classes[k]}: {name}" for k, name in zip(classes, labels, strict=True)]
         legend(ax, ax.plot(path.alphas, curves[:, :N_NAMED]), labels, fontsize="small", ncols=2)
     ax.axhline(0, **GUIDE)
     if alpha is not None:
@@ -54,8 +50,7 @@ def cross_validation(model: CrossValidated, *, ax: Axes | None = None) -> Axes:
 
     There is a curve for each l1_ratio. A score that is minus an error is drawn as that error.
     """
-    if not isinstance(model, CrossValidated):
-        raise ValueError(f"This plot needs an estimator such as LassoCV, not {type(model).__name__}.")
+    expect(model, CrossValidated, "needs an estimator such as LassoCV")
     if not model.__sklearn_is_fitted__():
         raise ValueError(f"This {type(model).__name__} is not fitted yet. Call fit first.")
     found, name = vars(model), model._scoring()
@@ -64,9 +59,8 @@ def cross_validation(model: CrossValidated, *, ax: Axes | None = None) -> Axes:
     if model.scoring is None and isinstance(model, RidgeCV) and model.cv is None:
         name = "neg_mean_squared_error"
     name = name if isinstance(name, str) else "score"
-    scores = np.ma.masked_invalid(found["scores_"]) * (
-        -1 if name.startswith("neg_") or name == DEVIANCE else 1
-    )
+    sign = -1 if name.startswith("neg_") or name == DEVIANCE else 1
+    scores = sign * np.ma.masked_invalid(found["scores_"])
     means, errors = scores.mean(axis=0), scores.std(axis=0, ddof=1) / np.sqrt(scores.count(axis=0))
     ax, grids = axes(ax), np.broadcast_to(found["alphas_"], means.shape)
     ratios = np.ravel(found.get("l1_ratios_", getattr(model, "l1_ratio", 1)))
@@ -93,8 +87,7 @@ def _alpha_axis(ax: Axes, alphas: Array) -> None:
 
 def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Axes:
     """What `fastglm.bias_variance` returned: curves along its `param_range`, or bars if it had none."""
-    if not isinstance(result, BiasVariance):
-        raise ValueError(f"This plot takes what fastglm.bias_variance returns, not {type(result).__name__}.")
+    expect(result, BiasVariance, "takes what fastglm.bias_variance returns")
     parts = {
         "squared bias and noise": result.bias_squared,
         "variance": result.variance,
@@ -103,9 +96,8 @@ def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Axes:
     ax, values = axes(ax), result.param_range
     ax.set(ylabel="mean squared error")
     if values is None:
-        ax.bar(
-            [name.replace(" and", "\nand") for name in parts], list(parts.values()), color=["C0", "C1", "C2"]
-        )
+        names = [name.replace(" and", "\nand") for name in parts]
+        ax.bar(names, list(parts.values()), color=["C0", "C1", "C2"])
         return ax
     if all(isinstance(value, Real) and np.isfinite(float(value)) for value in values):
         places = np.array(values, float)

@@ -31,7 +31,7 @@ def make_splits(cv: Any, training: Training, X: Table, groups: Any, shuffle: boo
             "cv must list pairs of row numbers. For each row's fold, use PredefinedSplit(folds)."
         )
     splitter = check_cv(cv, rows.y, classifier=classes is not None)
-    counted = np.ones(rows.n_rows, bool) if rows.weights is None else rows.weights > 0
+    counted = rows.weight_of_each() > 0
     if cv is None or isinstance(cv, int | np.integer):
         if groups is not None:
             raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold(5).")
@@ -84,9 +84,8 @@ def training_rows(whole: PathSolver, splits: list[Split], n_fits: int) -> Callab
 
 def _is_k_fold(splits: list[Split], n_rows: int) -> bool:
     tested = np.bincount(np.concatenate([test for _, test in splits]), minlength=n_rows)
-    return all(
-        np.array_equal(np.bincount(np.concatenate(split), minlength=n_rows), tested) for split in splits
-    )
+    covered = (np.bincount(np.concatenate(split), minlength=n_rows) for split in splits)
+    return all(np.array_equal(counts, tested) for counts in covered)
 
 
 def held_out_predictors(test: Observations, fits: list[PathPoint]) -> Iterator[tuple[Observations, Array]]:

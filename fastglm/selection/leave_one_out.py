@@ -10,8 +10,7 @@ from fastglm._typing import Array
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, conclude, solve
 from fastglm.inputs.training import Training
-from fastglm.selection.scorers import Predicted, weight_option
-from fastglm.selection.scoring import DEVIANCE, SQUARED_ERROR
+from fastglm.selection.scoring import DEVIANCE, SQUARED_ERROR, Predicted, weight_option
 from fastglm.solvers.least_squares.leave_one_out import leave_one_out
 from fastglm.solvers.problem import Problem
 
@@ -22,12 +21,11 @@ class LeaveOneOut:
     def __init__(self, training: Training, spec: Spec, alphas: Array, scoring: Any) -> None:
         rows, task = training.rows.gathered(), spec.task_on(training)
         self.training, self.spec, self.alphas, self.scoring = training, spec, alphas, scoring
-        self.kept = np.arange(rows.n_rows) if rows.weights is None else np.flatnonzero(rows.weights)
+        self.rows, self.kept = rows.counted(), np.flatnonzero(rows.weight_of_each())
         if len(self.kept) < 2:
             raise ValueError("Leave-one-out needs two rows or more, but there is one sample.")
         if not alphas.all():
             raise ValueError("For leave-one-out, alphas must be above 0. Pass cv=5 to try 0.")
-        self.rows = rows if len(self.kept) == rows.n_rows else rows.take(self.kept)
         problem = Problem.of(self.rows, task.loss, task.penalty.ridge, task.fit_intercept, task.n_targets)
         self.errors, self.squares, self.fit_at = leave_one_out(problem, self.rows, alphas)
 
@@ -53,9 +51,7 @@ class LeaveOneOut:
         y = rows.y.reshape(len(errors), -1)[:, targets]
         options, shape = weight_option(scorer, rows.weights), y.shape[: 1 + (y.shape[1] > 1)]
         predictions = ((y - errors[..., k]).reshape(shape) for k in range(errors.shape[2]))
-        return np.array(
-            [scorer(Predicted(), predicted, y.reshape(shape), **options) for predicted in predictions]
-        )
+        return np.array([scorer(Predicted(), own, y.reshape(shape), **options) for own in predictions])
 
     def _within_one_error(self, scores: Array, best: int, targets: slice) -> int:
         squares = self._weighted_squares(self.errors()[:, targets, [best]]).mean(axis=1)

@@ -1,7 +1,7 @@
 """Cross-validation: a path of fits on each fold, and the choice among their scores."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -90,10 +90,7 @@ def cross_validate(
     failures: list[str] = []
 
     def try_fold(fold: int, bar: tqdm) -> None:
-        rows, score = rows_of(fold), scoring.on(splits[fold])
-        own = replace(
-            training, rows=rows, targets=training.targets._replace(total_weight=rows.total_weight())
-        )
+        own, score = training.on(rows_of(fold)), scoring.on(splits[fold])
         for ratio, spec in enumerate(candidates.specs):
             for places, fits in _in_batches(path_solver(own, spec), candidates.alphas[ratio]):
                 trials.n_iter[fold, ratio, places] = [point.fit.n_iter for point in fits]
@@ -113,10 +110,8 @@ def cross_validate(
             for fold in folds:
                 fold()
     if failures:
-        message = (
-            f"{len(failures)} of the {trials.scores.size} fits on folds did not converge: {failures[0]}."
-        )
-        warn(message, ConvergenceWarning)
+        share = f"{len(failures)} of the {trials.scores.size}"
+        warn(f"{share} fits on folds did not converge: {failures[0]}.", ConvergenceWarning)
     return trials
 
 

@@ -16,7 +16,7 @@ from fastglm.design.schema.encoding import Encoding, placed
 from fastglm.design.schema.growing import grown
 from fastglm.design.schema.hashed import Hashed
 from fastglm.design.schema.options import Categories
-from fastglm.design.schema.terms import Numeric, Term, mixed_types, name_of
+from fastglm.design.schema.terms import Numeric, Term, mixed_types
 from fastglm.design.schema.view import FrameView, Key
 
 ONLY_STRINGS = "Columns are matched by name only if all their labels are strings."
@@ -72,9 +72,6 @@ class Schema:
 
     def position(self, key: Key) -> int:
         return self._positions[key] if isinstance(key, str) else key
-
-    def name(self, position: int) -> str:
-        return name_of(self.keys[position])
 
     @cached_property
     def is_plain(self) -> bool:
@@ -184,9 +181,12 @@ class Schema:
         """A name for each term, or for each coefficient of a term that only lists columns."""
         return [name for t in self.terms for name in (t.names() if t.is_columnwise else [t.label])]
 
+    def coef_names(self) -> Array:
+        """A name for each of the user's coefficients: `age`, `region[north]`."""
+        return np.array([name for term in self.terms for name in term.names()], object)
+
     def design_names(self) -> Array:
-        """A name for each design column: `age`, `region[north]`."""
-        return self.to_design(np.array([name for term in self.terms for name in term.names()], object))
+        return self.to_design(self.coef_names())
 
     def refuse_non_finite(self, design: Design) -> None:
         """Raise ValueError, naming the column, if the design holds NaN or infinity."""
