@@ -35,12 +35,8 @@ def checked_sparse(X: Any) -> Any:
         X = _checked_entries(X).tocsr()
     values, indices, starts = _checked_arrays(X.data, X, *(X.shape if X.format == "csr" else X.shape[::-1]))
     count = starts[-1]  # some of SciPy's loops would follow entries beyond it, which are unchecked
-    if (
-        values is X.data
-        and indices is X.indices
-        and starts is X.indptr
-        and len(values) == len(indices) == count
-    ):
+    is_same = values is X.data and indices is X.indices and starts is X.indptr
+    if is_same and len(values) == len(indices) == count:
         return X
     return type(X)((values[:count], indices[:count], starts), shape=X.shape)
 

@@ -22,12 +22,8 @@ class Factored(Design):
     def __init__(self, inner: Design, basis: sp.csr_array, product: Callable[[], Any] | None = None) -> None:
         """`product` gives the sparse part over all stored rows, if something quicker than multiplying can."""
         self.inner, self.basis, self._product = inner, basis, product
-        self.dense, self.picks, self.n_rows, self.n_dense = (
-            inner.dense,
-            inner.picks,
-            inner.n_rows,
-            inner.n_dense,
-        )
+        self.dense, self.picks = inner.dense, inner.picks
+        self.n_rows, self.n_dense = inner.n_rows, inner.n_dense
         self.n_columns = inner.n_dense + basis.shape[1]
 
     @classmethod

@@ -24,8 +24,9 @@ def moments(rows: Rows, centre: Array) -> tuple[Array, Array]:
     """The weighted means of the columns less their `centre`, and of the squares of those."""
     size = 1 + rows.n_columns
     sums = rows.map(_unit_problem).summer(Summand(Loss.named("gaussian"), centre, 1))
-    first, second = sums(np.zeros(size), kernels.DIAGONAL)[1 + size :].reshape(2, size)
-    return first[1:] / first[0], second[1:] / first[0]
+    # After the loss and its gradient come the weighted sums of [1 X], and those of its squares.
+    totals, squares = sums(np.zeros(size), kernels.DIAGONAL)[1 + size :].reshape(2, size)
+    return totals[1:] / totals[0], squares[1:] / totals[0]
 
 
 def standard_deviations(rows: Rows) -> Array:

@@ -68,7 +68,7 @@ class AbsorbedAnalysis(Analysis):
             raise ValueError("Factors cannot be absorbed while a coefficient lies on a bound.")
         optimum = model.optimum
         assert optimum
-        separating, known = optimum.separating, optimum.slope_root if options.recalls else None
+        separating, known = optimum.separating, optimum.slope_root if options.reuses_root else None
         places = [model.schema.places[term] for term in options.absorbed]
         factors = [range(1 + own[0], 2 + own[-1]) for own in places if len(own)]
         is_slope = np.arange(1 + rows.n_columns) > 0
@@ -87,7 +87,7 @@ class AbsorbedAnalysis(Analysis):
         else:
             levels = Levels.of(factors, problem)
             if known is not None and slopes.max(initial=0) <= len(known):
-                at_fit = _recalled_information(kept, fitted, slopes, optimum)
+                at_fit = _kept_information(kept, fitted, slopes, optimum)
             else:
                 at_fit = _thin_information(fitted.problem(kept), fitted, levels, slopes, running)
         dropped = 0.0 if kept is rows else rows.fold(fitted.count) - kept.fold(fitted.count)
@@ -158,7 +158,7 @@ class AbsorbedAnalysis(Analysis):
         return Gaps(whole, unmeasured) if len(lone) else None
 
 
-def _recalled_information(rows: Rows, fitted: Fitted, slopes: Array, optimum: Optimum) -> Information:
+def _kept_information(rows: Rows, fitted: Fitted, slopes: Array, optimum: Optimum) -> Information:
     """From what the fit has kept. Only the slopes' rows of the root are there, which no sandwich can use."""
     assert optimum.slope_root is not None and optimum.rank is not None
     value, gradient, _ = sums_at_fit(rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)

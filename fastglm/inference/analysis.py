@@ -30,7 +30,7 @@ class Options(NamedTuple):
     dispersion: str | float | None
     target: Any  # in an `Analysis`, its index among the models that were fitted side by side
     absorbed: Sequence[int] = ()  # the terms that a summary leaves out
-    recalls: bool = False  # whether what the fit has kept of the information may serve
+    reuses_root: bool = False  # whether what the fit has kept of the information may serve
 
 
 @dataclass

@@ -55,7 +55,11 @@ class Uncertainty:
     def variances(self, of_root: Callable[[Array], Array]) -> Array:
         """Those that `of_root` finds from a root of the covariance, and NaN where the data give none."""
         variances = of_root(self.root)
-        return np.where(self.gaps.spoil(variances, of_root), np.nan, variances) if self.gaps else variances
+        return (
+            np.where(self.gaps.leaves_unknown(variances, of_root), np.nan, variances)
+            if self.gaps
+            else variances
+        )
 
     def interval(self, design: Design, offset: Array | None, quantile: float, noise: Array | float) -> Array:
         """Limits on the linear predictor, taken through the link. `noise` adds to the variance."""

@@ -64,8 +64,8 @@ def analyse(model: FittedModel, training: Training, options: Options) -> Analysi
     analysis = analyse_unchecked(model, training, options)
     if analysis.is_at_optimum():
         return analysis
-    if options.recalls and analysis.optimum.slope_root is not None:  # that test is stricter than need be
-        return analyse(model, training, options._replace(recalls=False))
+    if options.reuses_root and analysis.optimum.slope_root is not None:  # that test is stricter than need be
+        return analyse(model, training, options._replace(reuses_root=False))
     if not (analysis.optimum.converged or analysis.is_separated):
         raise ValueError(
             "The fit did not converge, and standard errors hold at the optimum only. Raise max_iter."

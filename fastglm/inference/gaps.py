@@ -31,7 +31,7 @@ class Gaps:
     whole: Array
     unmeasured: Array
 
-    def spoil(self, robust: Array, variances: Callable[[Array], Array]) -> Array:
+    def leaves_unknown(self, robust: Array, variances: Callable[[Array], Array]) -> Array:
         """Which estimates have no robust error. `variances` gives theirs from a root."""
         whole = variances(self.whole)
         return (variances(self.unmeasured) > NEGLIGIBLE * whole) | (robust < ROUNDING * whole)

@@ -121,8 +121,8 @@ class Summary(Estimates, Reported):
     @cached_property
     def std_error(self) -> Array:
         variances = squared_lengths(self._root)
-        is_spoiled = self._gaps.spoil(variances, squared_lengths) if self._gaps else False
-        return np.where(self.estimable & np.logical_not(is_spoiled), np.sqrt(variances), nan)
+        is_unknown = self._gaps.leaves_unknown(variances, squared_lengths) if self._gaps else False
+        return np.where(self.estimable & np.logical_not(is_unknown), np.sqrt(variances), nan)
 
     @cached_property
     def covariance(self) -> Array:
@@ -221,8 +221,10 @@ class Summary(Estimates, Reported):
         root, singular = contrasts @ self._root[used], COLLINEAR_IF_ROBUST if self._gaps else COLLINEAR
         chi2 = chi_square(contrasts @ self.estimate[used] + rows[:, -1], root, singular)
         if self._gaps:
-            spoiled = self._gaps.spoil(squared_lengths(root), lambda r: squared_lengths(contrasts @ r[used]))
-            chi2 = nan if spoiled.any() or len(rows) > self._df_tests else chi2
+            unknown = self._gaps.leaves_unknown(
+                squared_lengths(root), lambda r: squared_lengths(contrasts @ r[used])
+            )
+            chi2 = nan if unknown.any() or len(rows) > self._df_tests else chi2
         return chi2
 
     @cached_property

@@ -21,7 +21,7 @@ SHUFFLES = ("diskshuffle", "p2pshuffle", "hashjoinp2p")  # Dask's tasks that giv
 FAN_IN = 16  # results that one task, or the client, combines
 
 
-class Cut:
+class Parted:
     """A Dask collection as delayed partitions of whole rows. An array in memory is one partition."""
 
     def __init__(self, collection: Any) -> None:
@@ -45,7 +45,7 @@ class Cut:
         self.lengths = self.lengths or dask.compute(*map(dask.delayed(_count_rows), self.parts))
         return np.cumsum([0, *self.lengths])
 
-    def like(self, X: "Cut", name: str) -> list[Any]:
+    def like(self, X: "Parted", name: str) -> list[Any]:
         """The partitions that go with those of X."""
         import dask
 
@@ -81,7 +81,7 @@ def _slice(partition: Any, start: int, stop: int) -> Array:
     return as_array(partition)[max(start, 0) : stop]
 
 
-def _aligned(X: Any, **vectors: Any) -> tuple[Cut, list[tuple[Any, ...]]]:
+def _aligned(X: Any, **vectors: Any) -> tuple[Parted, list[tuple[Any, ...]]]:
     """X, and each of its partitions with the same rows of each vector, which may be `None` or a number."""
     if X.ndim != 2:
         raise ValueError(
@@ -90,9 +90,9 @@ def _aligned(X: Any, **vectors: Any) -> tuple[Cut, list[tuple[Any, ...]]]:
     in_memory = {name: v for name, v in vectors.items() if is_pandas_series(v) or is_pandas_dataframe(v)}
     if in_memory and hasattr(X, "index"):
         refuse_other_order(get_pandas().DataFrame(index=X.index.compute()), **in_memory)
-    cut = Cut(X)
+    cut = Parted(X)
     columns = [
-        [vector] * len(cut.parts) if vector is None or np.isscalar(vector) else Cut(vector).like(cut, name)
+        [vector] * len(cut.parts) if vector is None or np.isscalar(vector) else Parted(vector).like(cut, name)
         for name, vector in vectors.items()
     ]
     return cut, list(zip(cut.parts, *columns, strict=True))

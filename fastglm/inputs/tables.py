@@ -14,8 +14,7 @@ from fastglm.design.arrays import checked_sparse, readable
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows
 from fastglm.design.schema import FrameView, Schema
-from fastglm.design.schema.frames import as_event, is_frame, take
-from fastglm.design.schema.view import RowsView
+from fastglm.design.schema.frames import RowsView, as_event, is_frame, take
 from fastglm.solvers.problem import NotFiniteError
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastglm.design.schema import Categories, Schema
+from fastglm.design.schema import Categorical, Categories, Numeric, Schema, Term
 from fastglm.families import Loss
 from fastglm.families.margins import LOSSES, link_of
 from fastglm.inference.covariance import Uncertainty
@@ -108,8 +108,13 @@ def _fields(old: Any, names: str) -> dict[str, Any]:
 
 
 def _schema(old: Any, most: int = sys.maxsize) -> Any:
-    factors = [(factor.position, factor.levels, factor.base) for factor in old.factors]
-    schema = Schema.of_factors(old.count, old.names, factors, old.categories, getattr(old, "labels", None))
+    """It listed the factors with their positions. The other columns were numbers."""
+    keys, start, options, terms = old.names or range(old.count), 0, old.categories, list[Term]()
+    for own in old.factors:
+        factor = Categorical(keys[own.position], own.levels, own.base, options.missing, options.unseen)
+        terms, start = [*terms, Numeric(keys[start : own.position]), factor], own.position + 1
+    terms = [term for term in (*terms, Numeric(keys[start:])) if term.inputs]
+    schema = Schema(old.count, old.names, terms, options, getattr(old, "labels", None))
     return Schema.from_document(schema.document(), most)
 
 

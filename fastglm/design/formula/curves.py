@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from fastglm._typing import Array
 from fastglm.design.formula import pieces
-from fastglm.design.formula.distribution import Distribution, Tally, code_values, quantiles
+from fastglm.design.formula.distribution import Distribution, ValueCounts, code_values, quantiles
 from fastglm.design.formula.expressions import Bands, Call, Constant, Expression, Lookup, blank_rows
 from fastglm.design.formula.parts import Coded, OfNumber, Part, Rest, identity, times
 from fastglm.design.formula.pieces import Pieces
@@ -21,7 +21,7 @@ MOST_KNOTS = 1000
 HIGHEST_DEGREE = 20
 
 
-class Wanted(NamedTuple):
+class KnotRequest(NamedTuple):
     """What a formula says of the knots or breaks: their count with the outer two, and any that it gives."""
 
     size: int
@@ -35,7 +35,7 @@ class Curve(OfNumber):
     """It is settled once it has seen the values of its variable."""
 
     _: KW_ONLY
-    wanted: Wanted | None = field(default=None, compare=False)
+    wanted: KnotRequest | None = field(default=None, compare=False)
     seen: Distribution | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -44,7 +44,7 @@ class Curve(OfNumber):
         """The functions that rows store."""
 
     @abstractmethod
-    def placed(self, wanted: Wanted, tally: Tally) -> Self:
+    def placed(self, wanted: KnotRequest, tally: ValueCounts) -> Self:
         """This part, for a variable that takes these values."""
 
     @cached_property
@@ -107,9 +107,8 @@ class Curve(OfNumber):
 
 
 def _are_ascending(knots: list[float]) -> bool:
-    return (
-        2 <= len(knots) <= MOST_KNOTS + 2 and all(a <= b for a, b in pairwise(knots)) and knots[0] < knots[-1]
-    )
+    is_sorted = all(a <= b for a, b in pairwise(knots))
+    return 2 <= len(knots) <= MOST_KNOTS + 2 and is_sorted and knots[0] < knots[-1]
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ class Polynomial(Curve):
     def pieces(self) -> Pieces:
         return pieces.polynomials(self.origin, self.scale, np.array(self.powers, ndmin=2))
 
-    def placed(self, wanted: Wanted, tally: Tally) -> Self:
+    def placed(self, wanted: KnotRequest, tally: ValueCounts) -> Self:
         x, degree = tally.values, wanted.size
         self.refuse_few(len(x), degree + 1, "Lower its degree.")
         origin = float(np.average(x, weights=tally.counts))
@@ -154,9 +153,8 @@ class Cut(Curve):
     def pieces(self) -> Pieces:
         inner, size = np.array(self.breaks[1:-1], np.float64), len(self.breaks) - 1
         inner = np.nextafter(inner, np.inf) if self.right else inner
-        return Pieces(
-            inner, np.zeros(size), 1.0, np.arange(size, dtype=np.int32), np.ones((size, 1, 1)), size
-        )
+        firsts = np.arange(size, dtype=np.int32)
+        return Pieces(inner, np.zeros(size), 1.0, firsts, np.ones((size, 1, 1)), size)
 
     @cached_property
     def basis(self) -> sp.csr_array:
@@ -171,7 +169,7 @@ class Cut(Curve):
     def names(self) -> list[str]:
         return [f"{self.text}[{'>=' * self.is_cumulative}{band}]" for band in self.band_names()]
 
-    def placed(self, wanted: Wanted, tally: Tally) -> Self:
+    def placed(self, wanted: KnotRequest, tally: ValueCounts) -> Self:
         """A band that no row has joins the one below it, or the first that has any."""
         x, breaks = tally.values, self.breaks
         if not breaks:
@@ -226,29 +224,24 @@ class Spline(Curve):
     @cached_property
     def basis(self) -> sp.csr_array:
         """A spline rises if its coefficients on the B-splines do."""
-        size = self.pieces.size
-        return sp.csr_array(
-            (np.tri(size) if self.is_cumulative else np.eye(size))[:, not self.has_constant :]
-        )
+        basis = np.tri(self.pieces.size) if self.is_cumulative else np.eye(self.pieces.size)
+        return sp.csr_array(basis[:, not self.has_constant :])
 
-    def placed(self, wanted: Wanted, tally: Tally) -> Self:
+    def placed(self, wanted: KnotRequest, tally: ValueCounts) -> Self:
         """Knots that ties put on one another are kept only as far as they add a function."""
         low, inner, high = self.chosen_knots(wanted, tally.values, tally.counts)
         inner, repeats = np.unique(inner[(low < inner) & (inner < high)], return_counts=True)
         return replace(self, knots=[low, *inner.repeat(repeats.clip(max=self.degree + 1)).tolist(), high])
 
-    def chosen_knots(self, wanted: Wanted, x: Array, counts: Array) -> tuple[float, Array, float]:
+    def chosen_knots(self, wanted: KnotRequest, x: Array, counts: Array) -> tuple[float, Array, float]:
         given = np.array(wanted.inner or [], np.float64)
         low = float(given.min(initial=x[0])) if wanted.low is None else wanted.low
         high = float(given.max(initial=x[-1])) if wanted.high is None else wanted.high
         is_inside = (low <= x) & (x <= high)
         if wanted.inner is None and wanted.size > 2:
             self.refuse_few(is_inside.sum(), 2, "Give its knots and bounds.")
-            return (
-                low,
-                quantiles(x[is_inside], counts[is_inside], np.linspace(0, 1, wanted.size)[1:-1]),
-                high,
-            )
+            shares = np.linspace(0, 1, wanted.size)[1:-1]
+            return low, quantiles(x[is_inside], counts[is_inside], shares), high
         if not (low < high and ((low <= given) & (given <= high)).all()):
             raise ValueError(
                 f"The bounds of {self.text}, {low:g} and {high:g}, must differ and hold its knots."
@@ -277,7 +270,7 @@ class NaturalSpline(Spline):
         basis = natural @ self.at_knots(natural)
         return sp.csr_array(basis if self.has_constant else basis[:, 1:] - self.means @ basis[:, 1:])
 
-    def placed(self, wanted: Wanted, tally: Tally) -> Self:
+    def placed(self, wanted: KnotRequest, tally: ValueCounts) -> Self:
         if wanted.inner is None:
             self.refuse_few(tally.distinct.sum(), wanted.size, "Ask for fewer knots, or use a factor.")
         low, inner, high = self.chosen_knots(wanted, tally.values, tally.distinct)
@@ -305,6 +298,5 @@ class Smooth(NaturalSpline):
         if not self.is_cumulative:
             return np.arange(1 + self.has_constant, self.width), None
         at_knots = self.at_knots(pieces.natural_coefficients(self.pieces))[:, 1:]
-        return np.arange(self.has_constant, self.width), pieces.roughness_root(
-            np.array(self.knots)
-        ) @ at_knots
+        root = pieces.roughness_root(np.array(self.knots)) @ at_knots
+        return np.arange(self.has_constant, self.width), root

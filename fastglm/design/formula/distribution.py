@@ -13,19 +13,19 @@ FEW_VALUES = 4096  # up to which hashing finds the distinct values faster than s
 MOST_VALUES = 2**20  # that the pieces of a table keep between them: quantiles are exact up to here
 
 
-class Tally(NamedTuple):
+class ValueCounts(NamedTuple):
     """Ascending values. Each stands for `counts` rows, and once thinned for several `distinct` values."""
 
     values: Array
     counts: Array
     distinct: Array
 
-    def thinned(self) -> "Tally":
+    def thinned(self) -> "ValueCounts":
         """Runs of neighbours as one value each. The least and the greatest stay."""
         before = np.cumsum(self.distinct) - self.distinct
         runs = np.floor(before * (MOST_VALUES / 2 / before[-1]))
         starts = np.flatnonzero(np.r_[True, np.diff(runs[:-1]) > 0, True])
-        return Tally(self.values[starts], *(np.add.reduceat(column, starts) for column in self[1:]))
+        return ValueCounts(self.values[starts], *(np.add.reduceat(column, starts) for column in self[1:]))
 
 
 def code_values(x: Array, most: int) -> tuple[Array, Array] | None:
@@ -37,7 +37,7 @@ def code_values(x: Array, most: int) -> tuple[Array, Array] | None:
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    pieces: tuple[Tally, ...]
+    pieces: tuple[ValueCounts, ...]
 
     @classmethod
     def of(cls, x: Array) -> Self:
@@ -46,7 +46,7 @@ class Distribution:
             values, counts = coded[0][order], np.bincount(coded[1])[order]
         else:
             values, counts = np.unique(x, return_counts=True)
-        return cls((Tally(values, counts, np.ones(len(values))),))
+        return cls((ValueCounts(values, counts, np.ones(len(values))),))
 
     def __add__(self, other: "Distribution") -> "Distribution":
         """Pieces are sorted together only once they outweigh the first, so small batches stay cheap."""
@@ -56,17 +56,14 @@ class Distribution:
         return Distribution((both.tally.thinned() if len(both.tally.values) > MOST_VALUES else both.tally,))
 
     @cached_property
-    def tally(self) -> Tally:
+    def tally(self) -> ValueCounts:
         if len(self.pieces) == 1:
             return self.pieces[0]
         values, counts, distinct = map(np.concatenate, zip(*self.pieces, strict=True))
         order = values.argsort(kind="stable")
         starts = np.flatnonzero(np.diff(values := values[order], prepend=-np.inf))
-        counts, distinct = (
-            np.add.reduceat(counts[order], starts),
-            np.maximum.reduceat(distinct[order], starts),
-        )
-        return Tally(values[starts], counts, distinct)
+        counts = np.add.reduceat(counts[order], starts)
+        return ValueCounts(values[starts], counts, np.maximum.reduceat(distinct[order], starts))
 
 
 def quantiles(values: Array, counts: Array, shares: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastglm._typing import Array
 from fastglm.design.schema.categorical import Categorical
-from fastglm.design.schema.view import FrameView
+from fastglm.design.schema.frames import FrameView
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power, "neg": np.negative,
@@ -74,10 +74,8 @@ def inputs_of(x: Expression) -> list[str]:
 
 def blank_rows(x: Arithmetic, view: FrameView) -> Array:
     """Whether each row has a blank in a column of x."""
-    columns = [view.column(name) for name in inputs_of(x)]
-    return reduce(
-        np.logical_or, (np.isnan(c.numbers()) for c in columns if c.has_blanks), np.zeros(view.n_rows, bool)
-    )
+    blanks = [np.isnan(own.numbers()) for own in map(view.column, inputs_of(x)) if own.has_blanks]
+    return reduce(np.logical_or, blanks, np.zeros(view.n_rows, bool))
 
 
 def evaluate(x: Arithmetic | Filled, view: FrameView, label: str, rows: Array | None = None) -> Array:

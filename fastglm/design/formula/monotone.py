@@ -41,10 +41,6 @@ def with_steps(term: Term, trends: Trends, view: FrameView) -> Term:
     return replace(term, parts=parts)
 
 
-def _is_ordered(key: Key, view: FrameView) -> bool:
-    return view.holds_numbers(key) or view.column(key).is_ordered
-
-
 def monotone_signs(schema: Schema, trends: Trends) -> Array:
     """For each design column, 1 if its coefficient must not be negative, -1 if not positive, and else 0."""
     signs = np.zeros(schema.width, int)
@@ -68,10 +64,6 @@ def monotone_signs(schema: Schema, trends: Trends) -> Array:
     return signs
 
 
-def _has(term: Term, key: Key) -> bool:
-    return not isinstance(term, Blanks) and (key in term.inputs or bool(_part_of(term, key)))
-
-
 def _part_of(term: Term, key: Key) -> Part | None:
     parts = term.parts if isinstance(term, Product) else []
     return next((part for part in parts if _is_named(part, [key])), None)
@@ -86,12 +78,17 @@ def _steps(term: Product, key: Key) -> tuple[Array, int]:
         raise ValueError(f"{part.label} may rise and fall with {key!r}. Let monotone name {part.label!r}.")
     masks = [own.steps if own is part else np.ones(own.width, bool) for own in term.parts]
     is_step, others = reduce(np.multiply.outer, masks).ravel(), [p for p in term.parts if p is not part]
-    if is_step.sum() > is_step[term.cells].sum() or any(
-        key in p.inputs or not _is_indicator(p) for p in others
-    ):
+    are_factors = all(
+        isinstance(p, Levels | Cut) and not (p.is_cumulative or key in p.inputs) for p in others
+    )
+    if is_step.sum() > is_step[term.cells].sum() or not are_factors:
         raise ValueError(f"{term.label} cannot be monotone in {key!r}: only factors may multiply it.")
     return np.flatnonzero(is_step[term.cells]), sign
 
 
-def _is_indicator(part: Part) -> bool:
-    return isinstance(part, Levels | Cut) and not part.is_cumulative
+def _is_ordered(key: Key, view: FrameView) -> bool:
+    return view.holds_numbers(key) or view.column(key).is_ordered
+
+
+def _has(term: Term, key: Key) -> bool:
+    return not isinstance(term, Blanks) and (key in term.inputs or bool(_part_of(term, key)))

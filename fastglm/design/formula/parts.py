@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +13,6 @@ from fastglm._typing import Array
 from fastglm.design.formula.expressions import Arithmetic, Call, Expression, Filled, evaluate, inputs_of
 from fastglm.design.formula.syntax import read_arithmetic
 from fastglm.design.schema import Categorical, FrameView, Key, Term
-from fastglm.design.schema.levels import UNSEEN
 
 # From a table, and the keys that index its last axes, to an expression: see `Part.expression`.
 Rest = Callable[[Array, tuple[Any, ...]], Expression]
@@ -39,7 +37,7 @@ class Part(Term):
         return None
 
     @property
-    def insists(self) -> bool:
+    def needs_base(self) -> bool:
         """Whether the reference is left out even under a penalty."""
         return self.is_cumulative
 
@@ -78,9 +76,7 @@ class OfNumber(Part):
 
     text: str
     x: str
-    fill: float | None = field(
-        default=None, kw_only=True
-    )  # the variable where a column is blank, if it may be
+    fill: float | None = field(default=None, kw_only=True)  # the variable where a column is blank
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -158,7 +154,7 @@ class Levels(Part):
         return self.factor.levels.index(self.base[0]) if self.base and not self.is_cumulative else 0
 
     @property
-    def insists(self) -> bool:
+    def needs_base(self) -> bool:
         return self.is_cumulative or bool(self.base)
 
     @property
@@ -168,9 +164,8 @@ class Levels(Part):
 
     def names(self) -> list[str]:
         signs = np.where(self.steps, ">=", "") if self.is_cumulative else [""] * self.width
-        return [
-            f"{self.label}[{s}{level}]" for s, level in zip(signs, self.factor.level_names(), strict=True)
-        ]
+        levels = zip(signs, self.factor.level_names(), strict=True)
+        return [f"{self.label}[{sign}{level}]" for sign, level in levels]
 
     def learn(self, view: FrameView, rows: Array | None) -> Self:
         return replace(self, factor=self.factor.learn(view, rows))
@@ -180,17 +175,11 @@ class Levels(Part):
         return replace(self, factor=self.factor.merge(other.factor)) if self.factor.seen else self
 
     def with_declared_levels(self) -> Self:
-        return replace(self, factor=self.factor.with_declared_levels()) if self.factor.seen else self
+        return replace(self, factor=self.factor.with_declared_levels())
 
-    def with_new_levels(self, view: FrameView, rows: Array | None) -> Self:
-        """With the levels that `rows` bring, after its own."""
-        factor = self.factor
-        levels = view.factorized(factor.column)[0]
-        are_new = (factor.index.find(levels, factor.limit) == UNSEEN) & view.used(factor.column, rows)
-        if not (new := list(compress(levels, are_new.tolist()))):
-            return self
-        factor.refuse_other_type(factor.column, new)
-        return replace(self, factor=replace(factor, levels=factor.levels + new))
+    def grown(self, view: FrameView, rows: Array | None, n_appended: int) -> Self:
+        new = self.factor.new_levels(view, rows)
+        return replace(self, factor=replace(self.factor, levels=self.factor.levels + new)) if new else self
 
     def settle(self, drops_base: bool) -> Self:
         if self.base and self.base[0] not in self.factor.levels:

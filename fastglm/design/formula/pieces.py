@@ -47,10 +47,9 @@ class Pieces(NamedTuple):
         sums, edges = np.zeros(self.size), [0, *x.searchsorted(self.breaks), len(x)]
         for band, (start, stop) in enumerate(pairwise(edges)):
             u, weights = (x[start:stop] - self.origins[band]) / self.scale, counts[start:stop].astype(float)
+            own = slice(self.firsts[band], self.firsts[band] + self.powers.shape[2])
             for coefficients in self.powers[band]:
-                sums[self.firsts[band] : self.firsts[band] + len(coefficients)] += (
-                    weights.sum() * coefficients
-                )
+                sums[own] += weights.sum() * coefficients
                 weights *= u
         return sums / counts.sum()
 
@@ -99,9 +98,8 @@ def natural_coefficients(cubics: Pieces) -> Array:
     """From the values of a natural cubic spline at its knots to its coefficients on the B-splines."""
     gaps = np.diff(cubics.breaks) / cubics.scale
     ends = np.zeros((2, cubics.size))  # no second derivative: the first two differences have one slope
-    for end, (near, far) in zip(
-        (ends[0], ends[1, ::-1]), (np.r_[gaps, 0][:2], np.r_[0, gaps][::-1][:2]), strict=True
-    ):
+    outer_gaps = np.r_[gaps, 0][:2], np.r_[0, gaps][::-1][:2]
+    for end, (near, far) in zip((ends[0], ends[1, ::-1]), outer_gaps, strict=True):
         end[:3] = 1, -1 - near / (near + far), near / (near + far)
     conditions = np.vstack([cubics.dense(cubics.breaks), ends])
     return np.linalg.solve(conditions, np.eye(cubics.size, len(cubics.breaks)))

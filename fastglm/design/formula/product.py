@@ -90,7 +90,7 @@ class Product(Term):
     def width(self) -> int:
         return len(self.cells) if self.omitted else prod(self.shape)
 
-    @property
+    @cached_property
     def reserved(self) -> int:
         return self.width if self.n_reserved is None else self.n_reserved
 
@@ -116,23 +116,17 @@ class Product(Term):
         return replace(self, parts=[a.merge(b) for a, b in zip(self.parts, other.parts, strict=True)])  # type: ignore[misc]
 
     def with_declared_levels(self) -> Self:
-        return replace(
-            self, parts=[p.with_declared_levels() if isinstance(p, Levels) else p for p in self.parts]
-        )
+        return replace(self, parts=[part.with_declared_levels() for part in self.parts])  # type: ignore[misc]
 
     def grown(self, view: FrameView, rows: Array | None, n_appended: int) -> Self:
         """With columns for the levels that `rows` bring, which follow `n_appended` others."""
-        parts = [
-            part.with_new_levels(view, rows) if isinstance(part, Levels) else part for part in self.parts
-        ]
+        parts: list[Any] = [part.grown(view, rows, 0) for part in self.parts]
         if all(map(is_, parts, self.parts)) or self._usual_columns[2] is not None:  # a basis has no room
             return self
         term = replace(self, parts=parts, numbers=None, n_reserved=None)
-        old = term.cells.searchsorted(
-            np.ravel_multi_index(np.unravel_index(self.cells, self.shape), term.shape)
-        )
+        old = np.ravel_multi_index(np.unravel_index(self.cells, self.shape), term.shape)
         numbers = np.full(term.width, -1)
-        numbers[old] = self.numbers or np.arange(self.width)
+        numbers[term.cells.searchsorted(old)] = self.numbers or np.arange(self.width)
         numbers[numbers < 0] = self.reserved + n_appended + np.arange(term.width - self.width)
         return replace(term, numbers=numbers.tolist(), n_reserved=self.reserved) if term.width else term
 
@@ -159,9 +153,8 @@ class Product(Term):
                 codes = own.codes if codes is None else codes + own.codes
         assert codes is not None
         # The passes are quickest on runs of neighbouring columns, which a table of columns may break.
-        table, scales, basis = (
-            self._columns([own.basis for own in coded], len(values) > 1) if room else self._usual_columns
-        )
+        bases = [own.basis for own in coded]
+        table, scales, basis = self._columns(bases, len(values) > 1) if room else self._usual_columns
         return [
             Entries(codes, table[shift:], own, None if scales is None else scales[shift:], basis)
             for shift, own in zip(shifts, values, strict=True)

@@ -1,8 +1,7 @@
 """How a formula and a training table become a list of terms of full rank."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import groupby
 
 from fastglm._typing import Array
@@ -11,7 +10,7 @@ from fastglm.design.formula.monotone import with_steps
 from fastglm.design.formula.parser import parse
 from fastglm.design.formula.parts import Levels, Number, Part
 from fastglm.design.formula.product import MOST_LOOKUPS, Product
-from fastglm.design.formula.vocabulary import Vocabulary
+from fastglm.design.formula.vocabulary import PartMaker, refuse_absent
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Bases, Categorical, FrameView, Key, Numeric, Recipe, Schema, Term
 
@@ -49,34 +48,21 @@ class FormulaRecipe(Recipe):
 
     def _written(self, text: str, view: FrameView) -> list[Term]:
         formula, found = parse(text, tuple(view.labels) if "." in text else ()), dict[Hashable, Term]()
-        vocabulary = Vocabulary(partial(self._factor, view), partial(self._holds_levels, view), self.fills)
-        absorbing = Vocabulary(
-            lambda name: replace(self._factor(view, name), is_chosen=True), lambda _: True, False
-        )
         for variables in formula.terms:
-            found.setdefault(_meaning(term := _term(variables, vocabulary, False)), term)
+            found.setdefault(_meaning(term := _term(variables, PartMaker(self, view, False))), term)
         for variables in formula.absorbed:
-            term = _term(variables, absorbing, True)
+            term = _term(variables, PartMaker(self, view, True))
             found.pop(_meaning(term), None)
             found[_meaning(term)] = term
         terms: list[Term] = []
         for is_plain, group in groupby(found.values(), lambda term: isinstance(term, Numeric)):
             run = list(group)
             terms += [Numeric([key for term in run for key in term.inputs])] if is_plain else run
-        _refuse_absent(formula.named + [key for term in terms for key in term.inputs], view)
+        refuse_absent(formula.named + [key for term in terms for key in term.inputs], view)
         factors = [part.label for term in terms for part in _parts(term) if isinstance(part, Levels)]
         if unknown := [label for label in self.categories.base if label not in factors]:
             raise ValueError(f"A base level is given for {unknown[0]!r}, which is no factor of the formula.")
         return terms
-
-    def _factor(self, view: FrameView, name: str) -> Categorical:
-        _refuse_absent([name], view)
-        return self.categorical(name, view)
-
-    def _holds_levels(self, view: FrameView, name: str) -> bool:
-        """Truth values are levels, as in R."""
-        _refuse_absent([name], view)
-        return self.is_factor(view, name) or view.column(name).kind == "flags"
 
     def learn(self, table: Design | FrameView, rows: Array | None) -> Schema:
         if self.formula is None:
@@ -85,7 +71,7 @@ class FormulaRecipe(Recipe):
             raise ValueError("A formula needs X to be a data frame whose column names are all strings.")
         text = parse(self.formula).offset
         offset = Number(f"offset({text})", text) if text else None
-        _refuse_absent(offset.inputs if offset else [], table)
+        refuse_absent(offset.inputs if offset else [], table)
         terms = super().learn(table, rows).terms
         inputs = {key for term in (*terms, offset) if term for key in term.inputs}
         names = [name for name in table.names if name in inputs] or table.names[:1]
@@ -100,13 +86,12 @@ class FormulaRecipe(Recipe):
             if isinstance(term, Numeric):
                 spanned |= {(frozenset([name]), frozenset()) for name in term.names()}
             elif isinstance(term, Categorical):
-                term = term.with_declared_levels() if self.is_stream else term
                 omitted = self._omitted(_parts(term), spanned, bases)
                 if 1 in omitted:
                     continue
                 term = term.settle(True) if omitted else replace(term, base=[]).settle(False)
             elif isinstance(term, Product):
-                term = (term.with_declared_levels() if self.is_stream else term).settle(False)
+                term = term.settle(False)
                 omitted = [] if term.is_smooth else self._omitted(term.parts, spanned, bases)
                 term = replace(term, omitted=omitted, most_lookups=0 if self.is_stream else lookups)
             else:
@@ -115,37 +100,37 @@ class FormulaRecipe(Recipe):
         return [settled[k] for k in sorted(settled)]
 
     def _omitted(self, parts: list[Part], spanned: set[Span], bases: Bases) -> list[int]:
-        """The patterns that a term leaves out. A penalty keeps them, unless a part insists on its base."""
+        """The patterns that a term leaves out. A penalty keeps them, unless a part needs its base."""
         numbers = frozenset(part.label for part in parts if part.reference is None)
-        patterns, insisting = {0: frozenset[str]()}, 0
+        patterns, needing = {0: frozenset[str]()}, 0
         for k, part in enumerate(parts):
             if part.reference is not None:
                 patterns |= {bits | 1 << k: labels | {part.label} for bits, labels in patterns.items()}
-                insisting |= part.insists << k
+                needing |= part.needs_base << k
         known = [bits for bits, labels in patterns.items() if (numbers, labels) in spanned]
         spanned |= {(numbers, labels) for labels in patterns.values()}
-        return [bits for bits in known if bases is not Bases.NONE or insisting & ~bits]
+        return [bits for bits in known if bases is not Bases.NONE or needing & ~bits]
 
 
-def _term(variables: tuple[str, ...], vocabulary: Vocabulary, is_absorbed: bool) -> Term:
+def _term(variables: tuple[str, ...], maker: PartMaker) -> Term:
     """A plain column or factor is the term that a frame with no formula would give it."""
     label, is_shrunk = ":".join(name.strip("`") for name in variables), False
     parts: dict[tuple[type, str], Part] = {}
     for variable in variables:
         if variable.startswith("offset("):
             raise ValueError(f"The formula has {label}, but an offset must stand alone, before any |.")
-        parts |= {(type(part), part.label): part for part in vocabulary.parts(variable)}
+        parts |= {(type(part), part.label): part for part in maker.parts(variable)}
         is_shrunk |= variable.startswith("re(")
     first, *others = parts.values()
     if len(variables) > 1 and any(kind is Smooth for kind, _ in parts):
         raise ValueError(f"The formula has {label}, but s() must stand alone. Write s(x, by=factor).")
-    if is_absorbed and (is_shrunk or any(kind is not Levels for kind, _ in parts)):
+    if maker.absorbs and (is_shrunk or any(kind is not Levels for kind, _ in parts)):
         raise ValueError(f"Only factors can follow | in a formula, not {label}.")
     if isinstance(first, Number) and not others and first.inputs == [first.label]:
         return Numeric([first.label])
-    if isinstance(first, Levels) and not (others or is_shrunk or is_absorbed):
+    if isinstance(first, Levels) and not (others or is_shrunk or maker.absorbs):
         return replace(first.factor, base=first.base)
-    return Product(label, [first, *others], [], is_shrunk, is_absorbed)
+    return Product(label, [first, *others], [], is_shrunk, maker.absorbs)
 
 
 def _parts(term: Term) -> list[Part]:
@@ -164,8 +149,3 @@ def _meaning(term: Term) -> Hashable:
     """What is the same for two spellings of a term, such as `a` and `C(a)`."""
     is_shrunk = isinstance(term, Product) and term.is_shrunk
     return frozenset((type(part), part.label) for part in _parts(term)) or term.label, is_shrunk
-
-
-def _refuse_absent(names: Sequence[Key], view: FrameView) -> None:
-    if absent := [name for name in names if not view.has(name)]:
-        raise ValueError(f"The formula uses {absent[0]!r}, which is no column of X.")

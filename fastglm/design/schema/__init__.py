@@ -2,12 +2,12 @@
 
 from fastglm.design.schema.blanks import Blanks
 from fastglm.design.schema.categorical import Categorical
+from fastglm.design.schema.frames import FrameView, Key
 from fastglm.design.schema.hashed import Hashed
 from fastglm.design.schema.options import Bases, Categories
 from fastglm.design.schema.recipe import Recipe
 from fastglm.design.schema.schema import Schema
 from fastglm.design.schema.terms import Entries, Numeric, Term
-from fastglm.design.schema.view import FrameView, Key
 
 __all__ = [
     "Bases", "Blanks", "Categorical", "Categories", "Entries", "FrameView", "Hashed", "Key", "Numeric",

@@ -10,27 +10,15 @@ import scipy.sparse as sp
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.schema.terms import Term, name_of
-from fastglm.design.schema.view import FrameView, Key
+from fastglm.design.schema.frames import FrameView, Key
+from fastglm.design.schema.terms import Columnwise, name_of
 
 
 @dataclass(frozen=True)
-class Blanks(Term):
+class Blanks(Columnwise):
     """An indicator for each of `columns`. A schema with this term fills the blanks of all its numbers."""
 
-    columns: Sequence[Key]
-    among: Sequence[Key] = field(
-        default=(), compare=False, repr=False
-    )  # all the numbers, until it is settled
-    is_columnwise = True
-
-    @property
-    def inputs(self) -> Sequence[Key]:
-        return self.columns
-
-    @property
-    def width(self) -> int:
-        return len(self.columns)
+    among: Sequence[Key] = field(default=(), compare=False, repr=False)  # all the numbers, until settled
 
     @property
     def label(self) -> str:
@@ -40,12 +28,9 @@ class Blanks(Term):
         return [f"{name_of(key)}[missing]" for key in self.columns]
 
     def learn(self, view: FrameView, rows: Array | None) -> Self:
-        columns = [(key, view.column(key)) for key in self.columns]
-        found = [
-            key
-            for key, column in columns
-            if column.has_blanks and (rows is None or np.isnan(column.numbers()[rows]).any())
-        ]
+        found = [key for key in self.columns if view.column(key).has_blanks]
+        if rows is not None:
+            found = [key for key in found if np.isnan(view.column(key).numbers()[rows]).any()]
         return replace(self, columns=found, among=self.columns)
 
     def learn_from_array(self, X: Design, rows: Array | None) -> Self:
@@ -65,9 +50,7 @@ class Blanks(Term):
 
     def encode(self, view: FrameView, rows: Array | None) -> list["kernels.Feature"]:
         columns = map(view.column, self.columns)
-        return [
-            kernels.BlankFeature(column.cells, j) for j, column in enumerate(columns) if column.has_blanks
-        ]
+        return [kernels.BlankFeature(own.cells, j) for j, own in enumerate(columns) if own.has_blanks]
 
     def event_fields(self, fills: bool) -> list["kernels.Field"]:
         return [kernels.BlankField(key, j) for j, key in enumerate(self.columns)]

@@ -10,10 +10,10 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.schema.frames import FrameView, Key
 from fastglm.design.schema.levels import NO_COLUMN, REFUSED, UNSEEN, LevelIndex
 from fastglm.design.schema.terms import Entries, Term
 from fastglm.design.schema.text import check_text
-from fastglm.design.schema.view import FrameView, Key
 from fastglm.exceptions import warn
 
 
@@ -99,7 +99,6 @@ class Categorical(Term):
         return replace(other, column=self.column, levels=levels, seen=seen)
 
     def with_declared_levels(self) -> Self:
-        """With a coefficient for each level that the column's type declares, as a stream may bring any."""
         assert self.seen
         levels = self.seen.order + [None] * (None in self.levels[-1:])
         return replace(self, levels=levels, seen=self.seen._replace(n_rows=None))
@@ -114,14 +113,6 @@ class Categorical(Term):
                 raise ValueError(f"Column {self.column!r} has no level {base[0]!r} to serve as its base.")
             levels.remove(base[0])
         return replace(self, levels=levels, base=base, seen=None)
-
-    @cached_property
-    def reserved(self) -> int:
-        return self.width
-
-    @cached_property
-    def limit(self) -> int:
-        return self.width
 
     @cached_property
     def index(self) -> LevelIndex:
@@ -150,6 +141,13 @@ class Categorical(Term):
                 levels, codes = column.factorized
                 view.found[search] = codes, self.index.find(levels, self.limit)
         return view.found[search]
+
+    def new_levels(self, view: FrameView, rows: Array | None) -> list[Any]:
+        """Those that `rows` bring."""
+        levels = view.factorized(self.column)[0]
+        are_new = (self.index.find(levels, self.limit) == UNSEEN) & view.used(self.column, rows)
+        self._refuse_other_type(view.label(self.column), new := list(compress(levels, are_new.tolist())))
+        return new
 
     def _in_step(self, view: FrameView) -> tuple[Array, Array] | None:
         """`look_up` with no index, where the rows have just this term's levels in order, as in training."""
@@ -189,7 +187,7 @@ class Categorical(Term):
             raise ValueError(f"Column {label!r} has a missing value. {advice}(missing='level').")
         if not (unseen := list(compress(levels, (used & (table == UNSEEN)).tolist()))):
             return
-        self.refuse_other_type(label, unseen)
+        self._refuse_other_type(label, unseen)
         if self.unseen == "error":
             raise ValueError(
                 f"Column {label!r} has the level {unseen[0]!r}, which training did not have. "
@@ -201,7 +199,7 @@ class Categorical(Term):
                 "so it adds nothing to any prediction."
             )
 
-    def refuse_other_type(self, label: Any, unseen: list[Any]) -> None:
+    def _refuse_other_type(self, label: Any, unseen: list[Any]) -> None:
         """Codes that were text and now are numbers, or the reverse, are no new levels."""
         n_others = len(self.index.others)
         n_texts = len(self.index.texts) - int(self.index.find([None], np.iinfo(np.int32).max)[0] != UNSEEN)

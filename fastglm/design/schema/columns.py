@@ -107,9 +107,8 @@ class Column:
         if self.kind in ("text", "integers", "lists", "blank"):
             return self.cells
         levels, codes = self.factorized
-        if self.kind == "floats" and (
-            odd := [x for x in levels[:-1] if not abs(x) < EXACT_INTEGERS or x % 1]
-        ):
+        floats = levels[:-1] if self.kind == "floats" else []
+        if odd := [x for x in floats if not abs(x) < EXACT_INTEGERS or x % 1]:
             raise ValueError(
                 f"Column {self.label!r} is hashed, but holds {odd[0]!r}: no text or exact integer."
             )
@@ -125,11 +124,8 @@ class CodedColumn(Column):
 
     @cached_property
     def declared(self) -> list[Any]:  # type: ignore[override]
-        return (
-            self.factorized[0][:-1]
-            if len(self.dictionary) <= len(self.codes)
-            else self._read(self.dictionary)[0]
-        )
+        is_whole = len(self.dictionary) <= len(self.codes)  # else only the levels in use are factorized
+        return self.factorized[0][:-1] if is_whole else self._read(self.dictionary)[0]
 
     def _factorize(self) -> Factorized:
         codes, dictionary = np.ascontiguousarray(self.codes), self.dictionary
@@ -171,10 +167,8 @@ class ObjectColumn(Column):
         )
 
     def _factorize(self) -> Factorized:
-        values, code = (
-            _with_none(self.values if type(self.values) is list else self.values.to_list()),
-            {None: -1},
-        )
+        values = _with_none(self.values if type(self.values) is list else self.values.to_list())
+        code = {None: -1}
         try:
             codes = np.array([code.setdefault(value, len(code) - 1) for value in values], np.int32)
         except TypeError:

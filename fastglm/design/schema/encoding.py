@@ -13,9 +13,9 @@ from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.factored import Factored, block_diagonal
 from fastglm.design.matrix import Design
+from fastglm.design.schema.frames import FrameView
 from fastglm.design.schema.joining import groups_to_join, joint_codes, members, n_combinations
 from fastglm.design.schema.terms import Entries, Term
-from fastglm.design.schema.view import FrameView
 
 FEW_ROWS = 8  # as many as `Design.predictor` gives to the kernel at once
 ENTRY_COST = 2.0  # nanoseconds to hash or look up an entry and write it
@@ -50,9 +50,7 @@ class Encoding:
         """A range of rows is for one pass of a stream. The whole table is stored for many passes."""
         may_join = stop is None and not start
         stop = self.n_rows if stop is None else min(stop, self.n_rows)
-        dense: Any = (
-            self.dense if stop - start == self.n_rows else [column[start:stop] for column in self.dense]
-        )
+        dense: Any = self.dense if stop - start == self.n_rows else [own[start:stop] for own in self.dense]
         dense, plain = dense or np.empty((stop - start, 0)), partial(self.writer.sparse, start, stop - start)
         if not (joined := may_join and self._joined()):
             design = Factored.of(Design(dense, plain() if self.width else None), self.bases)

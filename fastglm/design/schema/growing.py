@@ -1,15 +1,14 @@
 """A factor to which a stream adds levels."""
 
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from fastglm._typing import Array
 from fastglm.design.schema.categorical import Categorical, is_sorted
-from fastglm.design.schema.levels import NO_COLUMN, UNSEEN, LevelIndex
-from fastglm.design.schema.view import FrameView
+from fastglm.design.schema.frames import FrameView
+from fastglm.design.schema.levels import NO_COLUMN, UNSEEN
 
 
 class GrownCategorical(Categorical):
@@ -23,9 +22,7 @@ class GrownCategorical(Categorical):
     def __init__(self, levels: list[Any], numbers: Array, reserved: int, **own: Any) -> None:
         """The fields of `Categorical`, and the number of each level."""
         super().__init__(levels=levels, **own)
-        if not (
-            type(numbers) is np.ndarray and numbers.dtype == np.int32 and numbers.shape == (len(levels),)
-        ):
+        if type(numbers) is not np.ndarray or numbers.dtype != np.int32 or numbers.shape != (len(levels),):
             raise ValueError("A grown factor needs a number for each level.")
         if type(reserved) is not int or not (
             0 <= reserved <= len(levels)
@@ -82,26 +79,15 @@ def grown(factor: Categorical, view: FrameView, rows: Array | None, n_appended: 
         del view.found[factor.column, factor.index, factor.limit]
         limit = index.add_texts(view.column(factor.column).cells, codes, first)
         view.found[factor.column, index, limit] = codes, None
-    elif not (limit := _add_levels(factor, index, view, rows, first)):
+    elif new := factor.new_levels(view, rows):  # the slower way, level by level
+        index.assign(new, np.arange(first, limit := first + len(new), dtype=np.int32))
+    else:
         return factor
     term = object.__new__(GrownCategorical)
     kept = {name: vars(factor)[name] for name in ("column", "base", "missing", "unseen")}
     width = factor.width + limit - first
     vars(term).update(kept, index=index, limit=limit, reserved=factor.reserved, width=width)
     return term
-
-
-def _add_levels(
-    factor: Categorical, index: LevelIndex, view: FrameView, rows: Array | None, first: int
-) -> int:
-    """The slower way, level by level. Return the next number, or 0 if `rows` bring none."""
-    levels = view.factorized(factor.column)[0]
-    are_new = (index.find(levels, factor.limit) == UNSEEN) & view.used(factor.column, rows)
-    if not (new := list(compress(levels, are_new.tolist()))):
-        return 0
-    factor.refuse_other_type(view.label(factor.column), new)
-    index.assign(new, np.arange(first, first + len(new), dtype=np.int32))
-    return first + len(new)
 
 
 def _sorted(order: list[int], levels: list[Any]) -> list[int]:

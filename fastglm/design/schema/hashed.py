@@ -6,9 +6,9 @@ from typing import Self
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.schema.frames import FrameView, Key
 from fastglm.design.schema.options import MOST_HASH_BITS
 from fastglm.design.schema.terms import Term, mixed_types
-from fastglm.design.schema.view import FrameView, Key
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.schema.blanks import Blanks
 from fastglm.design.schema.categorical import Categorical
+from fastglm.design.schema.frames import FrameView, Key
 from fastglm.design.schema.hashed import Hashed
 from fastglm.design.schema.options import Bases, Categories
 from fastglm.design.schema.schema import Schema
 from fastglm.design.schema.terms import Numeric, Term
-from fastglm.design.schema.view import FrameView, Key
 
 LEAST_THREADED_ROWS = 20_000  # in a shorter frame, a column is not worth a thread
 
@@ -84,14 +84,9 @@ class Recipe:
 
     def settle(self, terms: list[Term], bases: Bases) -> list[Term]:
         """The terms of the model, from those that have seen every piece."""
-        settled, is_first = [], True
-        for term in terms:
-            drops_base = False
-            if isinstance(term, Categorical):
-                drops_base = bases is Bases.ALL or (bases is Bases.ALL_BUT_FIRST and not is_first)
-                term, is_first = term.with_declared_levels() if self.is_stream else term, False
-            settled.append(term.settle(drops_base))
-        return settled
+        factors = [term for term in terms if isinstance(term, Categorical)]
+        whole = factors[0] if factors and bases is Bases.ALL_BUT_FIRST else None
+        return [term.settle(bases is not Bases.NONE and term is not whole) for term in terms]
 
     def learn(self, table: Design | FrameView, rows: Array | None) -> Schema:
         """What `rows` of one piece show: a draft, in which every level has a column."""
@@ -112,14 +107,14 @@ class Recipe:
         if not self.fills:
             return Schema.of_numbers(X.n_columns)
         blanks = Blanks(keys := range(X.n_columns))
-        return Schema(
-            len(keys), None, [Numeric(keys), blanks if self.is_stream else blanks.learn_from_array(X, rows)]
-        )
+        blanks = blanks if self.is_stream else blanks.learn_from_array(X, rows)
+        return Schema(len(keys), None, [Numeric(keys), blanks])
 
     def schema(self, draft: Schema, bases: Bases) -> Schema:
         """The schema of the model, from the merged drafts of all the pieces."""
         if draft.is_plain:
             return draft
-        terms, free = self.settle(draft.terms, bases), self.unpenalised(draft) if self.unpenalised else ()
+        terms = [term.with_declared_levels() for term in draft.terms] if self.is_stream else draft.terms
+        terms, free = self.settle(terms, bases), self.unpenalised(draft) if self.unpenalised else ()
         terms = [t.with_base() if isinstance(t, Categorical) and t.column in free else t for t in terms]
         return replace(draft, terms=terms)

@@ -13,13 +13,14 @@ from fastglm.design.matrix import Design
 from fastglm.design.schema.blanks import Blanks, with_indicators
 from fastglm.design.schema.categorical import Categorical
 from fastglm.design.schema.encoding import Encoding, placed
+from fastglm.design.schema.frames import FrameView, Key
 from fastglm.design.schema.growing import grown
 from fastglm.design.schema.hashed import Hashed
 from fastglm.design.schema.options import Categories
-from fastglm.design.schema.terms import Numeric, Term, mixed_types
-from fastglm.design.schema.view import FrameView, Key
+from fastglm.design.schema.terms import Numeric, Term, from_document, mixed_types, to_document
 
 ONLY_STRINGS = "Columns are matched by name only if all their labels are strings."
+DOCUMENTED = "count", "names", "labels", "offset", "response", "terms"
 
 
 @dataclass(frozen=True)
@@ -43,24 +44,6 @@ class Schema:
     @lru_cache(16)  # small fits count microseconds
     def of_numbers(count: int) -> "Schema":
         return Schema(count, None, [Numeric(range(count))])
-
-    @classmethod
-    def of_factors(
-        cls,
-        count: int,
-        names: list[str] | None,
-        factors: list[tuple[int, list[Any], list[Any]]],
-        categories: Categories,
-        labels: list[str] | None = None,
-    ) -> Self:
-        """From the position, the levels and the base of each categorical column. The others are numbers."""
-        keys, start = names or range(count), 0
-        terms: list[Term] = []
-        for position, levels, base in factors:
-            factor = Categorical(keys[position], levels, base, categories.missing, categories.unseen)
-            terms, start = [*terms, Numeric(keys[start:position]), factor], position + 1
-        terms = [term for term in (*terms, Numeric(keys[start:])) if term.inputs]
-        return cls(count, names, terms, categories, labels)
 
     @property
     def keys(self) -> Sequence[Key]:
@@ -121,9 +104,8 @@ class Schema:
         starts = [place.start for place in self.places if isinstance(place, range)]
         if len(starts) == len(self.terms) and starts == sorted(starts):
             return None
-        return np.concatenate(
-            [np.arange(p.start, p.stop) if isinstance(p, range) else p for p in self.places]
-        )
+        arrays = [np.arange(p.start, p.stop) if isinstance(p, range) else p for p in self.places]
+        return np.concatenate(arrays)
 
     def to_user(self, coef: Array) -> Array:
         """Reorder the last axis from the design's order to the terms'."""
@@ -280,22 +262,14 @@ class Schema:
 
     def document(self) -> dict[str, Any]:
         """The schema as plain values and arrays, for a saved file."""
-        terms, categories = [term.document() for term in self.terms], dict(vars(self.categories))
-        own: dict[str, Any] = {"count": self.count, "names": self.names, "labels": self.labels}
-        offset, response = (term and term.document() for term in (self.offset, self.response))
-        own |= {"offset": offset, "response": response}
-        return own | {"terms": terms, "categories": categories}
+        own = {name: to_document(getattr(self, name)) for name in DOCUMENTED}
+        return own | {"categories": dict(vars(self.categories))}
 
     @classmethod
     def from_document(cls, document: dict[str, Any], most: int) -> Self:
         """The inverse of `document`, for a file that is too small for any count above `most`."""
-        terms = [Term.from_document(term) for term in document["terms"]]
-        count, names = document["count"], document["names"]
-        offset, response = (
-            document[key] and Term.from_document(document[key]) for key in ("offset", "response")
-        )
-        categories, labels = Categories(**document["categories"]), document["labels"]
-        schema = cls(count, names, terms, categories, labels, offset, response)
+        own = {name: from_document(document[name]) for name in DOCUMENTED}
+        schema = cls(**own, categories=Categories(**document["categories"]))
         if not schema._is_sound(most):
             raise ValueError("the columns and the terms do not fit together")
         return schema
@@ -308,7 +282,9 @@ class Schema:
             return False
         if names is not None and (type(names) is not list or list(map(type, names)) != [str] * count):
             return False
-        keys = self._positions or range(count)
+        keys, singles = self._positions or range(count), filter(None, (self.offset, self.response))
+        if type(terms) is not list or not all(isinstance(term, Term) for term in (*terms, *singles)):
+            return False
         if not (terms and all(_are_among(term.inputs, keys) for term in terms)) or self.width >= 2**31:
             return False
         later = [_numbers(t)[_numbers(t) >= t.reserved] - t.reserved for t in terms if t.width > t.reserved]

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.schema.view import FrameView, Key
+from fastglm.design.schema.frames import FrameView, Key
 
 
 def name_of(key: Key) -> str:
@@ -75,12 +75,12 @@ class Term(ABC):
     def label(self) -> str:
         return ":".join(map(name_of, self.inputs))
 
-    @property
+    @cached_property
     def reserved(self) -> int:
         """The design columns that it has side by side. Only a stream gives it others."""
         return self.width
 
-    @property
+    @cached_property
     def limit(self) -> int:
         """The columns of its entries lie below this."""
         return self.width
@@ -95,6 +95,10 @@ class Term(ABC):
 
     def grown(self, view: FrameView, rows: Array | None, n_appended: int) -> "Term":
         """This term, with columns for what `rows` of a stream bring. They follow `n_appended` others."""
+        return self
+
+    def with_declared_levels(self) -> "Term":
+        """With a coefficient for each level that a column's type declares, as a stream may bring any."""
         return self
 
     def merge(self, other: Self) -> "Term":
@@ -114,41 +118,36 @@ class Term(ABC):
         drafted = {f.name: getattr(self, f.name) for f in fields(self) if f.init}  # type: ignore[arg-type]
         return partial(type(self), **drafted | self.fields()), ()
 
-    def document(self) -> dict[str, Any]:
-        """The term as plain values and arrays."""
-        return {"kind": type(self).__name__} | {name: _plain(value) for name, value in self.fields().items()}
 
-    @staticmethod
-    def from_document(document: dict[str, Any]) -> "Term":
-        """A term's `__post_init__` raises ValueError if its fields do not hold together."""
-        own = {name: _rebuilt(value) for name, value in document.items() if name != "kind"}
-        return Term.kinds[document["kind"]](**own)
-
-
-def _plain(value: Any) -> Any:
+def to_document(value: Any) -> Any:
+    """The value with each term in it as a dict of plain values and arrays."""
     if isinstance(value, Term):
-        return value.document()
+        return {"kind": type(value).__name__} | {name: to_document(x) for name, x in value.fields().items()}
     if type(value) is range:
         return {"start": value.start, "stop": value.stop}
     if type(value) in (list, tuple) and any(issubclass(kind, Term) for kind in set(map(type, value))):
-        return type(value)(map(_plain, value))
+        return type(value)(map(to_document, value))
     return value
 
 
-def _rebuilt(value: Any) -> Any:
+def from_document(value: Any) -> Any:
+    """A term's `__post_init__` raises ValueError if its fields do not hold together."""
+    if type(value) is dict and "kind" in value:
+        return Term.kinds[value["kind"]](**{k: from_document(x) for k, x in value.items() if k != "kind"})
     if type(value) is dict:
-        return Term.from_document(value) if "kind" in value else range(value["start"], value["stop"])
+        return range(value["start"], value["stop"])
     if type(value) in (list, tuple) and dict in set(map(type, value)):
-        return type(value)(map(_rebuilt, value))
+        return type(value)(map(from_document, value))
     return value
 
 
 @dataclass(frozen=True)
-class Numeric(Term):
-    """A run of columns that enter as they are. A million columns with no names are one `range`."""
+class Columnwise(Term):
+    """A coefficient for each of `columns`. A million columns with no names are one `range`."""
 
     columns: Sequence[Key]
-    is_dense = is_columnwise = True
+
+    is_columnwise = True
 
     @property
     def inputs(self) -> Sequence[Key]:
@@ -157,6 +156,13 @@ class Numeric(Term):
     @property
     def width(self) -> int:
         return len(self.columns)
+
+
+@dataclass(frozen=True)
+class Numeric(Columnwise):
+    """A run of columns that enter as they are."""
+
+    is_dense = True
 
     def names(self) -> list[str]:
         return list(map(name_of, self.columns))
