@@ -20,6 +20,7 @@ from fastglm.inference.anova import Anova
 from fastglm.inference.diagnostics import Diagnostics
 from fastglm.inference.effects.marginal import MarginalEffects
 from fastglm.inference.summary import Summary
+from fastglm.inference.wald import WaldTest
 from fastglm.penalties import GroupLasso, Lp
 from fastglm.penalties.base import Penalty
 from fastglm.persistence import load
@@ -64,6 +65,7 @@ __all__ = [
     "Summary",
     "Tweedie",
     "TweedieRegressor",
+    "WaldTest",
     "__version__",
     "bias_variance",
     "build_info",

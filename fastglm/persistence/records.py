@@ -10,6 +10,10 @@ import numpy as np
 from fastglm import families
 from fastglm.design.schema import Categories, Schema
 from fastglm.families import Loss
+from fastglm.inference.covariance import Uncertainty
+from fastglm.inference.fitted import Fitted
+from fastglm.inference.gaps import Gaps
+from fastglm.inference.information import Freedom
 from fastglm.model import FittedModel, Optimum
 from fastglm.penalties import Bounds, ElasticNetPenalty, GroupLasso, Lp, Regularizer
 from fastglm.penalties.base import Penalty
@@ -105,6 +109,12 @@ RECORDS = {
     ),
     "SGDState": Record(State, "rule n_columns counters intercepts head room columns records"),
     "Unsaved": Record(Unsaved, "parameter kind"),
+    # The parts of a pickled Summary.
+    "Uncertainty": Record(Uncertainty, "fitted root null gaps typical df n_groups"),
+    "Fitted": Record(Fitted, "loss coef intercept quadratic fit_intercept centre precision_weights held"),
+    "Loss": Record(families.Loss, "family link"),
+    "Gaps": Record(Gaps, "whole unmeasured"),
+    "Freedom": Record(Freedom, "size effective for_tests"),
 }
 TAGS = {record.kind: tag for tag, record in RECORDS.items()}
 

@@ -87,6 +87,30 @@ def test_a_pickle_of_any_protocol_names_only_public_classes(models, protocol):
         assert list(copies[name].predict(table)[0:1].ravel()) == list(model.predict(table)[0:1].ravel())
 
 
+@pytest.mark.parametrize(
+    ("options", "cov_type"),
+    [
+        ({}, "nonrobust"),
+        ({"formula": "s(a, k=5) + kind", "monotone": {"a": "increasing"}}, "nonrobust"),
+        ({"formula": "a + b | kind"}, "HC1"),
+        ({"formula": "a + C(lone)"}, "HC0"),
+    ],
+)
+def test_a_pickled_result_names_only_public_classes(options, cov_type):
+    frame = FRAME.assign(lone=np.arange(len(Y)) == 0) if "formula" in options else FRAME
+    model = fg.GLM("gamma", **options).fit(frame, Y)
+    table = model.summary(frame, Y, cov_type)
+    results = [table, table.test("a"), table.column_tests, model.marginal_effects(frame, Y)]
+    results += [model.diagnostics(frame, Y), fg.bias_variance(model, frame, Y, frame, Y, n_rounds=2)] * (
+        not options
+    )
+    results += [] if "monotone" in options else [model.anova(frame, Y)]
+    copies = PublicOnly(io.BytesIO(pickle.dumps(results))).load()
+    assert list(map(repr, copies)) == list(map(repr, results))
+    if "|" not in options.get("formula", ""):
+        assert_array_equal(copies[0].predict_interval(frame), table.predict_interval(frame))
+
+
 def test_a_pickle_of_a_newer_format_is_refused():
     with pytest.raises(ValueError, match="newer format"):
         fg.Ridge().__setstate__(fg.Ridge().__getstate__() | {"format": container.VERSION + 1})
