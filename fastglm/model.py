@@ -13,9 +13,10 @@ from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema, Term
 from fastglm.design.schema.encoding import FewRows
+from fastglm.design.schema.frames import as_event
 from fastglm.families import Family, Loss, Softmax
 from fastglm.inputs.batch import refuse_other_order
-from fastglm.inputs.tables import match_schema, open_table, read_event
+from fastglm.inputs.tables import match_schema, open_table
 from fastglm.inputs.targets import read_offset
 from fastglm.penalties import Regularizer
 
@@ -121,8 +122,11 @@ class FittedModel:
         schema, coef = self.schema, np.asarray(self.coef)
         if type(X) is np.ndarray or coef.shape[-1:] != (schema.width,):
             return self.design(X), schema.to_design(coef)
-        if (row := read_event(X, schema)) is not None:
+        event = X if type(X) is dict else schema.names and as_event(X)
+        if event and (row := schema.event(event)) is not None:
             few = FewRows(row, 1, None)
+        elif event and schema.names and (found := schema.formula_event(event)):
+            few = FewRows(found[0], 1, found[1])
         elif FewRows.suit(design := self.design(X)) and not schema.is_plain:
             few = FewRows(design.matrix, design.n_rows, design.offset)
         else:

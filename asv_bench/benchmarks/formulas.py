@@ -43,6 +43,9 @@ class Formulas:
     def time_predict(self, terms, n_rows):
         self.model.predict(self.frame)
 
+    def time_predict_one_row(self, terms, n_rows):
+        self.model.predict(self.row)
+
     def peakmem_fit(self, terms, n_rows):
         self.model.fit(self.frame)
 

@@ -7,9 +7,9 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Schema
+from fastglm.design.schema.frames import as_event
 from fastglm.families import Binomial, Family, Softmax, Tweedie
 from fastglm.inputs.batch import refuse_other_order
-from fastglm.inputs.tables import read_event
 from fastglm.inputs.targets import read_offset
 from fastglm.model import FittedModel
 from fastglm.penalties import ElasticNetPenalty, Regularizer
@@ -56,7 +56,7 @@ class OnlineModel(FittedModel):
             return X if self.schema.is_plain else None
         if type(X) is dict:
             return self.schema.event(X)
-        return read_event(X, self.schema) if self.schema.names else None
+        return self.schema.event(event) if self.schema.names and (event := as_event(X)) else None
 
     def _design_and_coef(self, X: Table | Design) -> tuple[Design, Array]:
         return self.design(X), self.state.coef()[:, : self.schema.width]
@@ -64,17 +64,18 @@ class OnlineModel(FittedModel):
     def respond_to_event(self, X: Table | Design, response: int) -> Array | None:
         """`respond` the short way, or `None` if X must take the long one."""
         with self.state.lock:
-            return (
-                None
-                if (row := self.event(X)) is None
-                else kernels.predict_few(self.state, row, None, response)
-            )
+            row = self.event(X)
+            return None if row is None else kernels.predict_few(self.state, row, None, response)
 
     def respond(self, X: Table | Design, offset: ArrayLike | None, response: int = kernels.IDENTITY) -> Array:
         if offset is None and (out := self.respond_to_event(X, response)) is not None:
             return out
         refuse_other_order(X, offset=offset)
         with (state := self.state).lock:
+            if self.schema.names and (event := as_event(X)) and (found := self.schema.formula_event(event)):
+                offsets = read_offset(offset, 1, state.n_outputs, found[1])
+                if (out := kernels.predict_few(state, found[0], offsets, response)) is not None:
+                    return out
             design = self.design(X)
             n_entries = design.n_rows * (design.n_dense + design.nonzeros_a_row)
             if design.n_rows <= FEW_ROWS or n_entries < design.n_columns / 4:

@@ -8,13 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import _safe_indexing, check_array
 
-from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
 from fastglm.design.arrays import checked_sparse, readable
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Rows
 from fastglm.design.schema import FrameView, Schema
-from fastglm.design.schema.frames import RowsView, as_event, is_frame, take
+from fastglm.design.schema.frames import RowsView, is_frame, take
 from fastglm.solvers.problem import NotFiniteError
 
 
@@ -74,13 +73,6 @@ def _as_rows(X: Table) -> Sequence[Mapping[Any, Any]] | None:
     if odd := [kind for kind in set(map(type, X)) if not issubclass(kind, Mapping)]:
         raise ValueError(f"X is a list of dicts that also holds a {odd[0].__name__}.")
     return X
-
-
-def read_event(X: Table, schema: Schema) -> "kernels.Matrix | None":
-    """The design of a dict or a frame of one row, the short way; or `None`, and X takes the general one."""
-    if type(X) is dict:
-        return schema.event(X)
-    return schema.event(event) if schema.names and (event := as_event(X)) else None
 
 
 def _refuse_empty(shape: tuple[int, ...]) -> None:

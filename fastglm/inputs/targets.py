@@ -18,6 +18,7 @@ from fastglm.families import Family
 from fastglm.inputs.checks import check_number
 
 MOST_CLASSES = 10_000
+FEW_LABELS = 1000  # beyond which two comparisons are quicker than ranking them
 
 
 class UnknownLabelError(ValueError):
@@ -123,7 +124,8 @@ def read_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
 
 def class_codes(y: Any, n_rows: int, classes: Array, rows: Array | None = None, advice: str = "") -> Array:
     """Each row's index into the known `classes`, as a float64. Only `rows` must have one; others get 0."""
-    if len(classes) == 2 and type(y) is np.ndarray and y.shape == (n_rows,) and y.dtype.kind in "fiub":
+    is_long = n_rows > FEW_LABELS and type(y) is np.ndarray and y.shape == (n_rows,)
+    if is_long and len(classes) == 2 and y.dtype.kind in "fiub":
         is_second = y == classes[1]
         if np.count_nonzero(is_second) + np.count_nonzero(y == classes[0]) == n_rows:
             return is_second.astype(np.float64)

@@ -127,3 +127,58 @@ def test_least_squares_learns_from_events(columns, y):
     model.partial_fit(rows_of(columns)[30:], y[30:])
     assert list(model.coef_names_) == list(expected.coef_names_)
     assert_allclose(model.coef_, expected.coef_)
+
+
+FORMULAS = [
+    "bs(price, df=5) + town * log(count + 1) + offset(sqrt(count))",
+    "cr(price, df=4):C(shop) + poly(count, 2) + new + I(price**2 / 3)",
+    "cut(count, c(0, 2, 5, 8)):town + C(shop, base=2) + price:count",
+]
+
+
+def formula_models():
+    for formula in FORMULAS:
+        yield from (kind(formula=formula) for kind in (fg.Ridge, fg.LogisticRegression, fg.SGDRegressor))
+    yield fg.GLM("poisson", formula="s(price, k=4) + re(town) + count | shop")
+    monotone = {"shop": "increasing", "price": "decreasing"}
+    yield fg.GLM(alpha=1, formula="C(shop) + bs(price, df=4)", monotone=monotone)
+
+
+@pytest.mark.parametrize("model", list(formula_models()), ids=str)
+def test_one_row_of_a_formula_takes_the_short_way(model, columns, y, monkeypatch):
+    columns["price"][1] = 0.7
+    frame, rows = pd.DataFrame(columns), rows_of(columns)
+    model.set_params(missing_numbers="indicator", categories=fg.Categories(missing="level"))
+    expected = response(model.fit(frame, y), frame)
+    odd = [rows[0] | {"price": price} for price in (None, np.nan, 40, Decimal(2))]
+    assert_allclose(np.concatenate([response(model, row) for row in odd]), response(model, odd), 1e-9)
+    monkeypatch.delattr("fastglm.model.open_table")
+    assert_allclose(np.concatenate([response(model, row) for row in rows]), expected, 1e-9, 1e-12)
+    assert_allclose(response(model, frame[3:4]), expected[3:4], 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"count": 9}, "no band for 9"),
+        ({"price": -1.0}, "not finite"),
+        ({"price": np.inf}, "infinity"),
+        ({"price": "2"}, "must hold numbers"),
+        ({"town": "z"}, "did not have"),
+        ({"town": ["a"]}, "holds lists"),
+        ({"shop": 2.5}, "did not have"),
+    ],
+)
+def test_one_row_of_a_formula_is_refused_as_a_frame_is(change, cause, columns, y):
+    frame = pd.DataFrame(columns).fillna({"town": "c", "price": 1.0})
+    model = fg.Ridge(formula="cut(count, c(0, 4, 8)):town + log(price):C(shop)").fit(frame, y)
+    with pytest.raises(ValueError, match=cause):
+        model.predict(rows_of(columns)[0] | change)
+
+
+def test_one_row_of_a_formula_after_a_stream_has_added_levels(rng):
+    frame = pd.DataFrame({"site": np.repeat(list("dbca"), 9), "id": np.arange(36) // 7, "x": rng.random(36)})
+    model = fg.SGDRegressor(formula="site + C(id):site + bs(x, df=4)")
+    for first in range(0, 36, 9):
+        model.partial_fit(frame[first : first + 9], rng.random(9))
+    assert_allclose([model.predict(row)[0] for row in frame.to_dict("records")], model.predict(frame), 1e-9)

@@ -16,6 +16,7 @@ from fastglm.design.formula.expressions import Bands, Call, Constant, Expression
 from fastglm.design.formula.parts import Coded, OfNumber, Part, Rest, identity, times
 from fastglm.design.formula.pieces import Pieces
 from fastglm.design.schema import FrameView
+from fastglm.design.schema.terms import Event
 
 MOST_KNOTS = 1000
 HIGHEST_DEGREE = 20
@@ -89,6 +90,18 @@ class Curve(OfNumber):
             return Coded(coded[1], [None], sp.csr_array(self.pieces.dense(coded[0]) @ self.basis))
         firsts, values = self.pieces.at(x)
         return Coded(firsts, list(values), self.basis)
+
+    @cached_property
+    def _dense_basis(self) -> Array:
+        return self.basis.toarray()
+
+    def at_event(self, event: Event) -> list[tuple[int, float]]:
+        x, own = self.value_at(event), self.pieces
+        band = own.breaks.searchsorted(x, "right")
+        powers, first = own.powers[band], own.firsts[band]
+        stored = ((x - own.origins[band]) / own.scale) ** np.arange(len(powers)) @ powers
+        values = stored @ self._dense_basis[first : first + len(stored)]
+        return [(k, value) for k, value in enumerate(values.tolist()) if value]
 
     def expression(self, table: Array, keys: tuple[Any, ...], rest: Rest) -> Expression:
         """Horner's rule, on coefficients that are looked up by band."""
@@ -187,6 +200,11 @@ class Cut(Curve):
                     f"{self.text} has no band for {value:g}. Let its breaks run from -Inf to Inf."
                 )
         return Coded(self.pieces.at(x)[0], [None], self.basis)
+
+    def value_at(self, event: Event) -> float:
+        if not self.breaks[0] <= (x := super().value_at(event)) <= self.breaks[-1]:
+            raise LookupError(self.text)
+        return x
 
     def expression(self, table: Array, keys: tuple[Any, ...], rest: Rest) -> Expression:
         breaks, table = np.array(self.breaks), np.moveaxis(times(self.basis, table), 0, -1)

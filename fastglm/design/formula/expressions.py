@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -80,11 +80,10 @@ def blank_rows(x: Arithmetic, view: FrameView) -> Array:
 
 def evaluate(x: Arithmetic | Filled, view: FrameView, label: str, rows: Array | None = None) -> Array:
     """The float64 value of some arithmetic in each row. If it is not finite in `rows`, say why."""
+    fill, x = (x.value, x.x) if isinstance(x, Filled) else (None, x)
     with np.errstate(all="ignore"):
-        if isinstance(x, Filled):
-            values, x = np.where(blank_rows(x.x, view), x.value, _value(x.x, view)), x.x
-        else:
-            values = _value(x, view)
+        values = value_of(x, lambda name: view.column(name).numbers().astype(np.float64, copy=False))
+        values = values if fill is None else np.where(blank_rows(x, view), fill, values)
         values = np.ascontiguousarray(values) if np.ndim(values) else np.full(view.n_rows, values)
         if np.isfinite(values.sum()):
             return values
@@ -100,13 +99,11 @@ def evaluate(x: Arithmetic | Filled, view: FrameView, label: str, rows: Array | 
     return np.where(is_bad, 0.0, values)
 
 
-def _value(x: Expression, view: FrameView) -> Any:
-    if isinstance(x, Column):
-        return view.column(x.name).numbers().astype(np.float64, copy=False)
-    if isinstance(x, Constant):
-        return x.value
-    assert isinstance(x, Call)
-    return OPERATIONS[x.function](*(_value(argument, view) for argument in x.arguments))
+def value_of(x: Expression, numbers: Callable[[str], Any]) -> Any:
+    """From the `numbers` of each column, which may be arrays."""
+    if isinstance(x, Call):
+        return OPERATIONS[x.function](*(value_of(argument, numbers) for argument in x.arguments))
+    return numbers(x.name) if isinstance(x, Column) else cast(Constant, x).value
 
 
 def trend(x: Expression) -> int:

@@ -3,16 +3,26 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from math import isfinite
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastglm._typing import Array
-from fastglm.design.formula.expressions import Arithmetic, Call, Expression, Filled, evaluate, inputs_of
+from fastglm.design.formula.expressions import (
+    Arithmetic,
+    Call,
+    Expression,
+    Filled,
+    evaluate,
+    inputs_of,
+    value_of,
+)
 from fastglm.design.formula.syntax import read_arithmetic
 from fastglm.design.schema import Categorical, FrameView, Key, Term
+from fastglm.design.schema.terms import Event, number_in
 
 # From a table, and the keys that index its last axes, to an expression: see `Part.expression`.
 Rest = Callable[[Array, tuple[Any, ...]], Expression]
@@ -97,6 +107,11 @@ class OfNumber(Part):
     def values(self, view: FrameView, rows: Array | None) -> Array:
         return evaluate(self.argument, view, self.text, rows)
 
+    def value_at(self, event: Event) -> float:
+        if not isfinite(x := value_of(self.arithmetic, partial(number_in, event))):
+            raise LookupError(self.text)
+        return float(x)
+
 
 @dataclass(frozen=True)
 class Number(OfNumber):
@@ -117,6 +132,9 @@ class Number(OfNumber):
 
     def coded(self, view: FrameView, rows: Array | None, most_values: int) -> Coded:
         return Coded(None, [self.values(view, rows)], self.basis)
+
+    def at_event(self, event: Event) -> list[tuple[int, float]]:
+        return [(0, self.value_at(event))]
 
     def expression(self, table: Array, keys: tuple[Any, ...], rest: Rest) -> Expression:
         return Call("*", (rest(table[0], keys), self.argument))
@@ -198,6 +216,10 @@ class Levels(Part):
     def coded(self, view: FrameView, rows: Array | None, most_values: int) -> Coded:
         codes, table = self.factor.columns_of(view, rows)
         return Coded(np.where(table < 0, self.width, table).astype(np.int32).take(codes), [None], self.basis)
+
+    def at_event(self, event: Event) -> list[tuple[int, float]]:
+        ((level, _),), basis = self.factor.at_event(event), self.basis
+        return [(k, 1.0) for k in basis.indices[basis.indptr[level] : basis.indptr[level + 1]].tolist()]
 
     def expression(self, table: Array, keys: tuple[Any, ...], rest: Rest) -> Expression:
         return rest(np.moveaxis(times(self.basis, table)[:-1], 0, -1), (*keys, self.factor))

@@ -16,6 +16,7 @@ from fastglm.design.formula.curves import Smooth, Spline
 from fastglm.design.formula.expressions import Expression, Lookup
 from fastglm.design.formula.parts import Coded, Levels, Part
 from fastglm.design.schema import Entries, FrameView, Key, Term
+from fastglm.design.schema.terms import Event
 
 MOST_COEFFICIENTS = 10_000_000  # of one term
 MOST_LOOKUPS = 256  # stored columns of a term that holds indices of values; their Gram matrix must stay small
@@ -159,6 +160,19 @@ class Product(Term):
             Entries(codes, table[shift:], own, None if scales is None else scales[shift:], basis)
             for shift, own in zip(shifts, values, strict=True)
         ]
+
+    @cached_property
+    def _column_of_cell(self) -> Array:
+        columns = np.full(prod(self.shape), -1, np.int32)
+        columns[self.cells] = self.numbers or np.arange(self.width)
+        return columns
+
+    def at_event(self, event: Event) -> list[tuple[int, float]]:
+        cells = [(0, 1.0)]
+        for part in self.parts:
+            width, own = part.width, part.at_event(event)
+            cells = [(cell * width + k, value * factor) for cell, value in cells for k, factor in own]
+        return [(j, value) for cell, value in cells if (j := self._column_of_cell.item(cell)) >= 0]
 
     @cached_property
     def _stored_order(self) -> list[int]:

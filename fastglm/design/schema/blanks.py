@@ -11,7 +11,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.schema.frames import FrameView, Key
-from fastglm.design.schema.terms import Columnwise, name_of
+from fastglm.design.schema.terms import Columnwise, Event, name_of
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,9 @@ class Blanks(Columnwise):
 
     def event_fields(self, fills: bool) -> list["kernels.Field"]:
         return [kernels.BlankField(key, j) for j, key in enumerate(self.columns)]
+
+    def at_event(self, event: Event) -> list[tuple[int, float]]:
+        return []  # the term that reads a blank number has declined the row
 
 
 def _marks(X: Design) -> sp.csr_array:

@@ -10,9 +10,10 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.schema.columns import EXACT_INTEGERS
 from fastglm.design.schema.frames import FrameView, Key
 from fastglm.design.schema.levels import NO_COLUMN, REFUSED, UNSEEN, LevelIndex
-from fastglm.design.schema.terms import Entries, Term
+from fastglm.design.schema.terms import Entries, Event, Term
 from fastglm.design.schema.text import check_text
 from fastglm.exceptions import warn
 
@@ -229,6 +230,16 @@ class Categorical(Term):
     def event_fields(self, fills: bool) -> list["kernels.Field"]:
         index = self.index
         return [kernels.LevelField(self.column, index.texts, index.others, self.limit, self.unseen == "zero")]
+
+    def at_event(self, event: Event) -> list[tuple[int, float]]:
+        level, index = event[self.column], self.index
+        if isinstance(level, float) and not abs(level) < EXACT_INTEGERS:
+            raise LookupError(level)
+        is_text = level is None or type(level) is str
+        j = index.find([level], self.limit).item() if is_text else index.others[level]
+        if not NO_COLUMN <= j < self.limit:
+            raise LookupError(level)
+        return [] if j == NO_COLUMN else [(j, 1.0)]
 
 
 def is_sorted(levels: list[Any]) -> bool:

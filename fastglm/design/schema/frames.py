@@ -109,6 +109,8 @@ def _decoded(chunk: Any) -> Array:
 
 def as_event(X: Any) -> dict[Any, Any] | None:
     """A table of one row as a dict, if it has names and no two are the same."""
+    if type(X) is dict:
+        return X
     if type(X) is list:
         return X[0] if len(X) == 1 and type(X[0]) is dict else None
     if getattr(X, "shape", (0,))[:1] != (1,):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache, partial
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from fastglm.design.schema.frames import FrameView, Key
 from fastglm.design.schema.growing import grown
 from fastglm.design.schema.hashed import Hashed
 from fastglm.design.schema.options import Categories
-from fastglm.design.schema.terms import Numeric, Term, from_document, mixed_types, to_document
+from fastglm.design.schema.terms import Event, Numeric, Term, from_document, mixed_types, to_document
 
 ONLY_STRINGS = "Columns are matched by name only if all their labels are strings."
 DOCUMENTED = "count", "names", "labels", "offset", "response", "terms"
@@ -208,7 +209,7 @@ class Schema:
         return with_indicators(table, list(map(self.position, keys)) if self.names else keys)  # type: ignore[arg-type]
 
     @cached_property
-    def event(self) -> Callable[[dict[Any, Any]], "kernels.Matrix | None"]:
+    def event(self) -> Callable[[Event], "kernels.Matrix | None"]:
         """From a dict to the design of its one row; or to `None`, if `encode` must take it or refuse it."""
         parts = [term.event_fields(bool(self.blanks)) for term in self.terms]
         if None in parts or self.offset or not self.names:
@@ -218,6 +219,28 @@ class Schema:
         sparse = [own for term, own in pairs if not term.is_dense]
         widths = [term.reserved for term in self.terms if not term.is_dense]
         return kernels.EventReader(dense + placed(sparse, widths), self.width - len(dense)).read
+
+    @cached_property
+    def _firsts(self) -> list[tuple[Term, int, int]]:
+        """Each term, with what to add to the numbers of its reserved columns, and to those of its others."""
+        terms = sorted(self.terms, key=lambda term: not term.is_dense)
+        *firsts, end = accumulate((term.reserved for term in terms), initial=0)
+        return [(term, first, end - term.reserved) for term, first in zip(terms, firsts, strict=True)]
+
+    def formula_event(self, event: Event) -> "tuple[kernels.Matrix, Array | None] | None":
+        """`event` for predictions from terms that the kernels do not know, with the formula's offset."""
+        columns, values = [], []
+        try:
+            with np.errstate(all="ignore"):
+                offset = np.array([self.offset.at_event(event)[0][1]]) if self.offset else None
+                for term, first, later in self._firsts:
+                    for j, value in term.at_event(event):
+                        columns.append(j + (first if j < term.reserved else later))
+                        values.append(value)
+        except (LookupError, OverflowError, TypeError):  # the last two: a huge integer, and a list as a level
+            return None
+        csr = np.array(values), np.array(columns, np.int32), np.array([0, len(values)], np.int32), self.width
+        return kernels.Matrix(1, None, csr, None), offset
 
     def grown(self, table: Design | FrameView, rows: Array | None = None) -> "Schema":
         """The schema with the levels that `rows` bring, appended to the design. This one stays valid."""

@@ -4,15 +4,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
+from math import isfinite
 from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.schema.frames import FrameView, Key
 
+Event = dict[Any, Any]  # a table of one row
+NUMBER_TYPES = {float, int, bool, np.float64, np.float32, np.int64, np.int32}
+
 
 def name_of(key: Key) -> str:
     return key if isinstance(key, str) else f"x{key}"
+
+
+def number_in(event: Event, key: Key) -> float:
+    """For `Term.at_event`."""
+    if type(value := event[key]) not in NUMBER_TYPES or not isfinite(value):
+        raise LookupError(key)
+    return float(value)
 
 
 def mixed_types(label: Any) -> ValueError:
@@ -88,6 +101,10 @@ class Term(ABC):
     def event_fields(self, fills: bool) -> "Sequence[kernels.Field] | None":
         """What encodes a dict in the kernels, if anything can."""
         return None
+
+    def at_event(self, event: Event) -> list[tuple[int, float]]:
+        """The columns and values of one row, in Python. LookupError if `encode` must take it or refuse it."""
+        raise LookupError(self.label)
 
     def learn(self, view: FrameView, rows: Array | None) -> "Term":
         """This term, with what `rows` of one piece show."""
@@ -172,3 +189,6 @@ class Numeric(Columnwise):
 
     def event_fields(self, fills: bool) -> list["kernels.Field"]:
         return [kernels.NumberField(key, fills) for key in self.columns]
+
+    def at_event(self, event: Event) -> list[tuple[int, float]]:
+        return [(j, number_in(event, key)) for j, key in enumerate(self.columns)]
