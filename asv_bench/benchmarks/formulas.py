@@ -36,6 +36,7 @@ class Formulas:
         self.model = fg.GLM("poisson", formula=f"claims ~ {FORMULAS[terms]} + offset(log(years))").fit(
             self.frame
         )
+        self.row = self.frame[:1].to_dict("records")[0]
 
     def time_fit(self, terms, n_rows):
         self.model.fit(self.frame)
