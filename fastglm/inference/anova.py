@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from fastglm._typing import Array
+from fastglm.design.moments import standard_deviations
 from fastglm.design.observations import Observations
 from fastglm.design.schema import Schema
 from fastglm.design.subsets import selector
-from fastglm.inference.analysis import CONVERGED, Analysis
+from fastglm.families import Loss
+from fastglm.inference.analysis import Analysis
 from fastglm.inference.deviance import null_loss
 from fastglm.inference.effects.variables import parts_of
 from fastglm.inference.fitted import squared_lengths
@@ -24,8 +26,7 @@ from fastglm.solvers.dispatch import Task, solve
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
 
-# The decrement, in dispersions, that a larger model's slopes may leave in one that it contains.
-NESTED = 10 * CONVERGED
+SPANNED = 1e-8  # the mean square that may be left of a sum of columns, each of which has a variance near 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -178,18 +179,22 @@ def compare(*analyses: Analysis) -> Anova:
 
 
 def _may_be_nested(inner: Analysis, outer: Analysis) -> bool:
-    """At its optimum, a model's slopes are orthogonal to any move that it can make. A penalty hides that."""
-    small, large, centre = inner.predicted, outer.predicted, inner.fitted.centre
-    if not (isinstance(small, Observations) and isinstance(large, Observations)) or outer.fitted.ridge.any():
+    """Whether the larger model's columns span a random sum of the smaller's, and the change of offset."""
+    small, large = inner.rows, outer.rows
+    if not (isinstance(small, Observations) and isinstance(large, Observations)):
         return True
-    terms, weights = outer.fitted.terms(large), large.weight_of_each()
-    slopes = outer.fitted.slopes(large) * weights[:, None]
-    sums = small.design.with_sparse_centred(centre).transposed_product(slopes, centre)
-    seen = np.vstack([slopes.sum(axis=0), sums]).T.ravel() @ inner.information.root
-    move = np.subtract(small.offset, large.offset)  # type: ignore[arg-type]
-    rise, curvature = (np.sum(weights @ own) for own in (terms.slope * move, terms.expected * move**2))
-    allowed = NESTED * inner.spread.deviance / large.n_rows
-    return bool(seen @ seen <= allowed and rise**2 <= allowed * curvature)
+    if outer.model.schema.smooth_terms:  # their knots differ with k, and their test is approximate anyway
+        return True
+    probe = np.random.default_rng(0).uniform(1, 2, 1 + small.n_columns)
+    coef = (probe[1:] / standard_deviations(small))[:, None]
+    constant = probe[:1] - coef[:, 0] @ inner.fitted.centre if inner.fitted.fit_intercept else np.zeros(1)
+    offsets = [np.zeros((small.n_rows, 1)) if b.offset is None else b.offset for b in (small, large)]
+    change = np.subtract(*(own.reshape(small.n_rows, -1)[:, -1:] for own in offsets))
+    y = small.design.predictor(coef, constant, change)[:, 0]
+    task = Task(Loss.named("gaussian"), Regularizer(0.0), outer.fitted.fit_intercept)
+    fit = solve(large.with_targets(y, None), task, Settings())
+    residuals = y - large.design.predictor(np.ascontiguousarray(fit.coef), fit.intercept)[:, 0]
+    return bool(large.weighted_sum(residuals**2) <= SPANNED * large.total_weight())
 
 
 def _table(

@@ -121,3 +121,13 @@ def test_a_damaged_arrow_column_is_refused(k):
     table = pa.Table.from_batches([pa.record_batch([list(damaged_columns())[k]], ["a"])])
     with pytest.raises(ValueError, match="damaged"):
         fg.Ridge(categories=fg.Categories(hash_bits=4)).fit(table, [1, 2])
+
+
+def test_a_spelled_blank_among_numbers_is_named():
+    with pytest.raises(ValueError, match="numbers as text, and also 'N/A'"):
+        fg.Ridge().fit(pd.DataFrame({"price": ["1033.87", "N/A", "2.5"]}), [1, 2, 3])
+
+
+def test_a_closing_full_stop_makes_a_twin():
+    with pytest.warns(UserWarning, match=r"'North' and 'North\.' differ only in how they are typed"):
+        fg.Ridge().fit(pd.DataFrame({"region": ["North", "North.", "South"]}), [1, 2, 3])

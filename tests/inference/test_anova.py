@@ -186,3 +186,15 @@ def test_what_cannot_be_tested_is_refused(rng):
         model.anova(frame[1:])
     with pytest.raises(ValueError, match="L1"):
         fg.Lasso(0.01, formula="y ~ a + x").fit(frame).anova(frame)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_under_a_penalty_too_the_models_must_be_nested(n_classes, rng):
+    frame = pd.DataFrame(rng.standard_normal((300, 3)) * [1, 1e3, 1e-3] + [0, 1e6, 0], columns=list("abc"))
+    frame, y = frame.assign(kind=rng.choice(list("uvw"), 300)), rng.integers(n_classes, size=300)
+    large, nested, other = (
+        fg.LogisticRegression(formula=terms).fit(frame, y) for terms in ("a + b + kind", "I(a + b)", "a + c")
+    )
+    assert 0 < nested.anova(frame, y, against=large).p_value[0] <= 1
+    with pytest.raises(ValueError, match="not a special case"):
+        other.anova(frame, y, against=large)

@@ -77,9 +77,10 @@ def _refuse_spelled_numbers(name: Any, levels: list[str]) -> None:
     words = [level for level in present if not SPELLED_NUMBER.fullmatch(level)]
     if len(words) > STRAY_SHARE * (len(levels) - len(odd) + len(present)):
         return
+    strays = words or [level for level in odd if _is_spelled_missing(level)]
     message = (
-        f"Column {name!r} holds numbers as text, {'and also' if words else 'such as'} "
-        f"{(words or odd)[0]!r}. If it is a quantity, convert it to numbers. {IF_LEVELS}"
+        f"Column {name!r} holds numbers as text, {'and also' if strays else 'such as'} "
+        f"{(strays or odd)[0]!r}. If it is a quantity, convert it to numbers. {IF_LEVELS}"
     )
     if not all(map(LETTERED_CODE.fullmatch, odd)):
         raise ValueError(message)
@@ -91,7 +92,7 @@ def _folded(text: str) -> str:
         return text.lstrip("0") or "0"
     if text.isascii() and text.isalnum():
         return text.lower()
-    return unicodedata.normalize("NFKC", " ".join(text.split()) or text).casefold()
+    return unicodedata.normalize("NFKC", " ".join(text.split()).removesuffix(".") or text).casefold()
 
 
 def warn_of_twins(subject: str, texts: list[str]) -> None:
