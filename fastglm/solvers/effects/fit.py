@@ -1,7 +1,7 @@
 """Newton's method for any family, with each step found by eliminating the levels."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -17,7 +17,6 @@ from fastglm.solvers.effects.certain import CertainLevels
 from fastglm.solvers.effects.levels import Levels
 from fastglm.solvers.effects.redundancy import Redundancy
 from fastglm.solvers.effects.schur import TIGHT, SchurFactor
-from fastglm.solvers.effects.sums import Grouping
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.hessian import Hessian, preconditioned_by
@@ -67,13 +66,13 @@ class LevelHessian(Hessian):
 
     def __init__(self, problem: Problem, levels: Levels) -> None:
         super().__init__()
-        self.problem, self.levels, block = problem, levels, problem.rows.in_memory
-        self.grouping = cache(partial(Grouping.of, block.design, levels)) if block else None
+        self.problem, self.levels = problem, levels
         self.tol = FOR_ERRORS if problem.loss.is_least_squares else LOOSE
         self.tol = TIGHT if costs.is_worth_polishing(levels.cost) else self.tol
         self.slope_root: Array | None = None
         self.redundancy: Redundancy | None = None  # from the first Hessian, in which every row counts
         self.is_null: Array | None = None
+        self.start: Array | None = None  # for the next factor's conjugate gradients
         self.n_used = 0
         self.latest: tuple[Array, SchurFactor] | None = None  # with the theta at which it was taken
 
@@ -128,8 +127,9 @@ class LevelHessian(Hessian):
 
     def _factor(self, problem: Problem, squares: Problem) -> SchurFactor:
         if problem is not self.problem:
-            return SchurFactor(squares, self.levels, TIGHT, self.grouping)
-        factor = SchurFactor(squares, self.levels, self.tol, self.grouping, self.is_null)
+            return SchurFactor(squares, self.levels, TIGHT)
+        factor = SchurFactor(squares, self.levels, self.tol, self.is_null, self.start)
+        self.start = factor.start
         if not self.redundancy:
             self.redundancy, self.is_null = Redundancy.of(factor), factor.is_null
             self.n_used = factor.n_used

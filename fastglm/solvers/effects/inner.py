@@ -12,7 +12,7 @@ from fastglm._kernels import kernels
 from fastglm._threads import run_all
 from fastglm._typing import Array
 from fastglm.solvers.effects.sums import WIDEST_VECTOR, Cells, Grouping, padded
-from fastglm.solvers.linalg.conjugate import Iterate, conjugate_gradients
+from fastglm.solvers.linalg.conjugate import Iterate, column_dots, conjugate_gradients
 
 QUICK_STEPS, MOST_STEPS = 30, 2000  # with the factors apart, and then with their pairs too
 
@@ -88,8 +88,13 @@ class OtherFactors:
             self.nested = OtherFactors(cells, firsts, self.ridge)
             self.nested.nest()
 
-    def solve(self, right: Array, tol: float, floors: Array) -> Iterate:
+    def solve(self, right: Array, tol: float, floors: Array, start: Array | None = None) -> Iterate:
         """C^-1 right. Residuals below `floors` are rounding."""
+        if start is not None:
+            residual = right - self.times(start)
+            least = column_dots(start, right + residual)  # of right' C^-1 right; positive if the start helps
+            found = self.solve(np.where(least > 0, residual, right), tol, np.maximum(floors, tol**2 * least))
+            return found._replace(solution=found.solution + start * (least > 0))
         if len(self.firsts) > 3 and not self.nested:
             if (found := self._iterate(right, tol, QUICK_STEPS, floors)).converged:
                 return found

@@ -19,7 +19,7 @@ from fastglm.design.observations import Observations, Summand
 from fastglm.families import Loss
 from fastglm.solvers.effects.inner import OtherFactors, inverted
 from fastglm.solvers.effects.levels import Levels
-from fastglm.solvers.effects.sums import WIDEST_VECTOR, Grouping, LevelSums, border_products
+from fastglm.solvers.effects.sums import WIDEST_VECTOR, LevelSums, border_products, cells_of
 from fastglm.solvers.linalg.conjugate import column_dots
 from fastglm.solvers.linalg.qr import ROUNDING, merge_triangles, pieces
 from fastglm.solvers.problem import NotFiniteError, Problem
@@ -42,15 +42,15 @@ class SchurFactor:
         squares: Problem,
         levels: Levels,
         tol: float,
-        grouping: Callable[[], Grouping] | None = None,
         null: Array | None = None,
+        start: Array | None = None,
     ) -> None:
-        """`tol` is that of conjugate gradients. An earlier factor on the same design may give the `grouping`
-        of rows in memory, and mark the places in the border that are `null`.
+        """`tol` is that of conjugate gradients. An earlier factor on the same design may mark the places in
+        the border that are `null`, and give its `start` for conjugate gradients.
         """
-        self.squares, self.levels, self.tol = squares, levels, tol
+        self.squares, self.levels, self.tol, self.start = squares, levels, tol, start
         n_border, n_largest = len(levels.border), levels.firsts[1]
-        products, self.others = _sum_up(squares, levels, grouping)
+        products, self.others = _sum_up(squares, levels)
         gram = np.tril(products[:n_border, :n_border])
         if not np.isfinite(gram).all():
             raise NotFiniteError
@@ -92,8 +92,8 @@ class SchurFactor:
         if self.others:
             right = self.cross[self.largest.n_rows :] - self.others.carried(self.cross[: self.largest.n_rows])
             right = right[:, : len(own)] * ~self.is_held
-            gamma, residual, _ = self.others.solve(right, self.tol, SOLVE_NOISE * own)
-            self.carried, self.gamma = Design(right), Design(gamma)
+            gamma, residual, _ = self.others.solve(right, self.tol, SOLVE_NOISE * own, self.start)
+            self.carried, self.gamma, self.start = Design(right), Design(gamma), gamma
             # In this form the error is of second order in that of gamma.
             explained = self.gamma.transposed_product(right).T + self.gamma.transposed_product(residual)
         self.schur = (reduced - (explained + explained.T) / 2) * np.outer(~self.is_held, ~self.is_held)
@@ -201,24 +201,17 @@ class SchurFactor:
         self.is_null[doubtful], self.is_delicate[levels.border[doubtful]] = ~is_kept, is_kept
 
 
-def _sum_up(
-    squares: Problem, levels: Levels, grouping: Callable[[], Grouping] | None
-) -> tuple[Array, OtherFactors | None]:
-    """The border's products and the smaller factors' block: side by side, or from batches in one pass."""
-    centre, ridge, block = (
-        squares.summand.centre,
-        squares.quadratic.strengths[levels.inner],
-        squares.rows.in_memory,
-    )
-    if not block or levels.n_inner == 1:
-        sums = squares.rows.fold(partial(LevelSums.of, levels, centre))
+def _sum_up(squares: Problem, levels: Levels) -> tuple[Array, OtherFactors | None]:
+    """The border's products and the smaller factors' block: side by side, or in one pass."""
+    rows, centre, ridge = squares.rows, squares.summand.centre, squares.quadratic.strengths[levels.inner]
+    if levels.n_inner == 1 or rows.gather_cost() > 0:
+        sums = rows.fold(partial(LevelSums.of, levels, centre))
         return sums.products, OtherFactors(sums.cells(), levels.firsts, ridge) if sums.parts else None
-
-    def others() -> OtherFactors:
-        cells = grouping() if grouping else Grouping.of(block.design, levels)
-        return OtherFactors(cells.weighed(block.weights), levels.firsts, ridge)
-
-    tasks: list[Callable[[], Any]] = [partial(border_products, levels, centre, block), others]
+    block = rows.gathered()
+    tasks: list[Callable[[], Any]] = [
+        partial(border_products, levels, centre, block),
+        lambda: OtherFactors(cells_of(levels, block), levels.firsts, ridge),
+    ]
     return tuple(run_all(tasks))
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -62,12 +63,23 @@ class Grouping(NamedTuple):
         return Cells(self.starts, self.codes, totals)
 
 
+_groupings = WeakKeyDictionary[Design, tuple[Levels, Grouping]]()  # Newton's steps change only the weights
+
+
+def cells_of(levels: Levels, block: Observations) -> Cells:
+    known = _groupings.get(block.design)
+    if not (known and known[0] is levels):
+        known = _groupings[block.design] = levels, Grouping.of(block.design, levels)
+    return known[1].weighed(block.weights)
+
+
 def border_products(levels: Levels, centre: Array, block: Observations) -> Array:
     """The border's columns of [1, X - centre]'W[1, X - centre], padded, with a row for each of the `places`.
 
     Its own square is a lower triangle.
     """
     design, stride = block.design.with_sparse_centred(centre), padded(n_border := len(levels.border))
+    stride |= WIDEST_VECTOR * (stride >= 4 * WIDEST_VECTOR)  # an odd count of lines uses all the cache's sets
     columns = design.matrix, centre, levels.places[1 + design.n_dense :], n_border
     kernel, size = (
         partial(kernels.add_border_products, *columns, block.weights, stride),
@@ -87,7 +99,7 @@ class LevelSums:
 
     @classmethod
     def of(cls, levels: Levels, centre: Array, block: Observations) -> Self:
-        parts = [Grouping.of(block.design, levels).weighed(block.weights)] if levels.n_inner > 1 else []
+        parts = [cells_of(levels, block)] if levels.n_inner > 1 else []
         return cls(levels, border_products(levels, centre, block), parts)
 
     def __add__(self, other: Self) -> "LevelSums":

@@ -192,15 +192,15 @@ def fit_bayesian(
 def _spectra(problem: Problem) -> Iterator[Spectrum]:
     """From a matrix of products, which is quick but squares the condition number; then from X itself."""
     rows = problem.rows
-    wide = rows.in_memory if rows.n_columns > max(rows.n_rows, costs.FEW_COLUMNS) else None
-    side = rows.n_rows if wide else rows.n_columns
+    is_wide = rows.n_columns > max(rows.n_rows, costs.FEW_COLUMNS) and rows.can_gather
+    side = rows.n_rows if is_wide else rows.n_columns
     if side > MOST_DIRECTIONS or side * rows.n_columns > MOST_ENTRIES:
         raise ValueError(
             f"The posterior covariance needs {side:,} directions of {rows.n_columns:,} numbers. The limits "
             f"are {MOST_DIRECTIONS:,} directions and {MOST_ENTRIES:,} numbers in all. Use RidgeCV instead."
         )
-    if wide:
-        yield from _among_rows(CentredOperator(problem, wide))
+    if is_wide:
+        yield from _among_rows(CentredOperator(problem, rows.gathered()))
     else:
         yield _from_gram(problem)
         yield _from_triangle(problem)
