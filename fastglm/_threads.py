@@ -20,6 +20,7 @@ from typing import Any, TypeVar, cast
 
 import joblib
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from fastglm._typing import Array
 
@@ -30,6 +31,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 SMALLEST_PART = 60_000  # less is not worth a trip through the pool
 LONGEST_CALL = 50_000_000  # between calls, Python can answer Ctrl-C
 MOST_PARTS = 32
+QUIET_SIDES = range(16, 500)  # of matrices that wake BLAS's threads for less time than they then spin
 
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
 _current = threading.local()  # `failures` of the jobs that this thread is working for
@@ -90,6 +92,23 @@ def threaded(method: Method) -> Method:
             return method(self, *args, **kwargs)
 
     return cast(Method, limited)
+
+
+_libraries = cache(ThreadpoolController)
+_holding_blas = threading.Lock()  # its limit is the whole process's, so only one thread sets and restores it
+
+
+@contextmanager
+def quiet_blas(side: int) -> Iterator[None]:
+    """Hold BLAS to one thread for small matrices. Its others would spin for 0.1 s, beside the next pass."""
+    if side not in QUIET_SIDES or not _holding_blas.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _libraries().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _holding_blas.release()
 
 
 def checkpoint() -> None:

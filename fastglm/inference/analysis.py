@@ -65,8 +65,8 @@ class Analysis:
 
     @property
     def objective(self) -> float:
-        theta = self.fitted.theta
-        return self.information.value + np.vdot(theta, self.fitted.quadratic.times(theta)) / 2
+        theta = self.fitted.theta.ravel()
+        return self.information.value + kernels.inner(theta, self.fitted.quadratic.times(theta)) / 2
 
     @cached_property
     def pinned(self) -> Information:

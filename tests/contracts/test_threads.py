@@ -16,6 +16,7 @@ from helpers.models import MODELS
 from joblib import Parallel, delayed
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastglm as fg
 from fastglm import _threads
@@ -139,3 +140,10 @@ def test_the_instruction_set_can_be_chosen():
         command, env=os.environ | {"FASTGLM_ISA": "baseline"}, capture_output=True, text=True
     )
     assert result.stdout == "baseline\n"
+
+
+def test_blas_gets_its_threads_back_from_concurrent_fits(data):
+    X, y = data[0][:500, :30], data[1][:500]
+    with threadpool_limits(3), ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda _: fg.RidgeCV(np.logspace(-1, 1, 20)).fit(X, y), range(60)))
+        assert {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"} <= {3}

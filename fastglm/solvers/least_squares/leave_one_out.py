@@ -14,7 +14,7 @@ import scipy.linalg
 from scipy.linalg import blas, lapack
 
 from fastglm._kernels import kernels
-from fastglm._threads import for_rows, run_all
+from fastglm._threads import for_rows, quiet_blas, run_all
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
@@ -136,11 +136,12 @@ class AmongColumns:
             factor = by_qr(at_middle, self.start)[0]
         kept = factor.kept
         # All by SciPy: NumPy has another BLAS, and the threads of one would spin while the other works.
-        inverse = lapack.dtrtri(np.triu(factor.upper[kept][:, kept]))[0]
-        scaled = inverse * np.sqrt(at_middle.quadratic.strengths[kept, None])
-        shares, rotation = scipy.linalg.eigh(blas.dsyrk(1, scaled, trans=1), lower=False, driver="evd")
-        basis = np.zeros((len(kept), len(inverse)))
-        basis[kept] = blas.dtrmm(1, inverse, rotation)
+        with quiet_blas(len(kept)):
+            inverse = lapack.dtrtri(np.triu(factor.upper[kept][:, kept]))[0]
+            scaled = inverse * np.sqrt(at_middle.quadratic.strengths[kept, None])
+            shares, rotation = scipy.linalg.eigh(blas.dsyrk(1, scaled, trans=1), lower=False, driver="evd")
+            basis = np.zeros((len(kept), len(inverse)))
+            basis[kept] = blas.dtrmm(1, inverse, rotation)
         gains = 1 / (1 + np.outer(shares.clip(0, 1), alphas / middle - 1))
         pulls = Design(basis.T).times(self.pull)
 
