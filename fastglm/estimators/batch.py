@@ -15,15 +15,14 @@ from fastglm.families import Loss
 from fastglm.fitting.parameters import read_recipe, unpenalised_factors
 from fastglm.fitting.spec import Spec
 from fastglm.fitting.steps import Result, opened, solve, surveyed
-from fastglm.inference import explain
 from fastglm.inference.absorbed import absorbed_terms
 from fastglm.inference.analysis import Analysis, Options
 from fastglm.inference.anova import Anova, compare, drop_terms
-from fastglm.inference.covariance import Errors
 from fastglm.inference.diagnostics import Diagnostics, diagnose
 from fastglm.inference.effects.marginal import MarginalEffects, marginal_effects
 from fastglm.inference.effects.portfolio import Portfolio
 from fastglm.inference.effects.rating import rating_table
+from fastglm.inference.explain import analyse
 from fastglm.inference.summarize import summarize
 from fastglm.inference.summary import Summary
 from fastglm.inputs.checks import check_count, check_flag, check_number
@@ -125,7 +124,7 @@ class BatchModel(LinearModel):
             A known part of the linear predictor, such as the log of the exposure.
         """
         spec = self._spec()
-        with opened(spec, X, y, sample_weight, offset) as training:
+        with opened(spec, (X, y, sample_weight, offset)) as training:
             return self._adopt(solve(training, spec, self._last_fit()))
 
     @threaded
@@ -193,9 +192,9 @@ class BatchModel(LinearModel):
             those after `|` in the formula; and beyond 4,096 coefficients, each that has over 50 levels.
         """
         absorbed = absorbed_terms(self._fitted.schema, absorb)
-        options = Options(weight_type, dispersion, target, absorbed, cov_type == "nonrobust")
-        training = explain.training_of(self._fitted, X, y, sample_weight, offset, groups)
-        return summarize(explain.analyse(self._fitted, training, options), Errors(cov_type, groups, use_t))
+        options = Options(weight_type, dispersion, target, cov_type, groups, use_t, absorbed)
+        options = options._replace(reuses_root=cov_type == "nonrobust")
+        return summarize(analyse(self._fitted, (X, y, sample_weight, offset), options))
 
     @threaded
     def diagnostics(
@@ -210,8 +209,8 @@ class BatchModel(LinearModel):
         target: Any = None,
     ) -> Diagnostics:
         """The residuals, leverage and Cook's distance of each training row. See `summary` for the options."""
-        training = explain.training_of(self._fitted, X, y, sample_weight, offset)
-        return diagnose(explain.analyse(self._fitted, training, Options(weight_type, dispersion, target)))
+        options = Options(weight_type, dispersion, target)
+        return diagnose(analyse(self._fitted, (X, y, sample_weight, offset), options))
 
     @threaded
     def anova(
@@ -233,8 +232,8 @@ class BatchModel(LinearModel):
         """
 
         def analysed(model: FittedModel, X: Table) -> Analysis:
-            options = Options(weight_type, dispersion, target, absorbed_terms(model.schema, None))
-            return explain.analyse(model, explain.training_of(model, X, y, sample_weight, offset), options)
+            options = Options(weight_type, dispersion, target, absorbed=absorbed_terms(model.schema, None))
+            return analyse(model, (X, y, sample_weight, offset), options)
 
         if against is None:
             return drop_terms(analysed(self._fitted, X))
@@ -263,9 +262,8 @@ class BatchModel(LinearModel):
 
         That of a number is a slope, and that of a level the change from the base. See `summary` for the rest.
         """
-        training = explain.training_of(self._fitted, X, y, sample_weight, offset, groups)
-        analysis = explain.analyse(self._fitted, training, Options(weight_type, dispersion, target))
-        return marginal_effects(analysis, X, columns, Errors(cov_type, groups, use_t))
+        options = Options(weight_type, dispersion, target, cov_type, groups, use_t)
+        return marginal_effects(analyse(self._fitted, (X, y, sample_weight, offset), options), X, columns)
 
     @threaded
     def rating_table(
@@ -299,6 +297,6 @@ class BatchModel(LinearModel):
             Of the intervals. See `summary` for their other options.
         backend : {"pandas", "polars", "pyarrow"}
         """
-        options, errors = Options(weight_type, dispersion, None), Errors(cov_type, groups)
-        portfolio = Portfolio(self._fitted, X, y, sample_weight, offset, options, errors)
+        options = Options(weight_type, dispersion, cov_type=cov_type, groups=groups)
+        portfolio = Portfolio(self._fitted, (X, y, sample_weight, offset), options)
         return rating_table(portfolio, base, level, n_bands, backend)

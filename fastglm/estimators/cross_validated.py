@@ -111,7 +111,7 @@ class CrossValidated(BatchModel):
         refuse_other_order(X, groups=groups)
         groups = None if groups is None else as_array(groups)
         with (
-            opened(self._spec(), X, y, sample_weight, offset) as training,
+            opened(self._spec(), (X, y, sample_weight, offset)) as training,
             NamingBadValues(training.schema, training.rows),
         ):
             result, found = self._search(training, X, groups)

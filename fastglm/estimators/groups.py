@@ -50,7 +50,7 @@ def fit_groups(
         )
     fitted = GroupModels(estimator.n_jobs)
     with using_threads(estimator.n_jobs):
-        fitted._shared, attributes = solve_groups(estimator._spec(), X, y, groups, sample_weight, offset)
+        fitted._shared, attributes = solve_groups(estimator._spec(), (X, y, sample_weight, offset), groups)
     vars(fitted).update(attributes)
     return fitted
 

@@ -55,7 +55,7 @@ def regularization_path(
         spec.reading = spec.reading._replace(y=Labels())
     with (
         using_threads(model.n_jobs) if model.n_jobs is not None else nullcontext(),
-        opened(spec, X, y, sample_weight, offset) as training,
+        opened(spec, (X, y, sample_weight, offset)) as training,
         NamingBadValues(training.schema, training.rows),
     ):
         return trace_path(training, spec, alphas, eps, may_be_dense=not sp.issparse(X))

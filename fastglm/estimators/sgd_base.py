@@ -140,10 +140,8 @@ class SGDModel(LinearModel):
     ) -> Self:
         """Learn from scratch, or from the given weights. `offset` is added to the linear predictors."""
         reading = self._reading(is_stream=self.missing_numbers == "indicator")  # later rows may have blanks
-        schedule, training = (
-            self._schedule(),
-            sgd.with_absent_classes(read_training(reading, X, y, sample_weight, offset)),
-        )
+        schedule = self._schedule()
+        training = sgd.with_absent_classes(read_training(reading, (X, y, sample_weight, offset)))
         schema, classes, n_outputs = training.schema, training.targets.classes, training.targets.n_outputs
         state = State(self._rule(n_outputs), schema.width, n_outputs)
         if (last := self._warm_model(classes)) and last.schema == schema:
@@ -164,10 +162,8 @@ class SGDModel(LinearModel):
 
     def _conclude(self, fitted: OnlineModel, history: History) -> Self:
         if self.tol is not None and not history.converged:
-            message = (
-                f"The loss was still falling after max_iter={self.max_iter} epochs. Raise max_iter or tol."
-            )
-            warn(message, ConvergenceWarning)
+            cause = f"The loss was still falling after max_iter={self.max_iter} epochs."
+            warn(f"{cause} Raise max_iter or tol.", ConvergenceWarning)
         self._adopt(
             fitted,
             n_iter_=len(history.losses),
@@ -219,9 +215,7 @@ class SGDModel(LinearModel):
 
         def start(classes: Array | None) -> tuple[sgd.Learner, OnlineModel | None]:
             learner, last = self._learner(classes), self._warm_model(classes)
-            return learner, last and OnlineModel(
-                last.name, last.schema, last.state.copy(), classes, last.has_offset
-            )
+            return learner, last and last.copy(classes)
 
         source = Stream(open_batches, (y, sample_weight, offset))
         source.response = read_recipe(self)[0].response
@@ -237,10 +231,8 @@ class SGDModel(LinearModel):
     def _learn_event(self, X: Table, y: float) -> bool:
         """The short way through `partial_fit` for one row with a checked target. Say if it worked."""
         model, state = self._fitted, self._state
-        if (
-            type(X) is not np.ndarray and model.schema.categories.unseen == "zero"
-        ):  # a new level would be lost
-            return False
+        if type(X) is not np.ndarray and model.schema.categories.unseen == "zero":
+            return False  # a new level would be lost
         with state.lock:
             loss = None if (row := model.event(X)) is None else kernels.learn_event(state, row, y)
         if loss is not None:
@@ -260,10 +252,9 @@ class SGDModel(LinearModel):
         self._adopt(fitted)
 
     def _assign(self, **changes: Any) -> None:
-        old, state = self._fitted, self._state.copy()
+        fitted = self._fitted.copy(changes.get("classes", self._fitted.classes))
         if "classes" not in changes:
-            _set_weights(state, old.schema, changes.get("coef"), changes.get("intercept"))
-        fitted = OnlineModel(old.name, old.schema, state, changes.get("classes", old.classes), old.has_offset)
+            _set_weights(fitted.state, fitted.schema, changes.get("coef"), changes.get("intercept"))
         self._adopt(fitted)
 
     @property

@@ -52,6 +52,7 @@ class Family:
     bounds: Any = (-inf, inf)
     n_outputs: Any = 1
     has_classes: ClassVar[bool] = False
+    ratio_name: Any = "mean ratio"  # what the ratio of two means is called
     estimates_shape: Any = False  # whether the fit has to find a parameter of the family
 
     def deviance(self, y: Array, mean: Array) -> Array:
@@ -93,11 +94,6 @@ class Family:
         """Whether the loss is a quasi-likelihood. If not, it is an M-estimator's, for errors of one law."""
         return type(self).variance is not Family.variance
 
-    @property
-    def ratio_name(self) -> str:
-        """What the ratio of two means is called."""
-        return "mean ratio"
-
     def is_canonical(self, link: str) -> bool:
         """Whether the observed and the expected curvature are known to be the same."""
         return False
@@ -107,7 +103,7 @@ class Family:
         return False
 
     def saturated(self, y: Array) -> Array | float:
-        """What the loss in `terms` has beyond half the deviance."""
+        """Each row's loss in `terms` at a perfect fit, which the deviance leaves out."""
         return 0.0
 
     def terms(self, y: Array, z: Array, link: Link) -> Terms:

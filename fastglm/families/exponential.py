@@ -112,10 +112,7 @@ class Binomial(FusedFamily):
     bounds = (0.0, 1.0)
     has_classes = True
     has_dispersion = False
-
-    @property
-    def ratio_name(self) -> str:
-        return "risk ratio"
+    ratio_name = "risk ratio"
 
     def is_canonical(self, link: str) -> bool:
         return link == "logit"
@@ -153,6 +150,7 @@ class NegativeBinomial(FusedFamily):
     code = kernels.NEGATIVE_BINOMIAL
     bounds = (0.0, inf)
     has_dispersion = False
+    ratio_name = "rate ratio"
 
     def __post_init__(self) -> None:
         if self.theta is not None:
@@ -166,10 +164,6 @@ class NegativeBinomial(FusedFamily):
     def shape(self) -> float:
         assert self.theta is not None, "theta is estimated before the loss is used"
         return self.theta
-
-    @property
-    def ratio_name(self) -> str:
-        return "rate ratio"
 
     def is_convex(self, link: str) -> bool:
         return link == "log"

@@ -175,7 +175,6 @@ class Loss:
         return self.terms(np.repeat(y, z.shape[1]), flat)
 
     def saturated(self, y: Array) -> Array | float:
-        """Each row's loss at a perfect fit, which the deviance leaves out."""
         return self.family.saturated(y)
 
     def saturated_sum(self, y: Array, weights: Array | None) -> float:

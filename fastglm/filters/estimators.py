@@ -182,12 +182,10 @@ class GradientFilter(AdaptiveFilter):
         return self._safe_step_size(self._read(state, x), state.history)
 
     def _safe_step_size(self, inputs: Inputs, history: Array) -> float:
-        curvature = self._curvature(inputs.peak_energy(history)) + check_number("leakage", self.leakage, 0)
+        energy, leakage = inputs.peak_energy(history), check_number("leakage", self.leakage, 0)
+        # A step of 1 removes this share of an error.
+        curvature = (1.0 if isinstance(self, NLMS) else energy) + leakage
         return 1 / curvature if curvature else inf
-
-    def _curvature(self, energy: float) -> float:
-        """The share of an error that a step of 1 removes, for an input with this sum of squares."""
-        return energy
 
     def _rule(self) -> LmsRule:
         step_size = check_number("step_size", self.step_size, 0)
@@ -275,9 +273,6 @@ class NLMS(GradientFilter):
         if self.eps is None:
             return super()._rule()._replace(normalised=True, floor=QUIET)
         return super()._rule()._replace(normalised=True, eps=check_number("eps", self.eps, 0))
-
-    def _curvature(self, energy: float) -> float:
-        return 1.0
 
 
 @parameters

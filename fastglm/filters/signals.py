@@ -44,21 +44,15 @@ class Inputs:
 
     @classmethod
     def read(cls, x: Any, n_taps: int, *, one_target: bool = False) -> "Inputs":
-        names = None
-        if not isinstance(x, (np.ndarray, float, int, np.generic)):
-            if sp.issparse(x):
-                return cls._rows(checked_sparse(x).tocsr(), n_taps, None)
-            if (frame := as_frame(x)) is not None:
-                x, names = frame.to_numpy(), [str(name) for name in frame.columns]
-        x = real_array(x, "x")
-        if x.ndim == 1 and one_target and 1 < len(x) == n_taps:
+        names, is_plain = None, isinstance(x, (np.ndarray, float, int, np.generic))
+        if not is_plain and (frame := as_frame(x)) is not None:
+            x, names = frame.to_numpy(), [str(name) for name in frame.columns]
+        if not is_plain and sp.issparse(x):
+            x = checked_sparse(x).tocsr()
+        elif (x := real_array(x, "x")).ndim == 1 and one_target and 1 < len(x) == n_taps:
             return cls(x[None], False)
-        if x.ndim < 2 or x.shape[1:] == (1,):
+        elif x.ndim < 2 or x.shape[1:] == (1,):
             return cls(x.reshape(-1), True)
-        return cls._rows(x, n_taps, names)
-
-    @classmethod
-    def _rows(cls, x: Any, n_taps: int, names: list[str] | None) -> "Inputs":
         if x.shape[1:] != (n_taps,):
             raise ValueError(
                 f"x has shape {x.shape}, but must be one signal or rows of n_taps={n_taps} regressors. "

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
 from fastglm._kernels import kernels
-from fastglm._typing import Array, Table
+from fastglm._typing import Array, Data
 from fastglm.design.grouping import Grouping
 from fastglm.design.observations import Observations
 from fastglm.design.schema import Schema
@@ -37,16 +36,13 @@ WARNINGS = {  # by status
 }
 
 
-def solve_groups(
-    spec: Spec, X: Table, y: Any, groups: Any, sample_weight: ArrayLike | None, offset: ArrayLike | None
-) -> tuple[FittedModel, dict[str, Any]]:
+def solve_groups(spec: Spec, data: Data, groups: Any) -> tuple[FittedModel, dict[str, Any]]:
     """A record of the columns and classes, which the groups share; and the attributes of `GroupModels`."""
     reading = spec.reading
     balances = isinstance(reading.y, Labels) and reading.y.class_weight == "balanced"
-    reading = reading._replace(y=Labels()) if balances else reading
-    training = read_training(reading, X, y, sample_weight, offset)
+    training = read_training(reading._replace(y=Labels()) if balances else reading, data)
     rows = training.rows.gathered()
-    refuse_other_order(X, groups=groups)
+    refuse_other_order(data[0], groups=groups)
     labels, grouping = read_groups(groups, rows.n_rows, rows.weights)
     if balances:
         rows.weights = _balanced_weights(rows, grouping)

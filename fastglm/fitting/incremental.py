@@ -1,9 +1,8 @@
 """Exact least squares from one chunk of rows at a time."""
 
 from dataclasses import replace
-from typing import Any
 
-from fastglm._typing import Array
+from fastglm._typing import Array, Data
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, counted_rows
 from fastglm.design.schema import FrameView, Schema
@@ -43,13 +42,12 @@ def sums_of(model: FittedModel, seen: SufficientStats | Solved | None) -> Suffic
 
 
 def add_rows(
-    spec: Spec, model: FittedModel | None, seen: SufficientStats | Solved | None, data: tuple[Any, ...]
+    spec: Spec, model: FittedModel | None, seen: SufficientStats | Solved | None, data: Data
 ) -> tuple[Result, SufficientStats] | None:
     """The optimum and the sums of the earlier rows and of `data`, or `None` if that has no weight."""
-    X, y, sample_weight, offset = data
-    table, y, weights = open_rows(X, y, sample_weight, offset, spec.reading.response)
+    table, y, weights = open_rows(data, spec.reading.response)
     y, weights, *_ = spec.reading.y.read(y, n_rows := table.n_rows, weights)
-    n_targets, counted = y[0].size, counted_rows(weights)
+    n_targets, counted, offset = y[0].size, counted_rows(weights), data[3]
     schema = _grown_schema(spec.reading, model.schema if model else None, table, counted)
     if model and model.n_targets != n_targets:
         raise ValueError(f"y has {n_targets} targets, but the earlier rows had {model.n_targets}.")

@@ -35,6 +35,10 @@ class OnlineModel(FittedModel):
         vars(self).update(name=name, schema=schema, family=family, link=link, penalty=penalty, state=state)
         vars(self).update(classes=classes, fit_intercept=rule.has_intercept, has_offset=has_offset)
 
+    def copy(self, classes: Array | None) -> "OnlineModel":
+        """With a state of its own, and these labels."""
+        return OnlineModel(self.name, self.schema, self.state.copy(), classes, self.has_offset)
+
     @property
     def coef(self) -> Array:  # type: ignore[override]
         coef = self.schema.to_user(self.state.coef()[:, : self.schema.width])

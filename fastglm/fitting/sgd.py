@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastglm._typing import Array, Table
+from fastglm._typing import Array, Data
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, counted_rows
 from fastglm.design.schema import Schema
@@ -60,12 +60,10 @@ def fit_table(
 ) -> History:
     """Epochs over rows in memory, less the share that is `held_out` to judge progress."""
     training.schema.refuse_smooth_terms("SGD")
-    rows = training.rows
-    assert isinstance(rows, Observations)
+    rows = training.rows.gathered()
     design = rows.design.without_duplicates()
-    rows = Observations(
-        epochs.ready_to_shuffle(design) if schedule.shuffle else design, rows.y, rows.weights, rows.offset
-    )
+    design = epochs.ready_to_shuffle(design) if schedule.shuffle else design
+    rows = Observations(design, rows.y, rows.weights, rows.offset)
     picks, validate = counted_rows(rows.weights), None
     if held_out:
         picks, others = epochs.hold_out(rows, picks, held_out, state.rule.has_classes, schedule.random)
@@ -102,16 +100,14 @@ class Learner:
             weights = of_class[codes.astype(np.intp)] * (1 if weights is None else weights)
         return codes, weights
 
-    def _read(
-        self, schema: Schema | None, X: Table, y: Any, sample_weight: Any, offset: Any
-    ) -> tuple[Schema, Chunk]:
+    def _read(self, schema: Schema | None, data: Data) -> tuple[Schema, Chunk]:
         """The schema with the levels that a chunk brings, and the chunk. The first one sets the columns."""
         recipe = self.reading.recipe
-        table, y, weights = open_rows(X, y, sample_weight, offset, (schema or recipe).response)
+        table, y, weights = open_rows(data, (schema or recipe).response)
         y, weights = self._targets(y, table.n_rows, weights)
         counted, offset_with = (
             counted_rows(weights),
-            partial(read_offset, offset, table.n_rows, self.n_outputs),
+            partial(read_offset, data[3], table.n_rows, self.n_outputs),
         )
         if schema:
             check_columns(table, schema, self.reading.name)
@@ -128,7 +124,7 @@ class Learner:
     def learn(
         self,
         model: OnlineModel | None,
-        data: tuple[Any, ...],
+        data: Data,
         adopt: Callable[[OnlineModel, float, Chunk], None] | None = None,
         seen_before: bool = False,
     ) -> tuple[OnlineModel, float, Chunk]:
@@ -136,22 +132,17 @@ class Learner:
 
         Where there is an `adopt` to take these, `model` stays as it was if an error or Ctrl-C comes first.
         """
-        schema, chunk = self._read(model.schema if model else None, *data)
+        schema, chunk = self._read(model.schema if model else None, data)
         state = model.state.under(self.rule) if model else State(self.rule, schema.width, self.n_outputs)
         has_offset = bool(model and model.has_offset) or is_nonzero(data[3])
-        is_same = (
-            model
-            and model.schema is schema
-            and model.state.rule is self.rule
-            and model.has_offset == has_offset
-        )
+        is_same = model and model.schema is schema and model.state.rule is self.rule
         with undoable(state, self.rule, schema.width, chunk) as journal:
             try:
                 loss = learn_chunk(state, chunk, journal if model and adopt else None, seen_before)
             except FloatingPointError as error:
                 schema.refuse_non_finite(chunk.design(0, len(chunk.y)))
                 raise ValueError(str(error)) from None
-            if not (model and is_same):
+            if not (model and is_same and model.has_offset == has_offset):
                 model = OnlineModel(self.reading.name, schema, state, self.classes, has_offset)
             if adopt:
                 adopt(model, loss, chunk)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastglm._typing import Array
+from fastglm._typing import Array, Data
 from fastglm.fitting.online import OnlineModel
 from fastglm.fitting.progress import showing_loss
 from fastglm.fitting.sgd import Learner, check_classes
@@ -24,7 +24,7 @@ NO_ROWS = (
     "A pass found no rows of positive weight. open_batches must start again each time that it is called."
 )
 
-Numbered = tuple[int, tuple[Any, ...]]  # a batch's index, and its X, y, weights and offset
+Numbered = tuple[int, Data]  # a batch with its index
 
 
 @dataclass
@@ -42,9 +42,9 @@ class Passes:
     def _count_labels(self, batches: Iterator[Numbered]) -> Classes:
         """The labels of some batches, and the weight of each."""
         found = []
-        for index, (X, y, sample_weight, offset) in batches:
+        for index, data in batches:
             with naming_batch(index):
-                table, y, weights = open_rows(X, y, sample_weight, offset, self.source.response)
+                table, y, weights = open_rows(data, self.source.response)
                 found.append(Classes.of(read_array(y, "y", table.n_rows), weights))
         if not found:
             raise ValueError(NO_ROWS)

@@ -5,10 +5,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from fastglm._typing import Array, Table
+from fastglm._typing import Array, Data
 from fastglm.design.batches import Source
 from fastglm.design.observations import Observations
 from fastglm.design.schema import Schema
@@ -40,13 +39,11 @@ class Result(NamedTuple):
     edf: dict[str, float] | None = None  # by term, of a model that has smooth ones
 
 
-def opened(
-    spec: Spec, X: Table, y: ArrayLike | None, sample_weight: ArrayLike | None, offset: ArrayLike | None
-) -> AbstractContextManager[Training]:
+def opened(spec: Spec, data: Data) -> AbstractContextManager[Training]:
     """The training data, in memory or in Dask."""
-    if is_dask(X):
-        return surveyed(spec, Partitions(X, y, sample_weight, offset))
-    return nullcontext(_with_sound_offset(read_training(spec.reading, X, y, sample_weight, offset), spec))
+    if is_dask(data[0]):
+        return surveyed(spec, Partitions(data))
+    return nullcontext(_with_sound_offset(read_training(spec.reading, data), spec))
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from fastglm.families import Loss
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import Information, information
 from fastglm.inference.likelihood import Spread, spread
+from fastglm.inference.sandwich import LEVERAGE_POWERS
+from fastglm.inputs.checks import check_choice, check_flag, check_number
 from fastglm.model import FittedModel, Optimum
 from fastglm.solvers.smooth.separation import FAR
 
@@ -24,13 +26,29 @@ PREDICTOR_ROUNDING, LOSS_ROUNDING = 1e-12, 1e-13  # relative to the terms that a
 
 
 class Options(NamedTuple):
-    """The arguments that every table shares, as the user gave them until an `Analysis` holds them."""
+    """The arguments that every table shares: see `summary`."""
 
     weight_type: str | None
     dispersion: str | float | None
-    target: Any  # in an `Analysis`, its index among the models that were fitted side by side
+    target: Any = None  # in an `Analysis`, its index among the models that were fitted side by side
+    cov_type: str = "nonrobust"
+    groups: Any = None
+    use_t: bool | None = None
     absorbed: Sequence[int] = ()  # the terms that a summary leaves out
     reuses_root: bool = False  # whether what the fit has kept of the information may serve
+
+    def checked(self) -> "Options":
+        check_choice("weight_type", self.weight_type, ("frequency", "precision", None))
+        check_choice("cov_type", self.cov_type, ("nonrobust", *LEVERAGE_POWERS, "cluster"))
+        if (self.cov_type == "cluster") != (self.groups is not None):
+            raise ValueError("cov_type='cluster' and groups, a label for each row, must be given together.")
+        if self.use_t is not None:
+            check_flag("use_t", self.use_t)
+        if isinstance(self.dispersion, str):
+            check_choice("dispersion", self.dispersion, ("pearson", "deviance"))
+        elif self.dispersion is not None:
+            return self._replace(dispersion=check_number("dispersion", self.dispersion, 0, above=True))
+        return self
 
 
 @dataclass

@@ -5,7 +5,7 @@ and Miller 2011).
 """
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
@@ -110,13 +110,9 @@ def _beside_y(groups: Array, block: Observations) -> Observations:
     return block.with_targets(np.column_stack([block.y, groups]), block.offset)
 
 
-def cluster_squares(grouped: list[Rows], fitted: Fitted, root: Array) -> tuple[Array, list[Array]]:
-    """`root.T @ meat @ root` for rows from `with_groups`, and the names of the groups in each way."""
-    squares, names = zip(*(_of_one_way(rows, fitted, root) for rows in grouped), strict=True)
-    return squares[0] if len(squares) == 1 else squares[0] + squares[1] - squares[2], list(names[:2])
+def cluster_squares(grouped: Rows, fitted: Fitted, root: Array) -> tuple[Array, Array]:
+    """`root.T @ meat @ root` for one way of grouping from `with_groups`, and the names of its groups."""
 
-
-def _of_one_way(grouped: Rows, fitted: Fitted, root: Array) -> tuple[Array, Array]:
     def of_block(block: Observations) -> tuple[Array, Array]:
         slopes = fitted.slopes(fitted.predicted(block.with_targets(block.y[:, 0], block.offset)))
         if block.weights is not None:
@@ -129,11 +125,8 @@ def _of_one_way(grouped: Rows, fitted: Fitted, root: Array) -> tuple[Array, Arra
     names, scores = grouped.fold(of_block, _merge_groups)
     if len(scores) < 2:
         raise ValueError("groups holds a single group. Clustered standard errors need two or more.")
-    squares = np.zeros((root.shape[1], root.shape[1]))
-    for some in np.array_split(scores, 1 + scores.size // 2**20):
-        whitened = some @ root
-        squares += whitened.T @ whitened
-    return squares, names
+    whitened = (some @ root for some in np.array_split(scores, 1 + scores.size // 2**20))
+    return reduce(np.add, (some.T @ some for some in whitened)), names
 
 
 def _merge_groups(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logsumexp
@@ -13,14 +13,12 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.inference import sandwich
 from fastglm.inference.absorbed import AbsorbedAnalysis
-from fastglm.inference.analysis import Analysis
+from fastglm.inference.analysis import Analysis, Options
 from fastglm.inference.clusters import Clusters, cluster_squares, with_groups
 from fastglm.inference.fitted import Fitted, group_scores, row_norms, squared_lengths
 from fastglm.inference.gaps import Gaps, find_gaps
-from fastglm.inputs.checks import check_choice, check_flag
 from fastglm.solvers.linalg.qr import pieces
 
-COV_TYPES = ("nonrobust", *sandwich.LEVERAGE_POWERS, "cluster")
 OPEN = 1e-6  # a row's part along a null direction, beside a typical row's terms, that is more than rounding
 LEAST_SIZE = 1e-100  # for a column of zeros, so that any value in it is far above typical
 
@@ -91,30 +89,14 @@ class Uncertainty:
         return np.stack(limits, axis=1)
 
 
-class Errors(NamedTuple):
-    """The arguments that choose standard errors, as the user gave them."""
-
-    cov_type: str = "nonrobust"
-    groups: Any = None
-    use_t: bool | None = None
-
-    def check(self) -> None:
-        check_choice("cov_type", self.cov_type, COV_TYPES)
-        if (self.cov_type == "cluster") != (self.groups is not None):
-            raise ValueError("cov_type='cluster' and groups, a label for each row, must be given together.")
-        if self.use_t is not None:
-            check_flag("use_t", self.use_t)
-
-
-def uncertainty_of(analysis: Analysis, errors: Errors) -> Uncertainty:
-    errors.check()
-    fitted, spread, use_t = analysis.fitted, analysis.spread, errors.use_t
-    if errors.cov_type == "nonrobust":
+def uncertainty_of(analysis: Analysis) -> Uncertainty:
+    fitted, spread, options = analysis.fitted, analysis.spread, analysis.options
+    if options.cov_type == "nonrobust":
         root, gaps, n_groups = analysis.information.root * spread.dispersion**0.5, None, 0
     else:
-        root, gaps, n_groups = _robust(analysis, errors)
-    if use_t is None:
-        use_t = fitted.loss.is_least_squares and spread.is_estimated and errors.cov_type == "nonrobust"
+        root, gaps, n_groups = _robust(analysis, options)
+    if (use_t := options.use_t) is None:
+        use_t = fitted.loss.is_least_squares and spread.is_estimated and options.cov_type == "nonrobust"
     df = float(n_groups - 1 if n_groups else spread.df_residual)
     null, sizes = analysis.pinned.null, fitted.by_run(analysis.pinned.sizes)[:, :, 0]
     typical = sizes / np.where(sizes[:, :1] > 0, sizes[:, :1], 1)  # each column's root mean square
@@ -123,19 +105,21 @@ def uncertainty_of(analysis: Analysis, errors: Errors) -> Uncertainty:
     return Uncertainty(fitted, root, probe, gaps, typical, df if use_t else None, n_groups)
 
 
-def _robust(analysis: Analysis, errors: Errors) -> tuple[Array, Gaps | None, int]:
+def _robust(analysis: Analysis, options: Options) -> tuple[Array, Gaps | None, int]:
     """The root of a sandwich, its gaps, and the number of clusters if there are any."""
     spread, absorbed = analysis.spread, analysis if isinstance(analysis, AbsorbedAnalysis) else None
     if not (spread.has_freedom and analysis.information.root.size):
         return analysis.information.root * np.nan, None, 0
-    scored, lift = absorbed.for_sandwich(errors.cov_type) if absorbed else (analysis, None)
+    scored, lift = absorbed.for_sandwich(options.cov_type) if absorbed else (analysis, None)
     fitted, root = scored.fitted, scored.information.root
     count, df = spread.n_observations, spread.df_residual
     bread, n_groups, ways = sandwich.bread(scored.rows, fitted, root), 0, []
     bread = bread if lift is None else lift @ bread
-    if errors.groups is not None:
-        squares, names = cluster_squares(with_groups(scored.rows, errors.groups), fitted, root)
-        ways = list(map(Clusters, with_groups(analysis.rows, errors.groups), names))
+    if options.groups is not None:
+        found = [cluster_squares(rows, fitted, root) for rows in with_groups(scored.rows, options.groups)]
+        squares = found[0][0] if len(found) == 1 else found[0][0] + found[1][0] - found[2][0]
+        names = [own for _, own in found[:2]]  # the third way is the intersection of the first two
+        ways = list(map(Clusters, with_groups(analysis.rows, options.groups), names))
         n_groups, df = min(map(len, names)), absorbed.df_between(ways) if absorbed else df
         scale = n_groups / (n_groups - 1) * (count - 1) / df
         if absorbed and len(ways) > 1:  # only the slopes' part has to be made positive
@@ -143,9 +127,9 @@ def _robust(analysis: Analysis, errors: Errors) -> tuple[Array, Gaps | None, int
             squares = span @ (span.T @ squares @ span) @ span.T
         meat = sandwich.square_root(squares)
     else:
-        power = sandwich.LEVERAGE_POWERS[errors.cov_type]
+        power = sandwich.LEVERAGE_POWERS[options.cov_type]
         meat = sandwich.independent_meat(scored.predicted, fitted, scored.information, power)
-        scale = count / df if errors.cov_type == "HC1" else 1.0
+        scale = count / df if options.cov_type == "HC1" else 1.0
     root = bread @ meat
     if len(ways) > 1 and not absorbed:
         root = _with_variances(root, bread, squares, fitted)

@@ -3,18 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fastglm._typing import Table
+from fastglm._typing import Data
 from fastglm.design.observations import Observations, Rows
 from fastglm.design.schema import Recipe
 from fastglm.inference.absorbed import AbsorbedAnalysis
 from fastglm.inference.analysis import Analysis, Options
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import information
-from fastglm.inference.notes import WEIGHT_NOTES
 from fastglm.inputs.batch import refuse_other_order
-from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.dask import Partitions
 from fastglm.inputs.tables import NamingBadValues, is_dask
 from fastglm.inputs.targets import Labels, Numbers
@@ -27,24 +24,15 @@ SAME_DATA = "Pass the same X, y, sample_weight and offset as to fit."
 NOT_FINITE = f"The loss is not finite on these rows. {SAME_DATA}"
 
 
-def training_of(
-    model: FittedModel,
-    X: Table,
-    y: ArrayLike | None,
-    sample_weight: ArrayLike | None,
-    offset: ArrayLike | None,
-    groups: Any = None,
-) -> Training:
+def training_of(model: FittedModel, data: Data, groups: Any = None) -> Training:
     """The rows as the fit saw them. Batches carry their `groups` along."""
     assert model.optimum
-    refuse_other_order(X, groups=groups)
+    refuse_other_order(X := data[0], groups=groups)
     numbers = Numbers(model.family, several=model.loss.is_least_squares)
     kind = numbers if model.classes is None else Labels(model.optimum.class_weight)
     reading = Reading(model.name, kind, Recipe(model.schema.categories), known=model.schema)
-    if is_dask(X):
-        training = survey_training(reading, Partitions(X, y, sample_weight, offset, groups))
-    else:
-        training = read_training(reading, X, y, sample_weight, offset)
+    source = Partitions(data, groups) if is_dask(X) else None
+    training = survey_training(reading, source) if source else read_training(reading, data)
     classes = training.targets.classes
     has_classes = classes is None or np.array_equal(classes, np.asarray(model.classes))
     if training.targets.n_outputs != model.n_outputs or not has_classes:
@@ -60,12 +48,15 @@ def has_summary(model: FittedModel) -> bool:
     return model.optimum is not None and model.penalty.is_ridge and not is_chosen
 
 
-def analyse(model: FittedModel, training: Training, options: Options) -> Analysis:
-    analysis = analyse_unchecked(model, training, options)
-    if analysis.is_at_optimum():
+def analyse(model: FittedModel, data: Data, options: Options) -> Analysis:
+    """Of the training data, for which the coefficients must be the optimum."""
+    training = training_of(model, data, options.groups)
+    if (analysis := analyse_unchecked(model, training, options)).is_at_optimum():
         return analysis
     if options.reuses_root and analysis.optimum.slope_root is not None:  # that test is stricter than need be
-        return analyse(model, training, options._replace(reuses_root=False))
+        analysis = analyse_unchecked(model, training, options._replace(reuses_root=False))
+        if analysis.is_at_optimum():
+            return analysis
     if not (analysis.optimum.converged or analysis.is_separated):
         raise ValueError(
             "The fit did not converge, and standard errors hold at the optimum only. Raise max_iter."
@@ -78,7 +69,7 @@ def analyse(model: FittedModel, training: Training, options: Options) -> Analysi
 
 def analyse_unchecked(model: FittedModel, training: Training, options: Options) -> Analysis:
     """Without asking whether the coefficients are the optimum for this y."""
-    rows, optimum, (weight_type, dispersion, target, *_) = training.rows, model.optimum, options
+    rows, optimum, weight_type = training.rows, model.optimum, options.weight_type
     if not (optimum and has_summary(model)):
         raise ValueError(
             "An L1, Lp or group penalty, positive=True, or a bound that binds under softmax, chooses or "
@@ -86,22 +77,16 @@ def analyse_unchecked(model: FittedModel, training: Training, options: Options) 
             "columns on one part of the rows, and fit them with no penalty on the rest; or use a ridge "
             "penalty or BayesianRidge."
         )
-    check_choice("weight_type", weight_type, (*WEIGHT_NOTES, None))
-    if isinstance(dispersion, str):
-        check_choice("dispersion", dispersion, ("pearson", "deviance"))
-    elif dispersion is not None:
-        dispersion = check_number("dispersion", dispersion, 0, above=True)
     if not abs((weight := rows.total_weight()) - optimum.total_weight) <= SAME_WEIGHT * weight:
         raise ValueError(
             f"These are not the training data: those had {optimum.total_weight:,.10g} rows by weight, and "
             f"these have {weight:,.10g}. {SAME_DATA}"
         )
-    k = target_index(model, target)
+    options = options.checked()._replace(target=(k := target_index(model, options.target)))
     are_precisions = _cannot_be_counts(model, rows) if weight_type is None else weight_type == "precision"
     fitted = of_target(model, rows, k, are_precisions)
     task = Task(model.loss, model.penalty, model.fit_intercept, model.n_targets, model.one_vs_rest)
     rows = one_target(rows, task, k)[0] if task.n_targets > 1 else rows.map(_flat)
-    options = options._replace(dispersion=dispersion, target=k)
     with NamingBadValues(model.schema, rows, NOT_FINITE):
         if options.absorbed:
             return AbsorbedAnalysis.of(model, rows, fitted, options, training.has_weights)

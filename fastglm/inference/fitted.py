@@ -114,6 +114,10 @@ class Fitted:
             return 1.0
         return block.weights if self.precision_weights else np.minimum(block.weights, 1)
 
+    def copies(self, block: Observations) -> Array | float:
+        """How many observations each row stands for."""
+        return 1.0 if block.weights is None or self.precision_weights else block.weights
+
     def count(self, block: Observations) -> float:
         """The number of observations."""
         if self.precision_weights and block.weights is not None:

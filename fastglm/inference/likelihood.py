@@ -39,7 +39,12 @@ def spread(
     Least squares needs no predictions here, so it may pass the plain rows.
     """
     family = fitted.loss.family
-    count, saturated, pearson = predicted.fold(lambda block: _spread_sums(block, fitted))
+
+    def sums(block: Observations) -> Array:
+        pearson = 0.0 if fitted.loss.is_least_squares else block.weighted_sum(pearson_squares(block, fitted))
+        return np.array([fitted.count(block), fitted.loss.saturated_sum(block.y, block.weights), pearson])
+
+    count, saturated, pearson = predicted.fold(sums)
     df, deviance = count - information.rank, max(2 * (information.value - saturated), 0)
     if fitted.loss.is_least_squares:
         pearson = deviance
@@ -56,12 +61,6 @@ def spread(
     else:
         estimate = (deviance if dispersion == "deviance" else pearson) / (df * fitted.n_runs)
     return Spread(count, df, deviance, pearson, estimate, True, curvature)
-
-
-def _spread_sums(block: Observations, fitted: Fitted) -> Array:
-    saturated = fitted.loss.saturated_sum(block.y, block.weights)
-    pearson = 0.0 if fitted.loss.is_least_squares else block.weighted_sum(pearson_squares(block, fitted))
-    return np.array([fitted.count(block), saturated, pearson])
 
 
 def pearson_residuals(terms: Terms) -> Array:
@@ -83,18 +82,13 @@ def _huber_squares(predicted: Rows, fitted: Fitted, parameters_a_row: float) -> 
     def sums(block: Observations) -> Array:
         terms = fitted.loss.family.terms(block.y, fitted.terms(block).mean, LINKS["identity"])
         slopes, curvatures = np.nan_to_num([terms.slope, terms.observed])
-        copies = _copies(block, fitted) * (fitted.shares(block) > 0)
+        copies = fitted.copies(block) * (fitted.shares(block) > 0)
         moments = [np.sum(copies * curvatures**power) for power in range(3)]
         return np.array([block.weighted_sum(slopes**2), *moments])
 
     squares, count, first, second = predicted.fold(sums)
     mean, variance = first / count, second / count - (first / count) ** 2
     return ((1 + parameters_a_row * variance / mean**2) ** 2 * squares / mean**2 if mean > 0 else nan), mean
-
-
-def _copies(block: Observations, fitted: Fitted) -> Array | float:
-    """How many observations each row stands for."""
-    return 1.0 if block.weights is None or fitted.precision_weights else block.weights
 
 
 def log_likelihood(rows: Rows, fitted: Fitted, spread: Spread) -> float:
@@ -106,14 +100,9 @@ def log_likelihood(rows: Rows, fitted: Fitted, spread: Spread) -> float:
         dispersion = spread.deviance / spread.n_observations  # its maximum-likelihood value
     if not dispersion > 0:
         return np.inf if dispersion == 0 and family.has_variance else nan
-    perfect = rows.fold(lambda block: _perfect_likelihood(block, fitted, dispersion))
-    return perfect - spread.deviance / (2 * dispersion)
 
+    def at_perfect_fit(block: Observations) -> float:
+        densities = fitted.loss.peak_log_density(block.y, dispersion / fitted.precisions(block))
+        return np.sum(fitted.copies(block) * np.broadcast_to(densities, block.n_rows))
 
-def _perfect_likelihood(block: Observations, fitted: Fitted, dispersion: float) -> float:
-    """The log-likelihood with each mean at its y."""
-    block = block.counted()
-    densities = fitted.loss.peak_log_density(block.y, dispersion / fitted.precisions(block))
-    if np.ndim(densities):
-        return np.sum(_copies(block, fitted) * densities)
-    return float(densities) * fitted.count(block)
+    return rows.fold(lambda block: at_perfect_fit(block.counted())) - spread.deviance / (2 * dispersion)

@@ -15,7 +15,8 @@ WEIGHT_NOTES = {
 }
 
 
-def notes_on(analysis: Analysis, cov_type: str, n_groups: int) -> list[str]:
+def notes_on(analysis: Analysis, n_groups: int) -> list[str]:
+    cov_type = analysis.options.cov_type
     if n_groups:
         notes = [f"Standard errors are robust to correlation within each of {n_groups:,} groups."]
         if n_groups < FEW_CLUSTERS:

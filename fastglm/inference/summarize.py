@@ -6,7 +6,7 @@ import numpy as np
 
 from fastglm._typing import Array
 from fastglm.inference.analysis import Analysis
-from fastglm.inference.covariance import Errors, uncertainty_of
+from fastglm.inference.covariance import uncertainty_of
 from fastglm.inference.deviance import null_loss
 from fastglm.inference.fitted import unit_columns
 from fastglm.inference.gaps import Gaps
@@ -48,9 +48,9 @@ class TableOrder:
         return self.shown(null)
 
 
-def summarize(analysis: Analysis, errors: Errors) -> Summary:
+def summarize(analysis: Analysis) -> Summary:
     rows, fitted, information, spread = analysis.rows, analysis.fitted, analysis.information, analysis.spread
-    model, order, uncertainty = analysis.model, TableOrder(analysis), uncertainty_of(analysis, errors)
+    model, order, uncertainty = analysis.model, TableOrder(analysis), uncertainty_of(analysis)
     has_intercept = information.has_constant or not fitted.loss.is_least_squares
     estimate = fitted.against_first_class(np.concatenate([fitted.intercept[None], fitted.coef]))
     null_rise = 2 * (null_loss(rows, fitted.loss, has_intercept) - information.value)
@@ -70,10 +70,10 @@ def summarize(analysis: Analysis, errors: Errors) -> Summary:
         pearson_chi2=float(spread.pearson_chi2),
         dispersion=float(spread.dispersion),
         log_likelihood=float(log_likelihood(rows, fitted, spread)),
-        cov_type=errors.cov_type,
+        cov_type=analysis.options.cov_type,
         weight_type=fitted.weight_type,
         use_t=uncertainty.df is not None,
-        notes=notes_on(analysis, errors.cov_type, n_groups),
+        notes=notes_on(analysis, n_groups),
         _n_parameters=float(information.rank + analysis.optimum.estimates_shape),
         _df_null=float(spread.n_observations - has_intercept * fitted.n_runs),
         _df_tests=float(n_groups - 1 if n_groups else spread.df_residual),

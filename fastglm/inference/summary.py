@@ -264,7 +264,7 @@ class Summary(Estimates, Reported):
             raise ValueError(
                 "An interval for a prediction needs the errors of the levels. Pass absorb=[] to summary."
             )
-        table, _, weights = open_rows(X, None, sample_weight, offset)
+        table, _, weights = open_rows((X, None, sample_weight, offset))
         design = match_schema(table, self._columns, self.title.partition(":")[0])
         offsets = read_offset(offset, design.n_rows, self._uncertainty.fitted.loss.n_outputs, design.offset)
         noise: Array | float = 0.0

@@ -1,7 +1,7 @@
 """X with its y, weights and offset: the one reader for fits in memory, streams, batches and Dask."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,7 +10,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 
 from fastglm._kernels import kernels
-from fastglm._typing import Array, Table
+from fastglm._typing import Array, Data, Table
 from fastglm.design.matrix import Design
 from fastglm.design.schema import FrameView, Schema, Term
 from fastglm.design.schema.columns import read_objects
@@ -21,10 +21,9 @@ SPOTS = 32  # rows of a batch that show whether it has been written over
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def open_rows(
-    X: Table, y: Any, sample_weight: Any, offset: Any, response: Term | None = None
-) -> tuple[Design | FrameView, Any, Array | None]:
+def open_rows(data: Data, response: Term | None = None) -> tuple[Design | FrameView, Any, Array | None]:
     """The table, its y (which `response` may take from it) and its checked weights, known to be in step."""
+    X, y, sample_weight, offset = data
     table = open_table(X)
     if not isinstance(table, Design):
         y = [y] if isinstance(X, Mapping) and np.isscalar(y) else y
@@ -86,15 +85,15 @@ class Batch:
     groups: Any = None  # for a summary's clusters
 
     @classmethod
-    def open(cls, index: int, data: Sequence[Any], response: Term | None, groups: Any = None) -> Self | None:
-        """From X, y, the weights and the offset. `None` if it has no rows."""
-        X, y, weights, offset = data
+    def open(cls, index: int, data: Data, response: Term | None, groups: Any = None) -> Self | None:
+        """`None` if it has no rows."""
+        X, y, _, offset = data
         with naming_batch(index):
             if is_empty(X):
                 if y is not None and np.size(y):
                     raise ValueError("X has no rows, but y has some.")
                 return None
-            table, y, weights = open_rows(X, y, weights, offset, response)
+            table, y, weights = open_rows(data, response)
             y = read_array(y, "y", n_rows := table.n_rows, several=True)
             refuse_other_order(X, groups=groups)
             if offset is not None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_pandas_series
 
-from fastglm._typing import Array
+from fastglm._typing import Array, Data
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.matrix import Design
 from fastglm.design.schema.frames import as_array
@@ -98,24 +98,24 @@ def _aligned(X: Any, **vectors: Any) -> tuple[Parted, list[tuple[Any, ...]]]:
     return cut, list(zip(cut.parts, *columns, strict=True))
 
 
-class Job(NamedTuple):
+class Pass(NamedTuple):
+    """What the workers do in one pass."""
+
     compute: Callable[[Batch], Any]
     combine: Combine
     response: Any
     is_shuffled: bool
+    n_partitions: int
 
+    def tally(self, index: int, *parts: Any) -> Tally:
+        if (batch := Batch.open(index, parts[:-1], self.response, groups=parts[-1])) is None:
+            return NOTHING
+        batch.n_known = batch.n_rows * self.n_partitions
+        checksum = batch.unordered_checksum if self.is_shuffled else batch.checksum
+        return Tally(self.compute(batch), batch.n_rows, checksum())
 
-def _tally(job: Job, index: int, n_partitions: int, *parts: Any) -> Tally:
-    *data, groups = parts
-    if (batch := Batch.open(index, data, job.response, groups)) is None:
-        return NOTHING
-    batch.n_known = batch.n_rows * n_partitions
-    result = job.compute(batch)
-    return Tally(result, batch.n_rows, batch.unordered_checksum() if job.is_shuffled else batch.checksum())
-
-
-def _join(job: Job, *tallies: Tally) -> Tally:
-    return reduce(lambda a, b: a.joined(b, job.combine), tallies)
+    def join(self, *tallies: Tally) -> Tally:
+        return reduce(lambda a, b: a.joined(b, self.combine), tallies)
 
 
 class Partitions(Source):
@@ -123,21 +123,21 @@ class Partitions(Source):
 
     batch_cost = 5_000_000
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any = None) -> None:
+    def __init__(self, data: Data, groups: Any = None) -> None:
         super().__init__()
+        X, y, sample_weight, offset = data
         cut, self.parts = _aligned(X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
         self.is_shuffled = bool(cut.shuffles)
 
     def _read(self, compute: Callable[[Batch], Any], combine: Combine) -> Tally:
         import dask
 
-        job, name = Job(compute, combine, self.response, self.is_shuffled), f"fastglm-{uuid.uuid4().hex}"
-        tally, join = dask.delayed(partial(_tally, job)), dask.delayed(partial(_join, job))
-        count = len(self.parts)
-        level = [tally(k, count, *parts, dask_key_name=(name, k)) for k, parts in enumerate(self.parts)]
+        job = Pass(compute, combine, self.response, self.is_shuffled, len(self.parts))
+        tally, join, name = dask.delayed(job.tally), dask.delayed(job.join), f"fastglm-{uuid.uuid4().hex}"
+        level = [tally(k, *parts, dask_key_name=(name, k)) for k, parts in enumerate(self.parts)]
         while len(level) > FAN_IN:
             level = [join(*level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)]
-        total = _join(job, *dask.compute(*level, optimize_graph=False))
+        total = job.join(*dask.compute(*level, optimize_graph=False))
         if self.on_rows:
             self.on_rows(total.n_rows)
         return total

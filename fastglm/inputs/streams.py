@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fastglm._threads import overlapped, run_all
+from fastglm._typing import Data
 from fastglm.design.arrays import FLOATS
 from fastglm.design.batches import NOTHING, Combine, Source, Tally
 from fastglm.design.matrix import Design
@@ -85,7 +86,7 @@ class Stream(Source):
         self.open_batches, self.names = open_batches, names
         self.refills: bool | None = None  # whether the reader writes each batch over the one before
 
-    def _split(self, item: Any) -> tuple[Any, ...]:
+    def _split(self, item: Any) -> Data:
         is_tuple = isinstance(item, tuple | list)
         if self.names[0] is None and (not self.response or (is_tuple and not any(self.names))):
             if is_tuple and 2 <= len(item) <= 4:
@@ -102,7 +103,7 @@ class Stream(Source):
         y, weights, offset = (None if name is None else frame[name].to_native() for name in self.names)
         return frame.drop(set(named)).to_native(), y, weights, offset
 
-    def items(self) -> Iterator[tuple[Any, ...]]:
+    def items(self) -> Iterator[Data]:
         """A new pass: X, y, the weights and the offset of each batch, as they were given."""
         if any(self.names) and not (self.names[0] or self.response):
             raise ValueError("Where sample_weight or offset names a column, y must be named too.")

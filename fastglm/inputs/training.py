@@ -6,9 +6,8 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fastglm._typing import Array, Table
+from fastglm._typing import Array, Data
 from fastglm.design.batches import Source
 from fastglm.design.observations import Observations, Rows, counted_rows
 from fastglm.design.schema import Bases, Recipe, Schema, Term
@@ -69,11 +68,10 @@ class Training:
         return replace(self, rows=rows, targets=self.targets._replace(total_weight=rows.total_weight()))
 
 
-def read_training(
-    reading: Reading, X: Table, y: ArrayLike | None, sample_weight: ArrayLike | None, offset: ArrayLike | None
-) -> Training:
+def read_training(reading: Reading, data: Data) -> Training:
     """Data in memory."""
-    table, y, weights = open_rows(X, y, sample_weight, offset, reading.response)
+    _, _, sample_weight, offset = data
+    table, y, weights = open_rows(data, reading.response)
     refuse_zero_weights(weights)
     y, weights, classes, absent = reading.y.read(y, n_rows := table.n_rows, weights)
     if absent is not None and np.asarray(sample_weight).dtype == bool:  # a mask drops rows, as y[mask] does

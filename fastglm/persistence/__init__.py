@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from fastglm._about import __version__
+from fastglm._typing import Array
 from fastglm.exceptions import warn
 from fastglm.persistence import container, format_1
-from fastglm.persistence.container import VERSION, Contents
+from fastglm.persistence.container import VERSION
 from fastglm.persistence.records import Unsaved, from_plain, to_plain
 from fastglm.persistence.values import Reader, UnsavableError, Writer
 
@@ -93,9 +94,11 @@ def save(self: Any, path: Path) -> None:
     if document["state"].pop("_metadata_request", None) is not None:  # scikit-learn's routing
         left_out.append("metadata requests")
     for key, value in document["parameters"].items():
+        n_arrays = len(writer.arrays)
         try:
-            document["parameters"][key] = writer.encode_or_undo(value)
+            document["parameters"][key] = writer.encode(value)
         except UnsavableError:
+            del writer.arrays[n_arrays:]
             document["parameters"][key] = writer.encode(Unsaved(key, type(value).__name__))
             left_out.append(key)
     for part in document["state"], document["model"] or {}:
@@ -105,7 +108,7 @@ def save(self: Any, path: Path) -> None:
             except UnsavableError as error:
                 raise ValueError(f"The model's {key} cannot be saved: {error}") from None
     document = {"fastglm": __version__, "estimator": name} | document
-    _rebuild(Contents(VERSION, document, writer.arrays))  # a file that would not load must not replace one
+    _rebuild(VERSION, document, writer.arrays)  # a file that would not load must not replace one
     if left_out:
         warn(
             f"A file holds no code, so it is saved without {' and '.join(left_out)}. The loaded model "
@@ -121,7 +124,7 @@ def load(path: Path) -> Any:
     `ValueError`.
     """
     try:
-        return _rebuild(container.read(path))
+        return _rebuild(*container.read(path))
     except ValueError as error:
         raise ValueError(f"Cannot load {os.fspath(path)!r}: {error}") from None
 
@@ -131,8 +134,7 @@ def _is_fixed(kind: type, key: str) -> bool:
     return hasattr(kind, key) and not (key.endswith("_") and isinstance(getattr(kind, key), cached_property))
 
 
-def _rebuild(contents: Contents) -> Any:
-    version, stored, arrays = contents
+def _rebuild(version: int, stored: Any, arrays: list[Array]) -> Any:
     reader = format_1.Reader(arrays) if version == 1 else Reader(arrays)
     try:
         kind: Any = _public.get(stored["estimator"])

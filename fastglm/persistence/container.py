@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from math import prod
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -28,12 +28,6 @@ HEADER = struct.Struct("<8sQQ")  # the magic, the version, and the bytes of JSON
 CHECKSUM_SIZE = hashlib.sha256().digest_size
 LARGE = 2**20  # bytes that are worth hashing while the disk writes them
 DTYPE = re.compile(r"[<|][biufcSU][1-9]\d{0,8}|<[mM]8(\[([1-9]\d{0,8})?[A-Za-z]{1,2}\])?", re.ASCII)
-
-
-class Contents(NamedTuple):
-    version: int
-    document: Any
-    arrays: list[Array]
 
 
 def pieces(document: dict[str, Any], arrays: list[Array], version: int = VERSION) -> Iterator[Any]:
@@ -100,7 +94,8 @@ def refuse_newer(version: int) -> None:
         raise ValueError(f"it has the newer format {version}, and this fastglm reads {VERSION}. Upgrade it.")
 
 
-def read(path: str | os.PathLike[str]) -> Contents:
+def read(path: str | os.PathLike[str]) -> tuple[int, Any, list[Array]]:
+    """The version, the document and the arrays."""
     with open(os.fspath(path), "rb") as file:
         header = file.read(HEADER.size)
         if not header.startswith(MAGIC):
@@ -113,7 +108,7 @@ def read(path: str | os.PathLike[str]) -> Contents:
         raise ValueError("it is cut short or damaged: its checksum is wrong.")
     try:
         document = json.loads(str(body[:text_size], "ascii"))
-        return Contents(version, document, list(_arrays(document.pop("arrays"), body[text_size:], len(body))))
+        return version, document, list(_arrays(document.pop("arrays"), body[text_size:], len(body)))
     except (LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"it is malformed ({type(error).__name__}: {error!s:.200}).") from None
 

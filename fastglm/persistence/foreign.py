@@ -1,6 +1,8 @@
 """Values from other libraries that parameters, labels and levels may hold."""
 
 from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from inspect import signature
 from typing import Any
 
@@ -19,6 +21,14 @@ SPLITTERS = {
 BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
+_pandas = partial(import_module, "pandas")
+PANDAS_PARTS: dict[str, Callable[[Any], list[Any]]] = {
+    "Timestamp": lambda x: [x.isoformat()],
+    "Timedelta": lambda x: [x.to_timedelta64()],
+    "Period": lambda x: [x.ordinal, x.freqstr],
+    "Interval": lambda x: [x.left, x.right, x.closed],
+    "Series": lambda x: [x.tolist(), x.index.tolist()],
+}
 
 
 def take_apart(value: Any) -> tuple[str, list[Any]] | None:
@@ -33,28 +43,8 @@ def take_apart(value: Any) -> tuple[str, list[Any]] | None:
     if kind is type(metrics.get_scorer("r2")):
         names = (name for name in metrics.get_scorer_names() if vars(metrics.get_scorer(name)) == vars(value))
         return next((("scorer", [name]) for name in names), None)
-    return _take_apart_pandas(value) if get_pandas() else None
-
-
-def _take_apart_pandas(value: Any) -> tuple[str, list[Any]] | None:
-    pandas, kind = get_pandas(), type(value)
-    if kind is pandas.Timestamp:
-        return "Timestamp", [value.isoformat()]
-    if kind is pandas.Timedelta:
-        return "Timedelta", [value.to_timedelta64()]
-    if kind is pandas.Period:
-        return "Period", [value.ordinal, value.freqstr]
-    if kind is pandas.Interval:
-        return "Interval", [value.left, value.right, value.closed]
-    if kind is pandas.Series:
-        return "Series", [value.tolist(), value.index.tolist()]
-    return None
-
-
-def _pandas() -> Any:
-    import pandas
-
-    return pandas
+    is_of_pandas = kind.__name__ in PANDAS_PARTS and kind is getattr(get_pandas(), kind.__name__, None)
+    return (kind.__name__, PANDAS_PARTS[kind.__name__](value)) if is_of_pandas else None
 
 
 def _bit_generator(state: dict[str, Any]) -> Any:

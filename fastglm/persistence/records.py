@@ -97,6 +97,7 @@ RECORDS = {
     "Quadratic": Record(Quadratic, "strengths blocks", _is_sound_quadratic),
     "Regularizer": Record(Regularizer, "alpha penalty factors bounds scales fixed", _is_sound_regularizer),
     "Categories": Record(Categories, "base missing unseen hash_bits columns"),
+    "Schema": Record(Schema, "count names labels offset response terms categories"),
     "Optimum": Record(
         Optimum,
         "total_weight converged separating tol class_weight alphas estimates_shape slope_root rank",
@@ -121,22 +122,20 @@ TAGS = {record.kind: tag for tag, record in RECORDS.items()}
 
 def take_apart(value: Any) -> tuple[str, dict[str, Any]] | None:
     """The tag and the fields of a value, if it is a record."""
-    if type(value) is Schema:
-        return "Schema", value.document()
     if (tag := TAGS.get(type(value))) is None:
         return None
-    if type(value) is State:
+    if type(value) in (Schema, State):
         return tag, value.document()
     return tag, {name: getattr(value, name) for name in RECORDS[tag].fields.split()}
 
 
 def build(tag: str, fields: dict[str, Any], most: int = sys.maxsize) -> Any:
     """The record, if it has exactly its fields and they hold together."""
-    if tag == "Schema":
-        return Schema.from_document(fields, most)
     kind, names, is_sound = RECORDS[tag]
     if fields.keys() != set(names.split()):
         raise ValueError(f"a {tag} must have the fields {names.split()}")
+    if kind is Schema:
+        return Schema.from_document(fields, most)
     record = State.from_document(fields) if kind is State else kind(**fields)
     if is_sound and not is_sound(record, most):
         raise ValueError(f"the parts of a {tag} do not fit together")

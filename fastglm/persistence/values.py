@@ -60,14 +60,6 @@ class Writer:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
 
-    def encode_or_undo(self, value: Any) -> Any:
-        count = len(self.arrays)
-        try:
-            return self.encode(value)
-        except UnsavableError:
-            del self.arrays[count:]
-            raise
-
     def encode(self, value: Any) -> Any:
         kind = type(value)
         if kind in PLAIN or (kind is float and isfinite(value)):
@@ -120,7 +112,7 @@ class Reader:
             return self.unused.pop(content)
         if tag == "scalar":
             return self.unused.pop(content).reshape(())[()]
-        if tag in RECORDS or tag == "Schema":
+        if tag in RECORDS:
             return build(tag, self.decode_each(content), self.most)
         if tag == "map":
             return self.decode_each(content)

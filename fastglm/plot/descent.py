@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastglm._kernels import kernels
-from fastglm._typing import Array, Table
+from fastglm._typing import Array, Data, Table
 from fastglm.design.observations import Summand
 from fastglm.estimators.batch import BatchModel
 from fastglm.inference import explain
@@ -32,12 +32,10 @@ class Landscape(NamedTuple):
     names: list[str]
 
 
-def _problem(
-    model: Any, X: Table, y: ArrayLike, weights: ArrayLike | None, offset: ArrayLike | None
-) -> Problem:
+def _problem(model: Any, data: Data) -> Problem:
     """The model's objective on the raw columns, as gradient descent sees it."""
     expect(model, BatchModel, "needs a fastglm model such as GLM")
-    rows = explain.training_of(model._fitted, X, y, weights, offset).rows
+    rows = explain.training_of(model._fitted, data).rows
     if model._fitted.n_outputs > 1 or not explain.has_summary(model._fitted):
         raise ValueError("This plot needs one target or two classes, and no penalty but ridge.")
     fitted = explain.of_target(model._fitted, rows, 0)
@@ -45,7 +43,8 @@ def _problem(
     return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
 
 
-def _landscape(model: Any, problem: Problem) -> Landscape:
+def _landscape(model: Any, data: Data) -> Landscape:
+    problem = _problem(model, data)
     free = np.arange(int(not problem.fit_intercept), problem.size)
     if len(free) != 2:
         raise ValueError(
@@ -100,7 +99,7 @@ def cost_contours(
     ax: Axes | None = None,
 ) -> Axes:
     """Contours of the mean objective of a model with two coefficients; after `solver="gd"`, also its path."""
-    land = _landscape(model, _problem(model, X, y, sample_weight, offset))
+    land = _landscape(model, (X, y, sample_weight, offset))
     ax, heights = axes(ax), np.nanquantile(land.cost, np.linspace(0.07, 0.97, 12) ** 2)
     ax.contour(*land.grid, land.cost, np.unique(heights), colors="C0", linewidths=0.8)
     _draw_path(ax, land.path[:2])
@@ -118,7 +117,7 @@ def cost_surface(
     ax: Axes | None = None,
 ) -> Axes:
     """`cost_contours` as a surface. `ax` needs `projection="3d"`."""
-    land = _landscape(model, _problem(model, X, y, sample_weight, offset))
+    land = _landscape(model, (X, y, sample_weight, offset))
     ax = axes(ax, "3d")
     ax.plot_surface(*land.grid, land.cost, cmap="viridis", alpha=0.6, rcount=31, ccount=31, linewidth=0)
     _draw_path(ax, land.path)
@@ -145,7 +144,7 @@ def learning_rates(
     """
     rates = [check_number("rates", rate, 0, above=True) for rate in np.ravel(list(rates)).tolist()]
     n_steps = check_count("n_steps", n_steps, 1, MOST_STEPS)
-    problem = _problem(model, X, y, sample_weight, offset)
+    problem = _problem(model, (X, y, sample_weight, offset))
     start, weight = problem.evaluate(np.zeros(problem.size))[0], problem.rows.total_weight()
     if not 0 < start.value < np.inf:
         raise ValueError("Gradient descent starts from zero, where this cost must be positive and finite.")

@@ -105,8 +105,12 @@ def fitted_curve(
     if band == "auto":
         band = "mean" if isinstance(last, BatchModel) and has_summary(last._fitted) else None
     if band:
+        if not isinstance(last, BatchModel):
+            raise ValueError(f"{type(last).__name__} has no summary to draw a band from. Pass band=None.")
+        if isinstance(last, BayesianRidge):  # its noise is that of the evidence, and its intervals are normal
+            options = {"dispersion": 1 / vars(last)["alpha_"]} | options
         X, grid = (steps.transform(X), steps.transform(grid)) if len(steps) else (X, grid)  # type: ignore[union-attr]
-        limits = _limits(last, X, y, grid, band, level, options)
+        limits = last.summary(X, y, **options).predict_interval(grid, level, band)
     ax = axes(ax)
     if points:
         scatter(ax, x, heights, "0.45")
@@ -119,14 +123,6 @@ def fitted_curve(
     return ax
 
 
-def _limits(model: Any, X: Table, y: ArrayLike, grid: Table, band: str, level: float, options: Any) -> Array:
-    if not isinstance(model, BatchModel):
-        raise ValueError(f"{type(model).__name__} has no summary to draw a band from. Pass band=None.")
-    if isinstance(model, BayesianRidge):  # its noise is that of the evidence, and its intervals are normal
-        options = {"dispersion": 1 / vars(model)["alpha_"]} | options
-    return model.summary(X, y, **options).predict_interval(grid, level, band)
-
-
 def decision_boundary(model: Any, X: Table, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """The class that a classifier or pipeline predicts over the two columns of X, under the data."""
     refuse_other_order(X, y=y)
@@ -134,7 +130,8 @@ def decision_boundary(model: Any, X: Table, y: ArrayLike, *, ax: Axes | None = N
     if not hasattr(model, "classes_"):
         raise ValueError(f"This plot needs a classifier, not {type(model).__name__}.")
     labels, codes = read_labels(y, len(across))
-    grid = np.meshgrid(*(_padded_range(values) for values in (across, up)))
+    margins = [(values, 0.05 * (np.ptp(values) or 1)) for values in (across, up)]
+    grid = np.meshgrid(*(np.linspace(x.min() - gap, x.max() + gap, RESOLUTION) for x, gap in margins))
     rows, classes = _like(X, grid[0].ravel(), grid[1].ravel()), model.classes_.tolist()
     leads = _leads(model, rows).T.reshape(len(classes), RESOLUTION, RESOLUTION)
     ax, order = axes(ax), classes + [label for label in labels.tolist() if label not in classes]
@@ -152,11 +149,6 @@ def decision_boundary(model: Any, X: Table, y: ArrayLike, *, ax: Axes | None = N
         legend(ax, keys, labels.tolist(), loc="upper right", title=_target_name(y, ""))
     ax.set(xlabel=names[0], ylabel=names[1])
     return ax
-
-
-def _padded_range(values: Array) -> Array:
-    margin = 0.05 * (np.ptp(values) or 1)
-    return np.linspace(values.min() - margin, values.max() + margin, RESOLUTION)
 
 
 def _leads(model: Any, rows: Table) -> Array:

@@ -11,7 +11,6 @@ from fastglm.design.schema import FrameView
 from fastglm.estimators.batch import BatchModel
 from fastglm.inference import explain
 from fastglm.inference.analysis import Options
-from fastglm.inference.covariance import Errors
 from fastglm.inference.effects.portfolio import Portfolio
 from fastglm.inference.effects.variables import Chosen, Grid, Scenario, Share, Variable, named, variables_of
 from fastglm.plot.canvas import GUIDE, Axes, axes, expect, label_levels, legend, panels, ratio_axis, text
@@ -57,8 +56,8 @@ def effects(
     The axes if `terms` is a string, and else an array of them.
     """
     expect(model, BatchModel, "needs a fastglm model such as GLM")
-    options, errors = Options(weight_type, dispersion, None), Errors(cov_type, groups)
-    portfolio = Portfolio(model._fitted, X, y, sample_weight, offset, options, errors)
+    options = Options(weight_type, dispersion, cov_type=cov_type, groups=groups)
+    portfolio = Portfolio(model._fitted, (X, y, sample_weight, offset), options)
     shown = _panels(portfolio, [terms] if isinstance(terms, str) else terms)
     if not 0 < len(shown) <= MOST_PANELS:
         raise ValueError(f"There are {len(shown):,} effects to draw. Pick 1 to {MOST_PANELS} with terms=.")

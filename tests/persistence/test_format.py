@@ -34,7 +34,7 @@ def documented(heading):
 
 def test_the_manual_lists_every_record_with_its_fields(models):
     expected = {tag: record.fields.split() for tag, record in RECORDS.items()}
-    expected["Schema"] = list(models["ridge"]._fitted.schema.document())
+    assert expected["Schema"] == list(models["ridge"]._fitted.schema.document())
     assert {tag: names for (tag,), names in documented("Record")} == expected
 
 
@@ -101,9 +101,8 @@ def test_a_pickled_result_names_only_public_classes(options, cov_type):
     model = fg.GLM("gamma", **options).fit(frame, Y)
     table = model.summary(frame, Y, cov_type)
     results = [table, table.test("a"), table.column_tests, model.marginal_effects(frame, Y)]
-    results += [model.diagnostics(frame, Y), fg.bias_variance(model, frame, Y, frame, Y, n_rounds=2)] * (
-        not options
-    )
+    if not options:
+        results += [model.diagnostics(frame, Y), fg.bias_variance(model, frame, Y, frame, Y, n_rounds=2)]
     results += [] if "monotone" in options else [model.anova(frame, Y)]
     copies = PublicOnly(io.BytesIO(pickle.dumps(results))).load()
     assert list(map(repr, copies)) == list(map(repr, results))

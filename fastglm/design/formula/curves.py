@@ -154,13 +154,11 @@ class Cut(Curve):
     right: bool = True
     is_cumulative: bool = False
 
+    reference = 0
+
     def __post_init__(self) -> None:
         if not (self.wanted or _are_ascending(self.breaks)):
             raise ValueError(f"The breaks of {self.text} must ascend.")
-
-    @property
-    def reference(self) -> int:
-        return 0
 
     @cached_property
     def pieces(self) -> Pieces:
@@ -302,14 +300,12 @@ class NaturalSpline(Spline):
 class Smooth(NaturalSpline):
     """A natural spline under a penalty on its squared second derivative: mgcv's `s(x, bs="cr")`."""
 
+    reference = None
+
     def at_knots(self, natural: Array) -> Array:
         if self.is_cumulative:
             return super().at_knots(natural)
         return np.column_stack([np.ones(len(self.knots)), pieces.wiggles(np.array(self.knots))])
-
-    @property
-    def reference(self) -> None:
-        return None
 
     def roughness(self) -> tuple[Array, Array | None]:
         """The penalised functions, and R for which the penalty is |R coef|², or `None` for the identity."""

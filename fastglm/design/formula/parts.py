@@ -40,11 +40,7 @@ class Part(Term):
     """Only a `Product` puts a part into a design."""
 
     is_cumulative = False  # whether its coefficients are steps, which one sign makes monotone
-
-    @property
-    def reference(self) -> int | None:
-        """If its functions span the constants: the one to leave out where another term does that too."""
-        return None
+    reference: Any = None  # if its functions span the constants: the one that goes where another term does
 
     @property
     def needs_base(self) -> bool:
@@ -118,10 +114,7 @@ class Number(OfNumber):
     """The variable itself."""
 
     is_dense = True
-
-    @property
-    def width(self) -> int:
-        return 1
+    width = 1
 
     def names(self) -> list[str]:
         return [self.text]

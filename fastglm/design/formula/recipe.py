@@ -39,7 +39,7 @@ class FormulaRecipe(Recipe):
         numbers = dict.fromkeys(key for term in terms for key in _numbers(term))
         crosses = [tuple(term.inputs) for term in terms if self._is_hashed(term)]
         terms = [term for term in terms if not self._is_hashed(term)]
-        return terms + self.blanks(list(numbers)) + self.hashed(crosses) or [Numeric([])]
+        return terms + self.shared_terms(list(numbers), crosses) or [Numeric([])]
 
     def _is_hashed(self, term: Term) -> bool:
         if isinstance(term, Product) and (term.absorbed or term.is_shrunk or not term.is_factor):

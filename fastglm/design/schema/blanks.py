@@ -20,9 +20,7 @@ class Blanks(Columnwise):
 
     among: Sequence[Key] = field(default=(), compare=False, repr=False)  # all the numbers, until settled
 
-    @property
-    def label(self) -> str:
-        return "missing numbers"
+    label = "missing numbers"
 
     def names(self) -> list[str]:
         return [f"{name_of(key)}[missing]" for key in self.columns]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from copy import copy
 from itertools import chain
 from typing import Any, Self
 
@@ -149,11 +148,6 @@ class FrameView:
     def __reduce__(self) -> tuple[Any, ...]:
         return FrameView, (self.frame,)
 
-    def __copy__(self) -> Self:
-        view = object.__new__(type(self))
-        view.__dict__.update(self.__dict__)
-        return view
-
     def take(self, rows: Array | slice) -> "FrameView":
         return FrameView(take(self.frame, rows))
 
@@ -169,18 +163,12 @@ class FrameView:
         """The labels as text, where they are not names: numbers, tuples or a mixture."""
         return None if self.names else list(map(str, self.labels))
 
-    def keyed(self, keys: Sequence[Key]) -> Self:
-        """The same columns in the same order, under other keys."""
-        view = copy(self)
-        view._labels = dict(zip(keys, self.labels, strict=True))
-        return view
-
-    def filled(self, fills: bool) -> Self:
-        """The same columns, in which a blank number is 0 or else NaN."""
-        if fills == self.fills:
-            return self
-        view = copy(self)
-        view.fills = fills
+    def variant(self, fills: bool, keys: Sequence[Key] | None = None) -> Self:
+        """The same columns, in which a blank number is 0 or else NaN, and perhaps under other `keys`."""
+        view = object.__new__(type(self))  # `copy` would follow `__reduce__`, and read the frame again
+        vars(view).update(vars(self), fills=fills)
+        if keys is not None:
+            view._labels = dict(zip(keys, self.labels, strict=True))
         return view
 
     def has(self, key: Key) -> bool:

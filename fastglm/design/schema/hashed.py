@@ -23,6 +23,8 @@ class Hashed(Term):
     features: list[tuple[Key, ...]]
     bits: int
 
+    label = "hashed"
+
     def __post_init__(self) -> None:
         if type(self.bits) is not int or not 0 < self.bits <= MOST_HASH_BITS or not self.features:
             raise ValueError(f"A hashed term needs some columns, and from 1 to {MOST_HASH_BITS} bits.")
@@ -36,10 +38,6 @@ class Hashed(Term):
     @property
     def width(self) -> int:
         return 1 << self.bits
-
-    @property
-    def label(self) -> str:
-        return "hashed"
 
     def names(self) -> list[str]:
         return [f"hashed[{k}]" for k in range(self.width)]

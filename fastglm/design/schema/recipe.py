@@ -53,7 +53,7 @@ class Recipe:
                 f"A base level is given for {unknown[0]!r}, which is no categorical column of X."
             )
         numbers = [key for term in terms if isinstance(term, Numeric) for key in term.columns]
-        return terms + self.blanks(numbers) + self.hashed(hashed)
+        return terms + self.shared_terms(numbers, hashed)
 
     @property
     def fills(self) -> bool:
@@ -74,13 +74,10 @@ class Recipe:
         base = [options.base[label]] if label in options.base else []
         return Categorical(key, [], base, options.missing, options.unseen, is_chosen=label in options.columns)
 
-    def blanks(self, numbers: Sequence[Key]) -> list[Term]:
-        """The term for the blanks of these columns, if they may have any."""
-        return [Blanks(numbers)] if self.fills else []
-
-    def hashed(self, features: list[tuple[Key, ...]]) -> list[Term]:
-        """The one term for these columns and crosses, if there are any."""
-        return [Hashed(features, int(self.categories.hash_bits or 0))] if features else []
+    def shared_terms(self, numbers: Sequence[Key], crosses: list[tuple[Key, ...]]) -> list[Term]:
+        """One term for the blanks of the `numbers`, if they may have any, and one for all that is hashed."""
+        terms: list[Term] = [Blanks(numbers)] if self.fills else []
+        return [*terms, Hashed(crosses, int(self.categories.hash_bits or 0))] if crosses else terms
 
     def settle(self, terms: list[Term], bases: Bases) -> list[Term]:
         """The terms of the model, from those that have seen every piece."""
@@ -92,7 +89,7 @@ class Recipe:
         """What `rows` of one piece show: a draft, in which every level has a column."""
         if isinstance(table, Design):
             return self._learn_from_array(table, rows)
-        view = table.filled(self.fills)
+        view = table.variant(self.fills)
         tasks = [partial(self._learn, term, view, rows) for term in self.terms(view)]
         terms = run_all(tasks) if view.n_rows >= LEAST_THREADED_ROWS else [task() for task in tasks]
         return Schema(len(table.labels), table.names, terms, self.categories, table.spelled_labels)

@@ -187,10 +187,10 @@ class Schema:
         if self.names and view.names:
             if absent := self._inputs.difference(view.names):
                 raise ValueError(f"X lacks columns that the model was trained on: {sorted(absent)}.")
-            return view.filled(bool(self.blanks))
+            return view.variant(bool(self.blanks))
         if _are_reordered(self.labels, view.spelled_labels):
             raise ValueError(f"The columns of X are in another order than in training. {ONLY_STRINGS}")
-        return view.keyed(self.keys).filled(bool(self.blanks))
+        return view.variant(bool(self.blanks), self.keys)
 
     def open(self, view: FrameView, rows: Array | None = None) -> Encoding:
         """A frame, ready to be encoded in any ranges of rows. Only `rows` must have known levels."""

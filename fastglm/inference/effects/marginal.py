@@ -13,7 +13,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, counted_rows
 from fastglm.design.schema import FrameView, Schema
 from fastglm.inference.analysis import Analysis
-from fastglm.inference.covariance import Errors, uncertainty_of
+from fastglm.inference.covariance import uncertainty_of
 from fastglm.inference.effects.variables import (
     Chosen,
     Grid,
@@ -67,8 +67,8 @@ class MarginalEffects(Estimates, Reported):
         return Report(self.title, [], [self._grid({})], self.notes)
 
 
-def marginal_effects(analysis: Analysis, X: Table, columns: Any, errors: Errors) -> MarginalEffects:
-    model, fitted, uncertainty = analysis.model, analysis.fitted, uncertainty_of(analysis, errors)
+def marginal_effects(analysis: Analysis, X: Table, columns: Any) -> MarginalEffects:
+    model, fitted, uncertainty = analysis.model, analysis.fitted, uncertainty_of(analysis)
     variables = variables_of(model.schema)
     chosen = [own for own in variables.values() if not (own.is_shrunk or own.is_absorbed)]
     chosen = chosen if columns is None else named(variables, columns)
@@ -82,7 +82,7 @@ def marginal_effects(analysis: Analysis, X: Table, columns: Any, errors: Errors)
         labels = [f"{label}: {name}" for label in model.classes for name in labels]
     sums = sums.swapaxes(0, 1).reshape(len(labels), fitted.n_runs, -1)
     std_error = uncertainty.std_errors(sums[:, :, :-1].reshape(len(labels), -1))
-    notes = notes_on(analysis, errors.cov_type, uncertainty.n_groups)
+    notes = notes_on(analysis, uncertainty.n_groups)
     if (is_open := np.isnan(std_error)).any():
         notes.append(listed("The data give no error, or the terms no slope, for", labels, is_open))
     title = f"{model.name}: average marginal effects on the mean"

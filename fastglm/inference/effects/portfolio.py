@@ -1,20 +1,17 @@
 """A model of one output with the rows that it was fitted to, as tariffs and plots of terms need them."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fastglm._typing import Array, Table
-from fastglm.design.matrix import Design
+from fastglm._typing import Array, Data
 from fastglm.design.observations import Observations, counted_rows
 from fastglm.design.schema import FrameView
 from fastglm.exceptions import warn
 from fastglm.inference import explain
 from fastglm.inference.analysis import Options
-from fastglm.inference.covariance import Errors, Uncertainty, uncertainty_of
+from fastglm.inference.covariance import Uncertainty, uncertainty_of
 from fastglm.inference.fitted import TINY
 from fastglm.inference.wald import quantile
 from fastglm.inputs.batch import open_rows, refuse_other_order
@@ -24,38 +21,26 @@ from fastglm.inputs.training import Targets, Training
 from fastglm.model import FittedModel
 
 
-@dataclass
 class Portfolio:
-    """The fields are as the user gave them. y may be absent: expected information does not depend on it."""
+    """y may be absent from the data, since the expected information does not depend on it."""
 
-    model: FittedModel
-    X: Table
-    y: ArrayLike | None
-    sample_weight: ArrayLike | None
-    offset: ArrayLike | None
-    options: Options
-    errors: Errors
-
-    def __post_init__(self) -> None:
-        model = self.model
+    def __init__(self, model: FittedModel, data: Data, options: Options) -> None:
         if model.n_outputs > 1:
             raise ValueError(f"This needs one target or two classes, but {model.name} has {model.n_outputs}.")
-        self.errors.check()
-        table, _, weights = open_rows(self.X, self.y, self.sample_weight, self.offset)
-        refuse_other_order(self.X, groups=self.errors.groups)
-        n_rows = table.n_rows
+        self.model, self.data, self.options = model, data, options.checked()
+        (X, y, _, offset), (table, _, weights) = data, open_rows(data)
+        refuse_other_order(X, groups=options.groups)
         refuse_zero_weights(weights)
-        self.design: Design = match_schema(table, model.schema, model.name, counted_rows(weights))
+        self.design = match_schema(table, model.schema, model.name, counted_rows(weights))
         self.view = model.schema.matched(table) if isinstance(table, FrameView) else None
-        offset, is_log = read_offset(self.offset, n_rows, 1, self.design.offset), model.loss.is_multiplicative
-        self.exposure = np.ones(n_rows) if weights is None else weights
-        is_unweighted_fit = model.optimum and model.optimum.total_weight == n_rows != self.exposure.sum()
-        if is_unweighted_fit and weights is not None:  # so they can only be the exposure
-            self.sample_weight = None
-            if model.has_offset and self.offset is None and is_log:
-                self.offset = np.log(weights + TINY)
-        elif is_log and offset is not None:
-            self.exposure = self.exposure * np.exp(offset)
+        total, is_log = read_offset(offset, table.n_rows, 1, self.design.offset), model.loss.is_multiplicative
+        self.exposure = np.ones(table.n_rows) if weights is None else weights
+        is_unweighted_fit = model.optimum and model.optimum.total_weight == table.n_rows
+        if is_unweighted_fit and weights is not None and weights.sum() != table.n_rows:  # they are exposure
+            stands_in = model.has_offset and offset is None and is_log
+            self.data = X, y, None, np.log(weights + TINY) if stands_in else offset
+        elif is_log and total is not None:
+            self.exposure = self.exposure * np.exp(total)
 
     def effects(self, contrasts: Any, level: float | None) -> Array:
         """The `contrasts` of the intercept and the coefficients, and their limits, as three columns."""
@@ -69,14 +54,13 @@ class Portfolio:
     @cached_property
     def uncertainty(self) -> Uncertainty | None:
         model, response, view = self.model, self.model.schema.response, self.view
+        _, y, _, offset = self.data
         try:
-            if model.has_offset and self.offset is None:
+            if model.has_offset and offset is None:
                 raise ValueError("The model was fitted with an offset: pass it as offset=.")
-            if self.y is not None or (response and view and all(map(view.has, response.inputs))):
-                training = explain.training_of(model, self.X, self.y, self.sample_weight, self.offset)
-                return uncertainty_of(explain.analyse(model, training, self.options), self.errors)
-            analysis = explain.analyse_unchecked(model, self._without_y(), self.options)
-            return uncertainty_of(analysis, self.errors)
+            if y is not None or (response and view and all(map(view.has, response.inputs))):
+                return uncertainty_of(explain.analyse(model, self.data, self.options))
+            return uncertainty_of(explain.analyse_unchecked(model, self._without_y(), self.options))
         except ValueError as error:
             warn(f"There are no intervals, for which level=None does not ask. {error}")
             return None
@@ -86,12 +70,13 @@ class Portfolio:
         model, design, dispersion = self.model, self.design, self.options.dispersion
         is_estimated = model.family.has_dispersion if dispersion is None else isinstance(dispersion, str)
         is_reweighted = model.optimum and model.optimum.class_weight is not None
-        is_robust = self.errors.cov_type != "nonrobust"
+        is_robust = self.options.cov_type != "nonrobust"
         if explain.has_summary(model) and (is_estimated or is_reweighted or is_robust):
             raise ValueError("The errors of this model depend on y: pass it as y=.")
-        weights = read_weights(self.sample_weight, design.n_rows)
-        offset = read_offset(self.offset, design.n_rows, 1, design.offset)
-        means = model.respond(design, self.offset, model.loss.response)[:, 0]
+        _, _, sample_weight, offset = self.data
+        weights = read_weights(sample_weight, design.n_rows)
+        means = model.respond(design, offset, model.loss.response)[:, 0]
+        offset = read_offset(offset, design.n_rows, 1, design.offset)
         rows = Observations(design, means, weights, offset)
         targets = Targets((), model.classes, rows.total_weight())
         return Training(rows, model.schema, targets, weights is not None, offset is not None)
