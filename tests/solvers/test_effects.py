@@ -1,5 +1,6 @@
 """The route for factors of many levels, beside fits of the dense matrix of their dummies."""
 
+import gc
 import tracemalloc
 
 import numpy as np
@@ -173,6 +174,18 @@ def test_memory_grows_with_rows_plus_levels(rng, batched):
     fg.Ridge().fit_batches(in_batches(frame, z)) if batched else fg.Ridge().fit(frame, z)
     peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
     assert peak < 50e6  # the Gram matrix alone would take 155 MB
+
+
+def test_a_fit_frees_its_memory_without_the_collector(rng):
+    frame, z = workers_and_firms(rng, 4000, 400)
+    fg.Ridge().fit(frame, z)
+    gc.disable()
+    tracemalloc.start()
+    fg.Ridge().fit(frame, z)
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    gc.enable()
+    assert held < peak / 20
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])

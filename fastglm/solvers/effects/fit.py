@@ -58,7 +58,8 @@ class _Remembering(Problem):
             return super().evaluate(theta, order)
         if not (self.latest and self.latest[0].theta is theta):
             self.latest = super().evaluate(theta)
-        return self.latest
+        # A copy, since the point's curvature will refer to this problem, and a cycle would keep its memory.
+        return replace(self.latest[0]), self.latest[1]
 
 
 class LevelHessian(Hessian):
