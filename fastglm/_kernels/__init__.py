@@ -5,7 +5,13 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from fastglm._kernels import baseline
+
+# glibc keeps freed memory only up to twice the largest block that it has seen freed: see mallopt(3).
+# Without this block, which is never touched, every step of a fit would fault its sums in anew.
+np.empty(31 * 2**20, np.uint8)
 
 SUPPORTED = ["baseline"] + [
     name
