@@ -31,6 +31,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 SMALLEST_PART = 60_000  # less is not worth a trip through the pool
 LONGEST_CALL = 50_000_000  # between calls, Python can answer Ctrl-C
 MOST_PARTS = 32
+WORK_A_SUM = 20  # the least that a part does for each of its sums, which it must clear and hand in
+MOST_SUMS = 2**23  # of all the parts
 QUIET_SIDES = range(16, 500)  # of matrices that wake BLAS's threads for less time than they then spin
 
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
@@ -234,21 +236,22 @@ def sum_rows(
     if cost < 2 * SMALLEST_PART:
         kernel(0, n_rows, sums := np.zeros(size))
         return sums
-    # Each part has sums of its own to clear, keep and add, so long sums get few parts.
-    affordable = max(min(cost / (100 * size), 2**23 / size), 2 if cost > 2 * size else 1)
+    affordable = max(min(cost / WORK_A_SUM, MOST_SUMS) / size, 2 if cost > 2 * size else 1)
     parts = _cut(n_rows, min(cost / SMALLEST_PART, affordable))
     shares = [kernel]
     if most_shares > 1 and (count := min(most_shares, thread_count() // len(parts))) > 1:
         shares = [partial(kernel, share=(index, count)) for index in range(count)]
-    sums, *others = totals = [np.zeros(size) for _ in parts]
-    run_all(
-        [
-            partial(_in_steps, share, rows, row_cost, total)
-            for rows, total in zip(parts, totals, strict=True)
-            for share in shares
-        ]
-    )
+    totals: dict[int, Array] = {}
+    unfinished, queue, adding = [len(shares)] * len(parts), deque(range(1, len(parts))), threading.Lock()
+
+    def sum_part(k: int, share: Callable[..., object]) -> None:
+        """Parts are added in order as soon as they can be, so that later ones reuse their memory."""
+        _in_steps(share, parts[k], row_cost, totals.setdefault(k, np.zeros(size)))
+        with adding:
+            unfinished[k] -= 1
+            while queue and not (unfinished[0] or unfinished[queue[0]]):
+                totals[0] += totals.pop(queue.popleft())
+
     with np.errstate(over="ignore", invalid="ignore"):  # the caller judges sums that are not finite
-        for other in others:
-            sums += other
-    return sums
+        run_all([partial(sum_part, k, share) for k in range(len(parts)) for share in shares])
+    return totals.pop(0)
