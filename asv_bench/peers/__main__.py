@@ -5,7 +5,9 @@ import csv
 import os
 import re
 import signal
+import sys
 import time
+import traceback
 import warnings
 from math import inf
 
@@ -27,9 +29,18 @@ def give_up(*_):
     raise OutOfTimeError
 
 
+def await_idle_threads() -> None:
+    """The last job's BLAS threads may still be spinning."""
+    for _ in range(20):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.002:
+            return
+
+
 def timed(job, limit: float = 0):
     """The best time of the job, and its result: `None` if it was stopped at the limit."""
-    time.sleep(0.1)  # until the last job's BLAS threads stop spinning
+    await_idle_threads()
     start = time.perf_counter()
     try:
         signal.setitimer(signal.ITIMER_REAL, limit)
@@ -64,15 +75,27 @@ def run(contest: Contest) -> tuple[float, float, str]:
     return ours, seconds, name if finished else f"{name} (unfinished)"
 
 
-def cells(table: Table, pattern: str):
-    for name, (contest, suits) in (
-        CLASSIFIER_JOBS | (REGRESSOR_JOBS | FEATURE_JOBS if table.n_classes == 2 else {})
-    ).items():
+def contests(table: Table, pattern: str):
+    jobs = CLASSIFIER_JOBS | (REGRESSOR_JOBS | FEATURE_JOBS if table.n_classes == 2 else {})
+    for name, (contest, suits) in jobs.items():
         if suits(table) and re.search(pattern, f"{name}: {table.name}"):
-            os.environ["OMP_NUM_THREADS"] = str(table.threads or os.cpu_count())
-            with threadpool_limits(table.threads), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                yield name, *run(contest(table))
+            yield name, contest
+
+
+def run_cell(job: str, contest, table: Table, writer) -> bool:
+    """Whether it ran. A failure is shown, and the other cells go on."""
+    os.environ["OMP_NUM_THREADS"], start = str(table.threads or os.cpu_count()), time.perf_counter()
+    print(f"{job:22} {table.name:34}", end=" ", flush=True)
+    try:
+        with threadpool_limits(table.threads), warnings.catch_warnings(action="ignore"):
+            ours, theirs, peer = run(contest(table))
+    except Exception:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print("FAILED", traceback.format_exc(), sep="\n")
+        return False
+    writer.writerow([table.name, job, f"{ours:.3g}", f"{theirs:.3g}", peer])
+    print(f"{theirs / ours:6.1f}x  {ours:9.3g} s  {peer}  [{time.perf_counter() - start:.1f} s]", flush=True)
+    return True
 
 
 def main() -> None:
@@ -84,12 +107,13 @@ def main() -> None:
     with open(options.output, "w", buffering=1, newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["table", "job", "fastglm", "peer", "peer's name"])
-        waiting = tables()
+        waiting, ran = tables(), []
         while waiting:
             table = waiting.pop(0)  # and so free the last one
-            for job, ours, theirs, peer in cells(table, options.pattern):
-                writer.writerow([table.name, job, f"{ours:.3g}", f"{theirs:.3g}", peer])
-                print(f"{job:22} {table.name:34} {theirs / ours:6.1f}x  {ours:9.3g} s  {peer}", flush=True)
+            ran += [
+                run_cell(job, contest, table, writer) for job, contest in contests(table, options.pattern)
+            ]
+    sys.exit(None if all(ran) else f"{ran.count(False)} of {len(ran)} cells failed.")
 
 
 main()
