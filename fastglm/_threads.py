@@ -157,8 +157,8 @@ def run_all(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
     return finished
 
 
-def overlapped(work: Callable[[Result], object], items: Iterable[Result]) -> None:
-    """`work` on each item in turn, in another thread, while this one gets the next item.
+def overlapped(work: Callable[[Result], object], items: Iterable[Result], ahead: int = 1) -> None:
+    """`work` on each item in turn, in another thread, while this one gets up to `ahead` more.
 
     Items stay in the calling thread because their source, such as a database cursor, may be tied to it.
     """
@@ -171,25 +171,27 @@ def overlapped(work: Callable[[Result], object], items: Iterable[Result]) -> Non
     jobs, outcomes = SimpleQueue[Callable[[], object] | None](), SimpleQueue[BaseException | None]()
 
     def serve() -> None:
-        while job := jobs.get():
-            try:
+        try:
+            while job := jobs.get():
                 job()
                 outcomes.put(None)
-            except BaseException as failure:
-                outcomes.put(failure)
+        except BaseException as failure:
+            outcomes.put(failure)
 
-    def await_last() -> None:
+    def await_oldest() -> None:
         if failure := outcomes.get():
             raise failure
 
-    outcomes.put(None)
+    for _ in range(ahead):
+        outcomes.put(None)
     try:
         start_new_thread(copy_context().run, (serve,))  # `Thread.start` would wait on a lock
         for item in items:
             checkpoint()
-            await_last()
+            await_oldest()
             jobs.put(partial(work, item))
-        await_last()
+        for _ in range(ahead):
+            await_oldest()
     finally:
         jobs.put(None)
 
