@@ -12,6 +12,7 @@ from fastglm.design.matrix import Design
 from fastglm.design.moments import moments
 from fastglm.design.observations import Observations
 
+LANES = 8  # of the widest vector
 FEW_ROWS = 16  # that show how far a column's values usually lie from its centre
 
 
@@ -28,8 +29,8 @@ class PackedColumns:
         is_full = np.diff(sparse.indptr) > rows.n_rows / 2
         full, thin = np.flatnonzero(is_full), np.flatnonzero(~is_full)
         self.order = np.r_[: 1 + n_dense, 1 + n_dense + full, 1 + n_dense + thin].astype(np.int64)
-        self.dense = np.empty((1 + n_dense + len(full), rows.n_rows), np.float32)
-        self.dense[0] = fit_intercept
+        self.dense = _aligned(1 + n_dense + len(full), rows.n_rows)
+        self.dense[0, : rows.n_rows] = fit_intercept
         self.means, self.scales = np.zeros(len(self.order)), np.ones(len(self.order))
         if n_dense:
             self._pack(Design(design.dense, None, design.picks), 1, rows.weights, fit_intercept)
@@ -60,6 +61,15 @@ class PackedColumns:
         self.means[self.order[places]], self.scales[places] = means, scales
         kernel = partial(kernels.write_packed, part.matrix, means, scales, self.dense[places])
         for_rows(kernel, part.n_rows, part.n_columns)
+
+
+def _aligned(n_columns: int, n_rows: int) -> Array:
+    """Room for columns that start on whole vectors, and are filled up to them with zeros."""
+    stride = -(-n_rows // LANES) * LANES
+    room = np.empty(n_columns * stride + LANES, np.float32)
+    dense = room[-room.ctypes.data // room.itemsize % LANES :][: n_columns * stride].reshape(n_columns, -1)
+    dense[:, n_rows:] = 0
+    return dense
 
 
 def _by_columns(design: Design) -> sp.csc_array:

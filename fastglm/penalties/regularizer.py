@@ -216,7 +216,9 @@ class Regularizer:
     def conjugate(self, v: Array) -> float:
         """The most that `v'w - value(w)` can be."""
         w = self.maximiser(v)
-        return float(np.vdot(v, w)) - self.value(w) if abs(w).max(initial=0) < LARGEST_SQUARED else inf
+        if not abs(w).max(initial=0) < LARGEST_SQUARED:
+            return inf
+        return kernels.inner(v.ravel(), w.ravel()) - self.value(w)
 
     def pull(self, gradient: Array) -> Array:
         """How hard the loss pulls each coefficient from zero, in a direction that the bounds allow."""

@@ -39,7 +39,11 @@ class NewtonStep(NamedTuple):
     decrement: float  # twice the fall in value that the model promises
     anchor: Array  # the theta at which its Hessian was taken
     sample: Problem | None = None  # the rows that gave that Hessian, unless all did
-    reach: Array | None = None  # the problem's, if it is at hand. The bounds that it gives can save a pass.
+
+    @property
+    def drift(self) -> Array:
+        """From the anchor to the end of the step."""
+        return self.theta + self.step - self.anchor
 
 
 def goal_share(n_rows: int) -> float:
@@ -102,27 +106,22 @@ def check_step(problem: Problem, newton: NewtonStep, tol: float) -> str | None:
     the decrement (Bach 2010). A row far down the tail of its loss can hold nearly all of a column's
     curvature and so keep the decrement small. Its new slope is then zero or beyond, and the fit fails.
     """
-    if not is_resolved(problem, newton, newton.decrement / last_step(problem.loss), tol):
-        return STILL_FALLING
-    if problem.loss.is_least_squares:
-        return None
-    probed, safe = newton.sample or problem, safe_move(problem.loss)
-    drift, limit = newton.theta + newton.step - newton.anchor, safe
-    if newton.reach is not None and safe:
-        limit = _harmless_drift(_bound(newton.reach, newton.step), safe)
-        if _bound(newton.reach, drift) <= limit:
-            return None
-    gap = newton.decrement + probed.rows.fold(
-        partial(_model_error, probed, drift, limit, newton.theta, newton.step)
-    )
-    if gap < inf and is_resolved(problem, newton, gap / LAST_NEWTON_STEP, tol):
-        return None
-    return "some rows lie so far out that its steps cannot be trusted"
+    return check_steps(problem, [newton], tol)[0]
 
 
-def _bound(reach: Array, step: Array) -> float:
-    """At least the largest move of any predictor."""
-    return float(np.einsum("j,jk", reach, abs(step).reshape(len(reach), -1)).max())
+def check_steps(problem: Problem, steps: list[NewtonStep], tol: float) -> list[str | None]:
+    """`check_step` of each, in the passes that one would take."""
+    most, probed = last_step(problem.loss), steps[0].sample or problem
+    failures = [
+        None if is_resolved(problem, own, own.decrement / most, tol) else STILL_FALLING for own in steps
+    ]
+    if problem.loss.is_least_squares or all(failures):
+        return failures
+    for k, error in enumerate(probed.rows.fold(partial(_model_errors, probed, steps)).tolist()):
+        gap = steps[k].decrement + error
+        if not (failures[k] or (gap < inf and is_resolved(problem, steps[k], gap / LAST_NEWTON_STEP, tol))):
+            failures[k] = "some rows lie so far out that its steps cannot be trusted"
+    return failures
 
 
 def _harmless_drift(move: Any, safe: float) -> Any:
@@ -131,22 +130,27 @@ def _harmless_drift(move: Any, safe: float) -> Any:
     return np.maximum(safe, e_folds * safe / SAFE_EXPONENTIAL_MOVE)
 
 
-def _model_error(
-    problem: Problem, drift: Array, limit: float, theta: Array, step: Array, block: Observations
-) -> float:
-    """What the rows that drift beyond a limit add to the decrement: infinity if a curvature would vanish."""
-    loss, drifts = problem.loss, problem.row_moves(drift, block)
-    if not (n_far := np.count_nonzero(is_far := drifts > limit)):
-        return 0.0
+def _model_errors(problem: Problem, steps: list[NewtonStep], block: Observations) -> Array:
+    """What the rows that drift far add to each decrement."""
+    safe = safe_move(problem.loss)
+    drifts = problem.row_moves(np.column_stack([newton.drift for newton in steps]), block)
+    if not (n_far := np.count_nonzero(is_far := drifts > safe)):
+        return np.zeros(len(steps))
     if n_far < FEW * len(drifts):
         block, drifts = block.take(far := np.flatnonzero(is_far)), drifts[far]
-    suspects = _suspects(problem.row_moves(step, block), drifts, safe_move(loss))
+    moves = problem.row_moves(np.column_stack([newton.step for newton in steps]), block)
+    suspects = _suspects(moves, drifts, safe)
     suspects = suspects if block.weights is None else suspects[block.weights[suspects] > 0]
     if not len(suspects):
-        return 0.0
+        return np.zeros(len(steps))
     rows = block.take(suspects)
-    move, drifts = (rows.design.predictor(*problem.unpack(change)) for change in (step, drift))
-    z = rows.design.predictor(*problem.unpack(theta), rows.offset)
+    return np.array([_model_error(problem, newton, rows) for newton in steps])
+
+
+def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> float:
+    """It is infinite if a row's curvature would vanish."""
+    loss, z = problem.loss, rows.design.predictor(*problem.unpack(newton.theta), rows.offset)
+    move, drifts = (rows.design.predictor(*problem.unpack(change)) for change in (newton.step, newton.drift))
     if problem.n_outputs == 1:
         z, move, drifts = z[:, 0], move[:, 0], drifts[:, 0]
     here, anchor = loss.terms(rows.y, z), loss.terms(rows.y, z + move - drifts)

@@ -1,8 +1,9 @@
-# Members coordinate descent on a quadratic model of the loss plus a penalty (Tseng and Yun 2009), with
-# Anderson's extrapolation (Bertrand and Massias 2021).
+# Block coordinate descent on a quadratic model of the loss plus a penalty (Tseng and Yun 2009). After each
+# sweep comes Newton's step in the span of the last few steps (Narkiss and Zibulevsky 2005), which turns the
+# sweeps into the preconditioner of something like conjugate gradients.
 #
-# The loop sees a model only through `slope` and `move`. Coefficients are flat, with `width` of them for the
-# intercept and then for each column.
+# Coefficients are flat, with `width` of them for the intercept and then for each column. A model keeps a
+# state that is linear in them, right after them in memory, so steps combine without a pass over the data.
 #
 # Needs matrix/panels, matrix/storage, simd/vectors.
 
@@ -13,8 +14,11 @@ cdef enum:  # which coefficients a sweep visits
     LOOSE = 2
 
 cdef enum:
-    SWEEPS = 5  # between extrapolations
+    MEMORY = 5  # steps that a search combines
+    SEARCH_TRIES = 4  # each shorter, since kinks and bounds bend the way
 
+cdef double DAMPING = 1e-12  # of the diagonal: a step along collinear columns is long, but finite
+cdef double DEPENDENT = 1e-9  # of a step's curvature is left once the other steps explain it
 cdef double OVERSHOOT = 1.5  # a block's step still descends while this is below 2: see `update_block`
 
 
@@ -22,28 +26,34 @@ cdef class Quadratic:
     """g'd + d'Hd / 2 plus the penalty of w = anchor + d."""
 
     cdef Py_ssize_t size, width, first  # the loop visits the coefficients from `first`
+    cdef Py_ssize_t length              # of w and the state together
     cdef PenaltyKernel penalty
     cdef Scratch vectors
     cdef double* diagonal
     cdef double* anchor
-    cdef double* gradient
-    cdef double* w
     cdef double* target
-    cdef double* history    # w after each of the last sweeps
+    cdef double* penalty_slopes
+    cdef double* added      # the penalty's Hessian is diag(added), less v v' within each block
+    cdef double* radial     # that v
+    cdef double* w
+    cdef double* state
+    cdef double* steps      # the last few, of w and the state, and then room for three such vectors
     cdef double* inflation  # for each block, the multiple of the diagonal that stands for its Hessian
     cdef double* work       # three vectors, for one block at a time
+    cdef Py_ssize_t n_steps     # since `penalize`
     cdef Py_ssize_t n_switched  # coefficients that the last sweep took to or from a kink or a bound
-    cdef readonly double cost   # rough nanoseconds spent on the rows since `expand`
+    cdef readonly double cost   # rough nanoseconds spent since `penalize`
 
-    cdef allocate(self, PenaltyKernel penalty):
-        cdef Py_ssize_t b, size = penalty.size
-        self.penalty, self.size, self.width = penalty, size, penalty.width
-        self.vectors = Scratch((SWEEPS + 6) * size + (penalty.n_blocks + 3 * size if penalty.n_blocks else 0))
+    cdef allocate(self, PenaltyKernel penalty, Py_ssize_t state_size):
+        cdef Py_ssize_t b, size = padded(penalty.size), length = size + padded(state_size)
+        self.penalty, self.size, self.width, self.length = penalty, penalty.size, penalty.width, length
+        self.vectors = Scratch(9 * size + (MEMORY + 4) * length + penalty.n_blocks)
         self.diagonal, self.anchor = self.vectors.data, self.vectors.data + size
-        self.gradient, self.w = self.anchor + size, self.anchor + 2 * size
-        self.target, self.history = self.w + size, self.w + 2 * size
-        self.inflation = self.history + (SWEEPS + 1) * size
-        self.work = self.inflation + penalty.n_blocks
+        self.target, self.penalty_slopes = self.anchor + size, self.anchor + 2 * size
+        self.added, self.radial = self.anchor + 3 * size, self.anchor + 4 * size
+        self.work, self.w = self.radial + size, self.radial + 4 * size
+        self.state, self.steps = self.w + size, self.w + length
+        self.inflation = self.steps + (MEMORY + 3) * length
         for b in range(penalty.n_blocks):
             self.inflation[b] = 1
 
@@ -51,8 +61,14 @@ cdef class Quadratic:
         """The derivative of g'd + d'Hd / 2 in coefficient j."""
         return 0
 
-    cdef void move(self, Py_ssize_t j, double step) noexcept nogil:
-        """Bring the slopes up to date with a step in coefficient j."""
+    cdef void move(self, Py_ssize_t j, double step, double* state) noexcept nogil:
+        """Add what a step in coefficient j does to the state."""
+
+    cdef void write_slopes(self, double* out) noexcept nogil:
+        """The vector whose product with a step d, and its state, is the derivative along d."""
+
+    cdef void write_bends(self, const double* step, double* out) noexcept nogil:
+        """The vector whose product with a step d, and its state, is d'H step."""
 
     cdef double move_block(self, Members block, const double* steps, const double* slopes) noexcept nogil:
         """`move` each member by its step d, from where they had these `slopes`; return d'Hd."""
@@ -60,47 +76,44 @@ cdef class Quadratic:
         cdef double bend = 0
         for k in range(block.size):
             if steps[k]:
-                self.move(block.members[k], steps[k])
+                self.move(block.members[k], steps[k], self.state)
         for k in range(block.size):
             if steps[k]:
                 bend += steps[k] * (self.slope(block.members[k]) - slopes[k])
         return bend
 
-    cdef int set_anchor(self, theta, gradient) except -1:
+    cdef int set_anchor(self, theta) except -1:
         memcpy(self.anchor, numbers_of(theta, self.size), self.size * sizeof(double))
-        memcpy(self.gradient, numbers_of(gradient, self.size), self.size * sizeof(double))
         memcpy(self.w, self.anchor, self.size * sizeof(double))
         return 0
 
     def penalize(self, double alpha, bint frozen):
         self.penalty.alpha, self.penalty.frozen = alpha, frozen
+        self.n_steps, self.cost = 0, 0
 
     cdef inline double gain(self, Py_ssize_t j, double slope, double new) noexcept nogil:
         """How much the objective would fall if coefficient j became `new`."""
         cdef double step = new - self.w[j]
         return -step * (slope + step * self.diagonal[j] / 2) - self.penalty.rise(j, self.w[j], new)
 
-    cdef inline Py_ssize_t after(self, Py_ssize_t j) noexcept nogil:
-        """The next coefficient to visit, or `size`. An output at a time keeps its rows in the cache."""
-        if j + self.width < self.size or self.width == 1:
-            return j + self.width
-        return self.first + j % self.width + 1 if j + 1 < self.size else self.size
-
     cdef double sweep(self, double negligible, int visits) noexcept nogil:
         """Minimise over each coefficient or block in turn; return the gain."""
-        cdef Py_ssize_t b, j = self.first
+        cdef Py_ssize_t b, j, k
         cdef double gained = 0
-        cdef int state
         self.n_switched = 0
-        while j < self.size:
-            state = HELD if self.penalty.is_held(j, self.w[j]) else LOOSE
-            if visits & state and self.penalty.block_of[j] < 0:
-                gained += self.update(j, negligible)
-            j = self.after(j)
+        for k in range(self.width):  # an output at a time keeps its rows in the cache
+            j = self.first + k
+            while j < self.size:
+                if self.penalty.block_of[j] < 0 and visits & (HELD if self.is_held(j) else LOOSE):
+                    gained += self.update(j, negligible)
+                j += self.width
         for b in range(self.penalty.n_blocks):
-            if visits & (LOOSE if self.penalty.norm(self.penalty.block(b), self.w) else HELD):
+            if visits & (HELD if self.penalty.is_zero(self.penalty.block(b), self.w) else LOOSE):
                 gained += self.update_block(b)
         return gained
+
+    cdef inline bint is_held(self, Py_ssize_t j) noexcept nogil:
+        return self.penalty.is_held(j, self.w[j])
 
     cdef inline double update(self, Py_ssize_t j, double negligible) noexcept nogil:
         """Minimise over coefficient j; return the gain."""
@@ -114,7 +127,7 @@ cdef class Quadratic:
         cdef bint is_unbalanced = self.penalty.power > 1 and fabs(new - old) > 1e-9 * fabs(new)
         if not (gain > negligible or is_held or is_unbalanced):
             return 0
-        self.move(j, new - old)
+        self.move(j, new - old, self.state)
         self.w[j] = new + 0.0  # never minus zero
         self.n_switched += is_held or new * old < 0 or self.penalty.is_held(j, old)
         return gain
@@ -130,7 +143,7 @@ cdef class Quadratic:
         cdef double* curvatures = self.work + block.size
         cdef double* pulls = self.work + 2 * block.size
         cdef double gained, assumed = 0, bend = 0, curvature
-        cdef bint was_zero = not self.penalty.norm(block, self.w)
+        cdef bint was_zero = self.penalty.is_zero(block, self.w)
         cdef Py_ssize_t k, j
         for k in range(block.size):
             j = block.members[k]
@@ -146,10 +159,10 @@ cdef class Quadratic:
             self.inflation[b] = min(bend / assumed, block.size)  # any more would be rounding
             gained += self.jump_block(block, self.slopes_of(block), &bend)
             return gained + self.update_block(b)
-        self.n_switched += block.size * (was_zero != (not self.penalty.norm(block, self.w)))
+        self.n_switched += block.size * (was_zero != self.penalty.is_zero(block, self.w))
         return gained
 
-    cdef inline const double* slopes_of(self, Members block) noexcept nogil:
+    cdef const double* slopes_of(self, Members block) noexcept nogil:
         cdef Py_ssize_t k
         for k in range(block.size):
             self.work[k] = self.slope(block.members[k])
@@ -168,79 +181,113 @@ cdef class Quadratic:
         bend[0] = 0 if all_equal(steps, block.size, 0) else self.move_block(block, steps, slopes)
         return gained - bend[0] / 2
 
-    cdef double accelerated_sweeps(self, double negligible) noexcept nogil:
-        """A few sweeps, and Anderson's extrapolation from them; return the gain."""
-        cdef Py_ssize_t k
-        cdef double gained = 0
-        for k in range(SWEEPS + 1):
-            gained += self.sweep(negligible, LOOSE if k else HELD | LOOSE)
-            memcpy(self.history + k * self.size, self.w, self.size * sizeof(double))
-        if gained > 0 and self.extrapolate():
-            gained += self.try_target(1)
-        return gained
+    cdef double accelerated_sweep(self, double negligible, int visits) noexcept nogil:
+        """A sweep, and a search along it and the steps before it; return the gain."""
+        cdef double* step = self.steps + self.n_steps % MEMORY * self.length
+        cdef Py_ssize_t i
+        memcpy(step, self.w, self.length * sizeof(double))
+        cdef double gained = self.sweep(negligible, visits)
+        for i in range(self.length):
+            step[i] = self.w[i] - step[i]
+        self.n_steps += 1
+        return gained + self.search_span(min(self.n_steps, <Py_ssize_t>MEMORY), step) if gained > 0 else gained
 
-    cdef bint extrapolate(self) noexcept nogil:
-        """Set `target` to the mixture of the latest iterates whose steps most nearly cancel."""
-        cdef double[SWEEPS][SWEEPS] products
-        cdef double[SWEEPS] steps, shares
-        cdef Py_ssize_t a, b, j, size = self.size
-        cdef double share
-        memset(products, 0, sizeof(products))
-        for j in range(size):
-            if not self.penalty.is_held(j, self.w[j]):
-                for a in range(SWEEPS):
-                    steps[a] = self.history[(a + 1) * size + j] - self.history[a * size + j]
-                for a in range(SWEEPS):
-                    add_scaled(products[a], steps[a] * self.diagonal[j], &steps[0], SWEEPS)
-        for a in range(SWEEPS):
-            shares[a], products[a][a] = 1, products[a][a] * (1 + 1e-10)
-        for a in range(SWEEPS):  # Gauss-Jordan elimination
-            if not products[a][a] > 0:
-                return False
-            for b in range(SWEEPS):
-                share = products[b][a] / products[a][a] if b != a else 0
-                add_scaled(products[b], -share, &products[a][0], SWEEPS)
-                shares[b] -= share * shares[a]
-        for a in range(SWEEPS):
-            shares[a] /= products[a][a]
-        share = sum_of(shares, SWEEPS)
-        if not 0 < share < INFINITY:
-            return False
-        memset(self.target, 0, size * sizeof(double))
-        for a in range(SWEEPS):
-            add_scaled(self.target, shares[a] / share, self.history + (a + 1) * size, size)
-        for j in range(size):
-            if j < self.first or self.penalty.is_held(j, self.w[j]):
-                self.target[j] = self.w[j]
-            self.target[j] = self.penalty.within_piece(j, self.w[j], self.target[j])
-        return True
+    cdef double search_span(self, Py_ssize_t count, double* latest) noexcept nogil:
+        """Go towards the minimum in the span of the steps, which lengthens the `latest`; return the gain."""
+        cdef double[MEMORY][MEMORY + 1] system  # the Hessian among the steps, beside minus the gradient
+        cdef double* slopes = self.steps + MEMORY * self.length
+        cdef double* bends = slopes + self.length
+        cdef double* step = bends + self.length
+        cdef Py_ssize_t a, b, j, _, length = self.length
+        cdef double gained, share = 1
+        self.cost += 40 * self.size + 5 * length
+        self.differentiate_penalty()
+        self.write_slopes(slopes)
+        for j in range(self.first, self.size):
+            if self.is_held(j):
+                for a in range(count):
+                    self.amend(self.steps + a * length, j, 0)
+        for a in range(count):
+            self.write_bends(self.steps + a * length, bends)
+            self.add_penalty_bends(self.steps + a * length, bends)
+            system[a][count] = -dot(slopes, self.steps + a * length, length)
+            system[a][count] -= dot(self.penalty_slopes, self.steps + a * length, self.size)
+            for b in range(a + 1):
+                system[a][b] = system[b][a] = dot(bends, self.steps + b * length, length)
+        solve_small(system, count)
+        for _ in range(SEARCH_TRIES):
+            memset(step, 0, length * sizeof(double))
+            for a in range(count):
+                add_scaled(step, share * system[a][count], self.steps + a * length, length)
+            for j in range(self.size):
+                self.target[j] = self.penalty.within_piece(j, self.w[j], self.w[j] + step[j])
+                if self.target[j] != self.w[j] + step[j]:
+                    self.amend(step, j, self.target[j] - self.w[j])
+            self.write_bends(step, bends)
+            gained = -dot(slopes, step, length) - dot(bends, step, length) / 2
+            gained -= self.penalty.total_rise(self.w, self.target)
+            if 0 < gained < INFINITY:
+                add_scaled(latest, 1, step, length)
+                add_scaled(self.w, 1, step, length)
+                memcpy(self.w, self.target, self.size * sizeof(double))
+                return gained
+            share *= 0.3
+        return 0
 
-    cdef double jump(self) noexcept nogil:
-        """Go to `target`, and leave the place that we came from there; return the gain."""
-        cdef Py_ssize_t b, j = self.first
-        cdef double gained = 0, bend = 0
+    cdef inline void amend(self, double* step, Py_ssize_t j, double value) noexcept nogil:
+        """Set one entry of a step."""
+        if step[j] != value:
+            self.move(j, value - step[j], step + (self.state - self.w))
+            step[j] = value
+
+    cdef void differentiate_penalty(self) noexcept nogil:
+        """Set `penalty_slopes`, `added` and `radial`."""
+        cdef Py_ssize_t b, k, j
+        cdef double ridge, norm, pull
         cdef Members block
+        for j in range(self.first, self.size):
+            ridge = self.penalty.alpha * self.penalty.ridges[j]
+            self.penalty_slopes[j], self.added[j] = ridge * self.w[j], DAMPING * self.diagonal[j] + ridge
+            if self.w[j] and self.penalty.block_of[j] < 0:
+                self.penalty_slopes[j] += self.penalty.slope(j, self.w[j])
+                self.added[j] += self.penalty.curvature(j, self.w[j])
         for b in range(self.penalty.n_blocks):
             block = self.penalty.block(b)
-            if self.penalty.norm(block, self.w) or self.penalty.norm(block, self.target):
-                gained += self.jump_block(block, self.slopes_of(block), &bend)
-        while j < self.size:
-            if self.target[j] != self.w[j] and self.penalty.block_of[j] < 0:
-                gained += self.gain(j, self.slope(j), self.target[j])
-                self.move(j, self.target[j] - self.w[j])
-                self.w[j], self.target[j] = self.target[j], self.w[j]
-            j = self.after(j)
-        return gained
+            norm = self.penalty.norm(block, self.w)
+            pull = self.penalty.alpha * self.penalty.factors[block.members[0]] / norm if norm else 0
+            norm = sqrt(pull) / norm if norm else 0
+            for k in range(block.size):
+                j = block.members[k]
+                self.penalty_slopes[j] += pull * self.penalty.scales[j] ** 2 * self.w[j]
+                self.added[j] += pull * self.penalty.scales[j] ** 2
+                self.radial[j] = norm * self.penalty.scales[j] ** 2 * self.w[j]
 
-    cdef double try_target(self, int n_tries) noexcept nogil:
-        """Go to `target`, or ever less of the way there, if that is lower."""
-        cdef Py_ssize_t j, _
-        cdef double gained
-        for _ in range(n_tries):
-            gained = self.jump()
-            if gained >= 0:
-                return gained
-            self.jump()
-            for j in range(self.size):
-                self.target[j] = self.w[j] + 0.4 * (self.target[j] - self.w[j])
-        return 0
+    cdef void add_penalty_bends(self, const double* step, double* out) noexcept nogil:
+        """Add the penalty's Hessian times a step."""
+        cdef Py_ssize_t b, j, k
+        cdef double along
+        cdef Members block
+        for j in range(self.size):
+            out[j] += self.added[j] * step[j]
+        for b in range(self.penalty.n_blocks):
+            block, along = self.penalty.block(b), 0
+            for k in range(block.size):
+                along += self.radial[block.members[k]] * step[block.members[k]]
+            for k in range(block.size):
+                out[block.members[k]] -= along * self.radial[block.members[k]]
+
+
+cdef void solve_small(double[MEMORY + 1]* system, Py_ssize_t count) noexcept nogil:
+    """Gauss-Jordan elimination, which leaves the solution in column `count`. A dependent row gets zero."""
+    cdef double[MEMORY] floors
+    cdef Py_ssize_t a, b
+    cdef double inverse
+    for a in range(count):
+        floors[a] = DEPENDENT * fabs(system[a][a])
+    for a in range(count):
+        inverse = 1 / system[a][a] if system[a][a] > floors[a] else 0
+        for b in range(count + 1):
+            system[a][b] *= inverse
+        for b in range(count):
+            if b != a:
+                add_scaled(system[b], -system[b][a], &system[a][0], count + 1)

@@ -6,12 +6,11 @@
 
 from libc.math cimport hypot
 
-cdef double DAMPING = 1e-12  # of the diagonal: a step along collinear columns is long, but finite
-
 cdef double GRAM_ROUNDING = 1e-15  # of an entry, over the lengths of its two columns
 
 cdef enum:
     JOINING = 96  # members that one triangular solve adds
+    CYCLE = 5  # sweeps over blocks
     SMALL_FACE = 64  # members, whose factor costs no more than a cycle of sweeps
 
 cdef double SLOW_CYCLE = 0.03  # the gain of a cycle of sweeps over that of the last, which calls for a factor
@@ -119,9 +118,7 @@ cdef class GramModel(Quadratic):
     cdef Face face
     cdef Scratch memory
     cdef double* inverse_pivots  # of the intercepts; zero for one that does not move
-    cdef double* added           # to the diagonal of the face
-    cdef double* radial          # see `Hessian`
-    cdef double* penalty_slopes
+    cdef double* gradient        # the state
     cdef double* first_gradient  # at the anchor
     cdef double* lengths         # of the columns
     cdef double* residual
@@ -131,17 +128,15 @@ cdef class GramModel(Quadratic):
     cdef bint has_ridge, settled, unfinished
 
     def __init__(self, double[:, ::1] H, bint fit_intercept, PenaltyKernel penalty):
-        self.allocate(penalty)
+        self.allocate(penalty, penalty.size)
         cdef Py_ssize_t j, k, size = self.size, width = self.width
         self.has_ridge = not all_equal(penalty.ridges, size, 0)
         self.gram, self.H, self.first = H, <double*>numbers_of(H, size * size), width
         self.face = Face(size)
-        self.memory = Scratch(width + 7 * self.face.capacity)
-        self.inverse_pivots, self.added = self.memory.data, self.memory.data + width
-        self.residual, self.step = self.added + self.face.capacity, self.added + 2 * self.face.capacity
-        self.radial, self.penalty_slopes = self.step + self.face.capacity, self.step + 2 * self.face.capacity
-        self.first_gradient = self.step + 3 * self.face.capacity
-        self.lengths = self.step + 4 * self.face.capacity
+        self.memory, self.gradient = Scratch(width + 4 * self.face.capacity), self.state
+        self.inverse_pivots, self.residual = self.memory.data, self.memory.data + width
+        self.step, self.lengths = self.residual + self.face.capacity, self.residual + 2 * self.face.capacity
+        self.first_gradient = self.lengths + self.face.capacity
         with nogil:
             for j in range(size):
                 self.diagonal[j] = 1e-13 * H[j, j]  # what rounding leaves of a constant column
@@ -157,14 +152,22 @@ cdef class GramModel(Quadratic):
     cdef double slope(self, Py_ssize_t j) noexcept nogil:
         return self.gradient[j] if self.diagonal[j] else 0
 
-    cdef void move(self, Py_ssize_t j, double step) noexcept nogil:
+    cdef void move(self, Py_ssize_t j, double step, double* state) noexcept nogil:
         cdef Py_ssize_t first = self.first
-        add_scaled(self.gradient + first, step, self.H + j * self.size + first, self.size - first)
+        self.cost += 20 + 0.3 * self.size
+        add_scaled(state + first, step, self.H + j * self.size + first, self.size - first)
+
+    cdef void write_slopes(self, double* out) noexcept nogil:
+        self.write_bends(self.w, out)
+
+    cdef void write_bends(self, const double* step, double* out) noexcept nogil:
+        memcpy(out, step + (self.state - self.w), self.size * sizeof(double))
 
     def expand(self, theta, gradient):
         """Make the model that of a loss with this gradient at `theta`."""
         cdef Py_ssize_t k, size = self.size
-        self.set_anchor(theta, gradient)
+        self.set_anchor(theta)
+        memcpy(self.gradient, numbers_of(gradient, size), size * sizeof(double))
         for k in range(self.width):
             step = -self.gradient[k] * self.inverse_pivots[k]
             add_scaled(self.gradient + k + 1, step, self.H + k * size + k + 1, size - k - 1)
@@ -237,9 +240,11 @@ cdef class GramModel(Quadratic):
 
     cdef double cycle_of_blocks(self, double negligible) noexcept nogil:
         """A norm's curvature changes at every step, so no factor lasts. Make one only if sweeps are slow."""
-        cdef double gained = self.accelerated_sweeps(negligible)
-        cdef bint is_slow = gained > SLOW_CYCLE * self.last_gain
+        cdef double gained = 0
         cdef Py_ssize_t j, n_loose = 0
+        for j in range(CYCLE):
+            gained += self.accelerated_sweep(negligible, LOOSE if j else HELD | LOOSE)
+        cdef bint is_slow = gained > SLOW_CYCLE * self.last_gain
         for j in range(self.first, self.size):
             n_loose += self.belongs(j)
         self.last_gain = gained
@@ -247,27 +252,6 @@ cdef class GramModel(Quadratic):
 
     cdef inline bint belongs(self, Py_ssize_t j) noexcept nogil:
         return self.diagonal[j] > 0 and not self.penalty.is_held(j, self.w[j])
-
-    cdef void differentiate_penalty(self) noexcept nogil:
-        """Set `penalty_slopes`, and `added` and `radial`, which make the penalty's Hessian."""
-        cdef Py_ssize_t b, k, j
-        cdef double ridge, norm, pull
-        cdef Members block
-        for j in range(self.first, self.size):
-            ridge = self.penalty.alpha * self.penalty.ridges[j]
-            self.penalty_slopes[j], self.added[j] = ridge * self.w[j], DAMPING * self.diagonal[j] + ridge
-            if self.penalty.block_of[j] < 0:
-                self.penalty_slopes[j] += self.penalty.slope(j, self.w[j])
-                self.added[j] += self.penalty.curvature(j, self.w[j])
-        for b in range(self.penalty.n_blocks):
-            block = self.penalty.block(b)
-            norm = self.penalty.norm(block, self.w)
-            for k in range(block.size):
-                j = block.members[k]
-                pull = self.penalty.alpha * self.penalty.factors[j] / norm if norm else 0
-                self.penalty_slopes[j] += pull * self.penalty.scales[j] ** 2 * self.w[j]
-                self.added[j] += pull * self.penalty.scales[j] ** 2
-                self.radial[j] = sqrt(pull) * self.penalty.scales[j] ** 2 * self.w[j] / norm if norm else 0
 
     cdef void follow_face(self) noexcept nogil:
         """Make the factor that of the loose coefficients, by updates or afresh."""
@@ -292,6 +276,7 @@ cdef class GramModel(Quadratic):
                 self.face.enlist(j)
             if self.face.used - first >= (JOINING if j + 1 < self.size else 1):
                 self.face.extend(first, hessian)
+                self.cost += (0.2 + 0.015 * (self.face.used - first)) * self.face.used ** 2
                 first = self.face.used
 
     cdef double settle(self) noexcept nogil:
@@ -308,6 +293,7 @@ cdef class GramModel(Quadratic):
         for _ in range(8 + 2**27 // (n * n + 1)):  # then return, so that Ctrl-C is heard
             memcpy(self.step, self.residual, n * sizeof(double))
             self.face.solve(self.step)
+            self.cost += 0.4 * n * n
             length, blocking = 1, -1
             for a in range(n):
                 j = members[a]
@@ -328,6 +314,35 @@ cdef class GramModel(Quadratic):
             self.target[j] = self.penalty.within_piece(j, self.w[j], self.target[j])
         self.settled, self.unfinished = blocking < 0, blocking >= 0
         return self.try_target(6 if self.penalty.is_curved else 1)
+
+    cdef double jump(self) noexcept nogil:
+        """Go to `target`, and leave the place that we came from there; return the gain."""
+        cdef Py_ssize_t b, j
+        cdef double gained = 0, bend = 0
+        cdef Members block
+        for b in range(self.penalty.n_blocks):
+            block = self.penalty.block(b)
+            if self.penalty.norm(block, self.w) or self.penalty.norm(block, self.target):
+                gained += self.jump_block(block, self.slopes_of(block), &bend)
+        for j in range(self.first, self.size):
+            if self.target[j] != self.w[j] and self.penalty.block_of[j] < 0:
+                gained += self.gain(j, self.slope(j), self.target[j])
+                self.move(j, self.target[j] - self.w[j], self.state)
+                self.w[j], self.target[j] = self.target[j], self.w[j]
+        return gained
+
+    cdef double try_target(self, int n_tries) noexcept nogil:
+        """Go to `target`, or ever less of the way there, if that is lower."""
+        cdef Py_ssize_t j, _
+        cdef double gained
+        for _ in range(n_tries):
+            gained = self.jump()
+            if gained >= 0:
+                return gained
+            self.jump()
+            for j in range(self.size):
+                self.target[j] = self.w[j] + 0.4 * (self.target[j] - self.w[j])
+        return 0
 
     def write_solution(self, solution):
         cdef Py_ssize_t j, k, size = self.size

@@ -154,7 +154,7 @@ cdef class PenaltyKernel:
             return 0
         if self.is_custom:
             return strength * (self.f(j, w + h) - self.f(j, w - h)) / (2 * h)
-        return strength * self.power * self.f(j, w) / w
+        return copysign(strength, w) if self.power == 1 else strength * self.power * self.f(j, w) / w
 
     cdef inline double curvature(self, Py_ssize_t j, double w) noexcept nogil:
         """The derivative of `slope`, or 0 where that is negative."""
@@ -194,19 +194,34 @@ cdef class PenaltyKernel:
             squares += (self.scales[block.members[a]] * w[block.members[a]]) ** 2
         return sqrt(squares)
 
+    cdef inline bint is_zero(self, Members block, const double* w) noexcept nogil:
+        cdef Py_ssize_t a
+        for a in range(block.size):
+            if w[block.members[a]]:
+                return False
+        return True
+
+    cdef double total_rise(self, const double* old, const double* new) noexcept nogil:
+        cdef Py_ssize_t b, j
+        cdef double change = 0
+        for j in range(self.width, self.size):
+            change += self.rise(j, old[j], new[j]) if old[j] != new[j] else 0
+        for b in range(self.n_blocks):
+            change += self.block_rise(self.block(b), old, new)
+        return change
+
     cdef inline double block_value(self, Members block, const double* w) noexcept nogil:
         return self.alpha * self.factors[block.members[0]] * self.norm(block, w)
 
     cdef double block_rise(self, Members block, const double* old, const double* new) noexcept nogil:
         """Of the block's term. It comes from the change in the squares, which does not cancel."""
         cdef Py_ssize_t a, j
-        cdef double change = 0
+        cdef double change = 0, before = 0, after = 0
         for a in range(block.size):
             j = block.members[a]
             change += self.scales[j] * (new[j] - old[j]) * self.scales[j] * (new[j] + old[j])
-        if not change:
-            return 0
-        return self.alpha * self.factors[j] * change / (self.norm(block, old) + self.norm(block, new))
+            before, after = before + (self.scales[j] * old[j]) ** 2, after + (self.scales[j] * new[j]) ** 2
+        return self.alpha * self.factors[j] * change / (sqrt(before) + sqrt(after)) if change else 0
 
     cdef void minimise_block(self, Members block, const double* a, const double* b, double* w) noexcept nogil:
         """Set w, which holds a guess, to minimise sum(a w**2 / 2 - b w) + t |s w| within the bounds.
@@ -215,7 +230,7 @@ cdef class PenaltyKernel:
         |s w(r)| / r = 1. The reciprocal of that is nearly linear in r, which suits Newton's method.
         """
         cdef double t = self.alpha * self.factors[block.members[0]], r = self.norm(block, w)
-        cdef double low = 0, high = INFINITY, squares = 0, descent, s, share, new
+        cdef double low = 0, high = INFINITY, squares = 0, start = r, descent, s, share, new
         cdef Py_ssize_t k, j, _
         for k in range(block.size):
             j, w[block.members[k]] = block.members[k], 0
@@ -239,6 +254,6 @@ cdef class PenaltyKernel:
                     descent += (s * w[j] / r) ** 2 / r
             low, high = (r, high) if squares > 1 else (low, r)
             new = r + squares * (sqrt(squares) - 1) / descent
-            if not fabs(new - r) > 1e-13 * r:
+            if not fabs(new - r) > 1e-13 * r + 1e-4 * fabs(r - start):
                 break
             r = new if low < new < high else (low + high) / 2

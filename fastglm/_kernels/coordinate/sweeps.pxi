@@ -1,4 +1,4 @@
-# The quadratic model as the columns themselves: sweeps of coordinate descent, with Anderson's acceleration.
+# The quadratic model as the columns themselves: sweeps of coordinate descent.
 #
 # Sweeps are bound by memory, so the columns are float32. That rounds the curvature alone: the gradient
 # comes from the data, so the optimum is where it was.
@@ -8,7 +8,7 @@
 from libc.stdint cimport uint32_t
 
 cdef enum:
-    FUSED = 16  # dense columns of a block that move in one pass over the rows
+    FUSED = 16  # dense columns of a block that share a pass over the rows
 
 cdef double CANCELLED = 1e-12  # of a sum of squares: the least that centring is taken to leave
 
@@ -63,11 +63,62 @@ cdef inline double product_with(Column x, const double* v) noexcept nogil:
     return sums[0] + sums[1] + sums[2] + sums[3]
 
 
+cdef struct Tile:  # the dense columns of a block, with a number for each
+    const float* columns[FUSED]
+    double numbers[FUSED]
+    Py_ssize_t count, n_rows
+
+
+cdef inline double pass_over(Tile* tile, int count, double* v, const double* h) noexcept nogil:
+    """Set the numbers to X'v. Or, given h, add h z to v for z = X numbers, and return sum(h z**2)."""
+    cdef vec[FUSED] numbers
+    cdef const float* columns[FUSED]
+    cdef vec z, pull, squares = splat(0)
+    cdef Py_ssize_t i, k
+    for k in range(count):
+        columns[k], numbers[k] = tile.columns[k], splat(tile.numbers[k] if h else 0)
+    if not h:
+        for i in range(padded(tile.n_rows) // LANES):
+            for k in range(count):
+                numbers[k] += load(columns[k] + i * LANES) * load(v + i * LANES)
+        for k in range(count):
+            tile.numbers[k] = total(numbers[k])
+        return 0
+    for i in range(padded(tile.n_rows) // LANES):
+        z = splat(0)
+        for k in range(count):
+            z += load(columns[k] + i * LANES) * numbers[k]
+        pull = z * load(h + i * LANES)
+        squares += pull * z
+        store(v + i * LANES, load(v + i * LANES) + pull)
+    return total(squares)
+
+
+cdef double pass_over_tile(Tile* tile, double* v, const double* h) noexcept nogil:
+    """The compiler keeps the columns in registers only if their count is a constant."""
+    if tile.count == 2:
+        return pass_over(tile, 2, v, h)
+    if tile.count == 3:
+        return pass_over(tile, 3, v, h)
+    if tile.count == 4:
+        return pass_over(tile, 4, v, h)
+    if tile.count == 5:
+        return pass_over(tile, 5, v, h)
+    if tile.count == 6:
+        return pass_over(tile, 6, v, h)
+    return pass_over(tile, tile.count, v, h)
+
+
+cdef inline double inverse_of(double h) noexcept nogil:
+    return 1 / h if h > 1e-300 else 0
+
+
 @cython.final
 cdef class ColumnModel(Quadratic):
     """H = X' diag(h) X, never formed: for working sets that are too large for a Gram matrix.
 
-    `store` is a `PackedColumns`, and `h` has a row for each output. For softmax it holds the weighted
+    `store` is a `PackedColumns`, whose dense columns end in zeros up to a whole vector, and
+    `h` has a row for each output. For softmax it holds the weighted
     probabilities, and a row's Hessian is diag(h) - h h' / sum(h). With one output, the intercept follows
     every move, which centres each column on its mean under h.
     """
@@ -75,42 +126,50 @@ cdef class ColumnModel(Quadratic):
     cdef Py_ssize_t n_rows
     cdef Scratch table, memory
     cdef Column* columns
-    cdef object arrays
-    cdef const double* h
+    cdef object store
+    cdef double* h
     cdef bint is_unweighted
-    cdef double* pulls   # h times the change in each output's linear predictor
-    cdef double* common  # for softmax, their sum over the classes
+    cdef double* pulls   # the state: h times the change in each output's linear predictor
+    cdef double* common  # and for softmax, their sum over the classes
+    cdef double* shift   # and the change in an intercept that follows, which is not in `pulls`
+    cdef double* metric  # d'Hd is the sum of these times the squares of d's state
+    cdef double* gradient
     cdef double* shares  # for softmax, h over its sum in each row
-    cdef double* extra   # on the diagonal
+    cdef double* extra   # on the diagonal; `metric` follows it, as the state follows w
     cdef double* means   # of the columns under h, where the intercept follows
     cdef double mass     # the sum of h, where the intercept follows
-    cdef double shift    # of the intercept, which is not in `pulls`
 
     def __init__(self, store, const double[:, ::1] h, PenaltyKernel penalty):
         cdef Py_ssize_t i, j, k, n = h.shape[1], width = h.shape[0]
+        cdef Py_ssize_t n_pulls = (width + (width > 1)) * n
         cdef double square
-        self.allocate(penalty)
+        self.allocate(penalty, n_pulls + 1)
         if width != self.width or len(store.order) * width != self.size:
             raise ValueError("the penalty is that of another model")
-        self.n_rows, self.h, self.arrays = n, &h[0, 0], (store, h)
-        self.is_unweighted = width == 1 and all_equal(self.h, n, 1)
-        self.memory = Scratch((2 * width + 1) * n + 2 * self.size)
-        self.pulls, self.common = self.memory.data, self.memory.data + width * n
-        self.shares, self.extra = self.common + n, self.common + (1 + width) * n
-        self.means = self.extra + self.size
+        self.n_rows, self.store, self.is_unweighted = n, store, width == 1 and all_equal(&h[0, 0], n, 1)
+        self.pulls, self.common, self.shift = self.state, self.state + width * n, self.state + n_pulls
+        self.memory = Scratch(self.length + 2 * width * n + LANES + 2 * self.size)
+        self.extra, self.metric = self.memory.data, self.memory.data + (self.state - self.w)
+        self.h = self.extra + self.length
+        self.shares, self.means = self.h + width * n + LANES, self.h + 2 * width * n + LANES
+        self.gradient = self.means + self.size
+        memcpy(self.h, &h[0, 0], width * n * sizeof(double))
         self.find_columns(store)
         with nogil:
             if width > 1:
                 for k in range(width):
                     add_scaled(self.common, 1, self.h + k * n, n)
+                for i in range(n):
+                    self.metric[width * n + i] = -inverse_of(self.common[i])
             for k in range(width):
                 for i in range(n):
-                    self.shares[k * n + i] = h[k, i] / self.common[i] if self.common[i] > 0 else 0
+                    self.metric[k * n + i] = inverse_of(h[k, i])
+                    self.shares[k * n + i] = -h[k, i] * self.metric[width * n + i] if width > 1 else 0
                     self.pulls[i] = h[k, i] * max(1 - self.shares[k * n + i], 1e-12)
                 for j in range(self.size // width):
                     self.add_moments(self.columns[j], j * width + k)
             if width == 1 and self.diagonal[0] > 0:
-                self.mass, self.first = self.diagonal[0], 1
+                self.mass, self.first, self.metric[n] = self.diagonal[0], 1, -self.diagonal[0]
                 for j in range(1, self.size):
                     self.means[j] /= self.mass
                     square = self.diagonal[j] - self.mass * self.means[j] ** 2
@@ -152,12 +211,16 @@ cdef class ColumnModel(Quadratic):
         self.means[j], self.diagonal[j] = first, second
 
     cdef double slope(self, Py_ssize_t j) noexcept nogil:
-        cdef double own = self.gradient[j] + self.extra[j] * (self.w[j] - self.anchor[j])
         if self.width > 1:
-            return own + self.coupled_product(j)
+            return self.gradient[j] + self.extra[j] * (self.w[j] - self.anchor[j]) + self.coupled_product(j)
+        return self.slope_from(j, product_with(self.columns[j], self.pulls))
+
+    cdef inline double slope_from(self, Py_ssize_t j, double product) noexcept nogil:
+        """With one output, from the product of the stored column and `pulls`."""
+        cdef double own = self.gradient[j] + self.extra[j] * (self.w[j] - self.anchor[j])
         cdef Column x = self.columns[j]
         self.cost += 20 + x.count * (0.4 if x.packed else 1.5)
-        return own + x.scale * product_with(x, self.pulls) + self.shift * self.mass * self.means[j]
+        return own + x.scale * product + self.shift[0] * self.mass * self.means[j]
 
     cdef double coupled_product(self, Py_ssize_t j) noexcept nogil:
         cdef Column x = self.columns[j // self.width]
@@ -176,16 +239,16 @@ cdef class ColumnModel(Quadratic):
             rest += entry(x, k) * (pulls[i] - shares[i] * common[i])
         return rest + x.scale * total(sums)
 
-    cdef void move(self, Py_ssize_t j, double step) noexcept nogil:
+    cdef void move(self, Py_ssize_t j, double step, double* state) noexcept nogil:
         cdef Column x = self.columns[j // self.width]
         cdef const double* h = self.h + j % self.width * self.n_rows
-        cdef double* pulls = self.pulls + j % self.width * self.n_rows
-        cdef double* common = self.common
+        cdef double* pulls = state + j % self.width * self.n_rows
+        cdef double* common = state + self.width * self.n_rows
         cdef const float* following = self.next_loose(j)
         cdef bint is_coupled = self.width > 1, is_unweighted = self.is_unweighted
         cdef Py_ssize_t i, k = 0
         cdef vec change
-        self.shift -= step * self.means[j]
+        state[self.shift - self.state] -= step * self.means[j]
         if not (x.packed or is_coupled):
             step *= x.scale
             for k in range(x.count):
@@ -206,40 +269,54 @@ cdef class ColumnModel(Quadratic):
             if is_coupled:
                 common[i] += step * entry(x, k) * h[i]
 
+    cdef void write_slopes(self, double* out) noexcept nogil:
+        cdef Py_ssize_t j
+        self.write_bends(self.w, out)
+        for j in range(self.size):
+            out[j] = self.gradient[j] + self.extra[j] * (self.w[j] - self.anchor[j])
+
+    cdef void write_bends(self, const double* step, double* out) noexcept nogil:
+        cdef const double* weights = self.extra
+        cdef Py_ssize_t i
+        for i in range(self.length):
+            out[i] = weights[i] * step[i]
+
+    cdef inline bint fill(self, Tile* tile, Members block) noexcept nogil:
+        """Say whether the block makes a tile."""
+        cdef Py_ssize_t k
+        if self.width > 1 or block.size > FUSED:
+            return False
+        tile.count, tile.n_rows = block.size, self.n_rows
+        for k in range(block.size):
+            tile.columns[k] = self.columns[block.members[k]].packed
+            if not tile.columns[k]:
+                return False
+        return True
+
+    cdef const double* slopes_of(self, Members block) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef Tile tile
+        if not self.fill(&tile, block):
+            return Quadratic.slopes_of(self, block)
+        pass_over_tile(&tile, self.pulls, NULL)
+        for k in range(block.size):
+            self.work[k] = self.slope_from(block.members[k], tile.numbers[k])
+        return self.work
+
     cdef double move_block(self, Members block, const double* steps, const double* slopes) noexcept nogil:
-        cdef const float* columns[FUSED]
-        cdef double[FUSED] scaled
-        cdef Py_ssize_t i = 0, k, j, n = self.n_rows
-        cdef double bend = 0, shift = 0, last
+        cdef Py_ssize_t j, k
+        cdef double bend = 0, shift = 0
+        cdef Tile tile
+        if not self.fill(&tile, block):
+            return Quadratic.move_block(self, block, steps, slopes)
         for k in range(block.size):
             j = block.members[k]
-            if self.width > 1 or block.size > FUSED or not self.columns[j].packed:
-                return Quadratic.move_block(self, block, steps, slopes)
-            columns[k], scaled[k] = self.columns[j].packed, steps[k] * self.columns[j].scale
+            tile.numbers[k] = steps[k] * self.columns[j].scale
             bend += self.extra[j] * steps[k] ** 2
             shift -= steps[k] * self.means[j]
-        cdef const float* following = self.next_loose(j)
-        cdef const double* h = self.h
-        cdef double* pulls = self.pulls
-        cdef vec near, far, squares = splat(0)
-        while i + 2 * LANES <= n:
-            near = far = splat(0)
-            for k in range(block.size):
-                prefetch_far(following + k * n + i)
-                near += load(columns[k] + i) * scaled[k]
-                far += load(columns[k] + i + LANES) * scaled[k]
-            squares += near * near * load(h + i) + far * far * load(h + i + LANES)
-            store(pulls + i, load(pulls + i) + near * load(h + i))
-            store(pulls + i + LANES, load(pulls + i + LANES) + far * load(h + i + LANES))
-            i += 2 * LANES
-        for i in range(i, n):
-            last = 0
-            for k in range(block.size):
-                last += columns[k][i] * scaled[k]
-            pulls[i] += last * h[i]
-            bend += last * last * h[i]
-        self.shift += shift
-        return bend + total(squares) - self.mass * shift * shift
+        bend += pass_over_tile(&tile, self.pulls, self.h)
+        self.shift[0] += shift
+        return bend - self.mass * shift * shift
 
     cdef inline const float* next_loose(self, Py_ssize_t j) noexcept nogil:
         """The dense column that a sweep is likely to visit after coefficient j, or else j's own."""
@@ -264,22 +341,23 @@ cdef class ColumnModel(Quadratic):
 
     def expand(self, theta, gradient):
         """Make the model that of a loss with this gradient at `theta`."""
-        self.set_anchor(theta, gradient)
-        self.cost, self.shift = 0, -self.gradient[0] / self.mass if self.mass else 0
-        memset(self.pulls, 0, (self.width + 1) * self.n_rows * sizeof(double))
+        self.set_anchor(theta)
+        memcpy(self.gradient, numbers_of(gradient, self.size), self.size * sizeof(double))
+        memset(self.state, 0, (self.shift - self.state) * sizeof(double))
+        self.shift[0] = -self.gradient[0] / self.mass if self.mass else 0
 
     def intercept_gain(self):
         return self.gradient[0] ** 2 / self.mass / 2 if self.mass else 0
 
-    def improve(self, double negligible):
-        """One cycle of sweeps; return the gain."""
+    def improve(self, double negligible, bint visits_held):
+        """One sweep over the loose coefficients, or over all; return the gain."""
         cdef double gained
         with nogil:
-            gained = self.accelerated_sweeps(negligible)
+            gained = self.accelerated_sweep(negligible, LOOSE | HELD * visits_held)
         self.penalty.raise_failure()
         return gained
 
     def write_solution(self, out):
         cdef double* theta = <double*>numbers_of(out, self.size)
         memcpy(theta, self.w, self.size * sizeof(double))
-        theta[0] += self.shift
+        theta[0] += self.shift[0]

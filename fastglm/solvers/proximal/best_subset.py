@@ -13,9 +13,9 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._threads import checkpoint
 from fastglm._typing import Array
+from fastglm.solvers.proximal.models import hessian
 from fastglm.solvers.proximal.newton import Outcome, ProximalNewton
 from fastglm.solvers.proximal.nonconvex import search_supports
-from fastglm.solvers.proximal.subproblem import hessian
 from fastglm.solvers.smooth.curvature import gram_order
 from fastglm.solvers.smooth.lbfgs import Point
 

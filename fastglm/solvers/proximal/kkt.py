@@ -12,8 +12,8 @@ from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import factorize
 from fastglm.solvers.problem import Problem
+from fastglm.solvers.proximal.models import hessian
 from fastglm.solvers.proximal.problem import PenalizedProblem
-from fastglm.solvers.proximal.subproblem import hessian
 from fastglm.solvers.result import Fit
 
 INSIDE = 1 - 1e-15  # keeps a scaled gradient feasible in spite of rounding
@@ -24,7 +24,7 @@ def gap_from_gradient(penalty: Regularizer, coef: Array, loss: float, gradient: 
     """The gap at `coef`, where the intercept is optimal."""
     highest = penalty.score(penalty.pull(gradient[:, None])).max(initial=0)
     multiples = {1.0, INSIDE * penalty.threshold / highest} if highest > penalty.threshold else {1.0}
-    value, product = penalty.value(coef), np.vdot(gradient, coef)
+    value, product = penalty.value(coef), kernels.inner(gradient.ravel(), coef.ravel())
     gaps = [loss * (1 - c) ** 2 + value + c * product + penalty.conjugate(-c * gradient) for c in multiples]
     return max(min(*gaps, loss + value), 0.0)  # no objective is negative
 

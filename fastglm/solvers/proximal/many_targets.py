@@ -20,7 +20,7 @@ from fastglm.solvers import check, costs
 from fastglm.solvers.least_squares.many_targets import TargetSums, sum_targets
 from fastglm.solvers.linalg.cholesky import ALIASED
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.proximal.subproblem import MOST_CYCLES, NEGLIGIBLE
+from fastglm.solvers.proximal.models import MOST_CYCLES, NEGLIGIBLE
 from fastglm.solvers.result import Fit, Settings
 
 BLOCK = 24  # targets that share a working set
@@ -40,12 +40,13 @@ def fit_together(problem: Problem, penalty: Regularizer, settings: Settings) -> 
     apart = n_targets * costs.sparse_fit(rows.pass_cost(1, kernels.GRADIENT))
     together = rows.pass_cost(1, kernels.SHARED) + costs.VECTOR_WORK * size**2
     is_wide = size > BLOCK * FEWEST_NEW and n_targets >= costs.MANY_TARGETS
-    may_screen = is_wide and rows.in_memory is not None and penalty.alpha and penalty.selects
+    may_screen = is_wide and rows.can_gather and penalty.alpha and penalty.selects
     if size**2 <= costs.LARGEST_MATRIX and together < apart / (costs.SHARED_SET_SAVING if may_screen else 1):
         return _on_gram(problem, penalty, settings)
-    if not (may_screen and rows.in_memory):
+    if not may_screen:
         return None
-    blocks = np.array_split(rows.in_memory.y_less_offset(), -(-n_targets // BLOCK), axis=1)
+    problem = Problem((whole := rows.gathered()), problem.summand, problem.quadratic, problem.fit_intercept)
+    blocks = np.array_split(whole.y_less_offset(), -(-n_targets // BLOCK), axis=1)
     tasks = [partial(_on_working_set, problem, penalty, settings, y) for y in blocks]
     fits, passes = zip(*run_all(tasks), strict=True)
     fit = Fit.side_by_side([replace(own, gap=None) for own in fits])
@@ -56,8 +57,7 @@ def _on_working_set(
     problem: Problem, penalty: Regularizer, settings: Settings, y: Array
 ) -> tuple[Fit, Array]:
     """Fit on the columns that some target uses or wants, until no target wants another."""
-    whole, n_targets = problem.rows.in_memory, y.shape[1]
-    assert whole
+    whole, n_targets = problem.rows.gathered(), y.shape[1]
     design, weights, centre = whole.design, whole.weights, problem.summand.centre
     columns = free = penalty.free_columns()
     coef, y = np.zeros((design.n_columns, n_targets)), np.ascontiguousarray(y)

@@ -17,9 +17,10 @@ from fastglm.design.moments import null_predictor
 from fastglm.design.observations import Observations
 from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
-from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, goal_share, resolution
+from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, goal_share, last_step, resolution
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.proximal.subproblem import GramModel, SubproblemCache
+from fastglm.solvers.proximal.models import Descent, GramModel
+from fastglm.solvers.proximal.subproblem import SubproblemCache
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.lbfgs import Point
 from fastglm.solvers.smooth.separation import Judge, Separation
@@ -33,10 +34,10 @@ CUTS = 0.4, 0.1  # of a step that is refused, and of one that is hopeless
 HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multiple of the objective
 WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
 SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
-NOISE = 1e-3  # of the goal: a gain by sweeps that has stopped falling, and may be rounding
-CRAWL = 50  # steps, after which one small gain does not show that the end is near
+CRAWL = 0.7  # a fall in gain a step that is too slow for Newton's method with a true model
+SWEPT_PRECISION, GRAM_PRECISION = 0.7, 0.1  # of what the last step may leave: the part of the model's minimum
 LOOSE_TOL = 1e-3  # above which a fit is only a start for another
-EXACT_PRECISION = 1e-6  # the share of the goal to which an exact model is minimised
+EXACT_PRECISION = 1e-4  # the share of the goal to which an exact model is minimised
 RETREATS = (1e-9, 1e-6, 1e-3, 1)  # shares of the way from a start outside the domain to the null model
 MOST_REFINEMENTS = 30  # of an exact model's minimum, against the rows
 
@@ -52,6 +53,7 @@ class Outcome(NamedTuple):
     failure: str | None = None
     separating: Array | None = None
     last: Point | None = None  # that was evaluated, a short step from the optimum
+    unchecked: NewtonStep | None = None  # the last step, if the caller is to show it to the check
 
 
 class StoppingRule:
@@ -62,15 +64,17 @@ class StoppingRule:
         self.share = tol * goal_share(models.problem.rows.n_rows)
         # Shares of the goal: what the last step may leave, and what minimising a model may leave.
         self.polish = 1 if tol > LOOSE_TOL else 1e-5 if costs.is_worth_polishing(models.pass_cost) else 1e-2
-        self.precision = max(self.polish / 10, 1e-4)
+        is_dear = models.store and tol <= LOOSE_TOL
+        self.precision = max(self.polish * (SWEPT_PRECISION if is_dear else GRAM_PRECISION), 1e-4)
         self.stale_rate = 1.0  # the last `rate` of a model that was not fresh, even in an earlier fit
+        self.stale_drift = inf  # the squared distance from its anchor then, with which that rate grows
         self.begin(0.0)
 
     def begin(self, value: float) -> None:
         """Start a fit at this value of the objective."""
         self.floor = self.tol * abs(value)  # so that a perfect fit has a goal above zero
-        self.n_steps, self.gain, self.rate = 0, inf, 1.0
-        self.is_in_doubt = False  # whether small gains have stopped falling, or vanished, or come very late
+        self.n_steps, self.first_gain, self.gain, self.rate = 0, inf, inf, 1.0
+        self.is_in_doubt = False  # whether small gains have not fallen as Newton's do
 
     def forget_rate(self) -> None:
         """The last step was cut short, so its gain says nothing of the next."""
@@ -80,19 +84,24 @@ class StoppingRule:
         """The gain that is too small to go on for, at this value of the objective."""
         return self.share * (max(value, 0.0) + self.floor)
 
-    def is_met_by(self, gain: float, value: float) -> bool:
-        """Take note of a step from this value of the objective, and say whether it is the last."""
+    def is_met_by(self, gain: float, value: float, drift: float) -> bool:
+        """Take note of a step, and say whether it is the last. `drift` is as `stale_drift`."""
+        models, goal = self.models, self.goal(value)
         self.rate = min(gain / self.gain, 1.0) if 0 < self.gain < inf else 1.0
-        self.n_steps, self.gain, goal = self.n_steps + 1, gain, self.goal(value)
-        if self.n_steps > 1 and not self.models.is_fresh:
-            self.stale_rate = self.rate
-        if self.n_steps > 1 and gain <= goal:
-            self.is_in_doubt |= self.rate == 1 or gain == 0 or self.n_steps > CRAWL
-        # Sweeps leave part of each model's gain to the next, so their gains can rise far above rounding.
-        is_at_rounding = (
-            self.n_steps > 1 and self.rate == 1 and not (self.models.store and gain > NOISE * goal)
-        )
-        return gain <= goal and (is_at_rounding or gain * self._next_rate() <= self.polish * goal)
+        self.n_steps, self.gain = self.n_steps + 1, gain
+        if self.n_steps == 1:
+            self.first_gain = gain
+            if drift > self.stale_drift:
+                self.stale_rate, self.stale_drift = min(self.stale_rate * drift / self.stale_drift, 1), drift
+        elif not models.is_fresh:
+            self.stale_rate, self.stale_drift = self.rate, drift or inf
+        if gain + models.left > goal * (max(last_step(models.problem.loss) / 2, 1) if models.is_fresh else 1):
+            return False
+        if self.n_steps > 1:
+            is_crawling = gain >= self.first_gain * CRAWL ** (self.n_steps - 1)
+            self.is_in_doubt |= is_crawling or not 0 < self.rate < 1
+        has_stalled = self.n_steps > 1 and self.rate == 1 and gain <= goal
+        return has_stalled or gain * self._next_rate() <= self.polish * goal
 
     @property
     def is_slow(self) -> bool:
@@ -129,13 +138,19 @@ class ProximalNewton:
         self.exhausted = f"it reached max_iter={settings.max_iter}"
         self.anchor: Point | None = None  # at which an exact model was expanded
         self.separation: Separation | None = None  # among the unpenalised columns, so at every alpha
-        self.n_checks = 0
         self.is_rough = is_rough  # whether its fits only show the way, and need no check
 
-    def solve(self, alpha: float, theta: Array, frozen: bool = False, guess: Array | None = None) -> Outcome:
+    def solve(
+        self,
+        alpha: float,
+        theta: Array,
+        frozen: bool = False,
+        guess: Array | None = None,
+        defers: bool = False,
+    ) -> Outcome:
         """The optimum, from a `guess` unless that is wild, and else from a `theta` with a finite loss.
 
-        With `frozen`, the support may not grow.
+        With `frozen`, the support may not grow. If it `defers`, the outcome may be `unchecked`.
         """
         models, rule = self.models, self.rule
         before = here = self.penalized(
@@ -153,11 +168,14 @@ class ProximalNewton:
             newton = NewtonStep(theta, here.value, target - theta, decrement, models.anchor)
             # A perfect fit has no scale but rounding, which it takes a pass to find.
             is_perfect = here.value <= max(gain, ROUNDING) and decrement <= resolution(self.problem, theta)
-            if rule.is_met_by(gain, here.value) or is_perfect:
+            drift = theta - models.anchor
+            if rule.is_met_by(gain, here.value, kernels.inner(drift, drift)) or is_perfect:
                 # The check needs the true curvature, and a model that has not merely run out of moves.
                 if models.relax_moves(fully=True) or (rule.is_in_doubt and models.distrust()):
                     before = here = self.penalized(alpha, models.at(theta, True))
                     continue
+                if defers and not is_safe:
+                    return Outcome(target, n_iter, last=here.point, unchecked=newton)
                 failure, is_safe = self._check(judge, alpha, newton), True
                 if not failure or judge.has_given_up:
                     break
@@ -194,10 +212,7 @@ class ProximalNewton:
         judge.free = penalty.unchecked_columns(self.coef_of(newton.theta), self.coef_of(newton.step))
         # No null model has answered for these, and one long step may have left no slope to notice.
         may_hide_tail = len(judge.free) > 0 and (penalty.counts or penalty.bounds is not None)
-        self.n_checks += 1  # to find the reach takes a pass, which only later checks repay
-        return judge.failure(
-            newton._replace(reach=self.problem.reach if self.n_checks > 1 else None), may_hide_tail
-        )
+        return judge.failure(newton, may_hide_tail)
 
     def _step(self, alpha: float, here: Iterate, target: Array, gain: float, is_safe: bool) -> Iterate | None:
         """Go to `target` or part of the way, and leave a model to use there. `None` if nothing helps."""
@@ -247,6 +262,12 @@ class ProximalNewton:
             return self.penalized(alpha, self.problem.evaluate(theta + length * step)[0])
 
         new, length, refused = self.penalized(alpha, end), 1.0, 1.0
+        if new.value < inf and new.value > highest - ARMIJO * gain and self.problem.loss.is_convex:
+            # The rise of a convex loss lies between its slopes at the two ends. Outside them it is rounding.
+            low, high = (kernels.inner(point.gradient, step) for point in (here.point, end))
+            rise = end.value - here.point.value
+            if not low <= rise <= high and new.value - rise + (low + high) / 2 <= highest - ARMIJO * gain:
+                return new, length
         while not new.value <= highest - ARMIJO * length * gain and length > SHORTEST_STEP:
             is_hopeless = length <= HOPELESS_STEP or not new.value < HOPELESS_RISE * here.value
             refused, length = length, length * CUTS[is_hopeless]
@@ -265,7 +286,7 @@ class ProximalNewton:
 
         Only the first call starts from `theta`. Later ones go on from where the last ended.
         """
-        out, n_iter, settings = np.empty_like(theta), 0, self.settings
+        n_iter, settings = 0, self.settings
         for _ in range(MOST_REFINEMENTS):
             anchor, model = self.anchor or self.start(theta, False), self.models.latest
             assert isinstance(model, GramModel)
@@ -273,13 +294,11 @@ class ProximalNewton:
                 self.anchor, self.rule.floor = anchor, self.rule.floor or settings.tol * anchor.value
                 model.expand(theta, anchor.gradient)
             model.kernel.penalize(alpha, False)
-            enough = EXACT_PRECISION * self.rule.goal(anchor.value)
-            n_cycles, _, last_gain = model.descend(enough, settings.max_iter + 1 - n_iter, out)
+            run = Descent(EXACT_PRECISION * self.rule.goal(anchor.value), settings.max_iter + 1 - n_iter)
+            out = model.minimise(run)
             rise, penalty, rounding = model.kernel.assess()
-            self.loss, n_iter = max(anchor.value + rise, 0.0), n_iter + (n_cycles - 1 or 1)
-            failure = check_gap(
-                self.problem, self.loss + penalty, max(last_gain, 0.0) + rounding, settings.tol
-            )
+            self.loss, n_iter = max(anchor.value + rise, 0.0), n_iter + (run.n_steps - 1 or 1)
+            failure = check_gap(self.problem, self.loss + penalty, run.left + rounding, settings.tol)
             if not failure or n_iter >= settings.max_iter:
                 return Outcome(out, n_iter, failure and self.exhausted)
             self.anchor, theta = None, out.copy()

@@ -68,7 +68,7 @@ class PenalizedProblem:
         self.rows, self.loss, self.penalty, self.fit_intercept = rows, loss, penalty, fit_intercept
         self.settings = settings
         self.everything, self.required = np.arange(rows.n_columns), penalty.required_columns(rows.n_columns)
-        self.steepest = 0.0  # the largest slope of a row in memory, among all the `gradients` so far
+        self.steepest = 0.0  # the largest slope of a gathered row, among all the `gradients` so far
         self.last_gradient: tuple[PathPoint, Array] | None = None  # of a lone point, by column and output
 
     def restrict(self, columns: Array) -> Self:
@@ -82,6 +82,11 @@ class PenalizedProblem:
         fixed = self.penalty.fixed and self.penalty.fixed.on(np.r_[0, 1 + columns])
         quadratic = Regularizer(ridge, fixed=fixed).quadratic(len(columns))
         return Problem.of(rows, self.loss, quadratic, self.fit_intercept)
+
+    @cached_property
+    def gathers_freely(self) -> bool:
+        """Whether having the rows together costs less than a pass, so that copies of columns pay."""
+        return self.rows.gather_cost() <= self.rows.pass_cost(1, kernels.GRADIENT) / 2
 
     @property
     def lacks_null(self) -> bool:
@@ -125,8 +130,9 @@ class PenalizedProblem:
             slopes = slopes_of(select(block))
             return np.vstack([slopes.sum(axis=0), transposed_times(block.design, slopes)])
 
-        if block := rows.in_memory:  # each row's slope can be centred, so that X needs no centre
-            slopes = slopes_of(selected.in_memory if selected and selected.in_memory else select(block))
+        if self.gathers_freely:  # each row's slope can be centred, so that X needs no centre
+            block = rows.gathered()
+            slopes = slopes_of(selected.gathered() if selected else select(block))
             if self.fit_intercept:
                 mean = np.einsum("ik->k", slopes) / block.total_weight()
                 slopes -= mean if block.weights is None else np.outer(block.weights, mean)
@@ -175,7 +181,7 @@ class PenalizedProblem:
         one_pass = rows.pass_cost(width, kernels.GRADIENT)
         if not costs.hessian_fits(((1 + rows.n_columns) * width) ** 2, one_pass):
             return False
-        if not rows.in_memory:  # a pass over fewer columns would read as much
+        if not self.gathers_freely:  # a pass over fewer columns would read as much
             return True
         gram = rows.pass_cost(width, gram_order(width)) + costs.GRAM_ENTRY * rows.n_columns**2
         n_passes = costs.PASSES_A_SCREENED_FIT + n_fits * costs.PASSES_A_SCREENED_ALPHA

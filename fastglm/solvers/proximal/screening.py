@@ -68,13 +68,13 @@ class SafeScreen:
     """
 
     def __init__(self, whole: PenalizedProblem, alphas: Sequence[float], start: PathPoint) -> None:
-        self.whole, rows, penalty = whole, whole.rows.in_memory, whole.penalty
+        self.whole, rows, penalty = whole, whole.rows, whole.penalty
         self.columns, self.listed, self.covered = whole.everything, whole, inf
         applies = (
             len(alphas) >= FEWEST_ALPHAS and penalty.selects and penalty.is_convex and whole.steepest > 0
         )
-        if applies and rows and rows.n_columns >= rows.design.n_dense + FEWEST_SPARSE:
-            sizes = absolute_sums(rows.design)
+        if applies and rows.n_columns >= (design := rows.gathered().design).n_dense + FEWEST_SPARSE:
+            sizes = absolute_sums(design)
             pull = np.broadcast_to(sizes[:, None, None], (len(sizes), 1, whole.loss.n_outputs))
             self.most_scores = penalty.score(pull.clip(max=1e100))[:, 0]  # for slopes of 1
             self.most_scores[penalty.whole_blocks(np.r_[start.support, whole.required])] = inf

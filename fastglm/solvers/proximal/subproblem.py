@@ -1,136 +1,27 @@
-"""Quadratic models of the loss, their minimum under a penalty by coordinate descent, and which to pay for.
+"""Which quadratic model of the loss to pay for, and when to renew it."""
 
-The two forms are the covariance updates and the naive updates of Friedman, Hastie and Tibshirani (2010).
-"""
-
-from abc import ABC, abstractmethod
+from copy import copy
 from math import inf
+from typing import Self
 
 import numpy as np
 
 from fastglm._kernels import kernels
-from fastglm._threads import checkpoint
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Rows
+from fastglm.design.observations import Rows
 from fastglm.design.packed import PackedColumns
 from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
-from fastglm.solvers.linalg.cholesky import softmax_hessian
-from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.proximal.models import MOST_SWEEPS, ColumnModel, Descent, GramModel, Subproblem
 from fastglm.solvers.smooth.curvature import gram_order
 from fastglm.solvers.smooth.lbfgs import Point
 
-MOST_CYCLES = 200  # of descent, before the loss itself is consulted again
-LAST_SHARE = 0.01  # of the gain so far, which the next cycle of sweeps must be likely to beat
-SLOWING = 3  # the most by which the rate of convergence is taken to worsen from one cycle to the next
-NEGLIGIBLE = 1e-10  # of the gain that would end descent: one coefficient does not move for less
 LEAST_RADIUS, MOST_RADIUS = 10, 1e6  # of the trust region, which starts once a step is cut very short
 WIDENING = 4  # of that region by each full step
+WARM_FIT = 0.25  # the sweeps of a fit along a path, over those of a first
 PATIENCE = 4  # multiples of the price of another way, after which sweeps are slow however near the end
 MOST_STEPS_AHEAD = 10  # that count towards the price of a fresh Gram matrix
-
-
-class Subproblem(ABC):
-    """A curvature, which may be kept for many gradients."""
-
-    kernel: "kernels.Quadratic"
-
-    def expand(self, theta: Array, gradient: Array) -> None:
-        """Make the model that of a loss with this gradient at `theta`."""
-        self.kernel.expand(theta, gradient)
-
-    @abstractmethod
-    def minimise(self, enough: float, budget: float, out: Array) -> float:
-        """Write the minimum of the model plus the kernel's penalty; return the fall.
-
-        Descent ends at a cycle that gains only `enough`, or once the kernel's cost passes the `budget`.
-        """
-
-
-class GramModel(Subproblem):
-    """The Hessian in full, from the second-order sums of a pass, which it overwrites."""
-
-    kernel: "kernels.GramModel"
-
-    def __init__(self, problem: Problem, penalty: "kernels.PenaltyKernel", second: Array) -> None:
-        if not kernels.all_finite(second):
-            raise NotFiniteError
-        self.kernel = kernels.GramModel(hessian(problem, second), problem.fit_intercept, penalty)
-
-    def minimise(self, enough: float, budget: float, out: Array) -> float:
-        return self.descend(enough, MOST_CYCLES, out)[1] + self.kernel.intercept_gain()
-
-    def descend(self, enough: float, most_cycles: int, out: Array) -> tuple[int, float, float]:
-        """Cycles of a few sweeps and an exact solve on the non-zeros: their count, gain and last gain."""
-        n_cycles, gained = 1, (gain := self.kernel.improve(NEGLIGIBLE * enough))
-        while gain > (enough if n_cycles > 1 else 0) and n_cycles < most_cycles:
-            gain = self.kernel.improve(NEGLIGIBLE * enough)
-            n_cycles, gained = n_cycles + 1, gained + gain
-            if gain > enough:
-                checkpoint()
-        self.kernel.write_solution(out)
-        return n_cycles, gained, gain
-
-
-class ColumnModel(Subproblem):
-    """The Hessian as the columns and a weight for each row."""
-
-    kernel: "kernels.ColumnModel"
-
-    def __init__(
-        self, problem: Problem, penalty: "kernels.PenaltyKernel", store: PackedColumns, theta: Array
-    ) -> None:
-        self.kernel = kernels.ColumnModel(store, _row_curvatures(problem, store.source, theta), penalty)
-        self.shift = store.means - np.r_[0, problem.summand.centre]  # from the one centre to the other
-        self.rate = 1.0  # at most the gain of a cycle over that of the last
-        if (ridge := problem.quadratic).diagonal.any():
-            majorant = ridge.strengths.copy()  # sums of absolute values bound a block from above
-            for groups, matrix in ridge.blocks:
-                majorant[groups] += abs(matrix).sum(axis=1)
-            self.kernel.add_diagonal(np.repeat(majorant, problem.n_outputs))
-
-    def expand(self, theta: Array, gradient: Array) -> None:
-        groups = gradient.reshape(len(self.shift), -1)
-        super().expand(self._shift_intercepts(theta.copy(), 1), groups - np.outer(self.shift, groups[0]))
-
-    def minimise(self, enough: float, budget: float, out: Array) -> float:
-        gained, last = 0.0, inf
-        for _ in range(MOST_CYCLES):
-            gained += (gain := self.kernel.improve(NEGLIGIBLE * enough))
-            self.rate, last = min(SLOWING * gain / last, 1) if 0 < last < inf else self.rate, gain
-            if not gain * self.rate > max(enough, LAST_SHARE * gained) or self.kernel.cost > budget:
-                break
-            checkpoint()
-        self.kernel.write_solution(out)
-        self._shift_intercepts(out, -1)
-        return gained + self.kernel.intercept_gain()
-
-    def _shift_intercepts(self, theta: Array, sign: int) -> Array:
-        groups = theta.reshape(len(self.shift), -1)
-        groups[0] += sign * np.einsum("j,jk", self.shift, groups)
-        return theta
-
-
-def hessian(problem: Problem, second: Array) -> Array:
-    """The square matrix, with the problem's own squared penalty, from the sums of `gram_order`."""
-    pairs, width = second.reshape(problem.n_groups, problem.n_groups, -1), problem.n_outputs
-    H = pairs[:, :, 0] if width == 1 else softmax_hessian(pairs, width)
-    for k in range(width):
-        problem.quadratic.add_to(H[k::width, k::width])
-    return H
-
-
-def _row_curvatures(problem: Problem, rows: Observations, theta: Array) -> Array:
-    """The weighted curvature of each row's loss, as one row; for softmax, each class's weighted chances."""
-    loss = problem.loss
-    if loss.is_least_squares:
-        h = np.ones(rows.n_rows)
-    else:
-        z = rows.design.predictor(*problem.unpack(theta), rows.offset)
-        h = loss.terms(rows.y, z).mean.T if loss.n_outputs > 1 else loss.terms(rows.y, z[:, 0]).positive
-    if rows.weights is not None:
-        h = np.where(rows.weights > 0, h, 0) * rows.weights
-    return np.ascontiguousarray(np.atleast_2d(h))
 
 
 def gram_cost(rows: Rows, n_outputs: int, share: float = 1.0) -> float:
@@ -141,7 +32,8 @@ def gram_cost(rows: Rows, n_outputs: int, share: float = 1.0) -> float:
 
 def sweeping_cost(rows: Rows, n_outputs: int, n_fits: float) -> float:
     """Of packing the columns, and of that many fits by sweeps over them."""
-    n_passes = costs.PASSES_TO_PACK + costs.PASSES_A_SWEPT_FIT * n_fits * n_outputs
+    n_typical = min(n_fits, 1 + WARM_FIT * (n_fits - 1))
+    n_passes = costs.PASSES_TO_PACK + costs.PASSES_A_SWEPT_FIT * n_typical * n_outputs
     return costs.PACKING_OVERHEAD + n_passes * rows.pass_cost(1, kernels.GRADIENT)
 
 
@@ -166,14 +58,22 @@ class SubproblemCache:
         # Of doing without sweeps. Any other loss than least squares needs more than one Gram matrix.
         self.price = min(self.gram_cost, instead) * (1 if problem.loss.is_least_squares else 2)
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
+        self.left = 0.0  # the estimated fall that the last `minimum` did not reach
+        self.pace = 0.0  # of sweeps: see `Descent`
         self.is_fresh = False  # whether the model was made at the last point
         self.sweeps_are_slow = False
         self.radius = inf  # of a trust region: the most that one column may move a linear predictor
         self.latest: Subproblem | None = None
         self.store: PackedColumns | None = None
-        can_sweep = rows.in_memory and not problem.quadratic.blocks
+        can_sweep = rows.gather_cost() < self.gram_cost and not problem.quadratic.blocks
         if self.gram_cost >= (sweeping_cost(rows, width, n_fits) if can_sweep else inf):
             self.store = PackedColumns(rows.gathered(), problem.fit_intercept)
+
+    def twin(self) -> Self:
+        """For another thread. It shares the packed columns."""
+        twin, rows = copy(self), self.problem.rows
+        twin.penalty_kernel = self.penalty.kernel(rows.n_columns, self.problem.n_outputs)
+        return twin
 
     @property
     def is_exact(self) -> bool:
@@ -207,13 +107,19 @@ class SubproblemCache:
 
         With `frozen`, the support may not grow, so that a concave penalty has a single minimum.
         """
-        model, target = self.latest, np.empty_like(point.theta)
+        model = self.latest
         assert model
         model.expand(point.theta, point.gradient)
         model.kernel.penalize(alpha, frozen)
-        gain = model.minimise(enough, self.price, target)
-        self.spent += model.kernel.cost
-        return target, max(gain, 0.0)
+        run = (
+            Descent(enough, MOST_SWEEPS, self.price, abs(point.value), self.pace)
+            if self.store
+            else Descent(enough)
+        )
+        target, self.left = model.minimise(run), run.left
+        self.pace = run.next_pace() if self.store else 0.0
+        self.spent += model.kernel.cost if self.store else 0
+        return target, run.gained + model.kernel.intercept_gain()
 
     def should_renew(self, steps_left: float | None = None, is_far: bool = False) -> bool:
         """Whether a new model would repay its cost, with about `steps_left` to go, or else before a fit."""

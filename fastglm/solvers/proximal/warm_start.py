@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import inf, log, prod
 
 import numpy as np
 
 from fastglm._threads import checkpoint
 from fastglm._typing import Array
+from fastglm.solvers.check import check_steps
 from fastglm.solvers.proximal.best_subset import improve_subset
 from fastglm.solvers.proximal.newton import Outcome, ProximalNewton, feasible_start
 from fastglm.solvers.proximal.nonconvex import search_supports
@@ -17,8 +18,10 @@ from fastglm.solvers.result import Fit
 from fastglm.solvers.smooth.lbfgs import Point
 
 MOST_AT_ONCE, ENTRIES_AT_ONCE = 100, 100_000  # small exact fits share the overhead of Python
+MOST_UNCHECKED = 16  # fits that share the passes of the check
+TRAIL = 3  # earlier fits that lead to the next
 LEAST_RATIO, MOST_RATIO = 1.001, 1.3  # between neighbouring alphas, for a polynomial through their points
-LARGEST_WEIGHT = 4  # of a point in that polynomial, beyond which it magnifies the point's error too much
+LARGEST_WEIGHT = 7  # of a point in that polynomial, beyond which it magnifies the point's error too much
 START_PRECISION = 0.01  # the share of the goal to which the model is minimised for a start
 
 
@@ -29,16 +32,46 @@ class Continuation:
         self.solver, self.columns = solver, columns
         self.problem, self.penalty = solver.problem, solver.penalty
         optima = [(old.alpha, self._theta_of(old)) for old in done]
-        self.optima = deque(optima or [(inf, feasible_start(self.problem, self.penalty))], 2)
-        self.trail: deque[tuple[float, Point]] = deque(maxlen=3)  # evaluated points near the last optima
+        self.optima = deque(optima or [(inf, feasible_start(self.problem, self.penalty))], TRAIL)
+        self.trail: deque[tuple[float, Point]] = deque(maxlen=TRAIL)  # evaluated points near the optima
 
-    def fits(self, alphas: Sequence[float], tried: Sequence[PathPoint] = ()) -> Iterator[PathPoint]:
-        """The optimum at each alpha. The first few may have been `tried` on fewer columns."""
+    def fits(
+        self, alphas: Sequence[float], tried: Sequence[PathPoint] = (), most_used: float = inf
+    ) -> Iterator[PathPoint]:
+        """The optimum at each alpha, until one has over `most_used` columns.
+
+        The first few may have been `tried` on fewer columns.
+        """
+        solver, waiting = self.solver, list[tuple[float, Outcome]]()
+        # The check of a single fit also looks for separation, among the columns that nothing holds.
+        defers = len(alphas) > 1 and alphas[-1] > 0 and not len(self.penalty.free_columns())
         for k, alpha in enumerate(alphas):
-            if self.solver.models.is_exact and not self.penalty.counts:
-                yield from self._exact_fits(alphas[k:])
+            if solver.models.is_exact and not self.penalty.counts:
+                yield from chain(self._checked(waiting), self._exact_fits(alphas[k:]))
                 return
-            yield self._fit(alpha, tried[k] if k < len(tried) else None)
+            earlier = tried[k] if k < len(tried) else None
+            outcome = self._optimum(alpha, self._start(alpha, earlier), defers)
+            self.optima.append((alpha, outcome.theta))
+            if outcome.last:
+                self.trail.append((alpha, outcome.last))
+            n_iter = outcome.n_iter + (earlier.fit.n_iter if earlier else 0)
+            waiting.append((alpha, outcome._replace(n_iter=n_iter)))
+            if most_used < inf and np.count_nonzero(solver.coef_of(outcome.theta).any(axis=1)) > most_used:
+                break
+            if len(waiting) == MOST_UNCHECKED or not outcome.unchecked:
+                yield from self._checked(waiting)
+                waiting = []
+        yield from self._checked(waiting)
+
+    def _checked(self, outcomes: list[tuple[float, Outcome]]) -> Iterator[PathPoint]:
+        """A fit that the check refuses goes on from where it ended."""
+        solver, steps = self.solver, [outcome.unchecked for _, outcome in outcomes if outcome.unchecked]
+        failures = iter(check_steps(self.problem, steps, solver.settings.tol) if steps else ())
+        for alpha, outcome in outcomes:
+            if outcome.unchecked and next(failures):
+                rest = solver.solve(alpha, outcome.unchecked.theta)
+                outcome = rest._replace(n_iter=outcome.n_iter + rest.n_iter)
+            yield PathPoint.of(alpha, self.columns, solver.as_fit(outcome))
 
     def _exact_fits(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
         step = min(1 + ENTRIES_AT_ONCE // self.problem.size**2, MOST_AT_ONCE)
@@ -54,18 +87,9 @@ class Continuation:
             points[-1].exact = self.solver.exact_point(outcomes[-1].theta)
             yield from points
 
-    def _fit(self, alpha: float, tried: PathPoint | None) -> PathPoint:
-        outcome = self._optimum(alpha, self._start(alpha, tried))
-        self.optima.append((alpha, outcome.theta))
-        if outcome.last:
-            self.trail.append((alpha, outcome.last))
-        fit = self.solver.as_fit(outcome)
-        fit.n_iter += tried.fit.n_iter if tried else 0
-        return PathPoint.of(alpha, self.columns, fit)
-
-    def _optimum(self, alpha: float, theta: Array) -> Outcome:
+    def _optimum(self, alpha: float, theta: Array, defers: bool) -> Outcome:
         if self.penalty.at(alpha).is_convex:
-            return self.solver.solve(alpha, self.optima[-1][1], guess=theta)
+            return self.solver.solve(alpha, self.optima[-1][1], guess=theta, defers=defers)
         outcome = search_supports(self.solver, alpha, theta)
         return improve_subset(self.solver, alpha, outcome) if self.penalty.counts else outcome
 
@@ -81,29 +105,34 @@ class Continuation:
             )[0]
         if tried:
             return self._theta_of(tried)
-        return self._ahead_in_line(alpha) if is_smooth else self.optima[-1][1]
+        return self._ahead_of_optima(alpha) if is_smooth else self.optima[-1][1]
 
     def _ahead_on_trail(self, alpha: float) -> Point | None:
-        """The point and the gradient that the trail leads to, by Lagrange's polynomial in log(alpha)."""
-        if len(self.trail) < 2 or self.solver.models.store:
+        """The point and the gradient that the trail leads to, for a model whose minimum costs little."""
+        if self.solver.models.store or not (weights := _weights([old for old, _ in self.trail], alpha)):
             return None
-        alphas, points = zip(*self.trail, strict=True)
-        if not all(LEAST_RATIO * b < a < MOST_RATIO * b for a, b in pairwise([*alphas, alpha])):
-            return None
-        places = [log(earlier / alpha) for earlier in alphas]
-        weights = [prod(b / (b - a) for b in places if b != a) for a in places]
+        points = [point for _, point in self.trail][-len(weights) :]
         theta = np.einsum("k,kj", weights, [point.theta for point in points])
-        if max(weights) > LARGEST_WEIGHT or not self.solver.is_feasible(theta):
-            return None
-        return Point(
-            theta, points[-1].value, np.einsum("k,kj", weights, [point.gradient for point in points])
-        )
+        gradient = np.einsum("k,kj", weights, [point.gradient for point in points])
+        return Point(theta, points[-1].value, gradient) if self.solver.is_feasible(theta) else None
 
-    def _ahead_in_line(self, alpha: float) -> Array:
-        """The line through the last two optima, at `alpha`. No coefficient passes through a kink."""
-        (far, older), (near, theta) = self.optima[0], self.optima[-1]
-        if not alpha < near < min(far, 2 * alpha) or far == inf:
+    def _ahead_of_optima(self, alpha: float) -> Array:
+        """Where the last optima lead. No coefficient passes through a kink."""
+        theta, first = self.optima[-1][1], self.problem.n_outputs
+        if not (weights := _weights([old for old, _ in self.optima], alpha)):
             return theta
-        ahead, first = theta + min((near - alpha) / (far - near), 2) * (theta - older), self.problem.n_outputs
+        ahead = np.einsum("k,kj", weights, [old for _, old in self.optima][-len(weights) :])
         ahead[first:] *= self.penalty.keeps_course(theta[first:], ahead[first:])
         return self.solver.clip(ahead)
+
+
+def _weights(alphas: list[float], alpha: float) -> list[float]:
+    """Those of the last few `alphas` in Lagrange's polynomial in log(alpha), or none if they lie badly."""
+    if len(alphas) < 2:
+        return []
+    if all(LEAST_RATIO * b < a < MOST_RATIO * b for a, b in pairwise([*alphas, alpha])):
+        places = [log(earlier / alpha) for earlier in alphas]
+        weights = [prod(b / (b - a) for b in places if b != a) for a in places]
+        if max(weights) <= LARGEST_WEIGHT:
+            return weights
+    return _weights(alphas[1:], alpha)

@@ -5,13 +5,15 @@ Along a path, one working set serves several alphas, and one pass over X checks 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain, takewhile, zip_longest
 from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from fastglm._kernels import kernels
+from fastglm._threads import run_all
 from fastglm._typing import Array
 from fastglm.design.observations import Rows
 from fastglm.design.subsets import is_worth_copying
@@ -20,7 +22,7 @@ from fastglm.solvers.proximal.newton import ProximalNewton
 from fastglm.solvers.proximal.problem import FEWEST_CANDIDATES, PathPoint, PenalizedProblem
 from fastglm.solvers.proximal.screening import SafeScreen, StrongRule
 from fastglm.solvers.proximal.subproblem import SubproblemCache, gram_cost, sweeping_cost
-from fastglm.solvers.proximal.warm_start import Continuation
+from fastglm.solvers.proximal.warm_start import TRAIL, Continuation
 
 SLACK = 1e-7  # the share by which a score may pass its threshold
 ROUNDING = 1e-11  # a cosine between a column and the null model's slopes that is no reason to enter
@@ -31,8 +33,9 @@ CROWDED = 0.6  # the share of the room for candidates that may fill before the n
 ALL_CAME_IN = 0.93  # the share of a working set in use that shows it to have been far too small
 SQUARES_BATCH, OTHER_BATCH = 12, 8  # alphas for one check: where fits cost less, more of them are risked
 MOST_SCORES = 2**20  # in one check
-COLUMN_TREND_ERROR, BLOCK_TREND_ERROR = 1, 0.5  # a block's score is a mean, and so is steadier
+COLUMN_TREND_ERROR, BLOCK_TREND_ERROR = 1, 0.2  # a block's score is a mean, and so is steadier
 SMALL_SUPPORT = 32  # columns, with which fits cost so little that a batch is doubled
+FEWEST_SHARED = 4  # alphas that two threads take in turn
 SLOW_EFFORT = 10  # typical fits that one costs, once sweeps have proved slow
 
 
@@ -101,7 +104,7 @@ class WorkingSetPolicy:
     def _likely_share(self, n_used: int) -> float:
         """Of the columns, that the optimum will use; or 0 where a jump to all of them would not help."""
         rows, n_likely = self.rows, n_used + self.n_violators
-        sees_all = rows.in_memory and len(self.rule.columns) == rows.n_columns
+        sees_all = self.whole.gathers_freely and len(self.rule.columns) == rows.n_columns
         # With more columns than rows a face lacks rank, and sheds them one at a time.
         return n_likely / rows.n_columns if sees_all and n_likely < rows.n_rows else 0
 
@@ -137,8 +140,8 @@ def fit_on_all(
     tried: Sequence[PathPoint] = (),
 ) -> Iterator[PathPoint]:
     """The optimum at each alpha, with every column in the working set."""
-    rows, is_read_often = whole.rows.in_memory, len(alphas) > 4 and not whole.loss.is_least_squares
-    copies = is_read_often and rows and is_worth_copying(rows.design)
+    is_read_often = len(alphas) > 4 and not whole.loss.is_least_squares
+    copies = is_read_often and whole.gathers_freely and is_worth_copying(whole.rows.gathered().design)
     problem = whole.smooth_part(whole.everything.copy() if copies else whole.everything)
     solver = ProximalNewton(SubproblemCache(problem, whole.penalty, len(alphas)), whole.settings)
     return Continuation(solver, whole.everything, done).fits(alphas, tried)
@@ -151,7 +154,7 @@ class WorkingSetSolver:
         self, whole: PenalizedProblem, alphas: Sequence[float], start: PathPoint, scores: Array
     ) -> None:
         self.whole, self.penalty, self.alphas = whole, whole.penalty, list(alphas)
-        self.done = [start]  # the last two fits that passed the check
+        self.done = [start]  # the last few fits that passed the check
         self.tried: list[PathPoint] = []  # those that the last check refused
         self.screen = SafeScreen(whole, alphas, start)
         listed, threshold = self.screen.columns, min(self.penalty.at(start.alpha).threshold, scores.max())
@@ -164,7 +167,7 @@ class WorkingSetSolver:
             n_right = self._check(points, selected, are_rough)
             del selected  # so that the next copy can have its memory
             yield from points[:n_right]
-            self.done, self.tried = (self.done + points[:n_right])[-2:], points[n_right:]
+            self.done, self.tried = (self.done + points[:n_right])[-TRAIL:], points[n_right:]
             self.alphas = self.alphas[n_right:]
         if self.alphas:
             yield from fit_on_all(self.whole, self.alphas, self.done, self.tried)
@@ -178,12 +181,17 @@ class WorkingSetSolver:
         if is_rough := chosen.is_rough and not (models.is_exact or problem.loss.has_domain):
             max_iter = 1 if problem.loss.is_least_squares else settings.max_iter
             settings = replace(settings, tol=max(settings.tol, ROUGH_TOL), max_iter=max_iter)
-        points, solver = [], ProximalNewton(models, settings, is_rough)
-        for point in Continuation(solver, chosen.columns, self.done).fits(chosen.alphas, self.tried):
-            points.append(point)
-            if len(point.support) > chosen.most_used:
-                break
-        self.policy.sweeps_are_slow |= models.sweeps_are_slow
+        # Sweeps keep one core busy, so a second takes every other alpha.
+        caches = [models, models.twin()] if models.store and len(chosen.alphas) >= FEWEST_SHARED else [models]
+
+        def follow(k: int) -> list[PathPoint]:
+            solver, own = ProximalNewton(caches[k], settings, is_rough), slice(k, None, len(caches))
+            path = Continuation(solver, chosen.columns, self.done)
+            return list(path.fits(chosen.alphas[own], self.tried[own], chosen.most_used))
+
+        each = run_all([partial(follow, k) for k in range(len(caches))])
+        points = list(takewhile(bool, chain.from_iterable(zip_longest(*each))))
+        self.policy.sweeps_are_slow |= any(cache.sweeps_are_slow for cache in caches)
         return points, problem.rows, is_rough or models.has_given_up
 
     def _check(self, points: list[PathPoint], selected: Rows, are_rough: bool) -> int:
