@@ -20,8 +20,7 @@ from fastglm.inference.analysis import Analysis, Options
 from fastglm.inference.anova import Anova, compare, drop_terms
 from fastglm.inference.diagnostics import Diagnostics, diagnose
 from fastglm.inference.effects.marginal import MarginalEffects, marginal_effects
-from fastglm.inference.effects.portfolio import Portfolio
-from fastglm.inference.effects.rating import rating_table
+from fastglm.inference.effects.rating import Portfolio, rating_table
 from fastglm.inference.explain import analyse
 from fastglm.inference.summarize import summarize
 from fastglm.inference.summary import Summary

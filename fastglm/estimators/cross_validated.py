@@ -25,7 +25,7 @@ from fastglm.inputs.training import Training
 from fastglm.model import FittedModel
 from fastglm.selection.folds import make_splits
 from fastglm.selection.scoring import Scoring
-from fastglm.selection.search import Candidates, Trials, cross_validate
+from fastglm.selection.search import Trials, cross_validate
 from fastglm.solvers.path import PathSolver
 
 Found = tuple[Result, dict[str, Any]]  # the final fit, and the attributes of the search
@@ -57,12 +57,11 @@ class CrossValidated(BatchModel):
 
     def _report(self, trials: Trials) -> dict[str, Any]:
         """The attributes of the search that are this estimator's own."""
-        alphas = trials.candidates.alphas
-        return {"alphas_": alphas if len(alphas) > 1 else alphas[0]}
+        return {"alphas_": trials.alphas if len(trials.alphas) > 1 else trials.alphas[0]}
 
-    def _plain(self, l1_ratio: float = 0.0, alpha: float = 1.0) -> BatchModel:
+    def _plain(self, l1_ratio: float = 0.0) -> BatchModel:
         """The plain estimator, with the parameters that it shares with this one."""
-        given: dict[str, Any] = vars(self) | {"alpha": alpha, "l1_ratio": l1_ratio, "verbose": False}
+        given: dict[str, Any] = vars(self) | {"alpha": 1.0, "l1_ratio": l1_ratio, "verbose": False}
         names = [field.name for field in fields(self._plain_type) if field.init]
         return self._plain_type(**{name: given[name] for name in names if name in given})
 
@@ -110,10 +109,8 @@ class CrossValidated(BatchModel):
             self.fit_batches()
         refuse_other_order(X, groups=groups)
         groups = None if groups is None else as_array(groups)
-        with (
-            opened(self._spec(), (X, y, sample_weight, offset)) as training,
-            NamingBadValues(training.schema, training.rows),
-        ):
+        data = X, y, sample_weight, offset
+        with opened(self._spec(), data) as training, NamingBadValues(training.schema, training.rows):
             result, found = self._search(training, X, groups)
         return self._adopt(result, **found)
 
@@ -137,8 +134,8 @@ class CrossValidated(BatchModel):
         splits = make_splits(self.cv, training, X, groups, self._shuffles)
         scoring = Scoring(self._scoring(), self._shown, X, training, specs[0])
         alphas = np.array([self._grid(path_solver(training, spec)) for spec in specs])
-        candidates = Candidates(specs, ratios, alphas)
-        trials = cross_validate(training, candidates, splits, scoring, self._keeps_fits, bool(self.verbose))
+        trials = Trials(len(splits), specs, alphas, self._keeps_fits)
+        cross_validate(trials, splits, scoring, bool(self.verbose))
         ratio, k = trials.choose(self.rule)
         alpha = float(alphas[ratio, k])
         found = {"alpha_": alpha, "l1_ratio_": float(ratios[ratio]), "scores_": trials.scores}

@@ -90,7 +90,7 @@ class GLMCV(LinearRegressor, CrossValidated):
 
 def _report_errors(model: CrossValidated, trials: Trials) -> dict[str, Any]:
     """scikit-learn's attributes for the lasso and the elastic net."""
-    alphas, is_given = trials.candidates.alphas, not isinstance(model.alphas, Integral | None)
+    alphas, is_given = trials.alphas, not isinstance(model.alphas, Integral | None)
     report = {"alphas_": alphas[0] if is_given or len(alphas) == 1 else alphas}
     if model._scoring() == SQUARED_ERROR:
         report["mse_path_"] = np.squeeze(-np.moveaxis(trials.scores, 0, -1))
@@ -285,7 +285,7 @@ class LogisticRegressionCV(LinearClassifier, CrossValidated):
         return conclude(training, spec, spec.task_on(training), mean)
 
     def _report(self, trials: Trials) -> dict[str, Any]:
-        _, ratios, alphas = trials.candidates
+        ratios, alphas = self._ratios(), trials.alphas
         paths = [[point.columns, point.fit.coef, point.fit.intercept] for point in trials.fits.ravel()]
         report = {"alphas_": alphas[0], "l1_ratios_": ratios, "n_iter_": trials.n_iter, "_fold_fits": paths}
         if not self.refit:

@@ -15,9 +15,8 @@ from fastglm._typing import Array
 from fastglm.design.schema import Schema
 from fastglm.exceptions import warn
 from fastglm.fitting.parameters import read_amounts
-from fastglm.fitting.smooths import with_strengths
 from fastglm.fitting.spec import Spec
-from fastglm.fitting.steps import warn_of_separation
+from fastglm.fitting.steps import warn_of_separation, with_strengths
 from fastglm.inputs.checks import check_count, check_number
 from fastglm.inputs.training import Training
 from fastglm.inputs.underflow import find_underflow
@@ -89,7 +88,11 @@ def trace_path(
     if cause := find_underflow(rows, spec.times(grid.min()).task(schema, training.targets), last, schema):
         raise ValueError(cause)
     fits = [found[k] for k in np.argsort(order).tolist()]
-    _warn_of_failures(fits, schema)
+    if separating := [point.fit.separating for point in fits if point.fit.separating is not None]:
+        warn_of_separation(separating[0], schema)
+    elif failures := [point.fit.failure for point in fits if point.fit.failure]:
+        message = f"The path did not converge at {len(failures)} of {len(fits)} alphas: {failures[0]}."
+        warn(message, ConvergenceWarning)
     intercepts = np.array([point.fit.intercept for point in fits])
     return RegularizationPath(
         grid,
@@ -131,12 +134,3 @@ def stack_coefs(fits: list[PathPoint], schema: Schema, may_be_dense: bool) -> An
     coefs.eliminate_zeros()
     coefs.sort_indices()
     return coefs
-
-
-def _warn_of_failures(fits: list[PathPoint], schema: Schema) -> None:
-    separating = [point.fit.separating for point in fits if point.fit.separating is not None]
-    if separating:
-        warn_of_separation(separating[0], schema)
-    elif failures := [point.fit.failure for point in fits if point.fit.failure]:
-        message = f"The path did not converge at {len(failures)} of {len(fits)} alphas: {failures[0]}."
-        warn(message, ConvergenceWarning)

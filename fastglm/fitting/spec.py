@@ -14,7 +14,6 @@ from fastglm.design.observations import Rows
 from fastglm.design.schema import Schema
 from fastglm.families import Loss, Softmax
 from fastglm.fitting.parameters import by_design_column
-from fastglm.fitting.smooths import sparing_smooths
 from fastglm.inputs.training import Reading, Targets, Training
 from fastglm.penalties import Bounds, Regularizer
 from fastglm.solvers.dispatch import Task, solve
@@ -51,7 +50,7 @@ class Spec:
         if self.solver is not solve:
             schema.refuse_smooth_terms(self.reading.name)
         if schema.smooth_terms:
-            penalty = sparing_smooths(penalty, schema)
+            penalty = _sparing_smooths(penalty, schema)
         if isinstance(recipe := self.reading.recipe, FormulaRecipe) and recipe.trends:
             signs = monotone_signs(schema, recipe.trends)
             penalty = penalty.within(Bounds(np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)))
@@ -81,3 +80,11 @@ class Spec:
     def weakest_ridge(self, schema: Schema, targets: Targets) -> Array | float:
         """The least that the penalty adds to the diagonal of the Gram matrix."""
         return self.times(0 if self.standardize else self.least_share).task(schema, targets).penalty.ridge
+
+
+def _sparing_smooths(penalty: Regularizer, schema: Schema) -> Regularizer:
+    """The user's penalty and bounds on the other terms alone. A smooth's coefficients mean nothing apart."""
+    is_smooth, bounds = schema.is_smooth, penalty.bounds
+    if bounds:
+        bounds = Bounds(np.where(is_smooth, -np.inf, bounds.lower), np.where(is_smooth, np.inf, bounds.upper))
+    return replace(penalty, factors=penalty.factor_of_each(schema.width) * ~is_smooth, bounds=bounds)

@@ -1,7 +1,8 @@
-"""The steps of a batch fit: open the training data, solve, and write the record."""
+"""The steps of a batch fit: open the data, give smooth terms their penalty by REML, solve, and record."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastglm._typing import Array, Data
 from fastglm.design.batches import Source
+from fastglm.design.formula.product import Product
 from fastglm.design.observations import Observations
-from fastglm.design.schema import Schema
+from fastglm.design.schema import Categorical, Schema
 from fastglm.exceptions import SeparationWarning, listing, warn
 from fastglm.fitting.progress import counting_rows, progress
-from fastglm.fitting.smooths import freedom_by_term, with_strengths
 from fastglm.fitting.spec import Spec
 from fastglm.inputs.dask import Partitions
 from fastglm.inputs.tables import NamingBadValues, is_dask
@@ -22,11 +23,14 @@ from fastglm.inputs.training import Training, read_training, survey_training
 from fastglm.inputs.underflow import find_underflow
 from fastglm.model import FittedModel, Optimum
 from fastglm.solvers.dispatch import Task, solve_each
+from fastglm.solvers.reml.strengths import Strengths, choose_strengths
+from fastglm.solvers.reml.working import degrees_of_freedom
 from fastglm.solvers.result import Fit
 
 # The spread of an offset under the log link: exposures that differ by a factor of 1e13, and of nearly 1e308.
 WIDEST_USUAL_OFFSET, WIDEST_OFFSET = 30, 700
 OFFSETS_SEEN = 10_000  # of rows that come in batches
+MANY_LEVELS = 200  # from which a factor is kept out of the dense Gram matrix
 
 
 class Result(NamedTuple):
@@ -167,3 +171,40 @@ def warn_of_separation(separating: Array, schema: Schema) -> None:
             "no finite optimum. Add a penalty, merge rare levels, or drop these columns."
         )
     warn(message, SeparationWarning)
+
+
+def with_strengths(training: Training, task: Task) -> tuple[Task, Strengths | None]:
+    """The task under the penalty of its smooth terms, if it has any."""
+    schema = training.schema
+    if not schema.smooth_terms:
+        return task, None
+    if task.n_targets > 1:
+        schema.refuse_smooth_terms("a fit of several targets, or of one class against the rest")
+    smooths = [
+        (place[0] + columns, root)
+        for term, place in zip(schema.terms, schema.places, strict=True)
+        if isinstance(term, Product)
+        for columns, root in term.penalised()
+    ]
+    found = choose_strengths(training.rows, task, smooths, _large_factor(schema))
+    if not found.is_settled:
+        warn("REML did not converge: the strengths of the smooth terms did not settle.", ConvergenceWarning)
+    return replace(task, penalty=replace(task.penalty, fixed=found.penalty)), found
+
+
+def freedom_by_term(training: Training, task: Task, found: Strengths, fit: Fit) -> dict[str, float]:
+    """The effective degrees of freedom of each term."""
+    schema, by_column = training.schema, found.degrees_of_freedom
+    if task.penalty.alpha or task.penalty.bounds:  # which REML has left out
+        by_column = degrees_of_freedom(training.rows, task, fit, _large_factor(schema))
+    return dict(zip(schema.group_names(), np.bincount(schema.groups, by_column).tolist(), strict=True))
+
+
+def _large_factor(schema: Schema) -> range | None:
+    factors = [
+        range(place[0], place[-1] + 1)
+        for term, place in zip(schema.terms, schema.places, strict=True)
+        if len(place) >= MANY_LEVELS
+        and (term.is_factor if isinstance(term, Product) else isinstance(term, Categorical))
+    ]
+    return max(factors, key=len, default=None)

@@ -11,9 +11,9 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
 from fastglm.families import Loss
+from fastglm.inference.deviance import Spread, spread
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import Information, information
-from fastglm.inference.likelihood import Spread, spread
 from fastglm.inference.sandwich import LEVERAGE_POWERS
 from fastglm.inputs.checks import check_choice, check_flag, check_number
 from fastglm.model import FittedModel, Optimum

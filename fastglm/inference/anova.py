@@ -12,11 +12,10 @@ from fastglm.design.schema import Schema
 from fastglm.design.subsets import selector
 from fastglm.families import Loss
 from fastglm.inference.analysis import Analysis
-from fastglm.inference.deviance import null_loss
+from fastglm.inference.deviance import log_likelihood, null_loss
 from fastglm.inference.effects.variables import parts_of
 from fastglm.inference.fitted import squared_lengths
 from fastglm.inference.information import Freedom
-from fastglm.inference.likelihood import log_likelihood
 from fastglm.inference.notes import notes_on_fit
 from fastglm.inference.report import Report, Reported, make_frame, number, p_value
 from fastglm.inference.wald import WaldTest, seen_contrasts

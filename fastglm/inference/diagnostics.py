@@ -9,9 +9,9 @@ import numpy as np
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.inference.analysis import Analysis
+from fastglm.inference.deviance import Spread, pearson_residuals, pearson_squares
 from fastglm.inference.fitted import Fitted
 from fastglm.inference.information import Information
-from fastglm.inference.likelihood import Spread, pearson_residuals, pearson_squares
 from fastglm.inference.report import make_frame
 from fastglm.inference.sandwich import inflation, leverage, softmax_influence
 from fastglm.solvers.linalg.qr import pieces

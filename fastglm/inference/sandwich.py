@@ -8,9 +8,9 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
+from fastglm.inference.deviance import pearson_residuals
 from fastglm.inference.fitted import Fitted, group_scores, reweighted, row_norms
 from fastglm.inference.information import Information, sums_at_fit, whitened_gram
-from fastglm.inference.likelihood import pearson_residuals
 from fastglm.solvers.linalg.qr import pieces
 
 # Each residual is divided by (1 - leverage) ** power.

@@ -7,11 +7,10 @@ import numpy as np
 from fastglm._typing import Array
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.covariance import uncertainty_of
-from fastglm.inference.deviance import null_loss
+from fastglm.inference.deviance import log_likelihood, null_loss
 from fastglm.inference.fitted import unit_columns
 from fastglm.inference.gaps import Gaps
 from fastglm.inference.information import Freedom
-from fastglm.inference.likelihood import log_likelihood
 from fastglm.inference.notes import listed, notes_on
 from fastglm.inference.summary import Summary
 

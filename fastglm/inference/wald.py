@@ -73,19 +73,15 @@ class Estimates:
         return columns | dict(zip(("lower", "upper"), self.conf_int(level).T, strict=True))
 
     def _grid(self, more: Mapping[str, Array]) -> report.Grid:
-        low, high = self.conf_int().T
-        columns = {
-            "estimate": map(report.number, self.estimate),
-            "std error": map(report.number, self.std_error),
-            "z" if self._df_t is None else "t": (
-                report.number(value, ".2f" if abs(value) < 1e5 else ".1e") for value in self.statistic
-            ),
-            "p value": map(report.p_value, self.p_value),
-        }
-        columns |= {
-            name: map(report.number, own) for name, own in {"2.5%": low, "97.5%": high, **more}.items()
-        }
-        return [["", *columns], *map(list, zip(self.names, *columns.values(), strict=True))]
+        test, others = "z" if self._df_t is None else "t", [*self.conf_int().T, *more.values()]
+        grid = [["", "estimate", "std error", test, "p value", "2.5%", "97.5%", *more]]
+        columns = self.names, self.estimate, self.std_error, self.statistic, self.p_value, *others
+        for name, estimate, error, statistic, p, *rest in zip(*columns, strict=True):
+            tested = report.number(statistic, ".2f" if abs(statistic) < 1e5 else ".1e"), report.p_value(p)
+            grid.append(
+                [name, report.number(estimate), report.number(error), *tested, *map(report.number, rest)]
+            )
+        return grid
 
 
 def seen_contrasts(unseen: Array) -> Array:

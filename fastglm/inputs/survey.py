@@ -7,7 +7,6 @@ import numpy as np
 
 from fastglm._typing import Array
 from fastglm.design.batches import CHANGED, HELD_NUMBERS, BatchedRows, Source, concatenate
-from fastglm.design.matrix import Design
 from fastglm.design.observations import RUN, Observations, counted_rows
 from fastglm.design.schema import Categorical, FrameView, Recipe, Schema
 from fastglm.design.schema.recoding import is_recodable, recoding
@@ -104,14 +103,14 @@ class Squares(NamedTuple):
             return self.scatter
         return self.scatter.recoded(*recoding(self.schema, schema, self.scatter.n_targets))
 
-    def digest(self, schema: Schema, ridge: Array | float) -> SufficientStats | None:
+    def sufficient_stats(self, schema: Schema, ridge: Array | float) -> SufficientStats | None:
         """Their square root in this schema, if they are accurate enough to solve from."""
         if (scatter := self.in_schema(schema)).is_safe(ridge):
             return scatter.digest()
         # A factor's levels sum to one, which a small ridge leaves ill-conditioned but is known exactly.
         terms = [t.settle(True) if isinstance(t, Categorical) and not t.base else t for t in schema.terms]
-        if (fewer := replace(schema, terms=terms)) != schema and (digest := self.digest(fewer, 0.0)):
-            return digest.recoded(*recoding(fewer, schema, scatter.n_targets))
+        if (fewer := replace(schema, terms=terms)) != schema and (sums := self.sufficient_stats(fewer, 0.0)):
+            return sums.recoded(*recoding(fewer, schema, scatter.n_targets))
         return None
 
 
@@ -187,15 +186,12 @@ class Surveyor:
             classes = None if self.numbers else Classes.of(y, batch.weights)
         width, squares, widest = draft.width, None, most_summed(_numbers_a_row(batch.table))
         if self.wants_squares and weight and width <= widest and is_recodable(draft):
-            squares = self._squares(batch, draft, y[0].size)
+            block = Encoder(draft, y[0].size, self.numbers)(batch)
+            with naming_batch(batch.index), NamingBadValues(draft, block):
+                squares = Squares(Scatter.of(block), draft)
         sample = self._sample(batch, counted, width, is_needed=squares is None)
         has = batch.weights is not None, is_nonzero(batch.offset)
         return Survey(batch.n_rows, 1, weight, draft, y[:1].copy(), classes, sample, squares, widest, *has)
-
-    def _squares(self, batch: Batch, schema: Schema, n_targets: int) -> Squares:
-        block = Encoder(schema, n_targets, self.numbers)(batch)
-        with naming_batch(batch.index), NamingBadValues(schema, block):
-            return Squares(Scatter.of(block), schema)
 
     def _sample(self, batch: Batch, counted: Array | None, width: int, is_needed: bool) -> Sample:
         """Enough rows for a start and a Hessian, or else for the centre and the costs."""
@@ -234,8 +230,7 @@ class Surveyor:
         )
 
 
-def _numbers_a_row(table: Design | FrameView) -> Any:
+def _numbers_a_row(table: Any) -> Any:
     """With four for y, the weight, the offset and the ticket."""
-    return 4 + (
-        len(table.labels) if isinstance(table, FrameView) else table.n_dense + 2 * table.nonzeros_a_row
-    )
+    is_frame = isinstance(table, FrameView)
+    return 4 + (len(table.labels) if is_frame else table.n_dense + 2 * table.nonzeros_a_row)

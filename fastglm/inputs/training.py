@@ -14,13 +14,7 @@ from fastglm.design.schema import Bases, Recipe, Schema, Term
 from fastglm.inputs.batch import open_rows
 from fastglm.inputs.survey import Encoder, Survey, Surveyor
 from fastglm.inputs.tables import match_schema
-from fastglm.inputs.targets import (
-    Labels,
-    Numbers,
-    is_nonzero,
-    read_offset,
-    refuse_zero_weights,
-)
+from fastglm.inputs.targets import Labels, Numbers, is_nonzero, read_offset, refuse_zero_weights
 
 
 class Reading(NamedTuple):
@@ -100,8 +94,12 @@ def survey_training(
     targets, class_weights = _targets_of(survey, reading.y)
     schema = reading.known or reading.recipe.schema(survey.draft, reading.bases)
     has_weights, has_offset = survey.has_weights or class_weights is not None, survey.has_offset
-    if ridge_of and survey.squares and (digest := survey.squares.digest(schema, ridge_of(schema, targets))):
-        return Training(digest.pseudo_rows(targets.shape), schema, targets, has_weights, has_offset)
+    if (
+        ridge_of
+        and survey.squares
+        and (sums := survey.squares.sufficient_stats(schema, ridge_of(schema, targets)))
+    ):
+        return Training(sums.pseudo_rows(targets.shape), schema, targets, has_weights, has_offset)
     encoder = Encoder(schema, targets.n_outputs, numbers, targets.classes, class_weights)
     batched = replace(survey, weight=targets.total_weight).rows(source, encoder)
     rows = batched if reading.known else batched.if_all_kept() or batched  # only batches carry groups

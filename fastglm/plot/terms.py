@@ -11,7 +11,7 @@ from fastglm.design.schema import FrameView
 from fastglm.estimators.batch import BatchModel
 from fastglm.inference import explain
 from fastglm.inference.analysis import Options
-from fastglm.inference.effects.portfolio import Portfolio
+from fastglm.inference.effects.rating import Portfolio
 from fastglm.inference.effects.variables import Chosen, Grid, Scenario, Share, Variable, named, variables_of
 from fastglm.plot.canvas import GUIDE, Axes, axes, expect, label_levels, legend, panels, ratio_axis, text
 
@@ -116,7 +116,7 @@ def _draw(ax: Axes, portfolio: Portfolio, variables: list[Variable], level: floa
         if not _has_levels(first) or len(grids[0].values) > MOST_CURVES:
             return _draw(ax, portfolio, [first], level)  # too many curves to tell apart
         return _draw(ax, portfolio, variables[::-1], level)
-    curves = _effects(portfolio, view, variables, grids, level)
+    curves = _effects(portfolio, variables, grids, level)
     name = portfolio.model.loss.ratio_name
     with np.errstate(over="ignore"):
         curves = np.exp(curves) if name else curves
@@ -140,7 +140,7 @@ def _draw(ax: Axes, portfolio: Portfolio, variables: list[Variable], level: floa
 
 
 def _effects(
-    portfolio: Portfolio, view: FrameView, variables: list[Variable], grids: list[Grid], level: float | None
+    portfolio: Portfolio, variables: list[Variable], grids: list[Grid], level: float | None
 ) -> Array:
     """For each value of any second variable: the effects along the first, and their two limits."""
     schema, keys = portfolio.model.schema, {own.key for own in variables}

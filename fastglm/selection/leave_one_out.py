@@ -54,19 +54,16 @@ class LeaveOneOut:
         return np.array([scorer(Predicted(), own, y.reshape(shape), **options) for own in predictions])
 
     def _within_one_error(self, scores: Array, best: int, targets: slice) -> int:
-        squares = self._weighted_squares(self.errors()[:, targets, [best]]).mean(axis=1)
+        squares = (self.errors()[:, targets, best] ** 2).mean(axis=1) * self.rows.weight_of_each()
         error = squares.std(ddof=1) / len(squares) ** 0.5
         return int(np.argmax(np.where(scores >= scores[best] - error, self.alphas, -1)))
-
-    def _weighted_squares(self, errors: Array) -> Array:
-        return errors**2 if self.rows.weights is None else errors**2 * self.rows.weights[:, None, None]
 
     def by_row(self) -> Array:
         """Each row's weighted squared error, or with a `scoring`, its prediction."""
         errors, n_rows = self.errors(), self.training.rows.n_rows
         results = np.full((n_rows, *errors.shape[1:]), 0.0 if self.scoring is None else np.nan)
-        y = self.rows.y.reshape(*errors.shape[:2], 1)
-        results[self.kept] = self._weighted_squares(errors) if self.scoring is None else y - errors
+        y, weights = self.rows.y.reshape(*errors.shape[:2], 1), self.rows.weight_of_each()[:, None, None]
+        results[self.kept] = errors**2 * weights if self.scoring is None else y - errors
         return results.reshape(n_rows, *self.training.targets.shape, -1)
 
     def refit(self, best: list[int]) -> Result:

@@ -1,10 +1,8 @@
 """Cross-validation: a path of fits on each fold, and the choice among their scores."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -16,7 +14,6 @@ from fastglm._typing import Array
 from fastglm.exceptions import warn
 from fastglm.fitting.path import path_solver
 from fastglm.fitting.spec import Spec
-from fastglm.inputs.training import Training
 from fastglm.selection.folds import Split, training_rows
 from fastglm.selection.scoring import Scoring
 from fastglm.solvers.path import PathSolver
@@ -27,22 +24,14 @@ FITS_AT_ONCE, SMALL_FITS_AT_ONCE = 48, 100  # that one product scores
 SMALL_FIT, MOST_HELD = 1000, 2**21  # coefficients of one fit, and of all those that wait for their scores
 
 
-class Candidates(NamedTuple):
-    """The penalties to compare."""
-
-    specs: list[Spec]  # for each ratio, at `alpha=1`
-    l1_ratios: Array
-    alphas: Array  # a row for each ratio
-
-
-@dataclass
 class Trials:
-    """What cross-validation found, by fold, l1_ratio and alpha."""
+    """What cross-validation finds, by fold, l1_ratio and alpha."""
 
-    candidates: Candidates
-    scores: Array
-    fits: Array  # of `PathPoint`, if the estimator keeps them
-    n_iter: Array
+    def __init__(self, n_folds: int, specs: list[Spec], alphas: Array, keeps_fits: bool) -> None:
+        """Each ratio has a spec, at `alpha=1`, and a row of `alphas`."""
+        self.specs, self.alphas, self.keeps_fits = specs, alphas, keeps_fits
+        self.scores = np.full(shape := (n_folds, *alphas.shape), np.nan)
+        self.n_iter, self.fits = np.zeros(shape, int), np.empty(shape, object)  # of `PathPoint`, if kept
 
     @property
     def usable_scores(self) -> Array:
@@ -65,7 +54,7 @@ class Trials:
         if rule == "1se" and len(scores) > 1 and np.isfinite(means[ratio, k]):
             error = scores[:, ratio, k].std(ddof=1) / len(scores) ** 0.5
             near = means[ratio] >= means[ratio, k] - error
-            k = np.argmax(np.where(near, self.candidates.alphas[ratio], -1))
+            k = np.argmax(np.where(near, self.alphas[ratio], -1))
         return int(ratio), int(k)
 
     def best_of_each_fold(self) -> tuple[Array, ...]:
@@ -75,27 +64,19 @@ class Trials:
         return folds, best % self.scores.shape[1], best // self.scores.shape[1]
 
 
-def cross_validate(
-    training: Training,
-    candidates: Candidates,
-    splits: list[Split],
-    scoring: Scoring,
-    keep_fits: bool,
-    verbose: bool,
-) -> Trials:
-    """Fit and score every candidate on every split."""
-    shape, first = (len(splits), *candidates.alphas.shape), candidates.specs[0]
-    trials = Trials(candidates, np.full(shape, np.nan), np.empty(shape, object), np.zeros(shape, int))
-    rows_of = training_rows(path_solver(training, first), splits, shape[2])
+def cross_validate(trials: Trials, splits: list[Split], scoring: Scoring, verbose: bool) -> None:
+    """Fit and score every penalty on every split."""
+    training, first = scoring.training, trials.specs[0]
+    rows_of = training_rows(path_solver(training, first), splits, trials.alphas.shape[1])
     failures: list[str] = []
 
     def try_fold(fold: int, bar: tqdm) -> None:
         own, score = training.on(rows_of(fold)), scoring.on(splits[fold])
-        for ratio, spec in enumerate(candidates.specs):
-            for places, fits in _in_batches(path_solver(own, spec), candidates.alphas[ratio]):
+        for ratio, spec in enumerate(trials.specs):
+            for places, fits in _in_batches(path_solver(own, spec), trials.alphas[ratio]):
                 trials.n_iter[fold, ratio, places] = [point.fit.n_iter for point in fits]
                 trials.scores[fold, ratio, places] = score(fits)
-                if keep_fits:
+                if trials.keeps_fits:
                     trials.fits[fold, ratio, places] = [point.moved_to(point.support) for point in fits]
                 failures.extend(s.fit.failure for s in fits if s.fit.failure and s.fit.separating is None)
                 bar.update(len(fits))
@@ -112,7 +93,6 @@ def cross_validate(
     if failures:
         share = f"{len(failures)} of the {trials.scores.size}"
         warn(f"{share} fits on folds did not converge: {failures[0]}.", ConvergenceWarning)
-    return trials
 
 
 def _in_batches(solver: PathSolver, alphas: Array) -> Iterator[tuple[Array, list[PathPoint]]]:

@@ -135,7 +135,8 @@ class Polynomial(Curve):
 
     @cached_property
     def pieces(self) -> Pieces:
-        return pieces.polynomials(self.origin, self.scale, np.array(self.powers, ndmin=2))
+        powers, origins = np.array(self.powers, np.float64, ndmin=3), np.array([self.origin], np.float64)
+        return Pieces(np.empty(0), origins, self.scale, np.zeros(1, np.int32), powers, powers.shape[2])
 
     def placed(self, wanted: KnotRequest, tally: ValueCounts) -> Self:
         x, degree = tally.values, wanted.size

@@ -73,12 +73,6 @@ def b_splines(knots: Array, degree: int) -> Pieces:
     return Pieces(breaks, origins, scale, firsts.astype(np.int32), powers, size)
 
 
-def polynomials(origin: float, scale: float, powers: Array) -> Pieces:
-    """One polynomial for each column of `powers`, on the whole line."""
-    firsts, powers = np.zeros(1, np.int32), np.ascontiguousarray(powers[None], np.float64)
-    return Pieces(np.empty(0), np.array([origin], np.float64), scale, firsts, powers, powers.shape[2])
-
-
 def orthogonal_powers(u: Array, counts: Array, degree: int) -> Array:
     """The coefficients of R's `poly`: orthonormal over the rows, by Stieltjes's three-term recurrence."""
     powers = np.zeros((degree + 1, degree + 2))  # the last column stands for the polynomial before the first

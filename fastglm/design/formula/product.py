@@ -6,7 +6,7 @@ from functools import cached_property, partial, reduce
 from itertools import product
 from math import prod
 from operator import is_
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,13 +21,6 @@ from fastglm.design.schema.terms import Event
 MOST_COEFFICIENTS = 10_000_000  # of one term
 MOST_LOOKUPS = 256  # stored columns of a term that holds indices of values; their Gram matrix must stay small
 ROWS_FOR_LOOKUPS = 16_384  # below which they save less than they cost
-
-
-class Penalised(NamedTuple):
-    """Columns under the penalty `strength * |root @ coef|² / 2`, where a root of `None` is the identity."""
-
-    columns: Array
-    root: Array | None
 
 
 @dataclass(frozen=True)
@@ -222,12 +215,12 @@ class Product(Term):
     def is_smooth(self) -> bool:  # type: ignore[override]
         return self.is_shrunk or isinstance(self.parts[-1], Smooth)
 
-    def penalised(self) -> list[Penalised]:
-        """The sets of its columns that each get a strength from REML: one for each curve."""
+    def penalised(self) -> list[tuple[Array, Array | None]]:
+        """For each curve, the columns under `strength * |root @ coef|² / 2`, and the root or `None` for I."""
         if not isinstance(curve := self.parts[-1], Smooth):
-            return [Penalised(np.arange(self.width), None)] * self.is_shrunk
+            return [(np.arange(self.width), None)] if self.is_shrunk else []
         columns, root = curve.roughness()
-        return [Penalised(first + columns, root) for first in range(0, self.width, curve.width)]
+        return [(first + columns, root) for first in range(0, self.width, curve.width)]
 
 
 def _product(factors: Sequence[Array | None]) -> Array | None:

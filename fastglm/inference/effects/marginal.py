@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -104,7 +104,6 @@ class Averages:
     fitted: Fitted
     predicted: Rows
     view: FrameView | None
-    _of_predictors: Effects | None = None
 
     def of(self, variable: Variable) -> tuple[list[str], Effects]:
         key, offset = variable.key, self.schema.offset
@@ -137,12 +136,26 @@ class Averages:
             )
         return self.predicted.gathered(), self.view
 
+    def _sum(self, of_piece: Callable[[Observations], Effects], width: int) -> Effects:
+        """Over all the rows, in pieces if each takes `width` numbers."""
+        rows = self.predicted
+        return rows.fold(lambda b: reduce(np.add, map(of_piece, pieces(b, width) if width > 1 else [b])))
+
+    @cached_property
+    def _of_predictors(self) -> Effects:
+        """The effects of adding to each run's predictor."""
+        loss, units = self.fitted.loss, np.eye(self.fitted.loss.n_outputs)[-self.fitted.n_runs :]
+
+        def of_piece(piece: Observations) -> Effects:
+            response = loss.response_at(_predictors(piece))
+            return np.array([_summed(piece.design, piece.weights, *response.along(unit)) for unit in units])
+
+        return self._sum(of_piece, loss.n_outputs**2)
+
     def _of_plain_number(self, variable: Variable) -> Effects:
         """Its coefficient times the effect of the predictor itself, which one pass finds for all."""
         fitted, column = self.fitted, variable.column
         assert column is not None
-        if self._of_predictors is None:
-            self._of_predictors = self.predicted.fold(partial(_of_predictors, fitted))
         sums = np.tensordot(fitted.against_first_class(fitted.coef[[column]])[:, 0], self._of_predictors, 1)
         sums[:, :, 1 + column] += self._of_predictors[:, :, 0, -1].T
         return sums[None]
@@ -186,17 +199,22 @@ class Averages:
         fitted, levels = self.fitted, np.arange(len(grid.labels))
         scenario = Scenario(len(levels), {variable.key: grid.at(levels)})
         shifts = share.predictor(share.design(scenario), fitted.coef)
-        others = fitted.coef.copy()
-        others[share.columns] = 0
-        at, loss = partial(_at_shifts, fitted, others), fitted.loss
+        without = np.zeros_like(fitted.coef)  # what takes the variable's own terms out of the predictor
+        without[share.columns] = -fitted.coef[share.columns]
+        loss = fitted.loss  # under two links, the sums at every level follow from those at one
+        moves = np.zeros((1, 1)) if loss.is_multiplicative or loss.is_additive else shifts
+
+        def of_piece(piece: Observations) -> Effects:
+            z = _predictors(piece) + piece.design.predictor(without, 0 * fitted.intercept)
+            return _summed(piece.design, piece.weights, *loss.response_at(z[:, None] + moves).at_fit())
+
+        sums = self._sum(of_piece, moves.size * fitted.n_runs)
         if loss.is_multiplicative:
-            sums = self.predicted.fold(partial(at, np.zeros((1, 1)))) * np.exp(shifts)[:, :, None, None]
+            sums = sums * np.exp(shifts)[:, :, None, None]
         elif loss.is_additive:
-            sums = self.predicted.fold(partial(at, np.zeros((1, 1)))).repeat(len(shifts), axis=0)
+            sums = sums.repeat(len(shifts), axis=0)
             sums[:, :, 0, -1] += shifts * self.predicted.total_weight()
-        else:
-            sums = self.predicted.fold(partial(at, shifts))
-        columns = share.contrasts(scenario, len(others))[:, 1 + share.columns].toarray()
+        columns = share.contrasts(scenario, len(without))[:, 1 + share.columns].toarray()
         sums[..., 1 + share.columns] = sums[..., :1] * columns[:, None, None]
         return sums
 
@@ -214,28 +232,3 @@ def _summed(design: Design, weights: Array | None, values: Array, slopes: Array)
     totals = np.broadcast_to(totals[..., None], slopes.shape[1:]).ravel()
     sums = np.vstack([flat.sum(axis=0), design.transposed_product(flat), totals])
     return sums.T.reshape(*slopes.shape[1:], -1)
-
-
-def _in_pieces(block: Observations, width: int, of_piece: Callable[[Observations], Effects]) -> Effects:
-    return of_piece(block) if width == 1 else reduce(np.add, map(of_piece, pieces(block, width)))
-
-
-def _of_predictors(fitted: Fitted, block: Observations) -> Effects:
-    """The effects of adding to each run's predictor."""
-
-    def of_piece(piece: Observations) -> Effects:
-        response = fitted.loss.response_at(_predictors(piece))
-        units = np.eye(fitted.loss.n_outputs)[-fitted.n_runs :]
-        return np.array([_summed(piece.design, piece.weights, *response.along(unit)) for unit in units])
-
-    return _in_pieces(block, fitted.loss.n_outputs**2, of_piece)
-
-
-def _at_shifts(fitted: Fitted, others: Array, shifts: Array, block: Observations) -> Effects:
-    """The means when only the `others` of the coefficients count, and each of the `shifts` is added."""
-
-    def of_piece(piece: Observations) -> Effects:
-        z = _predictors(piece) + piece.design.predictor(others - fitted.coef, 0 * fitted.intercept)
-        return _summed(piece.design, piece.weights, *fitted.loss.response_at(z[:, None] + shifts).at_fit())
-
-    return _in_pieces(block, shifts.size * fitted.n_runs, of_piece)
