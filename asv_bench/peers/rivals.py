@@ -66,7 +66,8 @@ def fits(model: Model, X, y, n_outputs: int) -> Rivals:
     for solver in solvers(model, X, n_outputs):
         estimator = getattr(sk, model.name)(**model.options)
         yield f"scikit-learn {solver or ''}".strip(), partial(fit, estimator, solver=solver)
-    if model.power is None and n_outputs == 1 and "liblinear" in OPTIONAL:
+    suits_liblinear = sp.issparse(X) or X.shape[0] <= 2000  # it is slow on tall arrays, and cannot be stopped
+    if model.power is None and n_outputs == 1 and suits_liblinear and "liblinear" in OPTIONAL:
         for name, flags in liblinear_solvers(model.options).items():
             yield f"LIBLINEAR {name}", partial(liblinear, flags, X, y)
     if model.power == 0:
