@@ -39,7 +39,7 @@ def await_idle_threads() -> None:
 
 
 def timed(job, limit: float = 0):
-    """The best time of the job, and its result: `None` if it was stopped at the limit."""
+    """The time of one run, and its result: `None` if it was stopped at the limit."""
     await_idle_threads()
     start = time.perf_counter()
     try:
@@ -48,17 +48,19 @@ def timed(job, limit: float = 0):
         signal.setitimer(signal.ITIMER_REAL, 0)
     except OutOfTimeError:
         result = None
-    times = [time.perf_counter() - start]
-    if 0 < limit <= times[0]:  # adelie catches the exception, and returns what it has
-        return times[0], None
-    if times[0] < 0.3:  # the first two runs may be of fresh memory
-        times += [best_time(job, 0), best_time(job, 0.05)]
-    return min(times), result
+    seconds = time.perf_counter() - start
+    return seconds, None if 0 < limit <= seconds else result  # adelie catches the exception, and goes on
+
+
+def best_of(job, first: float) -> float:
+    """The first two runs may be of fresh memory, which counts in a short job."""
+    return min(first, best_time(job, 0), best_time(job, 0.05)) if first < 0.3 else first
 
 
 def run(contest: Contest) -> tuple[float, float, str]:
     """fastglm's time, and the time and name of the fastest peer that is as accurate."""
     ours, result = timed(contest.ours)
+    ours = best_of(contest.ours, ours)
     mark = contest.objective(result) if contest.objective else None
     finished, unfinished = [], []
     for name, settings in contest.peers.items():
@@ -68,9 +70,12 @@ def run(contest: Contest) -> tuple[float, float, str]:
             excess = inf if result is None else 0 if mark is None else contest.objective(result) / mark - 1
             if excess < -SLACK:
                 raise AssertionError(f"{name} found an objective lower than fastglm's by {-excess:.0e}")
-            if excess <= SLACK or result is None or any(seconds > best for best, _ in finished):
+            if excess <= SLACK or result is None or any(seconds > 2 * best for best, _ in finished):
                 break
-        (finished if excess <= SLACK else unfinished).append((seconds, name))
+        if excess <= SLACK:
+            finished.append((best_of(setting, seconds), name))
+        else:
+            unfinished.append((seconds, name))
     seconds, name = min(finished or unfinished)
     return ours, seconds, name if finished else f"{name} (unfinished)"
 

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 import sklearn.linear_model as sk
 import statsmodels.api as sm
-from scipy.special import log_softmax
+from scipy.special import log_expit, log_softmax
 from sklearn.metrics import mean_tweedie_deviance
 
 import fastglm as fg
@@ -38,6 +38,12 @@ def to_the_optimum(ours: Callable, rivals: Rivals, objective: Callable) -> Conte
     return Contest(ours, {name: [partial(run, tol) for tol in TOLERANCES] for name, run in rivals}, objective)
 
 
+def log_losses(z, y):
+    if z.shape[1] == 1:
+        return -log_expit(z[:, 0] * (2 * y - 1))
+    return -log_softmax(z, axis=1)[np.arange(len(y)), y]
+
+
 def fit(model: Model, table: Table) -> Contest:
     X, y = table.X, table.y(model.y_kind)
     alpha, l1_ratio = model.strengths(len(y))
@@ -47,10 +53,7 @@ def fit(model: Model, table: Table) -> Contest:
         z = (as_float64(X) @ coef.T + fitted.intercept_).reshape(len(y), -1)
         penalty = alpha * (l1_ratio * abs(coef).sum() + (1 - l1_ratio) / 2 * (coef**2).sum())
         if model.power is None:
-            return (
-                penalty
-                - log_softmax(z if z.shape[1] > 1 else np.c_[0 * z, z], axis=1)[range(len(y)), y].mean()
-            )
+            return penalty + np.mean(log_losses(z, y))
         deviance = mean_tweedie_deviance(y, np.exp(z.clip(-99, 99)) if model.power else z, power=model.power)
         return deviance / 2 + penalty + 1e-9 * y.var()  # a perfect fit has no scale of its own
 

@@ -1,6 +1,6 @@
 """The tables of the grid: a range of shapes, and one shape in each storage and with each difficulty."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ class Table:
     kind: str = ""
     n_classes: int = 2
     threads: int | None = None
+    targets: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -79,6 +80,11 @@ class Table:
         return X
 
     def y(self, kind: str) -> np.ndarray:
+        if kind not in self.targets:
+            self.targets[kind] = self._draw_y(kind)
+        return self.targets[kind]
+
+    def _draw_y(self, kind: str) -> np.ndarray:
         rng, signals = np.random.default_rng(2), self._drawn[1]
         signal = signals[:, 0] - 6 * (self.kind == "rare events")
         if kind == "class" and self.n_classes > 2:
