@@ -81,6 +81,13 @@ class Problem:
             return groups[1:], theta[:1] - kernels.inner(centre, theta[1:])
         return groups[1:], groups[0] - np.einsum("j,jk", centre, groups[1:])
 
+    def centred(self, theta: Array) -> Array:
+        """Under softmax, a number added to a column in every class changes no loss. The ridge wants none."""
+        if self.loss.n_outputs == 1:
+            return theta
+        groups = theta.reshape(self.n_groups, -1)
+        return (groups - groups.mean(axis=1, keepdims=True)).ravel()
+
     @cached_property
     def reach(self) -> Array:
         """How far the values of each column lie from its centre, at most; 1 for the intercept."""

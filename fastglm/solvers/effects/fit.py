@@ -116,7 +116,7 @@ class LevelHessian(Hessian):
         point = squares.evaluate(np.zeros(squares.size))[0]
         return -self._factor(problem, squares).solve(point.gradient, LOOSE) if point.value < inf else None
 
-    def refine(self, problem: Problem, point: Point) -> bool:
+    def refine(self, problem: Problem, point: Point, step: Array) -> bool:
         """A `SchurFactor` turns to QR by itself."""
         return False
 

@@ -3,8 +3,6 @@
 Coefficients are a flat array, with a group of `n_outputs` for the intercept and then one for each column.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fastglm._kernels import kernels
@@ -15,6 +13,7 @@ from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.smooth.lbfgs import Curvature
 
 LEVEL_OVER_RIDGE = 4  # below which the ridge itself gives the columns one curvature
+SHIFT = 10 * ALIASED  # of a diagonal
 UNDERFLOW = 1e-250  # the kernels hold a row's curvature just above 0
 
 
@@ -27,21 +26,25 @@ def from_sums(problem: Problem, second: Array, order: int) -> Curvature:
     """The inverse of what second-order sums of this `order` tell of the Hessian. It overwrites them."""
     if not kernels.all_finite(second):
         raise NotFiniteError
-    size, quadratic, fit_intercept = problem.n_groups, problem.quadratic, problem.fit_intercept
+    size, quadratic = problem.n_groups, problem.quadratic
     if order == kernels.DIAGONALS:
         return _diagonal(problem, second.reshape(2, size, -1))
     grams = second.reshape(size, size, -1)
-    is_whole = order == gram_order(problem.n_outputs)
     for groups, matrix in quadratic.blocks:
         grams[np.ix_(groups, groups)] += matrix[:, :, None] * _own_class(problem.n_outputs, order)
-    if not is_whole:
-        return _by_class(grams, quadratic.strengths, fit_intercept)
-    if problem.n_outputs == 1:
-        factor = factorize(grams[:, :, 0], quadratic.strengths, not fit_intercept)
+    found = _factored(grams, quadratic.strengths, problem.n_outputs, problem.fit_intercept, order)
+    found.lacks_rank = found.lacks_rank or _has_underflowed(problem, grams.diagonal().T)
+    return found
+
+
+def _factored(grams: Array, ridge: Array, n_outputs: int, fit_intercept: bool, order: int) -> Curvature:
+    if order != gram_order(n_outputs):
+        return _by_class(grams, ridge, fit_intercept)
+    if n_outputs == 1:
+        factor = factorize(grams[:, :, 0], ridge, not fit_intercept)
     else:
-        factor = factorize_softmax(grams, quadratic.strengths, problem.n_outputs, fit_intercept)
-    lacks_rank = factor.rank < (size - 1 + fit_intercept) * problem.n_outputs
-    return Curvature(factor.solve, False, lacks_rank or _has_underflowed(problem, grams.diagonal().T))
+        factor = factorize_softmax(grams, ridge, n_outputs, fit_intercept)
+    return Curvature(factor.solve, False, factor.rank < (len(ridge) - 1 + fit_intercept) * n_outputs)
 
 
 def _has_underflowed(problem: Problem, squares: Array) -> bool:
@@ -100,18 +103,20 @@ def _shared_level(squares: Array, n_rows: int) -> float:
 def by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
     """The Hessian as R'R. For softmax, as the sums of that `order` on columns that R has made orthogonal."""
     root, n_outputs = weighted_factor(problem, theta).inverse_root(), problem.n_outputs
-    solve: Callable[[Array], Array] = np.copy
+    inner = Curvature(np.copy, False)
     if n_outputs > 1:
-        sums, no_ridge = whitened_sums(problem, theta, root, order), np.zeros(root.shape[1])
+        sums = whitened_sums(problem, theta, root, order)
         sums += (root.T @ problem.quadratic.times(root))[:, :, None] * _own_class(n_outputs, order)
-        if order == kernels.COUPLED:
-            solve = factorize_softmax(sums, no_ridge, n_outputs, True).solve
-        else:
-            solve = _by_class(sums, no_ridge, True).solve
+        inner = _factored(sums, np.zeros(len(sums)), n_outputs, True, order)
+        if inner.lacks_rank:
+            # A far-out row that two classes share hides their joint curvature on any columns. A shift keeps
+            # that direction in the factor, so that conjugate gradients can find it.
+            np.einsum("jjk->jk", sums)[:] *= 1 + SHIFT * _own_class(n_outputs, order)
+            inner = Curvature(_factored(sums, np.zeros(len(sums)), n_outputs, True, order).solve, True, True)
 
     def step(gradient: Array) -> Array:
-        whitened = solve((root.T @ gradient.reshape(-1, n_outputs)).ravel())
+        whitened = inner.solve((root.T @ gradient.reshape(-1, n_outputs)).ravel())
         return (root @ whitened.reshape(-1, n_outputs)).ravel()
 
-    is_rough = n_outputs > 1 and order != kernels.COUPLED
-    return Curvature(step, is_rough, root.shape[1] < problem.n_groups - 1 + problem.fit_intercept)
+    lacks_rank = root.shape[1] < problem.n_groups - 1 + problem.fit_intercept
+    return Curvature(step, inner.rough, lacks_rank or inner.lacks_rank)

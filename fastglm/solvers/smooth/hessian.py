@@ -12,7 +12,6 @@ from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.families.base import LONGEST_MOVE
 from fastglm.solvers import costs
-from fastglm.solvers.linalg.cholesky import factorize
 from fastglm.solvers.linalg.conjugate import Operator, conjugate_gradients
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.smooth import curvature
@@ -20,15 +19,14 @@ from fastglm.solvers.smooth.lbfgs import Curvature, Point
 
 LOOSE, TIGHT = 0.03, 1e-7  # residuals of conjugate gradients, over the first
 MOST_CG_STEPS = 3000  # for a loose solve; a tight one, on which the check rests, may take ten times as many
-DOUBTFUL_PIVOT = 1e-11  # beside its diagonal
 ROUNDING = 1e-26  # of a squared slope, beside the value times the curvature
 
 
 class Hessian:
     """Gives points of a problem their true curvature."""
 
-    def __init__(self) -> None:
-        self.uses_qr = False
+    def __init__(self, uses_qr: bool = False) -> None:
+        self.uses_qr = uses_qr
 
     def at(self, problem: Problem, theta: Array, is_far: bool = False) -> Point:
         """The value, gradient and curvature. Where the optimum `is_far`, the curvature may be rough."""
@@ -46,27 +44,33 @@ class Hessian:
             point.curvature = preconditioned_by(point.curvature, problem, theta, is_far)
         return point
 
-    def refine(self, problem: Problem, point: Point) -> bool:
-        """Turn to QR if the objective slopes along a direction that the Gram matrix cannot tell from flat."""
+    def refine(self, problem: Problem, point: Point, step: Array) -> bool:
+        """Turn to QR if the objective slopes along a direction that Newton's `step` took for flat."""
         if self.uses_qr or not (point.curvature and point.curvature.lacks_rank):
             return False
-        size = problem.n_groups
-        if not costs.hessian_fits(size**2, 4 * problem.pass_cost()):
+        if not costs.hessian_fits(problem.n_groups**2, 4 * problem.pass_cost()):
             return False
-        gram = problem.quadratic.add_to(problem.evaluate(point.theta, kernels.SHARED)[1].reshape(size, size))
-        factor = factorize(gram, np.zeros(size), not problem.fit_intercept, DOUBTFUL_PIVOT)
-        gradients = point.gradient.reshape(size, -1)
-        left = gradients - np.einsum("jk,kc->jc", gram, factor.solve(gradients))
-        self.uses_qr = bool((left**2 > ROUNDING * abs(point.value) * gram.diagonal()[:, None]).any())
+        left = point.gradient + hessian_product(problem, point.theta)(step)
+        diagonal = problem.evaluate(point.theta, kernels.DIAGONAL)[1][problem.n_groups :]
+        rounding = ROUNDING * abs(point.value) * (diagonal + problem.quadratic.diagonal)
+        self.uses_qr = bool((left.reshape(problem.n_groups, -1) ** 2 > rounding[:, None]).any())
         return self.uses_qr
 
 
 def preconditioned_by(rough: Curvature, problem: Problem, theta: Array, is_far: bool) -> Curvature:
     """The true curvature, by conjugate gradients."""
-    times, tolerance = hessian_product(problem, theta), LOOSE if is_far else TIGHT
-    return Curvature(
-        partial(_by_conjugate_gradients, times, rough.solve, tolerance), is_far, rough.lacks_rank
-    )
+    times, precondition = _on_column(hessian_product(problem, theta)), _on_column(rough.solve)
+    tol, max_iter = (LOOSE, MOST_CG_STEPS) if is_far else (TIGHT, 10 * MOST_CG_STEPS)
+    max_iter = min(max_iter, problem.size + MOST_CG_STEPS // 10)  # with no rounding, `size` would do
+
+    def solve(gradient: Array) -> Array:
+        return conjugate_gradients(times, precondition, gradient[:, None], tol, max_iter).solution[:, 0]
+
+    return Curvature(solve, is_far, rough.lacks_rank)
+
+
+def _on_column(operator: Operator) -> Operator:
+    return lambda column: operator(column.ravel())[:, None]
 
 
 def _preconditioner_order(problem: Problem) -> int:
@@ -103,20 +107,7 @@ def _softmax_product(centre: Array, v: Array, block: Observations) -> Array:
     """[1 X]' (diag(p) - p p') [1 X] v, where the block's y holds the probabilities p."""
     n_dense = block.design.n_dense
     moves = block.design.predictor(v[1:], v[0] - centre[:n_dense] @ v[1 : 1 + n_dense])
-    moves -= np.einsum("ik,ik->i", block.y, moves)[:, None]
+    for _ in range(2):  # the second takes off the rounding of a large move that the likely classes share
+        moves -= np.einsum("ik,ik->i", block.y, moves)[:, None]
     moves *= block.y if block.weights is None else block.y * block.weights[:, None]
     return np.vstack([moves.sum(axis=0), block.design.transposed_product(moves, centre)])
-
-
-def _by_conjugate_gradients(times: Operator, precondition: Operator, tol: float, gradient: Array) -> Array:
-    def on_column(operator: Operator) -> Operator:
-        return lambda column: operator(column.ravel())[:, None]
-
-    found = conjugate_gradients(
-        on_column(times),
-        on_column(precondition),
-        gradient[:, None],
-        tol,
-        MOST_CG_STEPS * (10 if tol == TIGHT else 1),
-    )
-    return found.solution.ravel()

@@ -18,6 +18,7 @@ from fastglm.solvers.smooth.owlqn import OrthantL1
 MOST_PAIRS, HISTORY_SIZE = 20, 2**19  # steps remembered, and the numbers that they may take
 # With a rough curvature: the goals by which the value may lately have fallen, and a share that is safe.
 SETTLED, SURE = 1e3, 1e-4
+REACH = 1e-8  # the least decrement, over its bound, at which steps can bring that bound down to the goal
 SLOW_RATE, SLOW_SHARE = 0.1, 1e-3  # of the decrement's fall; and of the goal, at which such a fit ends
 STALE = 4  # by which the check may find that an old Hessian understates the decrement
 ARMIJO, WOLFE = 1e-4, 0.9
@@ -168,11 +169,11 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
             done = abs(point.value) <= goal  # no objective is negative
         elif history.curvature.rough:
             # The decrement may be far too low, so look at the recent fall in value and at the gradient too.
-            settled = (
-                values[max(n_iter - 3 - n_iter // 8, 0)] - point.value <= SETTLED * goal or decrement == 0
-            )
-            done = settled and decrement <= goal
-            done = done and (decrement <= SURE * goal or objective.decrement_bound(point) <= 2 * goal)
+            fall = values[max(n_iter - 3 - n_iter // 8, 0)] - point.value
+            done = (fall <= SETTLED * goal or decrement == 0) and decrement <= goal
+            if done and (bound := objective.decrement_bound(point)) > 2 * goal:
+                # A bound that is within reach is worth more steps, since it saves the check a Hessian.
+                done = decrement <= SURE * goal and decrement <= REACH * bound
         else:
             left = decrement * rate ** (1 if history.age else 2)  # after this step
             done = left <= objective.polish * goal or (rate > SLOW_RATE and decrement <= SLOW_SHARE * goal)
@@ -200,9 +201,12 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
 
 
 def search_line(
-    objective: Function, start: Point, step: Array, decrement: float, renew: bool
+    objective: Function, start: Point, step: Array, decrement: float, renew: bool, short: float = SHORT
 ) -> Point | None:
-    """A point along `step` that meets the weak Wolfe conditions, or failing that, one that is lower."""
+    """A point along `step` that meets the weak Wolfe conditions, or failing that, one that is lower.
+
+    Where it has to be shorter than `short` times the step, it is the lowest.
+    """
 
     def trial_at(length: float, renew: bool = False) -> Trial:
         point = objective.at(start.after(step if length == 1 else length * step), renew)
@@ -215,14 +219,14 @@ def search_line(
         trial = trial_at(length, renew and not count)
         rise = trial.point.value - start.value
         # Near the optimum the fall is lost in rounding, and the slope is the better witness.
-        is_level = rise <= LEVEL * start.value and -decrement / 2 <= trial.slope <= (
-            0 if count else decrement / 2
-        )
+        # But a rise that the slope at the end can explain is real: a kink lies on the way.
+        is_flat = -decrement / 2 <= trial.slope <= (0 if count else decrement / 2)
+        is_level = is_flat and rise <= LEVEL * start.value and not 0 < rise <= trial.slope
         if rise <= -ARMIJO * length * decrement or is_level:
             is_walled = high and high.length < (NEAR_EDGE if high.point.value == inf else NARROW) * length
             before, low = low, trial
             if trial.slope >= -WOLFE * decrement or is_walled:
-                if length < SHORT and high and not start.l1:
+                if length < short and high and not start.l1:
                     low = _search_exactly(
                         trial_at, *((before, trial) if trial.slope > 0 else (trial, high)), trial, decrement
                     )

@@ -21,6 +21,7 @@ from fastglm.solvers.smooth.start import plain_start
 FAR_DECREMENT = 1e-4  # of the objective: beyond it, a rough Newton step does as well
 UNSEEN = 1e4  # a fall, over the objective's rounding, that is too small for a line search
 MOST_STALLS = 8  # steps in a row that promise a gain and bring none
+POOR = 1e-3  # of the decrement: a gain that casts doubt on the Hessian
 SORTED = 0.1  # of the null deviance
 
 
@@ -52,7 +53,7 @@ def fit_by_newton(
     lowest, n_stalls, has_passed = inf, 0, False
     failure: str | None
     while n_iter < settings.max_iter:
-        n_iter += 1
+        n_iter, theta = n_iter + 1, problem.centred(theta)
         point = hessian.at(problem, theta, is_far)
         if not point.curvature:
             failure = AT_EDGE
@@ -63,7 +64,7 @@ def fit_by_newton(
         newton = NewtonStep(theta, point.value, step, -kernels.inner(step, point.gradient), theta)
         if not point.curvature.rough:
             failure = judge.failure(newton, point.curvature.lacks_rank)
-            if not (failure or judge.separation) and hessian.refine(problem, point):
+            if not (failure or judge.separation) and hessian.refine(problem, point, step):
                 has_passed = True
                 continue
             if not failure or judge.has_given_up:
@@ -75,7 +76,10 @@ def fit_by_newton(
             lowest, n_stalls = lower.value, 0
         elif not (lower and check.is_within(problem, point.value, newton.decrement, settings.tol)):
             n_stalls += 1 if lower or point.curvature.rough else MOST_STALLS
-        if n_stalls >= MOST_STALLS and not hessian.refine(problem, point):
+        is_poor = not lower or point.value - lower.value < POOR * newton.decrement
+        if (is_poor or n_stalls >= MOST_STALLS) and hessian.refine(problem, point, step):
+            n_stalls = 0
+        elif n_stalls >= MOST_STALLS:
             # If only QR still sees a slope, and no step can follow it, that slope is rounding.
             is_done = has_passed or judge.excuses_stall(newton)
             failure = None if is_done else "no step along its direction lowers the objective"
@@ -91,7 +95,7 @@ def _take_step(problem: Problem, point: Point, newton: NewtonStep) -> Point | No
     """Where the fall would be lost in rounding, a whole step need only do no harm."""
     is_unseen = newton.decrement <= UNSEEN * check.value_rounding(problem, point.value)
     whole = _whole_step(problem, point, newton.step) if is_unseen else None
-    return whole or search_line(_Line(problem), point, newton.step, newton.decrement, False)
+    return whole or search_line(_Line(problem), point, newton.step, newton.decrement, renew=False, short=1)
 
 
 def _whole_step(problem: Problem, point: Point, step: Array) -> Point | None:

@@ -66,7 +66,7 @@ def _checked(preconditioner: Preconditioner, solution: Solution, tol: float) -> 
     decrement = -kernels.inner(step, point.gradient)
     newton = NewtonStep(point.theta, point.value, step, decrement, curvature.anchor, curvature.sample)
     failure = check.check_step(problem, newton, tol)
-    theta = point.theta if failure else solution.theta
+    theta = point.theta if failure else problem.centred(solution.theta)
     return Fit(*problem.unpack(theta), solution.n_iter, failure, is_full_rank=True)
 
 

@@ -18,7 +18,7 @@ from fastglm.design.observations import Observations
 from fastglm.design.subsets import select_columns
 from fastglm.families import Loss
 from fastglm.penalties.quadratic import Quadratic
-from fastglm.solvers import check
+from fastglm.solvers import check, costs
 from fastglm.solvers.check import NewtonStep
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.smooth.curvature import UNDERFLOW
@@ -30,6 +30,7 @@ FAINT = 1e-7  # the weight of such a row in the projection, which then changes i
 # Moves of a predictor, where a typical value of the direction's main column moves it by 1.
 NO_PART, STILL, TAKES_PART = 1e-5, 3e-4, 0.01
 CANCELLED = 1e-9  # of a coefficient of the course: what the projection leaves of it is rounding
+OWN_SCALE = 10  # the most that a direction's scale exceeds its largest move by
 MOST_ROUNDS, REFINEMENTS = 8, 3
 FALLING = 0.25  # a decrement over the one before
 LONGEST_TAIL = 800  # Newton steps: more e-folds than a double has
@@ -58,8 +59,8 @@ class Judge:
     def failure(self, newton: NewtonStep, lacks_rank: bool = False) -> str | None:
         """As `check_step`. A Hessian that `lacks_rank` may have lost a tail in its rounding."""
         problem = self.problem
-        has_no_loss = problem.loss.has_classes and newton.value <= check.value_rounding(problem, 0)
-        if has_no_loss and self._search(newton):
+        has_no_loss = problem.loss.has_flat_tail and newton.value <= check.value_rounding(problem, 0)
+        if has_no_loss and self._search(newton, self._tails(newton)):
             return None
         is_falling, self.decrement = newton.decrement < FALLING * self.decrement, newton.decrement
         if is_falling and not check.is_within(
@@ -68,36 +69,39 @@ class Judge:
             return check.STILL_FALLING  # and so not yet at the rounding, which it would take a pass to find
         if not (failure := check.check_step(problem, newton, self.tol)):
             if lacks_rank and not self.separation:
-                self._search(newton)
+                self._search(newton, self._tails(newton))
         elif check.is_within(problem, newton.value, newton.decrement, max(self.tol, check.ROUNDING)):
             self.n_waits += 1
             is_due = self.n_waits.bit_count() == 1  # at ever longer intervals
-            if (
-                (is_due or self.separation)
-                and self._only_tails_move(newton)
-                and (self.separation or self._search(newton))
-            ):
-                return None
+            for tails in self._tails(newton) if is_due or self.separation else ():
+                if self._only_tails_move(newton, tails) and (
+                    self.separation or self._search(newton, [tails])
+                ):
+                    return None
         return failure
 
     def excuses_stall(self, newton: NewtonStep) -> bool:
         """Whether steps fail only because separation has left nothing but rounding to follow."""
-        return check.is_within(self.problem, newton.value, newton.decrement, self.tol) and self._search(
-            newton
+        is_close = check.is_within(self.problem, newton.value, newton.decrement, self.tol)
+        return is_close and self._search(newton, self._tails(newton))
+
+    def _tails(self, newton: NewtonStep) -> list["Tails"]:
+        """Those to project with. Nearly collinear columns hide faint rows from Cholesky, so QR comes next."""
+        if not (tails := Tails.at(self.problem, newton.theta, self.tol, self.free, self.hessian)):
+            return []
+        is_small = costs.qr(self.problem.rows.n_rows, len(tails.free)) < costs.SMALL_ELIMINATION
+        return (
+            [tails, replace(tails, hessian=Hessian(uses_qr=True))] if self.n_waits and is_small else [tails]
         )
 
-    def _tails(self, newton: NewtonStep) -> "Tails | None":
-        return Tails.at(self.problem, newton.theta, self.tol, self.free, self.hessian)
-
-    def _only_tails_move(self, newton: NewtonStep) -> bool:
+    def _only_tails_move(self, newton: NewtonStep, tails: "Tails") -> bool:
         """Whether the step passes without its part that moves only rows with no loss left to lose."""
-        if not ((tails := self._tails(newton)) and (found := tails.projected(newton.step))):
+        if not (found := tails.projected(newton.step)):
             return False
         return not check.check_step(self.problem, newton._replace(step=newton.step - found.part), self.tol)
 
-    def _search(self, newton: NewtonStep) -> bool:
-        tails = self._tails(newton)
-        self.separation = (tails and tails.separation(newton.step)) or self.separation
+    def _search(self, newton: NewtonStep, tries: list["Tails"]) -> bool:
+        self.separation = next(filter(None, (t.separation(newton.step) for t in tries)), self.separation)
         return self.separation is not None
 
 
@@ -166,29 +170,28 @@ class Tails:
         """By iterative refinement, until the other rows stay still. `None` if nothing is left."""
         others, groups = self._weighing(0), np.r_[0, 1 + self.free]
         zero, whole = np.zeros(others.size), np.zeros((self.problem.n_groups, others.n_outputs))
-        curvature, times = (
-            self.hessian.at(self._weighing(FAINT), zero, True).curvature,
-            hessian_product(others, zero),
-        )
+        curvature = self.hessian.at(self._weighing(FAINT), zero, True).curvature
+        times = hessian_product(others, zero)
         assert curvature
         # A far-out value must not set the scale, so measure a column on the other rows if it is in any.
         squares = others.evaluate(zero, kernels.DIAGONAL)[1][others.n_groups :]
         sizes = np.where(squares > UNDERFLOW, np.sqrt(squares / (squares[0] or 1)), others.reach)[:, None]
         has_far_value = others.reach[:, None] > FAR * sizes  # which would magnify a negligible part
-        part = (course := course.reshape(whole.shape)[groups]).copy()
+        part, scale = (course := course.reshape(whole.shape)[groups]).copy(), np.inf
         for _ in range(MOST_ROUNDS if curvature.rough else REFINEMENTS):
             part -= curvature.solve(times(part.ravel())).reshape(part.shape)
             if others.n_outputs > 1:
                 part -= np.median(part, axis=1, keepdims=True)
             effects = abs(part) * sizes * (abs(part) > CANCELLED * abs(course))
-            if not (scale := effects.max()) > 0:
+            if not (largest := effects.max()) > 0:
                 return None
-            whole[groups] = part * (effects > NO_PART * scale * has_far_value)
-            down, back, other = (
-                self.problem.rows.fold(partial(self._largest_moves, whole.ravel()), np.maximum) / scale
-            )
-            if other <= STILL:
-                return Projection(whole.ravel(), scale, down, back)
+            whole[groups] = part * (effects > NO_PART * min(largest, scale) * has_far_value)
+            moves = self.problem.rows.fold(partial(self._largest_moves, whole.ravel()), np.maximum)
+            # Nearly collinear columns cancel, so that each moves a predictor far more than all together do.
+            (down, back, other), own_scale = moves, OWN_SCALE * max(moves[:2])
+            scale = min(largest, max(own_scale, CANCELLED * largest))
+            if other <= STILL * scale:
+                return Projection(whole.ravel(), scale, down / scale, back / scale)
         return None
 
     def sides(self, block: Observations) -> Array:
