@@ -55,3 +55,30 @@ def test_every_y_on_the_edge(rng):
     assert_allclose(fg.GLM("binomial", "log").fit(X, np.ones(40)).predict(X), 1, atol=1e-9)
     with pytest.warns(fg.SeparationWarning):
         fg.GLM("binomial", "log").fit(X, np.zeros(40))
+
+
+@pytest.mark.parametrize("is_even", [True, False])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wide_table_keeps_every_rate_inside_its_range(seed, is_even):
+    rng = np.random.default_rng(seed)
+    X, y = rng.standard_normal((60, 500)) + 1e3 * (rng.random(500) < 0.4), rng.poisson(0.4, 60)
+    factors = np.ones(500) if is_even else np.r_[0, rng.lognormal(0, 1, 499)]
+    model = fg.GLM("poisson", "identity", alpha=0.5, penalty_factor=factors).fit(X, y)
+    rates = X @ model.coef_ + model.intercept_
+    assert model.converged_
+    assert rates.min() > 0
+    # The ridge's pull is X' times the rows' slopes, where the edge takes any part of the slope of a zero.
+    A = np.c_[np.ones(60), X - X.mean(axis=0)]
+    slopes = np.linalg.lstsq(A.T, -np.r_[0, 30 * factors * model.coef_], rcond=None)[0]
+    assert_allclose(slopes[y > 0], 1 - y[y > 0] / rates[y > 0], atol=1e-4)
+    assert slopes[y == 0].max() <= 1 + 1e-4
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_light_row_is_not_pressed_over_the_edge(seed):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.standard_normal((2000, 30)), rng.lognormal(0, 4, 2000)
+    y = rng.random(2000) < 1 / (1 + np.exp(1 - X[:, :5].sum(axis=1)))
+    model = fg.GLM("binomial", "log").fit(X, y, weights)
+    assert model.converged_
+    assert (X @ model.coef_ + model.intercept_).max() < 0

@@ -6,21 +6,29 @@ Fiacco and McCormick (1968): it follows the optimum while that share shrinks.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from fastglm.design.observations import Observations, Rows
+from fastglm.families import Loss
 from fastglm.penalties import Regularizer
 from fastglm.solvers import check
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
+from fastglm.solvers.smooth.lbfgs import AT_EDGE
 from fastglm.solvers.smooth.separation import Tails
 
-SHARES = np.logspace(-1, -13, 13)  # below which a row's distance from the edge would be rounding
-SURE_SHARE = 1e-9  # below which a fit that fails leaves the one before it standing
+SHARES = np.logspace(-1, -13, 13)  # below which a move of y would be rounding
+# The shares from which the path may end early: at a fit that fails, and where rounding leaves no more room.
+SURE_SHARE, CRAMPED_SHARE = 2e-8, 2e-6
+BEYOND = np.logspace(-0.5, -6, 12)  # the shares of extrapolations, over that of the last fit
+NEXT_ROOM = 10  # roundings between the rows and the edge, without which the next fit would jam
+PROBES, ROUNDING = 4, 2e-15  # sums that measure the terms of a predictor; its rounding, beside them
 TRIAL_ITERATIONS = 25  # in which an optimum inside the range is usually found
 UNEVEN = 100  # gaps: the loss that it can leave to a separated row that lies near the others
 ON_THE_WAY = 1e-3  # the tolerance of a fit that is only the next one's start, over its share
@@ -40,7 +48,7 @@ def fit_up_to_edge(
     trial = fit_to(problem.rows, replace(settings, max_iter=min(settings.max_iter, TRIAL_ITERATIONS)), start)
     if not trial.failure or trial.n_iter >= settings.max_iter:
         return trial
-    fit, gap = _follow_barrier(problem, settings, fit_to)
+    fit, gap = Barrier(problem, penalty, settings, fit_to).follow()
     free = penalty.unchecked_columns(fit.coef, fit.coef)
     tails = Tails.at(problem, problem.pack(fit.coef, fit.intercept), settings.tol, free, slack=UNEVEN * gap)
     separation = tails.separation() if tails else None  # which the barrier has kept finite
@@ -49,34 +57,112 @@ def fit_up_to_edge(
     )
 
 
-def _follow_barrier(problem: Problem, settings: Settings, fit_to: Callable[..., Fit]) -> tuple[Fit, float]:
-    """The last fit, and its duality gap."""
-    rows, weight = problem.rows, problem.rows.total_weight()
-    mean = rows.fold(lambda block: block.weighted_sum(block.y)) / weight
-    mean = mean if 0 < mean != 1 else 0.5  # else every y may lie on the edge itself
-    # The duality gap over the share: the weight of the barrier, summed over the rows.
-    gap = weight * (1 - mean if problem.loss.has_classes else mean)
-    fit, value, fall, n_iter = None, inf, inf, 0
-    for share in SHARES:
-        is_last = share == SHARES[-1] or check.is_within(problem, value, share * gap, settings.tol)
-        tol = settings.tol if is_last else max(settings.tol, ON_THE_WAY * share)
-        inner = fit_to(rows.map(partial(_moved_inside, mean, share)), replace(settings, tol=tol), fit)
-        new_value = problem.evaluate(problem.pack(inner.coef, inner.intercept))[0].value
-        n_iter += inner.n_iter
-        # The gap falls tenfold with the share, so the last fit is a ninth of its own fall above the minimum.
-        left = fall / 9
-        if fit and not fit.failure and (inner.failure or new_value == inf):
-            if share < SURE_SHARE or check.is_within(problem, value, left, settings.tol):
-                break  # rounding has come early, as it does for rows of great weight
-            excess = abs(new_value - (value - left))
-            if new_value < value and check.is_within(problem, new_value, excess, settings.tol):
-                inner, is_last = replace(inner, failure=None), True  # it stalled, but at that minimum
-        fit, value, fall = inner, new_value, abs(value - new_value)
-        if is_last:
-            break
-    assert fit
-    return replace(fit, n_iter=n_iter), share * gap
+class Stage(NamedTuple):
+    """A point near the central path, with its objective under the true y."""
+
+    share: float
+    fit: Fit
+    value: float
 
 
-def _moved_inside(mean: float, share: float, block: Observations) -> Observations:
-    return block.with_targets(block.y + share * (mean - block.y), block.offset)
+@dataclass
+class Barrier:
+    """The central path is nearly straight, so two of its points predict the next."""
+
+    problem: Problem
+    penalty: Regularizer
+    settings: Settings
+    fit_to: Callable[[Rows, Settings, Fit | None], Fit]
+
+    def __post_init__(self) -> None:
+        rows, self.weight = self.problem.rows, self.problem.rows.total_weight()
+        mean = rows.fold(lambda block: block.weighted_sum(block.y)) / self.weight
+        self.mean = mean if 0 < mean != 1 else 0.5  # else every y may lie on the edge itself
+
+    def follow(self) -> tuple[Fit, float]:
+        """The last fit, and its duality gap."""
+        problem, tol, n_iter = self.problem, self.settings.tol, 0
+        # The duality gap over the share: at least the weight of the barrier, summed over the rows.
+        gap = 2 * self.weight * (1 - self.mean if problem.loss.has_classes else self.mean)
+        path: list[Stage] = []  # the points that have passed the check
+        last = None
+        for share in SHARES:
+            is_last = share == SHARES[-1] or bool(last and self._is_within(last, share * gap))
+            guess = self._predicted(path, share) or last
+            moved = partial(_moved_inside, self.mean, self.weight / problem.rows.n_rows, share)
+            settings = replace(self.settings, tol=tol if is_last else max(tol, ON_THE_WAY * share))
+            last = self._stage(share, self.fit_to(problem.rows.map(moved), settings, guess and guess.fit))
+            n_iter += last.fit.n_iter
+            if not last.fit.failure:
+                path.append(last)
+                if is_last and self._is_within(last, share * gap):
+                    break
+            has_room = share > SHARES[-1] and self._is_clear_of_edge(last.fit, NEXT_ROOM)
+            sure = SURE_SHARE if has_room else CRAMPED_SHARE
+            if (last.fit.failure or not has_room) and (finished := self._extrapolated(path, sure)):
+                last = finished
+                break
+        assert last
+        lowest = min([last, *path], key=attrgetter("value")) if last.fit.failure else last
+        return replace(lowest.fit, n_iter=n_iter, failure=last.fit.failure), lowest.share * gap
+
+    def _is_clear_of_edge(self, fit: Fit, roundings: float) -> bool:
+        return bool(
+            self.problem.rows.fold(partial(_is_clear_of_edge, self.problem.loss, fit, roundings), min)
+        )
+
+    def _is_within(self, stage: Stage, excess: float) -> bool:
+        return check.is_within(self.problem, stage.value, excess, self.settings.tol)
+
+    def _stage(self, share: float, fit: Fit) -> Stage:
+        """Its value is infinite if rounding could put a row past the edge."""
+        problem = self.problem
+        if not self._is_clear_of_edge(fit, 1):
+            return Stage(share, replace(fit, failure=AT_EDGE), inf)
+        value = problem.evaluate(problem.pack(fit.coef, fit.intercept))[0].value
+        squared_part = np.vdot(fit.coef, np.reshape(self.penalty.ridge, (-1, 1)) * fit.coef) / 2
+        return Stage(share, fit, value + self.penalty.value(fit.coef) - squared_part)
+
+    def _predicted(self, path: list[Stage], share: float) -> Stage | None:
+        """The point at this share of the line through the last two, if it is lower than both."""
+        if len(path) < 2:
+            return None
+        (before, old, _), (after, new, value) = path[-2:]
+        length = (after - share) / (before - after)
+        coef = self.penalty.clip(np.where(new.coef, new.coef + length * (new.coef - old.coef), 0))
+        intercept = new.intercept + length * (new.intercept - old.intercept)
+        stage = self._stage(share, replace(new, coef=coef, intercept=intercept))
+        return stage if stage.value < value else None
+
+    def _extrapolated(self, path: list[Stage], sure_share: float) -> Stage | None:
+        """Where rounding ends the fits early: the lowest point of that line, if it is near enough."""
+        if len(path) < 2:
+            return None
+        before, after = path[-2:]
+        ahead = [self._predicted(path, after.share * ratio) for ratio in BEYOND]
+        best = min(filter(None, [after, *ahead]), key=attrgetter("value"))
+        # The objective falls in step with the share, which gives its minimum.
+        minimum = after.value - (before.value - after.value) * after.share / (before.share - after.share)
+        return best if after.share < sure_share or self._is_within(best, abs(best.value - minimum)) else None
+
+
+def _moved_inside(mean: float, mean_weight: float, share: float, block: Observations) -> Observations:
+    """A light row moves further, so that heavy ones cannot press it to within rounding of the edge."""
+    with np.errstate(divide="ignore"):
+        lightness = 1.0 if block.weights is None else np.maximum(mean_weight / block.weights, 1)
+    return block.with_targets(
+        block.y + np.minimum(share * lightness, SHARES[0]) * (mean - block.y), block.offset
+    )
+
+
+def _is_clear_of_edge(loss: Loss, fit: Fit, roundings: float, block: Observations) -> bool:
+    """Sums of the terms with scrambled signs tell how large the terms of each predictor are."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(fit.coef), PROBES))
+    sizes = abs(block.design.times(fit.coef * signs)).max(axis=1) + abs(fit.intercept)
+    z, margin = (
+        block.design.predictor(fit.coef, fit.intercept, block.offset)[:, 0],
+        roundings * ROUNDING * sizes,
+    )
+    with np.errstate(all="ignore"):
+        losses = loss.terms(block.y, z - margin).loss + loss.terms(block.y, z + margin).loss
+    return bool(np.isfinite(losses if block.weights is None else losses[block.weights > 0]).all())

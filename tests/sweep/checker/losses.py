@@ -50,6 +50,13 @@ class Loss(NamedTuple):
         return self.link not in ("identity", "inverse")
 
     @property
+    def has_edge(self):
+        if self.family == "binomial":
+            return self.link in ("log", "identity")
+        is_count = self.family == "negative binomial" or (self.family == "tweedie" and 1 <= self.shape < 2)
+        return is_count and self.link == "identity"
+
+    @property
     def has_dispersion(self):
         return self.family == "huber" or (self.family == "tweedie" and self.shape != 1)
 

@@ -13,6 +13,7 @@ from sweep.checker.penalties import Face
 
 MOST_STEPS, MOST_TRIALS = 12, 16  # of Newton's method, and of each line search
 LONG_MOVE = 1e4  # of a predictor
+EDGE_ROUNDING = 2e-14  # of the terms of a predictor: the room that keeps a mean inside its range
 PERFECT = 1e-12  # of the flat loss: a perfect fit may leave this, since no mean may touch its bound
 MOST_FOR_QR, MOST_FOR_LU = 120, 1500  # coefficients
 MOST_FOR_SIMPLEX = 200_000  # entries of X
@@ -58,6 +59,9 @@ class Objective:
             )
             sizes = self.y[:, None] if self.loss.family == "negative binomial" else claimed.curvatures
             rounding = 1e-14 * np.sum(self.weights * sizes) * self.loss.has_flat_tail + PERFECT * abs(flat)
+            if self.loss.has_edge:  # there the slope stays, so a predictor's own rounding costs in proportion
+                terms = abs(self.A) @ abs(claimed.theta) + abs(self.centre) @ abs(claimed.theta[1:])
+                rounding += EDGE_ROUNDING * np.sum(self.weights * abs(claimed.slopes) * terms)
             gap, floor = max(claimed.value - lowest - rounding, 0), 1e-8 * abs(flat) + 1e-300
             dispersion = max(
                 2 * abs(lowest) / len(self.y), 0 if self.loss.has_dispersion else self.weights.mean()
