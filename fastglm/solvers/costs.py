@@ -19,6 +19,12 @@ QR_BUDGET = 30  # Gram matrices: the dearest QR that the choice among equal opti
 SPARSEST_SUMMED = 16  # columns for each number of a row, beyond which passes beat a Gram matrix a batch
 
 
+def suits_dense_copy(rows: Observations) -> bool:
+    """Whether X is dense enough, or small enough, to factor by QR."""
+    n_stored = rows.design.n_dense + rows.design.nonzeros_a_row
+    return n_stored > SPARSE_ENTRY * rows.n_columns or qr(rows.n_columns, rows.n_rows) < SMALL_ELIMINATION
+
+
 def turning_pays(rows: Observations, n_outputs: int, n_fits: int) -> bool:
     """Whether fits of ten passes each cost less in the span of the rows: RowSpacePath."""
     design, n_rows = rows.design, rows.n_rows

@@ -20,7 +20,6 @@ from fastglm.solvers.least_squares.dual import fit_among_rows
 from fastglm.solvers.least_squares.krylov import fit_by_lsmr, fit_iteratively
 from fastglm.solvers.least_squares.normal import fit_least_squares
 from fastglm.solvers.linalg.dependence import settle_dependent
-from fastglm.solvers.linalg.row_space import RowSpace
 from fastglm.solvers.occupied import MANY_COLUMNS, narrowed, occupied_columns, on_columns, widened
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.kkt import duality_gap
@@ -36,8 +35,9 @@ from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
 from fastglm.solvers.smooth.sdca import fit_by_rows, suits_sdca
 from fastglm.solvers.smooth.small import fit_small, is_in_kernel
 from fastglm.solvers.smooth.theta import fit_with_theta
+from fastglm.solvers.smooth.wide import RowSpaceHessian
 
-POLISHING_STEPS = 3  # of Newton's method on X, after a fit in the span of its rows
+FEW_FREE = 20  # unpenalised columns beside a ridge, which conjugate gradients soon make up for
 
 
 @dataclass(slots=True)
@@ -209,20 +209,20 @@ def _can_factor(job: Job, side: int) -> bool:
     return costs.hessian_fits(side**2, 4 * pass_cost) and (is_quick or not job.problem.quadratic.weakest)
 
 
-def _among_rows(job: Job) -> Observations | None:
-    """The rows, if the optimum lies in their span and they are at hand together."""
-    return job.rows.in_memory if job.rows.n_columns and job.problem.quadratic.is_scalar else None
+def _has_dual(job: Job) -> bool:
+    """Whether it is least squares with its optimum in the span of the rows, which have room together."""
+    is_even = _is_least_squares(job) and job.rows.n_columns > 0 and job.problem.quadratic.is_scalar
+    return is_even and job.rows.can_gather
 
 
 def _suits_normal_equations(job: Job) -> bool:
     size = 1 + job.rows.n_columns
     is_wide = size > max(job.rows.n_rows, costs.FEW_COLUMNS)
-    return _is_least_squares(job) and _can_factor(job, size) and not (is_wide and _among_rows(job))
+    return _is_least_squares(job) and _can_factor(job, size) and not (is_wide and _has_dual(job))
 
 
 def _by_dual(job: Job) -> Fit | None:
-    if not (rows := _among_rows(job)):
-        return None
+    rows = job.rows.gathered()
     if _can_factor(job, rows.n_rows):
         return fit_among_rows(job.problem, rows) or fit_by_lsmr(job.problem, rows)
     return fit_iteratively(job.problem, rows, job.settings)
@@ -236,8 +236,8 @@ def _is_small(job: Job) -> bool:
 
 
 def _by_small_newton(job: Job) -> Fit | None:
-    task, rows = job.task, job.rows.in_memory
-    return fit_small(rows, task.loss, task.penalty.ridge, task.fit_intercept, job.settings) if rows else None
+    task = job.task
+    return fit_small(job.rows.gathered(), task.loss, task.penalty.ridge, task.fit_intercept, job.settings)
 
 
 def _by_lbfgs(job: Job) -> Fit:
@@ -246,24 +246,18 @@ def _by_lbfgs(job: Job) -> Fit:
 
 
 def _is_wide_ridge(job: Job) -> bool:
-    """Whether a basis for the rows costs less than conjugate gradients may."""
+    """Whether a Hessian in the span of the rows costs less than conjugate gradients may."""
     rows, problem = job.rows, job.problem
-    if rows.n_columns <= rows.n_rows or not problem.quadratic.weakest:
+    is_held = np.count_nonzero(problem.quadratic.free) <= FEW_FREE and not problem.quadratic.blocks
+    if not (rows.n_columns > max(rows.n_rows, FEW_FREE) and is_held and rows.can_gather):
         return False
-    turning = costs.qr(rows.n_columns, rows.n_rows) + costs.cholesky(rows.n_rows * problem.n_outputs)
-    return turning < MOST_CG_STEPS * costs.iteration(problem.pass_cost(), problem.size)
+    square = costs.cholesky(rows.n_rows * problem.n_outputs)
+    return square < MOST_CG_STEPS * costs.iteration(problem.pass_cost(), problem.size)
 
 
 def _in_row_space(job: Job) -> Fit | None:
-    if not ((rows := _among_rows(job)) and (space := RowSpace.of(job.problem, rows))):
-        return None
-    problem = Problem.of(space.rows, job.task.loss, job.problem.quadratic.scalar, job.task.fit_intercept)
-    fit = space.turned_back([fit_smooth(problem, job.settings)])[0]
-    if job.task.loss.has_domain:  # beside an edge, conjugate gradients may be unable to improve on it
-        brief = replace(job.settings, max_iter=POLISHING_STEPS)
-        polished = fit_by_newton(job.problem, brief, job.problem.pack(fit.coef, fit.intercept))
-        return fit if polished.failure else replace(polished, n_iter=fit.n_iter + polished.n_iter)
-    return replace(fit, failure="its basis may have lost digits")  # so Newton's method checks it on X itself
+    hessian = RowSpaceHessian.of(job.problem)
+    return _settled(job, fit_by_newton(job.problem, job.settings, job.warm, hessian)) if hessian else None
 
 
 def _by_newton(job: Job) -> Fit:
@@ -278,7 +272,7 @@ ROUTES = [
     Route("occupied-columns", _may_be_mostly_empty, _on_occupied, is_last=True),
     Route("levels", _suits_levels, _by_levels),
     Route("normal-equations", _suits_normal_equations, lambda job: fit_least_squares(job.problem)),
-    Route("dual", _is_least_squares, _by_dual),
+    Route("dual", _has_dual, _by_dual),
     Route("shared-gram", _suits_shared_gram, _on_shared_gram, is_last=True),
     Route("each-target", lambda job: job.task.n_targets > 1, _each_target, is_last=True),
     Route("gd", lambda job: job.task.by_descent, _by_descent, is_last=True),

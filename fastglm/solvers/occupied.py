@@ -19,7 +19,7 @@ MOST_OCCUPIED = 0.5  # share of the columns
 
 def occupied_columns(rows: Rows) -> Array | None:
     """The columns that hold anything, if it pays to leave out the others. This may take a pass."""
-    design = (rows.in_memory or rows.sample(64)).design
+    design = rows.sample(64).design
     if (
         type(design) is not Design
         or not 0 < design.nonzeros_a_row * rows.n_rows < MOST_ENTRIES * rows.n_columns

@@ -102,7 +102,8 @@ class PathSolver:
             return None
         if not costs.turning_pays(rows, task.loss.n_outputs, len(alphas)):
             return None
-        return RowSpace.of(Problem.of(rows, task.loss, 0.0, task.fit_intercept), rows)
+        space = RowSpace.of(rows, Problem.of(rows, task.loss, 0.0, task.fit_intercept).summand.centre)
+        return None if not space or space.is_rough else space
 
     def _in_row_space(self, space: RowSpace, alphas: Sequence[float]) -> Iterator[PathPoint]:
         everything = np.arange(self.rows.n_columns)

@@ -23,6 +23,7 @@ from fastglm.solvers.result import Fit
 SMALL_TABLE = 2**22  # numbers
 FAR_CENTRE = 1e4  # a term at the centre this many times the predictor there may be that of a constant
 UNSEEN_MOVE = 1e-7  # of the predictors, beside their size
+FEW_FREE = 0.5  # share of the columns that go unpenalised
 PROBE_TOL, PROBE_PASSES = 1e-12, 500
 
 
@@ -64,6 +65,11 @@ def _along_null_space(problem: Problem, fit: Fit, sizes: Array, refit: Callable[
         return moved_to(_in_row_space(problem, theta)) or fit
     if problem.loss.is_least_squares and rows.n_rows < rows.n_columns:  # its routes keep to the row space
         return fit
+    free = np.flatnonzero(problem.quadratic.free)
+    if len(free) < FEW_FREE * problem.n_groups:  # a dependency lies among them, and they are quick to clear
+        null = _null_space(_on_groups(problem, free).weighted_squares(), sizes[free])[0]
+        if null is not None and not len(null.last):
+            return fit
     null, is_certain = _null_space(problem.weighted_squares(), sizes)
     if null is None or not len(null.last):
         return fit
@@ -125,13 +131,18 @@ def _by_probes(squares: Problem, sizes: Array, max_iter: int) -> NullSpace | Non
     return None if basis is None else NullSpace.of(basis * scales, sizes)
 
 
+def _on_groups(problem: Problem, groups: Array) -> Problem:
+    """With only these groups of coefficients, of which the intercept is the first."""
+    summand = replace(problem.summand, centre=problem.summand.centre[groups[1:] - 1])
+    rows = problem.rows.map(selector(groups[1:] - 1))
+    return Problem(rows, summand, problem.quadratic.on(groups), problem.fit_intercept)
+
+
 def _refit_without(problem: Problem, groups: Array, refit: Callable[[Problem], Fit]) -> Fit:
     """The optimum with these groups of coefficients at 0."""
     kept = np.setdiff1d(np.arange(problem.n_groups), groups[groups > 0])
     columns = kept[1:] - 1
-    summand = replace(problem.summand, centre=problem.summand.centre[columns])
-    rows = problem.rows.map(selector(columns))
-    fit = refit(Problem(rows, summand, problem.quadratic.on(kept), problem.fit_intercept))
+    fit = refit(_on_groups(problem, kept))
     coef = np.zeros((problem.rows.n_columns, problem.n_outputs))
     coef[columns] = fit.coef
     named = [None if found is None else columns[found] for found in (fit.separating, fit.rounded)]

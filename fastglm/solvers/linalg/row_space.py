@@ -15,10 +15,12 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
-from fastglm.solvers.linalg.cholesky import if_well_conditioned
+from fastglm.solvers import costs
+from fastglm.solvers.linalg.cholesky import factorize, if_well_conditioned
 from fastglm.solvers.linalg.qr import has_room_for_copy
-from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit
+
+DOUBTFUL_PIVOT = 1e-10  # beside its diagonal: a rough basis leaves that row out
 
 
 @dataclass
@@ -26,30 +28,42 @@ class RowSpace:
     rows: Observations  # U', with the problem's targets
     centre: Array
     basis_times: Callable[[Array], Array]  # v -> Q v
+    in_basis: Callable[[Array], Array]  # coef -> Q' coef
+    is_rough: bool = False  # whether Q has lost so many digits that it can only precondition
 
     @classmethod
-    def of(cls, problem: Problem, rows: Observations) -> Self | None:
-        """`None` if only QR can find the basis, and there is no room for the dense copy that it needs."""
-        centre = problem.summand.centre
+    def of(cls, rows: Observations, centre: Array) -> Self | None:
+        """`None` if the products of the rows overflow."""
         design = rows.design.with_sparse_centred(centre)
         gram = design.row_products(centre)
         if not kernels.all_finite(gram.ravel()):
             return None
-        if factor := if_well_conditioned(gram, 0.0):
-            factor.write_upper(upper := np.zeros_like(gram))
-            turned = Design(upper.T.copy())
-
-            def basis_times(coef: Array) -> Array:
-                """X'U^-1 v = X'(U'U)^-1 U'v."""
-                return design.transposed_product(factor.solve(turned.times(coef)), centre)
-
-        elif has_room_for_copy(rows):
+        exact = if_well_conditioned(gram, 0.0)
+        if not exact and has_room_for_copy(rows) and costs.suits_dense_copy(rows):
             X = design.dense_rows(0, rows.n_rows, centre)
             basis, upper = scipy.linalg.qr(X.T, overwrite_a=True, mode="economic")
-            turned, basis_times = Design(upper.T.copy()), basis.dot
-        else:
-            return None
-        return cls(Observations(turned, rows.y, rows.weights, rows.offset), centre, basis_times)
+            turned = Observations(Design(upper.T.copy()), rows.y, rows.weights, rows.offset)
+            return cls(turned, centre, Design(basis).times, Design(basis).transposed_product)
+        factor = exact or factorize(gram, np.zeros(len(gram)), 0, DOUBTFUL_PIVOT)
+        factor.write_upper(upper := np.zeros_like(gram))
+        turned = Observations(Design(upper.T.copy()), rows.y, rows.weights, rows.offset)
+
+        def basis_times(coef: Array) -> Array:
+            """X'U^-1 v = X'(U'U)^-1 U'v."""
+            return design.transposed_product(factor.solve(turned.design.times(coef)), centre)
+
+        def in_basis(coef: Array) -> Array:
+            """U'^-1 X coef = U(U'U)^-1 X coef."""
+            shift = np.einsum("j,jk", centre[: design.n_dense], coef[: design.n_dense])
+            return turned.design.transposed_product(factor.solve(design.predictor(coef, -shift)))
+
+        return cls(turned, centre, basis_times, in_basis, not exact)
+
+    def outside(self, coef: Array) -> Array:
+        """The part that changes no predictor. A second projection takes off the rounding of the first."""
+        for _ in range(2):
+            coef = coef - self.basis_times(self.in_basis(coef))
+        return coef
 
     def turned_back(self, fits: list[Fit]) -> list[Fit]:
         """Fits of these rows as fits of the problem's, in one pass."""

@@ -70,7 +70,7 @@ class SDCA:
 
 
 def suits_sdca(problem: Problem) -> bool:
-    return problem.size > max(problem.rows.n_rows, FEWEST_COEFFICIENTS)
+    return problem.size > max(problem.rows.n_rows, FEWEST_COEFFICIENTS) and problem.rows.can_gather
 
 
 def fit_by_rows(problem: Problem, settings: Settings) -> Fit | None:
@@ -78,8 +78,10 @@ def fit_by_rows(problem: Problem, settings: Settings) -> Fit | None:
 
     With no ridge this needs rows that can be fitted exactly, and gives the coefficients of least norm.
     """
-    rows = problem.rows.in_memory
-    if not (rows and suits_sdca(problem)) or (squares := _squares_if_suited(problem, rows)) is None:
+    if not suits_sdca(problem):
+        return None
+    rows = problem.rows.gathered()
+    if (squares := _squares_if_suited(problem, rows)) is None:
         return None
     ascent, gaps = SDCA(problem, rows, squares), list[float]()
     polish = FINE_POLISH if costs.is_worth_polishing(problem.pass_cost()) else POLISH

@@ -1,0 +1,90 @@
+"""The Hessian of a wide table under a ridge: a square one in the span of its rows, and the ridge outside it.
+
+Dividing each column by the root of its own ridge makes the ridge even, as that needs.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.penalties.quadratic import Quadratic
+from fastglm.solvers.linalg.row_space import RowSpace
+from fastglm.solvers.problem import Problem
+from fastglm.solvers.smooth.hessian import Hessian, preconditioned_by
+from fastglm.solvers.smooth.lbfgs import Curvature, Point
+
+STAND_IN = 1e-6  # of the weakest ridge: that of an unpenalised column, in a Hessian that is then rough
+
+
+@dataclass
+class RowSpaceHessian(Hessian):
+    """Values and gradients come from X itself, so the digits that the basis loses cost only steps."""
+
+    problem: Problem
+    design: Design
+    space: RowSpace
+    scales: Array  # of the columns, which then all have the strongest one's ridge
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        self.ridge = float(self.problem.quadratic.strengths.max())
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self | None:
+        rows, ridge = problem.rows.gathered(), problem.quadratic.strengths[1:]
+        scales = np.sqrt(ridge.max() / np.maximum(ridge, STAND_IN * ridge[ridge > 0].min()))
+        design = rows.design if problem.quadratic.is_scalar else _scaled(rows.design, scales)
+        scaled = Observations(design, rows.y, rows.weights, rows.offset)
+        if not (space := RowSpace.of(scaled, problem.summand.centre * scales)):
+            return None
+        space.is_rough |= not ridge.all()
+        return cls(problem, rows.design, space, scales[:, None])
+
+    def at(self, problem: Problem, theta: Array, is_far: bool = False) -> Point:
+        if problem is not self.problem:  # the search for separation, on the intercepts
+            return super().at(problem, theta, is_far)
+        point, square = problem.evaluate(theta)[0], self._square(theta)
+        inner = super().at(square, np.zeros(square.size), is_far).curvature
+        if not inner:
+            return point
+
+        def solve(gradient: Array) -> Array:
+            groups = gradient.reshape(problem.n_groups, -1)
+            step = inner.solve(self._turned(groups, self.scales)).reshape(square.n_groups, -1)
+            outside = self.space.outside(self.scales * groups[1:]) / self.ridge
+            return np.r_[step[0], (self.scales * (self.space.basis_times(step[1:]) + outside)).ravel()]
+
+        point.curvature = Curvature(solve, inner.rough, inner.lacks_rank)
+        if self.space.is_rough:
+            point.curvature = preconditioned_by(point.curvature, problem, theta, is_far)
+        return point
+
+    def refine(self, problem: Problem, point: Point, step: Array) -> bool:
+        square, gradient = self._square(point.theta), self._turned(point.gradient, self.scales)
+        turned = replace(point, theta=np.zeros(square.size), gradient=gradient)
+        return super().refine(square, turned, self._turned(step, 1 / self.scales))
+
+    def _square(self, theta: Array) -> Problem:
+        """The problem in the basis, with its origin at `theta`, but for the ridge's pull."""
+        problem, turned = self.problem, self.space.rows
+        z = self.design.predictor(*problem.unpack(theta), turned.offset)
+        summand = replace(problem.summand, centre=np.zeros(turned.n_columns))
+        ridge = Quadratic.of(turned.n_columns, self.ridge)
+        return Problem(turned.with_targets(turned.y, z), summand, ridge, problem.fit_intercept)
+
+    def _turned(self, vector: Array, scales: Array) -> Array:
+        groups = vector.reshape(self.problem.n_groups, -1)
+        return np.r_[groups[0], self.space.in_basis(scales * groups[1:]).ravel()]
+
+
+def _scaled(design: Design, scales: Array) -> Design:
+    """A copy of X, with each column times its scale."""
+    n_dense = design.n_dense
+    dense = np.column_stack([design.dense_column(j) * scales[j] for j in range(n_dense)]) if n_dense else None
+    sparse = None if design.sparse is None else sp.csr_array(design.csr @ sp.diags_array(scales[n_dense:]))
+    return Design(dense, sparse, design.picks)
