@@ -38,7 +38,7 @@ cdef inline void multiply_tile(
     cdef const double* b = p.b + column
     cdef double* c
     cdef Lookahead ahead = wanted[0]
-    cdef Py_ssize_t i, v, _, left
+    cdef Py_ssize_t i, v, _
     for i in range(TILE_ROWS):
         offsets[i] = min(row + i, p.rows - 1) * p.a_stride  # rows past the edge repeat the last
         for v in range(n_vectors):
@@ -53,12 +53,15 @@ cdef inline void multiply_tile(
         b += p.b_stride
         nudge(&ahead, 1)
     wanted[0] = ahead
+    cdef Product own = p[0]  # no store can change a local copy, so its fields stay in registers
+    cdef Py_ssize_t last = n_vectors - 1, left = min(<Py_ssize_t>LANES, own.columns - column - last * LANES)
     for i in range(TILE_ROWS):
-        if row + i < p.rows:
-            for v in range(n_vectors):
-                c = p.c + (places[row + i] if places else (row + i) * p.c_stride) + column + v * LANES
-                left = min(<Py_ssize_t>LANES, p.columns - column - v * LANES)
-                store_first(c, load_first(c, left) + tile[i][v] * p.scale, left)
+        if row + i < own.rows:
+            c = own.c + (places[row + i] if places else (row + i) * own.c_stride) + column
+            for v in range(last):
+                store(c + v * LANES, load(c + v * LANES) + tile[i][v] * own.scale)
+            c += last * LANES
+            store_first(c, load_first(c, left) + tile[i][last] * own.scale, left)
 
 
 cdef void multiply(
