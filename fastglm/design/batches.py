@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Result, Rows
+from fastglm.design.observations import Observations, Result, Rows, Summand, widest
 
 Combine = Callable[[Any, Any], Any]
 
@@ -105,6 +105,21 @@ class BatchedRows(Rows):
                 return combine(a, b)
 
         return self.source.fold(lambda batch: compute(encode(batch)), add)
+
+    def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
+        """The first pass finds the `extents` too. They often spare the check a pass of its own."""
+        plain = super().summer(summand)
+
+        def sums(theta: Array, order: int) -> Array:
+            if self.extents is not None:
+                return plain(theta, order)
+            total, self.extents = self.fold(
+                lambda block: (block.summer(summand)(theta, order), block.design.extents()),
+                lambda a, b: (a[0] + b[0], widest(a[1], b[1])),
+            )
+            return total
+
+        return sums
 
     def map(self, change: Callable[[Observations], Observations]) -> Self:
         encode = self.encode

@@ -40,6 +40,7 @@ class Rows(ABC):
 
     n_rows: int
     n_columns: int
+    extents: Array | None = None  # see `Design.extents`, if a pass for other sums has found them
 
     @abstractmethod
     def fold(
@@ -236,6 +237,11 @@ class Observations(Rows):
             return total
 
         return sums
+
+
+def widest(a: Array, b: Array) -> Array:
+    """The extents of two blocks together."""
+    return np.array([np.minimum(a[0], b[0]), np.maximum(a[1], b[1])])
 
 
 def counted_rows(weights: Array | None) -> Array | None:

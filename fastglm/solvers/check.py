@@ -117,11 +117,20 @@ def check_steps(problem: Problem, steps: list[NewtonStep], tol: float) -> list[s
     ]
     if problem.loss.is_least_squares or all(failures):
         return failures
+    if probed.rows.extents is not None and all(_is_harmless(probed, own) for own in steps):
+        return failures
     for k, error in enumerate(probed.rows.fold(partial(_model_errors, probed, steps)).tolist()):
         gap = steps[k].decrement + error
         if not (failures[k] or (gap < inf and is_resolved(problem, steps[k], gap / LAST_NEWTON_STEP, tol))):
             failures[k] = "some rows lie so far out that its steps cannot be trusted"
     return failures
+
+
+def _is_harmless(problem: Problem, newton: NewtonStep) -> bool:
+    """Whether the columns' reach alone shows that no row can be a suspect."""
+    both = abs(np.array([newton.drift, newton.step])).reshape(2, problem.n_groups, -1)
+    (drift, move), safe = np.einsum("j,ijk->ik", problem.reach, both).max(axis=1), safe_move(problem.loss)
+    return bool(safe and drift <= _harmless_drift(move, safe))
 
 
 def _harmless_drift(move: Any, safe: float) -> Any:

@@ -13,7 +13,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.moments import null_predictor
-from fastglm.design.observations import Observations, Rows, Summand
+from fastglm.design.observations import Observations, Rows, Summand, widest
 from fastglm.families import Loss
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.smooth.lbfgs import Point
@@ -91,8 +91,9 @@ class Problem:
     @cached_property
     def reach(self) -> Array:
         """How far the values of each column lie from its centre, at most; 1 for the intercept."""
-        centre = self.summand.centre
-        return np.r_[1, self.rows.fold(lambda block: abs(block.design.extents() - centre).max(0), np.maximum)]
+        if (extents := self.rows.extents) is None:
+            extents = self.rows.fold(lambda block: block.design.extents(), widest)
+        return np.r_[1, abs(extents - self.summand.centre).max(axis=0)]
 
     def row_moves(self, step: Array, block: Observations) -> Array:
         """For each row, the most that a step changes any of its linear predictors."""

@@ -18,6 +18,7 @@ from scipy.special import expit
 from sklearn.base import clone
 
 import fastglm as fg
+from fastglm.solvers import check
 
 MODELS = [
     (fg.LinearRegression(), "real"),
@@ -298,3 +299,15 @@ def test_batches_of_a_parquet_dataset_work_as_they_come(rng, tmp_path):
         lambda: ((b.select(["age"]), b["region"]) for b in dataset.to_batches())
     )
     assert_same_fit(model, clone(model).fit(frame[["age"]], frame.region))
+
+
+def test_the_check_takes_no_pass_unless_a_row_is_far_out(rng, monkeypatch):
+    X = rng.standard_normal((30_000, 3))
+    y, probes, probe = rng.logistic(X[:, 0]) > 0, [], check._model_errors
+    monkeypatch.setattr(check, "_model_errors", lambda *given: probes.append(1) or probe(*given))
+    fg.LogisticRegression(alpha=0).fit_batches(Batches(X, y, cuts=[0, 10_000, 30_000]))
+    assert not probes
+    X[20_000, 1], y[20_000] = 9999999, True
+    model = fg.LogisticRegression(alpha=0).fit_batches(Batches(X, y, cuts=[0, 10_000, 30_000]))
+    assert probes
+    assert_allclose(model.coef_, fg.LogisticRegression(alpha=0).fit(X, y).coef_, atol=1e-4)
