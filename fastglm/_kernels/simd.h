@@ -208,10 +208,9 @@ static inline int lowest_bit(uint64_t bits) {
 #endif
 }
 
-/* The first two numbers of LANES records, of which record i starts at base + j[i] * size: read them, or add to them. */
-#define RECORD(i) (base + j[i] * size)
-#define TWO_RECORDS(a, b) _mm256_loadu2_m128d(RECORD(b), RECORD(a))
-static inline void gather_pairs(const double *base, const int32_t *j, ptrdiff_t size, vec *firsts, vec *seconds) {
+/* The first two numbers of LANES records: read them, or write them in order. */
+#define TWO_RECORDS(a, b) _mm256_loadu2_m128d(records[b], records[a])
+static inline void gather_pairs(double **records, vec *firsts, vec *seconds) {
 #if LANES == 8
     vec even = _mm512_insertf64x4(_mm512_castpd256_pd512(TWO_RECORDS(0, 2)), TWO_RECORDS(4, 6), 1);
     vec odd = _mm512_insertf64x4(_mm512_castpd256_pd512(TWO_RECORDS(1, 3)), TWO_RECORDS(5, 7), 1);
@@ -220,18 +219,18 @@ static inline void gather_pairs(const double *base, const int32_t *j, ptrdiff_t 
     vec even = TWO_RECORDS(0, 2), odd = TWO_RECORDS(1, 3);
     *firsts = _mm256_unpacklo_pd(even, odd), *seconds = _mm256_unpackhi_pd(even, odd);
 #else
-    vec a = load_double(RECORD(0)), b = load_double(RECORD(LANES - 1) + (LANES == 1));
+    vec a = load_double(records[0]), b = load_double(records[LANES - 1] + (LANES == 1));
     *firsts = evens(a, b), *seconds = odds(a, b);
 #endif
 }
-static inline void scatter_add(double *base, const int32_t *j, ptrdiff_t size, vec firsts, vec seconds) {
+static inline void store_pairs(double **records, vec firsts, vec seconds) {
 #if LANES == 1
-    RECORD(0)[0] += firsts, RECORD(0)[1] += seconds;
+    records[0][0] = firsts, records[0][1] = seconds;
 #else
     typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
     pair evens[LANES / 2], odds[LANES / 2];
     *(vec *)evens = SHUFFLE(firsts, seconds, LOWS), *(vec *)odds = SHUFFLE(firsts, seconds, HIGHS);
-    for (int i = 0; i < LANES / 2; i++) *(pair *)RECORD(2 * i) += evens[i], *(pair *)RECORD(2 * i + 1) += odds[i];
+    for (int i = 0; i < LANES / 2; i++) *(pair *)records[2 * i] = evens[i], *(pair *)records[2 * i + 1] = odds[i];
 #endif
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import field, replace
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,7 +15,7 @@ from sklearn.utils import check_random_state
 from fastglm._kernels import kernels
 from fastglm._threads import threaded
 from fastglm._typing import Array, Table
-from fastglm.design.schema import Bases, Categories, Schema
+from fastglm.design.schema import Categories, Schema
 from fastglm.estimators.base import LinearModel, parameters
 from fastglm.exceptions import warn
 from fastglm.families.margins import LOSSES
@@ -125,8 +126,11 @@ class SGDModel(LinearModel):
     def _reading(self, is_stream: bool) -> Reading:
         recipe, has_intercept = read_recipe(self)
         is_penalised = self.penalty is not None and check_number("alpha", self.alpha, 0) > 0
-        recipe = replace(recipe, is_stream=is_stream)
-        return Reading(type(self).__name__, self._y(), recipe, Bases.of(is_penalised, has_intercept))
+        has_bases = not is_penalised and self.formula is None
+        based = partial(sgd.declared_factors, has_intercept) if has_bases else None
+        return Reading(
+            type(self).__name__, self._y(), replace(recipe, is_stream=is_stream, unpenalised=based)
+        )
 
     @threaded
     def fit(

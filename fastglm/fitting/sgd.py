@@ -6,11 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array, Data
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, counted_rows
-from fastglm.design.schema import Schema
+from fastglm.design.schema import Key, Schema
+from fastglm.exceptions import warn
 from fastglm.fitting.online import OnlineModel
 from fastglm.fitting.progress import showing_loss
 from fastglm.inputs.batch import open_rows
@@ -25,6 +28,7 @@ from fastglm.inputs.targets import (
     weigh_classes,
 )
 from fastglm.inputs.training import Reading, Training
+from fastglm.inputs.underflow import TINY
 from fastglm.solvers.sgd import epochs
 from fastglm.solvers.sgd.epochs import History, Schedule
 from fastglm.solvers.sgd.state import Rule, State
@@ -41,6 +45,22 @@ def check_classes(classes: Any) -> Array:
         raise ValueError(f"A classifier needs at least two classes, but there is only one class: {classes}.")
     refuse_many_classes(len(classes))
     return classes
+
+
+def declared_factors(has_intercept: bool, draft: Schema) -> list[Key]:
+    """Those that drop a base with no penalty. The first level of any other depends on the first chunk."""
+    factors = draft.factors[0 if has_intercept else 1 :]
+    return [term.column for term in factors if term.seen and not (term.seen.is_text or term.is_chosen)]
+
+
+def find_underflow(state: State, schema: Schema) -> str | None:
+    """A column that is too small to learn from. A penalty rightly holds such a column at zero."""
+    if not state.rule.adaptive or state.rule.l1 or state.rule.l2 or not len(columns := state.tiny_columns()):
+        return None
+    name = schema.design_names()[columns[0]]
+    return (
+        f"Column {name!r} has no value above {TINY:g} in size, so its squares vanish. Rescale it or drop it."
+    )
 
 
 def with_absent_classes(training: Training) -> Training:
@@ -70,8 +90,8 @@ def fit_table(
         validate = partial(epochs.mean_loss, state, others)
     weight = rows.total_weight() - (others.total_weight() if held_out else 0)
 
-    def learn(epoch: int) -> tuple[State, float]:
-        loss = learn_rows(state, rows, schedule.order(rows.n_rows, picks), epoch > 0) / weight
+    def learn(visit: int) -> tuple[State, float]:
+        loss = learn_rows(state, rows, schedule.order(rows.n_rows, picks), visit) / weight
         show(1, loss)
         return state, loss
 
@@ -79,6 +99,8 @@ def fit_table(
         history = epochs.run_epochs(learn, schedule, validate)
         if state.rule.adaptive and history.converged:
             epochs.beat_constant(state, rows)
+    if cause := find_underflow(state, training.schema):
+        raise ValueError(cause)
     return history
 
 
@@ -126,7 +148,7 @@ class Learner:
         model: OnlineModel | None,
         data: Data,
         adopt: Callable[[OnlineModel, float, Chunk], None] | None = None,
-        seen_before: bool = False,
+        visit: int = kernels.ONLY_VISIT,
     ) -> tuple[OnlineModel, float, Chunk]:
         """Learn a chunk `(X, y, weights, offset)`. Return the record, the summed loss, and the chunk as read.
 
@@ -134,14 +156,18 @@ class Learner:
         """
         schema, chunk = self._read(model.schema if model else None, data)
         state = model.state.under(self.rule) if model else State(self.rule, schema.width, self.n_outputs)
+        n_rows = int(state["rows"])
         has_offset = bool(model and model.has_offset) or is_nonzero(data[3])
         is_same = model and model.schema is schema and model.state.rule is self.rule
         with undoable(state, self.rule, schema.width, chunk) as journal:
             try:
-                loss = learn_chunk(state, chunk, journal if model and adopt else None, seen_before)
+                loss = learn_chunk(state, chunk, journal if model and adopt else None, visit)
             except FloatingPointError as error:
                 schema.refuse_non_finite(chunk.design(0, len(chunk.y)))
                 raise ValueError(str(error)) from None
+            has_doubled = int(state["rows"]).bit_length() > n_rows.bit_length()  # a look costs every column
+            if has_doubled and (cause := find_underflow(state, schema)):
+                warn(cause, ConvergenceWarning)  # later rows may be larger
             if not (model and is_same and model.has_offset == has_offset):
                 model = OnlineModel(self.reading.name, schema, state, self.classes, has_offset)
             if adopt:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array, Data
 from fastglm.fitting.online import OnlineModel
 from fastglm.fitting.progress import showing_loss
@@ -53,12 +54,12 @@ class Passes:
     def _run(
         self, learner: Learner, model: OnlineModel | None, first_pass: Iterator[Numbered]
     ) -> tuple[OnlineModel, History]:
-        def learn(epoch: int) -> tuple[State, float]:
+        def learn(visit: int) -> tuple[State, float]:
             nonlocal model
             loss = weight = 0.0
-            for index, data in self._open() if epoch else first_pass:
+            for index, data in self._open() if visit == kernels.LATER_VISIT else first_pass:
                 with naming_batch(index):
-                    model, own, chunk = learner.learn(model, data, seen_before=epoch > 0)
+                    model, own, chunk = learner.learn(model, data, visit=visit)
                 loss, weight = loss + own, weight + chunk.weight
                 show(len(chunk.y), loss / (weight or 1))
             if not (model and weight):

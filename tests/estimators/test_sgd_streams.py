@@ -204,3 +204,27 @@ def test_the_old_rule_hands_over_its_centres():
     columns, centres = state.head[[kernels.COLUMN, kernels.CENTRE], : int(state["n_head"])]
     assert len(columns) == 2
     assert_allclose(centres, zoo.X.mean(axis=0)[columns.astype(int)], atol=0.3)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"formula": "site * hour + code"}, {"categories": fg.Categories(columns=["code"])}],
+    ids=str,
+)
+def test_with_no_penalty_the_first_chunk_does_not_choose_a_base(rng, options, fit_intercept):
+    frame, y = events(rng, 400)
+    frame = frame.select("site", "hour", code=rng.integers(5, size=400)).sort("site", "code", descending=True)
+    model = fg.SGDClassifier(penalty=None, fit_intercept=fit_intercept, shuffle=False, **options, **ONCE)
+    whole = clone(model).fit(frame, y)
+    for edges in [0, 1, 400], [0, 150, 400]:
+        streamed = stream(clone(model), frame, y, edges)
+        found, expected = (dict(zip(m.coef_names_, m.coef_[0], strict=True)) for m in (streamed, whole))
+        assert found == pytest.approx(expected, abs=1e-9)
+
+
+def test_with_no_penalty_declared_levels_drop_a_base(rng):
+    frame, y = events(rng, 100)
+    frame = frame.select(pl.col("site").cast(pl.Enum(list("dcba"))))
+    model = stream(fg.SGDClassifier(penalty=None), frame, y, [0, 1, 100])
+    assert list(model.coef_names_) == ["site[c]", "site[b]", "site[a]"]

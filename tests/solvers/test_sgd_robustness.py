@@ -7,6 +7,7 @@ from helpers.sgd_problems import stream, weights
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import normalize
 
@@ -98,7 +99,7 @@ def test_a_default_fit_is_no_worse_than_a_constant(rng, loss, n_rows):
             assert fg.SGDRegressor(loss, random_state=0).fit(X, y).score(X, y) >= -1e-12
 
 
-@pytest.mark.parametrize("n_epochs", [1, 5, 20])
+@pytest.mark.parametrize("n_epochs", [1, 2, 3, 5, 20])
 def test_a_weak_penalty_on_text_ends_no_higher_than_scikit_learn(rng, n_epochs):
     X = words(rng, 3000, 10_000, 80)
     X = normalize(X @ sp.diags_array(np.log(3000 / (1 + (X > 0).sum(axis=0)) + 1)))
@@ -150,3 +151,36 @@ def test_a_half_life_goes_on_for_ever(rng, is_wide):
     y = X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(60_000)
     losses = stream(fg.SGDRegressor(half_life=20), X, y, range(0, 60_001, 10_000)).loss_history_
     assert max(losses) < 1.15 * min(losses)
+
+
+def beside_words(rng, x):
+    return sp.hstack([words(rng, len(x)), sp.csr_array(x[:, None])], "csr")
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("size", [1e-9, 1e3, 1e12])
+@pytest.mark.parametrize("first_row", [0, 3, 128, 500])
+def test_a_rare_column_forgets_an_odd_first_value(rng, first_row, size, n_classes):
+    x = 1.0 * (rng.random(6000) < 0.05) * (np.arange(6000) > first_row)
+    y = (3 * x + rng.logistic(size=len(x)) > 1) * rng.integers(1, n_classes, len(x))
+    found = []
+    for x[first_row] in 1, size:
+        y[first_row], X = 1, beside_words(np.random.default_rng(1), x)
+        found.append(fg.SGDClassifier(penalty=None).partial_fit(X, y, range(n_classes)).coef_[:, -1])
+    assert abs(found[0]).max() > 0.5
+    assert_allclose(found[1], found[0], atol=0.35)
+
+
+@pytest.mark.parametrize("is_rare", [False, True])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_a_column_too_small_to_square_is_named(rng, is_rare, fit_intercept):
+    x = rng.standard_normal(2000) * (rng.random(2000) < (0.05 if is_rare else 1))
+    X, model = beside_words(rng, x * 1e-170), fg.SGDRegressor(penalty=None, fit_intercept=fit_intercept)
+    with pytest.raises(ValueError, match="'x3000' has no value above 1e-150"):
+        model.fit(X, x)
+    with pytest.warns(ConvergenceWarning, match="'x3000' has no value above 1e-150"):
+        model.partial_fit(X, x)
+    for _ in range(5):
+        model.partial_fit(beside_words(rng, x), x)
+    assert model.coef_[-1] == pytest.approx(1, abs=0.1)
+    assert fg.SGDRegressor(**ONCE).fit(X, x).coef_[-1] == pytest.approx(0)

@@ -1,6 +1,6 @@
 # The head's columns under the default rule: which they are, their statistics, and the schedule of steps.
 #
-# Needs matrix/panels, sgd/losses, sgd/state, simd/vectors.
+# Needs matrix/panels, sgd/losses, sgd/rows, sgd/state, simd/vectors.
 
 cdef enum:
     LONGEST_TICK = 128       # rows between changes of the step, the penalties and the mean
@@ -14,6 +14,9 @@ cdef enum:
     STEADY_SWEEPS = 6        # the head's steps fall after about this many rows for each such non-zero
     STEADY_COUNT = 4         # the tail's, after this many non-zeros of their own column
     TAIL_UNIT = 8            # over breadth ** 0.75, since sparse columns seldom move together
+    # A stream's steps suit predicting the next row. To reach the optimum of rows that come again, the tail's
+    # are so many times longer. A classifier's curvature falls as it fits them, so it bears more.
+    EPOCH_PACE = 3, EPOCH_PACE_OF_CLASSES = 8
 
 cdef double COMMON = 0.45           # the share of non-zeros that keeps a column in a wide table's head
 cdef double LEAST_CURVATURE = 0.02  # of a classifier, whose rows have next to none once they are all right
@@ -29,20 +32,20 @@ cdef inline bint admits(const Counters* counters) noexcept nogil:
     return not counters.is_wide or counters.rows == counters.probe
 
 
-cdef inline void admit(Model* model, Py_ssize_t j) noexcept nogil:
+cdef apart_void admit(Model* model, Py_ssize_t j) noexcept nogil:
     """Move column j into the head, which has room and is zero past its end."""
     cdef double* record = record_of(model, j)
     cdef Py_ssize_t k, h = head_size(model)
-    cdef double rate = 1 / (record[0] + model.counters.ridge) if record[0] else 0
+    cdef double rate = 1 / (fabs(record[0]) + model.counters.ridge) if record[0] else 0
     line(model, COLUMN)[h], line(model, RATE)[h] = j, rate
-    line(model, SCALE)[h] = line(model, TAIL_SCALE)[h] = record[0]
+    line(model, SCALE)[h], line(model, TAIL_SCALE)[h] = fabs(record[0]), max(record[0], 0.0)
     line(model, MEAN_THRESHOLD)[h] = model.counters.threshold * rate
     if record[0]:  # else every row so far had a zero here
         line(model, SINCE)[h], line(model, LIMIT)[h] = model.counters.tallied, 1e150
     for k in range(model.n_outputs):
         line(model, WEIGHTS + k)[h] = record[1 + k] * (rate if record[0] else 1)
         line(model, WEIGHTS + model.n_outputs + k)[h] = line(model, WEIGHTS + k)[h]
-    record[0] = TAG * (h + 1)
+    record[0] = tag_of(h)
     model.counters.n_head += 1
 
 
@@ -53,7 +56,10 @@ cdef void evict(Model* model, Py_ssize_t h) noexcept nogil:
     cdef double weight, count = line(model, COUNT)[h]
     cdef double scale = line(model, VARIANCE)[h] * counters.tail_unit * sqrt(1 + count / STEADY_COUNT)
     cdef Py_ssize_t k
-    record[0] = max(scale, line(model, TAIL_SCALE)[h])
+    if count >= ENOUGH_ROWS and not line(model, RESTART)[h]:
+        record[0] = max(scale, line(model, TAIL_SCALE)[h])
+    else:  # one huge value may have set the variance
+        record[0] = line(model, TAIL_SCALE)[h] or -min(scale or line(model, SCALE)[h], -TAG / 2)
     counters.nonzeros += count
     for k in range(model.n_outputs):
         weight = soft(line(model, WEIGHTS + model.n_outputs + k)[h], line(model, MEAN_THRESHOLD)[h])
@@ -75,7 +81,7 @@ cdef void evict_rare(Model* model) noexcept nogil:
         for field in range(n_fields if kept < h else 0):
             line(model, field)[kept] = line(model, field)[h]
         kept += 1
-        record_of(model, <Py_ssize_t>line(model, COLUMN)[h])[0] = TAG * kept
+        record_of(model, <Py_ssize_t>line(model, COLUMN)[h])[0] = tag_of(kept - 1)
     for field in range(n_fields):
         memset(line(model, field) + kept, 0, (size - kept) * sizeof(double))
     model.counters.n_head = kept
@@ -124,7 +130,7 @@ cdef inline double revise(Model* model, Py_ssize_t h, bint at_once) noexcept nog
     if not squares < 1e300:
         return NAN
     line(model, SUM)[h], line(model, SQUARES)[h] = 0, scatter if scatter > 1e-12 * squares else 0
-    if line(model, SQUARES)[h] > 1e-300 and count > 0.1:  # a spread that is only rounding is no signal
+    if line(model, SQUARES)[h] > NO_SCALE and count > 0.1:  # a spread that is only rounding is no signal
         variance = scatter / max(count, 1.0) + 1e-20 * centre * centre
         line(model, VARIANCE)[h], line(model, LIMIT)[h] = variance, OUTLIER * sqrt(variance)
     if variance:
@@ -151,6 +157,33 @@ cdef inline bint accepts_outlier(Model* model, Py_ssize_t h, double value) noexc
     line(model, SUM)[h] += value - copysign(limit, value)
     line(model, SQUARES)[h] += value * value - limit * limit
     return True
+
+
+cdef inline vec tally(const Model* model, Py_ssize_t h, const vec* rows, int n_rows) noexcept nogil:
+    """Add a constant count of centred rows to the statistics of a vector of columns from place h.
+
+    Only a single row can have outliers. They are in the lanes where the result is positive.
+    """
+    cdef vec count = load(line(model, COUNT) + h), limit = load(line(model, LIMIT) + h), value
+    cdef vec shifted = load(line(model, SUM) + h), squares = load(line(model, SQUARES) + h)
+    cdef int r
+    for r in range(n_rows):
+        count = count_nonzero(count, rows[r] + load(line(model, CENTRE) + h))
+        value = clamped(rows[r], limit) if n_rows == 1 else rows[r]
+        shifted, squares = shifted + value, squares + value * value
+    store(line(model, COUNT) + h, count)
+    store(line(model, SUM) + h, shifted)
+    store(line(model, SQUARES) + h, squares)
+    return magnitude(rows[0]) - limit
+
+
+cdef apart_void meet_outliers(Model* model, double* row) noexcept nogil:
+    """Revise the columns in which a centred row shows that the scale is wrong, or not known yet."""
+    cdef Py_ssize_t h
+    fold_into_mean(model)
+    for h in range(head_size(model)):
+        if fabs(row[h]) > line(model, LIMIT)[h] and accepts_outlier(model, h, row[h]):
+            row[h] -= revise(model, h, True)
 
 
 cdef inline void fold_into_mean(Model* model) noexcept nogil:
@@ -197,6 +230,18 @@ cdef bint revise_head(Model* model, bint tallies) noexcept nogil:
     return poison == 0
 
 
+cdef inline void note_curvatures(Counters* counters, vec squares, Py_ssize_t count) noexcept nogil:
+    """Of `count` rows, and then zeros. One far row cannot take over the recent curvatures."""
+    cdef double least = counters.curvature * counters.curvature
+    cdef Py_ssize_t lane
+    counters.curvature_count += count
+    if not any_less(splat(4 * counters.curvature_sum + least), squares):
+        counters.curvature_sum += total(squares)
+        return
+    for lane in range(count):
+        counters.curvature_sum += min((<double*>&squares)[lane], 4 * counters.curvature_sum + least)
+
+
 cdef inline void set_step(Model* model, double mean_weight) noexcept nogil:
     """A step of 1 / (curvature * breadth) is Newton's for a typical row."""
     cdef Counters* counters = model.counters
@@ -226,7 +271,7 @@ cdef inline void grow_ridge(Model* model, double ridge) noexcept nogil:
         h += LANES
 
 
-cdef bint tick(Model* model, bint tallies) noexcept nogil:
+cdef bint tick(Model* model, bint tallies, int visit) noexcept nogil:
     """Set the step and the averaging of the next few rows, and apply their L2 penalty. False on overflow."""
     cdef Counters* counters = model.counters
     cdef double half_life = model.rule.half_life
@@ -239,6 +284,8 @@ cdef bint tick(Model* model, bint tallies) noexcept nogil:
         nonzeros = counters.nonzeros + sum_of(line(model, COUNT), head_size(model))
         counters.breadth = 1 + nonzeros / counters.tallied
     counters.tail_unit = counters.gain * TAIL_UNIT / sqrt(counters.breadth * sqrt(counters.breadth))
+    if visit != ONLY_VISIT:
+        counters.tail_unit /= EPOCH_PACE_OF_CLASSES if model.rule.has_classes else EPOCH_PACE
     if counters.rows >= counters.next_revision:
         is_finite = revise_head(model, tallies)
     if counters.step:

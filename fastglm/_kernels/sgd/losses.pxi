@@ -31,6 +31,11 @@ cdef inline vec held_slope(const LossTerms* terms, double reach) noexcept nogil:
     return clamped(terms.slope, terms.room * (1 / (reach + 1e-300)))
 
 
+cdef inline double free_reach(const Loss* loss) noexcept nogil:
+    """A reach up to which no slope is cut."""
+    return LOGIT_ROOM if loss.family == BINOMIAL else loss.family == TWEEDIE and loss.shape == 0
+
+
 cdef inline LossTerms hinge_terms(double margin, vec y, vec z) noexcept nogil:
     """A gap of zero counts, or the perceptron would never start."""
     cdef vec zero = splat(0), gap = margin - y * z
@@ -64,21 +69,21 @@ cdef apart_void write_rare_terms(const Loss* loss, vec y, vec z, vec usual, Loss
 
 
 cdef inline vec logistic_slope(vec y, vec z) noexcept nogil:
-    """1 / (1 + exp(-z)) - y, by a shorter chain of operations than `vec_exp` would give.
+    """1 / (1 + exp(-z)) - y, for a y of 0 or 1, in fewer operations than `vec_exp` would take.
 
-    With -z = k log(2) + r, Pade's exp(r) = (even + odd) / (even - odd) is exact to rounding, and shares the
+    With z = k log(2) + r, Pade's exp(r) = (even + odd) / (even - odd) is exact to rounding, and shares the
     one division.
     """
-    if any_less(splat(300), magnitude(z)):  # a branch is no link in the chain
-        z = larger(smaller(z, splat(300)), splat(-300))
-    cdef vec shift = splat(6755399441055744.0)  # adding it rounds to an integer
-    cdef vec rounded = z * -1.4426950408889634 + shift
-    cdef vec r = (shift - rounded) * 0.6931471805599453 - z
+    cdef vec sign = 1.0 - y * 2.0, shift = splat(6755399441055744.0)  # adding it rounds to an integer
+    if any_less(splat(300), magnitude(z)):  # the next row does not wait for a branch
+        z = clamped(z, splat(300))
+    cdef vec rounded = z * (sign * -1.4426950408889634) + shift
+    cdef vec r = (shift - rounded) * 0.6931471805599453 - z * sign
     cdef vec r2 = r * r
     cdef vec even = (r2 * (5.0 / 44) + 1.0) + (r2 * r2) * (r2 * (1.0 / 665280) + 1.0 / 792)
-    cdef vec odd = (r * 0.5 + r2 * (r * (1.0 / 66))) + (r2 * r2) * (r * (1.0 / 15840))
-    cdef vec yes = even - odd, no = even + odd, scale = power_of_two(rounded)
-    return (yes * (1.0 - y) - no * (scale * y)) / (yes + scale * no)
+    cdef vec odd_over_r = (r2 * (1.0 / 66) + 0.5) + (r2 * r2) * (1.0 / 15840)
+    cdef vec below = even - r * odd_over_r, above = even + r * odd_over_r
+    return below * sign / (below + power_of_two(rounded) * above)
 
 
 cdef inline LossTerms step_terms(const Loss* loss, vec y, vec z, vec usual) noexcept nogil:

@@ -10,10 +10,12 @@ from numpy import empty
 include "sgd/shuffle.pxi"
 include "sgd/losses.pxi"
 include "sgd/state.pxi"
-include "sgd/head.pxi"
 include "sgd/rows.pxi"
+include "sgd/head.pxi"
 include "sgd/tail.pxi"
-include "sgd/blocks.pxi"
+include "sgd/work.pxi"
+include "sgd/single.pxi"
+include "sgd/classes.pxi"
 include "sgd/adaptive.pxi"
 include "sgd/textbook.pxi"
 include "sgd/undo.pxi"
@@ -35,7 +37,7 @@ cdef int admit_dense(Pass* run, state) except -1:
     state.make_room(n_dense)
     run.model = open_model(state)
     for j in range(n_dense):
-        if not record_of(&run.model, j)[0] < 0:
+        if not is_in_head(record_of(&run.model, j)):
             admit(&run.model, j)
     return 0
 
@@ -59,7 +61,7 @@ cdef double run_pass(Pass* run, state, Py_ssize_t start, bint frees_gil) except?
         if run.model.rule.adaptive:
             start = learn_adaptively(run, &work, start)
         else:
-            start = learn_by_textbook(run, work.products, work.served, start)
+            learn_by_textbook(run, work.products, work.served, &start)
         add_losses(run)
         if frees_gil:
             PyEval_RestoreThread(thread)
@@ -69,14 +71,14 @@ cdef double run_pass(Pass* run, state, Py_ssize_t start, bint frees_gil) except?
         run.model = open_model(state)
 
 
-def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop, bint seen_before):
+def learn_rows(state, rows, order, Py_ssize_t start, Py_ssize_t stop, int visit):
     """Learn from the rows `order[start:stop]`, in which no entry is repeated, and return their summed loss.
 
     If that is not finite, the state is lost.
     """
     cdef Pass run
     cdef Layout picks
-    run.X, run.stop, run.seen_before = (<Matrix?>rows.design.matrix).storage, stop, seen_before
+    run.X, run.stop, run.visit = (<Matrix?>rows.design.matrix).storage, stop, visit
     run.model = open_model(state)
     run.y, run.weights = numbers_of(rows.y, run.X.n_rows), numbers_of(rows.weights, run.X.n_rows)
     run.offsets = numbers_of(rows.offset, run.X.n_rows * run.model.n_outputs)
@@ -115,7 +117,7 @@ def learn_event(state, X, double y):
         return None
     cdef Journal journal = open_journal(state, &run.model, 0)
     cdef double loss = NAN
-    run.y, run.weights, run.offsets, run.stop, run.seen_before = &y, NULL, NULL, 1, False
+    run.y, run.weights, run.offsets, run.stop, run.visit = &y, NULL, NULL, 1, ONLY_VISIT
     try:
         if journal.save_rows(&run.X):
             loss = run_pass(&run, state, 0, False)

@@ -3,11 +3,16 @@
 # Needs matrix/storage, sgd/losses, sgd/shuffle, sgd/state, simd/vectors.
 
 cdef enum:
-    LOSS_BATCH = 64   # rows whose losses wait to be computed in vectors
+    LOSS_BATCH = 128  # rows whose losses wait to be computed in vectors
     STAGED = 32       # rows of a table that lies by columns are turned so many at a time, or a window of them
     LONG_ROW = 2048   # columns, past which other rows would push the head out of the cache
+    PAGE_GROUP = 64   # rows whose pages are asked for together
     ENTRIES_LEAD = 12, RECORDS_LEAD = 4  # rows between asking for these and reading them
     CACHED = 1 << 18  # records of more numbers than this are asked for ahead
+
+
+cpdef enum:  # of a pass to its rows: a stream's, or an epoch's among several
+    ONLY_VISIT, FIRST_VISIT, LATER_VISIT
 
 
 cdef struct LossBuffer:
@@ -29,7 +34,7 @@ cdef struct Pass:
     const double* offsets
     Py_ssize_t stop
     Py_ssize_t lead        # rows between asking for a dense row and reading it
-    bint seen_before       # whether an earlier epoch has had these rows
+    int visit
     double loss            # not finite once the pass has failed
     Stage stage
     LossBuffer losses
@@ -95,28 +100,59 @@ cdef inline Strip dense_row(Pass* run, Py_ssize_t i) noexcept nogil:
     return Strip(<const char*>(stage.rows + (i - stage.start) * padded(X.n_dense)), 8, False)
 
 
+cdef apart_void fetch_pages(const Pass* run, Py_ssize_t start) noexcept nogil:
+    """Ask for the ends of a group of shuffled rows. Each new page stalls the processor, but these overlap."""
+    cdef Storage X = run.X
+    cdef Py_ssize_t i, row, end
+    for i in range(start, min(start + PAGE_GROUP, X.n_rows)):
+        row = X.picks[i]
+        prefetch_far(run.y + row)
+        if run.weights:
+            prefetch_far(run.weights + row)
+        if X.rows.data:
+            prefetch_far(X.rows.data + row * X.rows.stride + X.n_dense * (4 if X.rows.narrow else 8) - 1)
+        if X.n_sparse:
+            end = index_at(&X.starts, row + 1)
+            prefetch_far(X.indices.data + end * X.indices.stride)
+            prefetch_far(X.values.data + end * X.values.stride)
+
+
+cdef inline void fetch_group(const Pass* run, Py_ssize_t i) noexcept nogil:
+    if i % PAGE_GROUP == 0 and run.X.picks:
+        fetch_pages(run, i + LOSS_BATCH)
+
+
+cdef inline void fetch_records(const Pass* run, Span span, Py_ssize_t size) noexcept nogil:
+    cdef const double* records = record_of(&run.model, run.X.n_dense)
+    cdef Strip indices = run.X.indices
+    cdef Py_ssize_t lane, k = span.start
+    if indices.narrow and span.stop + 8 <= run.X.n_indices:
+        while k < span.stop:  # the end of a shorter loop is easier to predict
+            for lane in range(8):
+                prefetch(records + (<const int32_t*>indices.data)[k + lane] * size)
+            k += 8
+    for k in range(k, span.stop):
+        prefetch(records + index_at(&indices, k) * size)
+
+
 cdef inline void fetch_ahead(const Pass* run, Py_ssize_t i) noexcept nogil:
-    """Ask for later rows, a stage at a time: their targets and starts, their numbers, and their records."""
+    """Ask for later rows, a stage at a time: their pages, their numbers, and their records."""
     cdef const Storage* X = &run.X
-    cdef Py_ssize_t k, row = stored_row(X, min(i + 64, X.n_rows - 1)), size = run.model.column_stride
-    cdef const double* records = record_of(&run.model, X.n_dense)
-    cdef Span span
+    fetch_group(run, i)
     if X.n_dense <= LONG_ROW:
         fetch_row(X, i + run.lead)
-    if X.picks:
-        prefetch(run.y + row)
-        prefetch(run.weights + row if run.weights else NULL)
     if not X.n_sparse or i + ENTRIES_LEAD >= X.n_rows:
         return
-    prefetch(X.starts.data + row * X.starts.stride)
-    span = nonzeros(X, i + ENTRIES_LEAD)
-    k = min(span.stop - span.start + LANES, LONG_ROW)
-    fetch_far(X.indices.data + span.start * X.indices.stride, k * X.indices.stride)
-    fetch_far(X.values.data + span.start * X.values.stride, k * X.values.stride)
-    if run.model.n_columns * run.model.record_size > CACHED:
-        span = nonzeros(X, i + RECORDS_LEAD)
-        for k in range(span.start, span.stop):
-            prefetch(records + index_at(&X.indices, k) * size)
+    cdef Span span = nonzeros(X, i + ENTRIES_LEAD)
+    cdef Py_ssize_t count = min(span.stop - span.start, LONG_ROW)
+    fetch(X.indices.data + span.start * X.indices.stride, count * X.indices.stride)
+    fetch(X.values.data + span.start * X.values.stride, count * X.values.stride)
+    if run.model.n_columns * run.model.record_size <= CACHED:
+        return
+    if run.model.column_stride == 2:  # a constant spares a product for each entry
+        fetch_records(run, nonzeros(X, i + RECORDS_LEAD), 2)
+    else:
+        fetch_records(run, nonzeros(X, i + RECORDS_LEAD), run.model.column_stride)
 
 
 cdef inline double weight_at(const Pass* run, Py_ssize_t row) noexcept nogil:

@@ -3,11 +3,11 @@
 # Penalties are applied by dual averaging (Xiao 2010), so a row touches no column but its own. Each column has
 # a record, which under the default rule is a scale and then a gradient sum for each output:
 #
-#     weight = soft(gradient_sum, threshold) / (scale + ridge).
+#     weight = soft(gradient_sum, threshold) / (|scale| + ridge).
 #
-# A scale of 0 is not known yet, and the weights then stand in place of the sums. A negative scale is a tag:
-# the column is in the head, a dense table of the common columns, which are also centred and averaged.
-# The other columns are the tail.
+# A scale of 0 is not known yet, and the weights then stand in place of the sums. A negative one rests on a
+# value that no other has confirmed. One of TAG or below is no scale: the column is in the head, a dense table
+# of the common columns, which are also centred and averaged. The other columns are the tail.
 #
 # Under the textbook rules a record is a sum for each output, and weight = shrink * soft(sum, threshold).
 # With averaging a lag follows for each, which sums each change times the mass of the iterates before it.
@@ -15,6 +15,7 @@
 # Needs glm/losses, matrix/storage, sgd/losses, simd/vectors.
 
 from cpython.buffer cimport PyBUF_WRITABLE
+from libc.float cimport DBL_EPSILON
 from libc.math cimport copysign, exp, exp2, fabs, isfinite, log, pow, sqrt
 
 cpdef enum:  # the lines of the head, each with a number for each of its columns
@@ -35,7 +36,7 @@ cpdef enum:  # the lines of the head, each with a number for each of its columns
 
 cdef extern from *:
     """
-    #define TAG -0x1p900  /* times 1 + a column's place in the head */
+    #define TAG -0x1p992  /* with a column's place in the head as its lowest 32 bits */
     """
     const double TAG
 
@@ -82,7 +83,9 @@ cdef struct Model:
     Py_ssize_t capacity                                  # of a line of the head
 
 
-N_COUNTERS, FIRST_TAG = sizeof(Counters) // sizeof(double), TAG
+cdef double NO_SCALE = 1e-300  # a smaller one says only that the column has had values whose squares vanish
+
+N_COUNTERS, FIRST_TAG, SMALLEST_SCALE = sizeof(Counters) // sizeof(double), TAG, NO_SCALE
 
 
 cdef Rule rule_from(tuple r) except *:
@@ -127,8 +130,22 @@ cdef inline Py_ssize_t head_size(const Model* model) noexcept nogil:
     return <Py_ssize_t>model.counters.n_head
 
 
+cdef inline uint64_t bits_of(double x) noexcept nogil:
+    cdef uint64_t bits
+    memcpy(&bits, &x, sizeof(bits))
+    return bits
+
+
+cdef inline double tag_of(Py_ssize_t h) noexcept nogil:
+    return TAG * (1 + h * DBL_EPSILON)
+
+
+cdef inline bint is_in_head(const double* record) noexcept nogil:
+    return bits_of(record[0]) >> 32 == bits_of(TAG) >> 32
+
+
 cdef inline Py_ssize_t place_in_head(const double* record) noexcept nogil:
-    return <Py_ssize_t>(record[0] * (1 / TAG)) - 1
+    return <uint32_t>bits_of(record[0])
 
 
 cdef inline Py_ssize_t count_aligned(const Model* model, Py_ssize_t n_dense) noexcept nogil:
@@ -147,22 +164,24 @@ cdef inline vec vec_soft(vec x, vec threshold) noexcept nogil:
     return x - clamped(x, threshold)
 
 
+cdef inline vec thresholded(vec x, double threshold) noexcept nogil:
+    return vec_soft(x, splat(threshold)) if threshold else x
+
+
 cdef inline double unsoft(double x, double threshold, double old) noexcept nogil:
     """What `soft` turns into x. For an x of zero, it is as near to waking as `old`."""
     return x + copysign(threshold, x) if x else old - soft(old, threshold)
 
 
-cdef inline vec thresholds_from(const Model* model, Py_ssize_t h) noexcept nogil:
-    return load(line(model, RATE) + h) * model.counters.threshold
-
-
-cdef inline vec served_in_head(const Model* model, Py_ssize_t k, Py_ssize_t h) noexcept nogil:
+cdef inline vec served_in_head(
+    const Model* model, Py_ssize_t k, Py_ssize_t h, double mixing, double threshold
+) noexcept nogil:
     """The model's weights of output k, for a vector of the head's columns from place h."""
-    cdef double new = model.counters.mixing, old = 1 - new
     cdef const double* weights = line(model, WEIGHTS + k) + h
+    cdef vec mean_threshold = load(line(model, MEAN_THRESHOLD) + h)
     return vec_soft(
-        load(weights) * new + load(weights + model.n_outputs * model.capacity) * old,
-        thresholds_from(model, h) * new + load(line(model, MEAN_THRESHOLD) + h) * old,
+        load(weights) * mixing + load(weights + model.n_outputs * model.capacity) * (1 - mixing),
+        load(line(model, RATE) + h) * (threshold * mixing) + mean_threshold * (1 - mixing),
     )
 
 
@@ -175,14 +194,14 @@ cdef inline double served_intercept(const Model* model, Py_ssize_t k) noexcept n
 cdef inline double tail_weight(const Counters* counters, const double* record, Py_ssize_t k) noexcept nogil:
     if record[0] == 0:
         return record[1 + k]
-    return soft(record[1 + k], counters.threshold) / (record[0] + counters.ridge)
+    return soft(record[1 + k], counters.threshold) / (fabs(record[0]) + counters.ridge)
 
 
 cdef inline void set_tail_weight(
     const Counters* counters, double* record, Py_ssize_t k, double weight
 ) noexcept nogil:
     if record[0]:
-        weight = unsoft(weight * (record[0] + counters.ridge), counters.threshold, record[1 + k])
+        weight = unsoft(weight * (fabs(record[0]) + counters.ridge), counters.threshold, record[1 + k])
     record[1 + k] = weight
 
 
@@ -215,12 +234,13 @@ cdef Served serve(const Model* model, Py_ssize_t k, double* room) noexcept nogil
     """`room` holds a line of the head."""
     cdef Served served = Served(model, k, room, mean_penalty(model.counters), 0)
     cdef double last = model.intercepts[k], mean = model.intercepts[model.n_outputs + k]
+    cdef double mixing = model.counters.mixing, threshold = model.counters.threshold
     cdef Py_ssize_t h, size = padded(head_size(model))
     if not model.rule.adaptive:
         served.intercept = last - mean * served.penalty.per_intercept_mass
         return served
     for h in range(size // LANES):
-        store(room + h * LANES, served_in_head(model, k, h * LANES))
+        store(room + h * LANES, served_in_head(model, k, h * LANES, mixing, threshold))
     served.intercept = served_intercept(model, k) - dot(room, line(model, CENTRE), size)
     return served
 
@@ -232,7 +252,7 @@ cdef inline double served_weight(const Served* served, Py_ssize_t j) noexcept no
     if not model.rule.adaptive:
         mean = record[served.k * model.field_stride] - lags_of(model, served.k)[j] * served.penalty.per_mass
         return served.penalty.shrink * soft(mean, served.penalty.threshold)
-    if record[0] < 0:
+    if is_in_head(record):
         return served.head[place_in_head(record)]
     return tail_weight(model.counters, record, served.k)
 

@@ -146,24 +146,19 @@ cdef class Chunk:
     cdef void read_numbers(self, Py_ssize_t start, Py_ssize_t count, double* out) noexcept nogil:
         """With NaN where a value is missing."""
         cdef const char* first = self.data + (self.offset + start) * self.stride
-        cdef const uint8_t* valid = self.valid
-        cdef Py_ssize_t i, stride = self.stride, bit = self.offset + start
-        cdef double[2] shifts = [NAN, 0]  # adding one of them spares a branch that cannot be predicted
+        cdef Py_ssize_t i
         if self.format == FLOAT64:
-            for i in range(count):
-                out[i] = (<const double*>(first + i * stride))[0]
+            widen(<const double*>first, self.stride // 8, count, out)
         elif self.format == FLOAT32:
-            for i in range(count):
-                out[i] = (<const float*>(first + i * stride))[0]
+            widen(<const float*>first, self.stride // 4, count, out)
         elif self.format == UINT64:
             for i in range(count):
                 out[i] = <uint64_t>self.integer(start + i)
         else:
             for i in range(count):
                 out[i] = NAN if self.format == NULLS else <double>self.integer(start + i)
-        if valid:
-            for i in range(count):
-                out[i] += shifts[bit_at(valid, bit + i)]
+        if self.valid:
+            blank_out(self.valid, self.offset + start, count, out)
 
     cdef int read_texts(self, Py_ssize_t start, Py_ssize_t count, Text* out, char* digits) except -1 nogil:
         """Integers are spelled in `digits`, which has MOST_DIGITS bytes for each."""
@@ -190,6 +185,12 @@ cdef class Chunk:
                 if self.is_null(start + i):
                     out[i] = Text(BLANK_TEXT, 1)
         return 0
+
+    cdef inline const StringView* plain_views(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+        """Those of some rows, if the chunk has them all, as views, and none is missing. Else NULL."""
+        if self.format != UTF8_VIEWS or self.valid or start + count > self.length:
+            return NULL
+        return <const StringView*>self.data + self.offset + start
 
     cdef inline const char* viewed_text(self, const StringView* view) except NULL nogil:
         if not (0 <= view.buffer < self.n_texts and view.start >= 0 and view.size > 0):
@@ -227,6 +228,26 @@ cdef class Chunk:
         if not 0 <= span.start <= span.stop <= self.inner.length:
             damaged()
         return 0
+
+
+cdef inline void widen(const floating* first, Py_ssize_t step, Py_ssize_t count, double* out) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = first[i * step]
+
+
+cdef inline void blank_out(const uint8_t* valid, size_t first, Py_ssize_t count, double* out) noexcept nogil:
+    """Write NaN where the bits from `first` on are 0. On a word of them, the compiler uses vectors."""
+    cdef Py_ssize_t k, size
+    cdef uint64_t word
+    while count:
+        size, word = min(count, 32), 0
+        for k in range((first % 8 + size + 7) // 8):
+            word |= <uint64_t>valid[first // 8 + k] << 8 * k
+        word >>= first % 8
+        for k in range(size):
+            out[k] = out[k] if word >> k & 1 else NAN
+        first, count, out = first + size, count - size, out + size
 
 
 ctypedef fused text_offset:

@@ -159,14 +159,12 @@ cdef class HashedFeature(Feature):
             self.is_ragged |= cells.first.format >= LIST
 
     cdef int read(self, EntryBlock* block) except -1 nogil:
-        cdef TextBlock read
         cdef uint32_t[CELL_BLOCK] hashes, own
         cdef uint32_t mask = self.width - 1
         cdef int32_t first = self.first
-        cdef Py_ssize_t i, c, count = block.count
+        cdef Py_ssize_t i, c, start = block.start, count = block.count
         for c in range(self.n_columns):
-            (<Cells>self.columns[c]).read_texts(block.start, count, &read)
-            murmur_block(&read, count, self.seeds[c], &own[0] if c else &hashes[0])
+            murmur_cells(<Cells>self.columns[c], start, count, self.seeds[c], &own[0] if c else &hashes[0])
             if c:
                 for i in range(count):
                     hashes[i] = murmur_crossed(hashes[i], own[i])

@@ -51,12 +51,19 @@ cdef inline uint32_t murmur_short_step(uint32_t state, uint32_t word, int32_t n_
     return rotated(state, 13) * 5 + 0xe6546b64u if n_bytes >= 4 else state
 
 
+cdef inline uint32_t murmur_short(
+    uint32_t a, uint32_t b, uint32_t c, int32_t size, uint32_t seed
+) noexcept nogil:
+    """`murmur` of a text that fits in three words."""
+    seed = murmur_short_step(murmur_short_step(seed, a, size), b, size - 4)
+    return murmur_end(murmur_short_step(seed, c, size - 8), size)
+
+
 cdef void murmur_block(const TextBlock* block, Py_ssize_t count, uint32_t seed, uint32_t* out) noexcept nogil:
     """`murmur` of each text. Short ones are laid side by side, for the compiler to hash in vectors."""
     cdef uint32_t[3][CELL_BLOCK] words
     cdef int32_t[CELL_BLOCK] sizes
     cdef const uint8_t* byte
-    cdef uint32_t state
     cdef Py_ssize_t i
     cdef bint is_any_long = not block.is_padded
     if block.is_padded:
@@ -65,13 +72,31 @@ cdef void murmur_block(const TextBlock* block, Py_ssize_t count, uint32_t seed, 
             words[0][i], words[1][i], words[2][i] = word_at(byte), word_at(byte + 4), word_at(byte + 8)
             is_any_long |= block.texts[i].size > INLINE_BYTES
         for i in range(count):
-            state = murmur_short_step(seed, words[0][i], sizes[i])
-            state = murmur_short_step(state, words[1][i], sizes[i] - 4)
-            out[i] = murmur_end(murmur_short_step(state, words[2][i], sizes[i] - 8), sizes[i])
+            out[i] = murmur_short(words[0][i], words[1][i], words[2][i], sizes[i], seed)
     if is_any_long:
         for i in range(count):
             if block.texts[i].size > INLINE_BYTES or not block.is_padded:
                 out[i] = murmur(block.texts[i], seed)
+
+
+cdef int murmur_cells(
+    Cells cells, Py_ssize_t start, Py_ssize_t count, uint32_t seed, uint32_t* out
+) except -1 nogil:
+    """`murmur` of a block of rows. Short texts that stand in Arrow's views are hashed where they lie."""
+    cdef Py_ssize_t i, k = cells.chunk_of(start)
+    cdef const StringView* views = (<Chunk>cells.pointers[k]).plain_views(start - cells.starts[k], count)
+    cdef uint32_t longest = 0
+    cdef TextBlock block
+    if views and views[0].size <= INLINE_BYTES:
+        fetch_far(views + count, count * sizeof(StringView))
+        for i in range(count):
+            out[i] = murmur_short(views[i].prefix, views[i].buffer, views[i].start, views[i].size, seed)
+            longest = max(longest, <uint32_t>views[i].size)
+        if longest <= INLINE_BYTES:
+            return 0
+    cells.read_texts(start, count, &block)
+    murmur_block(&block, count, seed, out)
+    return 0
 
 
 cdef inline uint32_t murmur_crossed(uint32_t first, uint32_t second) noexcept nogil:

@@ -25,10 +25,7 @@ SETTLING = (
     10  # a loss that falls so many times in one epoch had far rows in it, and is no measure of progress
 )
 EARLIER_SHARE = 0.25  # in the mean, earlier epochs count so much of their rows, and as one epoch at most
-WIDE_PACE = 2.2  # later epochs of a wide table, whose rare columns need the whole step to reach their optimum
-PLAIN_BREADTH = (
-    8  # non-zeros a row, up to which the tail's steps in a stream are as long as later epochs bear
-)
+WIDE_PACE = 1.25  # later epochs of a wide table, whose rare columns need long steps to reach their optimum
 
 
 @dataclass(frozen=True)
@@ -59,14 +56,11 @@ class History:
 
 
 def _ready_to_revisit(state: State, epoch: int, pace: float) -> None:
-    """A stream's steps suit predicting the next row. Reaching the optimum of these rows takes longer ones."""
-    if not state["is_wide"]:
+    if state["is_wide"]:
+        state.set(pace=pace * WIDE_PACE, averaged=0)  # an older mean of the head would not match the tail
+    else:
         earlier = state["rows"] * min(EARLIER_SHARE, 1 / epoch)
         state.set(pace=pace / (1 + epoch) ** 0.5, averaged=min(state["averaged"], earlier))
-        return
-    if epoch == 1:
-        kernels.loosen_tail(state, max(state["breadth"] / PLAIN_BREADTH, 1) ** 1.5)
-    state.set(pace=pace * WIDE_PACE, averaged=0)  # an older mean of the head would not match the tail
 
 
 def run_epochs(
@@ -74,7 +68,7 @@ def run_epochs(
     schedule: Schedule,
     validate: Callable[[], float] | None = None,
 ) -> History:
-    """Call `learn(epoch)` for the state and the mean loss, until that loss or `validate()` stops falling.
+    """Call `learn(visit)` for the state and the mean loss, until that loss or `validate()` stops falling.
 
     The default steps fall by half after each epoch without progress. They also fall linearly to `max_iter`,
     which does for the tail's last iterate what averaging does for the head.
@@ -84,10 +78,11 @@ def run_epochs(
     state: Any = None
     best = unit = inf
     pace, stalled = 1.0, 0
+    first = kernels.FIRST_VISIT if schedule.max_iter > 1 else kernels.ONLY_VISIT
     for epoch in range(schedule.max_iter):
         if epoch and state.rule.adaptive:
             _ready_to_revisit(state, epoch, pace * (1 - epoch / schedule.max_iter))
-        state, loss = learn(epoch)
+        state, loss = learn(kernels.LATER_VISIT if epoch else first)
         history.losses.append(loss)
         if validate:
             watched.append(validate())

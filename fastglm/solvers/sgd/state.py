@@ -66,6 +66,11 @@ def _unsoft(x: Array, threshold: Array | float, old: Array) -> Array:
     return np.where(x, x + np.copysign(threshold, x), np.clip(old, -threshold, threshold))
 
 
+def _tags(count: int) -> Array:
+    """What stands for a scale in the records of the head's columns."""
+    return kernels.FIRST_TAG * (1 + np.arange(count) * np.finfo(float).eps)
+
+
 class State:
     """The arrays that the kernels change in place. Whoever reads or changes them holds `lock`."""
 
@@ -144,7 +149,7 @@ class State:
         if self["gain"] > kernels.LARGEST_GAIN:
             self._move_records(len(self.records))
             gain, head = self["gain"], self.head
-            self.records[self.records[:, 0] > 0] /= gain
+            self.records[(self.records[:, 0] != 0) & (self.records[:, 0] > kernels.FIRST_TAG)] /= gain
             head[[kernels.SCALE, kernels.TAIL_SCALE]] /= gain
             head[kernels.RATE] *= gain
             self.set(
@@ -183,15 +188,24 @@ class State:
             kernels.read_weights(self, np.empty((0, self.n_outputs)), intercepts := np.empty(self.n_outputs))
         return intercepts
 
+    def tiny_columns(self) -> Array:
+        """Those that have had non-zeros, but none whose square is large enough to give a scale."""
+        head, scales = self.head[:, : int(self["n_head"])], self.records[: self.n_columns, 0]
+        lacks_scale = (head[kernels.COUNT] > 0) & (head[kernels.SCALE] < kernels.SMALLEST_SCALE)
+        in_head = head[kernels.COLUMN, lacks_scale & (head[kernels.CENTRE] ** 2 < kernels.SMALLEST_SCALE)]
+        in_tail = np.flatnonzero((scales < 0) & (scales > -kernels.SMALLEST_SCALE))
+        return np.concatenate([in_head.astype(np.intp), in_tail])
+
     def set_weights(self, coef: Array, intercepts: Array) -> None:
         """Go on from these weights, with the steps that the state has reached. The mean starts again."""
         records, threshold, n_outputs = self.records[: self.n_columns], self["threshold"], self.n_outputs
         if self.rule.adaptive:
-            head, scales = self.head[:, : int(self["n_head"])], records[:, :1]
+            head = self.head[:, : int(self["n_head"])]
+            scales = abs(records[:, :1]) * (records[:, :1] > kernels.FIRST_TAG)
             in_head = coef[:, head[kernels.COLUMN].astype(np.intp)]
             weights = head[kernels.WEIGHTS :][:n_outputs]
             weights[:] = _unsoft(in_head, threshold * head[kernels.RATE], weights)
-            sums = _unsoft(coef.T * (scales.clip(0) + self["ridge"]), threshold, records[:, 1:])
+            sums = _unsoft(coef.T * (scales + self["ridge"]), threshold, records[:, 1:])
             records[:, 1:] = np.where(scales > 0, sums, coef.T)
             intercepts = intercepts + in_head @ head[kernels.CENTRE]
         else:
@@ -213,7 +227,7 @@ class State:
         head[kernels.SCALE], head[kernels.RATE] = scales, (scales > 0) / (scales + self["ridge"])
         head[kernels.MEAN_THRESHOLD] = self["threshold"] * head[kernels.RATE]
         head[kernels.LIMIT] = np.where(scales > 0, 1e150, 0)  # until the first revision
-        self.records[columns, 0] = kernels.FIRST_TAG * np.arange(1, len(columns) + 1)
+        self.records[columns, 0] = _tags(len(columns))
         self.set(n_head=len(columns))
 
     def document(self) -> dict[str, Any]:
@@ -252,13 +266,13 @@ class State:
             and len(np.unique(columns)) == len(columns)
             and all(0 <= size < np.inf for size in [*sizes, rule.l1, rule.l2, 1 / rule.half_life])
             and (head[[kernels.VARIANCE, kernels.COUNT, kernels.TAIL_SCALE]] >= 0).all()
-            and (not rule.adaptive or (records[:, 0] >= 0).all())
+            and (not rule.adaptive or (records[:, 0] >= kernels.FIRST_TAG / 2).all())
         )
         if not (is_sound and rule.fields):
             raise ValueError("the parts of an SGDState do not fit together")
         state.set(**counters)
         state.totals[len(COUNTERS) :], state.head = fields["intercepts"].ravel(), head
         state.records[columns[: len(records)]] = records
-        state.records[columns[len(records) :], 0] = kernels.FIRST_TAG * np.arange(1, head.shape[1] + 1)
+        state.records[columns[len(records) :], 0] = _tags(head.shape[1])
         state._move_head(min(max(fields["room"], head.shape[1]), state.n_columns))
         return state

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from math import isfinite
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,6 +18,8 @@ from fastglm.design.observations import Observations
 from fastglm.exceptions import DivergenceError
 from fastglm.solvers import costs
 from fastglm.solvers.sgd.state import Rule, State
+
+PIECES_AHEAD = 3  # so that the core that learns need not wait for the other to wake
 
 
 class Chunk(NamedTuple):
@@ -41,9 +44,12 @@ class Chunk(NamedTuple):
         return len(self.y) if self.weights is None else float(self.weights.sum())
 
     def pieces(self, n_outputs: int) -> list[slice]:
-        n_rows, row_cost = len(self.y), costs.sgd_row(self.n_entries, n_outputs)
-        count = 1 if self.is_dense else min(max(int(n_rows * row_cost / costs.SGD_PIECE), 1), n_rows)
-        return [slice(n_rows * k // count, n_rows * (k + 1) // count) for k in range(count)]
+        """The first are short, since nothing is learned until one is ready."""
+        n_rows, ends = len(self.y), [0]
+        longest = int(costs.SGD_PIECE / costs.sgd_row(self.n_entries, n_outputs)) + 1
+        while not self.is_dense and n_rows - ends[-1] > 1.5 * longest:
+            ends.append(ends[-1] + min(1 + longest // 4 + ends[-1] // 2, longest))
+        return [slice(start, stop) for start, stop in pairwise([*ends, n_rows])]
 
     def read(self, rows: slice) -> Observations:
         weights, offset = (None if part is None else part[rows] for part in (self.weights, self.offset))
@@ -68,9 +74,7 @@ def _some_rows(design: Design, start: int, stop: int) -> Design:
     return Design(dense, part)
 
 
-def learn_rows(
-    state: State, rows: Observations, order: Array | None = None, seen_before: bool = False
-) -> float:
+def learn_rows(state: State, rows: Observations, order: Array | None, visit: int) -> float:
     """Return the summed loss. Ctrl-C is answered between calls. After a failure, the state is lost."""
     design, loss = rows.design, 0.0
     n_rows = design.n_rows if order is None else len(order)
@@ -78,13 +82,13 @@ def learn_rows(
     for start in range(0, n_rows, step):
         checkpoint()
         stop = min(start + step, n_rows)
-        loss += kernels.learn_rows(state, rows, order, start, stop, seen_before)
+        loss += kernels.learn_rows(state, rows, order, start, stop, visit)
         if not isfinite(loss):
             explain_failure(state, rows)
     return loss
 
 
-def learn_chunk(state: State, chunk: Chunk, journal: Any = None, seen_before: bool = False) -> float:
+def learn_chunk(state: State, chunk: Chunk, journal: Any, visit: int) -> float:
     """`learn_rows` in their order. Another core learns each piece while this one encodes the next."""
     loss, busy, is_over = 0.0, threading.Lock(), False
 
@@ -102,13 +106,13 @@ def learn_chunk(state: State, chunk: Chunk, journal: Any = None, seen_before: bo
         nonlocal loss
         with busy:
             if not is_over:
-                loss += learn_rows(state, rows, None, seen_before)
+                loss += learn_rows(state, rows, None, visit)
 
     pieces = chunk.pieces(state.n_outputs)
     if len(pieces) == 1:
-        return learn_rows(state, prepare(pieces[0]), None, seen_before)
+        return learn_rows(state, prepare(pieces[0]), None, visit)
     try:
-        overlapped(learn, map(prepare_beside, pieces))
+        overlapped(learn, map(prepare_beside, pieces), PIECES_AHEAD)
     finally:
         is_over = True
         with busy:  # after Ctrl-C, the other core may still be at work

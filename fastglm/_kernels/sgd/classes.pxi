@@ -1,55 +1,14 @@
-# The vector loops that read a block of rows against the head.
+# The default rule for several outputs, which reads blocks of rows against the head.
 #
 # Without L1 a product is linear in the steps. So a block is multiplied by the weights as they were before it,
 # and each row's product is then corrected exactly, by its overlaps with the rows before it. The weights are
 # read and written once a block, and only a short chain leads from one slope to the next.
 # Here `n_rows` is a constant, 1 or BLOCK_ROWS, so that the loops over rows unroll.
 #
-# Needs sgd/losses, sgd/state, sgd/tail, simd/vectors.
+# Needs matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/state, sgd/tail, sgd/work, simd/vectors.
 
 cdef enum:
-    BLOCK_ROWS = 4  # whose overlaps fit in registers
-    SHORT_HEAD = 64  # columns, up to which adding up each output's lanes costs more than its products
     N_OVERLAPS = BLOCK_ROWS * (BLOCK_ROWS + 1) // 2
-
-
-cdef struct Work:
-    Entries entries
-    double* raw            # a row's values in the head's order
-    double* rows           # those of a block less the centres, `width` apart
-    double* last_rows      # the block before, whose steps the weights have yet to take
-    double* pushes         # those steps. These three have a number for each output, for rows `room` apart
-    double* products       # with the last iterate
-    double* served         # with the mean, and later the predictors of the model
-    double* turned         # a short head's weights and means, with the outputs of each column together
-    double[16] overlaps    # of row r with row s <= r, at r (r + 1) / 2 + s; padded
-    Py_ssize_t width, room
-    Py_ssize_t n_aligned
-    bint tallies
-
-
-cdef Scratch open_work(Work* work, const Model* model, Py_ssize_t n_entries, Py_ssize_t n_rows):
-    cdef Py_ssize_t block = min(n_rows, BLOCK_ROWS), capacity = padded(n_entries) + 2 * LANES
-    work.width, work.room = model.capacity + LANES, padded(model.n_outputs)
-    cdef Py_ssize_t slab = block * work.width, room = BLOCK_ROWS * work.room
-    cdef Py_ssize_t turned = 2 * SHORT_HEAD * work.room if model.n_outputs > 1 and block > 1 else 0
-    cdef Scratch memory = Scratch(work.width + 2 * slab + 3 * room + turned + ENTRY_LINES * capacity)
-    work.raw, work.rows = memory.data, memory.data + work.width
-    work.last_rows, work.pushes = work.rows + slab, work.rows + 2 * slab
-    work.products, work.served = work.pushes + room, work.pushes + 2 * room
-    work.turned = work.pushes + 3 * room
-    open_entries(&work.entries, work.turned + turned, capacity)
-    return memory
-
-
-cdef inline void write_totals(const vec* sums, int count, double* out) noexcept nogil:
-    """The total of each of a constant count of vectors."""
-    cdef vec[LANES] group
-    cdef int g, lane
-    for g in range((count + LANES - 1) // LANES):
-        for lane in range(LANES):
-            group[lane] = sums[g * LANES + lane] if g * LANES + lane < count else splat(0)
-        store(out + g * LANES, totals(group))
 
 
 cdef inline bint has_outliers(const Model* model, const Work* work, int n_rows) noexcept nogil:
@@ -65,25 +24,14 @@ cdef inline bint has_outliers(const Model* model, const Work* work, int n_rows) 
 
 
 cdef inline void tally_rows(Model* model, const Work* work, int n_rows) noexcept nogil:
-    """Add rows to the columns' statistics. Only a single row can have outliers."""
     cdef Model own = model[0]  # no store can change a local copy
-    cdef const double* rows = work.rows
-    cdef vec value, count, shifted, squares
-    cdef Py_ssize_t r, h = 0, size = head_size(model), width = work.width
+    cdef vec[BLOCK_ROWS] values
+    cdef Py_ssize_t r, h
     model.counters.tallied += n_rows
-    while h < size:
-        count, shifted = load(line(&own, COUNT) + h), load(line(&own, SUM) + h)
-        squares = load(line(&own, SQUARES) + h)
+    for h in range(padded(head_size(model)) // LANES):
         for r in range(n_rows):
-            value = load(rows + r * width + h)
-            count = count_nonzero(count, value + load(line(&own, CENTRE) + h))
-            if n_rows == 1:
-                value = clamped(value, load(line(&own, LIMIT) + h))
-            shifted, squares = shifted + value, squares + value * value
-        store(line(&own, COUNT) + h, count)
-        store(line(&own, SUM) + h, shifted)
-        store(line(&own, SQUARES) + h, squares)
-        h += LANES
+            values[r] = load(work.rows + r * work.width + h * LANES)
+        tally(&own, h * LANES, values, n_rows)
 
 
 cdef inline void find_overlaps(const Model* model, Work* work, int n_rows) noexcept nogil:
@@ -140,20 +88,9 @@ cdef inline void sweep_output(
 cdef inline void sweep(const Model* model, Work* work, int n_rows) noexcept nogil:
     """`sweep_output` for each output. Write the products, with the intercepts."""
     cdef vec[2 * BLOCK_ROWS * LANES] sums
-    cdef double[2 * BLOCK_ROWS] products
     cdef const double* means = model.intercepts + model.n_outputs
     cdef Py_ssize_t r, lane, left, k = 0
     cdef vec last, mean
-    if model.n_outputs == 1:
-        sweep_output(model, work, 0, n_rows, sums, 1)
-        if n_rows == 1:
-            products[0], products[1] = total(sums[0]), total(sums[1])
-        else:
-            write_totals(sums, 2 * BLOCK_ROWS, products)
-        for r in range(n_rows):
-            work.products[r * LANES] = products[r] + model.intercepts[0]
-            work.served[r * LANES] = products[n_rows + r] + means[0]
-        return
     while k < model.n_outputs:
         left = min(model.n_outputs - k, <Py_ssize_t>LANES)
         for lane in range(left):
@@ -226,12 +163,135 @@ cdef own_void catch_up(const Model* model, Work* work, int n_rows) noexcept nogi
 cdef own_void threshold_products(const Model* model, Work* work) noexcept nogil:
     """Under L1, work out a single row's products from the thresholded weights, and those of the model."""
     cdef vec last, served, x
+    cdef double mixing = model.counters.mixing, threshold = model.counters.threshold
     cdef Py_ssize_t k, h
     for k in range(model.n_outputs):
         last, served, h = splat(0), splat(0), 0
         while h < head_size(model):
             x = load(work.rows + h)
-            last += x * vec_soft(load(line(model, WEIGHTS + k) + h), thresholds_from(model, h))
-            served, h = served + x * served_in_head(model, k, h), h + LANES
+            last += x * vec_soft(load(line(model, WEIGHTS + k) + h), load(line(model, RATE) + h) * threshold)
+            served, h = served + x * served_in_head(model, k, h, mixing, threshold), h + LANES
         work.products[k] = total(last) + model.intercepts[k]
         work.served[k] = total(served) + served_intercept(model, k)
+
+
+cdef own_void read_row(Pass* run, Work* work, Py_ssize_t i, double* out) noexcept nogil:
+    """Write the values of row i in the head, less their centres, and weigh its entries in the tail."""
+    if work.n_aligned < run.model.n_columns:
+        centre_head(&run.model, split_row(run, work, i, False), out)
+        clear_raw(work.raw, head_size(&run.model))
+    else:
+        centre_head(&run.model, dense_row(run, i), out)
+        work.entries.count, work.entries.lengths = 0, splat(0)
+
+
+cdef own_void learn_row(Pass* run, Work* work, Py_ssize_t i, int r) noexcept nogil:
+    """Learn row i, which is row r of its block."""
+    cdef Py_ssize_t row = stored_row(&run.X, i)
+    cdef Model* model = &run.model
+    cdef Counters* counters = model.counters
+    cdef const double* overlaps = work.overlaps + r * (r + 1) // 2
+    cdef double* pushes = work.pushes + r * work.room
+    cdef double* served = work.served + r * work.room
+    cdef double weight = weight_at(run, row), step = counters.step * weight, y = run.y[row]
+    cdef double reach = step * (overlaps[r] + total(work.entries.lengths))
+    cdef double mixing = 0 if counters.threshold else counters.mixing
+    cdef Py_ssize_t s, k = 0, n_classes = model.n_outputs
+    cdef vec z, rest
+    while k < n_classes:
+        z, rest = load(work.products + r * work.room + k), tail_products(model, &work.entries, k)
+        for s in range(r):
+            z += load(work.pushes + s * work.room + k) * overlaps[s]
+        if run.offsets:
+            rest += load_first(run.offsets + row * n_classes + k, min(n_classes - k, <Py_ssize_t>LANES))
+        store(served + k, load(served + k) + (z - load(served + k)) * mixing + rest)
+        store(pushes + k, z + rest)
+        k += LANES
+    cdef double square = class_slopes(&model.rule.loss, pushes, n_classes, y, reach, -step)
+    note_curvatures(counters, first_lanes(splat(square * weight * weight), 1), 1)
+    run.loss += weight * class_loss(&model.rule.loss, served, n_classes, y) + reach * 0
+    add_scaled(model.intercepts, counters.intercept_rate, pushes, n_classes)
+    counters.rows += 1
+    counters.weight += weight
+    counters.mixing += counters.mixing_step
+    counters.threshold += counters.step * model.rule.l1
+    fetch_ahead(run, i)
+
+
+cdef inline bint block_fits(const Pass* run, const Work* work, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t r
+    if i + BLOCK_ROWS > stop:
+        return False
+    if run.weights or work.n_aligned < run.model.n_columns:
+        for r in range(i, i + BLOCK_ROWS):
+            if weight_at(run, stored_row(&run.X, r)) == 0 or not has_room(run, work, r, BLOCK_ROWS):
+                return False
+    return True
+
+
+cdef own_void learn_blocks(Pass* run, Work* work, Py_ssize_t* next_row, Py_ssize_t stop) noexcept nogil:
+    """Learn whole blocks that have no tail, up to one with an outlier. The first fits.
+
+    The next block is read between the rows of this one, so that the processor has work while it waits.
+    """
+    cdef Model* model = &run.model
+    cdef Py_ssize_t r, i = next_row[0]
+    cdef bint fits = True
+    cdef bint turns = model.n_outputs >= LANES > 1 and work.n_aligned == model.n_columns <= SHORT_HEAD
+    if turns:
+        turn_head(model, work, False)
+    for r in range(BLOCK_ROWS):
+        read_row(run, work, i + r, work.rows + r * work.width)
+    while fits and not (work.tallies and has_outliers(model, work, BLOCK_ROWS)):
+        if work.tallies:
+            tally_rows(model, work, BLOCK_ROWS)
+        find_overlaps(model, work, BLOCK_ROWS)
+        if turns:
+            sweep_turned(model, work)
+        else:
+            sweep(model, work, BLOCK_ROWS)
+        work.rows, work.last_rows = work.last_rows, work.rows
+        fits = block_fits(run, work, i + BLOCK_ROWS, stop)
+        for r in range(BLOCK_ROWS):
+            learn_row(run, work, i + r, r)
+            if fits:
+                read_row(run, work, i + BLOCK_ROWS + r, work.rows + r * work.width)
+        i += BLOCK_ROWS
+    if turns:
+        turn_head(model, work, True)
+    catch_up(model, work, BLOCK_ROWS)
+    next_row[0] = i
+
+
+cdef own_void learn_alone(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:
+    cdef Model* model = &run.model
+    if model.counters.step == 0:
+        start_steps(run, stored_row(&run.X, i))
+    read_row(run, work, i, work.rows)
+    if work.tallies:
+        tally_rows(model, work, 1)
+        if has_outliers(model, work, 1):
+            catch_up(model, work, 1)
+            meet_outliers(model, work.rows)
+    find_overlaps(model, work, 1)
+    sweep(model, work, 1)
+    if model.counters.threshold:
+        threshold_products(model, work)
+    work.rows, work.last_rows = work.last_rows, work.rows
+    learn_row(run, work, i, 0)
+    push_tail_classes(model, &work.entries, work.pushes, work.tallies)
+
+
+cdef void learn_classes(Pass* run, Work* work, Py_ssize_t* next_row, Py_ssize_t stop) noexcept nogil:
+    """Learn rows up to `stop`, or to one that needs more room."""
+    cdef bint may_block = run.model.counters.step and not (has_l1(&run.model) or has_tail(run, work))
+    while next_row[0] < stop:
+        if may_block and block_fits(run, work, next_row[0], stop):
+            catch_up(&run.model, work, 1)
+            learn_blocks(run, work, next_row, stop)
+        if next_row[0] == stop or not has_room(run, work, next_row[0], 1):
+            break
+        if weight_at(run, stored_row(&run.X, next_row[0])) != 0:
+            learn_alone(run, work, next_row[0])
+        next_row[0] += 1
+    catch_up(&run.model, work, 1)
