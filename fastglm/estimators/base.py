@@ -19,14 +19,7 @@ from fastglm.inference.deviance import explained_deviance
 from fastglm.inputs.checks import check_number
 from fastglm.inputs.dask import predict_lazily, predict_to_score
 from fastglm.inputs.tables import is_dask
-from fastglm.inputs.targets import (
-    Numbers,
-    read_labels,
-    read_numbers,
-    read_offset,
-    read_weights,
-    refuse_zero_weights,
-)
+from fastglm.inputs.targets import Numbers, read_labels, read_numbers, read_offset, read_weights
 from fastglm.model import FittedModel
 from fastglm.persistence.records import keys_of, model_of
 
@@ -179,7 +172,6 @@ class LinearRegressor(RegressorMixin, LinearModel):
         if targets.shape != z.shape:
             raise ValueError(f"y has {targets.shape[1]} columns, but the model has {z.shape[1]} targets.")
         weights = read_weights(sample_weight, len(z))
-        refuse_zero_weights(weights)
         offsets = read_offset(offset, len(z), z.shape[1], own_offset)
         loss = self._fitted.loss
         targets = Numbers(loss.family, several=True).read(targets, len(z), weights).y
@@ -251,5 +243,4 @@ class LinearClassifier(ClassifierMixin, LinearModel):
                 f"y holds labels such as {labels[0]!r}, but the classes are {self.classes_.tolist()}."
             )
         weights = read_weights(sample_weight, len(predicted))
-        refuse_zero_weights(weights)
         return float(np.average(predicted == labels.take(codes.astype(np.intp)), weights=weights))

@@ -12,8 +12,7 @@ from fastglm._typing import Table
 from fastglm.design.schema import Bases, Categories
 from fastglm.estimators.base import LinearModel, parameters
 from fastglm.families import Loss
-from fastglm.fitting.parameters import read_recipe, unpenalised_factors
-from fastglm.fitting.spec import Spec
+from fastglm.fitting.spec import Spec, read_recipe, unpenalised_factors
 from fastglm.fitting.steps import Result, opened, solve, surveyed
 from fastglm.inference.absorbed import absorbed_terms
 from fastglm.inference.analysis import Analysis, Options

@@ -13,9 +13,8 @@ from fastglm._typing import Array, Table
 from fastglm.design.schema.frames import as_array
 from fastglm.estimators.base import parameters
 from fastglm.estimators.batch import BatchModel
-from fastglm.fitting.parameters import read_amounts
 from fastglm.fitting.path import path_solver, read_grid
-from fastglm.fitting.spec import Spec
+from fastglm.fitting.spec import Spec, read_amounts
 from fastglm.fitting.steps import Result, opened, solve
 from fastglm.inputs.batch import refuse_other_order
 from fastglm.inputs.checks import check_choice

@@ -17,9 +17,8 @@ from fastglm.estimators.glm import GLM
 from fastglm.estimators.least_squares import ElasticNet, Ridge
 from fastglm.estimators.logistic import LogisticRegression
 from fastglm.families import Family
-from fastglm.fitting.parameters import read_amounts
 from fastglm.fitting.path import MOST_ALPHAS
-from fastglm.fitting.spec import Spec
+from fastglm.fitting.spec import Spec, read_amounts
 from fastglm.fitting.steps import Result, conclude
 from fastglm.inputs.batch import read_from_table, refuse_other_order
 from fastglm.inputs.checks import check_choice, check_count, check_flag

@@ -7,8 +7,7 @@ from typing import Any
 from fastglm.estimators.base import LinearRegressor, parameters
 from fastglm.estimators.batch import SOLVERS, BatchModel
 from fastglm.families import Family, Loss, NegativeBinomial, Tweedie
-from fastglm.fitting.parameters import read_penalty
-from fastglm.fitting.spec import Spec
+from fastglm.fitting.spec import Spec, read_penalty
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.targets import Numbers

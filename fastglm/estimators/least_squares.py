@@ -15,9 +15,8 @@ from fastglm._typing import Array, Table
 from fastglm.estimators.base import LinearRegressor, parameters
 from fastglm.estimators.batch import SOLVERS, BatchModel
 from fastglm.families import Loss
-from fastglm.fitting.incremental import add_rows, sums_left_by, sums_of
-from fastglm.fitting.parameters import read_penalty
-from fastglm.fitting.spec import Spec
+from fastglm.fitting.incremental import MOST_KEPT_BY_FIT, add_rows, sums_of
+from fastglm.fitting.spec import Spec, read_penalty
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.targets import Numbers
@@ -36,7 +35,10 @@ class LeastSquares(MultiOutputMixin, LinearRegressor, BatchModel):
     _own_keys = ("resume",)
 
     def _publish(self, result: Result) -> dict[str, Any]:
-        return {"_resume": sums_left_by(result)}
+        """What a fit leaves for `partial_fit` to go on from."""
+        fit, n_rows, weight = result.fit, result.training.rows.n_rows, result.training.targets.total_weight
+        is_kept = fit.upper is not None and len(fit.coef) <= MOST_KEPT_BY_FIT
+        return {"_resume": Solved.of(fit, n_rows, weight) if is_kept else None}
 
     @threaded
     def partial_fit(

@@ -10,8 +10,7 @@ import numpy as np
 from fastglm.estimators.base import LinearClassifier, parameters
 from fastglm.estimators.batch import SOLVERS, BatchModel
 from fastglm.families import Binomial, Loss
-from fastglm.fitting.parameters import read_penalty
-from fastglm.fitting.spec import Spec
+from fastglm.fitting.spec import Spec, read_penalty
 from fastglm.fitting.steps import Result
 from fastglm.inputs.checks import check_choice, check_number
 from fastglm.inputs.targets import Labels

@@ -21,8 +21,8 @@ from fastglm.exceptions import warn
 from fastglm.families.margins import LOSSES
 from fastglm.fitting import sgd
 from fastglm.fitting.online import OnlineModel
-from fastglm.fitting.parameters import read_recipe
 from fastglm.fitting.sgd_batches import Passes
+from fastglm.fitting.spec import read_recipe
 from fastglm.inputs.checks import check_choice, check_count, check_flag, check_number
 from fastglm.inputs.streams import Stream
 from fastglm.inputs.targets import Labels, Numbers, read_numbers

@@ -48,12 +48,11 @@ def to_onnx(model: FittedModel) -> ModelProto:
         graph.output("probabilities", _probabilities(graph, model, link, z), DOUBLE, [len(model.classes)])
     else:
         _add_labels(graph, model.classes, z)
-    result = helper.make_model_gen_version(
-        graph.finished(model.name),
-        opset_imports=OPSETS,
-        producer_name="fastglm",
-        producer_version=__version__,
-    )
+    axes: list[Any] = ["n", graph.width] if graph.is_matrix else ["n"]
+    inputs = [helper.make_tensor_value_info(name, kind, axes) for name, kind in graph.inputs.items()]
+    whole = helper.make_graph(graph.nodes, model.name, inputs, graph.outputs, graph.constants)
+    result = helper.make_model_gen_version(whole, opset_imports=OPSETS, producer_name="fastglm")
+    result.producer_version = __version__
     if model.classes is not None:
         helper.set_model_props(result, {"classes": json.dumps(model.classes.tolist(), default=str)})
     return result
@@ -184,8 +183,3 @@ class Graph:
             name += "_"
         self.nodes.append(helper.make_node("Identity", [value], [name]))
         self.outputs.append(helper.make_tensor_value_info(name, kind, ["n", *shape]))
-
-    def finished(self, name: str) -> Any:
-        shape: list[Any] = ["n", self.width] if self.is_matrix else ["n"]
-        inputs = [helper.make_tensor_value_info(name, kind, shape) for name, kind in self.inputs.items()]
-        return helper.make_graph(self.nodes, name, inputs, self.outputs, self.constants)

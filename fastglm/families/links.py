@@ -47,15 +47,11 @@ class Link(NamedTuple):
         return Mean(*out.reshape(len(out), *z.shape))
 
 
-def _cloglog(mean: Array) -> Array:
-    return np.log(-np.log1p(-mean))
-
-
 LINKS = {
     "identity": Link(kernels.IDENTITY, np.positive, (-inf, inf), inf),
     "log": Link(kernels.LOG, np.log, (0, inf), 1),
     "logit": Link(kernels.LOGIT, special.logit, (0, 1), 4),
     "probit": Link(kernels.PROBIT, special.ndtri, (0, 1), 4),
-    "cloglog": Link(kernels.CLOGLOG, _cloglog, (0, 1), 4),
+    "cloglog": Link(kernels.CLOGLOG, lambda mean: np.log(-np.log1p(-mean)), (0, 1), 4),
     "inverse": Link(kernels.INVERSE, np.reciprocal, (-inf, inf), inf),
 }

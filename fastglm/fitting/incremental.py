@@ -19,14 +19,6 @@ from fastglm.solvers.least_squares.incremental import MOST_COLUMNS, Solved, Suff
 MOST_KEPT_BY_FIT = 1024  # columns, whose factor adds 8 MB to the model
 
 
-def sums_left_by(result: Result) -> Solved | None:
-    """What a fit leaves for `add_rows` to go on from."""
-    fit, rows = result.fit, result.training.rows
-    if fit.upper is None or len(fit.coef) > MOST_KEPT_BY_FIT:
-        return None
-    return Solved.of(fit, rows.n_rows, result.training.targets.total_weight)
-
-
 def sums_of(model: FittedModel, seen: SufficientStats | Solved | None) -> SufficientStats:
     """The sufficient statistics of the rows that a model was fitted to."""
     if seen is None:

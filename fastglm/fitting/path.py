@@ -14,8 +14,7 @@ from tqdm.auto import tqdm
 from fastglm._typing import Array
 from fastglm.design.schema import Schema
 from fastglm.exceptions import warn
-from fastglm.fitting.parameters import read_amounts
-from fastglm.fitting.spec import Spec
+from fastglm.fitting.spec import Spec, read_amounts
 from fastglm.fitting.steps import warn_of_separation, with_strengths
 from fastglm.inputs.checks import check_count, check_number
 from fastglm.inputs.training import Training

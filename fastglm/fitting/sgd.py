@@ -18,15 +18,7 @@ from fastglm.fitting.online import OnlineModel
 from fastglm.fitting.progress import showing_loss
 from fastglm.inputs.batch import open_rows
 from fastglm.inputs.tables import NamingBadValues, check_columns
-from fastglm.inputs.targets import (
-    Labels,
-    class_codes,
-    is_nonzero,
-    read_labels,
-    read_offset,
-    refuse_many_classes,
-    weigh_classes,
-)
+from fastglm.inputs.targets import Labels, class_codes, is_nonzero, read_labels, read_offset, weigh_classes
 from fastglm.inputs.training import Reading, Training
 from fastglm.inputs.underflow import TINY
 from fastglm.solvers.sgd import epochs
@@ -43,7 +35,6 @@ def check_classes(classes: Any) -> Array:
     classes = read_labels(classes, len(classes))[0]
     if len(classes) < 2:
         raise ValueError(f"A classifier needs at least two classes, but there is only one class: {classes}.")
-    refuse_many_classes(len(classes))
     return classes
 
 

@@ -102,9 +102,8 @@ def solve(
 def _warm_start(last: FittedModel, training: Training) -> Fit | None:
     """The last fit, if it has the same columns and classes and was not separated."""
     schema, targets = training.schema, training.targets
-    if last.optimum is None or last.optimum.separating is not None or last.schema != schema:
-        return None
-    if targets.classes is not None and not np.array_equal(targets.classes, np.asarray(last.classes)):
+    has_classes = targets.classes is None or np.array_equal(targets.classes, np.asarray(last.classes))
+    if not (last.optimum and last.optimum.separating is None and last.schema == schema and has_classes):
         return None
     if (coef := last.design_coef()).shape != (schema.width, targets.n_outputs):
         return None

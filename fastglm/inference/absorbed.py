@@ -174,9 +174,8 @@ def _thin_information(
     value, gradient, _ = sums_at_fit(problem.rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
     theta = fitted.theta.ravel()
     weigh = partial(row_curvatures, problem, theta)
-    factor = SchurFactor(
-        problem if problem.loss.is_least_squares else problem.weighted_squares(weigh), levels, TOL
-    )
+    squares = problem if problem.loss.is_least_squares else problem.weighted_squares(weigh)
+    factor = SchurFactor(squares, levels, TOL)
     redundancy = Redundancy.of(factor)
     basis = redundancy.others.basis
     takes_part = np.zeros(basis.shape, bool)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastglm._typing import Array
+from fastglm.design.formula.product import parts_of
 from fastglm.design.moments import standard_deviations
 from fastglm.design.observations import Observations
 from fastglm.design.schema import Schema
@@ -13,7 +14,6 @@ from fastglm.design.subsets import selector
 from fastglm.families import Loss
 from fastglm.inference.analysis import Analysis
 from fastglm.inference.deviance import log_likelihood, null_loss
-from fastglm.inference.effects.variables import parts_of
 from fastglm.inference.fitted import squared_lengths
 from fastglm.inference.information import Freedom
 from fastglm.inference.notes import notes_on_fit

@@ -139,9 +139,8 @@ def _with_some_known(rows: Rows, fitted: Fitted, known: Array, safe_condition: f
         return whole
 
     rest = replace(fitted, coef=fitted.coef[kept], centre=fitted.centre[kept], held=None)
-    own = information(
-        rows.map(narrowed), replace(rest, quadratic=fitted.quadratic.on(groups)), safe_condition
-    )
+    rest = replace(rest, quadratic=fitted.quadratic.on(groups))
+    own = information(rows.map(narrowed), rest, safe_condition)
     gradient, root, null, sizes = map(widened, (own.gradient, own.root, own.null, own.sizes))
     return replace(own, gradient=gradient, root=root, null=null, sizes=sizes)
 

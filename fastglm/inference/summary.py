@@ -221,9 +221,8 @@ class Summary(Estimates, Reported):
         root, singular = contrasts @ self._root[used], COLLINEAR_IF_ROBUST if self._gaps else COLLINEAR
         chi2 = chi_square(contrasts @ self.estimate[used] + rows[:, -1], root, singular)
         if self._gaps:
-            unknown = self._gaps.leaves_unknown(
-                squared_lengths(root), lambda r: squared_lengths(contrasts @ r[used])
-            )
+            variances = squared_lengths(root)
+            unknown = self._gaps.leaves_unknown(variances, lambda own: squared_lengths(contrasts @ own[used]))
             chi2 = nan if unknown.any() or len(rows) > self._df_tests else chi2
         return chi2
 

@@ -78,9 +78,7 @@ class Estimates:
         columns = self.names, self.estimate, self.std_error, self.statistic, self.p_value, *others
         for name, estimate, error, statistic, p, *rest in zip(*columns, strict=True):
             tested = report.number(statistic, ".2f" if abs(statistic) < 1e5 else ".1e"), report.p_value(p)
-            grid.append(
-                [name, report.number(estimate), report.number(error), *tested, *map(report.number, rest)]
-            )
+            grid.append([name, *map(report.number, (estimate, error)), *tested, *map(report.number, rest)])
         return grid
 
 

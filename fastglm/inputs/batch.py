@@ -28,7 +28,7 @@ def open_rows(data: Data, response: Term | None = None) -> tuple[Design | FrameV
     if not isinstance(table, Design):
         y = [y] if isinstance(X, Mapping) and np.isscalar(y) else y
         refuse_other_order(X, y=y, sample_weight=sample_weight, offset=offset)
-    return table, read_response(response, table, y), read_weights(sample_weight, table.n_rows)
+    return table, read_response(response, table, y), read_weights(sample_weight, table.n_rows, is_chunk=True)
 
 
 def read_response(response: Term | None, table: Design | FrameView, y: Any) -> Any:

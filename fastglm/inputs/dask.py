@@ -42,7 +42,7 @@ class Parted:
         """The row at which each partition starts, and the end. Where they are unknown, this is a pass."""
         import dask
 
-        self.lengths = self.lengths or dask.compute(*map(dask.delayed(_count_rows), self.parts))
+        self.lengths = self.lengths or dask.compute(*(dask.delayed(np.shape)(part)[0] for part in self.parts))
         return np.cumsum([0, *self.lengths])
 
     def like(self, X: "Parted", name: str) -> list[Any]:
@@ -71,10 +71,6 @@ class Parted:
 def _shuffles(collection: Any) -> set[str]:
     names = {key[0] for key in collection.__dask_graph__() if isinstance(key, tuple)}
     return {name for name in names if any(kind in name for kind in SHUFFLES)}
-
-
-def _count_rows(partition: Any) -> int:
-    return partition.shape[0]
 
 
 def _slice(partition: Any, start: int, stop: int) -> Array:

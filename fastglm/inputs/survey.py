@@ -12,14 +12,7 @@ from fastglm.design.schema import Categorical, FrameView, Recipe, Schema
 from fastglm.design.schema.recoding import is_recodable, recoding
 from fastglm.inputs.batch import Batch, naming_batch
 from fastglm.inputs.tables import NamingBadValues, match_schema
-from fastglm.inputs.targets import (
-    Numbers,
-    class_codes,
-    is_nonzero,
-    read_labels,
-    read_offset,
-    refuse_many_classes,
-)
+from fastglm.inputs.targets import Numbers, class_codes, is_nonzero, read_labels, read_offset
 from fastglm.solvers.least_squares.incremental import Scatter, SufficientStats, most_summed
 
 
@@ -83,7 +76,6 @@ class Classes(NamedTuple):
     @classmethod
     def of(cls, y: Array, weights: Array | None) -> "Classes":
         labels, codes = read_labels(y, len(y))
-        refuse_many_classes(len(labels))
         return cls(labels, np.bincount(codes.astype(np.intp), weights).astype(np.float64))
 
     def joined(self, other: "Classes") -> "Classes":
@@ -108,7 +100,7 @@ class Squares(NamedTuple):
         if (scatter := self.in_schema(schema)).is_safe(ridge):
             return scatter.digest()
         # A factor's levels sum to one, which a small ridge leaves ill-conditioned but is known exactly.
-        terms = [t.settle(True) if isinstance(t, Categorical) and not t.base else t for t in schema.terms]
+        terms = [t.with_base() if isinstance(t, Categorical) else t for t in schema.terms]
         if (fewer := replace(schema, terms=terms)) != schema and (sums := self.sufficient_stats(fewer, 0.0)):
             return sums.recoded(*recoding(fewer, schema, scatter.n_targets))
         return None

@@ -64,8 +64,8 @@ def read_array(values: Any, name: str, n_rows: int, several: bool = False) -> Ar
     return values
 
 
-def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
-    """Weights that are not negative. They may all be zero here, as in one chunk of a stream."""
+def read_weights(sample_weight: ArrayLike | None, n_rows: int, *, is_chunk: bool = False) -> Array | None:
+    """Weights that are not negative. Only in one chunk of the rows may they all be zero."""
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
@@ -73,6 +73,8 @@ def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
     weights = read_numbers(sample_weight, "sample_weight", n_rows)
     if weights.min(initial=0) < 0:
         raise ValueError(f"sample_weight must not be negative, but it is in row {np.argmin(weights)}.")
+    if not is_chunk:
+        refuse_zero_weights(weights)
     return weights
 
 
@@ -117,6 +119,8 @@ def read_labels(y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
         classes, codes = _object_labels(labels)
     else:
         classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes; the limit is {MOST_CLASSES:,}. Is it a quantity?")
     if len(classes) > 1 and isinstance(classes[0], str):
         warn_of_twins("The labels", classes.tolist())
     return classes, codes.astype(np.float64, copy=False)
@@ -141,11 +145,6 @@ def class_codes(y: Any, n_rows: int, classes: Array, rows: Array | None = None, 
             f"{unknown[:10]}.{advice}"
         )
     return places.clip(0)
-
-
-def refuse_many_classes(count: int) -> None:
-    if count > MOST_CLASSES:
-        raise ValueError(f"y has {count:,} classes; the limit is {MOST_CLASSES:,}. Is it a quantity?")
 
 
 def _small_integer_labels(labels: Array) -> tuple[Array, Array] | None:
@@ -227,7 +226,6 @@ class Labels(NamedTuple):
             raise ValueError(
                 f"y has only one class, {classes.tolist()[0]!r}. A classifier needs two or more."
             )
-        refuse_many_classes(len(classes))
         if weights is None and self.class_weight is None:
             return Read(codes, None, classes)
         places = codes.astype(np.intp)

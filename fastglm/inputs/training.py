@@ -94,11 +94,8 @@ def survey_training(
     targets, class_weights = _targets_of(survey, reading.y)
     schema = reading.known or reading.recipe.schema(survey.draft, reading.bases)
     has_weights, has_offset = survey.has_weights or class_weights is not None, survey.has_offset
-    if (
-        ridge_of
-        and survey.squares
-        and (sums := survey.squares.sufficient_stats(schema, ridge_of(schema, targets)))
-    ):
+    sums = ridge_of and survey.squares and survey.squares.sufficient_stats(schema, ridge_of(schema, targets))
+    if sums:
         return Training(sums.pseudo_rows(targets.shape), schema, targets, has_weights, has_offset)
     encoder = Encoder(schema, targets.n_outputs, numbers, targets.classes, class_weights)
     batched = replace(survey, weight=targets.total_weight).rows(source, encoder)

@@ -13,7 +13,7 @@ from fastglm.inference.effects.variables import Chosen, Scenario, Variable, equa
 from fastglm.inputs.batch import read_from_table, refuse_other_order
 from fastglm.inputs.checks import check_count
 from fastglm.inputs.tables import open_table
-from fastglm.inputs.targets import read_offset, read_weights, refuse_zero_weights
+from fastglm.inputs.targets import read_offset, read_weights
 from fastglm.plot.canvas import GUIDE, Axes, axes, label_levels, text
 from fastglm.plot.fits import observed, predicted_mean
 
@@ -39,7 +39,7 @@ def _outcomes(model: Any, X: Table, y: Any, weights: ArrayLike | None, offset: A
         y, own_offset = read_from_table(fitted.schema, X, y)
     expected = predicted_mean(model, X) if offset is None else predicted_mean(model, X, offset=offset)
     actual = observed(model, y, len(expected))
-    refuse_zero_weights(weights := read_weights(weights, len(expected)))
+    weights = read_weights(weights, len(expected))
     offsets = read_offset(offset, len(expected), 1, own_offset)
     units = np.ones(len(expected))
     if offsets is not None and fitted and fitted.loss.is_multiplicative:

@@ -22,7 +22,7 @@ import scipy.sparse as sp
 from helpers import zoo
 
 import fastglm as fg
-from fastglm.persistence import container, foreign, values
+from fastglm.persistence import container, values
 
 NUMBERS = [
     0,
@@ -46,7 +46,7 @@ NUMBERS = [
     -1e300,
 ]
 ODDITIES = [None, True, False, "", "a", [], {}, [[]], {"float": ["nan"]}, {"Softmax": {"n_classes": 3}}]
-TAGS = [*values.KINDS, *values.RECORDS, *foreign.BUILDERS, "array", "scalar", "objects"]
+TAGS = [*values.KINDS, *values.RECORDS, *values.BUILDERS, "array", "scalar", "objects"]
 
 
 def places(node):

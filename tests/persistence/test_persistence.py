@@ -27,7 +27,7 @@ from sklearn import metrics, model_selection
 from sklearn.base import BaseEstimator, clone
 
 import fastglm as fg
-from fastglm.persistence import container, foreign
+from fastglm.persistence import container, values
 
 FILES = sorted(zoo.SAVED.glob("*/*.fastglm"))
 NAMES = [path.stem for path in FILES if path.parent.name == f"format-{container.VERSION}"]
@@ -182,7 +182,7 @@ def test_other_parameters(path):
     assert_array_equal(loaded.fit(FRAME, Y).coef_, model.fit(FRAME, Y).coef_)
 
 
-@pytest.mark.parametrize("name", foreign.SPLITTERS)
+@pytest.mark.parametrize("name", values.SPLITTERS)
 def test_splitters_give_the_same_folds(path, name):
     options = {"PredefinedSplit": [np.arange(12) % 3], "LeavePOut": [2], "LeavePGroupsOut": [2]}.get(name, [])
     splitter = getattr(model_selection, name)(*options)
@@ -194,7 +194,7 @@ def test_splitters_give_the_same_folds(path, name):
     assert found == expected
 
 
-@pytest.mark.parametrize("bits", foreign.BIT_GENERATORS.values())
+@pytest.mark.parametrize("bits", values.BIT_GENERATORS.values())
 @pytest.mark.parametrize("kind", [np.random.Generator, np.random.RandomState])
 def test_a_random_generator_goes_on_where_it_was(path, kind, bits):
     generator = kind(bits(5))

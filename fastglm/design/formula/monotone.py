@@ -10,15 +10,15 @@ from fastglm._typing import Array
 from fastglm.design.formula.curves import Cut, Spline
 from fastglm.design.formula.expressions import trend
 from fastglm.design.formula.parts import Levels, Number, OfNumber, Part
-from fastglm.design.formula.product import Product
+from fastglm.design.formula.product import Product, parts_of
 from fastglm.design.schema import Categorical, FrameView, Key, Numeric, Schema, Term
 from fastglm.design.schema.blanks import Blanks
 
 Trends = Mapping[Key, int]  # 1 or -1, by the name of a column or of a part
 
 
-def _is_named(part: Part, keys: Collection[Key]) -> bool:
-    return any(key in keys for key in (part.label, *part.inputs))
+def _is_named(part: Term, keys: Collection[Key]) -> bool:
+    return any(key in keys for key in ((part.label, *part.inputs) if isinstance(part, Part) else part.inputs))
 
 
 def with_steps(term: Term, trends: Trends, view: FrameView) -> Term:
@@ -31,7 +31,8 @@ def with_steps(term: Term, trends: Trends, view: FrameView) -> Term:
     for k, part in enumerate(parts):
         if not _is_named(part, trends) or isinstance(part, Number):
             continue
-        if isinstance(part, Levels) and not _is_ordered(part.factor.column, view):
+        key = part.inputs[0]
+        if isinstance(part, Levels) and not (view.holds_numbers(key) or view.column(key).is_ordered):
             raise ValueError(
                 f"monotone names {part.label!r}, whose levels have no order. Make its type ordered."
             )
@@ -44,8 +45,9 @@ def with_steps(term: Term, trends: Trends, view: FrameView) -> Term:
 def monotone_signs(schema: Schema, trends: Trends) -> Array:
     """For each design column, 1 if its coefficient must not be negative, -1 if not positive, and else 0."""
     signs = np.zeros(schema.width, int)
+    terms = [(k, term) for k, term in enumerate(schema.terms) if not isinstance(term, Blanks)]
     for key, direction in trends.items():
-        owners = [k for k, term in enumerate(schema.terms) if _has(term, key)]
+        owners = [k for k, term in terms if any(_is_named(part, [key]) for part in parts_of(term))]
         if not owners:
             raise ValueError(f"monotone names {key!r}, which is in no term of the model.")
         if len(owners) > 1:
@@ -64,31 +66,15 @@ def monotone_signs(schema: Schema, trends: Trends) -> Array:
     return signs
 
 
-def _part_of(term: Term, key: Key) -> Part | None:
-    parts = term.parts if isinstance(term, Product) else []
-    return next((part for part in parts if _is_named(part, [key])), None)
-
-
 def _steps(term: Product, key: Key) -> tuple[Array, int]:
     """The columns that make a term rise with `key` if they all have one sign, and that sign."""
-    part = _part_of(term, key)
-    assert part
+    part = next(part for part in term.parts if _is_named(part, [key]))
     sign = trend(part.arithmetic) if isinstance(part, OfNumber) and key != part.label else 1
     if not sign or (key != part.label and len(part.inputs) > 1):
         raise ValueError(f"{part.label} may rise and fall with {key!r}. Let monotone name {part.label!r}.")
     masks = [own.steps if own is part else np.ones(own.width, bool) for own in term.parts]
     is_step, others = reduce(np.multiply.outer, masks).ravel(), [p for p in term.parts if p is not part]
-    are_factors = all(
-        isinstance(p, Levels | Cut) and not (p.is_cumulative or key in p.inputs) for p in others
-    )
-    if is_step.sum() > is_step[term.cells].sum() or not are_factors:
+    factors = [p for p in others if isinstance(p, Levels | Cut) and not (p.is_cumulative or key in p.inputs)]
+    if is_step.sum() > is_step[term.cells].sum() or len(factors) < len(others):
         raise ValueError(f"{term.label} cannot be monotone in {key!r}: only factors may multiply it.")
     return np.flatnonzero(is_step[term.cells]), sign
-
-
-def _is_ordered(key: Key, view: FrameView) -> bool:
-    return view.holds_numbers(key) or view.column(key).is_ordered
-
-
-def _has(term: Term, key: Key) -> bool:
-    return not isinstance(term, Blanks) and (key in term.inputs or bool(_part_of(term, key)))

@@ -231,3 +231,8 @@ def _product(factors: Sequence[Array | None]) -> Array | None:
 def _kron(a: sp.csr_array, b: sp.csr_array) -> sp.csr_array:
     """Asking for COO keeps SciPy from storing the zeros of a `b` that is nearly full."""
     return sp.kron(a, b, "coo").tocsr()
+
+
+def parts_of(term: Term) -> Sequence[Term]:
+    """What a term multiplies together. One that is no product is its own only part."""
+    return term.parts if isinstance(term, Product) else [term]

@@ -81,22 +81,18 @@ class FormulaRecipe(Recipe):
         """Each term leaves out what the earlier ones span, by patsy's rule. Absorbed factors go first."""
         spanned: set[Span] = {(frozenset(), frozenset())} if self.has_intercept else set()
         n_curves = sum(isinstance(part, Curve) for term in terms for part in _parts(term))
-        lookups, settled = MOST_LOOKUPS * LOOKUP_TERMS // max(n_curves, LOOKUP_TERMS), {}
+        lookups, settled = MOST_LOOKUPS * LOOKUP_TERMS // max(n_curves, LOOKUP_TERMS), dict[int, Term]()
         for k, term in sorted(enumerate(terms), key=lambda pair: not pair[1].absorbed):
+            if isinstance(term, Categorical):
+                if 1 not in (omitted := self._omitted(_parts(term), spanned, bases)):
+                    settled[k] = term.settle(True) if omitted else replace(term, base=[]).settle(False)
+                continue
+            settled[k] = term = term.settle(False)
             if isinstance(term, Numeric):
                 spanned |= {(frozenset([name]), frozenset()) for name in term.names()}
-            elif isinstance(term, Categorical):
-                omitted = self._omitted(_parts(term), spanned, bases)
-                if 1 in omitted:
-                    continue
-                term = term.settle(True) if omitted else replace(term, base=[]).settle(False)
             elif isinstance(term, Product):
-                term = term.settle(False)
                 omitted = [] if term.is_smooth else self._omitted(term.parts, spanned, bases)
-                term = replace(term, omitted=omitted, most_lookups=0 if self.is_stream else lookups)
-            else:
-                term = term.settle(False)
-            settled[k] = term
+                settled[k] = replace(term, omitted=omitted, most_lookups=0 if self.is_stream else lookups)
         return [settled[k] for k in sorted(settled)]
 
     def _omitted(self, parts: list[Part], spanned: set[Span], bases: Bases) -> list[int]:

@@ -24,7 +24,7 @@ class Recipe:
     """A term for each column, by its type. A formula is a subclass with other `terms` and `settle`."""
 
     categories: Categories = field(default_factory=Categories)
-    missing_numbers: str = "error"
+    fills: bool = False  # whether a blank number counts as 0, and gets an indicator
     unpenalised: Callable[[Schema], Collection[Key]] | None = None  # the factors that need a base in any case
     is_stream: bool = False  # whether rows will come that the schema has not seen
     earlier: Schema | None = None  # of earlier rows, which show what a blank column holds
@@ -55,16 +55,13 @@ class Recipe:
         numbers = [key for term in terms if isinstance(term, Numeric) for key in term.columns]
         return terms + self.shared_terms(numbers, hashed)
 
-    @property
-    def fills(self) -> bool:
-        return self.missing_numbers == "indicator"
-
     def is_factor(self, view: FrameView, key: Key) -> bool:
         """A reader takes a piece of text that is all missing for numbers."""
         options = self.categories
         if view.label(key) in options.columns or not view.holds_numbers(key):
             return True
-        if self.earlier and self.earlier.holds_levels(key):
+        earlier = self.earlier.terms if self.earlier else []
+        if any(isinstance(term, Categorical | Hashed) and key in term.inputs for term in earlier):
             return view.column(key).is_blank()
         allows_blanks = options.missing == "level" or bool(options.hash_bits)
         return allows_blanks and not self.fills and view.column(key).is_blank()

@@ -6,15 +6,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastglm._typing import Array
-from fastglm.design.schema.blanks import Blanks
 from fastglm.design.schema.categorical import Categorical
 from fastglm.design.schema.schema import Schema
-from fastglm.design.schema.terms import Numeric
+from fastglm.design.schema.terms import Columnwise
 
 
 def is_recodable(schema: Schema) -> bool:
     """Whether the columns mean the same whatever other rows may come, as a spline's do not."""
-    return all(isinstance(term, Numeric | Categorical | Blanks) for term in schema.terms)
+    return all(isinstance(term, Columnwise | Categorical) for term in schema.terms)
 
 
 def recoding(old: Schema, new: Schema, n_targets: int) -> tuple[Any, Array]:

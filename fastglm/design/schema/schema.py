@@ -16,7 +16,6 @@ from fastglm.design.schema.categorical import Categorical
 from fastglm.design.schema.encoding import Encoding, placed
 from fastglm.design.schema.frames import FrameView, Key
 from fastglm.design.schema.growing import grown
-from fastglm.design.schema.hashed import Hashed
 from fastglm.design.schema.options import Categories
 from fastglm.design.schema.terms import Event, Numeric, Term, from_document, mixed_types, to_document
 
@@ -70,9 +69,6 @@ class Schema:
     def width(self) -> int:
         """The number of design columns."""
         return sum(term.width for term in self.terms)
-
-    def holds_levels(self, key: Key) -> bool:
-        return any(isinstance(term, Categorical | Hashed) and key in term.inputs for term in self.terms)
 
     @cached_property
     def blanks(self) -> Blanks | None:

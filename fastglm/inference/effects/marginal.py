@@ -9,6 +9,7 @@ import numpy as np
 
 from fastglm._typing import Array, Table
 from fastglm.design.formula.parts import OfNumber
+from fastglm.design.formula.product import parts_of
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, counted_rows
 from fastglm.design.schema import FrameView, Schema
@@ -22,7 +23,6 @@ from fastglm.inference.effects.variables import (
     Variable,
     is_step,
     named,
-    parts_of,
     variables_of,
 )
 from fastglm.inference.fitted import Fitted

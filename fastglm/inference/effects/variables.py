@@ -13,7 +13,7 @@ from fastglm._typing import Array
 from fastglm.design.formula.curves import Curve, Cut
 from fastglm.design.formula.distribution import code_values
 from fastglm.design.formula.parts import Levels
-from fastglm.design.formula.product import Product
+from fastglm.design.formula.product import Product, parts_of
 from fastglm.design.matrix import Design
 from fastglm.design.schema import Categorical, FrameView, Key, Numeric, Schema, Term
 from fastglm.design.schema.categorical import is_sorted
@@ -114,10 +114,6 @@ class Grid(NamedTuple):
 
     def at(self, codes: Array) -> Chosen:
         return Chosen(self.values, codes)
-
-
-def parts_of(term: Term) -> list[Term]:
-    return list(term.parts) if isinstance(term, Product) else [term]
 
 
 def is_step(part: Term) -> bool:
