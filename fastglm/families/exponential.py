@@ -75,8 +75,11 @@ class Tweedie(FusedFamily):
 
     def _peak(self, y: Array, dispersion: Any) -> Array | float:
         power = self.power
-        if power == 1:
-            return (xlogy(y, y) - y - gammaln(y + 1)) / dispersion
+        if power == 1:  # many counts share few values, so each value is worked out once
+            are_counts = (top := y.max(initial=0)) < len(y) / 4 and ((places := y.astype(np.intp)) == y).all()
+            values = np.arange(top + 1) if are_counts else y
+            peaks = xlogy(values, values) - values - gammaln(values + 1)
+            return (peaks[places] if are_counts else peaks) / dispersion
         if power not in (0, 3) and not 1 < power <= 2:
             return nan
         saddle_point = -0.5 * (np.log(2 * np.pi * dispersion) + (power * np.log(y) if power else 0))

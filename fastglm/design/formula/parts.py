@@ -162,7 +162,12 @@ class Levels(Part):
 
     @property
     def reference(self) -> int:
+        self._check_base()
         return self.factor.levels.index(self.base[0]) if self.base and not self.is_cumulative else 0
+
+    def _check_base(self) -> None:
+        if self.base and self.base[0] not in self.factor.levels:
+            raise ValueError(f"Column {self.label!r} has no level {self.base[0]!r} to serve as its base.")
 
     @property
     def needs_base(self) -> bool:
@@ -193,8 +198,7 @@ class Levels(Part):
         return replace(self, factor=replace(self.factor, levels=self.factor.levels + new)) if new else self
 
     def settle(self, drops_base: bool) -> Self:
-        if self.base and self.base[0] not in self.factor.levels:
-            raise ValueError(f"Column {self.label!r} has no level {self.base[0]!r} to serve as its base.")
+        self._check_base()
         return replace(self, factor=self.factor.settle(False))
 
     @cached_property

@@ -16,6 +16,7 @@ from fastglm.design.formula.curves import Smooth, Spline
 from fastglm.design.formula.expressions import Expression, Lookup
 from fastglm.design.formula.parts import Coded, Levels, Part
 from fastglm.design.schema import Entries, FrameView, Key, Term
+from fastglm.design.schema.levels import NO_COLUMN
 from fastglm.design.schema.terms import Event
 
 MOST_COEFFICIENTS = 10_000_000  # of one term
@@ -130,7 +131,7 @@ class Product(Term):
     def encode(self, view: FrameView, rows: Array | None) -> Sequence[Any]:
         if self.width and isinstance(only := self.parts[0], Levels) and self.is_factor and not self.parts[1:]:
             own_codes, levels = only.factor.columns_of(view, rows)  # one table does the work of two
-            return [Entries(own_codes, self._usual_columns[0][levels])]
+            return [Entries(own_codes, np.append(self._column_of_cell, NO_COLUMN)[levels])]
         is_long = view.n_rows >= ROWS_FOR_LOOKUPS and not (self.is_dense or self.numbers)
         coded = self._coded(view, rows, room := self.most_lookups * is_long)
         with np.errstate(over="ignore", invalid="ignore"):  # the passes refuse what is not finite

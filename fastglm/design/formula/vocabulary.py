@@ -112,8 +112,10 @@ def _numbers(text: str, name: str, value: Any, *, finite: bool = True) -> list[f
     values = value if type(value) is list else [value]
     ends = () if finite else (-inf, inf)
     are_numbers = all(type(x) in (int, float) and (abs(x) < 1e308 or x in ends) for x in values)
-    if not are_numbers or len(values) > MOST_KNOTS:
-        raise ValueError(f"In {text}, {name} must be at most {MOST_KNOTS:,} numbers, not {value!r}.")
+    if not are_numbers:
+        raise ValueError(f"In {text}, {name} takes only {'finite ' * finite}numbers.")
+    if len(values) > MOST_KNOTS:
+        raise ValueError(f"In {text}, {name} must be at most {MOST_KNOTS:,} numbers.")
     return sorted(map(float, values))
 
 

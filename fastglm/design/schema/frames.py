@@ -199,6 +199,8 @@ class FrameView:
 
     def used(self, key: Key, rows: Array | None) -> Array:
         """Which of a column's levels occur in `rows`."""
+        if rows is None and (used := self.found.get(self.column(key))) is not None:
+            return used
         levels, codes = self.factorized(key)
         codes, used = codes if rows is None else codes[rows], np.zeros(len(levels), np.uint8)
         used[-1] = codes.min(initial=0) < 0
@@ -206,6 +208,8 @@ class FrameView:
             kernels.mark_levels(codes[first : first + ROWS_A_SCAN], used)
             if used[:-1].all():
                 break
+        if rows is None:
+            self.found[self.column(key)] = used.view(bool)
         return used.view(bool)
 
 

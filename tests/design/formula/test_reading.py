@@ -146,3 +146,16 @@ def test_random_text_gives_a_model_or_a_value_error(frame, monkeypatch):
             n_models += 1
             assert np.isfinite(model.predict(frame)).all(), words
     assert n_models > 25
+
+
+@pytest.mark.parametrize(
+    ("formula", "cause"),
+    [
+        ("C(n, base=4)", "no level 4 to serve"),
+        ("C(n, base=4):x", "no level 4 to serve"),
+        ("bs(x, df=5, lower_bound=Inf)", "lower_bound takes only finite numbers"),
+    ],
+)
+def test_a_bad_option_is_named(formula, cause):
+    with pytest.raises(ValueError, match=cause):
+        fg.GLM(formula=formula).fit([{"n": k % 3, "x": k / 7} for k in range(9)], range(9))
