@@ -21,10 +21,13 @@ from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.reml.criterion import Criterion, Trial
 from fastglm.solvers.reml.working import Sums, WorkingModel
 from fastglm.solvers.result import Fit, Settings
+from fastglm.solvers.smooth.barrier import inner_mean, moved_inside
 from fastglm.solvers.smooth.quasi_newton import fit_samples
 from fastglm.solvers.smooth.start import plain_start
 
-MOST_ROUNDS, UNDAMPED_ROUNDS = 60, 12
+MOST_ROUNDS, QUICK_ROUNDS = 100, 12  # after the latter, steady degrees of freedom are enough
+FIRST_RADIUS = 32.0  # the longest step in the log of a strength
+OFF_EDGE = 1e-3  # the share of the way to their mean that y moves, under a link with an edge
 SETTLED = 1e-6  # the last step's share of the squares: the weights then move by about a thousandth
 STEADY = 0.01  # a change in the degrees of freedom that counts as none
 ROUGH = Settings(1e-5, 100)  # for the fits between rounds
@@ -78,6 +81,8 @@ class Components:
 
 def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], factor: range | None) -> Strengths:
     """`factor` is the columns of a large factor, if the model has one. Bounds play no part."""
+    if task.loss.has_edge:  # a row on the edge would have an infinite weight in the working model
+        rows = moved_inside(rows, inner_mean(rows), OFF_EDGE)
     model = WorkingModel.of(rows, task, None, factor)
     components, rho = _first_strengths(model, task, smooths)
 
@@ -88,7 +93,7 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
     # The working model's step knows nothing of a domain or of theta, so there a solver takes each step.
     needs_solver = task.loss.has_domain or task.loss.estimates_shape
     fit, last = _sampled_fit(model, components.penalty(np.exp(rho)), task) or refit(None), None
-    freedom = np.full(rows.n_columns, inf)
+    freedom, radius, move = np.full(rows.n_columns, inf), np.full(len(rho), FIRST_RADIUS), np.zeros(len(rho))
     for n_rounds in range(MOST_ROUNDS):
         model = WorkingModel.of(rows, task, fit, factor) if fit.loss else model
         sums = model.at_fit(fit)
@@ -96,13 +101,15 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
             sums = model.at_fit(fit := refit(last and Fit(*model.problem.unpack(last.theta), 0)))
         criterion, last = components.criterion(model, sums), sums
         trial = criterion.minimum(rho)
-        if n_rounds >= UNDAMPED_ROUNDS:  # the strengths and the weights can chase one another
-            trial = criterion.at(rho + (trial.rho - rho) / (2 + n_rounds - UNDAMPED_ROUNDS))
+        # The strengths and the weights can chase one another. Each turn halves a strength's longest step.
+        radius, move = np.where(move * (trial.rho - rho) < 0, radius / 2, radius), trial.rho - rho
+        if (abs(move) > radius).any():
+            trial = criterion.at(rho + move.clip(-radius, radius))
         rho, before, was_solved = trial.rho, freedom, bool(fit.route)
         freedom = model.by_column(trial.system.degrees_of_freedom())
         theta = trial.coef[np.argsort(model.order)]
         fit = refit(fit) if needs_solver else Fit(*model.problem.unpack(theta), 0)
-        is_steady = (was_solved or n_rounds >= UNDAMPED_ROUNDS) and abs(freedom - before).sum() <= STEADY
+        is_steady = (was_solved or n_rounds >= QUICK_ROUNDS) and abs(freedom - before).sum() <= STEADY
         if is_settled := is_steady or _is_short(criterion, trial, sums):
             break
     return Strengths(components.penalty(np.exp(rho) * components.is_smooth), fit, freedom, is_settled)

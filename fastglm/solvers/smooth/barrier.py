@@ -74,24 +74,21 @@ class Barrier:
     settings: Settings
     fit_to: Callable[[Rows, Settings, Fit | None], Fit]
 
-    def __post_init__(self) -> None:
-        rows, self.weight = self.problem.rows, self.problem.rows.total_weight()
-        mean = rows.fold(lambda block: block.weighted_sum(block.y)) / self.weight
-        self.mean = mean if 0 < mean != 1 else 0.5  # else every y may lie on the edge itself
-
     def follow(self) -> tuple[Fit, float]:
         """The last fit, and its duality gap."""
         problem, tol, n_iter = self.problem, self.settings.tol, 0
         # The duality gap over the share: at least the weight of the barrier, summed over the rows.
-        gap = 2 * self.weight * (1 - self.mean if problem.loss.has_classes else self.mean)
+        mean = inner_mean(problem.rows)
+        gap = 2 * problem.rows.total_weight() * (1 - mean if problem.loss.has_classes else mean)
         path: list[Stage] = []  # the points that have passed the check
         last = None
         for share in SHARES:
             is_last = share == SHARES[-1] or bool(last and self._is_within(last, share * gap))
             guess = self._predicted(path, share) or last
-            moved = partial(_moved_inside, self.mean, self.weight / problem.rows.n_rows, share)
             settings = replace(self.settings, tol=tol if is_last else max(tol, ON_THE_WAY * share))
-            last = self._stage(share, self.fit_to(problem.rows.map(moved), settings, guess and guess.fit))
+            last = self._stage(
+                share, self.fit_to(moved_inside(problem.rows, mean, share), settings, guess and guess.fit)
+            )
             n_iter += last.fit.n_iter
             if not last.fit.failure:
                 path.append(last)
@@ -144,6 +141,17 @@ class Barrier:
         # The objective falls in step with the share, which gives its minimum.
         minimum = after.value - (before.value - after.value) * after.share / (before.share - after.share)
         return best if after.share < sure_share or self._is_within(best, abs(best.value - minimum)) else None
+
+
+def inner_mean(rows: Rows) -> float:
+    """The mean of y, unless every y may lie on the edge itself."""
+    mean = rows.fold(lambda block: block.weighted_sum(block.y)) / rows.total_weight()
+    return mean if 0 < mean != 1 else 0.5
+
+
+def moved_inside(rows: Rows, mean: float, share: float) -> Rows:
+    """With each y moved this share of the way to the `mean`."""
+    return rows.map(partial(_moved_inside, mean, rows.total_weight() / rows.n_rows, share))
 
 
 def _moved_inside(mean: float, mean_weight: float, share: float, block: Observations) -> Observations:
