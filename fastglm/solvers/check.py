@@ -174,7 +174,11 @@ def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> fl
             return inf
         stale = here.positive * needed * (needed - move)
         end = loss.terms(rows.y, z + move)
-        has_climbed = _row_sums(~(KEPT_CURVATURE * end.expected <= here.expected)) + ~np.isfinite(end.loss)
+        # A row that leaps from one tail to the other has no curvature at either end.
+        is_steeper = ~(KEPT_CURVATURE * end.expected <= here.expected) | (
+            loss.has_flat_tail & (abs(move) > 1)
+        )
+        has_climbed = _row_sums(is_steeper) + ~np.isfinite(end.loss)
         rise = np.where(has_climbed, end.loss - here.loss - _row_sums(here.slope * move), 0)
         error = float(rows.weighted_sum(_row_sums(stale).clip(0) + rise))
     return error if error < inf else inf

@@ -83,3 +83,13 @@ def test_a_constant_y_converges_under_the_lasso(rng, n_rows, family, y):
     assert model.converged_
     assert not model.coef_.any()
     assert model.intercept_ == pytest.approx(np.log(y))
+
+
+def test_a_step_that_throws_a_row_into_the_other_tail_fails(rng):
+    X = np.c_[np.r_[1e9, rng.standard_normal(2000)]]
+    y = np.r_[1.0, rng.random(2000) < 0.5]
+    problem = Problem.of(Observations(Design(X), y), Loss.named("binomial"), 0.0, True)
+    theta, step = np.array([0, 1e-6]), np.array([0, -2e-6])  # the first row goes from 1000 to -1000
+    newton = NewtonStep(theta, problem.evaluate(theta)[0].value, step, 1e-9, theta)
+    assert check_step(problem, newton, TOL)
+    assert not check_step(problem, newton._replace(step=-step), TOL)
