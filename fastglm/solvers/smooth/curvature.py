@@ -13,6 +13,7 @@ from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.smooth.lbfgs import Curvature
 
 LEVEL_OVER_RIDGE = 4  # below which the ridge itself gives the columns one curvature
+FAINTEST_CLASS = 1e-6
 SHIFT = 10 * ALIASED  # of a diagonal
 UNDERFLOW = 1e-250  # the kernels hold a row's curvature just above 0
 
@@ -35,6 +36,21 @@ def from_sums(problem: Problem, second: Array, order: int) -> Curvature:
     found = _factored(grams, quadratic.strengths, problem.n_outputs, problem.fit_intercept, order)
     found.lacks_rank = found.lacks_rank or _has_underflowed(problem, grams.diagonal().T)
     return found
+
+
+def raise_faint_classes(problem: Problem, second: Array, order: int) -> None:
+    """In rough sums, give each class a least share of a column's largest curvature.
+
+    Else a stale estimate sends a class in its tail so far that the others' predictors are lost in rounding.
+    """
+    size, width = problem.n_groups, problem.loss.n_outputs
+    if width == 1 or problem.quadratic.weakest or order not in (kernels.DIAGONALS, kernels.SEPARATE):
+        return
+    is_matrix = order == kernels.SEPARATE
+    squares = (
+        np.einsum("jjk->jk", second.reshape(size, size, -1)) if is_matrix else second.reshape(2, size, -1)[1]
+    )
+    np.maximum(squares, FAINTEST_CLASS * squares.max(axis=1, keepdims=True), out=squares)
 
 
 def _factored(grams: Array, ridge: Array, n_outputs: int, fit_intercept: bool, order: int) -> Curvature:

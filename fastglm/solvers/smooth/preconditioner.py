@@ -89,6 +89,7 @@ class Preconditioner:
         sample = None if is_whole else problem.on_sample(n_rows)
         if sample:
             second = sample.evaluate(theta, order)[1]
+        curvature.raise_faint_classes(problem, second, order)
         point.curvature = found = curvature.from_sums(problem, second, order)
         found.anchor, found.sample = theta, sample
         if sample and found.lacks_rank and not found.rough:  # it would not step where the sample is blind

@@ -31,7 +31,7 @@ FAINT = 1e-7  # the weight of such a row in the projection, which then changes i
 NO_PART, STILL, TAKES_PART = 1e-5, 3e-4, 0.01
 CANCELLED = 1e-9  # of a coefficient of the course: what the projection leaves of it is rounding
 OWN_SCALE = 10  # the most that a direction's scale exceeds its largest move by
-MOST_ROUNDS, REFINEMENTS = 8, 3
+MOST_ROUNDS, REFINEMENTS = 8, 4
 FALLING = 0.25  # a decrement over the one before
 LONGEST_TAIL = 800  # Newton steps: more e-folds than a double has
 
@@ -188,9 +188,10 @@ class Tails:
             whole[groups] = part * (effects > NO_PART * min(largest, scale) * has_far_value)
             moves = self.problem.rows.fold(partial(self._largest_moves, whole.ravel()), np.maximum)
             # Nearly collinear columns cancel, so that each moves a predictor far more than all together do.
-            (down, back, other), own_scale = moves, OWN_SCALE * max(moves[:2])
-            scale = min(largest, max(own_scale, CANCELLED * largest))
-            if other <= STILL * scale:
+            (down, back, other), rounding = moves, CANCELLED * (abs(part) * others.reach[:, None]).max()
+            before, scale = scale, min(largest, max(OWN_SCALE * down, OWN_SCALE * back, rounding))
+            # Such a small move counts once it outlasts a refinement, which an error does not.
+            if other <= STILL * scale and scale >= min(largest, before / 2):
                 return Projection(whole.ravel(), scale, down / scale, back / scale)
         return None
 
