@@ -5,7 +5,7 @@
 # Needs matrix/storage, simd/vectors.
 
 cdef enum:
-    STRIP = 4  # vectors of outputs that a sparse row takes at a time
+    STRIP = 6  # vectors of outputs that a sparse row takes at a time
     QUAD = 4   # non-zeros in successive columns, as a cubic spline has, that are multiplied as one vector
 
 
@@ -18,6 +18,12 @@ cdef enum SparseProduct:  # with one number a row, r, and one or a row of them f
     SCATTER  # w += X'r
     SQUARED  # w += (X * X)'r
     PAIRS    # w += X' diag(r) X
+
+
+cdef struct Outputs:  # from one of them on
+    double* r  # a row's, padded
+    double* W  # the first column's
+    Py_ssize_t stride, left
 
 
 cdef void multiply_sparse(
@@ -145,89 +151,88 @@ cdef inline void add_pairs(
         k += 2
 
 
-cdef void gather_rows(
+cdef inline void gather_rows(
     Storage X, Py_ssize_t start, Py_ssize_t count, const double* W, Py_ssize_t width, double* Z
 ) noexcept nogil:
     """Z += the sparse rows times W."""
-    cdef Py_ssize_t i, first = 0
-    cdef Span span
-    if width == 1:
-        multiply_sparse(&X, GATHER, start, count, Z, <double*>W)
-        return
-    for i in range(count):
-        span, first = nonzeros(&X, start + i), 0
-        while first < width:
-            gather_strip(&X, span, W + first, width, width - first, Z + i * padded(width) + first)
-            first += STRIP * LANES
+    multiply_wide(&X, GATHER, start, count, Z, <double*>W, width)
 
 
-cdef inline void fetch_strip(
-    const Storage* X, Py_ssize_t k, const double* W, Py_ssize_t stride, Py_ssize_t left
-) noexcept nogil:
-    """Ask for the outputs of the non-zero that comes some way after non-zero k."""
-    cdef int line
-    W += index_at(&X.indices, min(k + 12, X.n_indices - 1)) * stride
-    for line in range(STRIP * LANES // 8):
-        prefetch(W + min(8 * line, left - 1))
-    prefetch(W + min(STRIP * LANES, left) - 1)
-
-
-cdef inline void gather_strip(
-    const Storage* X, Span span, const double* W, Py_ssize_t stride, Py_ssize_t left, double* z
-) noexcept nogil:
-    """`gather_rows` for one row and as many of the `left` outputs as fit in registers."""
-    cdef vec[STRIP] sums
-    cdef const double* w
-    cdef double x
-    cdef Py_ssize_t k, v
-    for v in range(STRIP):
-        sums[v] = splat(0)
-    for k in range(span.start, span.stop):
-        fetch_strip(X, k, W, stride, left)
-        w, x = W + index_at(&X.indices, k) * stride, value_at(X, k)
-        for v in range(STRIP):
-            if v * LANES < left:
-                sums[v] += load_first(w + v * LANES, min(<Py_ssize_t>LANES, left - v * LANES)) * x
-    for v in range(STRIP):
-        if v * LANES < left:
-            store(z + v * LANES, load(z + v * LANES) + sums[v])
-
-
-cdef void scatter_rows(
+cdef inline void scatter_rows(
     Storage X, Py_ssize_t start, Py_ssize_t count, const double* R, Py_ssize_t width, double* out,
     bint squared,
 ) noexcept nogil:
     """out += the sparse rows, or their squares, transposed, times R."""
-    cdef Py_ssize_t i, first
-    cdef Span span
+    multiply_wide(&X, SQUARED if squared else SCATTER, start, count, <double*>R, out, width)
+
+
+cdef void multiply_wide(
+    const Storage* stored, SparseProduct product, Py_ssize_t start, Py_ssize_t count, double* R, double* W,
+    Py_ssize_t width,
+) noexcept nogil:
+    """Any number of outputs, a strip at a time. Each length of strip needs a loop of its own."""
+    cdef Storage X = stored[0]
+    cdef Py_ssize_t i, last
+    cdef Outputs strip
     if width == 1:
-        multiply_sparse(&X, SQUARED if squared else SCATTER, start, count, <double*>R, out)
+        multiply_sparse(stored, product, start, count, R, W)
         return
     for i in range(count):
-        span, first = nonzeros(&X, start + i), 0
-        while first < width:
-            scatter_strip(&X, span, R + i * padded(width) + first, width, width - first, out + first, squared)
-            first += STRIP * LANES
+        strip = Outputs(R + i * padded(width), W, width, width)
+        while strip.left > 0:
+            last = (strip.left - 1) // LANES
+            if last == 0:
+                multiply_outputs(&X, product, start + i, strip, 0)
+            elif last == 1:
+                multiply_outputs(&X, product, start + i, strip, 1)
+            elif last == 2:
+                multiply_outputs(&X, product, start + i, strip, 2)
+            elif last == 3:
+                multiply_outputs(&X, product, start + i, strip, 3)
+            elif last == 4:
+                multiply_outputs(&X, product, start + i, strip, 4)
+            else:
+                multiply_outputs(&X, product, start + i, strip, STRIP - 1)
+            strip.r, strip.W = strip.r + STRIP * LANES, strip.W + STRIP * LANES
+            strip.left -= STRIP * LANES
 
 
-cdef inline void scatter_strip(
-    const Storage* X, Span span, const double* r, Py_ssize_t stride, Py_ssize_t left, double* out,
-    bint squared,
+cdef inline void multiply_outputs(
+    const Storage* X, SparseProduct product, Py_ssize_t i, Outputs strip, int last
 ) noexcept nogil:
-    cdef Py_ssize_t k, v, lanes
-    cdef double* place
+    """For row i, and the vectors of outputs up to the `last`, which stay in registers."""
+    cdef vec[STRIP] r
     cdef vec x
+    cdef double* w
+    cdef Span span = nonzeros(X, i)
+    cdef Py_ssize_t k, v, left = min(<Py_ssize_t>LANES, strip.left - last * LANES)
+    for v in range(last + 1):
+        r[v] = load(strip.r + v * LANES)
+    if product == GATHER:
+        for k in range(span.start, span.stop):
+            w, x = outputs_of(X, k, strip, last), splat(value_at(X, k))
+            for v in range(last):
+                r[v] += load(w + v * LANES) * x
+            r[last] += load_first(w + last * LANES, left) * x
+        for v in range(last + 1):
+            store(strip.r + v * LANES, r[v])
+        return
     for k in range(span.start, span.stop):
-        fetch_strip(X, k, out, stride, left)
-        place, x = out + index_at(&X.indices, k) * stride, splat(value_at(X, k))
-        x = x * x if squared else x
-        for v in range(STRIP):
-            lanes = left - v * LANES
-            if lanes >= LANES:
-                store(place, load(place) + x * load(r + v * LANES))
-            elif lanes > 0:
-                store_first(place, load_first(place, lanes) + x * load(r + v * LANES), lanes)
-            place += LANES
+        w, x = outputs_of(X, k, strip, last), splat(value_at(X, k))
+        x = x * x if product == SQUARED else x
+        for v in range(last):
+            store(w + v * LANES, load(w + v * LANES) + x * r[v])
+        store_first(w + last * LANES, load_first(w + last * LANES, left) + x * r[last], left)
+
+
+cdef inline double* outputs_of(const Storage* X, Py_ssize_t k, Outputs strip, int last) noexcept nogil:
+    """Those of non-zero k. It asks for those of a later one."""
+    cdef const double* later = strip.W + index_at(&X.indices, min(k + 12, X.n_indices - 1)) * strip.stride
+    cdef int line
+    for line in range(last * LANES // 8 + 1):
+        prefetch(later + 8 * line)
+    prefetch(later + min(strip.left, (last + 1) * LANES) - 1)
+    return strip.W + index_at(&X.indices, k) * strip.stride
 
 
 cdef void scatter_wide_pairs(
