@@ -54,7 +54,7 @@ def timed(task, timing: Timing):
 
 def run_in_turn(tasks):
     """Stands in for the pool."""
-    if len(tasks) < 2 or not running:
+    if min(len(tasks), _threads.thread_count()) < 2 or not running:
         return [task() for task in tasks]
     running[-1].passes.append(parts := [Timing() for _ in tasks])
     return list(map(timed, tasks, parts))
