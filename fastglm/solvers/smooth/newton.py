@@ -4,7 +4,10 @@ It goes on until the check passes. A row far down a tail lets go of a column by 
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf
+
+import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
@@ -22,6 +25,7 @@ FAR_DECREMENT = 1e-4  # of the objective: beyond it, a rough Newton step does as
 UNSEEN = 1e4  # a fall, over the objective's rounding, that is too small for a line search
 MOST_STALLS = 8  # steps in a row that promise a gain and bring none
 POOR = 1e-3  # of the decrement: a gain that casts doubt on the Hessian
+CUT, FIRST_DAMPING, LEAST_DAMPING = 0.05, 1e-4, 1e-9
 SORTED = 0.1  # of the null deviance
 
 
@@ -44,6 +48,37 @@ class _Line:
         return self.problem.evaluate(theta)[0]
 
 
+@dataclass
+class Damping:
+    """Levenberg and Marquardt's: a ridge on the step alone, while far from the optimum of a classifier.
+
+    A rare column whose rows lie in a tail has hardly any curvature, and its long step would cut all short.
+    """
+
+    problem: Problem
+    share: float = 0.0  # of each column's sum of squares
+
+    @cached_property
+    def squares(self) -> Array:
+        even = self.problem.weighted_squares()
+        return np.r_[0, even.evaluate(np.zeros(even.size), kernels.DIAGONAL)[1][even.size + 1 :]]
+
+    def at(self, hessian: Hessian, theta: Array) -> Point:
+        problem, point = self.problem, self.problem.evaluate(theta)[0]
+        ridge = problem.quadratic.plus(self.share * self.squares)
+        found = hessian.at(Problem(problem.rows, problem.summand, ridge, problem.fit_intercept), theta, True)
+        return replace(point, curvature=found.curvature and replace(found.curvature, rough=True))
+
+    def adapt(self, gain: float, newton: NewtonStep) -> bool:
+        """Raise it after a step that gained little of its promise, and else lower it. Say if it is in use."""
+        is_far = newton.decrement > FAR_DECREMENT * newton.value and self.problem.loss.has_classes
+        if is_far and gain < CUT * newton.decrement and not self.problem.loss.has_domain:
+            self.share = min(max(10 * self.share, FIRST_DAMPING), 1)
+        else:
+            self.share = self.share / 10 if self.share > LEAST_DAMPING else 0.0
+        return self.share > 0
+
+
 def fit_by_newton(
     problem: Problem, settings: Settings, warm: Array | None = None, hessian: Hessian | None = None
 ) -> Fit:
@@ -51,10 +86,11 @@ def fit_by_newton(
     hessian, theta = hessian or Hessian(), plain_start(problem, warm)
     judge, n_iter, is_far = Judge(problem, settings.tol, hessian, decrement=inf), 0, False
     lowest, n_stalls, has_passed = inf, 0, False
+    damping = Damping(problem)
     failure: str | None
     while n_iter < settings.max_iter:
         n_iter, theta = n_iter + 1, problem.centred(theta)
-        point = hessian.at(problem, theta, is_far)
+        point = damping.at(hessian, theta) if damping.share else hessian.at(problem, theta, is_far)
         if not point.curvature:
             failure = AT_EDGE
             break
@@ -76,7 +112,8 @@ def fit_by_newton(
             lowest, n_stalls = lower.value, 0
         elif not (lower and check.is_within(problem, point.value, newton.decrement, settings.tol)):
             n_stalls += 1 if lower or point.curvature.rough else MOST_STALLS
-        is_poor = not lower or point.value - lower.value < POOR * newton.decrement
+        gain = point.value - lower.value if lower else 0.0
+        is_poor = not damping.adapt(gain, newton) and gain < POOR * newton.decrement
         if (is_poor or n_stalls >= MOST_STALLS) and hessian.refine(problem, point, step):
             n_stalls = 0
         elif n_stalls >= MOST_STALLS:
