@@ -49,6 +49,20 @@ class Wide:
         fg.regularization_path(self.X, self.classes, "binomial", l1_ratio=0, alphas=20)
 
 
+class WeakPenalty:
+    """Nearly as many non-zeros as rows."""
+
+    params = (["gaussian", "binomial"], [1.0, 0.5])
+    param_names = ("family", "l1_ratio")
+
+    def setup(self, family, l1_ratio):
+        self.X = sparse(1_000, 20_000, 60)
+        self.y = (targets if family == "gaussian" else labels)(self.X)
+
+    def time_fit(self, family, l1_ratio):
+        fg.GLM(family, alpha=1e-6, l1_ratio=l1_ratio).fit(self.X, self.y)
+
+
 class Powers:
     params = ([0, 0.5, 1, 1.5],)
     param_names = ("p",)

@@ -25,7 +25,7 @@ class PackedColumns:
 
     def __init__(self, rows: Observations, fit_intercept: bool) -> None:
         self.source, design, n_dense = rows, rows.design, rows.design.n_dense
-        sparse = _by_columns(design)
+        sparse = by_columns(design)
         is_full = np.diff(sparse.indptr) > rows.n_rows / 2
         full, thin = np.flatnonzero(is_full), np.flatnonzero(~is_full)
         self.order = np.r_[: 1 + n_dense, 1 + n_dense + full, 1 + n_dense + thin].astype(np.int64)
@@ -72,7 +72,7 @@ def _aligned(n_columns: int, n_rows: int) -> Array:
     return dense
 
 
-def _by_columns(design: Design) -> sp.csc_array:
+def by_columns(design: Design) -> sp.csc_array:
     """The sparse part, with each entry stored once."""
     if design.sparse is None:
         return sp.csc_array((design.n_rows, 0))

@@ -39,6 +39,16 @@ class Bounds:
         """Whether each coefficient lies on a limit."""
         return (np.equal(coef.T, self.lower) | np.equal(coef.T, self.upper)).T
 
+    @property
+    def is_one_sided(self) -> bool:
+        """Whether no column has two limits."""
+        return bool((np.isinf(self.lower) | np.isinf(self.upper)).all())
+
+    def shift_inside(self, coef: Array) -> Array:
+        """Add to each row of `coef` the least that brings all of it within one-sided limits."""
+        shift = (self.lower - coef.min(axis=1)).clip(0) - (coef.max(axis=1) - self.upper).clip(0)
+        return self.clip(coef + shift[:, None])
+
     def pull_from_zero(self, gradient: Array) -> Array:
         """The size of each entry of a gradient, or 0 where a limit stops a coefficient from leaving zero."""
         downhill = np.where(gradient.T < 0, np.greater(self.upper, 0), np.less(self.lower, 0)).T

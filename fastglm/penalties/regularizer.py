@@ -206,10 +206,24 @@ class Regularizer:
         """Whether it is an elastic net, for which `maximiser` and `conjugate` hold."""
         return isinstance(self.penalty, ElasticNetPenalty)
 
+    @property
+    def has_kinks_at_zero_alone(self) -> bool:
+        """Whether it is an elastic net, with no bounds but at 0."""
+        if not self.has_conjugate:
+            return False
+        return not self.bounds or bool(
+            np.isin(np.r_[self.bounds.lower, self.bounds.upper], [-inf, 0, inf]).all()
+        )
+
+    def kinks(self, n_columns: int) -> Array:
+        """The multiple of `abs(w)` in each column, for an elastic net."""
+        weights = self.factor_of_each(n_columns) * (1 if self.scales is None else self.scales)
+        return self.alpha * (self.penalty.power_law or (0.0,))[0] * weights
+
     def maximiser(self, v: Array) -> Array:
         """The w within the bounds that maximises `v'w - value(w)`. It may be infinite."""
-        weights = self.factor_of_each(len(v)) * (1 if self.scales is None else self.scales)
-        excess, ridge = self.penalty.prox(v, self.alpha * weights[:, None]), np.reshape(self.ridge, (-1, 1))
+        kinks, ridge = self.kinks(len(v))[:, None], np.reshape(self.ridge, (-1, 1))
+        excess = v - v.clip(-kinks, kinks)
         with np.errstate(divide="ignore", over="ignore"):
             return self.clip(np.divide(excess, ridge, np.zeros_like(v), where=excess != 0))
 
@@ -248,17 +262,22 @@ class Regularizer:
         rise = self.charges(small * (1 + DIFFERENCE)) - self.charges(small * (1 - DIFFERENCE))
         return pull[used] / (rise[used] / (2 * DIFFERENCE * small[used, 0])).clip(1e-200)
 
-    def centred(self, coef: Array) -> Array:
+    def among_ties(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """One of the tied optima of softmax: the same one whatever the route to it.
 
         Adding a number to a column in every class changes no probability, and the penalty too may be level.
         """
+        if len(intercept) == 1:
+            return coef, intercept
+        intercept = intercept - intercept.mean()
         if self.bounds is not None or self.fixed is not None:
-            return coef
+            return coef, intercept
         shift = np.zeros(len(coef))
         if self.is_separable and self.penalty.power_law == (1, 1):
             shift = np.sort(coef, axis=1)[:, (coef.shape[1] - 1) // 2]
-        return coef - np.where(self.factor_of_each(len(coef)) > 0, shift, coef.mean(axis=1))[:, None]
+        return coef - np.where(self.factor_of_each(len(coef)) > 0, shift, coef.mean(axis=1))[
+            :, None
+        ], intercept
 
     def kernel(self, n_columns: int, n_outputs: int) -> "kernels.PenaltyKernel":
         """What coordinate descent takes. It holds no alpha, so one serves a whole path."""

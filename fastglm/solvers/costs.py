@@ -128,6 +128,16 @@ def curved_faces(size: float) -> float:
     return size**3 / 20
 
 
+def row_factors(n_rows: int, n_outputs: int, pass_cost: float) -> float:
+    """To sum and factor a weighted X X' for each output, and for several to invert them: WeakPenalty."""
+    return cholesky(n_rows) * (1 if n_outputs == 1 else 5 * n_outputs) + 0.03 * n_rows * pass_cost
+
+
+def before_interior_point(factors: float, pass_cost: float, size: int) -> float:
+    """The descent that is worth trying first: about a third of that method's steps: WeakPenalty."""
+    return 1e8 + 8 * (factors + 20 * pass_cost + 150 * size)
+
+
 # Stochastic gradient descent (benchmarks in sgd.py)
 SGD_PIECE = 1_500_000  # the learning that repays encoding its rows apart, and handing them to another core
 SHUFFLED_IN_PLACE = 8, 100  # the most columns of a table that lies by columns, with few rows and with many

@@ -23,7 +23,7 @@ from fastglm.solvers.linalg.dependence import settle_dependent
 from fastglm.solvers.occupied import MANY_COLUMNS, narrowed, occupied_columns, on_columns, widened
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.kkt import duality_gap
-from fastglm.solvers.proximal.many_targets import can_share_gram, fit_together
+from fastglm.solvers.proximal.many_targets import fit_together
 from fastglm.solvers.proximal.problem import PenalizedProblem
 from fastglm.solvers.proximal.solve import fit_penalized
 from fastglm.solvers.result import Fit, Settings
@@ -106,6 +106,16 @@ def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) 
         return fit_with_theta(
             rows, task.loss, lambda at, near: solve(rows, replace(task, loss=at), settings, near)
         )
+    penalty = task.penalty
+    if (
+        task.loss.n_outputs > 1
+        and penalty.bounds
+        and penalty.bounds.is_one_sided
+        and not (penalty.alpha or penalty.fixed)
+    ):
+        # Adding a number to a column in every class changes no probability, so such bounds cost nothing.
+        fit = solve(rows, replace(task, penalty=replace(penalty, bounds=None)), settings, start)
+        return replace(fit, coef=penalty.bounds.shift_inside(fit.coef))
     job = Job(rows, task, settings, start)
     return _up_to_edge(job) if task.loss.has_edge and not task.by_descent else _follow_routes(job)
 
@@ -163,7 +173,12 @@ def _suits_shared_gram(job: Job) -> bool:
     is_sparse_least_squares = task.loss.is_least_squares and not (
         task.penalty.is_quadratic or task.by_descent
     )
-    return task.n_targets > 1 and is_sparse_least_squares and can_share_gram(task.penalty)
+    return (
+        task.n_targets > 1
+        and is_sparse_least_squares
+        and task.penalty.has_kinks_at_zero_alone
+        and not task.penalty.fixed
+    )
 
 
 def _on_shared_gram(job: Job) -> Fit | None:

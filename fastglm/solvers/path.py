@@ -96,11 +96,12 @@ class PathSolver:
             yield PathPoint(fits[0].alpha, everything, whole)
 
     def _row_space(self, alphas: Sequence[float]) -> RowSpace | None:
-        rows, task, penalty = self.rows.in_memory, self.task, self.task.penalty
+        task, penalty = self.task, self.task.penalty
+        is_wide = self.rows.n_rows < self.rows.n_columns and self.rows.can_gather
         is_even_ridge = penalty.is_quadratic and penalty.fixed is None and np.ndim(penalty.ridge) == 0
-        if not (is_even_ridge and alphas[-1] > 0) or task.loss.has_domain or not rows:
+        if not (is_even_ridge and alphas[-1] > 0) or task.loss.has_domain or not is_wide:
             return None
-        if not costs.turning_pays(rows, task.loss.n_outputs, len(alphas)):
+        if not costs.turning_pays(rows := self.rows.gathered(), task.loss.n_outputs, len(alphas)):
             return None
         space = RowSpace.of(rows, Problem.of(rows, task.loss, 0.0, task.fit_intercept).summand.centre)
         return None if not space or space.is_rough else space

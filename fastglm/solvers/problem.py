@@ -56,6 +56,12 @@ class Problem:
         """Nearly the same function, from fewer rows."""
         return Problem(self.rows.sample(count), self.summand, self.quadratic, self.fit_intercept)
 
+    @cached_property
+    def scoring(self) -> "Problem":
+        """The same function, with Fisher's expected curvature."""
+        summand = replace(self.summand, curvature=kernels.EXPECTED)
+        return Problem(self.rows, summand, self.quadratic, self.fit_intercept)
+
     def evaluate(self, theta: Array, order: int = kernels.GRADIENT) -> tuple[Point, Array]:
         """The value and the gradient, and the second-order sums of the loss."""
         sums = self.sums(theta, order)

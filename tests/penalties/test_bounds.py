@@ -146,3 +146,13 @@ def test_a_summary_takes_a_coefficient_on_a_bound_as_known(rng, model, cov_type)
 def test_bad_bounds(rng, options, message):
     with pytest.raises(ValueError, match=message):
         fg.GLM(**options).fit(*problem(rng, 20, 3))
+
+
+@pytest.mark.parametrize(
+    "bounds", [(0, np.inf), (-np.inf, -1), ([0, -np.inf, -np.inf], [np.inf, 0.5, np.inf])]
+)
+def test_one_sided_bounds_cost_an_unpenalised_softmax_nothing(rng, bounds):
+    X, y = problem(rng, 200, 3, "multinomial")
+    free, found = (fg.LogisticRegression(0, bounds=own).fit(X, y) for own in (None, bounds))
+    assert ((bounds[0] <= found.coef_) & (found.coef_ <= bounds[1])).all()
+    assert_allclose(found.predict_proba(X), free.predict_proba(X), atol=1e-6)

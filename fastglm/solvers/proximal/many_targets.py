@@ -20,18 +20,13 @@ from fastglm.solvers import check, costs
 from fastglm.solvers.least_squares.many_targets import TargetSums, sum_targets
 from fastglm.solvers.linalg.cholesky import ALIASED
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.proximal.models import MOST_CYCLES, NEGLIGIBLE
+from fastglm.solvers.proximal.models import MOST_CYCLES
 from fastglm.solvers.result import Fit, Settings
 
 BLOCK = 24  # targets that share a working set
 FEWEST_NEW = 24  # columns that a target may bring into it at once
+UNMOVED = 1e-10  # of the goal: one coefficient does not move for less
 MOST_COLUMNS, MOST_ROUNDS = 1500, 10  # of a working set, beyond which each target does better alone
-
-
-def can_share_gram(penalty: Regularizer) -> bool:
-    """Whether it is an elastic net, with no bounds but at 0."""
-    ends = np.r_[penalty.bounds.lower, penalty.bounds.upper] if penalty.bounds else []
-    return penalty.has_conjugate and not penalty.fixed and bool(np.isin(ends, [-np.inf, 0, np.inf]).all())
 
 
 def fit_together(problem: Problem, penalty: Regularizer, settings: Settings) -> tuple[Fit, Array] | None:
@@ -100,7 +95,7 @@ def _on_gram(problem: Problem, penalty: Regularizer, settings: Settings) -> tupl
     means, levels, centred = _centred(sums, problem.fit_intercept)
     theta, findings = np.zeros((size, problem.n_outputs)), np.empty((kernels.N_FINDINGS, problem.n_outputs))
     share = settings.tol * check.goal_share(problem.rows.n_rows)
-    limits = share, NEGLIGIBLE * share, min(settings.max_iter + 1, MOST_CYCLES)
+    limits = share, UNMOVED * share, min(settings.max_iter + 1, MOST_CYCLES)
 
     def solve(start: int, stop: int) -> None:
         some = slice(start, stop)

@@ -24,7 +24,7 @@ MOST_CYCLES, MOST_SWEEPS = (
 HELD_PERIOD = 6  # sweeps, of which one visits the coefficients that are held at a kink or a bound
 NEARLY = 3  # times what descent may leave: from here on, every sweep visits them
 LAST_SHARE, FORCING = 0.01, 3  # the most of its gain that it may leave: outright, and over gain / value
-NEGLIGIBLE = 1e-10  # of the gain that would end descent: one coefficient does not move for less
+NEGLIGIBLE = 1e-12  # of the gain that would end descent: one coefficient does not move for less
 LONGEST_TAIL = 1000  # steps, for which gains that have stopped falling are taken to go on
 FADING = 0.7  # of the memory of a slow descent, by each later one
 
@@ -108,7 +108,7 @@ class ColumnModel(Subproblem):
     def __init__(
         self, problem: Problem, penalty: "kernels.PenaltyKernel", store: PackedColumns, theta: Array
     ) -> None:
-        self.kernel = kernels.ColumnModel(store, _row_curvatures(problem, store.source, theta), penalty)
+        self.kernel = kernels.ColumnModel(store, row_curvatures(problem, store.source, theta), penalty)
         self.size = problem.size
         self.shift = store.means - np.r_[0, problem.summand.centre]  # from the one centre to the other
         if (ridge := problem.quadratic).diagonal.any():
@@ -147,14 +147,11 @@ def hessian(problem: Problem, second: Array) -> Array:
     return H
 
 
-def _row_curvatures(problem: Problem, rows: Observations, theta: Array) -> Array:
+def row_curvatures(problem: Problem, rows: Observations, theta: Array) -> Array:
     """The weighted curvature of each row's loss, as one row; for softmax, each class's weighted chances."""
-    loss = problem.loss
-    if loss.is_least_squares:
-        h = np.ones(rows.n_rows)
-    else:
-        z = rows.design.predictor(*problem.unpack(theta), rows.offset)
-        h = loss.terms(rows.y, z).mean.T if loss.n_outputs > 1 else loss.terms(rows.y, z[:, 0]).positive
+    if problem.n_outputs == 1:
+        return problem.row_curvatures(theta, rows)[None]
+    h = problem.loss.terms(rows.y, rows.design.predictor(*problem.unpack(theta), rows.offset)).mean.T
     if rows.weights is not None:
         h = np.where(rows.weights > 0, h, 0) * rows.weights
-    return np.ascontiguousarray(np.atleast_2d(h))
+    return np.ascontiguousarray(h)

@@ -31,6 +31,7 @@ NEAR_GAIN = 1e-3  # and one that does not
 NEAR_GOALS = 3000  # the same for a model of columns, which costs less to renew
 SHORT_STEP, SHORTEST_STEP = 0.05, 1e-18  # shares of a full step
 CUTS = 0.4, 0.1  # of a step that is refused, and of one that is hopeless
+EXTENSION = 4  # of a step that the model left unfinished
 HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multiple of the objective
 WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
 SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
@@ -39,6 +40,7 @@ SWEPT_PRECISION, GRAM_PRECISION = 0.7, 0.1  # of what the last step may leave: t
 LOOSE_TOL = 1e-3  # above which a fit is only a start for another
 EXACT_PRECISION = 1e-4  # the share of the goal to which an exact model is minimised
 RETREATS = (1e-9, 1e-6, 1e-3, 1)  # shares of the way from a start outside the domain to the null model
+SLOW = "its descent was slow"
 MOST_REFINEMENTS = 30  # of an exact model's minimum, against the rows
 
 
@@ -157,6 +159,7 @@ class ProximalNewton:
             alpha, self._first_point(theta, guess, frozen or models.should_renew())
         )
         rule.begin(here.value)
+        models.effort = 0.0
         judge, is_safe = Judge(self.problem, self.settings.tol, separation=self.separation), False
         for n_iter in range(1, self.settings.max_iter + 1):
             if self.settings.on_step:
@@ -184,8 +187,8 @@ class ProximalNewton:
                 failure = "no step along its direction lowers the objective" if is_short else None
                 break
             before, here = here, lower
-            if models.has_given_up:
-                return Outcome(here.point.theta, n_iter, "its sweeps were slow")
+            if models.has_given_up or models.effort > models.patience:
+                return Outcome(here.point.theta, n_iter, SLOW)
         else:
             failure = self.exhausted
         separation, self.separation = judge.separation, None if self.penalty.counts else judge.separation
@@ -222,6 +225,11 @@ class ProximalNewton:
         new, length = self._backtrack(
             alpha, here, models.at(target, (renew or is_safe) and not is_limited), gain
         )
+        if length == 1 and models.left > gain and (further := self._extend(alpha, here, new)) is not new:
+            self.rule.forget_rate()
+            return self.penalized(
+                alpha, models.at(further.point.theta, not self.problem.loss.is_least_squares)
+            )
         if length == 1:
             return self.penalized(alpha, models.at(target, True)) if models.relax_moves(fully=False) else new
         can_do_better = length >= SHORT_STEP or models.limit_moves() or not was_fresh
@@ -230,6 +238,15 @@ class ProximalNewton:
         self.rule.forget_rate()
         best = new if new.value < here.value or length >= SHORT_STEP else here
         return self.penalized(alpha, models.at(best.point.theta, True))
+
+    def _extend(self, alpha: float, here: Iterate, end: Iterate) -> Iterate:
+        """Go on along a step while that helps. A model crawls along a valley that it takes for flat."""
+        theta = here.point.theta
+        while True:
+            further = self.clip(theta + EXTENSION * (end.point.theta - theta))
+            if not (new := self.penalized(alpha, self.problem.evaluate(further)[0])).value < end.value:
+                return end
+            end = new
 
     def _secant_point(self, alpha: float, before: Iterate, here: Iterate) -> Iterate:
         """The lowest point on the line of the last step, from the gradients at its ends. It costs no pass.
@@ -286,7 +303,8 @@ class ProximalNewton:
 
         Only the first call starts from `theta`. Later ones go on from where the last ended.
         """
-        n_iter, settings = 0, self.settings
+        n_iter, settings, models = 0, self.settings, self.models
+        models.effort = 0.0
         for _ in range(MOST_REFINEMENTS):
             anchor, model = self.anchor or self.start(theta, False), self.models.latest
             assert isinstance(model, GramModel)
@@ -295,12 +313,15 @@ class ProximalNewton:
                 model.expand(theta, anchor.gradient)
             model.kernel.penalize(alpha, False)
             run = Descent(EXACT_PRECISION * self.rule.goal(anchor.value), settings.max_iter + 1 - n_iter)
-            out = model.minimise(run)
+            run.budget = models.patience - models.effort
+            out = models.descend(run)
             rise, penalty, rounding = model.kernel.assess()
             self.loss, n_iter = max(anchor.value + rise, 0.0), n_iter + (run.n_steps - 1 or 1)
             failure = check_gap(self.problem, self.loss + penalty, run.left + rounding, settings.tol)
             if not failure or n_iter >= settings.max_iter:
                 return Outcome(out, n_iter, failure and self.exhausted)
+            if models.effort > models.patience:
+                return Outcome(out, n_iter, SLOW)
             self.anchor, theta = None, out.copy()
         return Outcome(out, n_iter, failure)
 
@@ -345,9 +366,7 @@ class ProximalNewton:
         return self.penalized(alpha, self.problem.evaluate(theta)[0]).value
 
     def as_fit(self, outcome: Outcome) -> Fit:
-        coef, intercept = self.problem.unpack(outcome.theta)
-        if len(intercept) > 1:
-            coef, intercept = self.penalty.centred(coef), intercept - intercept.mean()
+        coef, intercept = self.penalty.among_ties(*self.problem.unpack(outcome.theta))
         return Fit(coef, intercept, outcome.n_iter, outcome.failure, outcome.separating)
 
 

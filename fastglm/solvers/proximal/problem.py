@@ -163,6 +163,28 @@ class PenalizedProblem:
             spread = squares[1:] - self.fit_intercept * sums[1:] ** 2 / max(sums[0], 1e-300)
         return np.where(spread > ALIASED * squares[1:], spread, 0)
 
+    @cached_property
+    def patience(self) -> float:
+        """What descent may cost at one alpha before the interior-point method takes over, if that can."""
+        rows, width, penalty = self.rows, self.loss.n_outputs, self.penalty
+        may_separate = self.loss.has_flat_tail and (not penalty.alpha or self.null.fit.separating is not None)
+        size, one_pass = (1 + rows.n_columns) * width, rows.pass_cost(width, kernels.GRADIENT)
+        is_wide = rows.n_rows <= rows.n_columns
+        is_pinned = penalty.bounds and np.any(np.equal(penalty.bounds.lower, penalty.bounds.upper))
+        n_entries = max(width * rows.n_rows**2, 4 * one_pass / width) if is_wide else size**2
+        if (
+            may_separate
+            or is_pinned
+            or not penalty.has_kinks_at_zero_alone
+            or n_entries > costs.LARGEST_MATRIX
+        ):
+            return inf
+        if is_wide:
+            factors = costs.row_factors(rows.n_rows, width, one_pass) + rows.gather_cost()
+        else:
+            factors = rows.pass_cost(width, gram_order(width)) + costs.cholesky(size)
+        return costs.before_interior_point(factors, one_pass, size)
+
     def shares_gram(self) -> bool:
         """Whether ridge fits do better with one Gram matrix between them than each on its own."""
         rows, width = self.rows, self.loss.n_outputs

@@ -8,6 +8,7 @@ from math import inf
 import numpy as np
 
 from fastglm._typing import Array
+from fastglm.solvers.proximal.interior import fit_interior
 from fastglm.solvers.proximal.kkt import gap_from_gradient
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 from fastglm.solvers.proximal.working_set import WorkingSetSolver, fit_on_all
@@ -69,7 +70,7 @@ def trace(
         return _trace_from(problem, start, alphas)
     penalty = problem.penalty
     if problem.loss.is_least_squares and not len(penalty.free_columns()) and problem.takes_all(len(alphas)):
-        return fit_on_all(problem, alphas, [])  # the Gram matrix is all that it needs
+        return _trace_from(problem, None, alphas)  # the Gram matrix is all that it needs
     null = problem.null
     starts_empty = penalty.selects and len(problem.required) == len(penalty.free_columns())
     if len(alphas) == 1 or not starts_empty or penalty.counts or problem.lacks_null:
@@ -79,18 +80,36 @@ def trace(
     return chain(empty, _trace_from(problem, replace(null, alpha=top), alphas[len(empty) :]))
 
 
-def _trace_from(problem: PenalizedProblem, start: PathPoint, alphas: Sequence[float]) -> Iterator[PathPoint]:
-    points: Iterable[PathPoint] = []
-    if alphas and problem.takes_all(len(alphas)):
-        points = fit_on_all(problem, alphas, [start])
-    elif alphas:
-        is_null = start.fit is problem.null.fit or not len(start.support)
-        scores = problem.null_scores if is_null else problem.scores([start])[:, 0]
-        points = WorkingSetSolver(problem, alphas, start, scores)
-    for point in points:
-        if problem.null.fit.separating is not None:  # no alpha holds the free columns
-            point.fit.separating = problem.null.fit.separating
-        yield point
+def _trace_from(
+    problem: PenalizedProblem, start: PathPoint | None, alphas: Sequence[float]
+) -> Iterator[PathPoint]:
+    """By descent. The interior-point method takes over a fit that is slow or fails, if it can."""
+    while alphas:
+        for point in _descend_from(problem, start, alphas):
+            is_stuck = (
+                point.fit.failure and problem.patience < inf and point.fit.n_iter < problem.settings.max_iter
+            )
+            start = fit_interior(problem, point) if is_stuck else point
+            if is_stuck and start.fit.failure:  # so descent must go on, however slowly
+                start, problem.patience = point, inf
+                break
+            if problem.loss.has_flat_tail and (separating := problem.null.fit.separating) is not None:
+                start.fit.separating = separating  # no alpha holds the free columns
+            yield start
+            alphas = alphas[1:]
+            if is_stuck:
+                break
+
+
+def _descend_from(
+    problem: PenalizedProblem, start: PathPoint | None, alphas: Sequence[float]
+) -> Iterable[PathPoint]:
+    if not start or problem.takes_all(len(alphas)):
+        return fit_on_all(problem, alphas, [start] if start else [])
+    is_null = start.fit is problem.null.fit or not len(start.support)
+    return WorkingSetSolver(
+        problem, alphas, start, problem.null_scores if is_null else problem.scores([start])[:, 0]
+    )
 
 
 def _objective(problem: PenalizedProblem, point: PathPoint) -> float:

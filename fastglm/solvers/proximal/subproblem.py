@@ -44,7 +44,14 @@ class SubproblemCache:
     matrix is bought after all; or, where the caller has another way that costs `instead`, they are given up.
     """
 
-    def __init__(self, problem: Problem, penalty: Regularizer, n_fits: float, instead: float = inf) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        penalty: Regularizer,
+        n_fits: float,
+        instead: float = inf,
+        patience: float = inf,
+    ) -> None:
         self.problem, self.penalty, self.instead = problem, penalty, instead
         rows, width = problem.rows, problem.n_outputs
         self.penalty_kernel = penalty.kernel(rows.n_columns, width)
@@ -58,6 +65,7 @@ class SubproblemCache:
         # Of doing without sweeps. Any other loss than least squares needs more than one Gram matrix.
         self.price = min(self.gram_cost, instead) * (1 if problem.loss.is_least_squares else 2)
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
+        self.patience, self.effort = patience, 0.0  # the most that one fit may cost, and what this one has
         self.left = 0.0  # the estimated fall that the last `minimum` did not reach
         self.pace = 0.0  # of sweeps: see `Descent`
         self.is_fresh = False  # whether the model was made at the last point
@@ -86,7 +94,9 @@ class SubproblemCache:
 
     def at(self, theta: Array, renew: bool) -> Point:
         """The loss and its gradient. With `renew`, and if the loss is finite, the model is made there."""
-        problem = self.problem
+        problem, is_limited = self.problem, self.radius < inf
+        if is_limited and not problem.loss.has_flat_tail:  # Fisher's scoring keeps away from a domain's edge
+            problem = problem.scoring
         order = gram_order(problem.n_outputs) if renew and not self.store else kernels.GRADIENT
         point, second = problem.evaluate(theta, order)
         self.is_fresh = renew and point.value < inf
@@ -97,7 +107,7 @@ class SubproblemCache:
             self.latest = ColumnModel(problem, self.penalty_kernel, self.store, theta)
         else:
             self.latest = GramModel(problem, self.penalty_kernel, second)
-        if self.radius < inf:  # a column whose rows are far out in a tail has next to no curvature
+        if is_limited and problem.loss.has_flat_tail:  # a column whose rows are far down it has no curvature
             reach = np.repeat(problem.reach, problem.n_outputs)
             self.latest.kernel.raise_diagonal(abs(point.gradient) * reach / self.radius)
         return point
@@ -111,15 +121,20 @@ class SubproblemCache:
         assert model
         model.expand(point.theta, point.gradient)
         model.kernel.penalize(alpha, frozen)
-        run = (
-            Descent(enough, MOST_SWEEPS, self.price, abs(point.value), self.pace)
-            if self.store
-            else Descent(enough)
-        )
-        target, self.left = model.minimise(run), run.left
+        run = Descent(enough, budget=self.patience - self.effort)
+        if self.store:
+            run = Descent(enough, MOST_SWEEPS, min(run.budget, self.price), abs(point.value), self.pace)
+        target, self.left = self.descend(run), run.left
         self.pace = run.next_pace() if self.store else 0.0
         self.spent += model.kernel.cost if self.store else 0
         return target, run.gained + model.kernel.intercept_gain()
+
+    def descend(self, run: Descent) -> Array:
+        """Minimise the latest model as it stands, and count the cost."""
+        assert self.latest
+        target = self.latest.minimise(run)
+        self.effort += self.latest.kernel.cost + self.pass_cost + costs.PYTHON_STEP * (2 + run.n_steps)
+        return target
 
     def should_renew(self, steps_left: float | None = None, is_far: bool = False) -> bool:
         """Whether a new model would repay its cost, with about `steps_left` to go, or else before a fit."""
@@ -156,7 +171,10 @@ class SubproblemCache:
 
     def limit_moves(self) -> bool:
         """After a step went much too far, give later models more curvature. Say whether that is a change."""
-        if self.radius == LEAST_RADIUS or not self.problem.loss.has_flat_tail:
+        loss = self.problem.loss
+        if self.radius == LEAST_RADIUS or not (
+            loss.has_flat_tail or (loss.has_domain and not loss.is_convex)
+        ):
             return False
         self.radius = LEAST_RADIUS
         return True

@@ -11,7 +11,7 @@ from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.solvers.check import check_steps
 from fastglm.solvers.proximal.best_subset import improve_subset
-from fastglm.solvers.proximal.newton import Outcome, ProximalNewton, feasible_start
+from fastglm.solvers.proximal.newton import SLOW, Outcome, ProximalNewton, feasible_start
 from fastglm.solvers.proximal.nonconvex import search_supports
 from fastglm.solvers.proximal.problem import PathPoint
 from fastglm.solvers.result import Fit
@@ -56,7 +56,8 @@ class Continuation:
                 self.trail.append((alpha, outcome.last))
             n_iter = outcome.n_iter + (earlier.fit.n_iter if earlier else 0)
             waiting.append((alpha, outcome._replace(n_iter=n_iter)))
-            if most_used < inf and np.count_nonzero(solver.coef_of(outcome.theta).any(axis=1)) > most_used:
+            is_crowded = most_used < inf and solver.coef_of(outcome.theta).any(axis=1).sum() > most_used
+            if is_crowded or outcome.failure == SLOW:
                 break
             if len(waiting) == MOST_UNCHECKED or not outcome.unchecked:
                 yield from self._checked(waiting)
@@ -78,14 +79,20 @@ class Continuation:
         for first in range(0, len(alphas), step):
             checkpoint()
             some = alphas[first : first + step]
-            outcomes = [self.solver.solve_exactly(alpha, self.optima[-1][1]) for alpha in some]
+            outcomes: list[Outcome] = []
+            for alpha in some:
+                outcomes.append(self.solver.solve_exactly(alpha, self.optima[-1][1]))
+                if outcomes[-1].failure == SLOW:
+                    break
             coefs, intercepts = self.problem.unpack(np.array([outcome.theta for outcome in outcomes]).T)
-            each = zip(some, coefs.T[:, :, None], intercepts[:, None], outcomes, strict=True)
+            each = zip(some, coefs.T[:, :, None], intercepts[:, None], outcomes, strict=False)
             points = [
                 PathPoint(alpha, self.columns, Fit(w, b, *outcome[1:3])) for alpha, w, b, outcome in each
             ]
             points[-1].exact = self.solver.exact_point(outcomes[-1].theta)
             yield from points
+            if outcomes[-1].failure == SLOW:
+                return
 
     def _optimum(self, alpha: float, theta: Array, defers: bool) -> Outcome:
         if self.penalty.at(alpha).is_convex:

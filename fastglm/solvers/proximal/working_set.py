@@ -143,7 +143,9 @@ def fit_on_all(
     is_read_often = len(alphas) > 4 and not whole.loss.is_least_squares
     copies = is_read_often and whole.gathers_freely and is_worth_copying(whole.rows.gathered().design)
     problem = whole.smooth_part(whole.everything.copy() if copies else whole.everything)
-    solver = ProximalNewton(SubproblemCache(problem, whole.penalty, len(alphas)), whole.settings)
+    solver = ProximalNewton(
+        SubproblemCache(problem, whole.penalty, len(alphas), patience=whole.patience), whole.settings
+    )
     return Continuation(solver, whole.everything, done).fits(alphas, tried)
 
 
@@ -156,6 +158,7 @@ class WorkingSetSolver:
         self.whole, self.penalty, self.alphas = whole, whole.penalty, list(alphas)
         self.done = [start]  # the last few fits that passed the check
         self.tried: list[PathPoint] = []  # those that the last check refused
+        self.effort = 0.0  # on the first of the alphas so far
         self.screen = SafeScreen(whole, alphas, start)
         listed, threshold = self.screen.columns, min(self.penalty.at(start.alpha).threshold, scores.max())
         n_violators = int(np.count_nonzero(scores > self.penalty.at(alphas[0]).threshold))
@@ -164,7 +167,11 @@ class WorkingSetSolver:
     def __iter__(self) -> Iterator[PathPoint]:
         while self.alphas and (chosen := self.policy.next(self.alphas, self.done, self.tried)):
             points, selected, are_rough = self._fit(chosen)
+            if self.effort > self.whole.patience and points[0].fit.failure:
+                yield points[0]
+                return
             n_right = self._check(points, selected, are_rough)
+            self.effort *= not n_right
             del selected  # so that the next copy can have its memory
             yield from points[:n_right]
             self.done, self.tried = (self.done + points[:n_right])[-TRAIL:], points[n_right:]
@@ -176,7 +183,11 @@ class WorkingSetSolver:
         """The working set's fits, the rows with its columns alone, and whether the fits stopped short."""
         problem, settings = self.screen.smooth_part(chosen.columns), self.whole.settings
         models = SubproblemCache(
-            problem, self.penalty.restrict(chosen.columns), chosen.effort, chosen.instead
+            problem,
+            self.penalty.restrict(chosen.columns),
+            chosen.effort,
+            chosen.instead,
+            self.whole.patience - self.effort,
         )
         if is_rough := chosen.is_rough and not (models.is_exact or problem.loss.has_domain):
             max_iter = 1 if problem.loss.is_least_squares else settings.max_iter
@@ -191,6 +202,7 @@ class WorkingSetSolver:
 
         each = run_all([partial(follow, k) for k in range(len(caches))])
         points = list(takewhile(bool, chain.from_iterable(zip_longest(*each))))
+        self.effort += models.effort * (len(points) == 1)
         self.policy.sweeps_are_slow |= any(cache.sweeps_are_slow for cache in caches)
         return points, problem.rows, is_rough or models.has_given_up
 
@@ -221,4 +233,6 @@ class WorkingSetSolver:
         loss = smooth.evaluate(smooth.pack(null.fit.coef, null.fit.intercept))[0].value
         curvatures = self.whole.curvatures(null)
         pull = ROUNDING * np.sqrt(abs(loss) * np.where(curvatures > 0, curvatures, 1e100))
+        if self.alphas[-1]:  # a ridge spreads a fit that is nearly perfect over columns with the least pull
+            pull *= np.equal(self.penalty.at(1.0).ridge, 0)
         return self.penalty.score(pull[:, None, None], curvatures[:, None])

@@ -1,0 +1,100 @@
+"""Weak penalties, on which coordinate descent crawls, and directions that a Gram matrix takes for flat."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers.sparse_problems import fitted, path_violation, problem, violation
+from numpy.testing import assert_allclose
+from scipy.optimize import lsq_linear
+
+import fastglm as fg
+from fastglm.solvers import costs
+from fastglm.solvers.proximal import interior, solve
+
+
+@pytest.fixture
+def taken_over(monkeypatch):
+    """The fits of the interior-point method, which takes over after one step of descent."""
+    fits = []
+
+    def recorded(*args):
+        fits.append((point := interior.fit_interior(*args)).fit)
+        return point
+
+    monkeypatch.setattr(costs, "before_interior_point", lambda *_: 1.0)
+    monkeypatch.setattr(solve, "fit_interior", recorded)
+    return fits
+
+
+@pytest.mark.parametrize("model", ["gaussian", "binomial", "poisson", "huber", "multinomial"])
+@pytest.mark.parametrize(("shape", "density"), [((40, 250), 1.0), ((60, 400), 0.04), ((150, 220), 0.3)])
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.5, "fit_intercept": False}, {"positive": True}])
+def test_the_interior_point_method_ends_on_exact_zeros(rng, taken_over, model, shape, density, options):
+    X, y = problem(rng, *shape, model, density=density)
+    factors = rng.uniform(0.5, 2, shape[1])
+    options = options | {"penalty_factor": factors, "sample_weight": rng.integers(1, 4, len(y)) / 2}
+    found = fitted(X, y, 1e-3, model, **options)
+    assert [fit.failure for fit in taken_over] == [None]
+    assert found.converged_
+    assert (found.coef_ == 0).mean() > 0.2
+    assert violation(X, y, found.coef_, found.intercept_, 1e-3, model, **options) < 1e-4
+
+
+def test_a_tall_table_with_a_free_column(rng, taken_over):
+    X, y = problem(rng, 300, 20, "binomial", raw=True)
+    options = {"penalty_factor": 1.0 * (np.arange(20) > 0)}
+    found = fitted(X, y, 0.05, "binomial", **options)
+    assert [fit.failure for fit in taken_over] == [None]
+    assert violation(X, y, found.coef_, found.intercept_, 0.05, "binomial", **options) < 1e-5
+
+
+def test_a_path_goes_on_from_an_interior_point(rng, taken_over):
+    X, y = problem(rng, 50, 300, "binomial")
+    path = fg.regularization_path(X, y, "binomial", alphas=6, eps=1e-3)
+    assert len(taken_over) > 1
+    assert path_violation(X, y, path, "binomial") < 1e-4
+
+
+def test_descent_goes_on_where_the_interior_point_method_fails(rng, taken_over, monkeypatch):
+    monkeypatch.setattr(interior, "MOST_STALLS", 0)
+    X, y = problem(rng, 50, 300, "binomial")
+    found = fitted(X, y, 0.01, "binomial")
+    assert [bool(fit.failure) for fit in taken_over] == [True]
+    assert found.converged_
+    assert violation(X, y, found.coef_, found.intercept_, 0.01, "binomial") < 2e-5
+
+
+def test_a_weak_lasso_on_words_in_raw_units(rng):
+    X = sp.random_array((300, 3000), density=0.01, random_state=rng) * 10 ** rng.uniform(-2, 2, 3000)
+    y = rng.standard_normal(300)
+    found = fg.Lasso(1e-6).fit(X.tocsr(), y)
+    assert found.converged_
+    assert np.count_nonzero(found.coef_) < 300
+    assert found.dual_gap_ < 1e-3 * 1e-6 * abs(found.coef_).sum()
+
+
+def test_a_positive_ridge_that_fits_a_wide_table_almost_perfectly(rng):
+    """The columns that should enter have a pull that is tiny beside their size."""
+    X, y = rng.standard_normal((20, 400)) * 10 ** rng.uniform(-4, 6, 400), rng.standard_normal(20)
+    A, b = np.vstack([X - X.mean(axis=0), np.eye(400)]), np.r_[y - y.mean(), np.zeros(400)]
+    best = lsq_linear(A, b, (0, np.inf), "bvls", tol=1e-15).x
+    found = fg.Ridge(1.0, positive=True).fit(X, y).coef_
+    assert np.sum((A @ found - b) ** 2) <= np.sum((A @ best - b) ** 2) + 1e-16 * b @ b
+
+
+@pytest.mark.parametrize("options", [{"bounds": (-1e9, 1e9)}, {"alpha": 1e-12, "l1_ratio": 1}])
+def test_columns_that_a_far_row_makes_nearly_collinear(rng, options):
+    X = rng.standard_normal((500, 3))
+    y = X @ [1, -1, 0.5] + rng.standard_t(3, 500)
+    X[0, :2] = 1e9
+    expected = fg.GLM(fg.Huber(1)).fit(X, y)
+    found = fg.GLM(fg.Huber(1), **options).fit(X, y)
+    assert found.converged_
+    assert_allclose(found.coef_, expected.coef_, atol=1e-3)
+
+
+def test_a_loss_whose_rounding_hides_its_last_gains(rng):
+    X = rng.standard_normal((12, 3))
+    for _ in range(10):
+        y = np.round(1e7 * np.exp(0.02 * X.sum(axis=1) + 1e-4 * rng.standard_normal(12)))
+        assert fg.GLM(fg.NegativeBinomial(1), alpha=0.1, penalty=fg.Lp(3)).fit(X, y).converged_
