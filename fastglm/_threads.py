@@ -157,8 +157,8 @@ def run_all(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
     return finished
 
 
-def overlapped(work: Callable[[Result], object], items: Iterable[Result], ahead: int = 1) -> None:
-    """`work` on each item in turn, in another thread, while this one gets up to `ahead` more.
+def overlapped(work: Callable[[Result], object], items: Iterable[Result]) -> None:
+    """`work` on each item in turn, in another thread, while this one gets the next item.
 
     Items stay in the calling thread because their source, such as a database cursor, may be tied to it.
     """
@@ -171,27 +171,25 @@ def overlapped(work: Callable[[Result], object], items: Iterable[Result], ahead:
     jobs, outcomes = SimpleQueue[Callable[[], object] | None](), SimpleQueue[BaseException | None]()
 
     def serve() -> None:
-        try:
-            while job := jobs.get():
+        while job := jobs.get():
+            try:
                 job()
                 outcomes.put(None)
-        except BaseException as failure:
-            outcomes.put(failure)
+            except BaseException as failure:
+                outcomes.put(failure)
 
-    def await_oldest() -> None:
+    def await_last() -> None:
         if failure := outcomes.get():
             raise failure
 
-    for _ in range(ahead):
-        outcomes.put(None)
+    outcomes.put(None)
     try:
         start_new_thread(copy_context().run, (serve,))  # `Thread.start` would wait on a lock
         for item in items:
             checkpoint()
-            await_oldest()
+            await_last()
             jobs.put(partial(work, item))
-        for _ in range(ahead):
-            await_oldest()
+        await_last()
     finally:
         jobs.put(None)
 

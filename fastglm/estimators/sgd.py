@@ -1,11 +1,10 @@
 """Classification and regression by stochastic gradient descent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.metaestimators import available_if
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Table
@@ -91,10 +90,18 @@ def _single(X: Table, y: Any) -> Any:
     return items[0] if type(items) is list and len(items) == 1 else None
 
 
-def _has_probabilities(model: "SGDClassifier") -> bool:
-    if model.loss != "log_loss" and model.loss != "modified_huber":
-        raise AttributeError(f"Probabilities need loss='log_loss' or 'modified_huber', not {model.loss!r}.")
-    return True
+class _IfProbabilities:
+    """A method that only some losses have. scikit-learn's `available_if` would cost an event a quarter."""
+
+    def __init__(self, method: Callable[..., Array]) -> None:
+        self.method = method
+
+    def __get__(self, model: "SGDClassifier | None", owner: type | None = None) -> Any:
+        if model is not None and model.loss != "log_loss" and model.loss != "modified_huber":
+            raise AttributeError(
+                f"Probabilities need loss='log_loss' or 'modified_huber', not {model.loss!r}."
+            )
+        return self.method.__get__(model, owner)
 
 
 @parameters
@@ -169,7 +176,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
             raise ValueError("classes_ no longer has the number of classes that the model learned.")
         return known
 
-    @available_if(_has_probabilities)
+    @_IfProbabilities
     def predict_proba(self, X: Table, offset: ArrayLike | None = None) -> Array:
         """The probability of each class, in the order of `classes_`."""
         model, state = self._fitted, self._state
@@ -180,7 +187,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
             return out  # each further call on the way would cost an event a twentieth
         return super().predict_proba(X, offset)
 
-    predict_log_proba = available_if(_has_probabilities)(LinearClassifier.predict_log_proba)
+    predict_log_proba = _IfProbabilities(LinearClassifier.predict_log_proba)
 
 
 def _huber_probabilities(z: Array) -> Array:

@@ -156,6 +156,6 @@ class Statistics:
             self.variance = scatter / self.count + 1e-20 * (centre + shift) ** 2
         if self.variance and is_new and self.count <= 16:
             self.restart = self.count + 16
-        if 0 < self.restart <= self.count:
+        if self.restart and (self.restart <= self.count or (self.count <= 16 and self.rows >= 256)):
             vars(self).update(vars(Statistics(variance=self.variance)))
         return shift

@@ -171,6 +171,15 @@ def test_a_rare_column_forgets_an_odd_first_value(rng, first_row, size, n_classe
     assert_allclose(found[1], found[0], atol=0.35)
 
 
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_column_of_a_dozen_values_forgets_a_huge_one(rng, place):
+    X, rows = rng.standard_normal((4000, 3)) * [1, 1, 0], np.arange(100, 4000, 330)
+    X[rows, 2] = 1
+    y = X @ [1, 1, 4] + rng.logistic(size=4000) > 1
+    X[rows[place], 2], y[rows[place]] = 1e7, True
+    assert fg.SGDClassifier(shuffle=False).fit(X, y).coef_[0, 2] > 0.5  # silenced, it is 1e-7
+
+
 @pytest.mark.parametrize("is_rare", [False, True])
 @pytest.mark.parametrize("fit_intercept", [False, True])
 def test_a_column_too_small_to_square_is_named(rng, is_rare, fit_intercept):

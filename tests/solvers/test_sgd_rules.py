@@ -82,6 +82,13 @@ def test_long_runs_follow_the_reference(kernels):
     assert_allclose(weights(model.fit(X, y)), np.c_[expected], atol=1e-10)
 
 
+def test_rare_columns_follow_the_reference(kernels, rng):
+    model, X, y = problem("real", 1500, max_iter=2, tol=None, shuffle=False, average=False)
+    X[:, 1:4] *= rng.random((1500, 3)) < 0.01
+    expected = reference.unit_free_sgd(X, y, reference.squared_slope, l2=1e-4, epochs=2)
+    assert_allclose(weights(model.fit(X, y)), np.c_[expected], atol=1e-9)
+
+
 @pytest.mark.parametrize("storage", ["rows", "csr"])
 def test_average_is_exact_under_heavy_shrinkage(kernels, storage):
     model, X, y = problem("real", 120, learning_rate="constant", alpha=50.0, average=True, **ONCE)

@@ -7,6 +7,7 @@ cdef enum:
     LONGEST_REVISION = 1024  # rows between revisions of every column in the head
     LONGEST_PROBE = 65536    # rows between looks for columns that have become common
     ENOUGH_ROWS = 16         # to estimate a variance again, or to judge whether a column is common
+    LONGEST_WAIT = 256       # rows, after which a rare column forgets its first values, however few
     OUTLIER = 8              # standard deviations
     OUTLIER_SPACING = 8      # non-zeros. Outliers that keep coming closer together are a change of scale
     NARROW = 64              # a table is wide once it has shown more columns than this,
@@ -141,7 +142,8 @@ cdef inline double revise(Model* model, Py_ssize_t h, bint at_once) noexcept nog
         if (at_once or not old) and count <= ENOUGH_ROWS:
             line(model, RESTART)[h] = count + ENOUGH_ROWS
     rescale(model, h, scale, keep, shift)
-    if 0 < line(model, RESTART)[h] <= count:
+    cdef bint is_rare = count <= ENOUGH_ROWS and rows >= LONGEST_WAIT
+    if line(model, RESTART)[h] and (line(model, RESTART)[h] <= count or is_rare):
         restart_statistics(model, h, counters.tallied)
     return shift
 

@@ -165,7 +165,7 @@ cdef inline vec vec_soft(vec x, vec threshold) noexcept nogil:
 
 
 cdef inline vec thresholded(vec x, double threshold) noexcept nogil:
-    return vec_soft(x, splat(threshold)) if threshold else x
+    return vec_soft(x, splat(threshold)) if bits_of(threshold) else x  # a test of bits costs less
 
 
 cdef inline double unsoft(double x, double threshold, double old) noexcept nogil:

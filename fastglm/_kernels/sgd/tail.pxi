@@ -32,6 +32,16 @@ cdef inline void open_entries(Entries* entries, double* memory, Py_ssize_t capac
     entries.rebase = memory + 6 * capacity
 
 
+cdef inline void copy_padded(double* out, const floating* x, Py_ssize_t count) noexcept nogil:
+    """With zeros up to a whole vector."""
+    cdef Py_ssize_t e = 0
+    while e + LANES < count:
+        store(out + e, in_register(load(x + e)))  # else the loop would become a call
+        e += LANES
+    if count:
+        store(out + e, load_first(x + e, count - e))
+
+
 ctypedef fused column_index:
     int32_t
     int64_t
@@ -56,14 +66,15 @@ cdef inline void list_entries(
     """List the sparse part of row i, and the dense columns from `first` on. Those of the head go to `raw`."""
     cdef Span span = stored_span(&run.X, i)
     cdef Strip stored = run.X.values, indices = run.X.indices
-    cdef Py_ssize_t j = 0, count = span.stop - span.start, most = run.X.n_indices - span.start
+    cdef Py_ssize_t j, count = span.stop - span.start, most = run.X.n_indices - span.start
     cdef Py_ssize_t size = 2 if single else run.model.column_stride
     cdef double** records = entries.records
     cdef double* values = entries.values
     cdef double* record = run.model.records + run.X.n_dense * size
-    while j < count:
-        store(values + j, load_numbers(stored.data, stored.narrow, span.start + j, count - j))
-        j += LANES
+    if stored.narrow:
+        copy_padded(values, <const float*>stored.data + span.start, count)
+    else:
+        copy_padded(values, <const double*>stored.data + span.start, count)
     if indices.narrow:
         list_records(records, record, size, <const int32_t*>indices.data + span.start, count, most)
     else:
@@ -119,11 +130,11 @@ cdef inline void weigh_tail(
     cdef vec x, field, scale, known, sums, square, weighs, most, doubt, scaled
     cdef double ridge = counters.ridge, unit = counters.tail_unit, threshold = counters.threshold
     cdef double faded = TAIL_GROWTH if model.rule.half_life < INFINITY else INFINITY
-    cdef Py_ssize_t k, e = 0, first = 0
+    cdef Py_ssize_t k, stop, e = 0, first = 0
     cdef uint64_t in_head
     while first < entries.count:
-        in_head = 0
-        while e < min(entries.count, first + 64):
+        in_head, stop = 0, min(entries.count, first + 64)
+        while e < stop:
             gather_pairs(entries.records + e, &field, &sums)
             in_head |= lanes_less(field, splat(TAG * 0.75)) << (e & 63)
             x, scale = if_less(field, splat(TAG * 0.75), zero, load(entries.values + e)), magnitude(field)

@@ -1,12 +1,24 @@
 # What makes a chunk safe to learn in place: a copy of the records that it touches.
 #
-# Needs matrix/storage, sgd/rows, sgd/state, simd/vectors.
+# Needs matrix/storage, sgd/rows, sgd/state, sgd/tail, simd/vectors.
 
 from libc.stdlib cimport realloc
 
 cdef enum:
     SAVE_ALL = 16         # entries for each column, past which it is quicker to save every record
     FEWEST_MARKED = 4096  # entries that repay marking the saved columns
+
+
+cdef inline uint64_t find_unmarked(
+    const uint64_t* marks, const column_index* indices, size_t first, Py_ssize_t count
+) noexcept nogil:
+    """A bit for each of up to 64 entries. With no store among them, their loads overlap."""
+    cdef uint64_t bits = 0
+    cdef size_t e, j
+    for e in range(<size_t>count):
+        j = first + indices[e]
+        bits |= (~marks[j >> 6] >> (j & 63) & 1) << e
+    return bits
 
 
 @cython.final
@@ -61,7 +73,7 @@ cdef class Journal:
                     saved[1 + field] = record[field * model.field_stride]
 
     cdef bint save_rows(self, const Storage* X) noexcept nogil:
-        cdef Py_ssize_t e, j, first = self.count, start = 0, stop = 0
+        cdef Py_ssize_t j, count, first = self.count, start = 0, stop = 0
         cdef Py_ssize_t n_first = self.model.n_columns if self.saves_all else max(X.n_dense, self.n_first)
         cdef uint64_t* marks = <uint64_t*>self.marks.data if self.marks is not None else NULL
         cdef uint64_t unsaved
@@ -74,10 +86,13 @@ cdef class Journal:
         if n_first < self.model.n_columns and X.n_sparse:
             start, stop = index_at(&X.starts, 0), index_at(&X.starts, X.n_rows)
         while start < stop and self.reserve(64):
-            unsaved = 0  # a bit for each of the next entries. With no store among them, their loads overlap
-            for e in range(min(stop, start + 64) - 1, start - 1, -1):
-                j = X.n_dense + index_at(&indices, e)
-                unsaved = 2 * unsaved + (~marks[j >> 6] >> (j & 63) & 1 if marks else 1)
+            count = min(stop - start, 64)
+            if not marks:
+                unsaved = ~<uint64_t>0 >> (64 - count)
+            elif indices.narrow:
+                unsaved = find_unmarked(marks, <const int32_t*>indices.data + start, X.n_dense, count)
+            else:
+                unsaved = find_unmarked(marks, <const int64_t*>indices.data + start, X.n_dense, count)
             while unsaved:
                 j = X.n_dense + index_at(&indices, start + lowest_bit(unsaved))
                 unsaved &= unsaved - 1

@@ -74,10 +74,10 @@ cdef inline void place_value(
 
 
 cdef inline void copy_aligned(Work* work, Strip dense) noexcept nogil:
-    cdef Py_ssize_t h = 0
-    while h < work.n_aligned:
-        store(work.raw + h, load_numbers(dense.data, dense.narrow, h, work.n_aligned - h))
-        h += LANES
+    if dense.narrow:
+        copy_padded(work.raw, <const float*>dense.data, work.n_aligned)
+    else:
+        copy_padded(work.raw, <const double*>dense.data, work.n_aligned)
 
 
 cdef inline Strip place_row(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:

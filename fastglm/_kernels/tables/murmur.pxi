@@ -46,9 +46,9 @@ cdef inline uint32_t murmur(Text text, uint32_t seed) noexcept nogil:
 cdef inline uint32_t murmur_short_step(uint32_t state, uint32_t word, int32_t n_bytes) noexcept nogil:
     """Take in a word of which the text has `n_bytes`: four or more, a tail, or none. It has no branch."""
     cdef int32_t n_bits = 8 * min(max(n_bytes, 0), 3)
-    cdef uint32_t tail = word & <uint32_t>((1 << n_bits) - 1)
-    state ^= murmur_scrambled(word if n_bytes >= 4 else tail)
-    return rotated(state, 13) * 5 + 0xe6546b64u if n_bytes >= 4 else state
+    cdef uint32_t whole = <uint32_t>((3 - n_bytes) >> 31)  # all ones, or none
+    state ^= murmur_scrambled(word & (whole | <uint32_t>((1 << n_bits) - 1)))
+    return state ^ (whole & (state ^ (rotated(state, 13) * 5 + 0xe6546b64u)))
 
 
 cdef inline uint32_t murmur_short(

@@ -2,24 +2,24 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import pairwise
 from math import isfinite
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastglm._kernels import kernels
-from fastglm._threads import LONGEST_CALL, checkpoint, overlapped, thread_count, using_threads
+from fastglm._threads import LONGEST_CALL, checkpoint, run_all, using_threads
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.exceptions import DivergenceError
 from fastglm.solvers import costs
 from fastglm.solvers.sgd.state import Rule, State
-
-PIECES_AHEAD = 3  # so that the core that learns need not wait for the other to wake
 
 
 class Chunk(NamedTuple):
@@ -89,35 +89,38 @@ def learn_rows(state: State, rows: Observations, order: Array | None, visit: int
 
 
 def learn_chunk(state: State, chunk: Chunk, journal: Any, visit: int) -> float:
-    """`learn_rows` in their order. Another core learns each piece while this one encodes the next."""
-    loss, busy, is_over = 0.0, threading.Lock(), False
+    """`learn_rows` in their order. Each core readies a piece while another learns, then takes its turn."""
+    pieces, is_over = chunk.pieces(state.n_outputs), False
+    saving, learning = threading.Lock(), threading.Lock()
+    turns = [SimpleQueue[None]() for _ in pieces]
 
-    def prepare(piece: slice) -> Observations:
-        rows = chunk.read(piece)
-        if journal:
-            journal.save(rows.design.matrix)
-        return rows
+    def learn(k: int) -> float:
+        with using_threads(1) if len(pieces) > 1 else nullcontext():
+            rows = chunk.read(pieces[k])
+        with saving:
+            if journal and not is_over:
+                journal.save(rows.design.matrix)
+        if k:
+            _wait_for(turns[k - 1])
+        with learning:
+            loss = 0.0 if is_over else learn_rows(state, rows, None, visit)
+        turns[k].put(None)
+        return loss
 
-    def prepare_beside(piece: slice) -> Observations:
-        with using_threads(max(thread_count() - 1, 1)):
-            return prepare(piece)
-
-    def learn(rows: Observations) -> None:
-        nonlocal loss
-        with busy:
-            if not is_over:
-                loss += learn_rows(state, rows, None, visit)
-
-    pieces = chunk.pieces(state.n_outputs)
-    if len(pieces) == 1:
-        return learn_rows(state, prepare(pieces[0]), None, visit)
     try:
-        overlapped(learn, map(prepare_beside, pieces), PIECES_AHEAD)
+        return sum(run_all([partial(learn, k) for k in range(len(pieces))]))
     finally:
         is_over = True
-        with busy:  # after Ctrl-C, the other core may still be at work
+        with saving, learning:  # after Ctrl-C, another core may still be at work
             pass
-    return loss
+
+
+def _wait_for(turn: SimpleQueue[None]) -> None:
+    """Or until the job fails."""
+    while True:
+        with suppress(Empty):
+            return turn.get(timeout=0.01)
+        checkpoint()
 
 
 @contextmanager
