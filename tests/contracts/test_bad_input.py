@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
-from fuzz.fuzz_sparse import fuzz
+from fuzz import fuzz_formulas, fuzz_sparse
 from helpers.models import SMOOTH, fit, response, solution
 from helpers.storages import patchy
 from numpy.testing import assert_array_equal
@@ -150,5 +150,9 @@ def test_bad_options(model, cause, data):
 
 
 def test_damaged_sparse_matrices_never_crash():
-    outcomes = fuzz(seconds=0)
+    outcomes = fuzz_sparse.fuzz(seconds=0)
     assert min(outcomes["accepted"], outcomes["refused"]) > 20
+
+
+def test_random_formulas_are_fitted_or_refused():
+    assert fuzz_formulas.fuzz(seconds=0).keys() == {"fitted", "refused"}
