@@ -25,6 +25,13 @@ def readable(numbers: Array) -> Array:
     return copy
 
 
+def all_finite(numbers: Array) -> bool:
+    """Of a contiguous float64 vector."""
+    found: list[bool] = []
+    for_rows(lambda a, b: found.append(kernels.all_finite(numbers[a:b])), len(numbers), 0.2)
+    return all(found)
+
+
 def checked_sparse(X: Any) -> Any:
     """A CSR or CSC matrix that is safe to follow: X itself where possible. X is never changed."""
     if X.ndim != 2:
@@ -46,7 +53,7 @@ def _checked_arrays(values: Array, X: Any, n_major: int, n_minor: int) -> tuple[
         raise ValueError("X is a broken sparse matrix: its data must be a vector.")
     values = np.ascontiguousarray(readable(values))
     indices, starts = _as_indices(X.indices), _as_indices(X.indptr)
-    kernels.check_compressed(values, indices, starts, n_major, n_minor)
+    kernels.check_compressed(values, indices, starts, n_major, n_minor, for_rows)
     return values, indices, starts
 
 

@@ -11,6 +11,7 @@ from sklearn.utils import column_or_1d
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.arrays import all_finite
 from fastglm.design.schema.frames import as_array
 from fastglm.design.schema.text import warn_of_twins
 from fastglm.exceptions import warn
@@ -37,7 +38,7 @@ def read_numbers(values: ArrayLike, name: str, n_rows: int, *, several: bool = F
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers and no missing values: {error}") from None
     array = array if array.flags.aligned else array.copy()
-    if not kernels.all_finite(array.ravel()):
+    if not all_finite(array.ravel()):
         raise ValueError(
             f"{name} contains NaN or infinity, first in row {np.nonzero(~np.isfinite(array))[0][0]}."
         )

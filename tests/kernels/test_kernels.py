@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import fastglm as fg
+from fastglm.design.arrays import all_finite, checked_sparse
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Summand
 from fastglm.families import Loss, Softmax
@@ -95,6 +96,27 @@ def test_products(kernels, rng, shape):
         assert_allclose(sizes, abs(X @ X[:1].T + 1), 1e-11, 1e-12)
         assert_allclose(design.row_products(centre), A @ A.T, 1e-11, 1e-12)
         assert_allclose(design.transposed_product(values, centre=centre), A.T @ values, 1e-11, 1e-12)
+
+
+@pytest.mark.parametrize("width", [2, 3, 9, 13, 18, 23, 29, 37, 47, 48, 49, 101])
+def test_sparse_products_of_every_width(kernels, rng, width):
+    X, coef, values = patchy(rng, 30, 20), rng.standard_normal((20, width)), rng.standard_normal((30, width))
+    design = Design(sparse=duplicated(X))
+    assert_allclose(design.times(coef), X @ coef, 1e-11, 1e-12)
+    assert_allclose(design.transposed_product(values), X.T @ values, 1e-11, 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("place", [0, 1_234_567, -1])
+def test_scans_that_threads_share_miss_nothing(kernels, dtype, place):
+    X = sp.csr_array((np.ones(n := 2_000_001), np.arange(n), [0, n]))
+    X.indices = X.indices.astype(dtype)
+    assert all_finite(checked_sparse(X).data)
+    X.data[place] = np.inf
+    assert not all_finite(X.data)
+    for X.indices[place] in -1, n:
+        with pytest.raises(ValueError, match="an index outside"):
+            checked_sparse(X)
 
 
 DEVIANCES = {

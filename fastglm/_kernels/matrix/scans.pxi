@@ -2,24 +2,42 @@
 #
 # Needs matrix/storage, simd/vectors.
 
+from functools import partial
+
 from libc.stdint cimport uint32_t, uint64_t
 
 
-def check_compressed(values, indices, starts, Py_ssize_t n_major, Py_ssize_t n_minor):
-    """Raise ValueError unless the arrays of a CSR or CSC matrix are safe to follow."""
-    cdef Layout index = layout_of(indices), start = layout_of(starts)
-    cdef Py_ssize_t k, count, room = min(index.length, layout_of(values).length)
+def check_compressed(values, indices, starts, Py_ssize_t n_major, Py_ssize_t n_minor, for_rows=None):
+    """Raise ValueError unless the arrays of a CSR or CSC matrix are safe to follow.
+
+    Given the pool's `for_rows`, threads share many indices.
+    """
+    cdef Layout start = layout_of(starts)
+    cdef Py_ssize_t k, room = min(layout_of(indices).length, layout_of(values).length)
     cdef bint broken = start.length != n_major + 1 or index_at(&start.strip, 0) != 0
     if not broken:
         for k in range(n_major):
             broken |= index_at(&start.strip, k) > index_at(&start.strip, k + 1)
     if broken or index_at(&start.strip, n_major) > room:
         raise ValueError("X is a broken sparse matrix: indptr must rise from 0 to the count of values.")
-    count = index_at(&start.strip, n_major)
+    cdef Py_ssize_t count = index_at(&start.strip, n_major)
+    if for_rows is None or count < 2**20:
+        check_indices(indices, n_minor, 0, count)
+    else:
+        for_rows(partial(check_indices, indices, n_minor), count, 0.1)
+
+
+def check_indices(indices, Py_ssize_t n_minor, Py_ssize_t start, Py_ssize_t stop):
+    cdef Strip index = layout_of(indices).strip
+    cdef uint32_t narrow = 0  # the largest as an unsigned number, so that a negative one wins
+    cdef uint64_t wide = 0
+    cdef Py_ssize_t k
     with nogil:
-        for k in range(count):
-            broken |= <size_t>index_at(&index.strip, k) >= <size_t>n_minor
-    if broken:
+        for k in range(start, stop if index.narrow else start):
+            narrow = max(narrow, (<const uint32_t*>index.data)[k])
+        for k in range(start, start if index.narrow else stop):
+            wide = max(wide, (<const uint64_t*>index.data)[k])
+    if start < stop and max(wide, <uint64_t><int32_t>narrow) >= <uint64_t>n_minor:
         raise ValueError(f"X is a broken sparse matrix: it has an index outside 0 to {n_minor - 1}.")
 
 

@@ -17,6 +17,15 @@ def add_multiple(array, double factor, x):
 
 def all_finite(array):
     cdef Vector x = vector_of(array)
+    cdef bint found
+    if x.length < 4096:  # too few to be worth letting go of the GIL
+        return vector_is_finite(x)
+    with nogil:
+        found = vector_is_finite(x)
+    return found
+
+
+cdef bint vector_is_finite(Vector x) noexcept nogil:
     cdef vec poison = splat(0)
     cdef Py_ssize_t j = 0
     while j < x.length:

@@ -86,7 +86,7 @@ def _clashes(block: Observations) -> Array:
 
     if design.sparse is None:
         return np.arange(first)
-    for_rows(scan, block.n_rows, design.nonzeros_a_row, max(4 * block.n_columns, block.n_rows // 4))
+    for_rows(scan, block.n_rows, design.nonzeros_a_row, max(4 * block.n_columns, block.n_rows // 16))
     return np.r_[:first, first + np.max(found, axis=0)]
 
 
