@@ -47,7 +47,7 @@ def opened(spec: Spec, data: Data) -> AbstractContextManager[Training]:
     """The training data, in memory or in Dask."""
     if is_dask(data[0]):
         return surveyed(spec, Partitions(data))
-    return nullcontext(_with_sound_offset(read_training(spec.reading, data), spec))
+    return nullcontext(_with_sound_offset(read_training(spec.reading, data).dense_if_full(), spec))
 
 
 @contextmanager

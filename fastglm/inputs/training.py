@@ -9,12 +9,16 @@ import numpy as np
 
 from fastglm._typing import Array, Data
 from fastglm.design.batches import Source
+from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations, Rows, counted_rows
 from fastglm.design.schema import Bases, Recipe, Schema, Term
 from fastglm.inputs.batch import open_rows
 from fastglm.inputs.survey import Encoder, Survey, Surveyor
 from fastglm.inputs.tables import match_schema
 from fastglm.inputs.targets import Labels, Numbers, is_nonzero, read_offset, refuse_zero_weights
+
+# A sparse matrix with such long and full rows is no smaller than its dense copy, and far slower to square.
+LONG_ROW, MOSTLY_FULL = 64, 0.66
 
 
 class Reading(NamedTuple):
@@ -60,6 +64,18 @@ class Training:
     def on(self, rows: Observations) -> "Training":
         """The same columns and targets, on some of the rows."""
         return replace(self, rows=rows, targets=self.targets._replace(total_weight=rows.total_weight()))
+
+    def dense_if_full(self) -> "Training":
+        """For a fit of many passes."""
+        rows = self.rows.gathered()
+        design = rows.design
+        if (
+            design.nonzeros_a_row <= max(LONG_ROW, MOSTLY_FULL * design.n_columns)
+            or type(design) is not Design
+        ):
+            return self
+        dense = Design(design.dense_rows(0, rows.n_rows))
+        return replace(self, rows=Observations(dense, rows.y, rows.weights, rows.offset))
 
 
 def read_training(reading: Reading, data: Data) -> Training:

@@ -70,7 +70,12 @@ def cross_validation(case):
         model, unit = fg.GLMCV(case.family, case.loss.link, alphas=N_ALPHAS, **_but_alpha(case)), 1
     rows = np.arange(len(case.y))
     splits = [(rows[rows % N_FOLDS != k], rows[rows % N_FOLDS == k]) for k in range(N_FOLDS)]
-    model.set_params(cv=splits).fit(case.table, case.y, case.weights, case.offset)
+    try:
+        model.set_params(cv=splits).fit(case.table, case.y, case.weights, case.offset)
+    except ValueError as error:
+        if case.loss.has_edge and "No penalty has a finite score" in str(error):
+            return []  # a held-out mean lies outside its range at every alpha, so no score can choose
+        raise
 
     scores, chosen = model.scores_[:, 0], np.flatnonzero(model.alphas_ == model.alpha_)[0]
     if np.nanmean(scores[:, chosen]) < np.nanmax(np.nanmean(scores, axis=0)):
