@@ -59,7 +59,8 @@ def solvers(model: Model, X, n_outputs: int) -> list[str | None]:
 
 def fits(model: Model, X, y, n_outputs: int) -> Rivals:
     def fit(estimator, tol, **settings):
-        settings |= {"tol": tol, "max_iter": 1000}
+        # SAGA cannot be stopped, and on the large tables 100 of its epochs outlast the time limit.
+        settings |= {"tol": tol, "max_iter": 100 if settings.get("solver") == "saga" else 1000}
         known = estimator.get_params()
         return estimator.set_params(**{k: v for k, v in settings.items() if v and k in known}).fit(X, y)
 
