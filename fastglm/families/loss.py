@@ -9,6 +9,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.families.base import Family, FusedFamily, Terms
 from fastglm.families.exponential import Binomial, Tweedie
+from fastglm.families.huber import Huber
 from fastglm.families.links import LINKS, Mean
 from fastglm.families.softmax import SoftmaxMean
 
@@ -78,6 +79,11 @@ class Loss:
     @property
     def is_least_squares(self) -> bool:
         return self.link == "identity" and self.family == FAMILIES["gaussian"]
+
+    @property
+    def outlier_charge(self) -> float | None:
+        """If the loss is least squares once y has moved by the best shift, the price of a unit of shift."""
+        return self.family.delta if type(self.family) is Huber and self.is_additive else None
 
     @property
     def is_logistic(self) -> bool:

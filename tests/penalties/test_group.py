@@ -137,3 +137,13 @@ def test_it_is_saved(rng, tmp_path, groups):
 def test_bad_groups(rng, groups, options, message):
     with pytest.raises(ValueError, match=message):
         fg.GLM(alpha=0.1, penalty=fg.GroupLasso(groups), **options).fit(*problem(rng, 20, 3))
+
+
+def test_a_positive_group_of_dummies_and_one_huge_column(rng):
+    """Steps that are all rounding must not be combined into a long one."""
+    for _ in range(8):
+        dummies = rng.random((94, 2)) < 0.5
+        X = np.column_stack([1e5 * rng.standard_normal(94), dummies, ~dummies])
+        y, penalty = rng.logistic(X[:, 0] / 1e5) > 0, fg.GroupLasso([0] * 5)
+        path = fg.regularization_path(X, y, "binomial", penalty=penalty, positive=True, alphas=12)
+        assert (path.coefs[1:, 0] > 0).all()

@@ -19,6 +19,7 @@ cdef enum:
 
 cdef double DAMPING = 1e-12  # of the diagonal: a step along collinear columns is long, but finite
 cdef double DEPENDENT = 1e-9  # of a step's curvature is left once the other steps explain it
+cdef double UNSURE = 1e-20  # of the state's squared size: a step with less curvature has few true digits
 cdef double OVERSHOOT = 1.5  # a block's step still descends while this is below 2: see `update_block`
 
 
@@ -193,13 +194,13 @@ cdef class Quadratic:
         return gained + self.search_span(min(self.n_steps, <Py_ssize_t>MEMORY), step) if gained > 0 else gained
 
     cdef double search_span(self, Py_ssize_t count, double* latest) noexcept nogil:
-        """Go towards the minimum in the span of the steps, which lengthens the `latest`; return the gain."""
+        """Go to the minimum in the span of the steps, which lengthens the `latest`; return the gain."""
         cdef double[MEMORY][MEMORY + 1] system  # the Hessian among the steps, beside minus the gradient
         cdef double* slopes = self.steps + MEMORY * self.length
         cdef double* bends = slopes + self.length
         cdef double* step = bends + self.length
         cdef Py_ssize_t a, b, j, _, length = self.length
-        cdef double gained, share = 1
+        cdef double gained, share = 1, squared_size = 0
         self.cost += 40 * self.size + 5 * length
         self.differentiate_penalty()
         self.write_slopes(slopes)
@@ -207,6 +208,9 @@ cdef class Quadratic:
             if self.is_held(j):
                 for a in range(count):
                     self.amend(self.steps + a * length, j, 0)
+            elif self.diagonal[j]:
+                squared_size += self.penalty_slopes[j] ** 2 / self.diagonal[j]
+            squared_size += self.diagonal[j] * (self.w[j] - self.anchor[j]) ** 2
         for a in range(count):
             self.write_bends(self.steps + a * length, bends)
             self.add_penalty_bends(self.steps + a * length, bends)
@@ -214,7 +218,7 @@ cdef class Quadratic:
             system[a][count] -= dot(self.penalty_slopes, self.steps + a * length, self.size)
             for b in range(a + 1):
                 system[a][b] = system[b][a] = dot(bends, self.steps + b * length, length)
-        solve_small(system, count)
+        solve_small(system, count, UNSURE * squared_size)
         for _ in range(SEARCH_TRIES):
             memset(step, 0, length * sizeof(double))
             for a in range(count):
@@ -277,13 +281,13 @@ cdef class Quadratic:
                 out[block.members[k]] -= along * self.radial[block.members[k]]
 
 
-cdef void solve_small(double[MEMORY + 1]* system, Py_ssize_t count) noexcept nogil:
+cdef void solve_small(double[MEMORY + 1]* system, Py_ssize_t count, double floor) noexcept nogil:
     """Gauss-Jordan elimination, which leaves the solution in column `count`. A dependent row gets zero."""
     cdef double[MEMORY] floors
     cdef Py_ssize_t a, b
     cdef double inverse
     for a in range(count):
-        floors[a] = DEPENDENT * fabs(system[a][a])
+        floors[a] = DEPENDENT * fabs(system[a][a]) + floor
     for a in range(count):
         inverse = 1 / system[a][a] if system[a][a] > floors[a] else 0
         for b in range(count + 1):

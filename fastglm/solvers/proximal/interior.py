@@ -7,13 +7,19 @@ Each coefficient is split into parts, w = x[0] - x[1] with x >= 0, so that its p
 The multipliers of those bounds are s, and the duality gap is sum(x s).
 """
 
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, Summand
+from fastglm.design.packed import by_columns
+from fastglm.families import Loss
 from fastglm.solvers import check
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.newton_system import NewtonSystem
@@ -28,7 +34,6 @@ KEPT_PART, KEPT_MULTIPLIER = 0.01, 0.05  # the least share of each that a step l
 LEAST_TARGET, MOST_TARGET = 1e-3, 0.3  # of the gap: what a step aims to leave, by Mehrotra's rule
 CENTRING = 0.02  # of the step's curvature, which the target exceeds: else the gap outruns Newton's method
 ARMIJO, SHORTEST_STEP = 0.01, 1e-12
-SHORT_STEP, SCORING_STEPS = 0.2, 3  # a length, and the steps that then use the expected curvature
 LAST_GAP = 0.1  # of the goal
 VANISHING = 0.1  # the most that the last step leaves of a part whose optimum is zero
 TINY = 1e-100
@@ -66,22 +71,17 @@ class InteriorPoint:
         """The optimum, the count of steps, and why it failed the check, if it did."""
         problem, n_iter, length, lowest, deadline = self.problem, 0, 1.0, inf, MOST_STALLS
         passed: Array | None = None
-        n_scoring = 0
         while n_iter < min(settings.max_iter, deadline) and length and self.point.value < inf:
             n_iter, x, s, theta = n_iter + 1, self.x, self.s, self.point.theta
             value, gap = self.objective(self.point), float((x * s).sum())
             if settings.on_step:
                 settings.on_step(value)
-            # Where the loss is straight or concave, Newton's steps go too far, and those of scoring do not.
-            n_scoring = (
-                0 if problem.loss.has_flat_tail else SCORING_STEPS if length < SHORT_STEP else n_scoring - 1
-            )
-            self.system.factor(theta, _over(1, (x / s).sum(axis=0)), n_scoring > 0)
+            self.system.factor(theta, _over(1, (x / s).sum(axis=0)))
             affine = self._step(np.zeros_like(x))
             if (left := gap + affine.decrement) < lowest / 2:
                 lowest, deadline = left, n_iter + MOST_STALLS
             newton = check.NewtonStep(theta, value, affine.theta, left, theta)
-            is_near = n_scoring <= 0 and check.is_within(problem, value, left / LAST_GAP, settings.tol)
+            is_near = check.is_within(problem, value, left / LAST_GAP, settings.tol)
             if is_near and not check.check_step(problem, newton, settings.tol):
                 if check.is_within(
                     problem, value, self.objective(end := self._on_face(affine)) - value + left, settings.tol
@@ -160,17 +160,35 @@ def _reach(values: Array, step: Array) -> float:
 def fit_interior(whole: PenalizedProblem, near: PathPoint) -> PathPoint:
     """The optimum at the alpha of a fit that has fallen short of it, on all the columns."""
     rows, penalty, width = whole.rows, whole.penalty.at(near.alpha), whole.loss.n_outputs
-    problem = Problem.of(
-        rows.gathered() if rows.can_gather else rows,
-        whole.loss,
-        penalty.quadratic(rows.n_columns),
-        whole.fit_intercept,
-    )
+    rows, quadratic = rows.gathered() if rows.can_gather else rows, penalty.quadratic(rows.n_columns)
+    problem = Problem.of(rows, whole.loss, quadratic, whole.fit_intercept)
+    theta = problem.pack(near.on(whole.everything), near.fit.intercept)
     l1 = np.repeat(np.r_[0, penalty.kinks(rows.n_columns)], width)
     may_move = [np.r_[1, penalty.clip(np.full(rows.n_columns, end))] != 0 for end in (inf, -inf)]
     has_part = np.repeat(may_move, width, axis=1)
     has_part &= (l1 > 0) | ~has_part.all(axis=0)
-    method = InteriorPoint(problem, l1, has_part, problem.pack(near.on(whole.everything), near.fit.intercept))
+    if whole.loss.outlier_charge and rows.n_rows < problem.n_groups:
+        method = _with_shifts(problem, l1, has_part, theta, whole.loss.outlier_charge)
+    else:
+        method = InteriorPoint(problem, l1, has_part, theta)
     theta, n_iter, failure = method.solve(whole.settings.after(near.fit))
-    fit = Fit(*penalty.among_ties(*problem.unpack(theta)), near.fit.n_iter + n_iter, failure)
+    fit = Fit(*penalty.among_ties(*problem.unpack(theta[: problem.size])), near.fit.n_iter + n_iter, failure)
     return PathPoint(near.alpha, whole.everything, fit)
+
+
+def _with_shifts(problem: Problem, l1: Array, has_part: Array, theta: Array, charge: float) -> InteriorPoint:
+    """Huber's loss as a lasso with a column for each row, so that the barrier rounds its corners too."""
+    rows, n_rows = problem.rows.gathered(), problem.rows.n_rows
+    design, weights = rows.design, np.ones(n_rows) if rows.weights is None else rows.weights
+    residuals = rows.y - design.predictor(*problem.unpack(theta), rows.offset)[:, 0]
+    dense = Design(design.dense, None, design.picks).dense_rows(0, n_rows) if design.n_dense else None
+    wider = Design(dense, sp.hstack([by_columns(design), sp.eye_array(n_rows)], "csr"))
+    summand = Summand(Loss.named("gaussian"), np.r_[problem.summand.centre, np.zeros(n_rows)], 1)
+    quadratic = replace(problem.quadratic, strengths=np.r_[problem.quadratic.strengths, np.zeros(n_rows)])
+    rows = Observations(wider, rows.y, rows.weights, rows.offset)
+    return InteriorPoint(
+        Problem(rows, summand, quadratic, problem.fit_intercept),
+        np.r_[l1, charge * weights],
+        np.column_stack([has_part, np.tile(weights > 0, (2, 1))]),
+        np.r_[theta, residuals - residuals.clip(-charge, charge)],
+    )

@@ -37,6 +37,7 @@ WALL = 10  # the move of a linear predictor over which a row's curvature rises f
 SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
 CRAWL = 0.7  # a fall in gain a step that is too slow for Newton's method with a true model
 SWEPT_PRECISION, GRAM_PRECISION = 0.7, 0.1  # of what the last step may leave: the part of the model's minimum
+UNFINISHED = 0.05  # of the goal: the most that the last step may fall short of its model's minimum
 LOOSE_TOL = 1e-3  # above which a fit is only a start for another
 EXACT_PRECISION = 1e-4  # the share of the goal to which an exact model is minimised
 RETREATS = (1e-9, 1e-6, 1e-3, 1)  # shares of the way from a start outside the domain to the null model
@@ -97,7 +98,8 @@ class StoppingRule:
                 self.stale_rate, self.stale_drift = min(self.stale_rate * drift / self.stale_drift, 1), drift
         elif not models.is_fresh:
             self.stale_rate, self.stale_drift = self.rate, drift or inf
-        if gain + models.left > goal * (max(last_step(models.problem.loss) / 2, 1) if models.is_fresh else 1):
+        most = goal * (max(last_step(models.problem.loss) / 2, 1) if models.is_fresh else 1)
+        if gain > most or models.left > max(UNFINISHED, self.polish) * goal:
             return False
         if self.n_steps > 1:
             is_crawling = gain >= self.first_gain * CRAWL ** (self.n_steps - 1)

@@ -31,12 +31,11 @@ class NewtonSystem:
         squares = problem.evaluate(theta, kernels.DIAGONALS)[1][problem.size :]
         return squares + np.repeat(problem.quadratic.strengths, problem.n_outputs)
 
-    def factor(self, theta: Array, added: Array, by_scoring: bool) -> None:
-        problem = self.problem.scoring if by_scoring else self.problem
-        floored = added + FLOOR * self.diagonal(theta)
+    def factor(self, theta: Array, added: Array) -> None:
+        problem, floored = self.problem, added + FLOOR * self.diagonal(theta)
         self.times, self.added = hessian_product(problem, theta), added
         if self.row_side:
-            self.precondition = self.row_side.inverse(problem, theta, floored)
+            self.precondition = self.row_side.inverse(theta, floored)
         else:
             H = hessian(problem, problem.evaluate(theta, gram_order(problem.n_outputs))[1])
             self.precondition = factorize(
@@ -57,7 +56,7 @@ class RowSide:
     """Woodbury's identity, which takes a matrix 1 / h + X diag(1 / added) X' for each output."""
 
     def __init__(self, problem: Problem) -> None:
-        self.rows, centre = problem.rows.gathered(), problem.summand.centre
+        self.problem, self.rows, centre = problem, problem.rows.gathered(), problem.summand.centre
         design, n_rows = self.rows.design.with_sparse_centred(centre), self.rows.n_rows
         sparse, n_first = by_columns(design), 1 + design.n_dense
         is_rare = np.diff(sparse.indptr) <= FREQUENT * n_rows
@@ -67,8 +66,8 @@ class RowSide:
         self.dense, self.sparse = np.column_stack(dense), sparse[:, is_rare].tocsr()  # [1 X], centred
         self.order = np.r_[:n_first, n_first + np.argsort(is_rare, kind="stable")]  # of their columns
 
-    def inverse(self, problem: Problem, theta: Array, added: Array) -> Operator:
-        n_dense, width = self.dense.shape[1], problem.n_outputs
+    def inverse(self, theta: Array, added: Array) -> Operator:
+        problem, n_dense, width = self.problem, self.dense.shape[1], self.problem.n_outputs
         added = (added.reshape(-1, width) + problem.quadratic.strengths[:, None])[self.order]
         spreads = np.divide(1, added, np.zeros_like(added), where=added > UNDERFLOW)
         design, factors = Design(self.dense, self.sparse), []
