@@ -80,11 +80,6 @@ class Rows(ABC):
     def can_gather(self) -> bool:
         return self.gather_cost() < inf
 
-    @property
-    def in_memory(self) -> "Observations | None":
-        """The rows as one block, if that takes no pass. Methods that visit single rows need it."""
-        return None
-
     def largest_sample(self) -> int:
         """The most rows that a sample can have and still cost much less than a pass."""
         return self.n_rows // 8
@@ -137,10 +132,6 @@ class Observations(Rows):
 
     def gather_cost(self) -> float:
         return 0.0
-
-    @property
-    def in_memory(self) -> "Observations":
-        return self
 
     def total_weight(self) -> float:
         return self.n_rows if self.weights is None else float(self.weights.sum())

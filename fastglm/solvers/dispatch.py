@@ -10,7 +10,6 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
-from fastglm.design.schema import Bases
 from fastglm.families import Loss
 from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
@@ -56,10 +55,6 @@ class Task:
     def n_outputs(self) -> int:
         """The linear predictors of a row, over all the targets."""
         return self.loss.n_outputs * self.n_targets
-
-    @property
-    def bases(self) -> Bases:
-        return Bases.of(bool(self.penalty.alpha), self.fit_intercept)
 
     def on(self, rows: Rows, settings: Settings) -> PenalizedProblem:
         return PenalizedProblem(rows, self.loss, self.penalty, self.fit_intercept, settings)

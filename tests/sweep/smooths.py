@@ -96,4 +96,6 @@ def reml_slope(case, coef, intercept):
         if point.value < 1e-12 * objective.weights[:, 0] @ objective.y**2:  # an exact fit
             return 0.0
     slopes = pd.Series(freedom - ridge * w**2 / dispersion).groupby(ridge).sum()
-    return abs(slopes[slopes.index > 0]).max()
+    # Where a term is as good as unpenalised already, a still weaker penalty would change nothing.
+    is_free = (pd.Series(1 - freedom).groupby(ridge).sum() < 1e-6) & (slopes < 0)
+    return abs(slopes.mask(is_free, 0)[slopes.index > 0]).max()

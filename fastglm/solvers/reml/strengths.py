@@ -25,7 +25,7 @@ from fastglm.solvers.smooth.barrier import inner_mean, moved_inside
 from fastglm.solvers.smooth.quasi_newton import fit_samples
 from fastglm.solvers.smooth.start import plain_start
 
-MOST_ROUNDS, QUICK_ROUNDS = 100, 12  # after the latter, steady degrees of freedom are enough
+MOST_ROUNDS, QUICK_ROUNDS = 100, 12  # after the latter a solver takes each step, since Fisher's may swing
 FIRST_RADIUS = 32.0  # the longest step in the log of a strength
 OFF_EDGE = 1e-3  # the share of the way to their mean that y moves, under a link with an edge
 SETTLED = 1e-6  # the last step's share of the squares: the weights then move by about a thousandth
@@ -108,8 +108,8 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
         rho, before, was_solved = trial.rho, freedom, bool(fit.route)
         freedom = model.by_column(trial.system.degrees_of_freedom())
         theta = trial.coef[np.argsort(model.order)]
-        fit = refit(fit) if needs_solver else Fit(*model.problem.unpack(theta), 0)
-        is_steady = (was_solved or n_rounds >= QUICK_ROUNDS) and abs(freedom - before).sum() <= STEADY
+        fit = refit(fit) if needs_solver or n_rounds >= QUICK_ROUNDS else Fit(*model.problem.unpack(theta), 0)
+        is_steady = was_solved and abs(freedom - before).sum() <= STEADY
         if is_settled := is_steady or _is_short(criterion, trial, sums):
             break
     return Strengths(components.penalty(np.exp(rho) * components.is_smooth), fit, freedom, is_settled)

@@ -120,7 +120,7 @@ def by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
     """The Hessian as R'R. For softmax, as the sums of that `order` on columns that R has made orthogonal."""
     root, n_outputs = weighted_factor(problem, theta).inverse_root(), problem.n_outputs
     inner = Curvature(np.copy, False)
-    if n_outputs > 1:
+    if n_outputs > 1 and root.size:
         sums = whitened_sums(problem, theta, root, order)
         sums += (root.T @ problem.quadratic.times(root))[:, :, None] * _own_class(n_outputs, order)
         inner = _factored(sums, np.zeros(len(sums)), n_outputs, True, order)
