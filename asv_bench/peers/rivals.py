@@ -58,19 +58,21 @@ def solvers(model: Model, X, n_outputs: int) -> list[str | None]:
 
 
 def fits(model: Model, X, y, n_outputs: int) -> Rivals:
+    """The likeliest to win come first, since their times bound those of the others."""
+
     def fit(estimator, tol, **settings):
         # SAGA cannot be stopped, and on the large tables 100 of its epochs outlast the time limit.
         settings |= {"tol": tol, "max_iter": 100 if settings.get("solver") == "saga" else 1000}
         known = estimator.get_params()
         return estimator.set_params(**{k: v for k, v in settings.items() if v and k in known}).fit(X, y)
 
-    for solver in solvers(model, X, n_outputs):
-        estimator = getattr(sk, model.name)(**model.options)
-        yield f"scikit-learn {solver or ''}".strip(), partial(fit, estimator, solver=solver)
     suits_liblinear = sp.issparse(X) or X.shape[0] <= 2000  # it is slow on tall arrays, and cannot be stopped
     if model.power is None and n_outputs == 1 and suits_liblinear and "liblinear" in OPTIONAL:
         for name, flags in liblinear_solvers(model.options).items():
             yield f"LIBLINEAR {name}", partial(liblinear, flags, X, y)
+    for solver in solvers(model, X, n_outputs):
+        estimator = getattr(sk, model.name)(**model.options)
+        yield f"scikit-learn {solver or ''}".strip(), partial(fit, estimator, solver=solver)
     if model.power == 0:
         for library in ["celer"] + ["sklearnex"] * (not sp.issparse(X)):
             if hasattr(OPTIONAL.get(library), model.name):
@@ -86,7 +88,7 @@ def fits(model: Model, X, y, n_outputs: int) -> Rivals:
 def liblinear_solvers(options: dict) -> dict[str, str]:
     """Their flags. -R leaves the intercept unpenalised, which the dual solver cannot do."""
     has_intercept = options.get("fit_intercept", True)
-    codes = {"L1": 6} if options.get("l1_ratio") else {"primal": 0} | ({} if has_intercept else {"dual": 7})
+    codes = {"L1": 6} if options.get("l1_ratio") else ({} if has_intercept else {"dual": 7}) | {"primal": 0}
     shared = f"-c {1 / options['alpha']}" + " -B 1 -R" * has_intercept
     return {name: f"-s {code} {shared}" for name, code in codes.items()}
 
