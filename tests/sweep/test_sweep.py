@@ -60,3 +60,10 @@ def test_the_checkers_slopes_are_those_of_its_losses(rng, loss):
 def test_the_checker_knows_separation(y, expected):
     case = Case(Loss("binomial", "logit"), np.arange(4.0)[:, None], np.array(y)).having(alpha=0, l1_ratio=0)
     assert case.objective().is_separated(np.ones(1)) is expected
+
+
+@pytest.mark.parametrize(("seed", "index"), [(620, 121), (640, 691), (620, 299)])
+def test_smooth_terms_on_far_out_values(seed, index):
+    """A last step into the other tail, a pivot that is only rounding, and bounds beside collinear columns."""
+    case = verdicts.prepare(random_tables.draw(seed, index, ["tiny", "medium"]), seed, index, "smooths")
+    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"

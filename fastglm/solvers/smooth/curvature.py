@@ -60,7 +60,9 @@ def _factored(grams: Array, ridge: Array, n_outputs: int, fit_intercept: bool, o
         factor = factorize(grams[:, :, 0], ridge, not fit_intercept)
     else:
         factor = factorize_softmax(grams, ridge, n_outputs, fit_intercept)
-    return Curvature(factor.solve, False, factor.rank < (len(ridge) - 1 + fit_intercept) * n_outputs)
+    lacks_rank = factor.rank < (len(ridge) - 1 + fit_intercept) * n_outputs
+    own = np.arange(n_outputs) * (np.arange(n_outputs) + 3) // 2  # the pairs of a class with itself
+    return Curvature(factor.solve, False, lacks_rank, diagonal=grams.diagonal()[own].T.ravel())
 
 
 def _has_underflowed(problem: Problem, squares: Array) -> bool:
@@ -116,7 +118,7 @@ def _shared_level(squares: Array, n_rows: int) -> float:
     return float(level)
 
 
-def by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
+def by_qr(problem: Problem, theta: Array, order: int, is_rough: bool) -> Curvature:
     """The Hessian as R'R. For softmax, as the sums of that `order` on columns that R has made orthogonal."""
     root, n_outputs = weighted_factor(problem, theta).inverse_root(), problem.n_outputs
     inner = Curvature(np.copy, False)
@@ -124,7 +126,7 @@ def by_qr(problem: Problem, theta: Array, order: int) -> Curvature:
         sums = whitened_sums(problem, theta, root, order)
         sums += (root.T @ problem.quadratic.times(root))[:, :, None] * _own_class(n_outputs, order)
         inner = _factored(sums, np.zeros(len(sums)), n_outputs, True, order)
-        if inner.lacks_rank:
+        if inner.lacks_rank or is_rough:
             # A far-out row that two classes share hides their joint curvature on any columns. A shift keeps
             # that direction in the factor, so that conjugate gradients can find it.
             np.einsum("jjk->jk", sums)[:] *= 1 + SHIFT * _own_class(n_outputs, order)

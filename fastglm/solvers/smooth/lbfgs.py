@@ -20,6 +20,7 @@ MOST_PAIRS, HISTORY_SIZE = 20, 2**19  # steps remembered, and the numbers that t
 SETTLED, SURE = 1e3, 1e-4
 REACH = 1e-8  # the least decrement, over its bound, at which steps can bring that bound down to the goal
 SLOW_RATE, SLOW_SHARE = 0.1, 1e-3  # of the decrement's fall; and of the goal, at which such a fit ends
+LOST = 1e-13  # a curvature beside that of the diagonal alone
 STALE = 4  # by which the check may find that an old Hessian understates the decrement
 ARMIJO, WOLFE = 1e-4, 0.9
 LEVEL = 1e-6  # a rise of the value that may be rounding
@@ -38,6 +39,11 @@ class Curvature:
     lacks_rank: bool = False  # whether it takes some directions for flat, and never steps along them
     anchor: Array | None = None  # the theta at which it was taken
     sample: Any = None  # the problem on the rows that gave it, unless all did
+    diagonal: Array | None = None  # of the matrix that it has factored
+
+    def is_lost_along(self, step: Array, decrement: float) -> bool:
+        """Whether the matrix's curvature along a Newton step is no more than its own rounding."""
+        return self.diagonal is not None and decrement < LOST * kernels.inner(self.diagonal * step, step)
 
 
 @dataclass(slots=True)

@@ -64,6 +64,8 @@ def _checked(preconditioner: Preconditioner, solution: Solution, tol: float) -> 
     # The last steps' corrections may stem from a far-out row, so the Hessian's own step is the evidence.
     step = solution.step if curvature.anchor is point.theta else -curvature.solve(point.gradient)
     decrement = -kernels.inner(step, point.gradient)
+    if curvature.is_lost_along(step, decrement):
+        return Fit(*problem.unpack(point.theta), solution.n_iter, "its Hessian is lost in rounding")
     newton = NewtonStep(point.theta, point.value, step, decrement, curvature.anchor, curvature.sample)
     failure = check.check_step(problem, newton, tol)
     theta = point.theta if failure else problem.centred(solution.theta)
