@@ -122,7 +122,7 @@ SHORTCUTS = {
     ),
     "secant correction": (
         lambda: _one_fit(dense(20_000, 500), fg.LogisticRegression(30, l1_ratio=1), labels),
-        "proximal.newton.SLOW_RATE",
+        "proximal.stopping.SLOW_RATE",
         np.inf,
     ),
     "sampled start": (

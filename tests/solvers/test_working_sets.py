@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from helpers.sparse_problems import path_violation, problem, violation
+from helpers.sparse_problems import breach, path_violation, problem, violation
 from numpy.testing import assert_allclose
 
 import fastglm as fg
@@ -166,3 +166,16 @@ def test_steps_of_a_stale_model_are_corrected(rng, spy, monkeypatch, options):
     path = fg.regularization_path(X, y, "binomial", alphas=30, **options)
     assert slides
     assert path_violation(X, y, path, "binomial", **options) < 2e-5
+
+
+@pytest.mark.parametrize("size", [3, 5, 9, 20])
+def test_two_threads_sweep_a_path_of_groups_as_one_does(rng, kernels, spy, monkeypatch, size):
+    monkeypatch.setattr(subproblem, "sweeping_cost", lambda *_: 0)
+    twins, (X, y) = spy(subproblem.SubproblemCache, "twin"), problem(rng, 61, 360, "binomial")
+    groups = np.arange(360) // size
+    options = {"penalty": fg.GroupLasso(groups), "alphas": 20, "eps": 0.1}
+    one, two = (fg.regularization_path(X, y, "binomial", n_jobs=count, **options) for count in (1, 2))
+    assert twins
+    assert np.array_equal(one.intercepts, two.intercepts)
+    for k, alpha in enumerate(two.alphas):
+        assert breach(X, y, two.coef(k), two.intercepts[k], alpha, "binomial", groups=groups) < 2e-5

@@ -21,7 +21,7 @@ MOST_CYCLES, MOST_SWEEPS = (
     200,
     1000,
 )  # over a Gram matrix and over columns, before the loss is consulted again
-HELD_PERIOD = 6  # sweeps, of which one visits the coefficients that are held at a kink or a bound
+HELD_PERIOD = 10  # sweeps, of which one visits the coefficients that are held at a kink or a bound
 NEARLY = 3  # times what descent may leave: from here on, every sweep visits them
 LAST_SHARE, FORCING = 0.01, 3  # the most of its gain that it may leave: outright, and over gain / value
 NEGLIGIBLE = 1e-12  # of the gain that would end descent: one coefficient does not move for less

@@ -6,7 +6,7 @@ serves for many steps. Where the check refuses the end, the fit goes on with the
 
 from contextlib import suppress
 from functools import partial
-from math import inf, log
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +16,10 @@ from fastglm._typing import Array
 from fastglm.design.moments import null_predictor
 from fastglm.design.observations import Observations
 from fastglm.penalties import Regularizer
-from fastglm.solvers import costs
-from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, goal_share, last_step, resolution
+from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, resolution
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.proximal.models import Descent, GramModel
+from fastglm.solvers.proximal.stopping import StoppingRule
 from fastglm.solvers.proximal.subproblem import SubproblemCache
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.lbfgs import Point
@@ -27,22 +27,15 @@ from fastglm.solvers.smooth.separation import Judge, Separation
 
 ARMIJO = 0.1  # the share of the promised gain that a step must bring: with less, scoring can oscillate
 FAR_GAIN = 0.02  # of the objective: a step that outdates a model
-NEAR_GAIN = 1e-3  # and one that does not
-NEAR_GOALS = 3000  # the same for a model of columns, which costs less to renew
 SHORT_STEP, SHORTEST_STEP = 0.05, 1e-18  # shares of a full step
 CUTS = 0.4, 0.1  # of a step that is refused, and of one that is hopeless
 EXTENSION = 4  # of a step that the model left unfinished
 HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multiple of the objective
 WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
-SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
-CRAWL = 0.7  # a fall in gain a step that is too slow for Newton's method with a true model
-SWEPT_PRECISION, GRAM_PRECISION = 0.7, 0.1  # of what the last step may leave: the part of the model's minimum
-UNFINISHED = 0.05  # of the goal: the most that the last step may fall short of its model's minimum
-LOOSE_TOL = 1e-3  # above which a fit is only a start for another
 EXACT_PRECISION = 1e-4  # the share of the goal to which an exact model is minimised
 RETREATS = (1e-9, 1e-6, 1e-3, 1)  # shares of the way from a start outside the domain to the null model
-SLOW = "its descent was slow"
 MOST_REFINEMENTS = 30  # of an exact model's minimum, against the rows
+SLOW = "its descent was slow"
 
 
 class Iterate(NamedTuple):
@@ -59,85 +52,12 @@ class Outcome(NamedTuple):
     unchecked: NewtonStep | None = None  # the last step, if the caller is to show it to the check
 
 
-class StoppingRule:
-    """A fit ends with a step that gains at most the goal, and would leave far less for the next."""
-
-    def __init__(self, models: SubproblemCache, tol: float) -> None:
-        self.models, self.tol = models, tol
-        self.share = tol * goal_share(models.problem.rows.n_rows)
-        # Shares of the goal: what the last step may leave, and what minimising a model may leave.
-        self.polish = 1 if tol > LOOSE_TOL else 1e-5 if costs.is_worth_polishing(models.pass_cost) else 1e-2
-        is_dear = models.store and tol <= LOOSE_TOL
-        self.precision = max(self.polish * (SWEPT_PRECISION if is_dear else GRAM_PRECISION), 1e-4)
-        self.stale_rate = 1.0  # the last `rate` of a model that was not fresh, even in an earlier fit
-        self.stale_drift = inf  # the squared distance from its anchor then, with which that rate grows
-        self.begin(0.0)
-
-    def begin(self, value: float) -> None:
-        """Start a fit at this value of the objective."""
-        self.floor = self.tol * abs(value)  # so that a perfect fit has a goal above zero
-        self.n_steps, self.first_gain, self.gain, self.rate = 0, inf, inf, 1.0
-        self.is_in_doubt = False  # whether small gains have not fallen as Newton's do
-
-    def forget_rate(self) -> None:
-        """The last step was cut short, so its gain says nothing of the next."""
-        self.gain = inf
-
-    def goal(self, value: float) -> float:
-        """The gain that is too small to go on for, at this value of the objective."""
-        return self.share * (max(value, 0.0) + self.floor)
-
-    def is_met_by(self, gain: float, value: float, drift: float) -> bool:
-        """Take note of a step, and say whether it is the last. `drift` is as `stale_drift`."""
-        models, goal = self.models, self.goal(value)
-        self.rate = min(gain / self.gain, 1.0) if 0 < self.gain < inf else 1.0
-        self.n_steps, self.gain = self.n_steps + 1, gain
-        if self.n_steps == 1:
-            self.first_gain = gain
-            if drift > self.stale_drift:
-                self.stale_rate, self.stale_drift = min(self.stale_rate * drift / self.stale_drift, 1), drift
-        elif not models.is_fresh:
-            self.stale_rate, self.stale_drift = self.rate, drift or inf
-        most = goal * (max(last_step(models.problem.loss) / 2, 1) if models.is_fresh else 1)
-        if gain > most or models.left > max(UNFINISHED, self.polish) * goal:
-            return False
-        if self.n_steps > 1:
-            is_crawling = gain >= self.first_gain * CRAWL ** (self.n_steps - 1)
-            self.is_in_doubt |= is_crawling or not 0 < self.rate < 1
-        has_stalled = self.n_steps > 1 and self.rate == 1 and gain <= goal
-        return has_stalled or gain * self._next_rate() <= self.polish * goal
-
-    @property
-    def is_slow(self) -> bool:
-        """Whether a step has been taken, by a Gram matrix that is large and has gone stale."""
-        models = self.models
-        is_stale = not (models.is_fresh or models.store) and self.stale_rate > SLOW_RATE
-        return is_stale and self.n_steps > 0 and models.pass_cost > costs.CHEAP_PASS
-
-    def _next_rate(self) -> float:
-        if self.models.is_fresh and not self.models.store:  # Newton's method squares the error
-            return self.rate**2
-        return self.rate if self.n_steps > 1 else self.stale_rate
-
-    def steps_left(self, value: float) -> float:
-        """After the one just noted, if the model is kept."""
-        near = NEAR_GOALS * self.goal(value) if self.models.store else NEAR_GAIN * value
-        if self.models.is_fresh and self.gain < near:
-            return 0
-        target = self.polish * self.goal(value)
-        return log(target / self.gain) / log(max(self.rate, 1e-9)) - 1 if self.rate < 1 and target > 0 else 2
-
-
 class ProximalNewton:
     """Fits of one problem at a run of alphas, which share a model for as long as it serves."""
 
     def __init__(self, models: SubproblemCache, settings: Settings, is_rough: bool = False) -> None:
-        self.models, self.problem, self.penalty, self.settings = (
-            models,
-            models.problem,
-            models.penalty,
-            settings,
-        )
+        self.models, self.problem, self.penalty = models, models.problem, models.penalty
+        self.settings = settings
         self.rule = StoppingRule(models, settings.tol)
         self.exhausted = f"it reached max_iter={settings.max_iter}"
         self.anchor: Point | None = None  # at which an exact model was expanded
@@ -185,7 +105,10 @@ class ProximalNewton:
                 if not failure or judge.has_given_up:
                     break
             if not (lower := self._step(alpha, here, target, gain, is_safe)):
-                is_short = models.relax_moves(fully=True) or self._check(judge, alpha, newton)
+                if models.relax_moves(fully=True):
+                    target, gain = models.minimum(models.at(theta, True), alpha, enough, frozen)
+                    newton = NewtonStep(theta, here.value, target - theta, 2 * gain, theta)
+                is_short = self._check(judge, alpha, newton)
                 failure = "no step along its direction lowers the objective" if is_short else None
                 break
             before, here = here, lower
@@ -209,9 +132,9 @@ class ProximalNewton:
     def _check(self, judge: Judge, alpha: float, newton: NewtonStep) -> str | None:
         """The one check. It may excuse separation among the columns that no penalty or bound stops."""
         if self.is_rough:  # it only has to do no harm
-            end = (
-                0 if self.problem.loss.is_least_squares else self.objective(alpha, newton.theta + newton.step)
-            )
+            if self.problem.loss.is_least_squares:
+                return None
+            end = self.objective(alpha, newton.theta + newton.step)
             return None if end <= newton.value * (1 + ROUNDING) else "its last step went too far"
         penalty = self.penalty.at(alpha)
         judge.free = penalty.unchecked_columns(self.coef_of(newton.theta), self.coef_of(newton.step))
@@ -229,9 +152,7 @@ class ProximalNewton:
         )
         if length == 1 and models.left > gain and (further := self._extend(alpha, here, new)) is not new:
             self.rule.forget_rate()
-            return self.penalized(
-                alpha, models.at(further.point.theta, not self.problem.loss.is_least_squares)
-            )
+            return self.penalized(alpha, models.at(further.point.theta, True))
         if length == 1:
             return self.penalized(alpha, models.at(target, True)) if models.relax_moves(fully=False) else new
         can_do_better = length >= SHORT_STEP or models.limit_moves() or not was_fresh

@@ -20,7 +20,7 @@ from fastglm.solvers.smooth.lbfgs import Point
 LEAST_RADIUS, MOST_RADIUS = 10, 1e6  # of the trust region, which starts once a step is cut very short
 WIDENING = 4  # of that region by each full step
 WARM_FIT = 0.25  # the sweeps of a fit along a path, over those of a first
-PATIENCE = 4  # multiples of the price of another way, after which sweeps are slow however near the end
+OVERDUE = 4  # multiples of the price of another way, after which sweeps are slow however near the end
 MOST_STEPS_AHEAD = 10  # that count towards the price of a fresh Gram matrix
 
 
@@ -75,7 +75,9 @@ class SubproblemCache:
         self.store: PackedColumns | None = None
         can_sweep = rows.gather_cost() < self.gram_cost and not problem.quadratic.blocks
         if self.gram_cost >= (sweeping_cost(rows, width, n_fits) if can_sweep else inf):
-            self.store = PackedColumns(rows.gathered(), problem.fit_intercept)
+            self.store = PackedColumns(gathered := rows.gathered(), problem.fit_intercept)
+            if gathered is not rows:  # so that their source is not read again, least of all by two threads
+                self.problem = Problem(gathered, problem.summand, problem.quadratic, problem.fit_intercept)
 
     def twin(self) -> Self:
         """For another thread. It shares the packed columns."""
@@ -141,7 +143,7 @@ class SubproblemCache:
         if self.store and self.latest:
             to_come = inf if steps_left is None else max(steps_left, 1) * self.latest.kernel.cost
             self.sweeps_are_slow = min(self.spent, 2 * to_come) > self.price
-            self.sweeps_are_slow |= self.spent > PATIENCE * self.price
+            self.sweeps_are_slow |= self.spent > OVERDUE * self.price
             if self.sweeps_are_slow and self.gram_cost < self.instead:
                 self.store, self.spent = None, 0.0
                 return True
@@ -172,9 +174,8 @@ class SubproblemCache:
     def limit_moves(self) -> bool:
         """After a step went much too far, give later models more curvature. Say whether that is a change."""
         loss = self.problem.loss
-        if self.radius == LEAST_RADIUS or not (
-            loss.has_flat_tail or (loss.has_domain and not loss.is_convex)
-        ):
+        can_limit = loss.has_flat_tail or (loss.has_domain and not loss.is_convex)
+        if self.radius == LEAST_RADIUS or not can_limit:
             return False
         self.radius = LEAST_RADIUS
         return True

@@ -31,9 +31,9 @@ ROUGH_TOL, ROUGH_EFFORT = 1e-2, 0.2  # on a working set that is sure to grow
 NEARLY_ALL, MOST_OF_SQUARES, MOST_OF_OTHERS, MOST_SWEPT = 0.9, 0.6, 0.75, 0.3
 CROWDED = 0.6  # the share of the room for candidates that may fill before the next alpha would want others
 ALL_CAME_IN = 0.93  # the share of a working set in use that shows it to have been far too small
-SQUARES_BATCH, OTHER_BATCH = 12, 8  # alphas for one check: where fits cost less, more of them are risked
+BATCH = 8  # alphas for one check
 MOST_SCORES = 2**20  # in one check
-COLUMN_TREND_ERROR, BLOCK_TREND_ERROR = 1, 0.2  # a block's score is a mean, and so is steadier
+COLUMN_TREND_ERROR, BLOCK_TREND_ERROR = 0.3, 0.1  # a block's score is a mean, and so is steadier
 SMALL_SUPPORT = 32  # columns, with which fits cost so little that a batch is doubled
 FEWEST_SHARED = 4  # alphas that two threads take in turn
 SLOW_EFFORT = 10  # typical fits that one costs, once sweeps have proved slow
@@ -110,8 +110,7 @@ class WorkingSetPolicy:
 
     def _batch(self, alphas: list[float], n_used: int, n_tried: int) -> list[float]:
         """As many alphas as the rule can cover and one check can hold in memory, with no few left over."""
-        batch = SQUARES_BATCH if self.whole.loss.is_least_squares else OTHER_BATCH
-        batch = max(min(batch, MOST_SCORES // len(self.rule.columns)) // self.width, 1)
+        batch = max(min(BATCH, MOST_SCORES // len(self.rule.columns)) // self.width, 1)
         count = 2 * batch if n_used < SMALL_SUPPORT else min(n_tried + batch, 2 * batch)
         return alphas[:count] if len(alphas) > count + batch // 2 else alphas
 
