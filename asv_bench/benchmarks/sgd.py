@@ -15,6 +15,7 @@ TABLES = {
     "columns": lambda: dense(50, 100_000).T,
     "wide": lambda: dense(500, 5000),
     "wide columns": lambda: dense(1000, 3000).T,
+    "narrow sparse": lambda: sparse(50_000, 120, 14),
     "sparse": lambda: sparse(50_000, 200_000, 30),
 }
 TASKS = {  # the model, and the maker of its y
@@ -22,6 +23,7 @@ TASKS = {  # the model, and the maker of its y
     "poisson": (fg.SGDRegressor("poisson", **EPOCHS), counts),
     "logistic": (fg.SGDClassifier(**EPOCHS), labels),
     "hinge L1": (fg.SGDClassifier("hinge", "l1", **EPOCHS), labels),
+    "constant step": (fg.SGDClassifier(learning_rate="constant", **EPOCHS), labels),
     "softmax": (fg.SGDClassifier(**EPOCHS), lambda X: labels(X, 10)),
 }
 

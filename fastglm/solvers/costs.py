@@ -139,7 +139,7 @@ def before_interior_point(factors: float, pass_cost: float, size: int) -> float:
 
 
 # Stochastic gradient descent (benchmarks in sgd.py)
-SGD_PIECE = 1_500_000  # the learning that repays encoding its rows apart, and handing them to another core
+SGD_PIECE = 1_000_000  # the learning that repays encoding its rows apart, and handing them to another core
 SHUFFLED_IN_PLACE = 8, 100  # the most columns of a table that lies by columns, with few rows and with many
 LARGEST_SHUFFLED_COPY = 2**27  # numbers
 

@@ -228,3 +228,19 @@ def test_with_no_penalty_declared_levels_drop_a_base(rng):
     frame = frame.select(pl.col("site").cast(pl.Enum(list("dcba"))))
     model = stream(fg.SGDClassifier(penalty=None), frame, y, [0, 1, 100])
     assert list(model.coef_names_) == ["site[c]", "site[b]", "site[a]"]
+
+
+@pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"loss": "hinge", "half_life": 300}], ids=str)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_repeated_entries_and_weights_give_one_model_on_any_cores(rng, small_pieces, n_classes, options):
+    X, _ = wide_rows(rng, 1500, 12)
+    X.data[:] = rng.lognormal(0, 2, len(X.data)) * (rng.random(len(X.data)) < 0.9)
+    y, weight = rng.integers(n_classes, size=1500), rng.random(1500) * (rng.random(1500) < 0.8)
+    summed, found = X.copy(), []
+    summed.sum_duplicates()
+    for table, n_jobs in (summed, 1), (X, 4):
+        model = fg.SGDClassifier(n_jobs=n_jobs, **options)
+        for part in slice(200), slice(200, None):
+            model.partial_fit(table[part], y[part], range(n_classes), weight[part])
+        found.append(model.decision_function(summed))
+    assert_allclose(*found, atol=1e-7)

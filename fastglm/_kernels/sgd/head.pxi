@@ -222,6 +222,8 @@ cdef bint revise_head(Model* model, bint tallies) noexcept nogil:
         evict_rare(model)
         if tallies and counters.rows > counters.probe + min(counters.probe, LONGEST_PROBE):
             counters.probe, spacing = counters.rows, min(spacing, ENOUGH_ROWS)
+    if not tallies:  # nothing new will come
+        spacing = LONGEST_PROBE
     if fading < 1:
         counters.tallied *= fading
         counters.nonzeros *= fading

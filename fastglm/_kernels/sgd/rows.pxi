@@ -56,7 +56,7 @@ cdef Scratch open_stage(Pass* run, Py_ssize_t n_rows):
     """The memory of the stage, for the caller to keep."""
     cdef Py_ssize_t width = padded(run.X.n_dense)
     cdef Py_ssize_t size = min(n_rows, WINDOW * RUN if run.X.picks else STAGED, CACHED // (width + 1) + 1)
-    run.lead = min(64, 4 + 2048 // (width + 1))
+    run.lead = min(64, 4 + 1024 // (width + 1))
     if run.X.rows.data:
         return None
     cdef Scratch memory = Scratch((size + 1) * width)
@@ -171,13 +171,20 @@ cdef inline double target_of(const Rule* rule, double y) noexcept nogil:
 cdef own_void add_losses(Pass* run) noexcept nogil:
     cdef LossBuffer* buffer = &run.losses
     cdef Py_ssize_t i
-    cdef vec z, loss, losses = splat(0)
+    cdef vec z, y, weight, loss, odds, losses = splat(0), excess = splat(0)
+    cdef bint shares_log = run.model.rule.loss.family == BINOMIAL and not run.weights
     for i in range(buffer.count, padded(buffer.count)):  # copies of the last row that weigh nothing
         buffer.z[i], buffer.y[i], buffer.weight[i] = buffer.z[i - 1], buffer.y[i - 1], 0
     for i in range(padded(buffer.count) // LANES):
-        z = load(&buffer.z[i * LANES])
-        loss = step_terms(&run.model.rule.loss, load(&buffer.y[i * LANES]), z, z).loss
-        losses += loss * load(&buffer.weight[i * LANES]) + z * 0.0  # NaN unless z is finite
+        z, y, weight = load(&buffer.z[i * LANES]), load(&buffer.y[i * LANES]), load(&buffer.weight[i * LANES])
+        if shares_log:  # log(1 + a) + log(1 + b) = log(1 + (a + b + a b))
+            loss, odds = larger(z * (1.0 - y * 2.0), splat(0)), vec_exp(-magnitude(z)) * weight
+            excess += odds + excess * odds
+        else:
+            loss = step_terms(&run.model.rule.loss, y, z, z).loss
+        losses += loss * weight + z * 0.0  # NaN unless z is finite
+    if shares_log:
+        losses += vec_log1p(excess)
     run.loss += total(losses)
     buffer.count = 0
 

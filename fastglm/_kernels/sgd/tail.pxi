@@ -127,7 +127,7 @@ cdef inline void weigh_tail(
     cdef Entries entries = listed[0]
     cdef Counters* counters = model.counters
     cdef vec zero = splat(0), products = zero, lengths = zero, no_scale = splat(NO_SCALE)
-    cdef vec x, field, scale, known, sums, square, weighs, most, doubt, scaled
+    cdef vec largest = splat(-TAG / 2), x, field, scale, known, sums, square, weighs, most, doubt, scaled
     cdef double ridge = counters.ridge, unit = counters.tail_unit, threshold = counters.threshold
     cdef double faded = TAIL_GROWTH if model.rule.half_life < INFINITY else INFINITY
     cdef Py_ssize_t k, stop, e = 0, first = 0
@@ -140,7 +140,7 @@ cdef inline void weigh_tail(
             x, scale = if_less(field, splat(TAG * 0.75), zero, load(entries.values + e)), magnitude(field)
             if tallies:  # a new column of a single output, which has no weight to keep, needs no branch
                 square, known = x * x * unit, scale
-                scale = if_less(known, no_scale, larger(square, no_scale * 0.5), known)
+                scale = if_less(known, no_scale, smaller(larger(square, no_scale * 0.5), largest), known)
                 weighs = magnitude(sums) if single else splat(1)
                 doubt = if_less(known, no_scale, weighs, -field - square * <double>AGREEMENT) * magnitude(x)
                 most = (scale + ridge) * if_less(zero, field, splat(faded), splat(AGREEMENT))

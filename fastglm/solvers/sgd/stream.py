@@ -21,6 +21,8 @@ from fastglm.exceptions import DivergenceError
 from fastglm.solvers import costs
 from fastglm.solvers.sgd.state import Rule, State
 
+PIECES_AHEAD = 6  # of the one that is being learned, so that they stay in the shared cache
+
 
 class Chunk(NamedTuple):
     """Rows of a stream, which are encoded a piece at a time."""
@@ -89,37 +91,39 @@ def learn_rows(state: State, rows: Observations, order: Array | None, visit: int
 
 
 def learn_chunk(state: State, chunk: Chunk, journal: Any, visit: int) -> float:
-    """`learn_rows` in their order. Each core readies a piece while another learns, then takes its turn."""
+    """`learn_rows` in their order. All cores ready pieces, and the one that finds the next learns it."""
     pieces, is_over = chunk.pieces(state.n_outputs), False
+    ready, losses, ends = dict[int, Observations](), list[float](), [SimpleQueue[None]() for _ in pieces]
     saving, learning = threading.Lock(), threading.Lock()
-    turns = [SimpleQueue[None]() for _ in pieces]
 
-    def learn(k: int) -> float:
+    def work(k: int) -> None:
+        if k >= PIECES_AHEAD:
+            _wait_for(ends[k - PIECES_AHEAD])
         with using_threads(1) if len(pieces) > 1 else nullcontext():
             rows = chunk.read(pieces[k])
         with saving:
             if journal and not is_over:
                 journal.save(rows.design.matrix)
-        if k:
-            _wait_for(turns[k - 1])
-        with learning:
-            loss = 0.0 if is_over else learn_rows(state, rows, None, visit)
-        turns[k].put(None)
-        return loss
+        ready[k] = rows
+        while (rows := ready.pop(k := len(losses), None)) is not None:
+            with learning:
+                losses.append(0.0 if is_over else learn_rows(state, rows, None, visit))
+            ends[k].put(None)
 
     try:
-        return sum(run_all([partial(learn, k) for k in range(len(pieces))]))
+        run_all([partial(work, k) for k in range(len(pieces))])
     finally:
         is_over = True
         with saving, learning:  # after Ctrl-C, another core may still be at work
             pass
+    return sum(losses)
 
 
-def _wait_for(turn: SimpleQueue[None]) -> None:
+def _wait_for(end: SimpleQueue[None]) -> None:
     """Or until the job fails."""
     while True:
         with suppress(Empty):
-            return turn.get(timeout=0.01)
+            return end.get(timeout=0.01)
         checkpoint()
 
 
