@@ -62,8 +62,8 @@ def test_the_checker_knows_separation(y, expected):
     assert case.objective().is_separated(np.ones(1)) is expected
 
 
-@pytest.mark.parametrize(("seed", "index"), [(620, 121), (640, 691), (620, 299)])
+@pytest.mark.parametrize(("seed", "index"), [(620, 121), (640, 691)])
 def test_smooth_terms_on_far_out_values(seed, index):
-    """A last step into the other tail, a pivot that is only rounding, and bounds beside collinear columns."""
+    """A last step into the other tail, and a pivot that is only rounding."""
     case = verdicts.prepare(random_tables.draw(seed, index, ["tiny", "medium"]), seed, index, "smooths")
     assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"

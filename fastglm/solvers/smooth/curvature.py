@@ -10,7 +10,7 @@ from fastglm._typing import Array
 from fastglm.solvers.linalg.cholesky import ALIASED, factorize, factorize_softmax
 from fastglm.solvers.linalg.qr import weighted_factor, whitened_sums
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.smooth.lbfgs import Curvature
+from fastglm.solvers.smooth.lbfgs import Curvature, Point
 
 LEVEL_OVER_RIDGE = 4  # below which the ridge itself gives the columns one curvature
 FAINTEST_CLASS = 1e-6
@@ -118,15 +118,16 @@ def _shared_level(squares: Array, n_rows: int) -> float:
     return float(level)
 
 
-def by_qr(problem: Problem, theta: Array, order: int, is_rough: bool) -> Curvature:
+def by_qr(problem: Problem, point: Point, order: int) -> Curvature:
     """The Hessian as R'R. For softmax, as the sums of that `order` on columns that R has made orthogonal."""
-    root, n_outputs = weighted_factor(problem, theta).inverse_root(), problem.n_outputs
+    root, n_outputs = weighted_factor(problem, point.theta).inverse_root(), problem.n_outputs
     inner = Curvature(np.copy, False)
     if n_outputs > 1 and root.size:
-        sums = whitened_sums(problem, theta, root, order)
+        sums = whitened_sums(problem, point.theta, root, order)
         sums += (root.T @ problem.quadratic.times(root))[:, :, None] * _own_class(n_outputs, order)
         inner = _factored(sums, np.zeros(len(sums)), n_outputs, True, order)
-        if inner.lacks_rank or is_rough:
+        pull = inner.solve(slopes := (root.T @ point.gradient.reshape(-1, n_outputs)).ravel())
+        if inner.lacks_rank or inner.is_lost_along(pull, kernels.inner(pull, slopes)):
             # A far-out row that two classes share hides their joint curvature on any columns. A shift keeps
             # that direction in the factor, so that conjugate gradients can find it.
             np.einsum("jjk->jk", sums)[:] *= 1 + SHIFT * _own_class(n_outputs, order)

@@ -19,7 +19,6 @@ from fastglm.solvers.smooth.lbfgs import Curvature, Point
 
 LOOSE, TIGHT = 0.03, 1e-7  # residuals of conjugate gradients, over the first
 MOST_CG_STEPS = 3000  # for a loose solve; a tight one, on which the check rests, may take ten times as many
-OVERSTATED = 0.5  # the curvature along a step, over that which a factor gave it
 ROUNDING = 1e-26  # of a squared slope, beside the value times the curvature
 
 
@@ -27,7 +26,7 @@ class Hessian:
     """Gives points of a problem their true curvature."""
 
     def __init__(self, uses_qr: bool = False) -> None:
-        self.uses_qr, self.is_qr_rough = uses_qr, False
+        self.uses_qr = uses_qr
 
     def at(self, problem: Problem, theta: Array, is_far: bool = False) -> Point:
         """The value, gradient and curvature. Where the optimum `is_far`, the curvature may be rough."""
@@ -38,9 +37,7 @@ class Hessian:
         if point.value == inf:
             return point
         if self.uses_qr:
-            point.curvature = curvature.by_qr(
-                problem, theta, whole if is_small else kernels.SEPARATE, self.is_qr_rough
-            )
+            point.curvature = curvature.by_qr(problem, point, whole if is_small else kernels.SEPARATE)
         else:
             point.curvature = curvature.from_sums(problem, second, order)
         if point.curvature.rough:
@@ -50,13 +47,7 @@ class Hessian:
     def refine(self, problem: Problem, point: Point, step: Array) -> bool:
         """Turn to QR if the objective slopes along a direction that Newton's `step` cannot have followed."""
         found, decrement = point.curvature, -kernels.inner(step, point.gradient)
-        if self.uses_qr:  # under softmax, even that may overstate the curvature
-            if self.is_qr_rough or problem.n_outputs == 1:
-                return False
-            true = kernels.inner(step, hessian_product(problem, point.theta)(step))
-            self.is_qr_rough = true < OVERSTATED * decrement
-            return self.is_qr_rough
-        if not (found and (found.lacks_rank or found.is_lost_along(step, decrement))):
+        if self.uses_qr or not (found and (found.lacks_rank or found.is_lost_along(step, decrement))):
             return False
         if not costs.hessian_fits(problem.n_groups**2, 4 * problem.pass_cost()):
             return False

@@ -85,7 +85,7 @@ def fit_by_newton(
     """The optimum, or under separation a point at the infimum. `hessian` may know the design's structure."""
     hessian, theta = hessian or Hessian(), plain_start(problem, warm)
     judge, n_iter, is_far = Judge(problem, settings.tol, hessian, decrement=inf), 0, False
-    lowest, n_stalls, has_passed = inf, 0, False
+    lowest, n_stalls, passed = inf, 0, None
     damping = Damping(problem)
     failure: str | None
     while n_iter < settings.max_iter:
@@ -101,7 +101,7 @@ def fit_by_newton(
         if not point.curvature.rough:
             failure = judge.failure(newton, point.curvature.lacks_rank)
             if not (failure or judge.separation) and hessian.refine(problem, point, step):
-                has_passed = True
+                passed = point
                 continue
             if not failure or judge.has_given_up:
                 is_safe = not (failure or judge.separation)  # else some rows' moves have not been checked
@@ -118,7 +118,8 @@ def fit_by_newton(
             n_stalls = 0
         elif n_stalls >= MOST_STALLS:
             # If only QR still sees a slope, and no step can follow it, that slope is rounding.
-            is_done = has_passed or judge.excuses_stall(newton)
+            is_done = passed or judge.excuses_stall(newton)
+            theta = passed.theta if passed and passed.value < point.value else theta
             failure = None if is_done else "no step along its direction lowers the objective"
             break
         is_far = lower is not None and point.value - lower.value > FAR_DECREMENT * lower.value
