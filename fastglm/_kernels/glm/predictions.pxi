@@ -56,10 +56,10 @@ cdef inline double largest_size(const double* z, Py_ssize_t n) noexcept nogil:
     return largest_lane(size)
 
 
-cdef inline void write_row(
-    int response, double* z, Py_ssize_t width, double* out, Py_ssize_t count=1
+cdef inline void write_rows(
+    int response, double* z, Py_ssize_t count, Py_ssize_t width, double* out
 ) noexcept nogil:
-    """The responses of a row's several predictors, or of those of a panel's `count` rows."""
+    """The responses of a panel's rows, whose several predictors are padded."""
     cdef double[MOST_ROWS] tops, normalisers
     cdef Py_ssize_t i, stride = padded(width)
     if response == ONE_VS_REST_CLASSES:  # a softmax of log-probabilities, which cannot all underflow
@@ -93,7 +93,7 @@ def predict(
     cdef bint suits = width == 1 if response == TWO_CLASSES else width > (response == LIKELIEST_CLASS)
     if not suits or vector_of(coef).length != count:
         raise ValueError("The shapes of coef_ and intercept_ do not fit the columns of X.")
-    cdef Reading reading = ONCE if width == 1 else PACKED
+    cdef Reading reading = RAW if width == 1 else PACKED
     cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8 if width <= 8 else 48, reading)
     cdef Predictor predictor = Predictor.__new__(Predictor)
     cdef double poison = 0
@@ -106,7 +106,7 @@ def predict(
             if width == 1:
                 write_response(response, predictor.z, panel.count, &out[panel.start, 0])
             else:
-                write_row(response, predictor.z, width, &out[panel.start, 0], panel.count)
+                write_rows(response, predictor.z, panel.count, width, &out[panel.start, 0])
     if poison != 0:
         raise FloatingPointError("a linear predictor is not finite")
 
@@ -116,7 +116,7 @@ def add_transposed_product(
 ):
     """out += [1, X - centre]'R, over a range of rows."""
     cdef Py_ssize_t i, width = R.shape[1]
-    cdef Reading reading = TWICE if width == 1 else PACKED
+    cdef Reading reading = CENTRED if width == 1 else PACKED
     cdef Panel panel = Panel.__new__(Panel, matrix, centre, stop - start, 8 if width == 1 else 32, reading)
     cdef Scratch values = Scratch(panel.capacity * padded(width))
     with nogil:

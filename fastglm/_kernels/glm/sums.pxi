@@ -145,7 +145,7 @@ cdef class Batch:
         cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
         cdef const double* theta = numbers_of(coefficients, size)
         cdef double* z = <double*>numbers_of(out, stop - start)
-        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, 8, ONCE)
+        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, 8, CENTRED)
         cdef Predictor predictor = Predictor.__new__(Predictor)
         predictor.prepare(panel, theta, theta + 1, 1, self.offset)
         with nogil:
@@ -157,7 +157,7 @@ cdef class Batch:
         """Write each row's weight in the Hessian of one output."""
         cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
         cdef const double* theta = numbers_of(coefficients, size)
-        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, 8, ONCE)
+        cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, stop - start, 8, CENTRED)
         cdef Predictor predictor = Predictor.__new__(Predictor)
         predictor.prepare(panel, theta, theta + 1, 1, self.offset)
         cdef Scratch memory = Scratch(panel.capacity + LANES)
@@ -183,7 +183,7 @@ cdef class Batch:
         cdef double* sums = <double*>numbers_of(out, 1 + size * width + second_order_size(order, size, width))
         cdef Py_ssize_t depth = panel_depth(size, width, order)
         cdef Py_ssize_t most = min(stop - start, max(depth, PANEL_SIZE // spaced(max(width, n_grams))))
-        cdef Reading reading = TWICE if width == 1 and order == GRADIENT else PACKED
+        cdef Reading reading = CENTRED if width == 1 and order == GRADIENT else PACKED
         cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, most, depth, reading)
         cdef Predictor predictor = Predictor.__new__(Predictor)
         predictor.prepare(panel, theta, theta + width, width, self.offset)

@@ -59,8 +59,8 @@ cdef struct RowsInPlace:  # a panel of contiguous rows
     const char** starts  # of each row, and then of the last again up to a whole vector of rows
     Py_ssize_t count, n_columns
     bint narrow
-    const double* centre  # padded
-    Py_ssize_t distance  # in bytes, at which a single reading asks for later rows as it goes; or 0
+    const double* centre  # padded; NULL for a prediction, which reads the rows once and as they are
+    Py_ssize_t distance  # in bytes, at which a prediction asks for later rows as it goes
 
 
 cdef inline void add_row_dots(
@@ -88,15 +88,15 @@ cdef inline void add_strip_dots(
     RowsInPlace X, bint narrow, Py_ssize_t j, Py_ssize_t count, vec w, vec* sums, Lookahead* ahead
 ) noexcept nogil:
     """For `count` columns from j on, in the first LANES rows."""
-    cdef vec centre = load(X.centre + j)
     cdef int lane
-    if X.distance:
+    if X.centre == NULL:
         for lane in range(LANES):
             prefetch_far(X.starts[lane] + j * (4 if narrow else 8) + X.distance)
-    else:  # for half as much as is read here. `add_rows` asks for the other half.
-        nudge(ahead, (LANES * LANES - 1) // (32 if narrow else 16) + 1)
+            sums[lane] += load_numbers(X.starts[lane], narrow, j, count) * w
+        return
+    nudge(ahead, (LANES * LANES - 1) // (32 if narrow else 16) + 1)  # `add_rows` asks for the other half
     for lane in range(LANES):
-        sums[lane] += (load_numbers(X.starts[lane], narrow, j, count) - centre) * w
+        sums[lane] += (load_numbers(X.starts[lane], narrow, j, count) - load(X.centre + j)) * w
 
 
 cdef inline void add_rows(

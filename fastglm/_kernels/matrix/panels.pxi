@@ -12,9 +12,9 @@ cdef enum:
     PAIR_BLOCK = 128  # pairs of columns, whose products are formed at a time
 
 cdef enum Reading:  # of a panel's rows. Products with one vector read X in place, if its layout allows.
-    ONCE    # X w
-    TWICE   # X w, and X'r while the rows are still in the cache
-    PACKED  # anything
+    RAW      # X w, with no centre
+    CENTRED  # X w, and X'r while the rows are still in the cache
+    PACKED   # anything
 
 
 @cython.final
@@ -25,18 +25,20 @@ cdef class Panel:
     cdef double* rows
     cdef double* products  # of the same shape, for the second-order sums
     cdef double* centre
-    cdef double* zeros
+    cdef double* zeros  # the centre of packed rows
     cdef Lookahead ahead
     cdef Reading reading
-    cdef (const char*)[MOST_ROWS] starts
+    cdef (const char*)[MOST_ROWS] starts  # see `RowsInPlace`
 
     def __cinit__(
         self, Matrix matrix, centre, Py_ssize_t most_rows, Py_ssize_t least_rows, Reading reading=PACKED
     ):
         self.X = &matrix.storage
-        self.reading = reading if self.X.rows.data or self.X.has_plain_columns else PACKED
+        cdef bint is_plain = self.X.has_plain_columns or (self.X.rows.data and not self.X.picks)
+        self.reading = reading if is_plain else PACKED
         self.stride = row_stride(self.X.n_dense)
-        cdef bint packs = self.reading == PACKED, is_cached = packs or (reading == TWICE and self.X.rows.data)
+        cdef bint packs = self.reading == PACKED
+        cdef bint is_cached = packs or (reading == CENTRED and self.X.rows.data)
         self.capacity = max(PANEL_SIZE // max(self.stride * is_cached, 1) // 8 * 8, least_rows)
         self.capacity = min(self.capacity, <Py_ssize_t>MOST_ROWS, padded(most_rows))
         self.memory = Scratch((2 * self.capacity * packs + 2) * self.stride)
@@ -68,9 +70,11 @@ cdef class Panel:
                 starts[i] = <const char*>(packed + min(i, last) * stride)
             return RowsInPlace(starts, self.count, X.n_dense, False, self.zeros, 0)
         for i in range(padded(self.count)):
-            starts[i] = X.rows.data + stored_row(&X, start + min(i, last)) * X.rows.stride
-        cdef Py_ssize_t distance = X.rows.stride * LANES * (1 + 64 // X.n_dense) * (self.reading == ONCE)
-        return RowsInPlace(starts, self.count, X.n_dense, X.rows.narrow, self.centre, distance)
+            starts[i] = X.rows.data + (start + min(i, last)) * X.rows.stride
+        cdef RowsInPlace rows = RowsInPlace(starts, self.count, X.n_dense, X.rows.narrow, self.centre, 0)
+        if self.reading == RAW:
+            rows.centre, rows.distance = NULL, X.rows.stride * LANES * (1 + 64 // X.n_dense)
+        return rows
 
     cdef void add_dots(self, const double* w, double* z) noexcept nogil:
         """z += the dense rows times one padded vector."""

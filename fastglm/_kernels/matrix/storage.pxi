@@ -155,11 +155,9 @@ cdef inline Storage dense_columns(Storage X, Py_ssize_t start, Py_ssize_t stop) 
 
 cdef inline Lookahead memory_of_rows(const Storage* X, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     """Where the dense part of some rows lies, if that is one stretch with few gaps."""
-    if X.rows.data == NULL or not 0 < X.rows.stride <= 16 * X.n_dense or stop <= start:
+    if X.rows.data == NULL or X.picks or not 0 < X.rows.stride <= 16 * X.n_dense or stop <= start:
         return Lookahead(NULL, NULL)
-    cdef Py_ssize_t first = stored_row(X, start), count = stored_row(X, stop - 1) + 1 - first
-    count = count if 0 < count <= 2 * (stop - start) else stop - start
-    return Lookahead(X.rows.data + first * X.rows.stride, X.rows.data + (first + count) * X.rows.stride)
+    return Lookahead(X.rows.data + start * X.rows.stride, X.rows.data + stop * X.rows.stride)
 
 
 cdef inline void fetch_row(const Storage* X, Py_ssize_t i) noexcept nogil:

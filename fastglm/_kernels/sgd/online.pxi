@@ -162,7 +162,7 @@ def predict_few(state, X, offsets, int response):
     out = empty((rows.n_rows, n_responses))
     cdef double* responses = vector_of(out).data
     for i in range(rows.n_rows):
-        write_row(response, z + i * width, model.n_outputs, responses + i * n_responses)
+        write_rows(response, z + i * width, 1, model.n_outputs, responses + i * n_responses)
     return out
 
 
