@@ -281,9 +281,12 @@ cdef class GramModel(Quadratic):
 
     cdef double settle(self) noexcept nogil:
         """Step towards the minimum on the face, dropping each coefficient that meets a kink or a bound."""
+        cdef Py_ssize_t j
         self.differentiate_penalty()
+        for j in range(self.first, self.size):  # centring can leave little of a column besides rounding
+            self.added[j] += 4 * GRAM_ROUNDING * self.lengths[j] ** 2
         self.follow_face()
-        cdef Py_ssize_t a, j, blocking = -1, _, n = self.face.used
+        cdef Py_ssize_t a, blocking = -1, _, n = self.face.used
         cdef const int64_t* members = self.face.members
         cdef double length, new, stop, end = 0
         memcpy(self.target, self.w, self.size * sizeof(double))

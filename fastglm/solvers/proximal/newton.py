@@ -29,7 +29,8 @@ ARMIJO = 0.1  # the share of the promised gain that a step must bring: with less
 FAR_GAIN = 0.02  # of the objective: a step that outdates a model
 SHORT_STEP, SHORTEST_STEP = 0.05, 1e-18  # shares of a full step
 CUTS = 0.4, 0.1  # of a step that is refused, and of one that is hopeless
-EXTENSION = 4  # of a step that the model left unfinished
+EXTENSIONS = 4.0 ** np.arange(1, 21)  # of a step that the model left unfinished
+LEVEL_RISE, UNSEEN_GAIN = 0.003, 0.2  # of the goal: a rise that may be rounding, and a fall that cannot
 HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multiple of the objective
 WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
 EXACT_PRECISION = 1e-4  # the share of the goal to which an exact model is minimised
@@ -96,7 +97,9 @@ class ProximalNewton:
             drift = theta - models.anchor
             if rule.is_met_by(gain, here.value, kernels.inner(drift, drift)) or is_perfect:
                 # The check needs the true curvature, and a model that has not merely run out of moves.
-                if models.relax_moves(fully=True) or (rule.is_in_doubt and models.distrust()):
+                if models.relax_moves(fully=True) or (
+                    rule.is_in_doubt and not self.is_rough and models.distrust()
+                ):
                     before = here = self.penalized(alpha, models.at(theta, True))
                     continue
                 if defers and not is_safe:
@@ -150,7 +153,10 @@ class ProximalNewton:
         new, length = self._backtrack(
             alpha, here, models.at(target, (renew or is_safe) and not is_limited), gain
         )
-        if length == 1 and models.left > gain and (further := self._extend(alpha, here, new)) is not new:
+        is_in_valley = length == 1 and models.left > gain and self.rule.is_unfinished(gain, here.value)
+        further = self._extend(alpha, here, new) if is_in_valley else None
+        self.rule.is_level = is_in_valley and not further and gain < UNSEEN_GAIN * self.rule.goal(here.value)
+        if further:
             self.rule.forget_rate()
             return self.penalized(alpha, models.at(further.point.theta, True))
         if length == 1:
@@ -162,14 +168,16 @@ class ProximalNewton:
         best = new if new.value < here.value or length >= SHORT_STEP else here
         return self.penalized(alpha, models.at(best.point.theta, True))
 
-    def _extend(self, alpha: float, here: Iterate, end: Iterate) -> Iterate:
-        """Go on along a step while that helps. A model crawls along a valley that it takes for flat."""
-        theta = here.point.theta
-        while True:
-            further = self.clip(theta + EXTENSION * (end.point.theta - theta))
-            if not (new := self.penalized(alpha, self.problem.evaluate(further)[0])).value < end.value:
-                return end
-            end = new
+    def _extend(self, alpha: float, here: Iterate, end: Iterate) -> Iterate | None:
+        """A lower place further along a step. A model crawls along a valley that it takes for flat."""
+        theta, best, goal = here.point.theta, end, self.rule.goal(here.value)
+        for length in EXTENSIONS:
+            further = self.clip(theta + length * (end.point.theta - theta))
+            new = self.penalized(alpha, self.problem.evaluate(further)[0])
+            if not new.value < best.value + LEVEL_RISE * goal:
+                break
+            best = new if new.value < best.value else best
+        return best if best.value < end.value - UNSEEN_GAIN * goal else None
 
     def _secant_point(self, alpha: float, before: Iterate, here: Iterate) -> Iterate:
         """The lowest point on the line of the last step, from the gradients at its ends. It costs no pass.

@@ -33,6 +33,7 @@ class StoppingRule:
         """Start a fit at this value of the objective."""
         self.floor = self.tol * abs(value)  # so that a perfect fit has a goal above zero
         self.n_steps, self.first_gain, self.gain, self.rate = 0, inf, inf, 1.0
+        self.is_level = False  # whether a search along the last step, which was unfinished, found nothing
         self.is_in_doubt = False  # whether small gains have not fallen as Newton's do
 
     def forget_rate(self) -> None:
@@ -55,13 +56,18 @@ class StoppingRule:
         elif not models.is_fresh:
             self.stale_rate, self.stale_drift = self.rate, drift or inf
         most = goal * (max(last_step(models.problem.loss) / 2, 1) if models.is_fresh else 1)
-        if gain > most or models.left > max(UNFINISHED, self.polish) * goal:
+        if gain > most or (self.is_unfinished(gain, value) and not self.is_level):
             return False
         if self.n_steps > 1:
             is_crawling = gain >= self.first_gain * CRAWL ** (self.n_steps - 1)
             self.is_in_doubt |= is_crawling or not 0 < self.rate < 1
         has_stalled = self.n_steps > 1 and self.rate == 1 and gain <= goal
         return has_stalled or gain * self._next_rate() <= self.polish * goal
+
+    def is_unfinished(self, gain: float, value: float) -> bool:
+        """Whether the model's minimum lies an unknown way further on, along a valley."""
+        goal = self.goal(value)
+        return self.models.left > min(gain + self.precision * goal, max(UNFINISHED, self.polish) * goal)
 
     @property
     def is_slow(self) -> bool:
