@@ -154,6 +154,8 @@ class ProximalNewton:
             alpha, here, models.at(target, (renew or is_safe) and not is_limited), gain
         )
         is_in_valley = length == 1 and models.left > gain and self.rule.is_unfinished(gain, here.value)
+        if is_in_valley and not models.store and models.patience < inf:
+            models.effort += models.patience  # the interior-point method sees more than a Gram matrix does
         further = self._extend(alpha, here, new) if is_in_valley else None
         self.rule.is_level = is_in_valley and not further and gain < UNSEEN_GAIN * self.rule.goal(here.value)
         if further:
