@@ -11,7 +11,7 @@ cdef enum:
     CACHED = 1 << 18  # records of more numbers than this are asked for ahead
 
 
-cpdef enum:  # of a pass to its rows: a stream's, or an epoch's among several
+cpdef enum:  # a pass over some rows is the only one, as in a stream, or one of several epochs
     ONLY_VISIT, FIRST_VISIT, LATER_VISIT
 
 

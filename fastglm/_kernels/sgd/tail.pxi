@@ -9,7 +9,7 @@
 cdef struct Entries:  # of one row, padded to whole vectors with zeros in a record of no column
     Py_ssize_t count, capacity
     vec products      # with the weights of a single output
-    vec lengths       # the products with x * rate
+    vec lengths       # the products with `scaled`
     double* padding   # that record
     double** records
     double* values

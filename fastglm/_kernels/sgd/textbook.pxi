@@ -83,17 +83,19 @@ cdef inline void find_slopes(
     cdef double weight = weight_at(run, row), y = run.y[row], own_loss, null_loss = n_outputs
     cdef bint overshoots = reach > 1
     cdef LossTerms terms
+    cdef vec last
     if n_outputs > 1:
         own_loss = class_loss(loss, z, n_outputs, y) if can_diverge(loss) else 0
         run.loss += weight * class_loss(loss, served, n_outputs, y) + reach * 0
         class_slopes(loss, z, n_outputs, y, 0, 1)
     else:
         y = target_of(&run.model.rule, y)
-        terms = step_terms(loss, splat(y), splat(z[0]), splat(0))
+        last = splat(z[0])
         note_loss(run, served[0] + (z[0] + reach) * 0, y, weight)
-        z[0] = first_lane(terms.slope)
+        z[0] = first_lane(step_terms(loss, splat(y), last, splat(0)).slope)
         if not can_diverge(loss):
             return
+        terms = step_terms(loss, splat(y), last, splat(0))  # again, so that other losses need only the slope
         own_loss, overshoots = first_lane(terms.loss), reach * fabs(z[0]) > 2 * first_lane(terms.room)
         null_loss = first_lane(step_terms(loss, splat(y), splat(0), splat(0)).loss)
     counters.null_loss += weight * null_loss

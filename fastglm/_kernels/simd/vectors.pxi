@@ -167,11 +167,12 @@ cdef inline vec totals(vec* sums) noexcept nogil:
 
 
 cdef inline void fetch(const void* start, Py_ssize_t n_bytes) noexcept nogil:
-    """Ask for a span of memory ahead of its use."""
-    cdef const char* line = <const char*>start - <uintptr_t>start % CACHE_LINE
-    while line < <const char*>start + n_bytes:
-        prefetch(line)
-        line += CACHE_LINE
+    """Ask for a span of memory ahead of its use. Where it starts decides no branch."""
+    cdef Py_ssize_t k = 0
+    while k < n_bytes:
+        prefetch(<const char*>start + k)
+        k += CACHE_LINE
+    prefetch(<const char*>start + n_bytes - 1)
 
 
 cdef struct Lookahead:  # memory that will be wanted next, asked for a little at a time during arithmetic
