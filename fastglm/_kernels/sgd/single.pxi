@@ -74,6 +74,7 @@ cdef inline void sweep_numbers(
         h += LINE
     while h < stop:
         prefetch(ahead + h)
+        prefetch(<const char*>(ahead + h) + CACHE_LINE - 1)  # a load waits for the lanes that it skips too
         sweep_vector(sweep, h, load_first(x + h, min(stop - h, <Py_ssize_t>LANES)), tallies)
         h += LANES
 
