@@ -45,14 +45,15 @@ class Descent:
 
     def note(self, gain: float) -> None:
         """Estimate what is left by Aitken's extrapolation, from the last two thirds of the run."""
-        gain, totals = max(gain, 0.0), self.totals
-        self.n_steps, self.gained = self.n_steps + 1, self.gained + gain
+        self.n_steps += 1
+        gain, totals, pace = gain if gain > 0 else 0.0, self.totals, self.pace
+        self.gained += gain
         totals.append(self.gained)
-        self.left = gain * (self.pace * max(self.pace / self.n_steps, 1) or LONGEST_TAIL)
+        self.left = gain * (pace * max(pace / self.n_steps, 1) if pace else LONGEST_TAIL)
         if gain and (span := self.n_steps // 3):
             late, early = totals[-1] - totals[-1 - span], totals[-1 - span] - totals[-1 - 2 * span]
             ahead = late * (min(late / (early - late), LONGEST_TAIL) if late < early else LONGEST_TAIL)
-            self.left = max(ahead, self.left) if self.pace else ahead
+            self.left = max(ahead, self.left) if pace else ahead
 
     def is_within(self, multiple: float = 1.0) -> bool:
         share = min(FORCING * self.gained / self.value, LAST_SHARE) if self.value else LAST_SHARE
@@ -93,9 +94,10 @@ class GramModel(Subproblem):
         kernel, out = self.kernel, np.empty(self.size)
         while run.n_steps < run.most_steps and kernel.cost <= run.budget:
             run.note(kernel.improve(NEGLIGIBLE * run.enough))
-            if run.is_within(run.n_steps > 1):
+            if not run.left or (run.n_steps > 1 and run.is_within()):
                 break
-            checkpoint()
+            if run.n_steps > 1:
+                checkpoint()
         kernel.write_solution(out)
         return out
 

@@ -84,16 +84,16 @@ def _trace_from(
     problem: PenalizedProblem, start: PathPoint | None, alphas: Sequence[float]
 ) -> Iterator[PathPoint]:
     """By descent. The interior-point method takes over a fit that is slow or fails, if it can."""
+    separating = problem.null.fit.separating if problem.loss.has_flat_tail else None
     while alphas:
         for point in _descend_from(problem, start, alphas):
-            is_stuck = (
-                point.fit.failure and problem.patience < inf and point.fit.n_iter < problem.settings.max_iter
-            )
+            has_failed = point.fit.failure and point.fit.n_iter < problem.settings.max_iter
+            is_stuck = has_failed and problem.patience < inf
             start = fit_interior(problem, point) if is_stuck else point
             if is_stuck and start.fit.failure:  # so descent must go on, however slowly
                 start, problem.patience = point, inf
                 break
-            if problem.loss.has_flat_tail and (separating := problem.null.fit.separating) is not None:
+            if separating is not None:
                 start.fit.separating = separating  # no alpha holds the free columns
             yield start
             alphas = alphas[1:]
@@ -107,9 +107,8 @@ def _descend_from(
     if not start or problem.takes_all(len(alphas)):
         return fit_on_all(problem, alphas, [start] if start else [])
     is_null = start.fit is problem.null.fit or not len(start.support)
-    return WorkingSetSolver(
-        problem, alphas, start, problem.null_scores if is_null else problem.scores([start])[:, 0]
-    )
+    scores = problem.null_scores if is_null else problem.scores([start])[:, 0]
+    return WorkingSetSolver(problem, alphas, start, scores)
 
 
 def _objective(problem: PenalizedProblem, point: PathPoint) -> float:
