@@ -105,9 +105,9 @@ def learn_chunk(state: State, chunk: Chunk, journal: Any, visit: int) -> float:
             if journal and not is_over:
                 journal.save(rows.design.matrix)
         ready[k] = rows
-        while (rows := ready.pop(k := len(losses), None)) is not None:
+        while (piece := ready.pop(k := len(losses), None)) is not None:  # only one thread can take it
             with learning:
-                losses.append(0.0 if is_over else learn_rows(state, rows, None, visit))
+                losses.append(0.0 if is_over else learn_rows(state, piece, None, visit))
             ends[k].put(None)
 
     try:
