@@ -191,7 +191,9 @@ cdef class Quadratic:
         for i in range(self.length):
             step[i] = self.w[i] - step[i]
         self.n_steps += 1
-        return gained + self.search_span(min(self.n_steps, <Py_ssize_t>MEMORY), step) if gained > 0 else gained
+        if gained > 0:
+            gained += self.search_span(min(self.n_steps, <Py_ssize_t>MEMORY), step)
+        return gained
 
     cdef double search_span(self, Py_ssize_t count, double* latest) noexcept nogil:
         """Go to the minimum in the span of the steps, which lengthens the `latest`; return the gain."""

@@ -117,7 +117,7 @@ class InteriorPoint:
         length, unblocked = 1.0, (1 - KEPT_PART) * _reach(x, step.x)
         while slope < rounding and length > SHORTEST_STEP:
             new, parts = self._along(step, length, mean_gap)
-            charges = self.l1 * (parts - x) - mean_gap * np.log1p(_over(parts - x, x))
+            charges = self.l1 * (parts - x) - mean_gap * np.log(_over(parts, x) + ~self.has_part)
             if new.value - here.value + charges.sum() <= ARMIJO * length * slope + rounding:
                 s = self.s + max(length, (1 - KEPT_PART) * _reach(self.s, step.s)) * step.s
                 s = np.maximum(s, KEPT_MULTIPLIER * self.s)

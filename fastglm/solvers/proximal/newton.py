@@ -84,6 +84,7 @@ class ProximalNewton:
         rule.begin(here.value)
         models.effort = 0.0
         judge, is_safe = Judge(self.problem, self.settings.tol, separation=self.separation), False
+        was_lifted = False  # a trust region that comes back after that must widen step by step
         for n_iter in range(1, self.settings.max_iter + 1):
             if self.settings.on_step:
                 self.settings.on_step(here.value)
@@ -95,7 +96,9 @@ class ProximalNewton:
             # A perfect fit has no scale but rounding, which it takes a pass to find.
             is_perfect = here.value <= max(gain, ROUNDING) and decrement <= resolution(self.problem, theta)
             drift = theta - models.anchor
-            if rule.is_met_by(gain, here.value, kernels.inner(drift, drift)) or is_perfect:
+            is_met = rule.is_met_by(gain, here.value, kernels.inner(drift, drift)) or is_perfect
+            if is_met and not (was_lifted and models.radius < inf):
+                was_lifted |= models.radius < inf
                 # The check needs the true curvature, and a model that has not merely run out of moves.
                 if models.relax_moves(fully=True) or (
                     rule.is_in_doubt and not self.is_rough and models.distrust()

@@ -9,6 +9,7 @@ from fastglm.solvers.proximal.subproblem import SubproblemCache
 NEAR_GAIN = 1e-3  # of the objective: a step that does not outdate a model
 NEAR_GOALS = 3000  # the same for a model of columns, which costs less to renew
 SLOW_RATE = 0.03  # the fall in gain a step, at which a stale model repays a secant correction
+DOUBTFUL_RATE = 0.1  # and at which it may hide directions that are slower still
 CRAWL = 0.7  # a fall in gain a step that is too slow for Newton's method with a true model
 SWEPT_PRECISION, GRAM_PRECISION = 0.7, 0.1  # of what the last step may leave: the part of the model's minimum
 UNFINISHED = 0.05  # of the goal: the most that the last step may fall short of its model's minimum
@@ -55,6 +56,7 @@ class StoppingRule:
                 self.stale_rate, self.stale_drift = min(self.stale_rate * drift / self.stale_drift, 1), drift
         elif not models.is_fresh:
             self.stale_rate, self.stale_drift = self.rate, drift or inf
+            self.is_in_doubt |= self.rate > DOUBTFUL_RATE and gain < NEAR_GOALS * goal and not models.store
         most = goal * (max(last_step(models.problem.loss) / 2, 1) if models.is_fresh else 1)
         if gain > most or (self.is_unfinished(gain, value) and not self.is_level):
             return False

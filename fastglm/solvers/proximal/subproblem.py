@@ -174,7 +174,9 @@ class SubproblemCache:
     def limit_moves(self) -> bool:
         """After a step went much too far, give later models more curvature. Say whether that is a change."""
         loss = self.problem.loss
-        can_limit = loss.has_flat_tail or (loss.has_domain and not loss.is_convex)
+        can_limit = loss.has_flat_tail or (loss.has_domain and not (loss.is_convex or loss.has_edge))
+        if self.radius < inf and not loss.has_flat_tail:  # scoring did no better
+            self.radius, can_limit = inf, False
         if self.radius == LEAST_RADIUS or not can_limit:
             return False
         self.radius = LEAST_RADIUS
