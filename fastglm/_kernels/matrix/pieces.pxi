@@ -60,12 +60,13 @@ def write_pieces(
     cdef Py_ssize_t i, r, d, band, lane, left, n_breaks = breaks.shape[0], width = powers.shape[2]
     cdef double[LANES] lanes
     cdef double inverse = 1 / scale
+    cdef const double* first_break = &breaks[0] if n_breaks else NULL  # a polynomial has none
     cdef vec u, value
     if not n_breaks + 1 == origins.shape[0] == firsts.shape[0] == powers.shape[0]:
         raise ValueError("expected a polynomial for each band")
     with nogil:
         for i in range(start, stop):
-            band = count_up_to(&breaks[0], n_breaks, x[i])
+            band = count_up_to(first_break, n_breaks, x[i])
             u, r = splat((x[i] - origins[band]) * inverse), 0
             first_of_row[i] = firsts[band]
             while r < width:

@@ -259,14 +259,18 @@ cdef inline int cut_texts(
     const char* text, const text_offset* offsets, Py_ssize_t count, int64_t end, Text* out
 ) except -1 nogil:
     """It asks for the next block too, since the hardware cannot follow a stream for each column."""
-    cdef Py_ssize_t i, ahead = <Py_ssize_t>offsets[count] - offsets[0]
+    cdef Py_ssize_t i
     cdef bint is_broken = offsets[0] < 0 or offsets[count] > end
+    for i in range(count):
+        is_broken |= offsets[i + 1] < offsets[i]
+    if is_broken:
+        return damaged()
+    cdef Py_ssize_t ahead = offsets[count] - offsets[0]
     for i in range(count):
         prefetch_far(text + offsets[i] + ahead)
         prefetch_far(offsets + i + count)
-        out[i] = Text(text + offsets[i], <Py_ssize_t>offsets[i + 1] - offsets[i])
-        is_broken |= offsets[i + 1] < offsets[i]
-    return damaged() if is_broken else 0
+        out[i] = Text(text + offsets[i], offsets[i + 1] - offsets[i])
+    return 0
 
 
 cdef inline bint bit_at(const uint8_t* bits, size_t k) noexcept nogil:
