@@ -67,3 +67,9 @@ def test_smooth_terms_on_far_out_values(seed, index):
     """A last step into the other tail, and a pivot that is only rounding."""
     case = verdicts.prepare(random_tables.draw(seed, index, ["tiny", "medium"]), seed, index, "smooths")
     assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"
+
+
+def test_groups_that_nearly_interpolate_a_wide_table():
+    """Hundreds of sweeps on one Gram matrix let its gradient drift from that of the rows."""
+    case = verdicts.prepare(random_tables.draw(651, 448, ["tiny", "medium", "wide"]), 651, 448, "fit")
+    assert verdicts.report(verdicts.run(case, "fit"))["verdict"] == "ok"

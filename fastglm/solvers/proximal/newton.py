@@ -16,7 +16,7 @@ from fastglm._typing import Array
 from fastglm.design.moments import null_predictor
 from fastglm.design.observations import Observations
 from fastglm.penalties import Regularizer
-from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, resolution
+from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, is_resolved
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.proximal.models import Descent, GramModel
 from fastglm.solvers.proximal.stopping import StoppingRule
@@ -35,6 +35,7 @@ HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multip
 WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
 EXACT_PRECISION = 1e-4  # the share of the goal to which an exact model is minimised
 RETREATS = (1e-9, 1e-6, 1e-3, 1)  # shares of the way from a start outside the domain to the null model
+SURE_CYCLES = 6  # over groups
 MOST_REFINEMENTS = 30  # of an exact model's minimum, against the rows
 SLOW = "its descent was slow"
 
@@ -94,7 +95,9 @@ class ProximalNewton:
             theta, decrement = here.point.theta, 2 * (gain + here.value - base.value)
             newton = NewtonStep(theta, here.value, target - theta, decrement, models.anchor)
             # A perfect fit has no scale but rounding, which it takes a pass to find.
-            is_perfect = here.value <= max(gain, ROUNDING) and decrement <= resolution(self.problem, theta)
+            is_perfect = here.value <= max(gain, ROUNDING) and is_resolved(
+                self.problem, newton, decrement, self.settings.tol
+            )
             drift = theta - models.anchor
             is_met = rule.is_met_by(gain, here.value, kernels.inner(drift, drift)) or is_perfect
             if is_met and not (was_lifted and models.radius < inf):
@@ -253,7 +256,9 @@ class ProximalNewton:
             out = models.descend(run)
             rise, penalty, rounding = model.kernel.assess()
             self.loss, n_iter = max(anchor.value + rise, 0.0), n_iter + (run.n_steps - 1 or 1)
-            failure = check_gap(self.problem, self.loss + penalty, run.left + rounding, settings.tol)
+            # A long run of searches among steps magnifies their rounding, so its gain needs confirming.
+            unsure = run.gained if run.n_steps > SURE_CYCLES and not self.penalty.is_separable else 0
+            failure = check_gap(self.problem, self.loss + penalty, run.left + rounding + unsure, settings.tol)
             if not failure or n_iter >= settings.max_iter:
                 return Outcome(out, n_iter, failure and self.exhausted)
             if models.effort > models.patience:
