@@ -180,7 +180,8 @@ def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> fl
         )
         has_climbed = _row_sums(is_steeper) + ~np.isfinite(end.loss)
         rise = np.where(has_climbed, end.loss - here.loss - _row_sums(here.slope * move), 0)
-        error = float(rows.weighted_sum(_row_sums(stale).clip(0) + rise))
+        # The step removes most of a decrement, but none of a rise that it brings about itself.
+        error = float(rows.weighted_sum(_row_sums(stale).clip(0) + LAST_NEWTON_STEP * rise))
     return error if error < inf else inf
 
 

@@ -140,7 +140,8 @@ cdef class GroupNewton:
             self.n_iter += 1
             decrement = self.find_step()
             goal = rule.last_step * share * (fabs(value) + rule.tol * null_value)
-            if decrement <= goal and decrement + self.model_error() <= goal:
+            # The step removes most of the decrement, but none of a rise beyond that of its model.
+            if decrement <= goal and self.model_error() - decrement <= goal / max(rule.last_step, 1.0):
                 add_scaled(self.theta, 1, self.step, size)
                 return CONVERGED
             if decrement <= rule.tol * null_value and self.runs_off():
@@ -250,7 +251,7 @@ cdef class GroupNewton:
         self.combine(self.gradient, self.trial)
 
     cdef double model_error(self) noexcept nogil:
-        """What the rows whose curvature changes add to the decrement: infinity if one's would vanish."""
+        """How far the loss ends above its tangent: infinity if a row's curvature would vanish."""
         cdef Loss loss = self.rows.batch.loss
         cdef Py_ssize_t i
         cdef vec y, z, move, rise = splat(0)

@@ -32,6 +32,7 @@ class RowSpaceHessian(Hessian):
 
     def __post_init__(self) -> None:
         super().__init__()
+        self.inner: Curvature | None = None  # the latest, in the basis
         self.ridge = float(self.problem.quadratic.strengths.max())
 
     @classmethod
@@ -49,7 +50,7 @@ class RowSpaceHessian(Hessian):
         if problem is not self.problem:  # the search for separation, on the intercepts
             return super().at(problem, theta, is_far)
         point, square = problem.evaluate(theta)[0], self._square(theta)
-        inner = super().at(square, np.zeros(square.size), is_far).curvature
+        inner = self.inner = super().at(square, np.zeros(square.size), is_far).curvature
         if not inner:
             return point
 
@@ -66,7 +67,7 @@ class RowSpaceHessian(Hessian):
 
     def refine(self, problem: Problem, point: Point, step: Array) -> bool:
         square, gradient = self._square(point.theta), self._turned(point.gradient, self.scales)
-        turned = replace(point, theta=np.zeros(square.size), gradient=gradient)
+        turned = replace(point, theta=np.zeros(square.size), gradient=gradient, curvature=self.inner)
         return super().refine(square, turned, self._turned(step, 1 / self.scales))
 
     def _square(self, theta: Array) -> Problem:
