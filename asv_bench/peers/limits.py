@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 import fastglm as fg
 from fastglm._kernels import kernels
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Summand
+from fastglm.design.observations import LossSpec, Observations
 from fastglm.families import Loss
 
 threads = fg.build_info()["threads"]
@@ -25,8 +25,8 @@ time.sleep(0.5)  # until its threads stop spinning
 
 
 def one_pass(design, order):
-    summand = Summand(Loss.named("binomial"), np.zeros(design.n_columns), 1)
-    sums = Observations(design, y[: design.n_rows]).summer(summand)
+    spec = LossSpec(Loss.named("binomial"), np.zeros(design.n_columns), 1)
+    sums = Observations(design, y[: design.n_rows]).evaluator(spec)
     return lambda: sums(np.full(1 + design.n_columns, 0.01), order)
 
 
@@ -44,8 +44,8 @@ show("loss and gradient, by columns", one_pass(Design(X.reshape(100, -1).T), ker
 show("loss and gradient, float32", one_pass(Design(X.astype(np.float32)), kernels.GRADIENT), X.nbytes / 2)
 stored = scattered.data.nbytes + scattered.indices.nbytes
 show("loss and gradient, CSR of 20 million", one_pass(Design(sparse=scattered), kernels.GRADIENT), stored)
-show("Hessian, 500,000 x 100", one_pass(Design(X), kernels.SHARED), n_flops=X.size * 100)
-show("Hessian, 50,000 x 1,000", one_pass(Design(wide), kernels.SHARED), n_flops=X.size * 1000)
+show("Hessian, 500,000 x 100", one_pass(Design(X), kernels.GRAM), n_flops=X.size * 100)
+show("Hessian, 50,000 x 1,000", one_pass(Design(wide), kernels.GRAM), n_flops=X.size * 1000)
 show("a shuffled epoch of SGD", lambda: fg.SGDClassifier(max_iter=1, tol=None).fit(X, y), X.nbytes)
 show(
     "LMS, 200,000 samples, 512 taps, one core",

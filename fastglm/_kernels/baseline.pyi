@@ -133,9 +133,9 @@ def add_transposed_product(
 GRADIENT: int
 DIAGONAL: int
 DIAGONALS: int
-SHARED: int
-SEPARATE: int
-COUPLED: int
+GRAM: int
+CLASS_BLOCKS: int
+FULL_HESSIAN: int
 
 class Batch:
     def __init__(

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Result, Rows, Summand, widest
+from fastglm.design.observations import LossSpec, Observations, Result, Rows, widest
 
 Combine = Callable[[Any, Any], Any]
 
@@ -106,15 +106,15 @@ class BatchedRows(Rows):
 
         return self.source.fold(lambda batch: compute(encode(batch)), add)
 
-    def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
+    def evaluator(self, spec: LossSpec) -> Callable[[Array, int], Array]:
         """The first pass finds the `extents` too. They often spare the check a pass of its own."""
-        plain = super().summer(summand)
+        plain = super().evaluator(spec)
 
         def sums(theta: Array, order: int) -> Array:
             if self.extents is not None:
                 return plain(theta, order)
             total, self.extents = self.fold(
-                lambda block: (block.summer(summand)(theta, order), block.design.extents()),
+                lambda block: (block.evaluator(spec)(theta, order), block.design.extents()),
                 lambda a, b: (a[0] + b[0], widest(a[1], b[1])),
             )
             return total

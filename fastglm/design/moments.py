@@ -6,7 +6,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Rows, Summand
+from fastglm.design.observations import LossSpec, Observations, Rows
 from fastglm.families import Loss
 from fastglm.families.links import LINKS
 
@@ -23,7 +23,7 @@ def _unit_problem(block: Observations) -> Observations:
 def moments(rows: Rows, centre: Array) -> tuple[Array, Array]:
     """The weighted means of the columns less their `centre`, and of the squares of those."""
     size = 1 + rows.n_columns
-    sums = rows.map(_unit_problem).summer(Summand(Loss.named("gaussian"), centre, 1))
+    sums = rows.map(_unit_problem).evaluator(LossSpec(Loss.named("gaussian"), centre, 1))
     # After the loss and its gradient come the weighted sums of [1 X], and those of its squares.
     totals, squares = sums(np.zeros(size), kernels.DIAGONAL)[1 + size :].reshape(2, size)
     return totals[1:] / totals[0], squares[1:] / totals[0]

@@ -22,11 +22,11 @@ Result = TypeVar("Result")
 
 RUN = 8  # the fewest successive rows in a sample: one cache line of a matrix that lies by columns
 CACHED_SUMS = 2**20  # about as many as the processor's caches hold
-GRAMS_FOR_DIAGONALS = {kernels.DIAGONAL: kernels.SHARED, kernels.DIAGONALS: kernels.SEPARATE}
+GRAMS_FOR_DIAGONALS = {kernels.DIAGONAL: kernels.GRAM, kernels.DIAGONALS: kernels.CLASS_BLOCKS}
 
 
 @dataclass(slots=True)
-class Summand:
+class LossSpec:
     """A loss on the predictor `theta[0] + (x - centre) @ theta[1:] + offset`, for each output."""
 
     loss: Loss
@@ -84,9 +84,9 @@ class Rows(ABC):
         """The most rows that a sample can have and still cost much less than a pass."""
         return self.n_rows // 8
 
-    def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
+    def evaluator(self, spec: LossSpec) -> Callable[[Array, int], Array]:
         """The function from `theta` and an order to the loss, gradient and curvature, end to end."""
-        return lambda theta, order: self.fold(lambda block: block.summer(summand)(theta, order))
+        return lambda theta, order: self.fold(lambda block: block.evaluator(spec)(theta, order))
 
 
 class Observations(Rows):
@@ -165,26 +165,24 @@ class Observations(Rows):
             cost += sparse * (1 + pair * sparse + 0.1 * dense) * vectors
         return self.n_rows * cost
 
-    def batch(self, summand: Summand) -> "kernels.Batch":
+    def batch(self, spec: LossSpec) -> "kernels.Batch":
         """What the kernels take."""
-        matrix, code = self.design.with_sparse_centred(summand.centre).matrix, summand.loss.code
-        return kernels.Batch(
-            matrix, self.y, self.weights, self.offset, summand.centre, code, summand.n_outputs
-        )
+        matrix, code = self.design.with_sparse_centred(spec.centre).matrix, spec.loss.code
+        return kernels.Batch(matrix, self.y, self.weights, self.offset, spec.centre, code, spec.n_outputs)
 
-    def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
+    def evaluator(self, spec: LossSpec) -> Callable[[Array, int], Array]:
         design = self.design
-        if isinstance(design, Factored) and not summand.centre[design.n_dense :].any():
-            return self._factored_summer(design, summand)
-        return self._kernel_summer(summand)
+        if isinstance(design, Factored) and not spec.centre[design.n_dense :].any():
+            return self._factored_evaluator(design, spec)
+        return self._kernel_evaluator(spec)
 
-    def _factored_summer(self, design: Factored, summand: Summand) -> Callable[[Array, int], Array]:
+    def _factored_evaluator(self, design: Factored, spec: LossSpec) -> Callable[[Array, int], Array]:
         """Sum over the inner design, unless it has too many columns for the sums that are wanted."""
-        n_outputs, size = summand.n_outputs, 1 + design.inner.n_columns
-        centre = np.r_[summand.centre[: design.n_dense], np.zeros(size - 1 - design.n_dense)]
+        n_outputs, size = spec.n_outputs, 1 + design.inner.n_columns
+        centre = np.r_[spec.centre[: design.n_dense], np.zeros(size - 1 - design.n_dense)]
         rows = Observations(design.inner, self.y, self.weights, self.offset)
-        inner = rows.summer(replace(summand, centre=centre))
-        expanded = cache(partial(self._kernel_summer, summand))
+        inner = rows.evaluator(replace(spec, centre=centre))
+        expanded = cache(partial(self._kernel_evaluator, spec))
 
         def sums(theta: Array, order: int) -> Array:
             needed = GRAMS_FOR_DIAGONALS.get(order, order)
@@ -200,14 +198,14 @@ class Observations(Rows):
 
         return sums
 
-    def _kernel_summer(self, summand: Summand) -> Callable[[Array, int], Array]:
+    def _kernel_evaluator(self, spec: LossSpec) -> Callable[[Array, int], Array]:
         batch: kernels.Batch | UnfusedBatch
-        if summand.loss.is_fused:
-            batch = self.batch(summand)
+        if spec.loss.is_fused:
+            batch = self.batch(spec)
         else:
-            products = self.batch(replace(summand, loss=Loss.named("gaussian")))
-            batch = UnfusedBatch(products, summand.loss, self.y, self.weights)
-        n_outputs = summand.n_outputs
+            products = self.batch(replace(spec, loss=Loss.named("gaussian")))
+            batch = UnfusedBatch(products, spec.loss, self.y, self.weights)
+        n_outputs = spec.n_outputs
         size, n_rows = 1 + self.n_columns, self.n_rows
         first_second = 1 + size * n_outputs
         plans: dict[int, tuple[int, int, float, int]] = {}  # for each order, how to sum it
@@ -216,14 +214,14 @@ class Observations(Rows):
             count = first_second + kernels.second_order_size(order, size, n_outputs)
             # Each share of a Gram matrix reads the rows again, so it must have much to do besides.
             least_columns = 64 if kernels.gram_count(order, n_outputs) == 1 else 4
-            most_shares = self.design.n_dense // least_columns if order >= kernels.SHARED else 1
+            most_shares = self.design.n_dense // least_columns if order >= kernels.GRAM else 1
             return count, n_rows, self.pass_cost(n_outputs, order) / (n_rows or 1), most_shares
 
         def sums(theta: Array, order: int) -> Array:
             if order not in plans:
                 plans[order] = plan(order)
-            total = sum_rows(partial(batch.add_sums, theta, order, summand.curvature), *plans[order])
-            if order >= kernels.SHARED:
+            total = sum_rows(partial(batch.add_sums, theta, order, spec.curvature), *plans[order])
+            if order >= kernels.GRAM:
                 kernels.mirror_gram(total[first_second:], size, self.design.n_dense)
             return total
 

@@ -9,7 +9,7 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Rows, Summand
+from fastglm.design.observations import LossSpec, Observations, Rows
 from fastglm.families import Loss, Terms
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.problem import Problem
@@ -82,8 +82,8 @@ class Fitted:
     def problem(self, rows: Rows, loss: Loss | None = None) -> Problem:
         """The problem on these rows whose curvature is the information, or that of another loss."""
         loss = loss or self.loss.for_information
-        summand = Summand(loss, self.centre, loss.n_outputs, kernels.EXPECTED)
-        return Problem(rows, summand, self.quadratic, self.fit_intercept)
+        spec = LossSpec(loss, self.centre, loss.n_outputs, kernels.EXPECTED)
+        return Problem(rows, spec, self.quadratic, self.fit_intercept)
 
     def predicted(self, block: Observations) -> Observations:
         """The block with its linear predictors as its offset, which is what the methods below take."""

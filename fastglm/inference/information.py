@@ -11,7 +11,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Rows, Summand
+from fastglm.design.observations import LossSpec, Observations, Rows
 from fastglm.design.subsets import select_columns
 from fastglm.families import Loss
 from fastglm.inference.fitted import Fitted, reweighted, unit_columns
@@ -80,8 +80,8 @@ def sums_at_fit(
 ) -> tuple[float, Array, Array]:
     """The loss, its gradient in the shape of `fitted.theta`, and the second-order sums."""
     theta = fitted.theta
-    summand = Summand(loss, fitted.centre, theta.shape[1], curvature)
-    sums = rows.summer(summand)(theta.ravel(), order)
+    spec = LossSpec(loss, fitted.centre, theta.shape[1], curvature)
+    sums = rows.evaluator(spec)(theta.ravel(), order)
     if not kernels.all_finite(sums):
         raise NotFiniteError
     return sums[0], sums[1 : 1 + theta.size].reshape(theta.shape), sums[1 + theta.size :]
@@ -101,12 +101,12 @@ def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None)
         return _with_some_known(rows, fitted, fitted.held, safe_condition)
     size = len(fitted.ridge)
     refuse_many(size * fitted.n_runs)
-    order = kernels.COUPLED if fitted.is_softmax else kernels.SHARED
+    order = kernels.FULL_HESSIAN if fitted.is_softmax else kernels.GRAM
     value, gradient, second = sums_at_fit(rows, fitted, fitted.loss.for_information, order, kernels.EXPECTED)
     if fitted.loss.for_information != fitted.loss:
         value, gradient, _ = sums_at_fit(rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
     gradient = gradient + fitted.quadratic.times(fitted.theta)
-    is_cheap = costs.is_worth_polishing(rows.pass_cost(1, kernels.SHARED))
+    is_cheap = costs.is_worth_polishing(rows.pass_cost(1, kernels.GRAM))
     is_cheap = is_cheap and costs.qr(rows.n_rows, size) < costs.SMALL_ELIMINATION
     safe_condition = safe_condition or (EXACT_AT_ONCE if is_cheap else EIGHT_DIGITS)
     if fitted.is_softmax:
@@ -152,13 +152,13 @@ def whitened_gram(rows: Rows, fitted: Fitted, at_fit: Information) -> Array:
     if at_fit.needs_qr:
         whitened = by_qr(problem, np.zeros(len(root)))[0].upper @ root
         return whitened.T @ whitened
-    return root.T @ problem.evaluate(np.zeros(len(root)), kernels.SHARED)[1].reshape(len(root), -1) @ root
+    return root.T @ problem.evaluate(np.zeros(len(root)), kernels.GRAM)[1].reshape(len(root), -1) @ root
 
 
 def whitened_information(rows: Rows, fitted: Fitted, at_fit: Information) -> Array:
     """`root.T @ information @ root` for rows with other weights, and without the ridge."""
     if fitted.is_softmax:
-        pairs = sums_at_fit(rows, fitted, fitted.loss, kernels.COUPLED, kernels.EXPECTED)[2]
+        pairs = sums_at_fit(rows, fitted, fitted.loss, kernels.FULL_HESSIAN, kernels.EXPECTED)[2]
         size = len(fitted.ridge)
         hessian = _against_first_class(pairs.reshape(size, size, -1), fitted.loss.n_outputs)
         return at_fit.root.T @ hessian @ at_fit.root
@@ -183,7 +183,9 @@ def _of_softmax(
         problem = fitted.problem(rows)
         columns = weighted_factor(problem, fitted.theta)
         turn = columns.inverse_root()
-        hessian = _against_first_class(whitened_sums(problem, fitted.theta, turn, kernels.COUPLED), n_classes)
+        hessian = _against_first_class(
+            whitened_sums(problem, fitted.theta, turn, kernels.FULL_HESSIAN), n_classes
+        )
         factor = _factor_with_ridge(hessian, turn.T @ fitted.quadratic.times(turn))[0]
         root, null = (
             (turn @ part.reshape(n_classes - 1, turn.shape[1], part.shape[1])).reshape(len(sizes), -1)

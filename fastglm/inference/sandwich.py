@@ -24,7 +24,7 @@ def bread(rows: Rows, fitted: Fitted, root: Array) -> Array:
     """The B for which `B @ root.T` inverts the observed curvature, as `root @ root.T` does the expected."""
     if fitted.loss.is_canonical:  # the two are the same
         return root
-    observed = sums_at_fit(rows, fitted, fitted.loss, kernels.SHARED, kernels.OBSERVED)[2]
+    observed = sums_at_fit(rows, fitted, fitted.loss, kernels.GRAM, kernels.OBSERVED)[2]
     whitened = root.T @ fitted.quadratic.add_to(observed.reshape(len(root), -1)) @ root
     curvatures, directions = np.linalg.eigh(whitened)
     if curvatures.min(initial=1) < FLAT:

@@ -107,13 +107,13 @@ def read_equations(text: str, places: Mapping[str, int | None], size: int) -> Ar
     """
     names = sorted((name for name in places if name in text), key=len, reverse=True)  # they may hold any sign
     name = "|".join(map(re.escape, names)) or "(?!)"
-    summand = re.compile(
+    spec = re.compile(
         rf"\s*(?P<sign>[-+]?)\s*(?:(?:(?P<times>{NUMBER})\s*\*\s*)?(?P<name>{name})|(?P<constant>{NUMBER}))"
         rf"(?:\s*\*\s*(?P<again>{NUMBER}))?(?:\s*/\s*(?P<over>{NUMBER}))?\s*(?:(?P<equals>==?(?=.))|(?=[-+]|\Z))"
     )
     sides, start = [np.zeros(size + 1)], 0
     while start < len(text) or not text:
-        found = summand.match(text, start)
+        found = spec.match(text, start)
         if not found or not float(found["over"] or 1):
             raise ValueError(
                 f"{text[start:].strip()!r} is neither a column of X nor a name in the table, nor starts a "

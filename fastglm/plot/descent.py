@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array, Data, Table
-from fastglm.design.observations import Summand
+from fastglm.design.observations import LossSpec
 from fastglm.estimators.batch import BatchModel
 from fastglm.inference import explain
 from fastglm.inputs.checks import check_count, check_number
@@ -39,8 +39,8 @@ def _problem(model: Any, data: Data) -> Problem:
     if model._fitted.n_outputs > 1 or not explain.has_summary(model._fitted):
         raise ValueError("This plot needs one target or two classes, and no penalty but ridge.")
     fitted = explain.of_target(model._fitted, rows, 0)
-    summand = Summand(fitted.loss, np.zeros(rows.n_columns), 1)
-    return Problem(rows, summand, fitted.ridge, fitted.fit_intercept)
+    spec = LossSpec(fitted.loss, np.zeros(rows.n_columns), 1)
+    return Problem(rows, spec, fitted.ridge, fitted.fit_intercept)
 
 
 def _landscape(model: Any, data: Data) -> Landscape:
@@ -56,7 +56,7 @@ def _landscape(model: Any, data: Data) -> Landscape:
         steps = np.c_[model.intercept_history_, columns.to_design(model.coef_history_)]
         kept = np.unique(np.geomspace(1, len(steps), MOST_VERTICES).astype(int)) - 1
         path = np.vstack([0 * path, steps[kept], path])
-    end, hessian = problem.evaluate(path[-1], kernels.SHARED)
+    end, hessian = problem.evaluate(path[-1], kernels.GRAM)
     if not np.isfinite(end.value):
         raise ValueError("The cost is not finite on these rows. Do they hold NaN or infinity?")
     hessian = hessian.reshape(problem.size, -1) + np.diag(problem.quadratic.strengths)

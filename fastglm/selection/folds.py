@@ -72,12 +72,12 @@ def training_rows(whole: PathSolver, splits: list[Split], n_fits: int) -> Callab
         return lambda k: rows.take(splits[k][0])
     problem = whole.problem.smooth_part(whole.problem.everything)
     theta = problem.null_start()
-    parts = [rows.take(test).summer(problem.summand)(theta, kernels.SHARED) for _, test in splits]
+    parts = [rows.take(test).evaluator(problem.spec)(theta, kernels.GRAM) for _, test in splits]
 
     def summed(k: int) -> Observations:
         with np.errstate(all="ignore"):  # the solver judges sums that are not finite
             sums = np.sum(parts[:k] + parts[k + 1 :], axis=0)
-        return SummedRows(rows.take(splits[k][0]), problem.summand.centre, theta, sums)
+        return SummedRows(rows.take(splits[k][0]), problem.spec.centre, theta, sums)
 
     return summed
 

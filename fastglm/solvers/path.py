@@ -103,7 +103,7 @@ class PathSolver:
             return None
         if not costs.turning_pays(rows := self.rows.gathered(), task.loss.n_outputs, len(alphas)):
             return None
-        space = RowSpace.of(rows, Problem.of(rows, task.loss, 0.0, task.fit_intercept).summand.centre)
+        space = RowSpace.of(rows, Problem.of(rows, task.loss, 0.0, task.fit_intercept).spec.centre)
         return None if not space or space.is_rough else space
 
     def _in_row_space(self, space: RowSpace, alphas: Sequence[float]) -> Iterator[PathPoint]:

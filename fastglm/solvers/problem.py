@@ -13,7 +13,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.moments import null_predictor
-from fastglm.design.observations import Observations, Rows, Summand, widest
+from fastglm.design.observations import LossSpec, Observations, Rows, widest
 from fastglm.families import Loss
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.smooth.lbfgs import Point
@@ -35,13 +35,13 @@ class Problem:
     with a row for each of those groups.
     """
 
-    def __init__(self, rows: Rows, summand: Summand, ridge: Quadratic | Array, fit_intercept: bool) -> None:
-        self.rows, self.summand, self.fit_intercept = rows, summand, fit_intercept
+    def __init__(self, rows: Rows, spec: LossSpec, ridge: Quadratic | Array, fit_intercept: bool) -> None:
+        self.rows, self.spec, self.fit_intercept = rows, spec, fit_intercept
         self.quadratic = ridge if isinstance(ridge, Quadratic) else Quadratic(ridge)
         self.n_groups = 1 + rows.n_columns
-        self.loss, self.n_outputs = summand.loss, summand.n_outputs
+        self.loss, self.n_outputs = spec.loss, spec.n_outputs
         self.size = self.n_groups * self.n_outputs
-        self.sums = rows.summer(summand)
+        self.sums = rows.evaluator(spec)
 
     @classmethod
     def of(
@@ -49,18 +49,18 @@ class Problem:
     ) -> "Problem":
         centre = rows.centre() if fit_intercept else np.zeros(rows.n_columns)
         quadratic = ridge if isinstance(ridge, Quadratic) else Quadratic.of(rows.n_columns, ridge)
-        summand = Summand(loss, centre, loss.n_outputs * n_targets)
-        return cls(rows, summand, quadratic, fit_intercept)
+        spec = LossSpec(loss, centre, loss.n_outputs * n_targets)
+        return cls(rows, spec, quadratic, fit_intercept)
 
     def on_sample(self, count: int) -> "Problem":
         """Nearly the same function, from fewer rows."""
-        return Problem(self.rows.sample(count), self.summand, self.quadratic, self.fit_intercept)
+        return Problem(self.rows.sample(count), self.spec, self.quadratic, self.fit_intercept)
 
     @cached_property
     def scoring(self) -> "Problem":
         """The same function, with Fisher's expected curvature."""
-        summand = replace(self.summand, curvature=kernels.EXPECTED)
-        return Problem(self.rows, summand, self.quadratic, self.fit_intercept)
+        spec = replace(self.spec, curvature=kernels.EXPECTED)
+        return Problem(self.rows, spec, self.quadratic, self.fit_intercept)
 
     def evaluate(self, theta: Array, order: int = kernels.GRADIENT) -> tuple[Point, Array]:
         """The value and the gradient, and the second-order sums of the loss."""
@@ -77,12 +77,12 @@ class Problem:
 
     def pack(self, coef: Array, intercept: Array) -> Array:
         """The `theta` of coefficients on the raw columns."""
-        at_centre = intercept + np.einsum("j,jk", self.summand.centre, coef) if self.fit_intercept else 0
+        at_centre = intercept + np.einsum("j,jk", self.spec.centre, coef) if self.fit_intercept else 0
         return np.concatenate([np.zeros(self.n_outputs) + at_centre, coef.ravel()])
 
     def unpack(self, theta: Array) -> tuple[Array, Array]:
         """The coefficients and the intercepts on the raw columns."""
-        groups, centre = theta.reshape(self.n_groups, -1), self.summand.centre
+        groups, centre = theta.reshape(self.n_groups, -1), self.spec.centre
         if theta.shape == (self.n_groups,):
             return groups[1:], theta[:1] - kernels.inner(centre, theta[1:])
         return groups[1:], groups[0] - np.einsum("j,jk", centre, groups[1:])
@@ -99,7 +99,7 @@ class Problem:
         """How far the values of each column lie from its centre, at most; 1 for the intercept."""
         if (extents := self.rows.extents) is None:
             extents = self.rows.fold(lambda block: block.design.extents(), widest)
-        return np.r_[1, abs(extents - self.summand.centre).max(axis=0)]
+        return np.r_[1, abs(extents - self.spec.centre).max(axis=0)]
 
     def row_moves(self, step: Array, block: Observations) -> Array:
         """For each row, the most that a step changes any of its linear predictors."""
@@ -117,7 +117,7 @@ class Problem:
             return np.ones(block.n_rows) if block.weights is None else block.weights
         z = block.design.predictor(*self.unpack(theta), block.offset)
         terms = self.loss.terms(block.y, z if self.n_outputs > 1 else z[:, 0])
-        weights = terms.expected if self.summand.curvature == kernels.EXPECTED else terms.positive
+        weights = terms.expected if self.spec.curvature == kernels.EXPECTED else terms.positive
         weights = weights.reshape(len(z), -1).mean(axis=1)
         weights[~((weights > 0) & (weights < inf))] = 0  # rounding can put a row past the edge of a domain
         return weights if block.weights is None else weights * block.weights
@@ -127,15 +127,15 @@ class Problem:
     ) -> "Problem":
         """Least squares with these weights and targets of 0, whose gradient is a product with a Hessian."""
         rows = self.rows.map(lambda b: Observations(b.design, np.zeros((b.n_rows, width)), weigh(b)))
-        summand = replace(self.summand, loss=Loss.named("gaussian"), n_outputs=width)
-        return Problem(rows, summand, self.quadratic, self.fit_intercept)
+        spec = replace(self.spec, loss=Loss.named("gaussian"), n_outputs=width)
+        return Problem(rows, spec, self.quadratic, self.fit_intercept)
 
     @cached_property
     def null_value(self) -> float:
         """About the loss of the best constant, with no offset: the scale of y."""
         some = self.rows.sample(NULL_SAMPLE)
         constant = Observations(Design(np.empty((some.n_rows, 0))), some.y, some.weights)
-        null = Problem(constant, replace(self.summand, centre=np.zeros(0)), Quadratic.of(0, 0.0), True)
+        null = Problem(constant, replace(self.spec, centre=np.zeros(0)), Quadratic.of(0, 0.0), True)
         value = null.evaluate(null.null_start())[0].value
         one_row = (
             self.rows.total_weight() / self.rows.n_rows * self.loss.has_classes

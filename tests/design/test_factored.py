@@ -10,16 +10,16 @@ from numpy.testing import assert_allclose
 from fastglm._kernels import kernels
 from fastglm.design.factored import Factored
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Summand
+from fastglm.design.observations import LossSpec, Observations
 from fastglm.families import Loss, Softmax
 
 ORDERS = (
     kernels.GRADIENT,
     kernels.DIAGONAL,
     kernels.DIAGONALS,
-    kernels.SHARED,
-    kernels.SEPARATE,
-    kernels.COUPLED,
+    kernels.GRAM,
+    kernels.CLASS_BLOCKS,
+    kernels.FULL_HESSIAN,
 )
 
 
@@ -50,8 +50,8 @@ def test_products(is_view):
 @pytest.mark.parametrize("loss", [Loss.named("poisson"), Loss(Softmax(3), "logit")], ids=["one", "three"])
 def test_sums_of_every_order(n_values, loss):
     design, X = factored(n_values, True)
-    y, summand = np.arange(len(X)) % 3.0, Summand(loss, design.centre(), loss.n_outputs)
+    y, spec = np.arange(len(X)) % 3.0, LossSpec(loss, design.centre(), loss.n_outputs)
     theta = np.sin(np.arange(10.0 * loss.n_outputs)) / 50
-    ours, plain = (Observations(d, y).summer(summand) for d in (design, Design(X)))
+    ours, plain = (Observations(d, y).evaluator(spec) for d in (design, Design(X)))
     for order in ORDERS:
         assert_allclose(ours(theta, order), plain(theta, order), rtol=1e-10, atol=1e-9)

@@ -18,19 +18,19 @@ import fastglm as fg
 
 def test_the_next_batch_is_read_during_the_arithmetic(rng, monkeypatch):
     X, y = table(rng, "real")
-    reading, waits, summer = threading.Event(), [], fg.design.observations.Observations.summer
+    reading, waits, evaluator = threading.Event(), [], fg.design.observations.Observations.evaluator
 
-    def wait_for_the_reader(block, summand):
+    def wait_for_the_reader(block, spec):
         if block.n_rows == 4001:
             waits.append(reading.wait(10))
-        return summer(block, summand)
+        return evaluator(block, spec)
 
     def batches():
         yield from Batches(X, y, cuts=[0, 4000, 8001]).items
         reading.set()
         yield X[8001:], y[8001:]
 
-    monkeypatch.setattr(fg.design.observations.Observations, "summer", wait_for_the_reader)
+    monkeypatch.setattr(fg.design.observations.Observations, "evaluator", wait_for_the_reader)
     fg.Ridge().fit_batches(batches)
     assert waits == [True]
 

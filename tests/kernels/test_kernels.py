@@ -10,7 +10,7 @@ from scipy import special, stats
 import fastglm as fg
 from fastglm.design.arrays import all_finite, checked_sparse
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Summand
+from fastglm.design.observations import LossSpec, Observations
 from fastglm.families import Loss, Softmax
 from fastglm.reference.batch import LINKS
 from fastglm.solvers.linalg.cholesky import softmax_hessian
@@ -41,13 +41,13 @@ def test_logistic_sums(kernels, rng, shape):
     loss, gradient = fg.reference.logistic_gradient(X, y, theta[1:], theta[0])
     hessian = (A.T * special.expit(A @ theta) * special.expit(-A @ theta)) @ A
     for design in designs(X):
-        sums = Observations(design, y).summer(
-            Summand(Loss.named("binomial"), np.zeros(shape[1]), 1, kernels.OBSERVED)
+        sums = Observations(design, y).evaluator(
+            LossSpec(Loss.named("binomial"), np.zeros(shape[1]), 1, kernels.OBSERVED)
         )
-        assert_allclose(sums(theta, kernels.SHARED), np.r_[loss, gradient, hessian.ravel()], 1e-11, 1e-12)
+        assert_allclose(sums(theta, kernels.GRAM), np.r_[loss, gradient, hessian.ravel()], 1e-11, 1e-12)
         assert_allclose(sums(theta, kernels.GRADIENT), np.r_[loss, gradient], 1e-11, 1e-12)
-        sums = Observations(design.without_duplicates(), y).summer(
-            Summand(Loss.named("binomial"), 0 * X[0], 1, kernels.OBSERVED)
+        sums = Observations(design.without_duplicates(), y).evaluator(
+            LossSpec(Loss.named("binomial"), 0 * X[0], 1, kernels.OBSERVED)
         )
         assert_allclose(
             sums(theta, kernels.DIAGONAL)[1 + len(theta) :],
@@ -69,9 +69,12 @@ def test_softmax_sums(kernels, rng, shape, n_classes):
     rows = weights[:, None, None] * p[:, :, None] * (np.eye(n_classes) - p[:, None, :])
     hessian = np.einsum("ij,ikc,il->jklc", A, rows, A, optimize=True)
     for design in designs(X):
-        summand = Summand(Loss(Softmax(n_classes), "logit"), np.zeros(shape[1]), n_classes, kernels.OBSERVED)
-        sums = Observations(design, y.astype(float), weights, offset).summer(summand)
-        coupled, separate = sums(theta.ravel(), kernels.COUPLED), sums(theta.ravel(), kernels.SEPARATE)
+        spec = LossSpec(Loss(Softmax(n_classes), "logit"), np.zeros(shape[1]), n_classes, kernels.OBSERVED)
+        sums = Observations(design, y.astype(float), weights, offset).evaluator(spec)
+        coupled, separate = (
+            sums(theta.ravel(), kernels.FULL_HESSIAN),
+            sums(theta.ravel(), kernels.CLASS_BLOCKS),
+        )
         assert_allclose(coupled[: len(first)], first, 1e-11, 1e-12)
         found = softmax_hessian(coupled[len(first) :].reshape(size, size, -1), n_classes)
         assert_allclose(found.ravel(), hessian.ravel(), 1e-10, 1e-12)

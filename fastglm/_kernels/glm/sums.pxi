@@ -6,9 +6,9 @@ cpdef enum:  # how much of the curvature to sum, with h the mean curvature of a 
     GRADIENT   # none
     DIAGONAL   # [1 X]'h, and the diagonal of [1 X]' diag(h) [1 X]
     DIAGONALS  # the same for each output
-    SHARED     # one Gram matrix weighted by h
-    SEPARATE   # a Gram matrix for each output
-    COUPLED    # a Gram matrix for each pair of outputs, in the order of a lower triangle
+    GRAM     # one Gram matrix weighted by h
+    CLASS_BLOCKS   # a Gram matrix for each output
+    FULL_HESSIAN    # a Gram matrix for each pair of outputs, in the order of a lower triangle
 
 cdef double LEAST_BEND = 1e-4  # a Newton step's curvature, over the slope
 cdef double NEARLY_SURE = 1e-6  # a class's probability, short of 1
@@ -16,16 +16,16 @@ cdef double NEARLY_SURE = 1e-6  # a class's probability, short of 1
 
 cpdef Py_ssize_t gram_count(int order, Py_ssize_t n_outputs) noexcept nogil:
     """How many weights a row has in the second-order sums."""
-    if order == COUPLED:
+    if order == FULL_HESSIAN:
         return n_outputs * (n_outputs + 1) // 2
-    return n_outputs if order == SEPARATE or order == DIAGONALS else 1
+    return n_outputs if order == CLASS_BLOCKS or order == DIAGONALS else 1
 
 
 cpdef Py_ssize_t second_order_size(int order, Py_ssize_t size, Py_ssize_t n_outputs) noexcept nogil:
     """How many second-order sums there are, for `size` columns with the intercept."""
     if order == GRADIENT:
         return 0
-    return size * (2 if order < SHARED else size) * gram_count(order, n_outputs)
+    return size * (2 if order < GRAM else size) * gram_count(order, n_outputs)
 
 
 cdef inline vec chosen_curvature(const Loss* loss, Terms terms, int kind) noexcept nogil:
@@ -124,9 +124,9 @@ cdef class Batch:
                     p[k] *= shrink if k != label else 1
             if out.order != GRADIENT:
                 softmax_curvature(p, width, weight, out.order, out.curvatures + i * stride)
-            if out.order == COUPLED:
+            if out.order == FULL_HESSIAN:
                 out.curvatures[i * stride + label * (label + 3) // 2] = weight * p[label] * miss * shrink
-            elif out.order == SEPARATE or out.order == DIAGONALS:
+            elif out.order == CLASS_BLOCKS or out.order == DIAGONALS:
                 out.curvatures[i * stride + label] = weight * p[label] * miss * shrink
             for k in range(padded(width) // LANES):
                 store(p + k * LANES, load(p + k * LANES) * (weight if shrink == 1 else weight / shrink))
@@ -165,7 +165,7 @@ cdef class Batch:
         with nogil:
             while panel.advance(start, stop):
                 predictor.compute(panel)
-                self.single_terms(panel, Derivatives(predictor.z, memory.data, SHARED, kind))
+                self.single_terms(panel, Derivatives(predictor.z, memory.data, GRAM, kind))
                 for i in range(panel.count):
                     out[panel.start + i] = memory.data[i] if 0 < memory.data[i] < INFINITY else 0
 
@@ -187,11 +187,11 @@ cdef class Batch:
         cdef Panel panel = Panel.__new__(Panel, self.matrix, self.centre, most, depth, reading)
         cdef Predictor predictor = Predictor.__new__(Predictor)
         predictor.prepare(panel, theta, theta + width, width, self.offset)
-        predictor.skips_dense = order >= SHARED and all_equal(theta + width, panel.X.n_dense * width, 0)
+        predictor.skips_dense = order >= GRAM and all_equal(theta + width, panel.X.n_dense * width, 0)
         cdef Py_ssize_t n_curvatures = panel.capacity * spaced(n_grams) + LANES
-        cdef bint has_cross = order >= SHARED and n_grams == 1
+        cdef bint has_cross = order >= GRAM and n_grams == 1
         cdef Py_ssize_t n_cross = panel.X.n_sparse * panel.stride * has_cross
-        cdef Scratch memory = Scratch(n_curvatures + n_cross + panel.gram_room(n_grams) * (order >= SHARED))
+        cdef Scratch memory = Scratch(n_curvatures + n_cross + panel.gram_room(n_grams) * (order >= GRAM))
         cdef double* cross = memory.data + n_curvatures
         cdef Derivatives rows = Derivatives(predictor.z, memory.data, order, kind)
         cdef double* second = sums + 1 + size * width
@@ -200,7 +200,7 @@ cdef class Batch:
         cdef Lookahead ahead
         with nogil:
             while panel.advance(start, stop):
-                if order >= SHARED:  # the next rows are asked for during the longest stage
+                if order >= GRAM:  # the next rows are asked for during the longest stage
                     ahead, panel.ahead = panel.ahead, Lookahead(NULL, NULL)
                 loss = predictor.compute(panel) if given is None else 0
                 if given is not None:
@@ -214,7 +214,7 @@ cdef class Batch:
                 if own.index == 0:
                     sums[0] += loss
                     panel.add_transposed(rows.slopes, width, sums + 1)
-                if order >= SHARED:
+                if order >= GRAM:
                     panel.ahead = ahead
                     panel.add_gram(rows.curvatures, n_grams, second, cross, cross + n_cross, own)
                 elif order != GRADIENT:
@@ -240,7 +240,7 @@ cdef inline double copy_terms(
 
 cdef inline Py_ssize_t panel_depth(Py_ssize_t size, Py_ssize_t width, int order) noexcept nogil:
     """The fewest rows that repay loading and storing each register tile of the sums."""
-    if order >= SHARED:
+    if order >= GRAM:
         return DEEPEST if size > 64 else 32 if width == 1 else 96
     return 8 if width == 1 else 32
 
@@ -250,13 +250,13 @@ cdef inline void softmax_curvature(
 ) noexcept nogil:
     """The entries of weight * (diag(p) - p p') that the order asks for. It may write a vector past them."""
     cdef Py_ssize_t k, c
-    if order == COUPLED:
+    if order == FULL_HESSIAN:
         for k in range(width):
             for c in range(padded(k) // LANES):
                 store(out + c * LANES, load(p + c * LANES) * (-weight * p[k]))
             out[k] = weight * p[k] * (1 - p[k])
             out += k + 1
-    elif order == SEPARATE or order == DIAGONALS:
+    elif order == CLASS_BLOCKS or order == DIAGONALS:
         for k in range(width):
             out[k] = weight * p[k] * (1 - p[k])
     else:

@@ -32,7 +32,7 @@ SIX_DIGITS, MOST_SLOPES_KEPT = 1e-6, 256
 def fit_effects(problem: Problem, levels: Levels, settings: Settings, warm: Array | None = None) -> Fit:
     """The optimum of a smooth problem whose design has these `levels`."""
     certain = CertainLevels.of(problem, levels.factors)
-    rest = _Remembering(certain.rows, problem.summand, problem.quadratic, problem.fit_intercept)
+    rest = _Remembering(certain.rows, problem.spec, problem.quadratic, problem.fit_intercept)
     if rest.rows.total_weight():
         hessian = LevelHessian(rest, levels)
         warm = hessian.start_from_y() if warm is None else warm
@@ -109,9 +109,9 @@ class LevelHessian(Hessian):
         if not loss.has_flat_tail or loss.has_domain or problem.n_outputs > 1:
             return None
         mean = rows.fold(lambda block: block.weighted_sum(block.y)) / rows.total_weight()
-        summand = replace(problem.summand, loss=Loss.named("gaussian"))
+        spec = replace(problem.spec, loss=Loss.named("gaussian"))
         squares = Problem(
-            rows.map(partial(_working_rows, loss, mean)), summand, problem.quadratic, problem.fit_intercept
+            rows.map(partial(_working_rows, loss, mean)), spec, problem.quadratic, problem.fit_intercept
         )
         point = squares.evaluate(np.zeros(squares.size))[0]
         return -self._factor(problem, squares).solve(point.gradient, LOOSE) if point.value < inf else None
@@ -186,8 +186,8 @@ def row_curvatures(problem: Problem, theta: Array, block: Observations) -> Array
     """`problem.row_curvatures` of one output, in a single pass where the kernels know the family."""
     if not problem.loss.is_fused:
         return problem.row_curvatures(theta, block)
-    summand, out = problem.summand, np.empty(block.n_rows)
-    kernel = partial(block.batch(summand).write_curvatures, theta, summand.curvature, out)
+    spec, out = problem.spec, np.empty(block.n_rows)
+    kernel = partial(block.batch(spec).write_curvatures, theta, spec.curvature, out)
     for_rows(kernel, block.n_rows, block.design.row_cost())
     return out
 

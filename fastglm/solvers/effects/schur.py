@@ -15,7 +15,7 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows, run_all
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Summand
+from fastglm.design.observations import LossSpec, Observations
 from fastglm.families import Loss
 from fastglm.solvers.effects.inner import OtherFactors, inverted
 from fastglm.solvers.effects.levels import Levels
@@ -82,9 +82,7 @@ class SchurFactor:
     @cached_property
     def sizes(self) -> Array:
         """The length of each column before centring."""
-        return np.hypot(
-            np.sqrt(self.diagonal), self.diagonal[0] ** 0.5 * np.r_[0, self.squares.summand.centre]
-        )
+        return np.hypot(np.sqrt(self.diagonal), self.diagonal[0] ** 0.5 * np.r_[0, self.squares.spec.centre])
 
     def _factor_border(self, reduced: Array) -> None:
         """From the border's square with the largest factor eliminated."""
@@ -97,7 +95,7 @@ class SchurFactor:
             # In this form the error is of second order in that of gamma.
             explained = self.gamma.transposed_product(right).T + self.gamma.transposed_product(residual)
         self.schur = (reduced - (explained + explained.T) / 2) * np.outer(~self.is_held, ~self.is_held)
-        centre = np.r_[0, self.squares.summand.centre][self.levels.border]
+        centre = np.r_[0, self.squares.spec.centre][self.levels.border]
         floors = np.maximum(DOUBTFUL * own, (ROUNDING * centre) ** 2 * own[0])
         self.cholesky = kernels.Cholesky(self.schur, np.zeros(len(own)), 0, for_rows, floors)
         self.cholesky.write_upper(upper := np.zeros_like(self.schur))
@@ -203,7 +201,7 @@ class SchurFactor:
 
 def _sum_up(squares: Problem, levels: Levels) -> tuple[Array, OtherFactors | None]:
     """The border's products and the smaller factors' block: side by side, or in one pass."""
-    rows, centre, ridge = squares.rows, squares.summand.centre, squares.quadratic.strengths[levels.inner]
+    rows, centre, ridge = squares.rows, squares.spec.centre, squares.quadratic.strengths[levels.inner]
     if levels.n_inner == 1 or rows.gather_cost() > 0:
         sums = rows.fold(partial(LevelSums.of, levels, centre))
         return sums.products, OtherFactors(sums.cells(), levels.firsts, ridge) if sums.parts else None
@@ -217,9 +215,9 @@ def _sum_up(squares: Problem, levels: Levels) -> tuple[Array, OtherFactors | Non
 
 def _weighted_gram(design: Design, weights: Array) -> Array:
     """X'WX."""
-    size, summand = 1 + design.n_columns, Summand(Loss.named("gaussian"), np.zeros(design.n_columns), 1)
-    sums = Observations(design, np.zeros(design.n_rows), weights).summer(summand)(
-        np.zeros(size), kernels.SHARED
+    size, spec = 1 + design.n_columns, LossSpec(Loss.named("gaussian"), np.zeros(design.n_columns), 1)
+    sums = Observations(design, np.zeros(design.n_rows), weights).evaluator(spec)(
+        np.zeros(size), kernels.GRAM
     )
     return sums[1 + size :].reshape(size, size)[1:, 1:]
 
@@ -231,7 +229,7 @@ def _moves(squares: Problem, directions: Array, block: Observations) -> Array:
 
 def _products(squares: Problem, directions: Array, block: Observations) -> Array:
     """The block's part of the Hessian times the directions, and in a last row their squared lengths."""
-    centre, parts = squares.summand.centre, []
+    centre, parts = squares.spec.centre, []
     design = block.design.with_sparse_centred(centre)
     for first in range(0, directions.shape[1], WIDEST_VECTOR):
         moves = _moves(squares, directions[:, first : first + WIDEST_VECTOR], block)

@@ -215,7 +215,7 @@ def _from_gram(problem: Problem) -> Spectrum:
     pulls = np.einsum("jr,j", V, shift * point.gradient[0] - point.gradient[1:]) * is_signal
     targets = pulls / np.sqrt(np.where(is_signal, eigenvalues, 1))
     unexplained = 2 * point.value - kernels.inner(targets, targets)
-    means = problem.summand.centre + shift, point.theta[0]
+    means = problem.spec.centre + shift, point.theta[0]
     return Spectrum(V, eigenvalues * is_signal, targets, unexplained, *means, rounding)
 
 
@@ -225,7 +225,7 @@ def _from_triangle(problem: Problem) -> Spectrum:
     assert fit.upper is not None
     unexplained = 2 * problem.evaluate(problem.pack(fit.coef, fit.intercept))[0].value
     R, coef = fit.upper[1:, 1:], fit.coef[:, 0]
-    x_mean = problem.summand.centre + fit.upper[0, 1:] / (fit.upper[0, 0] or 1)
+    x_mean = problem.spec.centre + fit.upper[0, 1:] / (fit.upper[0, 0] or 1)
     y_mean = fit.intercept[0] + np.einsum("j,j", x_mean, coef)
     # With its columns pivoted, the small singular values keep their digits whatever the columns' scales.
     targets, graded, order = scipy.linalg.qr_multiply(R, R @ coef, pivoting=True)

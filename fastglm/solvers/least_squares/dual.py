@@ -27,7 +27,7 @@ class CentredOperator:
 
     def __init__(self, problem: Problem, rows: Observations) -> None:
         self.problem, self.rows = problem, rows
-        self.centre = problem.summand.centre
+        self.centre = problem.spec.centre
         self.design = rows.design.with_sparse_centred(self.centre)
         self.weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
         self.root = np.sqrt(self.weights)[:, None]

@@ -14,7 +14,7 @@ from scipy.linalg import lapack, solve_triangular
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Summand
+from fastglm.design.observations import LossSpec, Observations
 from fastglm.families import Loss
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import ALIASED, estimate_condition
@@ -56,8 +56,8 @@ class Scatter:
         (y, level), centre, p = _targets(block), block.centre(), block.n_columns
         theta = np.zeros((1 + p, len(level)))
         theta[0] = level
-        summand = Summand(Loss.named("gaussian"), centre, len(level))
-        sums = block.summer(summand)(theta.ravel(), kernels.SHARED)
+        spec = LossSpec(Loss.named("gaussian"), centre, len(level))
+        sums = block.evaluator(spec)(theta.ravel(), kernels.GRAM)
         if not kernels.all_finite(sums):
             raise NotFiniteError
         gram = sums[1 + theta.size :].reshape(1 + p, -1)

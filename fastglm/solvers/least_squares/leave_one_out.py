@@ -75,7 +75,7 @@ def leave_one_out(problem: Problem, rows: Observations, alphas: Array) -> LeaveO
 
 def _at(problem: Problem, alpha: float) -> Problem:
     ridge = Quadratic(alpha * problem.quadratic.strengths)
-    return Problem(problem.rows, problem.summand, ridge, problem.fit_intercept)
+    return Problem(problem.rows, problem.spec, ridge, problem.fit_intercept)
 
 
 def _are_many(problem: Problem) -> bool:
@@ -87,7 +87,7 @@ class AmongColumns:
 
     def __init__(self, problem: Problem, rows: Observations) -> None:
         self.problem, self.rows = problem, rows
-        self.design = rows.design.with_sparse_centred(problem.summand.centre)
+        self.design = rows.design.with_sparse_centred(problem.spec.centre)
         if _are_many(problem):
             self.gram, self.shift, self.pull, _ = sum_targets(problem)
         else:
@@ -110,7 +110,7 @@ class AmongColumns:
         return Fit(*self.problem.unpack(self.start + steps.ravel()), 1)
 
     def _with_ones(self, start: int, stop: int) -> Array:
-        dense = self.design.dense_rows(start, stop, self.problem.summand.centre)
+        dense = self.design.dense_rows(start, stop, self.problem.spec.centre)
         return np.column_stack([np.ones(stop - start), dense])
 
     def by_factor(self, alpha: float) -> tuple[Array, Array] | None:
@@ -170,12 +170,12 @@ class AmongColumns:
         return squares
 
     def _errors(self, basis: Array, gains: Array, pulls: Array) -> Array:
-        design, rows, summand = self.design, self.rows, self.problem.summand
+        design, rows, spec = self.design, self.rows, self.problem.spec
         steps = pulls[:, :, None] * gains[:, None]
         errors = np.empty((rows.n_rows, *steps.shape[1:]))
         factors = basis, gains, np.ascontiguousarray(steps.reshape(len(steps), -1))
         kernel = partial(
-            kernels.write_leave_one_out, design.matrix, summand.centre, factors, self.y, rows.weights, errors
+            kernels.write_leave_one_out, design.matrix, spec.centre, factors, self.y, rows.weights, errors
         )
         row_cost = design.row_cost(len(basis)) + costs.TILED_PRODUCT * len(basis) * (
             gains.shape[1] + steps[0].size

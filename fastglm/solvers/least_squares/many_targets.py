@@ -27,7 +27,7 @@ class TargetSums(NamedTuple):
 
 def sum_targets(problem: Problem) -> TargetSums:
     """The first row of `products` is 0 if there is no intercept."""
-    rows, centre, width, size = problem.rows, problem.summand.centre, problem.n_outputs, problem.n_groups
+    rows, centre, width, size = problem.rows, problem.spec.centre, problem.n_outputs, problem.n_groups
     n_blocks = -(-width // kernels.TARGET_BLOCK)
     some = rows.sample(SHIFT_ROWS).y_less_offset()
     shift = np.sort(some, axis=0)[len(some) // 2] * problem.fit_intercept
@@ -41,7 +41,7 @@ def sum_targets(problem: Problem) -> TargetSums:
     sums = rows.fold(of_block).reshape(n_blocks, 1 + size, -1).transpose(1, 0, 2).reshape(1 + size, -1)
     sums[1] *= problem.fit_intercept
     alone = rows.map(lambda block: block.with_targets(np.zeros(block.n_rows), None))
-    second = alone.summer(replace(problem.summand, n_outputs=1))(np.zeros(size), kernels.SHARED)[1 + size :]
+    second = alone.evaluator(replace(problem.spec, n_outputs=1))(np.zeros(size), kernels.GRAM)[1 + size :]
     if not (kernels.all_finite(sums.ravel()) and kernels.all_finite(second)):
         raise NotFiniteError
     return TargetSums(

@@ -37,7 +37,7 @@ def fit_least_squares(problem: Problem) -> Fit:
         value, gap = _gap_after_qr(problem, factor, theta)
     rounded = None
     if not factor.kept[1:].all():
-        null = NullSpace.of_factor(factor, problem.summand.centre)
+        null = NullSpace.of_factor(factor, problem.spec.centre)
         theta, rounded = null.of_least_norm(theta.reshape(problem.n_groups, -1)), null.rounded_columns()
     return Fit(
         *problem.unpack(theta),
@@ -47,13 +47,13 @@ def fit_least_squares(problem: Problem) -> Fit:
         rank=int(factor.kept[1:].sum()),
         spectrum=lambda: singular_values(factor.upper[1:, 1:], problem.rows.n_rows),
         upper=factor.upper,
-        centre=problem.summand.centre,
+        centre=problem.spec.centre,
     )
 
 
 def gram_at_null(problem: Problem) -> tuple[Point, Array]:
     """The model with no columns, and the Gram matrix of [1, X - centre], from one pass."""
-    point, second = problem.evaluate(problem.null_start(), kernels.SHARED)
+    point, second = problem.evaluate(problem.null_start(), kernels.GRAM)
     if point.value == np.inf or not kernels.all_finite(second):
         raise NotFiniteError
     return point, second.reshape(problem.n_groups, -1)

@@ -38,12 +38,12 @@ def settle_dependent(
     if not problem.quadratic.free[1:].any():
         return fit
     theta = problem.pack(fit.coef, fit.intercept).reshape(problem.n_groups, -1)
-    may_be_constant = abs(problem.summand.centre * fit.coef.T).max() > FAR_CENTRE * abs(theta[0]).max()
+    may_be_constant = abs(problem.spec.centre * fit.coef.T).max() > FAR_CENTRE * abs(theta[0]).max()
     if is_full_rank and not may_be_constant:
         return fit
     squares = problem.weighted_squares()
     sizes = np.sqrt(squares.evaluate(np.zeros(squares.size), kernels.DIAGONAL)[1][squares.size :])
-    is_constant = sizes <= ROUNDING * sizes[0] * abs(np.r_[0, problem.summand.centre])
+    is_constant = sizes <= ROUNDING * sizes[0] * abs(np.r_[0, problem.spec.centre])
     if (theta[is_constant & problem.quadratic.free] != 0).any():
         return _refit_without(problem, np.flatnonzero(is_constant & problem.quadratic.free), refit)
     return fit if is_full_rank else _along_null_space(problem, fit, sizes * ~is_constant, refit)
@@ -87,13 +87,13 @@ def _in_row_space(problem: Problem, theta: Array) -> Array:
     X = rows.design.dense_rows(0, rows.n_rows)[slice(None) if rows.weights is None else rows.weights > 0]
     mean = X.mean(axis=0) * problem.fit_intercept
     coef = np.linalg.lstsq(X - mean, (X - mean) @ theta[1:], rcond=ROUNDING)[0]
-    return np.vstack([theta[0] + (mean - problem.summand.centre) @ (theta[1:] - coef), coef])
+    return np.vstack([theta[0] + (mean - problem.spec.centre) @ (theta[1:] - coef), coef])
 
 
 def _null_space(squares: Problem, sizes: Array) -> tuple[NullSpace | None, bool]:
     """The dependencies, unless there is no room to find them, and whether they are certain."""
     rows, size = squares.rows, squares.size
-    factoring = rows.pass_cost(1, kernels.SHARED) + costs.cholesky(size)
+    factoring = rows.pass_cost(1, kernels.GRAM) + costs.cholesky(size)
     n_passes = factoring / (rows.pass_cost(costs.PROBES, kernels.GRADIENT) + costs.PYTHON_STEP)
     has_room = size**2 <= costs.LARGEST_MATRIX
     if (n_passes > costs.PROBING_PASSES or not has_room) and np.count_nonzero(sizes) <= rows.n_rows:
@@ -102,12 +102,12 @@ def _null_space(squares: Problem, sizes: Array) -> tuple[NullSpace | None, bool]
             return null, False
     if not has_room:
         return None, False
-    gram = squares.evaluate(np.zeros(size), kernels.SHARED)[1].reshape(size, size)
+    gram = squares.evaluate(np.zeros(size), kernels.GRAM)[1].reshape(size, size)
     _, factor, condition = by_cholesky(squares, gram)
     can_afford_qr = costs.qr(rows.n_rows, size) < costs.QR_BUDGET * max(factoring, costs.SMALL_ELIMINATION)
     if condition > REFINABLE and can_afford_qr:
         factor = by_qr(squares, np.zeros(size))[0]
-    return NullSpace.of_factor(factor, squares.summand.centre), condition <= REFINABLE or can_afford_qr
+    return NullSpace.of_factor(factor, squares.spec.centre), condition <= REFINABLE or can_afford_qr
 
 
 def _by_probes(squares: Problem, sizes: Array, max_iter: int) -> NullSpace | None:
@@ -133,9 +133,9 @@ def _by_probes(squares: Problem, sizes: Array, max_iter: int) -> NullSpace | Non
 
 def _on_groups(problem: Problem, groups: Array) -> Problem:
     """With only these groups of coefficients, of which the intercept is the first."""
-    summand = replace(problem.summand, centre=problem.summand.centre[groups[1:] - 1])
+    spec = replace(problem.spec, centre=problem.spec.centre[groups[1:] - 1])
     rows = problem.rows.map(selector(groups[1:] - 1))
-    return Problem(rows, summand, problem.quadratic.on(groups), problem.fit_intercept)
+    return Problem(rows, spec, problem.quadratic.on(groups), problem.fit_intercept)
 
 
 def _refit_without(problem: Problem, groups: Array, refit: Callable[[Problem], Fit]) -> Fit:

@@ -69,7 +69,7 @@ def by_cholesky(problem: Problem, gram: Array) -> tuple["kernels.Cholesky", RFac
     gram[:] = 0
     cholesky.write_upper(gram)
     factor, condition = RFactor(gram, gram.diagonal() > 0), estimate_condition(cholesky, sizes)
-    nearly_constant = (sizes[1:] > 0) & (sizes[1:] < NEARLY_CONSTANT * sizes[0] * abs(problem.summand.centre))
+    nearly_constant = (sizes[1:] > 0) & (sizes[1:] < NEARLY_CONSTANT * sizes[0] * abs(problem.spec.centre))
     if nearly_constant.any() or (condition <= REFINABLE and not _is_null(problem, factor.null_space())):
         condition = np.inf
     return cholesky, factor, condition
@@ -91,7 +91,7 @@ def _is_null(problem: Problem, directions: Array) -> bool:
 
 def by_qr(problem: Problem, start: Array) -> tuple[RFactor, Array]:
     """The factor and the solution from a QR factorisation of [1 X y]."""
-    size, centre, level = problem.n_groups, problem.summand.centre, start[: problem.n_outputs]
+    size, centre, level = problem.n_groups, problem.spec.centre, start[: problem.n_outputs]
     merge = partial(merge_triangles, n_targets=len(level))
     both = problem.rows.fold(lambda block: triangle_of(block, centre, level, problem.fit_intercept), merge)
     both = merge(both, np.pad(problem.quadratic.root(), ((0, 0), (0, len(level)))))
@@ -157,12 +157,12 @@ def whitened_sums(problem: Problem, theta: Array, root: Array, order: int) -> Ar
     coef, intercept = problem.unpack(theta)
     size, n_outputs = 1 + root.shape[1], problem.n_outputs
     turn, shift = problem.unpack(root)
-    summand, zeros = replace(problem.summand, centre=np.zeros(size - 1)), np.zeros(size * n_outputs)
+    spec, zeros = replace(problem.spec, centre=np.zeros(size - 1)), np.zeros(size * n_outputs)
 
     def of_piece(piece: Observations) -> Array:
         X = piece.design.predictor(turn, shift)
         z = piece.design.predictor(coef, intercept, piece.offset)
-        return Observations(Design(X), piece.y, piece.weights, z).summer(summand)(zeros, order)
+        return Observations(Design(X), piece.y, piece.weights, z).evaluator(spec)(zeros, order)
 
     sums = problem.rows.fold(lambda block: reduce(np.add, map(of_piece, pieces(block, size + n_outputs))))
     return sums[1 + zeros.size :].reshape(size, size, -1)[1:, 1:].copy()

@@ -17,7 +17,7 @@ import scipy.sparse as sp
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
-from fastglm.design.observations import Observations, Summand
+from fastglm.design.observations import LossSpec, Observations
 from fastglm.design.packed import by_columns
 from fastglm.families import Loss
 from fastglm.solvers import check
@@ -183,11 +183,11 @@ def _with_shifts(problem: Problem, l1: Array, has_part: Array, theta: Array, cha
     residuals = rows.y - design.predictor(*problem.unpack(theta), rows.offset)[:, 0]
     dense = Design(design.dense, None, design.picks).dense_rows(0, n_rows) if design.n_dense else None
     wider = Design(dense, sp.hstack([by_columns(design), sp.eye_array(n_rows)], "csr"))
-    summand = Summand(Loss.named("gaussian"), np.r_[problem.summand.centre, np.zeros(n_rows)], 1)
+    spec = LossSpec(Loss.named("gaussian"), np.r_[problem.spec.centre, np.zeros(n_rows)], 1)
     quadratic = replace(problem.quadratic, strengths=np.r_[problem.quadratic.strengths, np.zeros(n_rows)])
     rows = Observations(wider, rows.y, rows.weights, rows.offset)
     return InteriorPoint(
-        Problem(rows, summand, quadratic, problem.fit_intercept),
+        Problem(rows, spec, quadratic, problem.fit_intercept),
         np.r_[l1, charge * weights],
         np.column_stack([has_part, np.tile(weights > 0, (2, 1))]),
         np.r_[theta, residuals - residuals.clip(-charge, charge)],

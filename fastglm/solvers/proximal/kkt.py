@@ -55,5 +55,5 @@ def duality_gap(whole: PenalizedProblem, fit: Fit) -> float:
 
 
 def _solve_normal_equations(problem: Problem, right: Array) -> Array:
-    H = hessian(problem, problem.evaluate(np.zeros(problem.size), kernels.SHARED)[1])
+    H = hessian(problem, problem.evaluate(np.zeros(problem.size), kernels.GRAM)[1])
     return factorize(H, np.zeros(problem.size), not problem.fit_intercept).solve(right)

@@ -33,14 +33,14 @@ def fit_together(problem: Problem, penalty: Regularizer, settings: Settings) -> 
     """The fit, and whether each target has passed the check. `None` if sharing would save nothing."""
     rows, size, n_targets = problem.rows, problem.n_groups, problem.n_outputs
     apart = n_targets * costs.sparse_fit(rows.pass_cost(1, kernels.GRADIENT))
-    together = rows.pass_cost(1, kernels.SHARED) + costs.VECTOR_WORK * size**2
+    together = rows.pass_cost(1, kernels.GRAM) + costs.VECTOR_WORK * size**2
     is_wide = size > BLOCK * FEWEST_NEW and n_targets >= costs.MANY_TARGETS
     may_screen = is_wide and rows.can_gather and penalty.alpha and penalty.selects
     if size**2 <= costs.LARGEST_MATRIX and together < apart / (costs.SHARED_SET_SAVING if may_screen else 1):
         return _on_gram(problem, penalty, settings)
     if not may_screen:
         return None
-    problem = Problem((whole := rows.gathered()), problem.summand, problem.quadratic, problem.fit_intercept)
+    problem = Problem((whole := rows.gathered()), problem.spec, problem.quadratic, problem.fit_intercept)
     blocks = np.array_split(whole.y_less_offset(), -(-n_targets // BLOCK), axis=1)
     tasks = [partial(_on_working_set, problem, penalty, settings, y) for y in blocks]
     fits, passes = zip(*run_all(tasks), strict=True)
@@ -53,7 +53,7 @@ def _on_working_set(
 ) -> tuple[Fit, Array]:
     """Fit on the columns that some target uses or wants, until no target wants another."""
     whole, n_targets = problem.rows.gathered(), y.shape[1]
-    design, weights, centre = whole.design, whole.weights, problem.summand.centre
+    design, weights, centre = whole.design, whole.weights, problem.spec.centre
     columns = free = penalty.free_columns()
     coef, y = np.zeros((design.n_columns, n_targets)), np.ascontiguousarray(y)
     fit, passes = Fit(coef, np.zeros(n_targets), 0, gap=np.zeros(n_targets)), np.zeros(n_targets, bool)

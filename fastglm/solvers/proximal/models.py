@@ -112,7 +112,7 @@ class ColumnModel(Subproblem):
     ) -> None:
         self.kernel = kernels.ColumnModel(store, row_curvatures(problem, store.source, theta), penalty)
         self.size = problem.size
-        self.shift = store.means - np.r_[0, problem.summand.centre]  # from the one centre to the other
+        self.shift = store.means - np.r_[0, problem.spec.centre]  # from the one centre to the other
         if (ridge := problem.quadratic).diagonal.any():
             majorant = ridge.strengths.copy()  # sums of absolute values bound a block from above
             for groups, matrix in ridge.blocks:

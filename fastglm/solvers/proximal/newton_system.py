@@ -56,7 +56,7 @@ class RowSide:
     """Woodbury's identity, which takes a matrix 1 / h + X diag(1 / added) X' for each output."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.rows, centre = problem, problem.rows.gathered(), problem.summand.centre
+        self.problem, self.rows, centre = problem, problem.rows.gathered(), problem.spec.centre
         design, n_rows = self.rows.design.with_sparse_centred(centre), self.rows.n_rows
         sparse, n_first = by_columns(design), 1 + design.n_dense
         is_rare = np.diff(sparse.indptr) <= FREQUENT * n_rows

@@ -77,7 +77,7 @@ class SubproblemCache:
         if self.gram_cost >= (sweeping_cost(rows, width, n_fits) if can_sweep else inf):
             self.store = PackedColumns(gathered := rows.gathered(), problem.fit_intercept)
             if gathered is not rows:  # so that their source is not read again, least of all by two threads
-                self.problem = Problem(gathered, problem.summand, problem.quadratic, problem.fit_intercept)
+                self.problem = Problem(gathered, problem.spec, problem.quadratic, problem.fit_intercept)
 
     def twin(self) -> Self:
         """For another thread. It shares the packed columns."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations, Summand
+from fastglm.design.observations import LossSpec, Observations
 
 
 class SummedRows(Observations):
@@ -24,13 +24,13 @@ class SummedRows(Observations):
         return self._centre
 
     def pass_cost(self, n_outputs: int, order: int) -> float:
-        return super().pass_cost(n_outputs, kernels.GRADIENT if order == kernels.SHARED else order)
+        return super().pass_cost(n_outputs, kernels.GRADIENT if order == kernels.GRAM else order)
 
-    def summer(self, summand: Summand) -> Callable[[Array, int], Array]:
-        from_rows = super().summer(summand)
-        if not np.array_equal(summand.centre, self._centre):
+    def evaluator(self, spec: LossSpec) -> Callable[[Array, int], Array]:
+        from_rows = super().evaluator(spec)
+        if not np.array_equal(spec.centre, self._centre):
             return from_rows
-        return lambda theta, order: self._at(theta) if order == kernels.SHARED else from_rows(theta, order)
+        return lambda theta, order: self._at(theta) if order == kernels.GRAM else from_rows(theta, order)
 
     def _at(self, theta: Array) -> Array:
         sums, step, size = self.sums.copy(), theta - self.theta, len(theta)

@@ -132,7 +132,7 @@ def _sampled_fit(model: WorkingModel, penalty: Quadratic, task: Task) -> Fit | N
     """A start that takes no pass over all the rows."""
     if task.loss.estimates_shape or model.factor:
         return None
-    problem = Problem(model.problem.rows, model.problem.summand, penalty, task.fit_intercept)
+    problem = Problem(model.problem.rows, model.problem.spec, penalty, task.fit_intercept)
     sampled = fit_samples(problem)
     return Fit(*problem.unpack(sampled.theta), 0) if sampled else None
 

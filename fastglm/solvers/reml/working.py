@@ -59,8 +59,8 @@ class WorkingModel:
         problem = Problem.of(
             rows, loss.with_shape(FIRST_THETA) if loss.estimates_shape else loss, 0.0, task.fit_intercept
         )
-        summand = replace(problem.summand, curvature=kernels.EXPECTED)
-        problem = Problem(rows, summand, problem.quadratic, task.fit_intercept)
+        spec = replace(problem.spec, curvature=kernels.EXPECTED)
+        problem = Problem(rows, spec, problem.quadratic, task.fit_intercept)
         return cls(problem, factor if problem.n_outputs == 1 else None)
 
     def at(self, theta: Array) -> Sums:
@@ -70,7 +70,7 @@ class WorkingModel:
             products = problem.rows.fold(partial(self._level_sums, theta))[:, :size]
             border, cross = np.tril(products[:size]) + np.tril(products[:size], -1).T, products[size:]
         else:
-            point, second = problem.evaluate(theta, kernels.SHARED if width == 1 else kernels.COUPLED)
+            point, second = problem.evaluate(theta, kernels.GRAM if width == 1 else kernels.FULL_HESSIAN)
             border = softmax_hessian(second.reshape(problem.n_groups, problem.n_groups, -1), width)
             cross = np.empty((0, size))
         inner = cross[:, 0].copy()
@@ -88,7 +88,7 @@ class WorkingModel:
     def _level_sums(self, theta: Array, block: Observations) -> Array:
         levels = Levels([range(self.inner[0], self.inner[-1] + 1)], 1, self.problem.n_groups, cost=0.0)
         weighted = Observations(block.design, block.y, self.problem.row_curvatures(theta, block))
-        return border_products(levels, self.problem.summand.centre, weighted)
+        return border_products(levels, self.problem.spec.centre, weighted)
 
     def pearson(self, theta: Array) -> tuple[float, float]:
         """Pearson's statistic, and the count of observations: whole weights are copies of a row."""

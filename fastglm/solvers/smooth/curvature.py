@@ -20,7 +20,7 @@ UNDERFLOW = 1e-250  # the kernels hold a row's curvature just above 0
 
 def gram_order(n_outputs: int) -> int:
     """The order of the sums that make the whole Hessian."""
-    return kernels.SHARED if n_outputs == 1 else kernels.COUPLED
+    return kernels.GRAM if n_outputs == 1 else kernels.FULL_HESSIAN
 
 
 def from_sums(problem: Problem, second: Array, order: int) -> Curvature:
@@ -44,9 +44,9 @@ def raise_faint_classes(problem: Problem, second: Array, order: int) -> None:
     Else a stale estimate sends a class in its tail so far that the others' predictors are lost in rounding.
     """
     size, width = problem.n_groups, problem.loss.n_outputs
-    if width == 1 or problem.quadratic.weakest or order not in (kernels.DIAGONALS, kernels.SEPARATE):
+    if width == 1 or problem.quadratic.weakest or order not in (kernels.DIAGONALS, kernels.CLASS_BLOCKS):
         return
-    is_matrix = order == kernels.SEPARATE
+    is_matrix = order == kernels.CLASS_BLOCKS
     squares = (
         np.einsum("jjk->jk", second.reshape(size, size, -1)) if is_matrix else second.reshape(2, size, -1)[1]
     )
@@ -75,7 +75,7 @@ def _has_underflowed(problem: Problem, squares: Array) -> bool:
 
 def _own_class(n_outputs: int, order: int) -> Array | int:
     """1 for each Gram matrix that pairs a class with itself, which is where a penalty adds to it."""
-    return np.eye(n_outputs)[np.tril_indices(n_outputs)] if order == kernels.COUPLED else 1
+    return np.eye(n_outputs)[np.tril_indices(n_outputs)] if order == kernels.FULL_HESSIAN else 1
 
 
 def _by_class(grams: Array, ridge: Array, fit_intercept: bool) -> Curvature:

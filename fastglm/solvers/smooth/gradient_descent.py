@@ -19,7 +19,7 @@ ROUNDING, OVERSHOOT, LAST_RISE = 1e-9, 1e3, 1.001  # over the first value: the r
 
 def descend(centred: Problem, learning_rate: float | None, settings: Settings) -> Fit:
     """theta -= learning_rate * gradient of the mean loss. With `tol=0`, take all `max_iter` steps."""
-    raw = replace(centred.summand, centre=np.zeros_like(centred.summand.centre))
+    raw = replace(centred.spec, centre=np.zeros_like(centred.spec.centre))
     problem = Problem(centred.rows, raw, centred.quadratic, centred.fit_intercept)
     total_weight, point = problem.rows.total_weight(), problem.evaluate(np.zeros(problem.size))[0]
     if point.value == inf:

@@ -37,7 +37,7 @@ class Hessian:
         if point.value == inf:
             return point
         if self.uses_qr:
-            point.curvature = curvature.by_qr(problem, point, whole if is_small else kernels.SEPARATE)
+            point.curvature = curvature.by_qr(problem, point, whole if is_small else kernels.CLASS_BLOCKS)
         else:
             point.curvature = curvature.from_sums(problem, second, order)
         if point.curvature.rough:
@@ -76,7 +76,7 @@ def _on_column(operator: Operator) -> Operator:
 
 def _preconditioner_order(problem: Problem) -> int:
     has_room = costs.hessian_fits(problem.n_outputs * problem.n_groups**2, 4 * problem.pass_cost())
-    return kernels.SEPARATE if has_room else kernels.DIAGONALS
+    return kernels.CLASS_BLOCKS if has_room else kernels.DIAGONALS
 
 
 def hessian_product(problem: Problem, theta: Array) -> Operator:
@@ -87,9 +87,7 @@ def hessian_product(problem: Problem, theta: Array) -> Operator:
     rows = problem.rows.map(partial(_with_chances, problem, theta))
 
     def times(v: Array) -> Array:
-        product = rows.fold(
-            partial(_softmax_product, problem.summand.centre, v.reshape(problem.n_groups, -1))
-        )
+        product = rows.fold(partial(_softmax_product, problem.spec.centre, v.reshape(problem.n_groups, -1)))
         product[0] *= problem.fit_intercept
         return product.ravel() + problem.quadratic.times(v)
 
@@ -101,7 +99,7 @@ def _with_chances(problem: Problem, theta: Array, block: Observations) -> Observ
     own = np.arange(len(chances)), block.y.astype(np.intp)
     chances[own] = chances[own].clip(1 / LONGEST_MOVE)  # as the kernels do, where the loss has gone straight
     chances /= chances.sum(axis=1, keepdims=True)
-    return Observations(block.design.with_sparse_centred(problem.summand.centre), chances, block.weights)
+    return Observations(block.design.with_sparse_centred(problem.spec.centre), chances, block.weights)
 
 
 def _softmax_product(centre: Array, v: Array, block: Observations) -> Array:

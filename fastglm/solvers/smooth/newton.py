@@ -66,7 +66,7 @@ class Damping:
     def at(self, hessian: Hessian, theta: Array) -> Point:
         problem, point = self.problem, self.problem.evaluate(theta)[0]
         ridge = problem.quadratic.plus(self.share * self.squares)
-        found = hessian.at(Problem(problem.rows, problem.summand, ridge, problem.fit_intercept), theta, True)
+        found = hessian.at(Problem(problem.rows, problem.spec, ridge, problem.fit_intercept), theta, True)
         return replace(point, curvature=found.curvature and replace(found.curvature, rough=True))
 
     def adapt(self, gain: float, newton: NewtonStep) -> bool:

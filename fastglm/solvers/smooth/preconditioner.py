@@ -48,7 +48,7 @@ def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:
 
     found = [Estimate(kernels.DIAGONALS, rows.n_rows, 1.0)]
     if n_outputs > 1:
-        blocks = (kernels.SHARED, 1, FIRST_SHARED_BLOCK), (kernels.SEPARATE, n_outputs, FIRST_CLASS_BLOCKS)
+        blocks = (kernels.GRAM, 1, FIRST_SHARED_BLOCK), (kernels.CLASS_BLOCKS, n_outputs, FIRST_CLASS_BLOCKS)
         for order, n_blocks, limit in blocks:
             if costs.hessian_fits(n_blocks * size**2, 4 * pass_cost):
                 better = estimate(order, min(rows.n_rows, ROWS_A_COLUMN * size), n_blocks, size)

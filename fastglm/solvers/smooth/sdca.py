@@ -37,7 +37,7 @@ class SDCA:
         self.theta, self.duals, self.gaps = problem.null_start(), np.zeros((rows.n_rows, width)), 0 * squares
         self.intercept, self.coef = self.theta[:width], self.theta[width:]
         self.kernel = kernels.RowAction(
-            rows.batch(problem.summand), self.ridge, squares, self.duals, self.theta, self.gaps
+            rows.batch(problem.spec), self.ridge, squares, self.duals, self.theta, self.gaps
         )
         self.share, self.square = INTERCEPT_SHARE * problem.fit_intercept, squares.mean()
         self.pull = self.share * self.square  # the square of the column that the intercept acts as
@@ -112,7 +112,7 @@ def _squares_if_suited(problem: Problem, rows: Observations) -> Array | None:
     is_long = design.nonzeros_a_row + costs.VECTOR_WORK * problem.size / rows.n_rows > LONG_ROW
     if design.n_dense or not is_long:
         return None
-    if not (problem.loss.is_convex and problem.quadratic.is_scalar) or problem.summand.centre.any():
+    if not (problem.loss.is_convex and problem.quadratic.is_scalar) or problem.spec.centre.any():
         return None
     if not ridge and not problem.loss.is_least_squares:
         return None

@@ -232,9 +232,9 @@ class Tails:
         """A problem on the free columns whose Hessian at zero counts these rows by `weight`, others by 1."""
         problem = self.problem
         loss = problem.loss if problem.n_outputs > 1 else Loss.named("gaussian")
-        summand = replace(problem.summand, loss=loss, centre=problem.summand.centre[self.free])
+        spec = replace(problem.spec, loss=loss, centre=problem.spec.centre[self.free])
         rows = problem.rows.map(partial(self._weighed, weight))
-        return Problem(rows, summand, Quadratic.of(len(self.free), 0.0), problem.fit_intercept)
+        return Problem(rows, spec, Quadratic.of(len(self.free), 0.0), problem.fit_intercept)
 
     def _weighed(self, weight: float, block: Observations) -> Observations:
         is_whole, in_tail = len(self.free) == block.n_columns, self.sides(block) != 0

@@ -41,7 +41,7 @@ class RowSpaceHessian(Hessian):
         scales = np.sqrt(ridge.max() / np.maximum(ridge, STAND_IN * ridge[ridge > 0].min()))
         design = rows.design if problem.quadratic.is_scalar else _scaled(rows.design, scales)
         scaled = Observations(design, rows.y, rows.weights, rows.offset)
-        if not (space := RowSpace.of(scaled, problem.summand.centre * scales)):
+        if not (space := RowSpace.of(scaled, problem.spec.centre * scales)):
             return None
         space.is_rough |= not ridge.all()
         return cls(problem, rows.design, space, scales[:, None])
@@ -74,9 +74,9 @@ class RowSpaceHessian(Hessian):
         """The problem in the basis, with its origin at `theta`, but for the ridge's pull."""
         problem, turned = self.problem, self.space.rows
         z = self.design.predictor(*problem.unpack(theta), turned.offset)
-        summand = replace(problem.summand, centre=np.zeros(turned.n_columns))
+        spec = replace(problem.spec, centre=np.zeros(turned.n_columns))
         ridge = Quadratic.of(turned.n_columns, self.ridge)
-        return Problem(turned.with_targets(turned.y, z), summand, ridge, problem.fit_intercept)
+        return Problem(turned.with_targets(turned.y, z), spec, ridge, problem.fit_intercept)
 
     def _turned(self, vector: Array, scales: Array) -> Array:
         groups = vector.reshape(self.problem.n_groups, -1)
