@@ -97,7 +97,8 @@ class Design:
     def dense_rows(self, start: int, stop: int, centre: Array | None = None) -> Array:
         """A float64 copy of some rows, less `centre` in the dense columns."""
         out = np.empty((min(stop, self.n_rows) - start, self.n_columns))
-        kernels.write_dense(self.matrix, centre, start, out)
+        if out.size:
+            kernels.write_dense(self.matrix, centre, start, out)
         return out
 
     def row_products(self, centre: Array) -> Array:
