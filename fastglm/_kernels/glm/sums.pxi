@@ -3,12 +3,12 @@
 # Needs glm/losses, linalg/tiles, matrix/panels, matrix/storage, simd/vectors.
 
 cpdef enum:  # how much of the curvature to sum, with h the mean curvature of a row's outputs
-    GRADIENT   # none
-    DIAGONAL   # [1 X]'h, and the diagonal of [1 X]' diag(h) [1 X]
-    DIAGONALS  # the same for each output
-    GRAM     # one Gram matrix weighted by h
-    CLASS_BLOCKS   # a Gram matrix for each output
-    FULL_HESSIAN    # a Gram matrix for each pair of outputs, in the order of a lower triangle
+    GRADIENT      # none
+    DIAGONAL      # [1 X]'h, and the diagonal of [1 X]' diag(h) [1 X]
+    DIAGONALS     # the same for each output
+    GRAM          # one Gram matrix weighted by h
+    CLASS_BLOCKS  # a Gram matrix for each output
+    FULL_HESSIAN  # a Gram matrix for each pair of outputs, in the order of a lower triangle
 
 cdef double LEAST_BEND = 1e-4  # a Newton step's curvature, over the slope
 cdef double NEARLY_SURE = 1e-6  # a class's probability, short of 1

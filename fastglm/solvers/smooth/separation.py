@@ -62,15 +62,18 @@ class Judge:
         has_no_loss = problem.loss.has_flat_tail and newton.value <= check.value_rounding(problem, 0)
         if has_no_loss and self._search(newton, self._tails(newton)):
             return None
-        is_falling, self.decrement = newton.decrement < FALLING * self.decrement, newton.decrement
-        if is_falling and not check.is_within(
-            problem, newton.value, newton.decrement / check.LAST_NEWTON_STEP, self.tol
-        ):
-            return check.STILL_FALLING  # and so not yet at the rounding, which it would take a pass to find
+        previous, self.decrement, tol = self.decrement, newton.decrement, max(self.tol, check.ROUNDING)
+        if newton.decrement < FALLING * previous:  # so not yet at the rounding, which takes a pass to find
+            if not check.is_within(
+                problem, newton.value, newton.decrement / check.LAST_NEWTON_STEP, self.tol
+            ):
+                return check.STILL_FALLING
+        elif previous and not check.is_resolved(problem, newton, newton.decrement, tol):
+            return check.STILL_FALLING  # a step that converges so slowly leaves most of its decrement
         if not (failure := check.check_step(problem, newton, self.tol)):
             if lacks_rank and not self.separation:
                 self._search(newton, self._tails(newton))
-        elif check.is_within(problem, newton.value, newton.decrement, max(self.tol, check.ROUNDING)):
+        elif check.is_within(problem, newton.value, newton.decrement, tol):
             self.n_waits += 1
             is_due = self.n_waits.bit_count() == 1  # at ever longer intervals
             for tails in self._tails(newton) if is_due or self.separation else ():
