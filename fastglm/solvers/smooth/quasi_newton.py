@@ -56,10 +56,12 @@ def _checked(preconditioner: Preconditioner, solution: Solution, tol: float) -> 
     if solution.failure:
         return Fit(*problem.unpack(point.theta), solution.n_iter, solution.failure)
     has_hessian = not (curvature.rough or curvature.lacks_rank)
-    if not (has_hessian and preconditioner.polish < POLISH):  # a ridge may bound the gap, with no probe
-        failure = check.check_gap(problem, point.value, preconditioner.decrement_bound(point) / 2, tol)
-        if not (failure and has_hessian):
-            return Fit(*problem.unpack(point.theta), solution.n_iter, failure)
+    gap = preconditioner.decrement_bound(point) / 2
+    # A ridge may bound the gap, which saves the probe.
+    is_bounded = gap <= tol * preconditioner.goal_share * point.value and preconditioner.polish >= POLISH
+    if is_bounded or not has_hessian:
+        failure = check.check_gap(problem, point.value, gap, tol)
+        return Fit(*problem.unpack(point.theta), solution.n_iter, failure)
     assert curvature.anchor is not None
     # The last steps' corrections may stem from a far-out row, so the Hessian's own step is the evidence.
     step = solution.step if curvature.anchor is point.theta else -curvature.solve(point.gradient)
