@@ -14,6 +14,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
+from fastglm.families.base import LONGEST_MOVE
 from fastglm.solvers.problem import Problem
 
 MANY_ROWS = 1e4  # beyond which the goal is a fixed share of a standard error, not of the objective
@@ -173,6 +174,8 @@ def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> fl
         if not (loss.terms(rows.y, z + needed).expected >= KEPT_CURVATURE * here.expected).all():
             return inf
         stale = here.positive * needed * (needed - move)
+        if loss.has_flat_tail:  # a loss that has gone straight is lent a curvature, which holds its row back
+            stale += np.where(abs(move) > 1, LONGEST_MOVE * (here.positive - here.observed) * move**2, 0)
         end = loss.terms(rows.y, z + move)
         # A row that leaps from one tail to the other has no curvature at either end.
         is_steeper = ~(KEPT_CURVATURE * end.expected <= here.expected) | (

@@ -16,7 +16,7 @@ from fastglm.solvers.check import NewtonStep
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.hessian import Hessian
-from fastglm.solvers.smooth.lbfgs import AT_EDGE, Point, search_line
+from fastglm.solvers.smooth.lbfgs import AT_EDGE, WOLFE, Point, search_line
 from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
 from fastglm.solvers.smooth.separation import Judge
 from fastglm.solvers.smooth.start import plain_start
@@ -130,10 +130,13 @@ def fit_by_newton(
 
 
 def _take_step(problem: Problem, point: Point, newton: NewtonStep) -> Point | None:
-    """Where the fall would be lost in rounding, a whole step need only do no harm."""
+    """Where the fall would be lost in rounding, a whole step need only flatten the slope and do no harm."""
     is_unseen = newton.decrement <= UNSEEN * check.value_rounding(problem, point.value)
     whole = _whole_step(problem, point, newton.step) if is_unseen else None
-    return whole or search_line(_Line(problem), point, newton.step, newton.decrement, renew=False, short=1)
+    if whole and kernels.inner(whole.gradient, newton.step) >= -WOLFE * newton.decrement:
+        return whole
+    line = _Line(problem)
+    return search_line(line, point, newton.step, newton.decrement, renew=False, short=1) or whole
 
 
 def _whole_step(problem: Problem, point: Point, step: Array) -> Point | None:
