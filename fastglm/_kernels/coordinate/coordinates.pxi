@@ -229,6 +229,7 @@ cdef class Quadratic:
                 self.target[j] = self.penalty.within_piece(j, self.w[j], self.w[j] + step[j])
                 if self.target[j] != self.w[j] + step[j]:
                     self.amend(step, j, self.target[j] - self.w[j])
+            self.reconcile(step + (self.state - self.w))
             self.write_bends(step, bends)
             gained = -dot(slopes, step, length) - dot(bends, step, length) / 2
             gained -= self.penalty.total_rise(self.w, self.target)
@@ -239,6 +240,9 @@ cdef class Quadratic:
                 return gained
             share *= 0.3
         return 0
+
+    cdef void reconcile(self, double* state) noexcept nogil:
+        """Find again any part of a step's state that follows from the rest."""
 
     cdef inline void amend(self, double* step, Py_ssize_t j, double value) noexcept nogil:
         """Set one entry of a step."""

@@ -269,6 +269,14 @@ cdef class ColumnModel(Quadratic):
             if is_coupled:
                 common[i] += step * entry(x, k) * h[i]
 
+    cdef void reconcile(self, double* state) noexcept nogil:
+        """Combined steps magnify rounding, and a `common` that is not the sum makes the model indefinite."""
+        cdef Py_ssize_t k, n = self.n_rows
+        if self.width > 1:
+            memcpy(state + self.width * n, state, n * sizeof(double))
+            for k in range(1, self.width):
+                add_scaled(state + self.width * n, 1, state + k * n, n)
+
     cdef void write_slopes(self, double* out) noexcept nogil:
         cdef Py_ssize_t j
         self.write_bends(self.w, out)
