@@ -93,3 +93,13 @@ def test_a_step_that_throws_a_row_into_the_other_tail_fails(rng):
     newton = NewtonStep(theta, problem.evaluate(theta)[0].value, step, 1e-9, theta)
     assert check_step(problem, newton, TOL)
     assert not check_step(problem, newton._replace(step=-step), TOL)
+
+
+def test_a_step_that_a_lent_curvature_holds_back_fails(rng):
+    X, y = np.c_[np.r_[1e7, rng.standard_normal(100)]], np.r_[1.0, rng.poisson(1e3, 100)]
+    weights = np.r_[1e-6, np.ones(100)]
+    problem = Problem.of(Observations(Design(X), y, weights), Loss.named("poisson"), 0.0, True)
+    theta, step = np.array([0, -1.0]), np.array([0, 3e-6])  # the first row, where its loss is straight, by 30
+    newton = NewtonStep(theta, 1e3, step, 1e-7, theta)
+    assert check_step(problem, newton, TOL)
+    assert not check_step(problem, newton._replace(step=step / 1000), TOL)
