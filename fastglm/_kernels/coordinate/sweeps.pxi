@@ -270,8 +270,10 @@ cdef class ColumnModel(Quadratic):
                 common[i] += step * entry(x, k) * h[i]
 
     cdef void reconcile(self, double* state) noexcept nogil:
-        """Combined steps magnify rounding, and a `common` that is not the sum makes the model indefinite."""
+        """Combined steps magnify rounding, and a sum that has drifted makes the model indefinite."""
         cdef Py_ssize_t k, n = self.n_rows
+        if self.mass:
+            state[n] = -sum_of(state, n) / self.mass
         if self.width > 1:
             memcpy(state + self.width * n, state, n * sizeof(double))
             for k in range(1, self.width):
