@@ -175,7 +175,8 @@ def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> fl
             return inf
         stale = here.positive * needed * (needed - move)
         if loss.has_flat_tail:  # a loss that has gone straight is lent a curvature, which holds its row back
-            stale += np.where(abs(move) > 1, LONGEST_MOVE * (here.positive - here.observed) * move**2, 0)
+            is_lent = (here.observed < KEPT_CURVATURE * here.positive) & (loss.is_convex | (abs(move) > 1))
+            stale += np.where(is_lent, LONGEST_MOVE * here.positive * move**2, 0)
         end = loss.terms(rows.y, z + move)
         # A row that leaps from one tail to the other has no curvature at either end.
         is_steeper = ~(KEPT_CURVATURE * end.expected <= here.expected) | (
