@@ -70,9 +70,10 @@ class Factored(Design):
 
     def dense_rows(self, start: int, stop: int, centre: Array | None = None) -> Array:
         rows = np.arange(start, min(stop, self.n_rows))
-        dense = Design(self.dense, None, self.picks).dense_rows(start, stop, centre)
-        thin = self.inner.csr[rows if self.picks is None else self.picks[rows]]
-        return np.hstack([dense, (thin @ self.basis).toarray()])
+        rest = (self.inner.csr[rows if self.picks is None else self.picks[rows]] @ self.basis).toarray()
+        if not self.n_dense:
+            return rest
+        return np.hstack([Design(self.dense, None, self.picks).dense_rows(start, stop, centre), rest])
 
     def extents(self) -> Array:
         """Those of a spline's column are its coefficients', which may lie a little further out."""

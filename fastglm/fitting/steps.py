@@ -196,7 +196,8 @@ def freedom_by_term(training: Training, task: Task, found: Strengths, fit: Fit) 
     schema, by_column = training.schema, found.degrees_of_freedom
     if task.penalty.alpha or task.penalty.bounds:  # which REML has left out
         by_column = degrees_of_freedom(training.rows, task, fit, _large_factor(schema))
-    return dict(zip(schema.group_names(), np.bincount(schema.groups, by_column).tolist(), strict=True))
+    names = schema.group_names()  # a term may have no columns
+    return dict(zip(names, np.bincount(schema.groups, by_column, len(names)).tolist(), strict=True))
 
 
 def _large_factor(schema: Schema) -> range | None:

@@ -220,3 +220,14 @@ def test_what_cannot_choose_a_strength_refuses(frame):
             fit(frame)
     with pytest.raises(ValueError, match=r"s\(g, k=30\) needs 30 distinct values, but training has 25"):
         fg.GLM(formula="gaussian ~ s(g, k=30)").fit(frame)
+
+
+def test_a_last_term_with_no_columns_has_no_freedom(rng):
+    frame = pd.DataFrame({"x": rng.random(100), "stage": "adult", "y": rng.random(100)})
+    assert fg.GLM(formula="y ~ s(x) + stage").fit(frame).edf_["stage"] == 0
+
+
+def test_the_rows_of_a_long_design_of_splines_alone(rng):
+    frame = pd.DataFrame({"x": rng.random(30_000), "y": rng.random(30_000)})
+    design = fg.GLM(formula="y ~ s(x)").fit(frame)._fitted.design(frame)
+    assert_allclose(design.dense_rows(5, 50), design.times(np.eye(design.n_columns))[5:50], atol=1e-12)
