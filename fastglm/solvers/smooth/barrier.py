@@ -167,13 +167,9 @@ def _is_clear_of_edge(loss: Loss, fit: Fit, roundings: float, block: Observation
     """Sums of the terms with scrambled signs tell how large the terms of each predictor are."""
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(fit.coef), PROBES))
     sizes = abs(block.design.times(fit.coef * signs)).max(axis=1) + abs(fit.intercept)
-    sizes = np.maximum(
-        sizes, np.median(sizes)
-    )  # on centred columns, every row has the terms of a typical one
-    z, margin = (
-        block.design.predictor(fit.coef, fit.intercept, block.offset)[:, 0],
-        roundings * ROUNDING * sizes,
-    )
+    # On centred columns, every row has the terms of a typical one.
+    margin = roundings * ROUNDING * np.maximum(sizes, np.median(sizes))
+    z = block.design.predictor(fit.coef, fit.intercept, block.offset)[:, 0]
     with np.errstate(all="ignore"):
         losses = loss.terms(block.y, z - margin).loss + loss.terms(block.y, z + margin).loss
     return bool(np.isfinite(losses if block.weights is None else losses[block.weights > 0]).all())

@@ -18,7 +18,7 @@ from fastglm.solvers.smooth import curvature
 from fastglm.solvers.smooth.lbfgs import Curvature, Point
 
 LOOSE, TIGHT = 0.03, 1e-7  # residuals of conjugate gradients, over the first
-MOST_CG_STEPS = 3000  # for a loose solve; a tight one, on which the check rests, may take ten times as many
+MOST_CG_STEPS = 3000  # for a loose solve of a large problem; a tight one may take ten times as many
 ROUNDING = 1e-26  # of a squared slope, beside the value times the curvature
 
 

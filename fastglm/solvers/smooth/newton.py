@@ -25,7 +25,8 @@ FAR_DECREMENT = 1e-4  # of the objective: beyond it, a rough Newton step does as
 UNSEEN = 1e4  # a fall, over the objective's rounding, that is too small for a line search
 MOST_STALLS = 8  # steps in a row that promise a gain and bring none
 POOR = 1e-3  # of the decrement: a gain that casts doubt on the Hessian
-CUT, FIRST_DAMPING, LEAST_DAMPING = 0.05, 1e-4, 1e-9
+CUT = 0.05  # of the decrement: a gain that calls for more damping
+FIRST_DAMPING, LEAST_DAMPING = 1e-4, 1e-9  # of a column's sum of squares
 SORTED = 0.1  # of the null deviance
 
 
