@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from fastglm.fitting.steps import MANY_LEVELS
 from sweep.cases import Case, log_uniform, pick
 
 MOST_COLUMNS, MOST_LEVELS, ROWS_A_COLUMN = 6, 400, 25
-DOUBTFUL = 1e-7, 1e-5  # singular values of columns of length 1
+# Singular values of columns of length 1: of a dependent one, and of one that QR and a Gram matrix tell apart.
+DEPENDENT, APART, APART_IN_GRAM = 1e-13, 1e-9, 1e-5
 MOST_SLOPE = 0.1  # of REML in the log of a strength, in degrees of freedom
 
 
@@ -85,8 +87,8 @@ def reml_slope(case, coef, intercept):
     point, w = objective.at(coef, intercept), np.r_[0, coef.ravel()]
     rows = np.vstack([objective.A * np.sqrt(objective.weights * point.curvatures), np.diag(np.sqrt(ridge))])
     left, sizes, _ = np.linalg.svd(rows / np.linalg.norm(rows, axis=0).clip(1e-300), full_matrices=False)
-    rank = np.count_nonzero(sizes > DOUBTFUL[1])
-    if rank < np.count_nonzero(sizes > DOUBTFUL[0]):  # a column may count as dependent, or not
+    rank = np.count_nonzero(sizes > (APART if len(ridge) < MANY_LEVELS else APART_IN_GRAM))
+    if rank < np.count_nonzero(sizes > DEPENDENT):  # a column may count as dependent, or not
         return 0.0
     freedom = 1 - (left[-len(ridge) :, :rank] ** 2).sum(axis=1)  # of a penalised column
     dispersion = 1.0

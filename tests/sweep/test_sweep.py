@@ -62,10 +62,17 @@ def test_the_checker_knows_separation(y, expected):
     assert case.objective().is_separated(np.ones(1)) is expected
 
 
-@pytest.mark.parametrize(("seed", "index"), [(620, 121), (640, 691)])
+@pytest.mark.parametrize(("seed", "index"), [(620, 121), (640, 691), (640, 1324)])
 def test_smooth_terms_on_far_out_values(seed, index):
-    """A last step into the other tail, and a pivot that is only rounding."""
+    """A last step into the other tail, a pivot that is only rounding, and a Gram matrix that is."""
     case = verdicts.prepare(random_tables.draw(seed, index, ["tiny", "medium"]), seed, index, "smooths")
+    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"
+
+
+@pytest.mark.parametrize("index", [134, 327, 200])
+def test_smooth_terms_on_huge_counts_and_heavy_tails(index):
+    """Strengths that swing, tails that move on under a huge loss, and a sample that lacks a far row."""
+    case = verdicts.prepare(random_tables.draw(660, index, list(random_tables.SHAPES)), 660, index, "smooths")
     assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"
 
 

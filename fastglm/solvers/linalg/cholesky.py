@@ -23,6 +23,12 @@ def factorize(gram: Array, ridge: Array, n_fixed: int, aliased: float = ALIASED)
     return kernels.Cholesky(gram, ridge, aliased, for_rows)
 
 
+def upper_factor(gram: Array) -> Array:
+    """R, for which R'R is `gram`, which it overwrites. An aliased column has a row of zeros."""
+    factorize(gram, np.zeros(len(gram)), 0).write_upper(upper := np.zeros_like(gram))
+    return upper
+
+
 @lru_cache(4)
 def _pair_positions(n_outputs: int) -> Array:
     """Where the pair (k, c) lies in a packed lower triangle."""

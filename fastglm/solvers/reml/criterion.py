@@ -5,80 +5,24 @@ With the penalty S = sum(exp(rho[j]) R_j'R_j), the criterion is half of
     squares / dispersion + log |H + S| - sum(rank[j] * rho[j]),
 
 where `squares` is the penalised sum of squares at its minimum. An unknown dispersion is profiled out.
-Newton's method finds rho. One factor of many levels is eliminated exactly, since its block of H is diagonal.
+Newton's method finds rho.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastglm._typing import Array
-from fastglm.solvers.linalg.cholesky import factorize
+from fastglm.solvers.reml.elimination import Elimination, Gram
 
-ALIASED = 1e-11  # a pivot this small beside its diagonal marks a column that others explain
-REACH = 18.0  # of rho, past the logs of the least and the greatest curvature: all or nothing to eight digits
+REACH = 18.0  # of rho, past the log of the greatest curvature: it leaves no freedom, to eight digits
 LONGEST_STEP = 4.0  # of rho
 LEVEL = 1e-6  # a slope in rho that counts as none; it is about the error in the degrees of freedom
 MOST_STEPS, MOST_HALVINGS = 200, 12
 EXACT_FIT = 1e-24  # squares below this share of the fitted values' are rounding
-
-
-class Gram(NamedTuple):
-    """The matrix [[border, cross'], [cross, diag(inner)]]. The inner block may be empty."""
-
-    border: Array
-    cross: Any  # an array, or a sparse one
-    inner: Array
-
-    def times(self, v: Array) -> Array:
-        head, tail = v[: len(self.border)], v[len(self.border) :]
-        return np.concatenate(
-            [np.einsum("jk,k", self.border, head) + tail @ self.cross, self.cross @ head + self.inner * tail]
-        )
-
-    def cross_square(self, weights: Array) -> Array:
-        """cross' diag(weights) cross."""
-        half = self.cross * np.sqrt(weights)[:, None]
-        return (half.T @ half).toarray() if sp.issparse(half) else half.T @ half
-
-
-class Elimination:
-    """Solves with H + S, where S is `penalty` on the border and `ridge` on each inner level."""
-
-    def __init__(self, gram: Gram, penalty: Array, ridge: Array | float, kept: Array | None = None) -> None:
-        """Border columns that are not `kept` stay at zero. By default those are the aliased ones."""
-        self.gram, self.penalty, self.ridge, diagonal = gram, penalty, ridge, gram.inner + ridge
-        self.inverse = np.divide(1, diagonal, np.zeros(len(diagonal)), where=diagonal > 0)
-        whole = gram.border + penalty
-        schur = whole - gram.cross_square(self.inverse)
-        wanted = schur.diagonal() > ALIASED * whole.diagonal() if kept is None else kept
-        factor = factorize(
-            schur * np.outer(wanted, wanted), np.zeros(len(schur)), 0, ALIASED * (kept is None)
-        )
-        factor.write_upper(upper := np.zeros_like(schur))
-        self.kept, self._factor = upper.diagonal() > 0, factor
-        pivots = np.r_[upper.diagonal()[self.kept] ** 2, diagonal[diagonal > 0]]
-        self.log_determinant = np.log(pivots).sum()
-
-    @cached_property
-    def covariance(self) -> Array:
-        """The border's block of (H + S)^-1."""
-        return self._factor.solve(np.eye(len(self.kept)))
-
-    def solve(self, right: Array) -> Array:
-        head, tail, cross = right[: len(self.kept)], right[len(self.kept) :], self.gram.cross
-        head = self._factor.solve(head - cross.T @ (tail.T * self.inverse).T)
-        return np.concatenate([head, ((tail - cross @ head).T * self.inverse).T])
-
-    def degrees_of_freedom(self) -> Array:
-        """The diagonal of (H + S)^-1 H."""
-        border = self.kept - np.einsum("jk,jk->j", self.covariance, self.penalty)
-        shared = (self.gram.cross * (self.gram.cross @ self.covariance)).sum(axis=1)
-        return np.r_[border, (self.inverse > 0) - self.ridge * (self.inverse + self.inverse**2 * shared)]
 
 
 class Trial(NamedTuple):
@@ -108,10 +52,10 @@ class Criterion:
         self.root = sp.vstack([sp.csr_array((0, size)), *self.roots], "csr")
         self.owners = np.repeat(np.arange(len(counts)), counts)  # the strength of each row of the root
         self.ranks = np.array(counts + [len(self.gram.inner)] * self.shrinks_inner)
-        self.right = self.gram.times(self.theta) - self.gradient
+        self.fitted_squares = self.gram.square(self.theta)
         self.transposed = self.root.T.tocsr()
-        self.low, self.middle, self.high = np.array([_log_range(c) for c in self._curvatures()]).T
-        system = Elimination(self.gram, *self.penalty(self.middle))
+        self.middle, self.high = np.array([_log_range(c) for c in self._curvatures()]).T
+        system = self.gram.plus(*self.penalty(self.middle))
         self.kept = system.kept
         self.n_free = self.kept.sum() + np.count_nonzero(system.inverse) - self.ranks.sum()
 
@@ -135,13 +79,13 @@ class Criterion:
         return np.vstack([self.transposed @ pulls, inner]) * np.exp(rho)
 
     def at(self, rho: Array) -> Trial:
-        system = Elimination(self.gram, *self.penalty(rho), self.kept)
-        coef = system.solve(self.right)
-        step = coef - self.theta
-        squares = self.residual + step @ (2 * self.gradient + self.gram.times(step))
+        system = self.gram.plus(*self.penalty(rho), self.kept)
+        step = -system.solve(self.gradient + self._pulls(rho, self.theta).sum(axis=1))
+        coef = self.theta + step
+        squares = self.residual + 2 * step @ self.gradient + self.gram.square(step)
         squares += (coef @ self._pulls(rho, coef)).sum()
         if self.n_observations is not None:
-            squares = max(squares, EXACT_FIT * abs(coef @ self.right), np.finfo(float).tiny)
+            squares = max(squares, EXACT_FIT * self.fitted_squares, np.finfo(float).tiny)
         fit = squares if self.n_observations is None else self._residual_df * np.log(squares)
         value = (fit + system.log_determinant - self.ranks @ rho) / 2
         return Trial(rho, value if (system.kept == self.kept).all() else inf, coef, squares, system)
@@ -180,30 +124,27 @@ class Criterion:
             products[-1, :-1] = products[:-1, -1] = shared
         return traces * strengths, products * np.outer(strengths, strengths)
 
-    def minimum(self, start: Array | None) -> Trial:
+    def minimum(self, start: Array) -> Trial:
         """Newton's method, with the Hessian's eigenvalues made positive and a step halved until it gains."""
         # Far out the criterion is level, and would hold a start there even if new weights want it back.
-        trial = self.at(
-            self.middle if start is None else start.clip(self.low - REACH / 4, self.high + REACH / 4)
-        )
-        low, high = self.low - REACH, self.high + REACH
+        trial, high = self.at(start.clip(max=self.high + REACH / 4)), self.high + REACH
         for _ in range(MOST_STEPS):
             slopes, hessian = self.derivatives(trial)
-            moves = (abs(slopes) > LEVEL) & np.where(slopes > 0, trial.rho > low, trial.rho < high)
+            moves = (slopes > LEVEL) | ((slopes < -LEVEL) & (trial.rho < high))
             if not moves.any():
                 break
             values, vectors = np.linalg.eigh(hessian[np.ix_(moves, moves)])
             step = np.zeros(len(slopes))
             step[moves] = -vectors @ (slopes[moves] @ vectors / abs(values).clip(LEVEL / LONGEST_STEP))
             step *= min(LONGEST_STEP / abs(step).max(), 1)
-            tries = (self.at((trial.rho + step / 2**k).clip(low, high)) for k in range(MOST_HALVINGS))
+            tries = (self.at((trial.rho + step / 2**k).clip(max=high)) for k in range(MOST_HALVINGS))
             if not (better := next((new for new in tries if new.value < trial.value), None)):
                 break
             trial = better
         return trial
 
 
-def _log_range(curvatures: Array) -> tuple[float, float, float]:
-    """The least, the median and the greatest. Strengths there leave all, half and none of the freedom."""
+def _log_range(curvatures: Array) -> tuple[float, float]:
+    """The median and the greatest. Strengths there leave half and little of the freedom."""
     logs = np.sort(np.log(curvatures[curvatures > 0])) if (curvatures > 0).any() else np.zeros(1)
-    return logs[0], logs[len(logs) // 2], logs[-1]
+    return logs[len(logs) // 2], logs[-1]

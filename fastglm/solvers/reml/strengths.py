@@ -29,8 +29,9 @@ MOST_ROUNDS, QUICK_ROUNDS = 100, 12  # after the latter a solver takes each step
 FIRST_RADIUS = 32.0  # the longest step in the log of a strength
 OFF_EDGE = 1e-3  # the share of the way to their mean that y moves, under a link with an edge
 SETTLED = 1e-6  # the last step's share of the squares: the weights then move by about a thousandth
-STEADY = 0.01  # a change in the degrees of freedom that counts as none
-ROUGH = Settings(1e-5, 100)  # for the fits between rounds
+SHORT_MOVE = 0.05  # and the most that it moves any one linear predictor
+NO_GAIN = 1e-4  # a fall in the criterion, which is a log likelihood, that counts as none
+GROWTH = 1.2  # of that step, while a strength keeps its course
 NULL_SLACK = 1.2  # for the error of the null model's loss, which comes from a sample
 START_ROWS = 4096  # in the sample that sets the first strengths
 
@@ -51,7 +52,7 @@ class Components:
     """
 
     def __init__(self, model: WorkingModel, task: Task, smooths: Sequence[Penalised], sums: Sums) -> None:
-        self.n_columns, inner, width = model.problem.rows.n_columns, model.inner - 1, model.problem.n_outputs
+        self.n_columns, inner, width = model.problem.rows.n_columns, model.inner - 1, model.width
         is_penalised = (task.penalty.factor_of_each(self.n_columns) > 0) & (task.penalty.alpha > 0)
         self.sets = [own for own in smooths if own[0][0] not in inner[:1]]
         self.shrinks_inner = len(self.sets) < len(smooths) or bool(is_penalised[inner].any())
@@ -66,7 +67,7 @@ class Components:
     def criterion(self, model: WorkingModel, sums: Sums) -> Criterion:
         has_dispersion = model.problem.loss.family.has_dispersion
         residual, count = model.pearson(sums.theta) if has_dispersion else (0.0, None)
-        theta = sums.theta[model.order]
+        theta = model.reduced(sums.theta)
         return Criterion(sums.gram, sums.gradient, theta, residual, count, self.roots, self.shrinks_inner)
 
     def penalty(self, strengths: Array) -> Quadratic:
@@ -88,31 +89,38 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
 
     def refit(start: Fit | None) -> Fit:
         penalty = Regularizer(0.0, fixed=components.penalty(np.exp(rho)))
-        return solve(rows, replace(task, penalty=penalty, by_descent=False), ROUGH, start)
+        return solve(rows, replace(task, penalty=penalty, by_descent=False), Settings(), start)
 
     # The working model's step knows nothing of a domain or of theta, so there a solver takes each step.
     needs_solver = task.loss.has_domain or task.loss.estimates_shape
     fit, last = _sampled_fit(model, components.penalty(np.exp(rho)), task) or refit(None), None
-    freedom, radius, move = np.full(rows.n_columns, inf), np.full(len(rho), FIRST_RADIUS), np.zeros(len(rho))
+    radius, move = np.full(len(rho), FIRST_RADIUS), np.zeros(len(rho))
     for n_rounds in range(MOST_ROUNDS):
         model = WorkingModel.of(rows, task, fit, factor) if fit.loss else model
         sums = model.at_fit(fit)
         if not fit.route and not _has_gained(model, components.penalty(np.exp(rho)), sums, last):
             sums = model.at_fit(fit := refit(last and Fit(*model.problem.unpack(last.theta), 0)))
         criterion, last = components.criterion(model, sums), sums
+        if not ((here := criterion.at(rho)).system.is_accurate or model.factor):
+            here = (criterion := components.criterion(model, model.with_root(sums))).at(rho)
         trial = criterion.minimum(rho)
-        # The strengths and the weights can chase one another. Each turn halves a strength's longest step.
-        radius, move = np.where(move * (trial.rho - rho) < 0, radius / 2, radius), trial.rho - rho
-        if (abs(move) > radius).any():
-            trial = criterion.at(rho + move.clip(-radius, radius))
-        rho, before, was_solved = trial.rho, freedom, bool(fit.route)
-        freedom = model.by_column(trial.system.degrees_of_freedom())
-        theta = trial.coef[np.argsort(model.order)]
-        fit = refit(fit) if needs_solver or n_rounds >= QUICK_ROUNDS else Fit(*model.problem.unpack(theta), 0)
-        is_steady = was_solved and abs(freedom - before).sum() <= STEADY
-        if is_settled := is_steady or _is_short(criterion, trial, sums):
+        # The strengths and the weights can chase one another, so each turn halves a strength's longest step.
+        step, last_length = trial.rho - rho, radius if n_rounds < QUICK_ROUNDS else abs(move)
+        radius = np.where(move * step < 0, last_length / 2, (GROWTH * radius).clip(max=FIRST_RADIUS))
+        if (abs(step) > radius).any():
+            trial = criterion.at(rho + step.clip(-radius, radius))
+        is_level = bool(fit.route) and here.value - trial.value <= NO_GAIN
+        if is_settled := is_level or _is_short(model, criterion, trial, sums):
             break
-    return Strengths(components.penalty(np.exp(rho) * components.is_smooth), fit, freedom, is_settled)
+        rho, move = trial.rho, trial.rho - rho
+        fit = refit(fit) if needs_solver or n_rounds >= QUICK_ROUNDS else _fit_at(model, trial)
+    penalty = components.penalty(np.exp(trial.rho) * components.is_smooth)
+    freedom = model.by_column(trial.system.degrees_of_freedom())
+    return Strengths(penalty, fit if fit.route else _fit_at(model, trial), freedom, is_settled)
+
+
+def _fit_at(model: WorkingModel, trial: Trial) -> Fit:
+    return Fit(*model.problem.unpack(model.expanded(trial.coef)), 0)
 
 
 def _first_strengths(
@@ -137,11 +145,15 @@ def _sampled_fit(model: WorkingModel, penalty: Quadratic, task: Task) -> Fit | N
     return Fit(*problem.unpack(sampled.theta), 0) if sampled else None
 
 
-def _is_short(criterion: Criterion, trial: Trial, sums: Sums) -> bool:
+def _is_short(model: WorkingModel, criterion: Criterion, trial: Trial, sums: Sums) -> bool:
     """Whether the step to a trial's coefficients leaves the weights as they are."""
     step = trial.coef - criterion.theta
     squares = abs(sums.loss) if criterion.n_observations is None else trial.squares
-    return bool(abs(step @ sums.gram.times(step)) <= SETTLED * squares)
+    if criterion.gram.square(step) > SETTLED * squares:
+        return False
+    return (
+        not model.problem.loss.has_flat_tail or model.problem.largest_move(model.expanded(step)) <= SHORT_MOVE
+    )
 
 
 def _has_gained(model: WorkingModel, penalty: Quadratic, new: Sums, old: Sums | None) -> bool:
