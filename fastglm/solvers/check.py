@@ -14,7 +14,6 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
-from fastglm.families.base import LONGEST_MOVE
 from fastglm.solvers.problem import Problem
 
 MANY_ROWS = 1e4  # beyond which the goal is a fixed share of a standard error, not of the objective
@@ -25,6 +24,8 @@ KEPT_CURVATURE = 0.6  # the share of a row's curvature that a step must leave; i
 # Moves of a linear predictor that cannot take that much, under a log or logit link and under any other.
 SAFE_EXPONENTIAL_MOVE, SAFE_MOVE = 0.2, 1e-3
 HARMLESS = 0.2  # of such a move
+HELD_BACK = 1e5  # the gain that a lent curvature may hide, over its part of the decrement
+FAR_SHARE = 1e-2  # of all the squared moves: that of a row whose lent curvature may matter
 FEW = 0.3  # of the rows, whose moves it is quicker to find apart
 TINY = 1e-300
 ROUNDING = 1e-13  # of a predictor or the objective, relative to its terms
@@ -118,7 +119,8 @@ def check_steps(problem: Problem, steps: list[NewtonStep], tol: float) -> list[s
     ]
     if problem.loss.is_least_squares or all(failures):
         return failures
-    if probed.rows.extents is not None and all(_is_harmless(probed, own) for own in steps):
+    has_reach = problem.loss.is_canonical and probed.rows.extents is not None
+    if has_reach and all(_is_harmless(probed, own) for own in steps):
         return failures
     for k, error in enumerate(probed.rows.fold(partial(_model_errors, probed, steps)).tolist()):
         gap = steps[k].decrement + error
@@ -142,14 +144,16 @@ def _harmless_drift(move: Any, safe: float) -> Any:
 
 def _model_errors(problem: Problem, steps: list[NewtonStep], block: Observations) -> Array:
     """What the rows that drift far add to each decrement."""
-    safe = safe_move(problem.loss)
+    safe, may_lend = safe_move(problem.loss), not problem.loss.is_canonical
     drifts = problem.row_moves(np.column_stack([newton.drift for newton in steps]), block)
-    if not (n_far := np.count_nonzero(is_far := drifts > safe)):
+    if not (n_far := np.count_nonzero(is_far := (drifts > safe) | may_lend)):
         return np.zeros(len(steps))
     if n_far < FEW * len(drifts):
         block, drifts = block.take(far := np.flatnonzero(is_far)), drifts[far]
     moves = problem.row_moves(np.column_stack([newton.step for newton in steps]), block)
     suspects = _suspects(moves, drifts, safe)
+    if may_lend and safe:
+        suspects = np.union1d(suspects, np.flatnonzero(moves**2 > FAR_SHARE * kernels.inner(moves, moves)))
     suspects = suspects if block.weights is None else suspects[block.weights[suspects] > 0]
     if not len(suspects):
         return np.zeros(len(steps))
@@ -174,9 +178,6 @@ def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> fl
         if not (loss.terms(rows.y, z + needed).expected >= KEPT_CURVATURE * here.expected).all():
             return inf
         stale = here.positive * needed * (needed - move)
-        if loss.has_flat_tail:  # a loss that has gone straight is lent a curvature, which holds its row back
-            is_lent = (here.observed < KEPT_CURVATURE * here.positive) & (loss.is_convex | (abs(move) > 1))
-            stale += np.where(is_lent, LONGEST_MOVE * here.positive * move**2, 0)
         end = loss.terms(rows.y, z + move)
         # A row that leaps from one tail to the other has no curvature at either end.
         is_steeper = ~(KEPT_CURVATURE * end.expected <= here.expected) | (
@@ -184,7 +185,9 @@ def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> fl
         )
         has_climbed = _row_sums(is_steeper) + ~np.isfinite(end.loss)
         rise = np.where(has_climbed, end.loss - here.loss - _row_sums(here.slope * move), 0)
-        # The step removes most of a decrement, but none of a rise that it brings about itself.
+        # A loss that has gone straight is lent a curvature, which holds its row back.
+        rise += HELD_BACK * _row_sums((here.positive - here.observed.clip(0)).clip(0) * move**2)
+        # The step removes most of a decrement, but none of these.
         error = float(rows.weighted_sum(_row_sums(stale).clip(0) + LAST_NEWTON_STEP * rise))
     return error if error < inf else inf
 

@@ -126,3 +126,28 @@ def test_huber_with_nearly_every_row_past_its_kink(seed):
     median = QuantileRegressor(alpha=0, fit_intercept=False).fit(X, y / 1e6)
     assert model.converged_
     assert abs(y - model.predict(X)).sum() == pytest.approx(abs(y - 1e6 * median.predict(X)).sum(), rel=1e-7)
+
+
+@pytest.mark.parametrize("routes", [["lbfgs", "newton"], ["newton"]])
+def test_a_far_row_on_a_straight_loss_does_not_hold_a_fit_back(rng, only_routes, routes):
+    """Its pull is constant, so one that is a thousand times nearer and heavier does the same."""
+    only_routes(*routes)
+    x = rng.standard_normal(200)
+    y = np.r_[1, rng.gamma(2, np.exp(x))]
+    far, near = np.r_[1e7, x][:, None], np.r_[1e4, x][:, None]
+    expected = fg.GLM("gamma", tol=1e-14).fit(near, y, np.r_[6e-3, np.ones(200)])
+    model = fg.GLM("gamma", warm_start=True).fit(near, y, np.r_[6.01e-3, np.ones(200)])
+    assert model.fit(far, y, np.r_[6e-6, np.ones(200)]).converged_
+    assert_allclose(model.coef_, expected.coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("n_rows", [40, 600])
+def test_a_far_row_does_not_make_a_column_look_dependent(rng, storage, n_rows):
+    """The third column is the difference of the others, and a millionth of one that matters."""
+    a, b, c = rng.standard_normal((3, n_rows))
+    b[0], y = 1e7, 1.0 * (rng.random(n_rows) < expit(2 * c))
+    X = np.column_stack([a, b, a - b + 1e-6 * c])
+    chances = fg.GLM("binomial").fit(storage(X), y).predict(storage(X))
+    apart = np.column_stack([a, b, c])
+    assert_allclose(chances, fg.GLM("binomial").fit(apart, y).predict(apart), atol=0.01)

@@ -2,7 +2,7 @@
 #
 # Needs glm/losses, glm/sums, groups/rows, linalg/cholesky, matrix/panels, matrix/storage, simd/vectors.
 
-from libc.math cimport fabs, log, log1p
+from libc.math cimport fabs, log, log1p, sqrt
 
 cpdef enum:  # how a group's fit ended
     UNSETTLED, CONVERGED, SEPARATED
@@ -11,7 +11,7 @@ cdef enum:
     MOST_HALVINGS = 30
 
 cdef double SUSPECT_PIVOT = 1e-10  # of its diagonal: that column is then checked on the rows
-cdef double UNEXPLAINED = 1e-12  # the share of a dependent column that rounding may leave
+cdef double UNEXPLAINED = 1e-13  # the share of a dependent column's length that rounding may leave
 cdef double UNDERFLOWED = 1e-100  # of a column's first curvature
 cdef double NEARLY_CONSTANT = 1e-10  # a column's spread over its centre
 # A logistic Newton step that moves no predictor further than this lowers the objective (Bach 2010). If that
@@ -21,10 +21,11 @@ cdef double HELD_STILL = 1e-9  # a row's move over the largest, in a direction t
 
 
 cdef struct GroupRule:
-    double tol, last_step, many_rows, kept_curvature, safe_move, rounding  # as in `solvers/check.py`
+    double tol, last_step, many_rows, kept_curvature, safe_move, held_back, rounding  # as in `solvers/check.py`
     double aliased
     double lowest_mean, highest_mean  # which the link nears and never reaches
-    bint is_least_squares, is_mean  # whether the ridge stands beside the mean of the loss, and not its sum
+    bint is_least_squares, is_canonical
+    bint is_mean  # whether the ridge stands beside the mean of the loss, and not its sum
     int max_iter
 
 
@@ -251,18 +252,22 @@ cdef class GroupNewton:
         self.combine(self.gradient, self.trial)
 
     cdef double model_error(self) noexcept nogil:
-        """How far the loss ends above its tangent: infinity if a row's curvature would vanish."""
+        """As in `solvers/check.py`: the rise above the tangent, and what a lent curvature holds back."""
         cdef Loss loss = self.rows.batch.loss
         cdef Py_ssize_t i
-        cdef vec y, z, move, rise = splat(0)
+        cdef vec y, z, move, lent, rise = splat(0)
         cdef Terms here, there
-        if self.rule.is_least_squares or self.rows.largest(self.move) <= self.rule.safe_move:
+        if self.rule.is_least_squares:
+            return 0
+        if self.rule.is_canonical and self.rows.largest(self.move) <= self.rule.safe_move:
             return 0
         for i in range(self.rows.n_vectors):
             y, z, move = load(self.rows.y + i * LANES), load(self.z + i * LANES), load(self.move + i * LANES)
             here, there = loss_terms(&loss, y, z), loss_terms(&loss, y, z + move)
             if any_less(there.expected, here.expected * self.rule.kept_curvature):
                 return INFINITY
+            lent = chosen_curvature(&loss, here, POSITIVE) - larger(here.observed, splat(0))
+            there.loss += lent * move * move * self.rule.held_back
             rise += load(self.rows.weights + i * LANES) * (there.loss - here.loss - here.slope * move)
         return total(rise)
 
@@ -291,7 +296,7 @@ cdef class GroupNewton:
         for j in range(size):
             if self.cholesky.inverse_pivots[j]:
                 continue
-            length, v = self.rows.largest(self.rows.column(j)), self.null_space + self.n_null * size
+            length, v = self.length(self.rows.column(j)), self.null_space + self.n_null * size
             if length == 0:
                 continue
             for k in range(size):
@@ -299,13 +304,16 @@ cdef class GroupNewton:
             self.cholesky.solve_one(v)
             v[j] = -1
             self.rows.combine(v, self.trial)
-            if self.ridge[j] or not self.rows.largest(self.trial) <= UNEXPLAINED * length:
+            if self.ridge[j] or not self.length(self.trial) <= UNEXPLAINED * length:
                 return False
             memset(self.rows.column(j), 0, self.rows.stride * sizeof(double))
             for k in range(self.n_null):
                 self.remove_part(v, self.null_space + k * size)
             self.n_null += 1
         return True
+
+    cdef inline double length(self, const double* values) noexcept nogil:
+        return sqrt(dot(values, values, self.rows.n_rows))
 
     cdef void shorten(self, double* theta) noexcept nogil:
         """Take the least norm where a fit on its own does: in least squares, and under two rows a column."""

@@ -19,7 +19,7 @@ from fastglm.solvers.problem import Problem
 
 ROUNDING = 2e-14  # what is left of a column that others explain, over its size before centring
 NEARLY_CONSTANT = 1e3 * ROUNDING  # a column's spread over its centre, below which only QR can judge it
-NULL_LENGTH = 1e-12  # of X times a direction that changes nothing, over the size of its columns
+NULL_LENGTH = 1e-13  # of X times a direction that changes nothing, over the size of its columns
 NO_PART = 1e-10  # of a column in a dependency, beside the dependent one
 PIECE = 2**19  # numbers, which stay in the cache
 

@@ -22,7 +22,7 @@ REACH = 1e-8  # the least decrement, over its bound, at which steps can bring th
 SLOW_RATE, SLOW_SHARE = 0.1, 1e-3  # of the decrement's fall; and of the goal, at which such a fit ends
 LOST = 1e-13  # a curvature beside that of the diagonal alone
 STALE = 4  # by which the check may find that an old Hessian understates the decrement
-ARMIJO, WOLFE = 1e-4, 0.9
+ARMIJO, WOLFE, STRETCHED_WOLFE = 1e-4, 0.9, 0.5
 LEVEL = 1e-6  # a rise of the value that may be rounding
 MOST_TRIALS, STRETCH, NARROW = 60, 4, 1.1  # of a line search; the last two are ratios of lengths
 NEAR_EDGE = 11  # the same as NARROW, where the longer step leaves the domain
@@ -180,6 +180,8 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
             if done and (bound := objective.decrement_bound(point)) > 2 * goal:
                 # A bound that is within reach is worth more steps, since it saves the check a Hessian.
                 done = decrement <= SURE * goal and decrement <= REACH * bound
+        elif history.curvature.sample and n_iter == 1:
+            done = False  # only a step can show a far row that the sample lacks, and would overshoot for
         else:
             left = decrement * rate ** (1 if history.age else 2)  # after this step
             done = left <= objective.polish * goal or (rate > SLOW_RATE and decrement <= SLOW_SHARE * goal)
@@ -231,7 +233,11 @@ def search_line(
         if rise <= -ARMIJO * length * decrement or is_level:
             is_walled = high and high.length < (NEAR_EDGE if high.point.value == inf else NARROW) * length
             before, low = low, trial
-            if trial.slope >= -WOLFE * decrement or is_walled:
+            # Once a step has proved far too short, the next would too, so go most of the way.
+            if (
+                trial.slope >= -(WOLFE if length <= 1 or start.l1 else STRETCHED_WOLFE) * decrement
+                or is_walled
+            ):
                 if length < short and high and not start.l1:
                     low = _search_exactly(
                         trial_at, *((before, trial) if trial.slope > 0 else (trial, high)), trial, decrement

@@ -32,11 +32,13 @@ def newton_rule(loss: Loss, settings: Settings, is_mean: bool) -> dict[str, floa
         "many_rows": check.MANY_ROWS,
         "kept_curvature": check.KEPT_CURVATURE,
         "safe_move": check.safe_move(loss),
+        "held_back": check.HELD_BACK,
         "rounding": check.ROUNDING,
         "aliased": ALIASED,
         "lowest_mean": lowest_mean,
         "highest_mean": highest_mean,
         "is_least_squares": loss.is_least_squares,
+        "is_canonical": loss.is_canonical,
         "is_mean": is_mean,
     }
 
