@@ -34,6 +34,15 @@ def designs(X):
     yield Design(np.asfortranarray(padded[:, :split]), sp.csc_array(padded[:, split:])).take(picks)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_short_sparse_rows_of_many_lengths(kernels, rng, dtype):
+    lengths = np.r_[rng.integers(0, 20, 700), np.full(200, 40), np.zeros(903, int), 1, 0]
+    X = (rng.standard_normal((len(lengths), 40)) * (np.arange(40) < lengths[:, None])).astype(dtype)
+    design, w, r = Design(sparse=sp.csr_array(X)), rng.standard_normal((40, 1)), rng.random((len(X), 1))
+    assert_allclose(design.times(w), X @ w, 1e-11, 1e-13)
+    assert_allclose(design.transposed_product(r), X.T @ r, 1e-11)
+
+
 @pytest.mark.parametrize("shape", [*SHAPES, (11, 1213)])
 def test_logistic_sums(kernels, rng, shape):
     X, y = patchy(rng, *shape), rng.integers(0, 2, shape[0]).astype(float)

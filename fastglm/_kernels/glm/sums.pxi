@@ -36,6 +36,13 @@ cdef inline vec chosen_curvature(const Loss* loss, Terms terms, int kind) noexce
     return terms.observed if kind == OBSERVED else terms.expected
 
 
+cdef inline int canonical_link(Loss loss) noexcept nogil:
+    """That of the Gaussian, Poisson and binomial families, and -1 for the others."""
+    if loss.family == TWEEDIE:
+        return IDENTITY if loss.shape == 0 else LOG if loss.shape == 1 else -1
+    return LOGIT if loss.family == BINOMIAL else -1
+
+
 cdef inline vec weighted(vec weight, vec term) noexcept nogil:
     """A row of weight zero counts for nothing, even outside the family's domain."""
     return if_less(splat(0), weight, weight * term, splat(0))
@@ -45,6 +52,40 @@ cdef struct Derivatives:  # of a panel's rows, `spaced`
     double* slopes  # they replace the predictors
     double* curvatures
     int order, kind
+
+
+cdef struct Outcomes:  # of a panel's rows
+    const double* y
+    const double* weights
+    Py_ssize_t count
+
+
+cdef inline double write_terms(Loss own, Outcomes rows, Derivatives out) noexcept nogil:
+    """For one output. Return the summed loss."""
+    cdef Py_ssize_t i = 0, left
+    cdef vec weight, loss = splat(0)
+    cdef Terms terms
+    while i < rows.count:
+        left = min(<Py_ssize_t>LANES, rows.count - i)
+        prefetch(rows.y + rows.count + i)  # the next panel's
+        weight = load_first(rows.weights + i if rows.weights else &ONES[0], left)
+        terms = loss_terms(&own, load_first(rows.y + i, left), load(out.slopes + i))
+        loss += weighted(weight, terms.loss)
+        store(out.slopes + i, weighted(weight, terms.slope))
+        if out.order != GRADIENT:
+            store(out.curvatures + i, weighted(weight, chosen_curvature(&own, terms, out.kind)))
+        i += LANES
+    return total(loss)
+
+
+cdef own_void write_canonical_terms(int link, Outcomes rows, Derivatives out, double* loss) noexcept nogil:
+    """The three usual losses each get a loop of their own, with no call in it."""
+    if link == IDENTITY:
+        loss[0] = write_terms(Loss(TWEEDIE, IDENTITY, 0), rows, out)
+    elif link == LOG:
+        loss[0] = write_terms(Loss(TWEEDIE, LOG, 1), rows, out)
+    else:
+        loss[0] = write_terms(Loss(BINOMIAL, LOGIT, 0), rows, out)
 
 
 @cython.final
@@ -73,19 +114,13 @@ cdef class Batch:
         return self.weights[row] if self.weights else 1
 
     cdef double single_terms(self, Panel panel, Derivatives out) noexcept nogil:
-        cdef Py_ssize_t i = 0, left
-        cdef vec weight, loss = splat(0)
-        cdef Terms terms
-        while i < panel.count:
-            left = min(<Py_ssize_t>LANES, panel.count - i)
-            prefetch(self.y + panel.start + panel.count + i)  # the next panel's
-            weight = load_first(self.weights + panel.start + i if self.weights else &ONES[0], left)
-            terms = loss_terms(&self.loss, load_first(self.y + panel.start + i, left), load(out.slopes + i))
-            loss += weighted(weight, terms.loss)
-            store(out.slopes + i, weighted(weight, terms.slope))
-            store(out.curvatures + i, weighted(weight, chosen_curvature(&self.loss, terms, out.kind)))
-            i += LANES
-        return total(loss)
+        cdef const double* weights = self.weights + panel.start if self.weights else NULL
+        cdef Outcomes rows = Outcomes(self.y + panel.start, weights, panel.count)
+        cdef double loss
+        if self.loss.link != canonical_link(self.loss):
+            return write_terms(self.loss, rows, out)
+        write_canonical_terms(self.loss.link, rows, out, &loss)
+        return loss
 
     cdef double squares_terms(self, Panel panel, Derivatives out) noexcept nogil:
         """Least squares on several targets."""

@@ -6,6 +6,8 @@
 
 cdef enum:
     STRIP = 6  # vectors of outputs that a sparse row takes at a time
+    FLAT_ROOM = 4096  # non-zeros of a panel of short rows
+    SPREAD = 8  # of a short row's non-zeros, that take no branch
     QUAD = 4   # non-zeros in successive columns, as a cubic spline has, that are multiplied as one vector
 
 
@@ -49,7 +51,11 @@ cdef inline void multiply_typed(
     cdef Py_ssize_t i, k, lookahead = X.lookahead, stride = 1 + X.n_dense + X.n_sparse
     cdef bint is_long = X.has_long_rows
     cdef Span span
-    if product == GATHER:
+    if product == GATHER and is_ragged(X, start, count):
+        gather_flat(X, x, j, start, count, r, w)
+    elif product == SCATTER and is_ragged(X, start, count):
+        scatter_flat(X, x, j, start, count, r, w)
+    elif product == GATHER:
         for i in range(count):
             r[i] += sparse_dot(x, j, nonzeros(X, start + i), w, lookahead, is_long)
     elif product == SCATTER:
@@ -69,6 +75,65 @@ cdef inline void multiply_typed(
             add_pairs(x, j, span, r[i], w, stride)
 
 
+cdef inline bint is_ragged(const Storage* X, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """Whether some rows are short and of several lengths, so that a loop over each would be mispredicted."""
+    if X.picks or X.has_long_rows or count < LANES:
+        return False
+    cdef Span first = nonzeros(X, start)
+    cdef Py_ssize_t size = index_at(&X.starts, start + count) - first.start
+    return size <= FLAT_ROOM and size != count * (first.stop - first.start)
+
+
+cdef inline void gather_flat(
+    const Storage* X, const floating* x, const integer* j, Py_ssize_t start, Py_ssize_t count, double* r,
+    const double* w,
+) noexcept nogil:
+    """One loop over all the rows' non-zeros, and then a sum of vectors for each row."""
+    cdef double[FLAT_ROOM + SPREAD] terms
+    cdef vec[LANES] sums
+    cdef Py_ssize_t i = 0, k, v, lane, stop, first = index_at(&X.starts, start)
+    for k in range(first, index_at(&X.starts, start + count)):
+        terms[k - first] = x[k] * w[j[k]]
+    stop = 0
+    while i < count:
+        for lane in range(LANES):
+            k, stop = stop, index_at(&X.starts, start + min(i + lane + 1, count)) - first
+            sums[lane] = splat(0)
+            while True:
+                for v in range(SPREAD // LANES):
+                    sums[lane] += load_below(&terms[k], stop - k)
+                    k += LANES
+                if k >= stop:
+                    break
+        k = min(<Py_ssize_t>LANES, count - i)
+        store_first(r + i, load_first(r + i, k) + totals(sums), k)
+        i += LANES
+
+
+cdef inline vec load_below(const double* p, Py_ssize_t n) noexcept nogil:
+    """A whole vector, with zeros from lane n on."""
+    return if_less(load(&LANE_NUMBERS[0]), splat(n), load(p), splat(0))
+
+
+cdef inline void scatter_flat(
+    const Storage* X, const floating* x, const integer* j, Py_ssize_t start, Py_ssize_t count,
+    const double* r, double* w,
+) noexcept nogil:
+    """Repeat each row's number beside its non-zeros, and then take them all in one loop."""
+    cdef double[FLAT_ROOM + SPREAD] factors
+    cdef Py_ssize_t i, k, v, stop = 0, first = index_at(&X.starts, start)
+    for i in range(count):
+        k, stop = stop, index_at(&X.starts, start + i + 1) - first
+        while True:
+            for v in range(SPREAD // LANES):
+                store(&factors[k], splat(r[i]))
+                k += LANES
+            if k >= stop:
+                break
+    for k in range(first, first + stop):
+        w[j[k]] += x[k] * factors[k - first]
+
+
 cdef inline double sparse_dot(
     const floating* x, const integer* j, Span span, const double* w, Py_ssize_t lookahead, bint is_long
 ) noexcept nogil:
@@ -81,6 +146,8 @@ cdef inline double sparse_dot(
             even += x[k + 2 * m] * w[j[k + 2 * m]]
             odd += x[k + 2 * m + 1] * w[j[k + 2 * m + 1]]
         k += 8
+    prefetch(x + k + 2 * lookahead)
+    prefetch(j + k + 2 * lookahead)
     for m in range(k, span.stop):
         even += x[m] * w[j[m]]
     return even + odd

@@ -7,10 +7,6 @@ cpdef enum:  # losses that have no family, all functions of a gap that is clippe
     INSENSITIVE, SQUARED_INSENSITIVE           # the gap is |z - y| - shape
 
 
-cdef extern from "simd.h":
-    ctypedef void own_void "FLAT APART void"
-    ctypedef void apart_void "APART void"
-
 cdef enum:
     LOGIT_ROOM = 2     # no z fits a label, so a row may take its log-odds this far, or this much farther
     LARGEST_LOG = 690  # of odds that can still be summed over all the classes

@@ -10,6 +10,8 @@ from libc.string cimport memcpy, memset
 cdef extern from "simd.h" nogil:
     enum: LANES
     ctypedef double vec  # Cython only passes the operators through; C knows the real type
+    ctypedef void own_void "FLAT APART void"
+    ctypedef void apart_void "APART void"
     vec load_double(const double*)
     vec load_float(const float*)
     vec load_first_double(const double*, Py_ssize_t)
