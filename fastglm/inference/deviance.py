@@ -112,7 +112,7 @@ def log_likelihood(rows: Rows, fitted: Fitted, spread: Spread) -> float:
 
     def at_perfect_fit(block: Observations) -> float:
         densities = fitted.loss.peak_log_density(block.y, dispersion / fitted.precisions(block))
-        return np.sum(fitted.copies(block) * np.broadcast_to(densities, block.n_rows))
+        return block.n_rows * np.mean(fitted.copies(block) * densities) if block.n_rows else 0.0
 
     return rows.fold(lambda block: at_perfect_fit(block.counted())) - spread.deviance / (2 * dispersion)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastglm._kernels import kernels
+from fastglm._threads import quiet_blas
 from fastglm._typing import Array
 from fastglm.design.observations import LossSpec, Observations, Rows
 from fastglm.design.subsets import select_columns
@@ -116,8 +117,9 @@ def information(rows: Rows, fitted: Fitted, safe_condition: float | None = None)
     _, factor, condition = by_cholesky(fitted.problem(rows, Loss.named("gaussian")), gram)
     if condition > safe_condition:
         factor, condition = weighted_factor(fitted.problem(rows), fitted.theta), np.inf
-    root = factor.inverse_root()
-    rank = root.shape[1] - np.vdot(root, fitted.quadratic.times(root))
+    with quiet_blas(size):
+        root = factor.inverse_root()
+    rank = root.shape[1] - kernels.inner(root, fitted.quadratic.times(root))
     has_constant = fitted.fit_intercept or (np.einsum("j,jr", sums, root) ** 2).sum() > sums[0] * IN_SPAN
     null = _null_space(factor, fitted.absent_intercepts)
     return Information(value, gradient[:, 0], root, null, sizes, rank, has_constant, condition == np.inf)

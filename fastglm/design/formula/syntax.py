@@ -54,10 +54,9 @@ def read_call(text: str) -> ast.expr:
             for field in ("id", "arg", "attr"):
                 if (alias := getattr(node, field, None)) in names:
                     setattr(node, field, names[alias])
-        nodes = [child for node in nodes for child in ast.iter_child_nodes(node)]
-    if nodes:
-        raise ValueError(f"The formula nests more than {DEEPEST} operations in {text[:50]}...")
-    return tree
+        if not (nodes := [child for node in nodes for child in ast.iter_child_nodes(node)]):
+            return tree
+    raise ValueError(f"The formula nests more than {DEEPEST} operations in {text[:50]}...")
 
 
 def function_of(node: ast.expr) -> str | None:

@@ -67,7 +67,8 @@ class Categorical(Term):
 
     def learn(self, view: FrameView, rows: Array | None) -> Self:
         column, used = view.column(self.column), view.used(self.column, rows)
-        levels = list(compress(column.factorized[0][:-1], used.tolist()))
+        levels = view.used_levels(self.column, rows)
+        blank = [levels.pop()] if used[-1] else []
         if (order := column.declared) is None:
             try:
                 order = levels = sorted(levels)
@@ -76,7 +77,7 @@ class Categorical(Term):
         elif len(order) >= len(used):  # the column has factorized only the levels that it uses
             levels = list(filter(set(levels).__contains__, order))
         seen = Seen(order, column.is_text, view.n_rows if rows is None else len(rows))
-        return replace(self, levels=levels + [None] * int(used[-1]), seen=seen)
+        return replace(self, levels=levels + blank, seen=seen)
 
     def merge(self, other: Self) -> Self:
         """The levels come in the order that one frame of both pieces would give. `self` may be settled."""
@@ -157,7 +158,7 @@ class Categorical(Term):
         (levels, codes), used = view.factorized(self.column), view.used(self.column, None)
         if np.count_nonzero(used) != len(self.base) + self.width:
             return None
-        if list(compress(levels, used.tolist())) != self.base + self.levels:
+        if view.used_levels(self.column, None) != self.base + self.levels:
             return None
         table = np.full(len(levels), UNSEEN, np.int32)
         table[used] = np.append(np.full(len(self.base), NO_COLUMN), self.numbers)

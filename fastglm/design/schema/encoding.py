@@ -89,9 +89,10 @@ class Writer:
             for_rows(partial(writer.count, starts[1:], origin), n_rows, cost)
             starts.cumsum(out=starts)
         else:
-            starts = np.arange(n_rows + 1) * len(self.features)
+            starts = np.arange(n_rows + 1, dtype=np.int32 if n_rows * len(self.features) < 2**31 else int)
+            starts *= len(self.features)
         size = int(starts[-1])
-        starts = starts.astype(np.int32) if size < 2**31 else starts
+        starts = starts.astype(np.int32, copy=False) if size < 2**31 else starts
         # The allocator keeps one block for the next range of rows, where it would hand two back.
         n_words, dtype = (2 * size, np.float64) if writer.is_weighted else (size, np.float32)
         memory = np.empty((n_words + size + 1) // 2).view(np.int32)

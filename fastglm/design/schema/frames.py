@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, Self
 
 import narwhals as nw
@@ -211,6 +211,11 @@ class FrameView:
         if rows is None:
             self.found[self.column(key)] = used.view(bool)
         return used.view(bool)
+
+    def used_levels(self, key: Key, rows: Array | None) -> list[Any]:
+        """Those levels themselves, with `None` last if a value is missing."""
+        levels, used = self.factorized(key)[0], self.used(key, rows)
+        return levels[: np.count_nonzero(used)] if used[:-1].all() else list(compress(levels, used.tolist()))
 
 
 class RowsView(FrameView):
