@@ -33,6 +33,7 @@ LONGEST_CALL = 50_000_000  # between calls, Python can answer Ctrl-C
 MOST_PARTS = 32
 WORK_A_SUM = 20  # the least that a part does for each of its sums, which it must clear and hand in
 MOST_SUMS = 2**23  # of all the parts
+CACHE_LINE = 64  # bytes
 QUIET_SIDES = range(16, 500)  # of matrices that wake BLAS's threads for less time than they then spin
 
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
@@ -224,6 +225,13 @@ def for_rows(kernel: Callable[[int, int], object], n_rows: int, row_cost: float,
     run_all([partial(_in_steps, kernel, rows, row_cost) for rows in parts])
 
 
+def aligned_zeros(size: int) -> Array:
+    """Zeros that start on a cache line. A vector that lies across two lines is slower to add to."""
+    room = np.zeros(size + CACHE_LINE // 8)
+    first = -room.ctypes.data % CACHE_LINE // 8
+    return room[first : first + size]
+
+
 def sum_rows(
     kernel: Callable[..., object], size: int, n_rows: int, row_cost: float, most_shares: int = 1
 ) -> Array:
@@ -246,7 +254,7 @@ def sum_rows(
 
     def sum_part(k: int, share: Callable[..., object]) -> None:
         """Parts are added in order as soon as they can be, so that later ones reuse their memory."""
-        _in_steps(share, parts[k], row_cost, totals.setdefault(k, np.zeros(size)))
+        _in_steps(share, parts[k], row_cost, totals.setdefault(k, aligned_zeros(size)))
         with adding:
             unfinished[k] -= 1
             while queue and not (unfinished[0] or unfinished[queue[0]]):

@@ -22,13 +22,23 @@ def weakly_connected(rng):
     return [np.arange(N_ROWS) // 10, firms.ravel(), np.arange(N_ROWS) % 10]
 
 
+def well_connected(rng):
+    """Two large factors whose levels meet at random."""
+    return [rng.integers(count, size=N_ROWS) for count in (30_000, 3000, 10)]
+
+
 def three_way(rng):
     """Trade between pairs of countries, with effects of each pair, exporter's year and importer's year."""
     exporter, importer, year = np.unravel_index(np.arange(N_ROWS), (100, 100, 30))
     return [100 * exporter + importer, 30 * exporter + year, 30 * importer + year]
 
 
-LAYOUTS = {"crossed": crossed, "weakly connected": weakly_connected, "three-way": three_way}
+LAYOUTS = {
+    "crossed": crossed,
+    "weakly connected": weakly_connected,
+    "well connected": well_connected,
+    "three-way": three_way,
+}
 
 
 class Effects:

@@ -15,7 +15,7 @@ from sklearn.base import clone
 
 import fastglm as fg
 from fastglm.solvers import costs
-from fastglm.solvers.effects import levels, leverage
+from fastglm.solvers.effects import inner, levels, leverage
 from fastglm.solvers.least_squares import leave_one_out
 
 
@@ -77,6 +77,27 @@ def test_least_squares_on_a_sparse_matrix_has_the_least_norm(kernels, rng, elimi
     model = fg.LinearRegression(fit_intercept=fit_intercept).fit(sp.csr_array(X), y)
     assert model.rank_ == expected.rank_
     assert_allclose(model.coef_, expected.coef_, atol=1e-7)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize(("link", "is_diagonal"), [(1, True), (1e-6, False), (0, False)])
+def test_the_diagonal_preconditions_only_levels_that_are_well_linked(
+    rng, eliminating, monkeypatch, count, link, is_diagonal
+):
+    verdicts, suffices = [], inner.Diagonal.suffices
+    monkeypatch.setattr(
+        inner.Diagonal, "suffices", lambda *own: verdicts.append(suffices(*own)) or verdicts[-1]
+    )
+    a, b, c = (rng.integers(size, size=6000) for size in (200, 30, 4))
+    frame = pd.DataFrame({"a": a, "b": b, "c": c}).astype("category").assign(x=rng.normal(b % 2))
+    y, weights = rng.normal(frame.x + b % 2), np.where(a % 2 == b % 2, 1.0, link)
+    X = pd.get_dummies(frame, drop_first=True, dtype=float)
+    expected = fg.LinearRegression().fit(X, y, weights)
+    eliminating(count)
+    model = fg.LinearRegression().fit(frame, y, weights)
+    assert verdicts == [is_diagonal]
+    assert model.rank_ == expected.rank_
+    assert_allclose(model.predict(frame), expected.predict(X), atol=1e-5)
 
 
 @pytest.mark.parametrize("count", [1, 2])

@@ -39,9 +39,9 @@ def group_cells(
                 i = order[k]
                 cell = latest[1 + levels[i, 1]]
                 is_new = cell < starts[g]
+                codes[n_cells, 0] = levels[i, 1]  # kept only if it is new
                 for f in range(1, width):
                     is_new = is_new or codes[cell, f] != levels[i, 1 + f]
-                for f in range(width):  # kept only if it is new
                     codes[n_cells, f] = levels[i, 1 + f]
                 cells[i] = latest[1 + levels[i, 1]] = n_cells if is_new else cell
                 n_cells += is_new

@@ -40,25 +40,21 @@ def mark_clashes(Matrix matrix, int32_t[::1] clashes, Py_ssize_t start, Py_ssize
 
 
 def write_levels(
-    Matrix matrix, const int32_t[::1] places, const int32_t[::1] firsts, int32_t[:, ::1] out,
-    Py_ssize_t start, Py_ssize_t stop,
+    Matrix matrix, const int32_t[:, ::1] owners, int32_t[:, ::1] out, Py_ssize_t start, Py_ssize_t stop
 ):
-    """Write each row's level in each factor, or -1. The factors' places begin at `firsts`."""
+    """Write each row's level in each factor, or -1. `owners` has each column's factor, or -1, and level."""
     cdef Storage X = matrix.storage
-    cdef Py_ssize_t i, k, f, factor, n_factors = firsts.shape[0]
-    cdef int32_t place
+    cdef Py_ssize_t i, k
+    cdef const int32_t* owner
     cdef Span span
     with nogil:
+        memset(&out[0, 0] + start * out.shape[1], -1, (stop - start) * out.shape[1] * sizeof(int32_t))
         for i in range(start, stop):
-            for f in range(n_factors):
-                out[i, f] = -1
             span = nonzeros(&X, i)
             for k in range(span.start, span.stop):
-                place, factor = places[index_at(&X.indices, k)], 0
-                if place >= firsts[0] and value_at(&X, k) != 0:
-                    for f in range(1, n_factors):
-                        factor += place >= firsts[f]
-                    out[i, factor] = place - firsts[factor > 0]
+                owner = &owners[0, 0] + 2 * index_at(&X.indices, k)
+                if owner[0] >= 0 and value_at(&X, k) != 0:
+                    out[i, owner[0]] = owner[1]
 
 
 cdef struct KthNonzeros:  # a slot of each row of a panel, or a zero. Loops down the rows are tight.

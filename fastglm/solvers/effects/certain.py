@@ -71,8 +71,9 @@ class CertainLevels:
 def _count_outcomes(bounds: tuple[float, float], block: Observations) -> Array:
     """For each group of theta, the rows with y above the lowest mean, and those with y below the highest."""
     counted = True if block.weights is None else block.weights > 0
-    flags = [(own & counted).astype(float)[:, None] for own in (block.y > bounds[0], block.y < bounds[1])]
-    return np.column_stack([np.append(own.sum(), block.design.transposed_product(own)) for own in flags])
+    flags = [own & counted for own in (block.y > bounds[0], block.y < bounds[1])]
+    sums = [block.design.transposed_product(own.astype(float)[:, None]) for own in flags]
+    return np.vstack([list(map(np.count_nonzero, flags)), np.hstack(sums)])
 
 
 def _without_moved(coef: Array, intercept: Array, block: Observations) -> Observations:

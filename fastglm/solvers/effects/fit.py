@@ -27,6 +27,7 @@ from fastglm.solvers.smooth.newton import fit_by_newton
 LOOSE = 1e-3
 FIRST_STEP, FOR_ERRORS = 1e-5, 1e-4  # of least squares: for its first step, and for the slopes' covariance
 SIX_DIGITS, MOST_SLOPES_KEPT = 1e-6, 256
+FEW_ROWS = 1024  # which as a rule show that a step was long
 
 
 def fit_effects(problem: Problem, levels: Levels, settings: Settings, warm: Array | None = None) -> Fit:
@@ -94,7 +95,7 @@ class LevelHessian(Hessian):
             squares = (
                 problem if is_squares else problem.weighted_squares(partial(row_curvatures, problem, theta))
             )
-            factor, tol = self._factor(problem, squares), FIRST_STEP if is_squares else LOOSE
+            factor, tol = self._factor(problem, squares, point.gradient), FIRST_STEP if is_squares else LOOSE
             self.latest = (theta, factor) if is_own else self.latest
         solve = partial(factor.solve, tol=TIGHT if factor.tol == TIGHT else tol)
         point.curvature = Curvature(solve, False, factor.n_used < self.n_used)
@@ -114,7 +115,9 @@ class LevelHessian(Hessian):
             rows.map(partial(_working_rows, loss, mean)), spec, problem.quadratic, problem.fit_intercept
         )
         point = squares.evaluate(np.zeros(squares.size))[0]
-        return -self._factor(problem, squares).solve(point.gradient, LOOSE) if point.value < inf else None
+        if point.value == inf:
+            return None
+        return -self._factor(problem, squares, point.gradient).solve(point.gradient, LOOSE)
 
     def refine(self, problem: Problem, point: Point, step: Array) -> bool:
         """A `SchurFactor` turns to QR by itself."""
@@ -124,12 +127,15 @@ class LevelHessian(Hessian):
         loss = self.problem.loss
         if loss.is_least_squares:
             return False
-        return not loss.is_canonical or self.problem.largest_move(drift) > check.safe_move(loss)
+        few_then_all = self.problem.on_sample(FEW_ROWS), self.problem
+        return not loss.is_canonical or any(
+            own.largest_move(drift) > check.safe_move(loss) for own in few_then_all
+        )
 
-    def _factor(self, problem: Problem, squares: Problem) -> SchurFactor:
+    def _factor(self, problem: Problem, squares: Problem, gradient: Array | None = None) -> SchurFactor:
         if problem is not self.problem:
             return SchurFactor(squares, self.levels, TIGHT)
-        factor = SchurFactor(squares, self.levels, self.tol, self.is_null, self.start)
+        factor = SchurFactor(squares, self.levels, self.tol, self.is_null, self.start, gradient)
         self.start = factor.start
         if not self.redundancy:
             self.redundancy, self.is_null = Redundancy.of(factor), factor.is_null

@@ -1,7 +1,8 @@
 """The block of the Hessian among the levels of the inner factors.
 
 The largest factor's own block is diagonal, so it is eliminated exactly. Conjugate gradients solve for the
-others, with an approximate Cholesky factor that keeps them quick however weakly the levels are connected.
+others. Where the levels are well connected their diagonal preconditions them, and elsewhere an approximate
+Cholesky factor, which keeps them quick however weak the links are.
 """
 
 from functools import partial
@@ -9,17 +10,50 @@ from functools import partial
 import numpy as np
 
 from fastglm._kernels import kernels
-from fastglm._threads import run_all
+from fastglm._threads import aligned_zeros, run_all
 from fastglm._typing import Array
 from fastglm.solvers.effects.sums import WIDEST_VECTOR, Cells, Grouping, padded
 from fastglm.solvers.linalg.conjugate import Iterate, column_dots, conjugate_gradients
 
 QUICK_STEPS, MOST_STEPS = 30, 2000  # with the factors apart, and then with their pairs too
+WELL_LINKED, MIXING_STEPS = 20, 8  # cells a level, and the steps in which the diagonal must prove itself
+LONGEST_WALK = 4  # over what the diagonal foresees
+WEAKEST_BASE = 1e-9  # its share of a factor's weight, below which rounding could pass for it
 
 
 def inverted(values: Array) -> Array:
     """Reciprocals, with 0 for a value that is too small to have one."""
     return np.divide(1, values, np.zeros(values.shape), where=values > np.finfo(float).tiny)
+
+
+class Diagonal:
+    """A preconditioner for each level alone, and for all of a factor's together against its base."""
+
+    def __init__(self, block: "OtherFactors") -> None:
+        codes, weights = block.cells.codes, block.cells.weights
+        sums = sum(np.bincount(1 + own, weights, 1 + block.size) for own in codes.T)
+        self.entries, self.sizes = (sums + np.append(0, block.ridge))[1:, None], np.diff(block.firsts[1:])
+        self.inverses = inverted(self.entries)
+        self.rank = int(np.count_nonzero(self.inverses))
+        self.members = np.eye(len(self.sizes)).repeat(self.sizes, axis=0) * (self.inverses > 0)
+        self.bases = column_dots(self.members, block.times(self.members))
+
+    def solve(self, right: Array) -> Array:
+        shifts = np.einsum("jf,jk->fk", self.members, right) / self.bases[:, None]
+        return self.inverses * right + shifts.repeat(self.sizes, axis=0) * (self.inverses > 0)
+
+    def suffices(self, block: "OtherFactors") -> bool:
+        """Whether a few steps nearly solve C x = diagonal at every level, and x is about what it foresees.
+
+        x is the time that a random walk takes to reach a base. An island has none, and a part behind a weak
+        link has a much longer one.
+        """
+        if not (self.bases > WEAKEST_BASE * column_dots(self.members, self.entries * self.members)).all():
+            return False
+        floor = self.entries.min(initial=np.inf, where=self.inverses > 0) / 4
+        found = conjugate_gradients(block.times, self.solve, self.entries, 0, MIXING_STEPS, floor)
+        is_foreseen = (found.solution <= LONGEST_WALK * self.solve(self.entries)).all()
+        return bool(is_foreseen and (abs(found.residual) <= self.entries / 2).all())
 
 
 class OtherFactors:
@@ -42,6 +76,11 @@ class OtherFactors:
         # single cell and no ridge, such as a worker who never moves, adds nothing to C.
         self.groups = np.argsort(np.minimum(counts, 255).astype(np.uint8), kind="stable")
         self.linking = self.groups[((counts > 1) | np.append(own_ridge > 0, True))[self.groups]]
+        is_dense = counts[self.linking].sum() >= WELL_LINKED * self.size
+        self.factor: Diagonal | kernels.LaplacianFactor
+        if is_dense and (diagonal := Diagonal(self)).suffices(self):
+            self.factor = diagonal
+            return
         # Levels with few neighbours go first, which keeps the factor thin; others nearly at random.
         degrees = np.bincount(1 + cells.codes.ravel(), minlength=1 + self.size)[1:]
         order = np.argsort(degrees * np.random.default_rng(0).uniform(1, 2, self.size)).astype(np.int32)
@@ -66,7 +105,9 @@ class OtherFactors:
 
     def times(self, others: Array) -> Array:
         wide = _widened(others)
-        product = self.ridge[:, None] * wide if self.has_ridge else np.zeros_like(wide)
+        product = aligned_zeros(wide.size).reshape(wide.shape)
+        if self.has_ridge:
+            np.multiply(self.ridge[:, None], wide, product)
         self._eliminate(self.linking, wide.shape[1], None, wide, None, product)
         return product[:, : others.shape[1]]
 
@@ -116,4 +157,6 @@ def _widened(vectors: Array) -> Array:
     width = vectors.shape[1]
     if width in (1, padded(width)):
         return np.ascontiguousarray(vectors)
-    return np.pad(vectors, ((0, 0), (0, padded(width) - width)))
+    wide = np.zeros((len(vectors), padded(width)))
+    wide[:, :width] = vectors
+    return wide

@@ -53,6 +53,15 @@ class Levels:
         return places
 
     @cached_property
+    def owners(self) -> Array:
+        """Each group's inner factor, or -1, and its level. The smaller factors share one numbering."""
+        owners, firsts = np.full((self.n_groups, 2), -1, np.int32), self.firsts
+        for k, run in enumerate(self.factors[: self.n_inner]):
+            owners[run.start : run.stop, 0] = k
+            owners[run.start : run.stop, 1] = np.arange(len(run)) + (firsts[k] - firsts[1] if k else 0)
+        return owners
+
+    @cached_property
     def firsts(self) -> Array:
         """Where each inner factor begins among the inner levels, and where the last one ends."""
         return np.cumsum([0, *map(len, self.factors[: self.n_inner])], dtype=np.int32)

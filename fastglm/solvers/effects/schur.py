@@ -44,17 +44,20 @@ class SchurFactor:
         tol: float,
         null: Array | None = None,
         start: Array | None = None,
+        gradient: Array | None = None,
     ) -> None:
         """`tol` is that of conjugate gradients. An earlier factor on the same design may mark the places in
-        the border that are `null`, and give its `start` for conjugate gradients.
+        the border that are `null`, and give its `start` for conjugate gradients. A `gradient` that `solve`
+        will get shares their passes.
         """
         self.squares, self.levels, self.tol, self.start = squares, levels, tol, start
+        self.gradient = gradient if squares.n_outputs == 1 else None
         n_border, n_largest = len(levels.border), levels.firsts[1]
         products, self.others = _sum_up(squares, levels)
-        gram = np.tril(products[:n_border, :n_border])
+        kernels.mirror_lower(gram := products[:n_border, :n_border].copy())
         if not np.isfinite(gram).all():
             raise NotFiniteError
-        gram = squares.quadratic.on(levels.border).add_to(gram + np.tril(gram, -1).T)
+        gram = squares.quadratic.on(levels.border).add_to(gram)
         self.cross, ridge = products[n_border:], squares.quadratic.strengths[levels.inner]
         self.diagonal = np.append(gram.diagonal(), self.cross[:, 0] + ridge)[levels.places]
         self.inverses = inverted(self.diagonal[levels.inner[:n_largest]])
@@ -86,28 +89,40 @@ class SchurFactor:
 
     def _factor_border(self, reduced: Array) -> None:
         """From the border's square with the largest factor eliminated."""
-        own, explained = self.diagonal[self.levels.border], np.zeros_like(reduced)
+        own, n_largest = self.diagonal[self.levels.border], self.largest.n_rows
+        self.schur = reduced.copy()
         if self.others:
-            right = self.cross[self.largest.n_rows :] - self.others.carried(self.cross[: self.largest.n_rows])
-            right = right[:, : len(own)] * ~self.is_held
-            gamma, residual, _ = self.others.solve(right, self.tol, SOLVE_NOISE * own, self.start)
-            self.carried, self.gamma, self.start = Design(right), Design(gamma), gamma
+            self.cross[:, len(own)] = 0 if self.gradient is None else self.gradient[self.levels.inner]
+            right = self.cross[n_largest:] - self.others.carried(self.cross[:n_largest])
+            right = right[:, : len(own) + 1] * np.append(~self.is_held, True)
+            floors = SOLVE_NOISE * np.append(own, 0 if self.gradient is None else self._size(self.gradient))
+            solution, residual, _ = self.others.solve(right, self.tol, floors, self.start)
+            self.start, self.ahead = solution, solution[:, -1:]
+            self.carried, self.gamma = Design(right[:, :-1]), Design(solution[:, :-1])
             # In this form the error is of second order in that of gamma.
-            explained = self.gamma.transposed_product(right).T + self.gamma.transposed_product(residual)
-        self.schur = (reduced - (explained + explained.T) / 2) * np.outer(~self.is_held, ~self.is_held)
+            explained = self.gamma.transposed_product(right).T[:-1]
+            explained += self.gamma.transposed_product(residual)[:, :-1]
+            self.schur -= (explained + explained.T) / 2
+        self.schur[self.is_held] = self.schur[:, self.is_held] = 0
         centre = np.r_[0, self.squares.spec.centre][self.levels.border]
         floors = np.maximum(DOUBTFUL * own, (ROUNDING * centre) ** 2 * own[0])
         self.cholesky = kernels.Cholesky(self.schur, np.zeros(len(own)), 0, for_rows, floors)
         self.cholesky.write_upper(upper := np.zeros_like(self.schur))
         self.upper, self.is_kept = upper, upper.diagonal() > 0
         with np.errstate(all="ignore"):  # at most about this, in any pivot, beside that pivot
-            self.error = self.tol**2 * np.nan_to_num(explained.diagonal() / upper.diagonal() ** 2).max()
+            taken = (reduced.diagonal() - self.schur.diagonal()) * ~self.is_held
+            self.error = self.tol**2 * np.nan_to_num(taken / upper.diagonal() ** 2).max()
         if self.tol > TIGHT and self.error > BLURRED * self.tol**2:
             self.tol = TIGHT
             self._factor_border(reduced)
 
-    def _solve_kept(self, right: Array, tol: float | None) -> Array:
-        levels, n_largest = self.levels, self.largest.n_rows
+    def _size(self, right: Array) -> Array:
+        """The squared length of each right side, with each group in the units of its curvature."""
+        right = right.reshape(self.levels.n_groups, -1)
+        return column_dots(right, self.scales * right)
+
+    def _solve_kept(self, given: Array, tol: float | None) -> Array:
+        levels, n_largest, right = self.levels, self.largest.n_rows, given.reshape(self.levels.n_groups, -1)
         largest, others = right[levels.inner[:n_largest]], right[levels.inner[n_largest:]]
         scaled = self.inverses[:, None] * largest
         border = right[levels.border] - self.largest.transposed_product(scaled)
@@ -118,8 +133,9 @@ class SchurFactor:
         if tol is None:
             others = self.others.precondition(others) - self.gamma.times(border)
         else:
-            floors = SOLVE_NOISE * column_dots(right, self.scales * right)
-            others = self.others.solve(others - self.carried.times(border), tol, floors).solution
+            start = self.ahead - self.gamma.times(border) if given is self.gradient else None
+            others -= self.carried.times(border)
+            others = self.others.solve(others, tol, SOLVE_NOISE * self._size(right), start).solution
         return self._completed(border, largest, others)
 
     def _completed(self, border: Array, largest: Array | float, others: Array | None = None) -> Array:
@@ -137,7 +153,7 @@ class SchurFactor:
 
     def solve(self, right: Array, tol: float | None) -> Array:
         """To the tolerance of conjugate gradients. `None` takes no steps, and gives a preconditioner."""
-        solution = self._solve_kept(right.reshape(self.levels.n_groups, -1), tol)
+        solution = self._solve_kept(right, tol)
         if self.extra.size:
             solution += self.extra @ (self.extra.T @ right.reshape(solution.shape))
         return solution.reshape(right.shape)

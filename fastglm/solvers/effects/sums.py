@@ -43,9 +43,8 @@ class Grouping(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, levels: Levels) -> Self:
-        places, firsts = levels.places[1 + design.n_dense :], levels.firsts[:-1] + len(levels.border)
         by_row = np.empty((design.n_rows, levels.n_inner), np.int32)
-        kernel = partial(kernels.write_levels, design.matrix, places, firsts, by_row)
+        kernel = partial(kernels.write_levels, design.matrix, levels.owners[1 + design.n_dense :], by_row)
         for_rows(kernel, design.n_rows, design.row_cost())
         return cls.of_levels(by_row, levels.firsts)
 
@@ -76,9 +75,10 @@ def cells_of(levels: Levels, block: Observations) -> Cells:
 def border_products(levels: Levels, centre: Array, block: Observations) -> Array:
     """The border's columns of [1, X - centre]'W[1, X - centre], padded, with a row for each of the `places`.
 
-    Its own square is a lower triangle.
+    Its own square is a lower triangle. The padding has a column at least.
     """
-    design, stride = block.design.with_sparse_centred(centre), padded(n_border := len(levels.border))
+    design, n_border = block.design.with_sparse_centred(centre), len(levels.border)
+    stride = padded(n_border + 1)
     stride |= WIDEST_VECTOR * (stride >= 4 * WIDEST_VECTOR)  # an odd count of lines uses all the cache's sets
     columns = design.matrix, centre, levels.places[1 + design.n_dense :], n_border
     kernel, size = (
