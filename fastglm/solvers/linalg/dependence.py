@@ -12,7 +12,7 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.subsets import selector
-from fastglm.solvers import costs
+from fastglm.solvers import check, costs
 from fastglm.solvers.linalg.cholesky import REFINABLE
 from fastglm.solvers.linalg.conjugate import column_dots, conjugate_gradients
 from fastglm.solvers.linalg.null_space import MOST_PROBES, NullSpace, by_probes
@@ -23,6 +23,7 @@ from fastglm.solvers.result import Fit
 SMALL_TABLE = 2**22  # numbers
 FAR_CENTRE = 1e4  # a term at the centre this many times the predictor there may be that of a constant
 UNSEEN_MOVE = 1e-7  # of the predictors, beside their size
+UNSEEN_RISE = 1e-9  # of the objective
 FEW_FREE = 0.5  # share of the columns that go unpenalised
 PROBE_TOL, PROBE_PASSES = 1e-12, 500
 
@@ -56,6 +57,10 @@ def _along_null_space(problem: Problem, fit: Fit, sizes: Array, refit: Callable[
 
     def moved_to(other: Array, rounded: Array | None = None) -> Fit | None:
         if outputs.evaluate((other - theta).ravel())[0].value > unseen:
+            return None
+        # Beside the predictors of separated rows, even a move that ruins the others is unseen.
+        before, after = (problem.evaluate(point.ravel())[0].value for point in (theta, other))
+        if after > before * (1 + UNSEEN_RISE) + check.value_rounding(problem, before):
             return None
         coef, intercept = problem.unpack(other)
         return replace(fit, coef=coef, intercept=intercept, rounded=rounded)

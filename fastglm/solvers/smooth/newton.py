@@ -70,10 +70,12 @@ class Damping:
         found = hessian.at(Problem(problem.rows, problem.spec, ridge, problem.fit_intercept), theta, True)
         return replace(point, curvature=found.curvature and replace(found.curvature, rough=True))
 
-    def adapt(self, gain: float, newton: NewtonStep) -> bool:
+    def adapt(self, gain: float, newton: NewtonStep, tol: float) -> bool:
         """Raise it after a step that gained little of its promise, and else lower it. Say if it is in use."""
-        is_far = newton.decrement > FAR_DECREMENT * newton.value and self.problem.loss.has_classes
-        if is_far and gain < CUT * newton.decrement and not self.problem.loss.has_domain:
+        loss = self.problem.loss
+        if check.is_within(self.problem, newton.value, newton.decrement, tol):
+            self.share = 0.0
+        elif gain < CUT * newton.decrement and loss.has_classes and not loss.has_domain:
             self.share = min(max(10 * self.share, FIRST_DAMPING), 1)
         else:
             self.share = self.share / 10 if self.share > LEAST_DAMPING else 0.0
@@ -114,7 +116,7 @@ def fit_by_newton(
         elif not (lower and check.is_within(problem, point.value, newton.decrement, settings.tol)):
             n_stalls += 1 if lower or point.curvature.rough else MOST_STALLS
         gain = point.value - lower.value if lower else 0.0
-        is_poor = not damping.adapt(gain, newton) and gain < POOR * newton.decrement
+        is_poor = not damping.adapt(gain, newton, settings.tol) and gain < POOR * newton.decrement
         if (is_poor or n_stalls >= MOST_STALLS) and hessian.refine(problem, point, step):
             n_stalls = 0
         elif n_stalls >= MOST_STALLS:
