@@ -4,13 +4,15 @@ It goes on until the check passes. A row far down a tail lets go of a column by 
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from math import inf
+from operator import attrgetter
 
 import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
+from fastglm.design.observations import Observations
 from fastglm.solvers import check
 from fastglm.solvers.check import NewtonStep
 from fastglm.solvers.problem import Problem
@@ -26,7 +28,8 @@ UNSEEN = 1e4  # a fall, over the objective's rounding, that is too small for a l
 MOST_STALLS = 8  # steps in a row that promise a gain and bring none
 POOR = 1e-3  # of the decrement: a gain that casts doubt on the Hessian
 CUT = 0.05  # of the decrement: a gain that calls for more damping
-FIRST_DAMPING, LEAST_DAMPING = 1e-4, 1e-9  # of a column's sum of squares
+FIRST_DAMPING, LEAST_DAMPING = 1e-3, 1e-9  # curvatures of a row
+DEEPEST = 1e100  # a predictor whose square is a double
 SORTED = 0.1  # of the null deviance
 
 
@@ -51,24 +54,36 @@ class _Line:
 
 @dataclass
 class Damping:
-    """Levenberg and Marquardt's: a ridge on the step alone, while far from the optimum of a classifier.
+    """Levenberg and Marquardt's, on the predictors of a classifier: a least curvature for each row.
 
-    A rare column whose rows lie in a tail has hardly any curvature, and its long step would cut all short.
+    Rows in a tail have hardly any, so a step may bring them back from afar, and is then cut short. The least
+    curvature is that of a logarithmic barrier, so a row may move in proportion to its depth (Dikin 1967).
     """
 
     problem: Problem
-    share: float = 0.0  # of each column's sum of squares
-
-    @cached_property
-    def squares(self) -> Array:
-        even = self.problem.weighted_squares()
-        return np.r_[0, even.evaluate(np.zeros(even.size), kernels.DIAGONAL)[1][even.size + 1 :]]
+    share: float = 0.0  # the least curvature of a row that is in no tail
 
     def at(self, hessian: Hessian, theta: Array) -> Point:
-        problem, point = self.problem, self.problem.evaluate(theta)[0]
-        ridge = problem.quadratic.plus(self.share * self.squares)
-        found = hessian.at(Problem(problem.rows, problem.spec, ridge, problem.fit_intercept), theta, True)
-        return replace(point, curvature=found.curvature and replace(found.curvature, rough=True))
+        problem = self.problem
+        if problem.n_outputs == 1:
+            damped = problem.weighted_squares(partial(self._curvatures, theta))
+        else:
+            rows = problem.rows.map(partial(self._with_least_chances, theta))
+            damped = Problem(rows, problem.spec, problem.quadratic, problem.fit_intercept)
+        found = hessian.at(damped, np.zeros(problem.size), True).curvature
+        return replace(problem.evaluate(theta)[0], curvature=found and replace(found, rough=True))
+
+    def _curvatures(self, theta: Array, block: Observations) -> Array:
+        z = block.design.predictor(*self.problem.unpack(theta), block.offset)[:, 0]
+        return self.problem.row_curvatures(theta, block) + block.weight_of_each() * self._least(z)
+
+    def _with_least_chances(self, theta: Array, block: Observations) -> Observations:
+        z = block.design.predictor(*self.problem.unpack(theta), block.offset)
+        z -= z.max(axis=1, keepdims=True)
+        return block.with_targets(block.y, np.log(np.exp(z) + self._least(z)))
+
+    def _least(self, depths: Array) -> Array:
+        return self.share / (1 + depths.clip(-DEEPEST, DEEPEST) ** 2)
 
     def adapt(self, gain: float, newton: NewtonStep, tol: float) -> bool:
         """Raise it after a step that gained little of its promise, and else lower it. Say if it is in use."""
@@ -88,7 +103,7 @@ def fit_by_newton(
     """The optimum, or under separation a point at the infimum. `hessian` may know the design's structure."""
     hessian, theta = hessian or Hessian(), plain_start(problem, warm)
     judge, n_iter, is_far = Judge(problem, settings.tol, hessian, decrement=inf), 0, False
-    lowest, n_stalls, passed = inf, 0, None
+    lowest, n_stalls, passed, damped = inf, 0, None, None
     damping = Damping(problem)
     failure: str | None
     while n_iter < settings.max_iter:
@@ -101,9 +116,10 @@ def fit_by_newton(
             settings.on_step(point.value)
         step = -point.curvature.solve(point.gradient)
         newton = NewtonStep(theta, point.value, step, -kernels.inner(step, point.gradient), theta)
+        damped = newton if damping.share else damped
         if not point.curvature.rough:
             failure = judge.failure(newton, point.curvature.lacks_rank)
-            if not (failure or judge.separation) and hessian.refine(problem, point, step):
+            if not failure and hessian.refine(problem, point, step):
                 passed = point
                 continue
             if not failure or judge.has_given_up:
@@ -121,7 +137,9 @@ def fit_by_newton(
             n_stalls = 0
         elif n_stalls >= MOST_STALLS:
             # If only QR still sees a slope, and no step can follow it, that slope is rounding.
-            is_done = passed or judge.excuses_stall(newton)
+            is_done = passed or judge.excuses_stall(
+                min(newton, damped or newton, key=attrgetter("decrement"))
+            )
             theta = passed.theta if passed and passed.value < point.value else theta
             failure = None if is_done else "no step along its direction lowers the objective"
             break

@@ -9,13 +9,20 @@ from fastglm.design.moments import null_predictor
 from fastglm.solvers.problem import NotFiniteError, Problem
 
 ROWS_A_COEFFICIENT = 100  # in the sample that looks for a start inside a domain
+LARGEST_TERM = 1e16  # of a linear predictor
 
 
 def plain_start(problem: Problem, warm: Array | None) -> Array:
     """The better of `warm` and the null model. The loss is finite there."""
-    starts = [problem.null_start()] + ([] if warm is None else [warm])
+    starts = [problem.null_start()] + ([] if warm is None or _has_run_off(problem, warm) else [warm])
     values = [problem.evaluate(theta)[0].value for theta in starts]
     return starts[np.argmin(values)] if min(values) < inf else inside_domain(problem)
+
+
+def _has_run_off(problem: Problem, theta: Array) -> bool:
+    """Whether a step under separation has gone so far that the predictors are lost in rounding."""
+    terms = problem.reach[:, None] * abs(theta.reshape(problem.n_groups, -1))
+    return problem.loss.has_flat_tail and terms.max() > LARGEST_TERM
 
 
 def inside_domain(problem: Problem) -> Array:
