@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from fastglm import _kernels
-from fastglm.solvers import dispatch
+from fastglm.solvers import costs, dispatch
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -39,6 +39,12 @@ def kernels(request, monkeypatch):
         if name.startswith("fastglm") and vars(module).get("kernels") is default:
             monkeypatch.setattr(module, "kernels", build)
     return build
+
+
+@pytest.fixture
+def no_small_tables(monkeypatch):
+    """Fit a small table as a large one would be."""
+    monkeypatch.setattr(costs, "is_small_table", lambda *_: False)
 
 
 @pytest.fixture

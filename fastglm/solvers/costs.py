@@ -89,9 +89,9 @@ def least_squares_by_iterating(pass_cost: float, n_targets: int) -> float:
     return 300 * pass_cost * n_targets + 1e6
 
 
-def is_small_table(n_rows: int, n_columns: int) -> bool:
+def is_small_table(n_rows: int, n_columns: int, is_smooth: bool) -> bool:
     """Whether Newton's method in one kernel beats passes from Python (batch.py, small logistic)."""
-    return n_rows * (20 + n_columns) ** 2 < 3e6
+    return n_rows * (20 + n_columns) ** 2 < (3e6 if is_smooth else 1e7)
 
 
 def is_worth_polishing(pass_cost: float) -> bool:

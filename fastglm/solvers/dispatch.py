@@ -240,14 +240,15 @@ def _by_dual(job: Job) -> Fit | None:
 
 def _is_small(job: Job) -> bool:
     rows, task = job.rows, job.task
-    if job.start or job.settings.on_step or task.penalty.fixed or task.loss.has_domain:
+    if job.start or job.settings.on_step or task.loss.n_outputs > 1 or task.loss.has_domain:
         return False
-    return costs.is_small_table(rows.n_rows, rows.n_columns) and is_in_kernel(task.loss)
+    is_small = costs.is_small_table(rows.n_rows, rows.n_columns, task.penalty.is_quadratic)
+    return is_small and is_in_kernel(task.loss, task.penalty, rows.n_columns)
 
 
 def _by_small_newton(job: Job) -> Fit | None:
     task = job.task
-    return fit_small(job.rows.gathered(), task.loss, task.penalty.ridge, task.fit_intercept, job.settings)
+    return fit_small(job.rows.gathered(), task.loss, task.penalty, task.fit_intercept, job.settings)
 
 
 def _by_lbfgs(job: Job) -> Fit:
@@ -286,10 +287,10 @@ ROUTES = [
     Route("shared-gram", _suits_shared_gram, _on_shared_gram, is_last=True),
     Route("each-target", lambda job: job.task.n_targets > 1, _each_target, is_last=True),
     Route("gd", lambda job: job.task.by_descent, _by_descent, is_last=True),
+    Route("small-newton", _is_small, _by_small_newton),
     Route(
         "proximal-newton", lambda job: not job.task.penalty.is_quadratic, _by_proximal_newton, is_last=True
     ),
-    Route("small-newton", _is_small, _by_small_newton),
     Route("sdca", lambda job: suits_sdca(job.problem), lambda job: fit_by_rows(job.problem, job.settings)),
     Route("lbfgs", lambda job: True, _by_lbfgs),
     Route("row-space", _is_wide_ridge, _in_row_space),

@@ -12,7 +12,7 @@ from fastglm.design.observations import Observations
 from fastglm.solvers import costs
 from fastglm.solvers.dispatch import Task, one_target
 from fastglm.solvers.result import Settings
-from fastglm.solvers.smooth.small import newton_kernel, newton_rule
+from fastglm.solvers.smooth.small import is_in_kernel, newton_kernel, newton_rule
 
 
 class GroupFits(NamedTuple):
@@ -35,9 +35,7 @@ def fit_small_groups(
 ) -> None:
     """Fill in the fits that the kernel can settle. With `is_mean`, a group's weight multiplies its ridge."""
     loss = task.loss
-    if not loss.is_fused or loss.estimates_shape or not task.penalty.is_quadratic or task.by_descent:
-        return
-    if loss.n_outputs > kernels.MOST_GROUP_COLUMNS:
+    if task.by_descent or not is_in_kernel(loss, task.penalty, rows.n_columns):
         return
     ridge, rule = np.zeros(rows.n_columns) + task.penalty.ridge, newton_rule(loss, settings, is_mean)
     for k in range(task.n_targets):
@@ -54,7 +52,9 @@ def _fit_target(
 
     def fit_those_that_start_within(start: int, stop: int) -> None:
         first, last = np.searchsorted(starts, [start, stop])
-        newton = newton_kernel(rows, task.loss, task.fit_intercept, rule, grouping.order, most_rows)
+        newton = newton_kernel(
+            rows, task.loss, task.penalty, task.fit_intercept, rule, grouping.order, most_rows
+        )
         newton.fit(ridge, starts[first : last + 1], *(part[first:last] for part in fits))
 
     size = min((1 + rows.n_columns) * task.loss.n_outputs, kernels.MOST_GROUP_COLUMNS)

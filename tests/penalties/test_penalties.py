@@ -96,7 +96,7 @@ def test_agrees_with_scikit_learn(rng, name, options, n_targets):
         assert_allclose(getattr(ours, attribute), getattr(theirs, attribute), atol=2e-5)
 
 
-def test_dual_gap_bounds_the_distance_to_the_optimum(rng, monkeypatch):
+def test_dual_gap_bounds_the_distance_to_the_optimum(rng, monkeypatch, no_small_tables):
     monkeypatch.setattr(costs, "hessian_fits", lambda *sizes: False)
     X, y = problem(rng, 60, 40, correlation=0.95)
     rough, exact = (fg.ElasticNet(0.01, tol=tol).fit(X, y) for tol in (0.5, 1e-16))

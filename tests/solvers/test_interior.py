@@ -13,7 +13,7 @@ from fastglm.solvers.proximal import interior, solve
 
 
 @pytest.fixture
-def taken_over(monkeypatch):
+def taken_over(monkeypatch, no_small_tables):
     """The fits of the interior-point method, which takes over after one step of descent."""
     fits = []
 

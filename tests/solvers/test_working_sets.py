@@ -22,6 +22,8 @@ from fastglm.solvers.proximal.problem import PenalizedProblem
 from fastglm.solvers.proximal.solve import fit_penalized
 from fastglm.solvers.result import Settings
 
+pytestmark = pytest.mark.usefixtures("no_small_tables")
+
 
 @pytest.fixture
 def spy(monkeypatch):

@@ -76,6 +76,17 @@ def test_smooth_terms_on_huge_counts_and_heavy_tails(index):
     assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"
 
 
+def test_a_monotone_term_beside_a_nearly_constant_column():
+    case = verdicts.prepare(random_tables.draw(663, 303, list(random_tables.SHAPES)), 663, 303, "smooths")
+    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"
+
+
+def test_folds_that_jam_against_an_edge():
+    case = random_tables.draw(700, 182, list(random_tables.SHAPES))
+    case = verdicts.prepare(case, 700, 182, "cv", ["lasso", "net", "bridge", "concave", "groups"])
+    assert verdicts.report(verdicts.run(case, "cv"))["verdict"] == "ok"
+
+
 def test_groups_that_nearly_interpolate_a_wide_table():
     """Hundreds of sweeps on one Gram matrix let its gradient drift from that of the rows."""
     case = verdicts.prepare(random_tables.draw(651, 448, ["tiny", "medium", "wide"]), 651, 448, "fit")

@@ -5,8 +5,9 @@
 # Coefficients are flat, with `width` of them for the intercept and then for each column. A model keeps a
 # state that is linear in them, right after them in memory, so steps combine without a pass over the data.
 #
-# Needs matrix/panels, matrix/storage, simd/vectors.
+# Needs matrix/panels, matrix/storage, sgd/shuffle, simd/vectors.
 
+include "coordinate/descent.pxi"
 include "coordinate/penalties.pxi"
 
 cdef enum:  # which coefficients a sweep visits
@@ -14,13 +15,17 @@ cdef enum:  # which coefficients a sweep visits
     LOOSE = 2
 
 cdef enum:
-    MEMORY = 5  # steps that a search combines
+    MEMORY = 4  # steps that a search combines
     SEARCH_TRIES = 4  # each shorter, since kinks and bounds bend the way
 
 cdef double DAMPING = 1e-12  # of the diagonal: a step along collinear columns is long, but finite
 cdef double DEPENDENT = 1e-9  # of a step's curvature is left once the other steps explain it
 cdef double UNSURE = 1e-20  # of the state's squared size: a step with less curvature has few true digits
 cdef double OVERSHOOT = 1.5  # a block's step still descends while this is below 2: see `update_block`
+cdef double NEGLIGIBLE = 1e-12  # of the gain that would end descent: one coefficient does not move for less
+cdef double SWEPT_IMBALANCE = 0.01  # see `imbalance`: the most that small gains excuse
+cdef double ROUNDED_MOVE = 1e-14  # of the linear predictors, over the sizes of their terms
+cdef double PAUSE = 2e7  # nanoseconds of descent, after which Python can answer Ctrl-C
 
 
 cdef class Quadratic:
@@ -41,20 +46,29 @@ cdef class Quadratic:
     cdef double* steps      # the last few, of w and the state, and then room for three such vectors
     cdef double* inflation  # for each block, the multiple of the diagonal that stands for its Hessian
     cdef double* work       # three vectors, for one block at a time
+    cdef int64_t* visited   # the coefficients of a sweep, and then room to shuffle them
+    cdef uint64_t seed      # of their order, or 0 to take them in turn
+    cdef Py_ssize_t upcoming    # the coefficient after the one that a sweep is at
+    cdef double least_move      # squared, of the linear predictors: any less is rounding
+    cdef double imbalance       # the largest slope that the last step met, over the strength of its kink
+    cdef double usual_imbalance
     cdef Py_ssize_t n_steps     # since `penalize`
     cdef Py_ssize_t n_switched  # coefficients that the last sweep took to or from a kink or a bound
+    cdef readonly double intercept_gain  # at the anchor, before any other coefficient moves
     cdef readonly double cost   # rough nanoseconds spent since `penalize`
 
     cdef allocate(self, PenaltyKernel penalty, Py_ssize_t state_size):
         cdef Py_ssize_t b, size = padded(penalty.size), length = size + padded(state_size)
         self.penalty, self.size, self.width, self.length = penalty, penalty.size, penalty.width, length
-        self.vectors = Scratch(9 * size + (MEMORY + 4) * length + penalty.n_blocks)
+        self.vectors = Scratch(11 * size + (MEMORY + 4) * length + penalty.n_blocks)
         self.diagonal, self.anchor = self.vectors.data, self.vectors.data + size
         self.target, self.penalty_slopes = self.anchor + size, self.anchor + 2 * size
         self.added, self.radial = self.anchor + 3 * size, self.anchor + 4 * size
         self.work, self.w = self.radial + size, self.radial + 4 * size
         self.state, self.steps = self.w + size, self.w + length
         self.inflation = self.steps + (MEMORY + 3) * length
+        self.usual_imbalance = SWEPT_IMBALANCE
+        self.visited = <int64_t*>(self.inflation + penalty.n_blocks)
         for b in range(penalty.n_blocks):
             self.inflation[b] = 1
 
@@ -83,14 +97,56 @@ cdef class Quadratic:
                 bend += steps[k] * (self.slope(block.members[k]) - slopes[k])
         return bend
 
-    cdef int set_anchor(self, theta) except -1:
-        memcpy(self.anchor, numbers_of(theta, self.size), self.size * sizeof(double))
-        memcpy(self.w, self.anchor, self.size * sizeof(double))
-        return 0
+    cdef void set_anchor(self, const double* theta, const double* gradient) noexcept nogil:
+        memcpy(self.anchor, theta, self.size * sizeof(double))
+        memcpy(self.w, theta, self.size * sizeof(double))
+
+    cdef void copy_solution(self, double* out) noexcept nogil:
+        """w, with the intercepts that follow it."""
+
+    cdef bint improve(self, Descent run) noexcept nogil:
+        """Take a step, `note` it, and say whether it is the last."""
+        return True
+
+    def expand(self, theta, gradient):
+        """Make the model that of a loss with this gradient at `theta`."""
+        self.set_anchor(numbers_of(theta, self.size), numbers_of(gradient, self.size))
 
     def penalize(self, double alpha, bint frozen):
         self.penalty.alpha, self.penalty.frozen = alpha, frozen
+        self.restart()
+
+    cdef void restart(self) noexcept nogil:
         self.n_steps, self.cost = 0, 0
+
+    def minimise(self, Descent run, checkpoint):
+        """The minimum, as nearly as the `run` asks. `checkpoint` is called now and then."""
+        cdef bint is_over
+        while True:
+            with nogil:
+                is_over = self.descend(run, self.cost + PAUSE)
+            self.penalty.raise_failure()
+            if is_over:
+                self.copy_solution(<double*>numbers_of(out := np.empty(self.size), self.size))
+                return out
+            checkpoint()
+
+    cdef bint descend(self, Descent run, double pause) noexcept nogil:
+        """Take steps until the cost reaches `pause`. Say whether the run is over."""
+        cdef Py_ssize_t j
+        while run.may_go_on(self.cost):
+            if self.cost > pause:
+                return False
+            self.imbalance = self.least_move = 0
+            for j in range(self.first, self.size):
+                self.least_move += ROUNDED_MOVE**2 * self.diagonal[j] * self.w[j] ** 2
+            if self.improve(run):
+                break
+        return True
+
+    cdef void note(self, Descent run, double gain) noexcept nogil:
+        """A slope of a share of its kink's strength leaves a duality gap of that share of the penalty."""
+        run.note(gain, self.imbalance * self.penalty.value(self.w) if self.imbalance else 0)
 
     cdef inline double gain(self, Py_ssize_t j, double slope, double new) noexcept nogil:
         """How much the objective would fall if coefficient j became `new`."""
@@ -99,19 +155,32 @@ cdef class Quadratic:
 
     cdef double sweep(self, double negligible, int visits) noexcept nogil:
         """Minimise over each coefficient or block in turn; return the gain."""
-        cdef Py_ssize_t b, j, k
+        cdef Py_ssize_t b, k, place, count
         cdef double gained = 0
         self.n_switched = 0
         for k in range(self.width):  # an output at a time keeps its rows in the cache
-            j = self.first + k
-            while j < self.size:
-                if self.penalty.block_of[j] < 0 and visits & (HELD if self.is_held(j) else LOOSE):
-                    gained += self.update(j, negligible)
-                j += self.width
+            count = self.list_visited(self.first + k, visits)
+            for place in range(count):
+                self.upcoming = self.visited[min(place + 1, count - 1)]
+                gained += self.update(self.visited[place], negligible)
         for b in range(self.penalty.n_blocks):
             if visits & (HELD if self.penalty.is_zero(self.penalty.block(b), self.w) else LOOSE):
                 gained += self.update_block(b)
         return gained
+
+    cdef Py_ssize_t list_visited(self, Py_ssize_t j, int visits) noexcept nogil:
+        """Those of one output from coefficient j on, outside the blocks; return their count."""
+        cdef int64_t* listed = self.visited + self.size if self.seed else self.visited
+        cdef Py_ssize_t place, count = 0
+        while j < self.size:
+            listed[count] = j
+            count += (self.penalty.block_of[j] < 0) & (visits & (HELD if self.is_held(j) else LOOSE) != 0)
+            j += self.width
+        if self.seed:
+            permute(self.visited, count, &self.seed)
+            for place in range(count):
+                self.visited[place] = listed[self.visited[place]]
+        return count
 
     cdef inline bint is_held(self, Py_ssize_t j) noexcept nogil:
         return self.penalty.is_held(j, self.w[j])
@@ -120,12 +189,16 @@ cdef class Quadratic:
         """Minimise over coefficient j; return the gain."""
         cdef double old = self.w[j], slope = self.slope(j)
         cdef double new = self.penalty.minimiser(j, self.diagonal[j], self.diagonal[j] * old - slope, old)
+        self.cost += self.penalty.cost
         if new == old:
             return 0
         cdef double gain = self.gain(j, slope, new)
         cdef bint is_held = self.penalty.is_held(j, new)
         # Under a curved penalty, a coefficient too small to matter to the objective still has to balance.
         cdef bint is_unbalanced = self.penalty.power > 1 and fabs(new - old) > 1e-9 * fabs(new)
+        cdef double pull = self.diagonal[j] * fabs(new - old), kink = self.penalty.kink(j)
+        if pull > self.usual_imbalance * kink > 0 and pull * fabs(new - old) > self.least_move:
+            self.imbalance, is_unbalanced = max(self.imbalance, pull / kink), True
         if not (gain > negligible or is_held or is_unbalanced):
             return 0
         self.move(j, new - old, self.state)
@@ -170,7 +243,7 @@ cdef class Quadratic:
         return self.work
 
     cdef double jump_block(self, Members block, const double* slopes, double* bend) noexcept nogil:
-        """`jump` in one block, which has these `slopes`. It sets `bend` to d'Hd, for its step d."""
+        """Swap w and `target` in a block that has these `slopes`; return the gain, and set `bend` to d'Hd."""
         cdef double* steps = self.work + block.size
         cdef double gained = -self.penalty.block_rise(block, self.w, self.target)
         cdef Py_ssize_t k, j

@@ -7,6 +7,9 @@
 from libc.math cimport hypot
 
 cdef double GRAM_ROUNDING = 1e-15  # of an entry, over the lengths of its two columns
+cdef double SOLVED_IMBALANCE = 1e-6  # which only a valley leaves after a solve on the face
+cdef double WEAK_PIVOT = 1e-10  # of its column's squared length
+cdef double DAMPED = 0.01  # the share of a step's curvature that damping may add
 
 cdef enum:
     JOINING = 96  # members that one triangular solve adds
@@ -53,8 +56,8 @@ cdef class Face:
         self.used += 1
         self.count += 1
 
-    cdef void extend(self, Py_ssize_t first, Hessian h) noexcept nogil:
-        """Bring in the members enlisted from slot `first` on."""
+    cdef bint extend(self, Py_ssize_t first, Hessian h) noexcept nogil:
+        """Bring in the members enlisted from slot `first` on. False if rounding has left H indefinite."""
         cdef Py_ssize_t a, b, j, count = self.used - first, stride = self.stride
         cdef Substitution new = Substitution(self.U, stride, 1, self.U + first, stride, self.used, count)
         cdef double* row
@@ -72,13 +75,13 @@ cdef class Face:
             row = reduced_row(&new, a)
             if a >= first:
                 j = self.members[a]
-                if h.block_of[j] < 0:
-                    row[a - first] = max(row[a - first], 0.0) + h.added[j]
-                else:
-                    row[a - first] = max(row[a - first], DAMPING * h.added[j])
+                row[a - first] += h.added[j] * (1 if h.block_of[j] < 0 else DAMPING)
+                if not row[a - first] > 0:
+                    return False
                 self.inverse_pivots[a] = 1 / sqrt(row[a - first])
             for b in range(count):
                 row[b] = row[b] * self.inverse_pivots[a] if first + b >= a else 0
+        return True
 
     cdef void solve(self, double* x) noexcept nogil:
         cdef Py_ssize_t a
@@ -124,30 +127,48 @@ cdef class GramModel(Quadratic):
     cdef double* residual
     cdef double* step
     cdef double factored_alpha   # or 0 if there is no ridge, so that alpha does not change the factor
+    cdef double rounding         # of H, as the share of each squared length that the factor adds
     cdef double last_gain        # of a cycle of sweeps over blocks
+    cdef bint is_damped          # whether damping held back the last step on a face
     cdef bint has_ridge, settled, unfinished
 
     def __init__(self, double[:, ::1] H, bint fit_intercept, PenaltyKernel penalty):
         self.allocate(penalty, penalty.size)
-        cdef Py_ssize_t j, k, size = self.size, width = self.width
+        cdef Py_ssize_t size = self.size, width = self.width
         self.has_ridge = not all_equal(penalty.ridges, size, 0)
         self.gram, self.H, self.first = H, <double*>numbers_of(H, size * size), width
         self.face = Face(size)
+        if not penalty.n_blocks:
+            self.usual_imbalance = SOLVED_IMBALANCE
         self.memory, self.gradient = Scratch(width + 4 * self.face.capacity), self.state
         self.inverse_pivots, self.residual = self.memory.data, self.memory.data + width
         self.step, self.lengths = self.residual + self.face.capacity, self.residual + 2 * self.face.capacity
         self.first_gradient = self.lengths + self.face.capacity
         with nogil:
-            for j in range(size):
-                self.diagonal[j] = 1e-13 * H[j, j]  # what rounding leaves of a constant column
-                self.lengths[j] = sqrt(max(H[j, j], 0.0))
-            for k in range(width):
-                if fit_intercept and H[k, k] > 100 * self.diagonal[k]:
-                    self.inverse_pivots[k] = 1 / H[k, k]
-                    for j in range(k + 1, size):
-                        add_scaled(&H[j, k] + 1, -H[k, j] / H[k, k], &H[k, k] + 1, size - k - 1)
-            for j in range(width, size):
-                self.diagonal[j] = H[j, j] if H[j, j] > self.diagonal[j] else 0
+            self.take_hessian(fit_intercept)
+
+    cdef void take_hessian(self, bint fit_intercept) noexcept nogil:
+        """Begin anew with what H now holds."""
+        cdef Py_ssize_t j, k, size = self.size
+        cdef double* row
+        self.face.clear()
+        self.is_damped, self.rounding = False, 4 * GRAM_ROUNDING
+        for j in range(size):
+            self.diagonal[j] = 1e-13 * self.gram[j, j]  # what rounding leaves of a constant column
+            self.lengths[j] = sqrt(max(self.gram[j, j], 0.0))
+        for k in range(self.width):
+            row, self.inverse_pivots[k] = self.H + k * size, 0
+            if fit_intercept and row[k] > 100 * self.diagonal[k]:
+                self.inverse_pivots[k] = 1 / row[k]
+                for j in range(k + 1, size):
+                    add_scaled(self.H + j * size + k + 1, -row[j] / row[k], row + k + 1, size - k - 1)
+        for j in range(self.width, size):
+            if self.gram[j, j] > self.diagonal[j]:
+                self.diagonal[j] = self.gram[j, j]
+            elif self.penalty.factors[j]:  # one heavy row may hide its spread, and its slope is still true
+                self.gram[j, j] = self.diagonal[j]
+            else:
+                self.diagonal[j] = 0
 
     cdef double slope(self, Py_ssize_t j) noexcept nogil:
         return self.gradient[j] if self.diagonal[j] else 0
@@ -163,18 +184,19 @@ cdef class GramModel(Quadratic):
     cdef void write_bends(self, const double* step, double* out) noexcept nogil:
         memcpy(out, step + (self.state - self.w), self.size * sizeof(double))
 
-    def expand(self, theta, gradient):
-        """Make the model that of a loss with this gradient at `theta`."""
+    cdef void set_anchor(self, const double* theta, const double* gradient) noexcept nogil:
         cdef Py_ssize_t k, size = self.size
-        self.set_anchor(theta)
-        memcpy(self.gradient, numbers_of(gradient, size), size * sizeof(double))
+        Quadratic.set_anchor(self, theta, gradient)
+        memcpy(self.gradient, gradient, size * sizeof(double))
+        self.intercept_gain = 0
         for k in range(self.width):
             step = -self.gradient[k] * self.inverse_pivots[k]
+            self.intercept_gain -= step * self.gradient[k] / 2
             add_scaled(self.gradient + k + 1, step, self.H + k * size + k + 1, size - k - 1)
         memcpy(self.first_gradient, self.gradient, size * sizeof(double))
 
-    def penalize(self, double alpha, bint frozen):
-        Quadratic.penalize(self, alpha, frozen)
+    cdef void restart(self) noexcept nogil:
+        Quadratic.restart(self)
         self.last_gain = INFINITY
         self.settled = self.unfinished = False
 
@@ -185,23 +207,30 @@ cdef class GramModel(Quadratic):
             if floor[j] > self.diagonal[j]:
                 self.H[j * self.size + j] = self.diagonal[j] = floor[j]
 
-    def intercept_gain(self):
-        """What the intercepts gain at the anchor, before any other coefficient moves."""
-        cdef Py_ssize_t k
-        return sum([self.gradient[k] ** 2 * self.inverse_pivots[k] / 2 for k in range(self.width)])
+    @property
+    def lacks_rank(self):
+        return self.has_valley()
+
+    cdef bint has_valley(self) noexcept nogil:
+        """Whether the loose columns so nearly depend on each other that H may have lost a direction."""
+        cdef Py_ssize_t j, slot
+        for j in range(self.first, self.size):
+            if (slot := self.face.slots[j]) >= 0:
+                if WEAK_PIVOT * (self.lengths[j] * self.face.inverse_pivots[slot]) ** 2 > 1:
+                    return True
+            elif self.lengths[j] and not (self.diagonal[j] or self.is_held(j)):  # it is nearly constant
+                return True
+        return self.is_damped
 
     def assess(self):
         """The model's rise from the anchor, the penalty, and a bound on the rounding in that rise."""
-        cdef double rise = -self.intercept_gain(), penalty = 0, length = 0, step
-        cdef Py_ssize_t b, j
+        cdef double rise = -self.intercept_gain, length = 0, step
+        cdef Py_ssize_t j
         for j in range(self.first, self.size):
             step = self.w[j] - self.anchor[j]
             rise += step * (self.first_gradient[j] + self.gradient[j]) / 2
             length += fabs(step) * self.lengths[j]
-            penalty += self.penalty.rise(j, 0, self.w[j]) if self.w[j] else 0
-        for b in range(self.penalty.n_blocks):
-            penalty += self.penalty.block_value(self.penalty.block(b), self.w)
-        return rise, penalty, GRAM_ROUNDING * length * length
+        return rise, self.penalty.value(self.w), GRAM_ROUNDING * length * length
 
     def write_gradient(self, out):
         """That of the model at the solution, where the intercepts' is zero."""
@@ -210,13 +239,11 @@ cdef class GramModel(Quadratic):
         for j in range(self.size):
             gradient[j] = self.slope(j) if j >= self.first else 0
 
-    def improve(self, double negligible):
-        """One cycle of sweeps, and as a rule a solve on the face that they find; return the gain."""
-        cdef double gained
-        with nogil:
-            gained = self.cycle_of_blocks(negligible) if self.penalty.n_blocks else self.cycle(negligible)
-        self.penalty.raise_failure()
-        return gained
+    cdef bint improve(self, Descent run) noexcept nogil:
+        """One cycle of sweeps, and as a rule a solve on the face that they find."""
+        cdef double negligible = NEGLIGIBLE * run.enough
+        self.note(run, self.cycle_of_blocks(negligible) if self.penalty.n_blocks else self.cycle(negligible))
+        return not run.left or (run.n_steps > 1 and run.is_within(1))
 
     cdef double cycle(self, double negligible) noexcept nogil:
         """Sweep until few coefficients come or go, then solve for those that are loose."""
@@ -234,7 +261,7 @@ cdef class GramModel(Quadratic):
                     gained += self.sweep(negligible, HELD | LOOSE)
                     if self.n_switched <= 2:
                         break
-        if gained > 0 or not self.settled:
+        if gained > 0 or not self.settled or self.has_valley():  # no sweep sees along a valley
             gained += self.settle()
         return gained
 
@@ -253,12 +280,14 @@ cdef class GramModel(Quadratic):
     cdef inline bint belongs(self, Py_ssize_t j) noexcept nogil:
         return self.diagonal[j] > 0 and not self.penalty.is_held(j, self.w[j])
 
-    cdef void follow_face(self) noexcept nogil:
-        """Make the factor that of the loose coefficients, by updates or afresh."""
+    cdef bint follow_face(self) noexcept nogil:
+        """Make the factor that of the loose coefficients, by updates or afresh. Say whether it exists."""
         cdef Py_ssize_t j, first, n_joining = 0, n_leaving = 0, count = self.face.count
         cdef Hessian hessian = Hessian(self.H, self.size, self.added, self.radial, self.penalty.block_of)
         cdef double alpha = self.penalty.alpha if self.has_ridge else 0
+        self.differentiate_penalty()
         for j in range(self.first, self.size):
+            self.added[j] += self.rounding * self.lengths[j] ** 2
             n_joining += self.face.slots[j] < 0 and self.belongs(j)
             n_leaving += self.face.slots[j] >= 0 and not self.belongs(j)
         if (
@@ -275,28 +304,32 @@ cdef class GramModel(Quadratic):
             if self.face.slots[j] < 0 and self.belongs(j):
                 self.face.enlist(j)
             if self.face.used - first >= (JOINING if j + 1 < self.size else 1):
-                self.face.extend(first, hessian)
+                if not self.face.extend(first, hessian):
+                    return False
                 self.cost += (0.2 + 0.015 * (self.face.used - first)) * self.face.used ** 2
                 first = self.face.used
+        return True
 
     cdef double settle(self) noexcept nogil:
         """Step towards the minimum on the face, dropping each coefficient that meets a kink or a bound."""
-        cdef Py_ssize_t j
-        self.differentiate_penalty()
-        for j in range(self.first, self.size):  # centring can leave little of a column besides rounding
-            self.added[j] += 4 * GRAM_ROUNDING * self.lengths[j] ** 2
-        self.follow_face()
-        cdef Py_ssize_t a, blocking = -1, _, n = self.face.used
+        while not self.follow_face():
+            self.face.clear()
+            self.rounding *= 10
+            if self.rounding > 1:
+                return 0
+        cdef Py_ssize_t a, j, blocking = -1, n_dropped, n = self.face.used
         cdef const int64_t* members = self.face.members
         cdef double length, new, stop, end = 0
         memcpy(self.target, self.w, self.size * sizeof(double))
         for a in range(n):
             j = members[a]
             self.residual[a] = -self.gradient[j] - self.penalty_slopes[j] if j >= 0 else 0
-        for _ in range(8 + 2**27 // (n * n + 1)):  # then return, so that Ctrl-C is heard
+        for n_dropped in range(8 + 2**27 // (n * n + 1)):  # then return, so that Ctrl-C is heard
             memcpy(self.step, self.residual, n * sizeof(double))
             self.face.solve(self.step)
             self.cost += 0.4 * n * n
+            if not n_dropped:
+                self.is_damped = self.damping_along(self.step) > DAMPED * dot(self.step, self.residual, n)
             length, blocking = 1, -1
             for a in range(n):
                 j = members[a]
@@ -318,8 +351,17 @@ cdef class GramModel(Quadratic):
         self.settled, self.unfinished = blocking < 0, blocking >= 0
         return self.try_target(6 if self.penalty.is_curved else 1)
 
+    cdef double damping_along(self, const double* step) noexcept nogil:
+        """For a step by slot of the face."""
+        cdef Py_ssize_t a, j
+        cdef double bend = 0
+        for a in range(self.face.used):
+            if (j := self.face.members[a]) >= 0:
+                bend += (DAMPING * self.diagonal[j] + self.rounding * self.lengths[j] ** 2) * step[a] ** 2
+        return bend
+
     cdef double jump(self) noexcept nogil:
-        """Go to `target`, and leave the place that we came from there; return the gain."""
+        """Go to `target`; return the gain."""
         cdef Py_ssize_t b, j
         cdef double gained = 0, bend = 0
         cdef Members block
@@ -331,25 +373,25 @@ cdef class GramModel(Quadratic):
             if self.target[j] != self.w[j] and self.penalty.block_of[j] < 0:
                 gained += self.gain(j, self.slope(j), self.target[j])
                 self.move(j, self.target[j] - self.w[j], self.state)
-                self.w[j], self.target[j] = self.target[j], self.w[j]
+                self.w[j] = self.target[j]
         return gained
 
     cdef double try_target(self, int n_tries) noexcept nogil:
         """Go to `target`, or ever less of the way there, if that is lower."""
         cdef Py_ssize_t j, _
+        cdef double* before = self.steps + (MEMORY + 2) * self.length  # going back would round the gradient
         cdef double gained
+        memcpy(before, self.w, self.length * sizeof(double))
         for _ in range(n_tries):
-            gained = self.jump()
-            if gained >= 0:
+            if (gained := self.jump()) >= 0:
                 return gained
-            self.jump()
             for j in range(self.size):
-                self.target[j] = self.w[j] + 0.4 * (self.target[j] - self.w[j])
+                self.target[j] = before[j] + 0.4 * (self.w[j] - before[j])
+            memcpy(self.w, before, self.length * sizeof(double))
         return 0
 
-    def write_solution(self, solution):
+    cdef void copy_solution(self, double* out) noexcept nogil:
         cdef Py_ssize_t j, k, size = self.size
-        cdef double* out = <double*>numbers_of(solution, size)
         cdef double pull
         memcpy(out, self.w, size * sizeof(double))
         for j in range(size):

@@ -50,6 +50,7 @@ cdef class PenaltyKernel:
 
     cdef Py_ssize_t size, width, n_blocks
     cdef double alpha, power
+    cdef double cost  # rough nanoseconds that it adds to the update of a coefficient
     cdef bint frozen  # zeros stay, and a concave penalty is replaced by its tangent
     cdef bint is_convex, is_custom, has_kinks
     cdef bint is_curved  # whether f has a second derivative that a Newton step must know of
@@ -68,6 +69,7 @@ cdef class PenaltyKernel:
         self.spec, self.size, self.width, self.power = spec, size, width, spec.power
         self.is_convex, self.has_kinks = spec.is_convex, spec.has_kinks
         self.is_custom = spec.custom is not None
+        self.cost = 5000 if self.is_custom else 200 * (self.power not in (0, 1))
         self.memory = Scratch(6 * size)
         self.factors = self.spread(0, 0, spec.factors)
         self.scales = self.spread(1, 1, spec.scales)
@@ -128,6 +130,10 @@ cdef class PenaltyKernel:
     cdef inline bint is_held(self, Py_ssize_t j, double w) noexcept nogil:
         """Whether w lies where the penalty is not smooth."""
         return (w == 0 and self.alpha * self.factors[j] > 0) or w == self.lower[j] or w == self.upper[j]
+
+    cdef inline double kink(self, Py_ssize_t j) noexcept nogil:
+        """The multiple of |w|, if that is the penalty's form."""
+        return self.alpha * self.factors[j] if self.power == 1 and not self.is_custom else 0
 
     cdef inline double within_piece(self, Py_ssize_t j, double w, double new) noexcept nogil:
         """Where a move from w to `new` first meets a bound or a kink, or else `new`."""
@@ -210,8 +216,14 @@ cdef class PenaltyKernel:
             change += self.block_rise(self.block(b), old, new)
         return change
 
-    cdef inline double block_value(self, Members block, const double* w) noexcept nogil:
-        return self.alpha * self.factors[block.members[0]] * self.norm(block, w)
+    cdef double value(self, const double* w) noexcept nogil:
+        cdef Py_ssize_t b, j
+        cdef double value = 0
+        for j in range(self.width, self.size):
+            value += self.rise(j, 0, w[j]) if w[j] else 0
+        for b in range(self.n_blocks):
+            value += self.alpha * self.factors[self.block(b).members[0]] * self.norm(self.block(b), w)
+        return value
 
     cdef double block_rise(self, Members block, const double* old, const double* new) noexcept nogil:
         """Of the block's term. It comes from the change in the squares, which does not cancel."""

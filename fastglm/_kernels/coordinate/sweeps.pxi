@@ -9,6 +9,9 @@ from libc.stdint cimport uint32_t
 
 cdef enum:
     FUSED = 16  # dense columns of a block that share a pass over the rows
+    HEAD = 64  # non-zeros of the next column to ask for, until the hardware follows it
+    HELD_PERIOD = 10  # sweeps, of which one visits the coefficients that are held at a kink or a bound
+    NEARLY = 3  # times what descent may leave: from here on, every sweep visits them
 
 cdef double CANCELLED = 1e-12  # of a sum of squares: the least that centring is taken to leave
 
@@ -155,6 +158,7 @@ cdef class ColumnModel(Quadratic):
         self.gradient = self.means + self.size
         memcpy(self.h, &h[0, 0], width * n * sizeof(double))
         self.find_columns(store)
+        self.seed = len(store.values) > 0  # correlated sparse columns take far more sweeps in a fixed order
         with nogil:
             if width > 1:
                 for k in range(width):
@@ -210,7 +214,14 @@ cdef class ColumnModel(Quadratic):
             first, second = first + term, second + term * entry(x, k)
         self.means[j], self.diagonal[j] = first, second
 
+    cdef inline Column* column_of(self, Py_ssize_t j) noexcept nogil:
+        return self.columns + (j if self.width == 1 else j // self.width)
+
     cdef double slope(self, Py_ssize_t j) noexcept nogil:
+        cdef Column* later = self.column_of(self.upcoming)
+        if not later.packed:
+            fetch(later.values, min(later.count, <Py_ssize_t>HEAD) * sizeof(float))
+            fetch(later.rows, min(later.count, <Py_ssize_t>HEAD) * sizeof(uint32_t))
         if self.width > 1:
             return self.gradient[j] + self.extra[j] * (self.w[j] - self.anchor[j]) + self.coupled_product(j)
         return self.slope_from(j, product_with(self.columns[j], self.pulls))
@@ -240,11 +251,11 @@ cdef class ColumnModel(Quadratic):
         return rest + x.scale * total(sums)
 
     cdef void move(self, Py_ssize_t j, double step, double* state) noexcept nogil:
-        cdef Column x = self.columns[j // self.width]
+        cdef Column x = self.column_of(j)[0]
         cdef const double* h = self.h + j % self.width * self.n_rows
         cdef double* pulls = state + j % self.width * self.n_rows
         cdef double* common = state + self.width * self.n_rows
-        cdef const float* following = self.next_loose(j)
+        cdef const float* following = self.column_of(self.upcoming).packed or x.packed
         cdef bint is_coupled = self.width > 1, is_unweighted = self.is_unweighted
         cdef Py_ssize_t i, k = 0
         cdef vec change
@@ -328,16 +339,6 @@ cdef class ColumnModel(Quadratic):
         self.shift[0] += shift
         return bend - self.mass * shift * shift
 
-    cdef inline const float* next_loose(self, Py_ssize_t j) noexcept nogil:
-        """The dense column that a sweep is likely to visit after coefficient j, or else j's own."""
-        cdef Py_ssize_t later = j + self.width
-        cdef const float* own = self.columns[j // self.width].packed
-        while own and later < min(self.size, j + 32 * self.width):
-            if not self.penalty.is_held(later, self.w[later]) and self.columns[later // self.width].packed:
-                return self.columns[later // self.width].packed
-            later += self.width
-        return own
-
     def raise_diagonal(self, const double[::1] floor):
         """Make the curvature in each coefficient at least this."""
         cdef Py_ssize_t j
@@ -349,25 +350,19 @@ cdef class ColumnModel(Quadratic):
         add_scaled(self.extra, 1, numbers_of(values, self.size), self.size)
         add_scaled(self.diagonal, 1, numbers_of(values, self.size), self.size)
 
-    def expand(self, theta, gradient):
-        """Make the model that of a loss with this gradient at `theta`."""
-        self.set_anchor(theta)
-        memcpy(self.gradient, numbers_of(gradient, self.size), self.size * sizeof(double))
+    cdef void set_anchor(self, const double* theta, const double* gradient) noexcept nogil:
+        Quadratic.set_anchor(self, theta, gradient)
+        memcpy(self.gradient, gradient, self.size * sizeof(double))
         memset(self.state, 0, (self.shift - self.state) * sizeof(double))
         self.shift[0] = -self.gradient[0] / self.mass if self.mass else 0
+        self.intercept_gain = -self.shift[0] * self.gradient[0] / 2
 
-    def intercept_gain(self):
-        return self.gradient[0] ** 2 / self.mass / 2 if self.mass else 0
+    cdef bint improve(self, Descent run) noexcept nogil:
+        """One sweep over the loose coefficients, or over all."""
+        cdef bint visits_held = run.n_steps % HELD_PERIOD == 0 or run.is_within(NEARLY)
+        self.note(run, self.accelerated_sweep(NEGLIGIBLE * run.enough, LOOSE | HELD * visits_held))
+        return visits_held and run.is_within(1)
 
-    def improve(self, double negligible, bint visits_held):
-        """One sweep over the loose coefficients, or over all; return the gain."""
-        cdef double gained
-        with nogil:
-            gained = self.accelerated_sweep(negligible, LOOSE | HELD * visits_held)
-        self.penalty.raise_failure()
-        return gained
-
-    def write_solution(self, out):
-        cdef double* theta = <double*>numbers_of(out, self.size)
-        memcpy(theta, self.w, self.size * sizeof(double))
-        theta[0] += self.shift[0]
+    cdef void copy_solution(self, double* out) noexcept nogil:
+        memcpy(out, self.w, self.size * sizeof(double))
+        out[0] += self.shift[0]

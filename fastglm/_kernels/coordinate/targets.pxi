@@ -39,16 +39,17 @@ def solve_targets(
                 sweep_in_lanes(model, starts, gradients)
             model.face.clear()
             model.settled = model.unfinished = False
+            model.least_move = INFINITY
             value, gain, n_cycles = null_losses[t], INFINITY, 0
             for j in range(model.first, size):
                 model.w[j] = starts[j * LANES + t % LANES]
                 model.gradient[j] = gradients[j * LANES + t % LANES]
                 value += model.w[j] * (model.gradient[j] - pulls[j, t]) / 2
-            value = max(value + penalty_of(model), 0.0)
+            value = max(value + model.penalty.value(model.w), 0.0)
             while gain > enough * value * (n_cycles > 1) and n_cycles < most_cycles:
                 gain = model.cycle(negligible * value)
                 value, n_cycles = max(value - gain, 0.0), n_cycles + 1
-            length, penalty = 0, penalty_of(model)
+            length, penalty = 0, model.penalty.value(model.w)
             for j in range(model.first, size):
                 solutions[j, t] = model.w[j]
                 length += fabs(model.w[j]) * model.lengths[j]
@@ -81,14 +82,6 @@ cdef void sweep_in_lanes(GramModel model, double* w, double* gradients) noexcept
                     store(gradients + k * LANES, load(gradients + k * LANES) + step * model.H[j * size + k])
         if not any_less(zero, changes):
             return
-
-
-cdef double penalty_of(GramModel model) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef double penalty = 0
-    for j in range(model.first, model.size):
-        penalty += model.penalty.rise(j, 0, model.w[j])
-    return penalty
 
 
 cdef double dual_shortfall(GramModel model, double loss) noexcept nogil:

@@ -130,7 +130,7 @@ cdef class GroupNewton:
     cdef int descend(self, double value) noexcept nogil:
         cdef GroupRule rule = self.rule
         cdef bint is_logistic = self.rows.batch.loss.family == BINOMIAL and self.rows.batch.loss.link == LOGIT
-        cdef Py_ssize_t j, size = self.size, rank = self.cholesky.rank
+        cdef Py_ssize_t j, size = self.size
         cdef double goal, decrement, share = rule.tol * min(rule.many_rows / self.rows.n_rows, 1.0)
         cdef double null_value = fabs(value)
         if not value < INFINITY:
@@ -139,8 +139,9 @@ cdef class GroupNewton:
             self.first_diagonal[j] = self.H[j * (size + 1)] if self.cholesky.inverse_pivots[j] else 0
         while self.n_iter < rule.max_iter:
             self.n_iter += 1
-            decrement = self.find_step()
             goal = rule.last_step * share * (fabs(value) + rule.tol * null_value)
+            if not (decrement := self.find_step(goal)) < INFINITY:
+                break
             # The step removes most of the decrement, but none of a rise beyond that of its model.
             if decrement <= goal and self.model_error() - decrement <= goal / max(rule.last_step, 1.0):
                 add_scaled(self.theta, 1, self.step, size)
@@ -151,13 +152,16 @@ cdef class GroupNewton:
                 self.advance_logistic()
             else:
                 value = self.search(value + rule.rounding * (fabs(value) + null_value))
-            if value == INFINITY:
+            if value == INFINITY or not (rule.is_least_squares or self.renew()):
                 break
-            if not rule.is_least_squares:
-                self.write_hessian()
-                if self.cholesky.refactor(self.H, size, rule.aliased) != rank or self.has_underflowed():
-                    break
         return UNSETTLED
+
+    cdef bint renew(self) noexcept nogil:
+        """Take the Hessian at the new point. False if it has lost a direction."""
+        cdef Py_ssize_t rank = self.cholesky.rank
+        self.write_hessian()
+        cdef bint has_rank = self.cholesky.refactor(self.H, self.size, self.rule.aliased) == rank
+        return has_rank and not self.has_underflowed()
 
     cdef bint has_underflowed(self) noexcept nogil:
         """Whether all of a column's rows are so far down a tail that exp hides any further move."""
@@ -204,7 +208,7 @@ cdef class GroupNewton:
         add_scaled(self.theta, length, self.step, self.size)
         add_scaled(self.z, length, self.move, self.width * self.rows.stride)
 
-    cdef inline double penalty(self) noexcept nogil:
+    cdef double penalty(self) noexcept nogil:
         cdef Py_ssize_t j
         cdef double twice = 0
         for j in range(self.size):
@@ -225,15 +229,20 @@ cdef class GroupNewton:
         for j in range(self.rows.size):
             self.H[j * self.rows.size + j] += self.ridge[j]
 
-    cdef double find_step(self) noexcept nogil:
-        """Set Newton's step and each row's move along it, and return the decrement."""
+    cdef void write_gradient(self) noexcept nogil:
         cdef Py_ssize_t j, k, place, size = self.rows.size, n = self.rows.n_vectors * LANES
         for k in range(self.width):
             for j in range(size):
                 place = k * size + j
                 self.gradient[place] = dot(self.rows.column(j), self.slopes + k * self.rows.stride, n)
                 self.gradient[place] += self.ridge[place] * self.theta[place]
-                self.step[place] = -self.gradient[place]
+
+    cdef double find_step(self, double goal) noexcept nogil:
+        """Set Newton's step and each row's move along it, and return the decrement."""
+        cdef Py_ssize_t j
+        self.write_gradient()
+        for j in range(self.size):
+            self.step[j] = -self.gradient[j]
         self.cholesky.solve_one(self.step)
         self.combine(self.step, self.move)
         return -dot(self.gradient, self.step, self.size)

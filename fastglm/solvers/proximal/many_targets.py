@@ -20,7 +20,6 @@ from fastglm.solvers import check, costs
 from fastglm.solvers.least_squares.many_targets import TargetSums, sum_targets
 from fastglm.solvers.linalg.cholesky import ALIASED
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.proximal.models import MOST_CYCLES
 from fastglm.solvers.result import Fit, Settings
 
 BLOCK = 24  # targets that share a working set
@@ -95,7 +94,7 @@ def _on_gram(problem: Problem, penalty: Regularizer, settings: Settings) -> tupl
     means, levels, centred = _centred(sums, problem.fit_intercept)
     theta, findings = np.zeros((size, problem.n_outputs)), np.empty((kernels.N_FINDINGS, problem.n_outputs))
     share = settings.tol * check.goal_share(problem.rows.n_rows)
-    limits = share, UNMOVED * share, min(settings.max_iter + 1, MOST_CYCLES)
+    limits = share, UNMOVED * share, min(settings.max_iter + 1, kernels.MOST_CYCLES)
 
     def solve(start: int, stop: int) -> None:
         some = slice(start, stop)

@@ -18,7 +18,7 @@ from fastglm.design.observations import Observations
 from fastglm.penalties import Regularizer
 from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, is_resolved
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.proximal.models import Descent, GramModel
+from fastglm.solvers.proximal.models import GramModel
 from fastglm.solvers.proximal.stopping import StoppingRule
 from fastglm.solvers.proximal.subproblem import SubproblemCache
 from fastglm.solvers.result import Fit, Settings
@@ -30,6 +30,7 @@ FAR_GAIN = 0.02  # of the objective: a step that outdates a model
 SHORT_STEP, SHORTEST_STEP = 0.05, 1e-18  # shares of a full step
 CUTS = 0.4, 0.1  # of a step that is refused, and of one that is hopeless
 EXTENSIONS = 4.0 ** np.arange(1, 21)  # of a step that the model left unfinished
+STRAIGHT = 1.8  # times the promised gain, which a step brings where the objective hardly bends
 LEVEL_RISE, UNSEEN_GAIN = 0.003, 0.2  # of the goal: a rise that may be rounding, and a fall that cannot
 HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multiple of the objective
 WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
@@ -91,7 +92,7 @@ class ProximalNewton:
                 self.settings.on_step(here.value)
             base = self._secant_point(alpha, before, here) if rule.is_slow and not frozen else here
             enough = rule.precision * min(rule.goal(here.value), rule.gain if is_safe else inf)
-            target, gain = models.minimum(base.point, alpha, enough, frozen)
+            target, gain = models.minimum(base.point, alpha, enough, frozen, here.value)
             theta, decrement = here.point.theta, 2 * (gain + here.value - base.value)
             newton = NewtonStep(theta, here.value, target - theta, decrement, models.anchor)
             # A perfect fit has no scale but rounding, which it takes a pass to find.
@@ -115,7 +116,7 @@ class ProximalNewton:
                     break
             if not (lower := self._step(alpha, here, target, gain, is_safe)):
                 if models.relax_moves(fully=True):
-                    target, gain = models.minimum(models.at(theta, True), alpha, enough, frozen)
+                    target, gain = models.minimum(models.at(theta, True), alpha, enough, frozen, here.value)
                     newton = NewtonStep(theta, here.value, target - theta, 2 * gain, theta)
                 is_short = self._check(judge, alpha, newton)
                 failure = "no step along its direction lowers the objective" if is_short else None
@@ -155,14 +156,16 @@ class ProximalNewton:
         """Go to `target` or part of the way, and leave a model to use there. `None` if nothing helps."""
         models, was_fresh = self.models, self.models.is_fresh
         renew = models.should_renew(self.rule.steps_left(here.value), is_far=gain > FAR_GAIN * here.value)
-        is_limited = models.radius < inf
+        renew = (renew or is_safe) and models.radius == inf
         new, length = self._backtrack(
-            alpha, here, models.at(target, (renew or is_safe) and not is_limited), gain
+            alpha, here, models.at(target, renew, HOPELESS_RISE * abs(here.value)), gain
         )
         is_in_valley = length == 1 and models.left > gain and self.rule.is_unfinished(gain, here.value)
         if is_in_valley and not models.store and models.patience < inf:
             models.effort += models.patience  # the interior-point method sees more than a Gram matrix does
-        further = self._extend(alpha, here, new) if is_in_valley else None
+        is_straight = length == 1 and here.value - new.value > STRAIGHT * gain + ROUNDING * abs(here.value)
+        least_fall = gain if is_straight else UNSEEN_GAIN * self.rule.goal(here.value)
+        further = self._extend(alpha, here, new, least_fall) if is_in_valley or is_straight else None
         self.rule.is_level = is_in_valley and not further and gain < UNSEEN_GAIN * self.rule.goal(here.value)
         if further:
             self.rule.forget_rate()
@@ -176,7 +179,7 @@ class ProximalNewton:
         best = new if new.value < here.value or length >= SHORT_STEP else here
         return self.penalized(alpha, models.at(best.point.theta, True))
 
-    def _extend(self, alpha: float, here: Iterate, end: Iterate) -> Iterate | None:
+    def _extend(self, alpha: float, here: Iterate, end: Iterate, least_fall: float) -> Iterate | None:
         """A lower place further along a step. A model crawls along a valley that it takes for flat."""
         theta, best, goal = here.point.theta, end, self.rule.goal(here.value)
         for length in EXTENSIONS:
@@ -185,7 +188,7 @@ class ProximalNewton:
             if not new.value < best.value + LEVEL_RISE * goal:
                 break
             best = new if new.value < best.value else best
-        return best if best.value < end.value - UNSEEN_GAIN * goal else None
+        return best if best.value < end.value - least_fall else None
 
     def _secant_point(self, alpha: float, before: Iterate, here: Iterate) -> Iterate:
         """The lowest point on the line of the last step, from the gradients at its ends. It costs no pass.
@@ -251,7 +254,9 @@ class ProximalNewton:
                 self.anchor, self.rule.floor = anchor, self.rule.floor or settings.tol * anchor.value
                 model.expand(theta, anchor.gradient)
             model.kernel.penalize(alpha, False)
-            run = Descent(EXACT_PRECISION * self.rule.goal(anchor.value), settings.max_iter + 1 - n_iter)
+            run = kernels.Descent(
+                EXACT_PRECISION * self.rule.goal(anchor.value), settings.max_iter + 1 - n_iter
+            )
             run.budget = models.patience - models.effort
             out = models.descend(run)
             rise, penalty, rounding = model.kernel.assess()
@@ -259,6 +264,8 @@ class ProximalNewton:
             # A long run of searches among steps magnifies their rounding, so its gain needs confirming.
             unsure = run.gained if run.n_steps > SURE_CYCLES and not self.penalty.is_separable else 0
             failure = check_gap(self.problem, self.loss + penalty, run.left + rounding + unsure, settings.tol)
+            if run.n_steps == kernels.MOST_SWEEPS and models.patience < inf:  # it crawls along a valley
+                return Outcome(out, n_iter, SLOW)
             if not failure or n_iter >= settings.max_iter:
                 return Outcome(out, n_iter, failure and self.exhausted)
             if models.effort > models.patience:
@@ -316,10 +323,10 @@ def feasible_start(problem: Problem, penalty: Regularizer) -> Array:
     coef = penalty.clip(np.zeros((problem.rows.n_columns, problem.n_outputs)))
     if not coef.any():
         return problem.null_start()
-    rows = problem.rows.map(partial(_as_offset, coef))
+    rows = problem.rows.map(partial(as_offset, coef))
     return problem.pack(coef, np.zeros(problem.n_outputs) + null_predictor(rows, problem.loss))
 
 
-def _as_offset(coef: Array, block: Observations) -> Observations:
+def as_offset(coef: Array, block: Observations) -> Observations:
     z = block.design.predictor(coef, np.zeros(coef.shape[1]), block.offset)
     return block.with_targets(block.y, z[:, 0] if z.shape[1] == 1 else z)

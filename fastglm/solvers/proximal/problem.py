@@ -36,6 +36,7 @@ class PathPoint:
     columns: Array
     fit: Fit
     exact: Point | None = None  # the loss and its gradient in `columns`, where a Gram matrix gave them
+    lacks_rank: bool = False  # whether the last Gram matrix may have lost a direction among the non-zeros
 
     @classmethod
     def of(cls, alpha: float, columns: Array, fit: Fit) -> Self:
@@ -82,6 +83,14 @@ class PenalizedProblem:
         fixed = self.penalty.fixed and self.penalty.fixed.on(np.r_[0, 1 + columns])
         quadratic = Regularizer(ridge, fixed=fixed).quadratic(len(columns))
         return Problem.of(rows, self.loss, quadratic, self.fit_intercept)
+
+    def objective(self, point: PathPoint) -> float:
+        """At the penalty's own alpha."""
+        columns = self.penalty.whole_blocks(point.support)
+        columns = columns if len(columns) < len(self.everything) / 4 else self.everything
+        smooth, coef = self.smooth_part(columns), point.on(columns)
+        loss = smooth.evaluate(smooth.pack(coef, point.fit.intercept))[0].value
+        return loss + self.penalty.restrict(columns).value(coef)
 
     @cached_property
     def gathers_freely(self) -> bool:

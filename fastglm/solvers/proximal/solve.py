@@ -8,6 +8,7 @@ from math import inf
 import numpy as np
 
 from fastglm._typing import Array
+from fastglm.solvers.proximal.face import lower_on_face
 from fastglm.solvers.proximal.interior import fit_interior
 from fastglm.solvers.proximal.kkt import gap_from_gradient
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
@@ -16,6 +17,7 @@ from fastglm.solvers.result import Fit
 
 CONCAVE_STEPS = 12  # alphas on the way from the empty model to one fit under a concave penalty
 SAMPLE_SHARE, ROWS_A_COEFFICIENT, FEWEST_SAMPLED = 16, 30, 2000  # a start is fitted to one row in so many
+MOST_FACES = 20  # on which a fit goes on by QR
 SAMPLE_TOL, SAMPLE_ITERATIONS = 1e-4, 20
 
 
@@ -29,6 +31,11 @@ def fit_penalized(problem: PenalizedProblem, start: Fit | None) -> Fit:
         # The good local optima lie along the path from the empty model.
         alphas = np.geomspace(max(problem.alpha_max(), penalty.alpha), penalty.alpha, CONCAVE_STEPS).tolist()
     *_, last = trace(problem, alphas, near or _from_sample(problem))
+    for _ in range(MOST_FACES):
+        if not (last.lacks_rank and (lower := lower_on_face(problem, last))):
+            break
+        (last,) = trace(problem, alphas[-1:], lower)
+        last.fit.n_iter += lower.fit.n_iter
     fit = last.moved_to(problem.everything).fit
     fit.gap = _gap_at_hand(problem, last, fit.coef)
     return fit
@@ -66,7 +73,7 @@ def trace(
     problem: PenalizedProblem, alphas: Sequence[float], start: PathPoint | None = None
 ) -> Iterator[PathPoint]:
     """The optimum at each alpha, from the largest down."""
-    if start and _objective(problem, start) <= _objective(problem, problem.null):
+    if start and problem.objective(start) <= problem.objective(problem.null):
         return _trace_from(problem, start, alphas)
     penalty = problem.penalty
     if problem.loss.is_least_squares and not len(penalty.free_columns()) and problem.takes_all(len(alphas)):
@@ -109,11 +116,3 @@ def _descend_from(
     is_null = start.fit is problem.null.fit or not len(start.support)
     scores = problem.null_scores if is_null else problem.scores([start])[:, 0]
     return WorkingSetSolver(problem, alphas, start, scores)
-
-
-def _objective(problem: PenalizedProblem, point: PathPoint) -> float:
-    columns = problem.penalty.whole_blocks(point.support)
-    columns = columns if len(columns) < len(problem.everything) / 4 else problem.everything
-    smooth, coef = problem.smooth_part(columns), point.on(columns)
-    loss = smooth.evaluate(smooth.pack(coef, point.fit.intercept))[0].value
-    return loss + problem.penalty.restrict(columns).value(coef)

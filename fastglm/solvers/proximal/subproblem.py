@@ -13,7 +13,7 @@ from fastglm.design.packed import PackedColumns
 from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.problem import Problem
-from fastglm.solvers.proximal.models import MOST_SWEEPS, ColumnModel, Descent, GramModel, Subproblem
+from fastglm.solvers.proximal.models import ColumnModel, GramModel, Subproblem
 from fastglm.solvers.smooth.curvature import gram_order
 from fastglm.solvers.smooth.lbfgs import Point
 
@@ -21,6 +21,8 @@ LEAST_RADIUS, MOST_RADIUS = 10, 1e6  # of the trust region, which starts once a 
 WIDENING = 4  # of that region by each full step
 WARM_FIT = 0.25  # the sweeps of a fit along a path, over those of a first
 OVERDUE = 4  # multiples of the price of another way, after which sweeps are slow however near the end
+OVERPROMISE = 2  # times the objective, which is never negative: a fall that shows a model to be wrong
+ROUGH = 1e-6  # of the loss: what only a start for another fit leaves
 MOST_STEPS_AHEAD = 10  # that count towards the price of a fresh Gram matrix
 
 
@@ -91,17 +93,21 @@ class SubproblemCache:
         return self.store is None and self.problem.loss.is_least_squares
 
     @property
+    def lacks_rank(self) -> bool:
+        return isinstance(self.latest, GramModel) and self.latest.kernel.lacks_rank
+
+    @property
     def has_given_up(self) -> bool:
         return self.sweeps_are_slow and self.store is not None
 
-    def at(self, theta: Array, renew: bool) -> Point:
-        """The loss and its gradient. With `renew`, and if the loss is finite, the model is made there."""
+    def at(self, theta: Array, renew: bool, ceiling: float = inf) -> Point:
+        """The loss and its gradient. With `renew`, and a loss under `ceiling`, the model is made there."""
         problem, is_limited = self.problem, self.radius < inf
         if is_limited and not problem.loss.has_flat_tail:  # Fisher's scoring keeps away from a domain's edge
             problem = problem.scoring
         order = gram_order(problem.n_outputs) if renew and not self.store else kernels.GRADIENT
         point, second = problem.evaluate(theta, order)
-        self.is_fresh = renew and point.value < inf
+        self.is_fresh = renew and point.value < ceiling
         if not self.is_fresh:
             return point
         self.anchor = theta  # of the latest model
@@ -114,7 +120,9 @@ class SubproblemCache:
             self.latest.kernel.raise_diagonal(abs(point.gradient) * reach / self.radius)
         return point
 
-    def minimum(self, point: Point, alpha: float, enough: float, frozen: bool = False) -> tuple[Array, float]:
+    def minimum(
+        self, point: Point, alpha: float, enough: float, frozen: bool = False, objective: float = inf
+    ) -> tuple[Array, float]:
         """That of the model around `point` plus the penalty, and the fall that it promises.
 
         With `frozen`, the support may not grow, so that a concave penalty has a single minimum.
@@ -123,19 +131,21 @@ class SubproblemCache:
         assert model
         model.expand(point.theta, point.gradient)
         model.kernel.penalize(alpha, frozen)
-        run = Descent(enough, budget=self.patience - self.effort)
+        run = kernels.Descent(enough, kernels.MOST_SWEEPS if self.store else kernels.MOST_CYCLES)
+        run.most_gain, run.budget = OVERPROMISE * abs(objective), self.patience - self.effort
+        run.is_rough = enough > ROUGH * abs(point.value)
         if self.store:
-            run = Descent(enough, MOST_SWEEPS, min(run.budget, self.price), abs(point.value), self.pace)
+            run.budget, run.value, run.pace = min(run.budget, self.price), abs(point.value), self.pace
         target, self.left = self.descend(run), run.left
         self.pace = run.next_pace() if self.store else 0.0
         self.spent += model.kernel.cost if self.store else 0
-        return target, run.gained + model.kernel.intercept_gain()
+        return target, run.gained + model.kernel.intercept_gain
 
-    def descend(self, run: Descent) -> Array:
+    def descend(self, run: "kernels.Descent") -> Array:
         """Minimise the latest model as it stands, and count the cost."""
         assert self.latest
         target = self.latest.minimise(run)
-        self.effort += self.latest.kernel.cost + self.pass_cost + costs.PYTHON_STEP * (2 + run.n_steps)
+        self.effort += self.latest.kernel.cost + self.pass_cost + 3 * costs.PYTHON_STEP
         return target
 
     def should_renew(self, steps_left: float | None = None, is_far: bool = False) -> bool:

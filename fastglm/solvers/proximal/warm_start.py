@@ -72,7 +72,9 @@ class Continuation:
             if outcome.unchecked and next(failures):
                 rest = solver.solve(alpha, outcome.unchecked.theta)
                 outcome = rest._replace(n_iter=outcome.n_iter + rest.n_iter)
-            yield PathPoint.of(alpha, self.columns, solver.as_fit(outcome))
+            point = PathPoint.of(alpha, self.columns, solver.as_fit(outcome))
+            point.lacks_rank = solver.models.lacks_rank
+            yield point
 
     def _exact_fits(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
         step = min(1 + ENTRIES_AT_ONCE // self.problem.size**2, MOST_AT_ONCE)
@@ -90,6 +92,7 @@ class Continuation:
                 PathPoint(alpha, self.columns, Fit(w, b, *outcome[1:3])) for alpha, w, b, outcome in each
             ]
             points[-1].exact = self.solver.exact_point(outcomes[-1].theta)
+            points[-1].lacks_rank = self.solver.models.lacks_rank
             yield from points
             if outcomes[-1].failure == SLOW:
                 return

@@ -1,0 +1,47 @@
+"""Penalised fits in which a far or heavy row leaves a Gram matrix few digits for all the other rows."""
+
+import numpy as np
+import pytest
+from helpers.sparse_problems import problem
+from sweep.cases import Case
+from sweep.checker.losses import Loss
+
+import fastglm as fg
+
+SEEDS = range(8)
+
+
+def assert_optimal(loss, X, y, **options):
+    case = Case(loss, X, y).having(**options)
+    model = fg.GLM(case.family, loss.link, **options).fit(X, y)
+    assert model.converged_
+    assert case.objective().shortfall(model.coef_, model.intercept_).gap < 2e-8
+    return model
+
+
+@pytest.mark.parametrize("options", [{"l1_ratio": 0.5}, {"l1_ratio": 0, "bounds": (0, np.inf)}])
+def test_a_held_column_that_opens_a_valley(options):
+    """The last two columns add up to the first, so the ridge alone moves them, and only both at once."""
+    for rng in map(np.random.default_rng, SEEDS):
+        X = rng.standard_normal((40, 3))
+        y = rng.normal(X[:, 0] / 2)
+        X[0, 1] = 9_999_999
+        X[:, 2] = X[:, 0] - X[:, 1]
+        assert_optimal(Loss("tweedie", "identity", 0), X, y, alpha=10 ** rng.uniform(-5, -2), **options)
+
+
+def test_a_wide_lasso_in_which_one_row_has_nearly_all_the_curvature():
+    for rng in map(np.random.default_rng, SEEDS):
+        X, z = problem(rng, 60, 300, correlation=0.95)
+        y = np.exp(z) + 0.05 * rng.standard_normal(60)
+        y[0] = 1e5
+        model = assert_optimal(Loss("tweedie", "log", 0), X, y, alpha=0.03, l1_ratio=1)
+        assert np.count_nonzero(model.coef_) < 60
+
+
+def test_a_far_row_whose_loss_has_gone_straight(rng):
+    X = rng.standard_normal((2000, 3))
+    y = rng.gamma(2, np.exp(4 * X[:, 0]))
+    X[0, 0] = 3000
+    model = assert_optimal(Loss("tweedie", "log", 2), X, y, alpha=1e-4, l1_ratio=0.5)
+    assert model.n_iter_ < 100
