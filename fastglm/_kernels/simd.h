@@ -78,6 +78,8 @@ static inline double total(vec v) {
 static inline vec if_less(vec a, vec b, vec yes, vec no) {
 #if LANES == 8 /* GCC turns the mask into a vector and back */
     return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_LT_OQ), no, yes);
+#elif LANES == 4
+    return _mm256_blendv_pd(no, yes, (vec)(a < b));
 #else
     vec_bits mask = (vec_bits)(a < b);
     return (vec)((mask & (vec_bits)yes) | (~mask & (vec_bits)no));
@@ -243,6 +245,26 @@ static inline void add_quad(double *p, double a, const double *x) {
     *(quad *)p += a * (quad){x[0], x[1], x[2], x[3]};
 #endif
 }
+
+/* Twins: two floats in the room of each double. One instruction multiplies twice as many, to seven digits. */
+#if LANES == 1 /* never used */
+typedef double vec_twins;
+static inline vec twins(vec a, vec b) { return a; }
+static inline vec twin_sums(vec_twins v) { return v; }
+#else
+typedef float vec_twins __attribute__((vector_size(8 * LANES)));
+typedef uint32_t vec_words __attribute__((vector_size(4 * LANES)));
+static inline vec_bits float_bits(vec v) {
+    return __builtin_convertvector((vec_words)__builtin_convertvector(v, vec_float), vec_bits);
+}
+static inline vec twins(vec a, vec b) { return from_bits(float_bits(a) | float_bits(b) << 32); }
+static inline vec twin_sums(vec_twins v) {
+    vec_words sums = __builtin_convertvector((vec_bits)(v + (vec_twins)((vec_bits)v >> 32)), vec_words);
+    return load_float((const float *)&sums);
+}
+#endif
+static inline vec_twins as_twins(vec v) { return (vec_twins)v; }
+static inline vec twin_products(vec a, vec b) { return (vec)(as_twins(a) * as_twins(b)); }
 
 /* 2**k, where the low bits of `rounded` hold the integer k. */
 static inline vec power_of_two(vec rounded) { return from_bits((as_bits(rounded) + 1023) << 52); }

@@ -160,7 +160,8 @@ class Observations(Rows):
             dense, sparse = self.design.n_dense, self.design.nonzeros_a_row
             n_grams = kernels.gram_count(order, n_outputs)
             vectors = 1 if n_grams == 1 else 2 + n_grams / 8
-            cost += 0.01 * dense**2 * (1 if n_grams == 1 else 8 * vectors)
+            product = 0.0055 if order >= kernels.SINGLE else 0.01
+            cost += product * dense**2 * (1 if n_grams == 1 else 8 * vectors)
             pair = 0.25 if self.n_columns < 700 else 1.5  # once the sums leave the cache
             cost += sparse * (1 + pair * sparse + 0.1 * dense) * vectors
         return self.n_rows * cost

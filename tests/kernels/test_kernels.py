@@ -55,6 +55,9 @@ def test_logistic_sums(kernels, rng, shape):
         )
         assert_allclose(sums(theta, kernels.GRAM), np.r_[loss, gradient, hessian.ravel()], 1e-11, 1e-12)
         assert_allclose(sums(theta, kernels.GRADIENT), np.r_[loss, gradient], 1e-11, 1e-12)
+        exact, single = np.split(sums(theta, kernels.GRAM + kernels.SINGLE), [1 + len(theta)])
+        assert_allclose(exact, np.r_[loss, gradient], 1e-11, 1e-12)
+        assert_allclose(single, hessian.ravel(), 0, 1e-6 * hessian.max())
         sums = Observations(design.without_duplicates(), y).evaluator(
             LossSpec(Loss.named("binomial"), 0 * X[0], 1, kernels.OBSERVED)
         )
@@ -87,6 +90,8 @@ def test_softmax_sums(kernels, rng, shape, n_classes):
         assert_allclose(coupled[: len(first)], first, 1e-11, 1e-12)
         found = softmax_hessian(coupled[len(first) :].reshape(size, size, -1), n_classes)
         assert_allclose(found.ravel(), hessian.ravel(), 1e-10, 1e-12)
+        single = sums(theta.ravel(), kernels.FULL_HESSIAN + kernels.SINGLE)
+        assert_allclose(single, coupled, 0, 1e-6 * hessian.max())
         assert_allclose(separate[len(first) :], np.einsum("jklk->jlk", hessian).ravel(), 1e-10, 1e-12)
         predicted = design.predictor(theta[1:], theta[0], offset, kernels.SOFTMAX_CLASSES)
         assert_allclose(predicted, p, 1e-12)

@@ -36,7 +36,7 @@ cdef struct Blend:  # factors[k * step] * row rows[k] of a table, for k < count;
 cdef inline void blend_strip(
     double* out, const double* table, Py_ssize_t width, Blend blend, int n_vectors
 ) noexcept nogil:
-    cdef vec[3] sums
+    cdef vec[6] sums
     cdef const double* row
     cdef Py_ssize_t k, v
     for v in range(n_vectors):
@@ -51,7 +51,10 @@ cdef inline void blend_strip(
 
 cdef inline void blend_rows(double* out, const double* table, Py_ssize_t width, Blend blend) noexcept nogil:
     cdef Py_ssize_t j = 0
-    while j + 3 * LANES <= width:
+    while j + 6 * LANES <= width:
+        blend_strip(out + j, table + j, width, blend, 6)
+        j += 6 * LANES
+    if j + 3 * LANES <= width:
         blend_strip(out + j, table + j, width, blend, 3)
         j += 3 * LANES
     while j < width:
@@ -62,7 +65,7 @@ cdef inline void blend_rows(double* out, const double* table, Py_ssize_t width, 
 cdef inline void share_strip(
     const double* row, double* table, Py_ssize_t width, Blend blend, bint squared, int n_vectors
 ) noexcept nogil:
-    cdef vec[3] strip
+    cdef vec[6] strip
     cdef double factor
     cdef double* out
     cdef Py_ssize_t k, v
@@ -80,7 +83,10 @@ cdef inline void share_row(
 ) noexcept nogil:
     """The transpose of blend_rows: add `row` to rows of the table, times the factors or their squares."""
     cdef Py_ssize_t j = 0
-    while j + 3 * LANES <= width:
+    while j + 6 * LANES <= width:
+        share_strip(row + j, table + j, width, blend, squared, 6)
+        j += 6 * LANES
+    if j + 3 * LANES <= width:
         share_strip(row + j, table + j, width, blend, squared, 3)
         j += 3 * LANES
     while j < width:

@@ -140,7 +140,6 @@ cdef class Chain:
         cdef double* row
         cdef Blend blend
         cdef Span span
-        cdef vec poison = splat(0)
         lattice.length = self.bounds[s + 1] - first
         if self.n_common:
             for t in range(lattice.length):
@@ -153,12 +152,12 @@ cdef class Chain:
                 span = pairs_of(&pairs, pairs.n_labels + blend.rows[a])
                 for k in range(span.start, span.stop):
                     row[label_of(&pairs, k)] += blend.factors[a * blend.step] * weights[k]
+        cdef bint is_finite = are_finite(lattice.scores, lattice.length * width)
+        v = width - LANES
         for t in range(lattice.length):
-            row = lattice.scores + t * width
-            for v in range(width // LANES):
-                poison += load(row + v * LANES) * 0.0
-                store(row + v * LANES, load(row + v * LANES) + load(self.padding + v * LANES))
-        return total(poison) == 0
+            row = lattice.scores + t * width + v
+            store(row, load(row) + load(self.padding + v))
+        return is_finite
 
     def best_paths(self, int32_t[::1] paths, Py_ssize_t start, Py_ssize_t stop):
         """Write the labels of each sequence's most probable path."""

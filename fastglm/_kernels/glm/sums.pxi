@@ -9,6 +9,7 @@ cpdef enum:  # how much of the curvature to sum, with h the mean curvature of a 
     GRAM          # one Gram matrix weighted by h
     CLASS_BLOCKS  # a Gram matrix for each output
     FULL_HESSIAN  # a Gram matrix for each pair of outputs, in the order of a lower triangle
+    SINGLE = 8    # added to one of the last three: multiply dense columns in float32, at twice the speed
 
 cdef double LEAST_BEND = 1e-4  # a Newton step's curvature, over the slope
 cdef double NEARLY_SURE = 1e-6  # a class's probability, short of 1
@@ -16,6 +17,7 @@ cdef double NEARLY_SURE = 1e-6  # a class's probability, short of 1
 
 cpdef Py_ssize_t gram_count(int order, Py_ssize_t n_outputs) noexcept nogil:
     """How many weights a row has in the second-order sums."""
+    order %= SINGLE
     if order == FULL_HESSIAN:
         return n_outputs * (n_outputs + 1) // 2
     return n_outputs if order == CLASS_BLOCKS or order == DIAGONALS else 1
@@ -212,6 +214,8 @@ cdef class Batch:
 
         `given` replaces the family: the weighted losses, slopes and curvatures of the range, as three rows.
         """
+        cdef bint single = order >= SINGLE and LANES > 1
+        order %= SINGLE
         cdef Py_ssize_t width = self.width, n_grams = gram_count(order, width)
         cdef Py_ssize_t size = 1 + self.matrix.storage.n_dense + self.matrix.storage.n_sparse
         cdef const double* theta = numbers_of(coefficients, size * width)
@@ -251,7 +255,7 @@ cdef class Batch:
                     panel.add_transposed(rows.slopes, width, sums + 1)
                 if order >= GRAM:
                     panel.ahead = ahead
-                    panel.add_gram(rows.curvatures, n_grams, second, cross, cross + n_cross, own)
+                    panel.add_gram(rows.curvatures, n_grams, second, cross, cross + n_cross, own, single)
                 elif order != GRADIENT:
                     panel.add_transposed(rows.curvatures, n_grams, second)
                     panel.add_transposed(rows.curvatures, n_grams, second + size * n_grams, True)

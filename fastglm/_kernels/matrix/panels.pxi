@@ -28,6 +28,7 @@ cdef class Panel:
     cdef double* zeros  # the centre of packed rows
     cdef Lookahead ahead
     cdef Reading reading
+    cdef bint has_twins  # whether the rows have been through `fold_rows`
     cdef (const char*)[MOST_ROWS] starts  # see `RowsInPlace`
 
     def __cinit__(
@@ -53,7 +54,7 @@ cdef class Panel:
     cdef bint advance(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         """Pack the next rows between start and stop; say whether there were any."""
         self.start = max(start, self.start + self.count)
-        self.count = min(self.capacity, stop - self.start)
+        self.count, self.has_twins = min(self.capacity, stop - self.start), False
         if self.X.n_dense and self.reading == PACKED:
             pack_rows(self.X, self.start, self.count, self.centre, self.rows, self.stride)
         start = self.start + self.count
@@ -94,17 +95,29 @@ cdef class Panel:
         else:
             add_rows(self.by_rows(packed), False, r, out, &self.ahead)
 
+    cdef inline Py_ssize_t depth(self) noexcept nogil:
+        return (self.count + 1) // 2 if self.has_twins else self.count
+
     cdef void scale_rows(
         self, const double* factors, Py_ssize_t step, Py_ssize_t width, double* out, Py_ssize_t out_stride
     ) noexcept nogil:
         """out[i, :width] = factors[i * step] * rows[i, :width], in whole vectors."""
         cdef Py_ssize_t i, j, stride = self.stride
         cdef const double* rows = self.rows
-        cdef vec factor
-        for i in range(self.count):
+        cdef bint has_twins = self.has_twins
+        cdef vec factor, x
+        for i in range(self.depth()):
             factor = splat(factors[i * step])
             for j in range(padded(width) // LANES):
-                store(out + i * out_stride + j * LANES, load(rows + i * stride + j * LANES) * factor)
+                x = load(rows + i * stride + j * LANES)
+                x = twin_products(x, factor) if has_twins else x * factor
+                store(out + i * out_stride + j * LANES, x)
+
+    cdef const double* weighted_rows(self, const double* h) noexcept nogil:
+        if not self.has_twins and all_equal(h, self.count, 1):
+            return self.rows
+        self.scale_rows(h, 1, self.X.n_dense, self.products, self.stride)
+        return self.products
 
     cdef inline Product turned(
         self, const double* rows, Py_ssize_t n_columns, const double* R, Py_ssize_t width, double* out
@@ -112,7 +125,7 @@ cdef class Panel:
         """out += rows[:, :n_columns]' R, where `rows` has the panel's shape and R is `spaced`."""
         return Product(
             c=out, c_stride=width, a=rows, a_stride=1, a_step=self.stride, b=R, b_stride=padded(width),
-            rows=n_columns, columns=width, depth=self.count, scale=1,
+            rows=n_columns, columns=width, depth=self.depth(), scale=1,
         )
 
     cdef void add_transposed(
@@ -128,48 +141,59 @@ cdef class Panel:
             if n_dense:
                 self.add_rows(rows, R, out + 1)
         else:
-            for i in range(self.count):
-                add_scaled(out, 1, R + i * padded(width), width)
+            add_column_sums(R, self.count, width, out)
             multiply(self.turned(rows, n_dense, R, width, out + width), False, &self.ahead)
         if self.X.n_sparse:
             scatter_rows(self.X[0], self.start, self.count, R, width, out + (1 + n_dense) * width, squared)
 
     cdef void add_gram(
-        self, const double* H, Py_ssize_t width, double* out, double* cross, double* room, Share share
+        self, double* H, Py_ssize_t width, double* out, double* cross, double* room, Share share, bint single
     ) noexcept nogil:
         """out[j, l, :] += the sum of x[j] x[l] H[i, :] over the rows x of [1 X], as `mirror_gram` expects.
 
         For one weight a row, the sparse-by-dense block gathers in `cross`, whose rows are whole vectors.
-        Only the dense block is shared out: the first share has all the rest.
+        Only the dense block is shared out: the first share has all the rest. With `single`, that block is
+        multiplied in float32, which uses up the rows and H.
         """
-        cdef Py_ssize_t j, n_dense = self.X.n_dense, stride = (1 + n_dense + self.X.n_sparse) * width
+        cdef Py_ssize_t n_dense = self.X.n_dense, stride = (1 + n_dense + self.X.n_sparse) * width
         cdef double* body = out + stride + width
-        cdef const double* weighted = self.rows
+        cdef const double* weighted = NULL
+        cdef Lookahead ahead = self.ahead
         cdef Product square
-        if width == 1:
-            if not all_equal(H, self.count, 1):
-                self.scale_rows(H, 1, n_dense, self.products, self.stride)
-                weighted = self.products
-            square = self.turned(weighted, n_dense, self.rows, n_dense, body)
-            square.c_stride, square.b_stride = stride, self.stride
-            multiply_lower(square, share, room, &self.ahead)
-        else:
-            self.add_pairs(H, width, body, stride, room, share)
-        if share.index:
+        if share.index == 0:
+            self.ahead = Lookahead(NULL, NULL)
+            self.add_transposed(H, width, out)
+            if self.X.n_sparse:
+                weighted = self.weighted_rows(H) if width == 1 else NULL
+                self.add_sparse_gram(H, width, weighted, body + n_dense * stride, cross)
+        if single:
+            fold_rows(self.rows, self.count, self.stride)
+            fold_rows(H, self.count, spaced(width))
+            self.has_twins, weighted = True, NULL
+        if width > 1:
+            self.add_pairs(H, width, body, stride, room, share, &ahead)
             return
-        self.add_transposed(H, width, out)
-        if self.X.n_sparse and width == 1:
+        weighted = weighted if weighted else self.weighted_rows(H)
+        square = self.turned(weighted, n_dense, self.rows, n_dense, body)
+        square.c_stride, square.b_stride = stride, self.stride
+        multiply_lower(square, share, room, &ahead, single)
+
+    cdef void add_sparse_gram(
+        self, double* H, Py_ssize_t width, const double* weighted, double* out, double* cross
+    ) noexcept nogil:
+        """The rows of the sparse columns."""
+        cdef Py_ssize_t i
+        if width == 1:
             scatter_dense(self.X[0], self.start, self.count, weighted, self.stride, cross)
-            multiply_sparse(self.X, PAIRS, self.start, self.count, <double*>H, body + n_dense * (stride + 1))
-        elif self.X.n_sparse:
-            for j in range(self.count):
-                scatter_wide_pairs(
-                    self.X[0], self.start + j, self.rows + j * self.stride, H + j * padded(width), width,
-                    body + n_dense * stride,
-                )
+            multiply_sparse(self.X, PAIRS, self.start, self.count, H, out + self.X.n_dense)
+        for i in range(self.count if width > 1 else 0):
+            scatter_wide_pairs(
+                self.X[0], self.start + i, self.rows + i * self.stride, H + i * padded(width), width, out
+            )
 
     cdef void add_pairs(
-        self, const double* H, Py_ssize_t width, double* out, Py_ssize_t stride, double* room, Share share
+        self, const double* H, Py_ssize_t width, double* out, Py_ssize_t stride, double* room, Share share,
+        Lookahead* ahead,
     ) noexcept nogil:
         """The dense block for several weights a row: the products of pairs of columns, turned, times H."""
         cdef Py_ssize_t k, j = share.index, step = row_stride(PAIR_BLOCK + self.X.n_dense + LANES)
@@ -182,7 +206,7 @@ cdef class Panel:
                 places[pairs.rows + k] = j * stride + k * width
             pairs.rows, j = pairs.rows + j + 1, j + share.count
             if pairs.rows >= PAIR_BLOCK or j >= self.X.n_dense:
-                multiply(pairs, False, &self.ahead, places)
+                multiply(pairs, False, ahead, places, self.has_twins)
                 pairs.rows = 0
 
     cdef Py_ssize_t gram_room(self, Py_ssize_t width) noexcept nogil:
@@ -201,6 +225,21 @@ cdef class Panel:
 cdef inline Py_ssize_t spaced(Py_ssize_t width) noexcept nogil:
     """The stride of a panel's values: one output lies down the rows, several lie across padded rows."""
     return 1 if width == 1 else padded(width)
+
+
+cdef inline void add_column_sums(
+    const double* R, Py_ssize_t count, Py_ssize_t width, double* out
+) noexcept nogil:
+    """Of padded rows."""
+    cdef Py_ssize_t i, left, j = 0, stride = padded(width)
+    cdef vec sums
+    while j < width:
+        left = min(<Py_ssize_t>LANES, width - j)
+        sums = load_first(out + j, left)
+        for i in range(count):
+            sums += load(R + i * stride + j)
+        store_first(out + j, sums, left)
+        j += LANES
 
 
 cdef inline bint all_equal(const double* x, Py_ssize_t n, double value) noexcept nogil:
@@ -275,7 +314,6 @@ cdef class Predictor:
     cdef double compute(self, Panel panel) noexcept nogil:
         """Fill `z`. Return NaN if any of it is not finite, as a NaN or infinity in X makes it, and else 0."""
         cdef Py_ssize_t i, k, width = self.width, stride = spaced(width), size = panel.count * stride
-        cdef vec poison = splat(0)
         if width == 1:
             for i in range(padded(panel.count) // LANES):
                 store(self.z + i * LANES, splat(self.intercept[0]))
@@ -293,9 +331,7 @@ cdef class Predictor:
                 self.add_dense(panel)
         if panel.X.n_sparse:
             gather_rows(panel.X[0], panel.start, panel.count, self.sparse, width, self.z)
-        for i in range(padded(size) // LANES):
-            poison += load(self.z + i * LANES) * 0.0
-        return total(poison)
+        return 0 if are_finite(self.z, size) else NAN
 
     cdef inline void add_dense(self, Panel panel) noexcept nogil:
         cdef Py_ssize_t width = self.width, stride = padded(width)

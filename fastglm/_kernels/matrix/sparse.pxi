@@ -110,11 +110,6 @@ cdef inline void gather_flat(
         i += LANES
 
 
-cdef inline vec load_below(const double* p, Py_ssize_t n) noexcept nogil:
-    """A whole vector, with zeros from lane n on."""
-    return if_less(load(&LANE_NUMBERS[0]), splat(n), load(p), splat(0))
-
-
 cdef inline void scatter_flat(
     const Storage* X, const floating* x, const integer* j, Py_ssize_t start, Py_ssize_t count,
     const double* r, double* w,

@@ -19,20 +19,10 @@ def all_finite(array):
     cdef Vector x = vector_of(array)
     cdef bint found
     if x.length < 4096:  # too few to be worth letting go of the GIL
-        return vector_is_finite(x)
+        return are_finite(x.data, x.length)
     with nogil:
-        found = vector_is_finite(x)
+        found = are_finite(x.data, x.length)
     return found
-
-
-cdef bint vector_is_finite(Vector x) noexcept nogil:
-    cdef vec poison = splat(0)
-    cdef Py_ssize_t j = 0
-    while j < x.length:
-        prefetch_far(x.data + j + 512)
-        poison += load_first(x.data + j, min(<Py_ssize_t>LANES, x.length - j)) * 0.0
-        j += LANES
-    return total(poison) == 0
 
 
 def add_then_inner(array, double scale, double factor, added, other):
@@ -41,14 +31,19 @@ def add_then_inner(array, double scale, double factor, added, other):
     cdef const double* x = numbers_of(added, out.length)
     cdef const double* y = numbers_of(other, out.length)
     cdef Py_ssize_t j = 0, left
-    cdef vec value, sums = splat(0)
-    while j < out.length:
-        left = min(<Py_ssize_t>LANES, out.length - j)
+    cdef vec value, even = splat(0), odd = splat(0)  # two sums, since each addition waits for the last
+    while j + LANES <= out.length:
+        prefetch_far(y + j + 512)
+        value = load(out.data + j) * scale + load(x + j) * factor
+        store(out.data + j, value)
+        even, odd = odd + value * load(y + j), even
+        j += LANES
+    if j < out.length:
+        left = out.length - j
         value = load_first(out.data + j, left) * scale + load_first(x + j, left) * factor
         store_first(out.data + j, value, left)
-        sums += value * load_first(y + j, left)
-        j += LANES
-    return total(sums)
+        even += value * load_first(y + j, left)
+    return total(even + odd)
 
 
 def add_ridge(sums, strengths, coefficients):

@@ -10,6 +10,7 @@ from libc.string cimport memcpy, memset
 cdef extern from "simd.h" nogil:
     enum: LANES
     ctypedef double vec  # Cython only passes the operators through; C knows the real type
+    ctypedef float vec_twins
     ctypedef void own_void "FLAT APART void"
     ctypedef void apart_void "APART void"
     vec load_double(const double*)
@@ -35,6 +36,10 @@ cdef extern from "simd.h" nogil:
     vec evens(vec, vec)
     vec odds(vec, vec)
     void add_quad(double*, double, const double*)
+    vec twins(vec, vec)
+    vec_twins as_twins(vec)
+    vec twin_products(vec, vec)
+    vec twin_sums(vec_twins)
     vec square_root(vec)
     vec power_of_two(vec)
     vec mantissa(vec)
@@ -90,6 +95,11 @@ cdef inline vec load_first(const floating* p, Py_ssize_t n) noexcept nogil:
         return load_first_float(p, n)
     else:
         return load_first_double(p, n)
+
+
+cdef inline vec load_below(const double* p, Py_ssize_t n) noexcept nogil:
+    """A whole vector, with zeros from lane n on."""
+    return if_less(load(&LANE_NUMBERS[0]), splat(n), load(p), splat(0))
 
 
 cdef inline double first_lane(vec x) noexcept nogil:
@@ -196,6 +206,23 @@ cdef inline void fetch_far(const void* start, Py_ssize_t n_bytes) noexcept nogil
     while line < <const char*>start + n_bytes:
         prefetch_far(line)
         line += CACHE_LINE
+
+
+cdef inline bint are_finite(const double* x, Py_ssize_t n) noexcept nogil:
+    """Zero times any other number is NaN. There are four sums, since each addition waits for the last."""
+    cdef vec[4] sums
+    cdef Py_ssize_t k, j = 0
+    for k in range(4):
+        sums[k] = splat(0)
+    while j + 4 * LANES <= n:
+        for k in range(4):
+            prefetch_far(x + j + k * LANES + 512)
+            sums[k] += load(x + j + k * LANES) * 0.0
+        j += 4 * LANES
+    while j < n:
+        sums[0] += load_first(x + j, min(<Py_ssize_t>LANES, n - j)) * 0.0
+        j += LANES
+    return total(sums[0] + sums[1] + sums[2] + sums[3]) == 0
 
 
 cdef inline double dot(const floating* x, const double* w, Py_ssize_t n) noexcept nogil:

@@ -1,6 +1,7 @@
 """Cholesky factors of Gram matrices and Hessians, and how far they can be trusted."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -65,8 +66,11 @@ def if_well_conditioned(gram: Array, ridge: float) -> "kernels.Cholesky | None":
     )
 
 
-def estimate_condition(cholesky: "kernels.Cholesky", sizes: Array) -> float:
-    """An estimate by inverse iteration, for the matrix whose columns are divided by their `sizes`."""
+def estimate_condition(cholesky: Any, sizes: Array) -> float:
+    """An estimate by inverse iteration, for the matrix whose columns are divided by their `sizes`.
+
+    `cholesky` is its factor, or anything else that can `solve`.
+    """
     probe, growth = np.sin(np.arange(1.0, len(sizes) + 1) ** 2), 1.0
     for _ in range(3):
         probe = sizes * cholesky.solve(sizes * probe / growth)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.solvers.linalg.cholesky import ALIASED, factorize, factorize_softmax
+from fastglm.solvers.linalg.cholesky import ALIASED, estimate_condition, factorize, factorize_softmax
 from fastglm.solvers.linalg.qr import weighted_factor, whitened_sums
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.smooth.lbfgs import Curvature, Point
@@ -16,6 +16,8 @@ LEVEL_OVER_RIDGE = 4  # below which the ridge itself gives the columns one curva
 FAINTEST_CLASS = 1e-6
 SHIFT = 10 * ALIASED  # of a diagonal
 UNDERFLOW = 1e-250  # the kernels hold a row's curvature just above 0
+SINGLE_CONDITION = 1e6  # up to which float32's rounding changes no curvature by more than a few percent
+SINGLE_LENGTH = 1e-3  # of a weighted column, beside which the terms that float32 drops are nothing
 
 
 def gram_order(n_outputs: int) -> int:
@@ -36,6 +38,15 @@ def from_sums(problem: Problem, second: Array, order: int) -> Curvature:
     found = _factored(grams, quadratic.strengths, problem.n_outputs, problem.fit_intercept, order)
     found.lacks_rank = found.lacks_rank or _has_underflowed(problem, grams.diagonal().T)
     return found
+
+
+def from_single_sums(problem: Problem, second: Array, order: int) -> Curvature | None:
+    """The whole Hessian's inverse from sums of float32 products, unless their rounding could matter."""
+    if not kernels.all_finite(second) or (found := from_sums(problem, second, order)).lacks_rank:
+        return None
+    sizes = np.sqrt(abs(found.diagonal + problem.quadratic.strengths.repeat(problem.n_outputs)))
+    is_in_range = sizes[problem.n_outputs :].min() > SINGLE_LENGTH
+    return found if is_in_range and estimate_condition(found, sizes) < SINGLE_CONDITION else None
 
 
 def raise_faint_classes(problem: Problem, second: Array, order: int) -> None:

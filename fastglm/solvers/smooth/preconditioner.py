@@ -24,6 +24,7 @@ WORTH_SAMPLING = 3  # iterations, that the whole Hessian costs
 POLISH, FINE_POLISH, FINEST_POLISH = 0.2, 1e-5, 1e-10
 STILL_CHANGING = 0.98  # the objective, over that at which a rough estimate was made
 OLDEST_ROUGH = 30  # iterations
+WORTH_SINGLE = 0.72  # the cost of a Hessian in float32, over that in float64
 SHORT_SUMS = 4096  # numbers, which a gradient may keep alive
 
 
@@ -64,6 +65,14 @@ def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:
     return found
 
 
+def _single_order(problem: Problem) -> int | None:
+    """That of the whole Hessian, if it is worth trying in float32."""
+    order = curvature.gram_order(problem.n_outputs)
+    return (
+        order if problem.pass_cost(order + kernels.SINGLE) < WORTH_SINGLE * problem.pass_cost(order) else None
+    )
+
+
 class Preconditioner:
     """A problem as an objective for L-BFGS. `is_near` says whether the start is near the optimum."""
 
@@ -77,21 +86,26 @@ class Preconditioner:
         self.estimates = estimates_for(problem, pass_cost)
         self.estimate, self.n_steps = self.estimates[0], 0
         self.value = self.renewed_at = inf  # the objective at the last point, and at the last curvature
+        self.single_order = _single_order(problem) if self.polish == POLISH else None
 
     def at(self, theta: Array, renew: bool) -> Point:
         problem, (order, n_rows, _) = self.problem, self.estimate
-        is_whole = n_rows == problem.rows.n_rows
-        point, second = problem.evaluate(theta, order if renew and is_whole else kernels.GRADIENT)
+        is_whole, is_single = n_rows == problem.rows.n_rows, order == self.single_order
+        summed = order + kernels.SINGLE * is_single
+        point, second = problem.evaluate(theta, summed if renew and is_whole else kernels.GRADIENT)
         self.value = point.value
         if not renew or point.value == inf:
             return point
         self.renewed_at = point.value
         sample = None if is_whole else problem.on_sample(n_rows)
         if sample:
-            second = sample.evaluate(theta, order)[1]
+            second = sample.evaluate(theta, summed)[1]
         curvature.raise_faint_classes(problem, second, order)
-        point.curvature = found = curvature.from_sums(problem, second, order)
-        found.anchor, found.sample = theta, sample
+        invert = curvature.from_single_sums if is_single else curvature.from_sums
+        if not (found := invert(problem, second, order)):
+            self.single_order = None
+            return self.at(theta, True)
+        point.curvature, found.anchor, found.sample = found, theta, sample
         if sample and found.lacks_rank and not found.rough:  # it would not step where the sample is blind
             self.estimate = self.estimates[-1]
             return self.at(theta, True)
