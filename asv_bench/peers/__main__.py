@@ -19,6 +19,7 @@ from .jobs import CLASSIFIER_JOBS, REGRESSOR_JOBS, Contest
 from .tables import Table, tables
 
 SLACK = 1e-6
+warmed_up: set[str] = set()  # peers. LIBLINEAR compiles code in its first run.
 
 
 class OutOfTimeError(BaseException):
@@ -73,6 +74,8 @@ def run(contest: Contest) -> tuple[float, float, str]:
             if excess <= SLACK or result is None or any(seconds > 2 * best for best, _ in finished):
                 break
         if excess <= SLACK:
+            seconds = seconds if name in warmed_up else min(seconds, timed(setting)[0])
+            warmed_up.add(name)
             finished.append((best_of(setting, seconds), name))
         else:
             unfinished.append((seconds, name))
