@@ -93,7 +93,7 @@ def predict(
     cdef bint suits = width == 1 if response == TWO_CLASSES else width > (response == LIKELIEST_CLASS)
     if not suits or vector_of(coef).length != count:
         raise ValueError("The shapes of coef_ and intercept_ do not fit the columns of X.")
-    cdef Reading reading = RAW if width == 1 else PACKED
+    cdef Reading reading = RAW if width == 1 else TILED
     cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8 if width <= 8 else 48, reading)
     cdef Predictor predictor = Predictor.__new__(Predictor)
     cdef double poison = 0

@@ -14,6 +14,7 @@ cdef enum:
 cdef enum Reading:  # of a panel's rows. Products with one vector read X in place, if its layout allows.
     RAW      # X w, with no centre
     CENTRED  # X w, and X'r while the rows are still in the cache
+    TILED    # X W, with no centre, for rows of float64
     PACKED   # anything
 
 
@@ -36,10 +37,12 @@ cdef class Panel:
     ):
         self.X = &matrix.storage
         cdef bint is_plain = self.X.has_plain_columns or (self.X.rows.data and not self.X.picks)
+        if reading == TILED:
+            is_plain = is_plain and self.X.rows.data and not self.X.rows.narrow
         self.reading = reading if is_plain else PACKED
         self.stride = row_stride(self.X.n_dense)
         cdef bint packs = self.reading == PACKED
-        cdef bint is_cached = packs or (reading == CENTRED and self.X.rows.data)
+        cdef bint is_cached = packs or (reading != RAW and self.X.rows.data)
         self.capacity = max(PANEL_SIZE // max(self.stride * is_cached, 1) // 8 * 8, least_rows)
         self.capacity = min(self.capacity, <Py_ssize_t>MOST_ROWS, padded(most_rows))
         self.memory = Scratch((2 * self.capacity * packs + 2) * self.stride)
@@ -339,7 +342,10 @@ cdef class Predictor:
             c=self.z, c_stride=stride, a=panel.rows, a_stride=panel.stride, a_step=1,
             b=self.coef, b_stride=width, rows=panel.count, columns=width, depth=self.n_in_place, scale=1,
         )
+        if panel.reading == TILED:
+            product.a = <const double*>(panel.X.rows.data + panel.start * panel.X.rows.stride)
+            product.a_stride = panel.X.rows.stride // <Py_ssize_t>sizeof(double)
         multiply(product, False, &panel.ahead)
-        product.a, product.depth = panel.rows + self.n_in_place, panel.X.n_dense - self.n_in_place
+        product.a, product.depth = product.a + self.n_in_place, panel.X.n_dense - self.n_in_place
         product.b, product.b_stride, product.columns = self.dense, stride, stride
         multiply(product, False, &panel.ahead)
