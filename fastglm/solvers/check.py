@@ -41,6 +41,7 @@ class NewtonStep(NamedTuple):
     decrement: float  # twice the fall in value that the model promises
     anchor: Array  # the theta at which its Hessian was taken
     sample: Problem | None = None  # the rows that gave that Hessian, unless all did
+    is_spent: bool = False  # whether a search along it has found nothing lower, so that nothing is held back
 
     @property
     def drift(self) -> Array:
@@ -186,7 +187,8 @@ def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> fl
         has_climbed = _row_sums(is_steeper) + ~np.isfinite(end.loss)
         rise = np.where(has_climbed, end.loss - here.loss - _row_sums(here.slope * move), 0)
         # A loss that has gone straight is lent a curvature, which holds its row back.
-        rise += HELD_BACK * _row_sums((here.positive - here.observed.clip(0)).clip(0) * move**2)
+        if not newton.is_spent:
+            rise += HELD_BACK * _row_sums((here.positive - here.observed.clip(0)).clip(0) * move**2)
         # The step removes most of a decrement, but none of these.
         error = float(rows.weighted_sum(_row_sums(stale).clip(0) + LAST_NEWTON_STEP * rise))
     return error if error < inf else inf

@@ -17,8 +17,9 @@ from fastglm.solvers.problem import Problem
 from fastglm.solvers.smooth.hessian import Hessian
 from fastglm.solvers.smooth.lbfgs import Point
 
-CUT = 0.05  # of the decrement: a gain that calls for more damping
-FIRST_DAMPING, LEAST_DAMPING = 1e-3, 1e-9  # curvatures of a row
+CUT, FULL = 0.2, 0.4  # of the decrement: gains that call for more damping, and for less
+RAISE, LOWER = 5, 3  # the factors by which it then changes
+FIRST_DAMPING, LEAST_DAMPING = 0.1, 1e-9  # curvatures of a row
 DEEPEST = 1e100  # a predictor whose square is a double
 
 
@@ -51,12 +52,12 @@ class Damping:
         return self.share / (1 + depths.clip(-DEEPEST, DEEPEST) ** 2)
 
     def adapt(self, gain: float, newton: NewtonStep, tol: float) -> bool:
-        """Raise it after a step that gained little of its promise, and else lower it. Say if it is in use."""
+        """Raise it after a step that gained little of its promise, or lower it. Say if it is in use."""
         loss, self.latest = self.problem.loss, newton if self.share else self.latest
         if check.is_within(self.problem, newton.value, newton.decrement, tol):
             self.share = 0.0
         elif gain < CUT * newton.decrement and loss.has_classes and not loss.has_domain:
-            self.share = min(max(10 * self.share, FIRST_DAMPING), 1)
-        else:
-            self.share = self.share / 10 if self.share > LEAST_DAMPING else 0.0
+            self.share = min(RAISE * self.share, 1) or FIRST_DAMPING
+        elif gain > FULL * newton.decrement:
+            self.share = self.share / LOWER if self.share > LEAST_DAMPING else 0.0
         return self.share > 0

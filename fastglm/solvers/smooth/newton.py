@@ -87,7 +87,9 @@ def fit_by_newton(
         newton = NewtonStep(theta, point.value, step, -kernels.inner(step, point.gradient), theta)
         if not point.curvature.rough:
             failure = judge.failure(newton, point.curvature.lacks_rank)
-            if not failure and hessian.refine(problem, point, step):
+            # Under separation, QR is worth its cost only where the Hessian is small enough to factor.
+            may_refine = not judge.separation or point.curvature.diagonal is not None
+            if not failure and may_refine and hessian.refine(problem, point, step):
                 passed = point
                 continue
             if not failure or judge.has_given_up:
@@ -103,6 +105,8 @@ def fit_by_newton(
         elif progress.has_stalled:
             # A slope that no step can follow is rounding, if only QR sees it or only tails have it.
             is_done = passed or any(map(judge.excuses_stall, filter(None, [newton, damping.latest])))
+            if not (is_done or point.curvature.rough):
+                is_done = not judge.failure(newton._replace(is_spent=True))
             theta = passed.theta if passed and passed.value < point.value else theta
             failure = None if is_done else "no step along its direction lowers the objective"
             break

@@ -21,6 +21,7 @@ from fastglm.solvers.smooth.start import inside_domain
 
 PATIENCE, HESSIANS = 100, 10  # iterations, and as many more as would pay for factoring so many Hessians
 MOST_ITERATIONS = 1500  # after which conjugate gradients do better
+MOST_UNPENALISED = 120  # the same for a classifier with no ridge, whose rare columns need damping
 SHORTER = 20  # a second try's last step, beside the first
 SAMPLE_GROWTH, SMALLEST_SAMPLE = 8, 500
 ROWS_A_COEFFICIENT, ROWS_A_COLUMN = 5, 20  # the fewest in a sample
@@ -36,7 +37,9 @@ def fit_by_lbfgs(problem: Problem, settings: Settings, warm: Array | None = None
     preconditioner, point = _start(problem, warm)
     side = min(problem.rows.n_rows * problem.n_outputs, problem.size)
     patience = PATIENCE + HESSIANS * costs.cholesky(side) / costs.iteration(problem.pass_cost(), problem.size)
-    settings = replace(settings, max_iter=int(min(settings.max_iter, patience, MOST_ITERATIONS)))
+    may_separate = problem.loss.has_classes and not problem.quadratic.strengths.any()
+    most = min(settings.max_iter, patience, MOST_UNPENALISED if may_separate else MOST_ITERATIONS)
+    settings = replace(settings, max_iter=int(most))
     solution = minimize(preconditioner, point, settings)
     fit = _checked(preconditioner, solution, settings.tol)
     if fit.failure and fit.is_full_rank and not solution.point.curvature and fit.n_iter < settings.max_iter:
