@@ -101,7 +101,8 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
         if not fit.route and not _has_gained(model, components.penalty(np.exp(rho)), sums, last):
             sums = model.at_fit(fit := refit(last and Fit(*model.problem.unpack(last.theta), 0)))
         criterion, last = components.criterion(model, sums), sums
-        if not ((here := criterion.at(rho)).system.is_accurate or model.factor):
+        here = criterion.at(rho)
+        if model.can_use_qr and not here.system.is_accurate:
             here = (criterion := components.criterion(model, model.with_root(sums))).at(rho)
         trial = criterion.minimum(rho)
         # The strengths and the weights can chase one another, so each turn halves a strength's longest step.

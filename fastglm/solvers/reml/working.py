@@ -23,6 +23,7 @@ from fastglm.solvers.result import Fit
 from fastglm.solvers.smooth.curvature import gram_order
 
 WIDEST_BORDER = 5000  # coefficients in the dense part of the Gram matrix
+WIDEST_BY_QR = 600  # and in one that is factored by QR, which takes ten times as long
 LARGEST_CROSS = 2**28  # numbers between those and the levels of the factor that is eliminated
 SPARSE_SHARE = 0.1  # of those, below which SciPy's sparse products beat the dense ones
 FIRST_THETA = 1.0  # of a negative binomial that has not been fitted yet
@@ -87,6 +88,10 @@ class WorkingModel:
         return Sums(
             theta, point.value if np.isfinite(border).all() else inf, self.reduced(point.gradient), gram
         )
+
+    @property
+    def can_use_qr(self) -> bool:
+        return not self.factor and self.size <= WIDEST_BY_QR
 
     def with_root(self, sums: Sums) -> Sums:
         """With the Gram matrix from a QR factorisation of the rows."""
@@ -168,6 +173,7 @@ def degrees_of_freedom(rows: Rows, task: Task, fit: Fit, factor: range | None) -
         free = Gram(border * np.outer(head, head), cross * tail[:, None] * head, inner * tail, root)
         return free.plus(S, quadratic.strengths[model.inner])
 
-    if not ((found := system(sums)).is_accurate or model.factor):
+    found = system(sums)
+    if model.can_use_qr and not found.is_accurate:
         found = system(model.with_root(sums))
     return model.by_column(found.degrees_of_freedom())
