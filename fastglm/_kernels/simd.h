@@ -210,7 +210,7 @@ static inline int lowest_bit(uint64_t bits) {
 #endif
 }
 
-/* The first two numbers of LANES records: read them, or write them in order. */
+/* The first two numbers of LANES records: read them, or write them from the last to the first. */
 #define TWO_RECORDS(a, b) _mm256_loadu2_m128d(records[b], records[a])
 static inline void gather_pairs(double **records, vec *firsts, vec *seconds) {
 #if LANES == 8
@@ -232,7 +232,7 @@ static inline void store_pairs(double **records, vec firsts, vec seconds) {
     typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
     pair evens[LANES / 2], odds[LANES / 2];
     *(vec *)evens = SHUFFLE(firsts, seconds, LOWS), *(vec *)odds = SHUFFLE(firsts, seconds, HIGHS);
-    for (int i = 0; i < LANES / 2; i++) *(pair *)records[2 * i] = evens[i], *(pair *)records[2 * i + 1] = odds[i];
+    for (int i = LANES / 2; i--;) *(pair *)records[2 * i + 1] = odds[i], *(pair *)records[2 * i] = evens[i];
 #endif
 }
 

@@ -196,7 +196,7 @@ def _sgd_state(old: Any) -> State:
     state = State(Rule(loss, shape, half_life=np.inf, **kept), len(scales), len(last))
     state.set(rows=clock.rows, weight=clock.weight)
     if state.rule.adaptive:
-        state.records[:, 0] = np.where(scales == 1e100, 0, scales)  # which stood for a scale not known
+        state.start_scales(np.where(scales == 1e100, 0, scales))  # which stood for a scale not known
         state.set(**_fields(clock, "tallied nonzeros breadth ridge threshold"))
         centred = np.flatnonzero(centres)
         counts, squares = old.records[centred, 2], old.records[centred, 4]

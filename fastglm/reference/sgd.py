@@ -70,13 +70,13 @@ def unit_free_sgd(
     def revise(j: int, at_once: bool) -> None:
         """Move a column's centre and scale, and keep the predictions."""
         column, old = columns[j], scale[j] + ridge
-        if column.rows < 8 and column.variance and not at_once:
+        if (column.rows < 8 and column.variance and not at_once) or not column.rows:
             return
         weight, share = soft(sums[:, j], threshold) / old, column.count / column.rows
-        shift = column.estimate(centre[j], at_once)
+        had_variance, shift = bool(column.variance), column.estimate(centre[j])
         if column.variance:
             scale[j] = column.variance * slowing(share * tallied)
-            if at_once:  # forget what far smaller values taught
+            if at_once and had_variance:  # forget what far smaller values taught
                 weight *= min(1, np.sqrt(8 * old / (scale[j] + ridge)))
             sums[:, j] = np.where(
                 weight, weight * (scale[j] + ridge) + np.sign(weight) * threshold, sums[:, j]
@@ -114,6 +114,10 @@ def unit_free_sgd(
                 for j in range(p):
                     revise(j, at_once=False)
                 next_revision = rows + min(rows / 4, 1024)
+            elif not epoch and rows > 256:
+                for j, column in enumerate(columns):
+                    if column.loud_count < column.count < 64:
+                        revise(j, at_once=False)
             curvature, pace = max(np.sqrt(squares / count), 0.02), (1 - epoch / epochs) / np.sqrt(1 + epoch)
             step, intercept_rate = pace / (curvature * breadth), 1 / slowing(tallied)
             ridge, fading, next_tick = ridge + length * step * l2, rows / (rows + 3 * length), rows + length
@@ -124,38 +128,45 @@ def unit_free_sgd(
 
 @dataclass
 class Statistics:
-    """Of one column about its centre. Outliers count little, and the first values are later forgotten."""
+    """Of one column about its centre. Outliers count little, and are forgotten if they came first."""
 
-    rows: int = 0
-    count: int = 0  # of the non-zeros
+    rows: float = 0
+    count: float = 0  # of the non-zeros
     total: float = 0.0
     squares: float = 0.0
     variance: float = 0.0  # for each non-zero
-    restart: int = 0  # the count at which the sums begin again
-    outliers: int = 0  # runs ahead of the count while outliers come often
+    loud_count: float = 0  # the count and the squares, when values were last as far out as is usual
+    loud_squares: float = 0.0
+    outliers: float = 0  # runs ahead of the count while outliers come often
 
     def add(self, x: float, centre: float) -> bool:
         """Say whether x shows that the variance is wrong, or not known yet."""
         self.rows, self.count = self.rows + 1, self.count + int(x != 0)
         value, limit = x - centre, 8 * np.sqrt(self.variance)
-        if abs(value) > limit > 0 and not self.restart:
+        if is_late := abs(value) > limit > 0 and self.count > 4:
             self.outliers = max(self.outliers, self.count) + 8
-            if self.outliers < self.count + 28:
+            if self.outliers - self.count < 7 * min(self.count / 2, 16):
                 value = np.clip(value, -limit, limit)
-            else:
-                self.restart = self.count + 16
         self.total, self.squares = self.total + value, self.squares + value**2
+        if is_late and abs(value) > limit:
+            self.fade(1 / self.count)
         return abs(value) > limit
 
-    def estimate(self, centre: float, at_once: bool) -> float:
+    def fade(self, share: float) -> None:
+        kept = (share * part for part in (self.rows, self.count, self.total, self.squares))
+        vars(self).update(vars(Statistics(*kept, variance=self.variance)))  # type: ignore[misc]
+
+    def estimate(self, centre: float) -> float:
         """Update the variance, and return how far the centre should move."""
-        shift, is_new = self.total / self.rows, at_once or not self.variance
+        shift = self.total / self.rows
         scatter = self.squares - self.rows * shift**2
         self.total, self.squares = 0.0, scatter * (scatter > 1e-12 * self.squares)
         if self.squares and self.count:
-            self.variance = scatter / self.count + 1e-20 * (centre + shift) ** 2
-        if self.variance and is_new and self.count <= 16:
-            self.restart = self.count + 16
-        if self.restart and (self.restart <= self.count or (self.count <= 16 and self.rows >= 256)):
-            vars(self).update(vars(Statistics(variance=self.variance)))
+            self.variance = scatter / max(self.count, 1) + 1e-20 * (centre + shift) ** 2
+        before, run = self.loud_count, self.count - self.loud_count
+        if run and 64 * (self.squares - self.loud_squares) * before >= self.loud_squares * run:
+            self.loud_count, self.loud_squares = self.count, self.squares
+        elif run and run >= (min(before, 4) if before < 64 else before):
+            self.fade(0)
+            return -centre if abs(centre + shift) < 8 * np.sqrt(self.variance) else shift
         return shift

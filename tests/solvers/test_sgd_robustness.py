@@ -99,18 +99,33 @@ def test_a_default_fit_is_no_worse_than_a_constant(rng, loss, n_rows):
             assert fg.SGDRegressor(loss, random_state=0).fit(X, y).score(X, y) >= -1e-12
 
 
+def excess_on_text(rng, is_scaled, loss, **options):
+    """The objective over scikit-learn's, less 1."""
+    counts = words(rng, 3000, 10_000, 80)
+    scaled = normalize(counts @ sp.diags_array(np.log(3000 / (1 + (counts > 0).sum(axis=0)) + 1)))
+    X, y = (
+        scaled if is_scaled else counts,
+        scaled @ rng.standard_normal(10_000) * 10 + rng.logistic(size=3000) > 0,
+    )
+    X.indices, X.indptr, found = X.indices.astype(np.int32), X.indptr.astype(np.int32), []
+    for module in fg, linear_model:
+        model = module.SGDClassifier(loss, tol=None, random_state=0, **options).fit(X, y)
+        z = model.decision_function(X) * (2 * y - 1)
+        losses = np.logaddexp(0, -z) if loss == "log_loss" else np.maximum(1 - z, 0)
+        found.append(losses.mean() + model.alpha / 2 * (model.coef_**2).sum())
+    return found[0] / found[1] - 1
+
+
 @pytest.mark.parametrize("n_epochs", [1, 2, 3, 5, 20])
 def test_a_weak_penalty_on_text_ends_no_higher_than_scikit_learn(rng, n_epochs):
-    X = words(rng, 3000, 10_000, 80)
-    X = normalize(X @ sp.diags_array(np.log(3000 / (1 + (X > 0).sum(axis=0)) + 1)))
-    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
-    y, found = X @ rng.standard_normal(X.shape[1]) * 10 + rng.logistic(size=3000) > 0, []
-    for module in fg, linear_model:
-        model = module.SGDClassifier("log_loss", alpha=1e-5, max_iter=n_epochs, tol=None, random_state=0).fit(
-            X, y
-        )
-        found.append(log_loss(y, model.predict_proba(X)) + 1e-5 / 2 * (model.coef_**2).sum())
-    assert found[0] < found[1]
+    assert excess_on_text(rng, True, "log_loss", alpha=1e-5, max_iter=n_epochs) < 0
+
+
+@pytest.mark.parametrize("n_epochs", [5, 20])
+@pytest.mark.parametrize("loss", ["log_loss", "hinge"])
+@pytest.mark.parametrize(("is_scaled", "alpha"), [(True, 1e-3), (True, 1e-4), (True, 1e-7), (False, 1e-3)])
+def test_so_does_any_penalty(rng, is_scaled, alpha, loss, n_epochs):
+    assert excess_on_text(rng, is_scaled, loss, alpha=alpha, max_iter=n_epochs) < 0
 
 
 @pytest.mark.parametrize("options", [{}, {"penalty": "elasticnet", "alpha": 1e-3}, {"half_life": 2}], ids=str)
@@ -169,6 +184,32 @@ def test_a_rare_column_forgets_an_odd_first_value(rng, first_row, size, n_classe
         found.append(fg.SGDClassifier(penalty=None).partial_fit(X, y, range(n_classes)).coef_[:, -1])
     assert abs(found[0]).max() > 0.5
     assert_allclose(found[1], found[0], atol=0.35)
+
+
+PLACES = {
+    "two": [0, 1],
+    "five": range(5),
+    "early": [1, 6, 20, 40],
+    "burst": range(70, 78),
+    "last": range(-5, 0),
+}
+
+
+@pytest.mark.parametrize("places", PLACES)
+@pytest.mark.parametrize(("share", "is_wide"), [(1, False), (0.04, False), (0.6, True), (0.04, True)])
+@pytest.mark.parametrize("loss", ["log_loss", "hinge", "softmax", "poisson"])
+def test_a_few_huge_values_change_a_coefficient_little(rng, loss, share, is_wide, places):
+    x = rng.normal(1, 0.5, 4000) * (rng.random(4000) < share)
+    y = rng.poisson(np.exp(-x)) if loss == "poisson" else 1 * (2 * x + rng.logistic(size=4000) > 1)
+    y -= (loss == "softmax") * (y == 0) * rng.integers(2, size=4000)
+    rows, found = np.flatnonzero(x)[PLACES[places]], []
+    y[rows] = loss != "poisson"  # so that the optimum does not mind
+    for x[rows] in 1, 1e3, 1e7, 1e30:
+        X = beside_words(np.random.default_rng(1), x) if is_wide else x[:, None]
+        kind = fg.SGDRegressor if loss == "poisson" else fg.SGDClassifier
+        found.append(kind(loss.replace("softmax", "log_loss"), **ONCE).fit(X, y).coef_.ravel()[-1])
+    assert abs(found[0]) > 0.4
+    assert_allclose(found, found[0], rtol=0.3)
 
 
 @pytest.mark.parametrize("place", [0, 1])

@@ -56,16 +56,17 @@ cdef Py_ssize_t merge_entries(Strip indices, Strip starts, Py_ssize_t n_rows, do
                 slot = j * 0x9E3779B97F4A7C15ULL >> (64 - bits)
                 while (earlier := table[slot] - 1) >= first and index_at(&indices, earlier) != j:
                     slot = (slot + 1) & ((<size_t>1 << bits) - 1)
-                table[slot] = k + 1
-                if earlier >= first:
-                    if values == NULL:
-                        return i
-                    values[k], values[earlier] = values[k] + values[earlier], 0
+                if earlier < first:
+                    table[slot] = k + 1
+                elif values == NULL:
+                    return i
+                else:
+                    values[earlier], values[k] = values[k] + values[earlier], 0
     return -1
 
 
 def merge_duplicates(indices, starts, values):
-    """Move the values of each repeated entry of a checked CSR or CSC matrix into the last, and leave zeros.
+    """Move the values of each repeated entry of a checked CSR or CSC matrix into the first, and leave zeros.
 
     Without `values`, return the first row that has such an entry, or -1.
     """

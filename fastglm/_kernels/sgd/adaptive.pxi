@@ -22,6 +22,7 @@ cdef Py_ssize_t learn_adaptively(Pass* run, Work* work, Py_ssize_t i) noexcept n
             learn_single(run, work, &i, stop)
         else:
             learn_classes(run, work, &i, stop)
+        add_to_counters(&work.entries, counters)
         if i < stop:
             break
         if counters.rows and counters.rows >= counters.next_tick:

@@ -31,7 +31,8 @@ cdef inline void tally_rows(Model* model, const Work* work, int n_rows) noexcept
     for h in range(padded(head_size(model)) // LANES):
         for r in range(n_rows):
             values[r] = load(work.rows + r * work.width + h * LANES)
-        tally(&own, h * LANES, values, n_rows)
+        tally(&own, h * LANES, values, n_rows, load(work.nonzeros + h * LANES))
+    clear_line(work.nonzeros, head_size(model))
 
 
 cdef inline void find_overlaps(const Model* model, Work* work, int n_rows) noexcept nogil:
@@ -177,12 +178,26 @@ cdef own_void threshold_products(const Model* model, Work* work) noexcept nogil:
 
 cdef own_void read_row(Pass* run, Work* work, Py_ssize_t i, double* out) noexcept nogil:
     """Write the values of row i in the head, less their centres, and weigh its entries in the tail."""
-    if work.n_aligned < run.model.n_columns:
-        centre_head(&run.model, split_row(run, work, i, False), out)
-        clear_raw(work.raw, head_size(&run.model))
+    cdef bint is_split = work.n_aligned < run.model.n_columns
+    cdef Strip values = dense_row(run, i)
+    cdef Py_ssize_t h = 0
+    cdef vec x
+    if not is_split:
+        clear_entries(&work.entries)
+    elif admits(run.model.counters):
+        values = place_row(run, work, i)
     else:
-        centre_head(&run.model, dense_row(run, i), out)
-        work.entries.count, work.entries.lengths = 0, splat(0)
+        values = split_row(run, &run.X, work, values, stored_span(&run.X, i), work.tallies, False)
+    cdef Py_ssize_t size = head_size(&run.model)
+    cdef const double* centres = line(&run.model, CENTRE)
+    while h < size:
+        x = load_numbers(values.data, values.narrow, h, size - h)
+        store(out + h, x - load(centres + h))
+        if work.tallies:
+            store(work.nonzeros + h, count_nonzero(load(work.nonzeros + h), x))
+        h += LANES
+    if is_split:
+        clear_line(work.raw, size)
 
 
 cdef own_void learn_row(Pass* run, Work* work, Py_ssize_t i, int r) noexcept nogil:
@@ -194,7 +209,8 @@ cdef own_void learn_row(Pass* run, Work* work, Py_ssize_t i, int r) noexcept nog
     cdef double* pushes = work.pushes + r * work.room
     cdef double* served = work.served + r * work.room
     cdef double weight = weight_at(run, row), step = counters.step * weight, y = run.y[row]
-    cdef double reach = step * (overlaps[r] + total(work.entries.lengths))
+    cdef double in_tail = step * total(work.entries.lengths), reach = step * overlaps[r] + in_tail
+    cdef double lasting = in_tail if run.visit != ONLY_VISIT else 0
     cdef double mixing = 0 if counters.threshold else counters.mixing
     cdef Py_ssize_t s, k = 0, n_classes = model.n_outputs
     cdef vec z, rest
@@ -207,7 +223,7 @@ cdef own_void learn_row(Pass* run, Work* work, Py_ssize_t i, int r) noexcept nog
         store(served + k, load(served + k) + (z - load(served + k)) * mixing + rest)
         store(pushes + k, z + rest)
         k += LANES
-    cdef double square = class_slopes(&model.rule.loss, pushes, n_classes, y, reach, -step)
+    cdef double square = class_slopes(&model.rule.loss, pushes, n_classes, y, reach, lasting, -step)
     note_curvatures(counters, first_lanes(splat(square * weight * weight), 1), 1)
     run.loss += weight * class_loss(&model.rule.loss, served, n_classes, y) + reach * 0
     add_scaled(model.intercepts, counters.intercept_rate, pushes, n_classes)
@@ -260,6 +276,7 @@ cdef own_void learn_blocks(Pass* run, Work* work, Py_ssize_t* next_row, Py_ssize
     if turns:
         turn_head(model, work, True)
     catch_up(model, work, BLOCK_ROWS)
+    clear_line(work.nonzeros, head_size(model))  # a block with an outlier is read again
     next_row[0] = i
 
 
@@ -279,7 +296,7 @@ cdef own_void learn_alone(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:
         threshold_products(model, work)
     work.rows, work.last_rows = work.last_rows, work.rows
     learn_row(run, work, i, 0)
-    push_tail_classes(model, &work.entries, work.pushes, work.tallies)
+    push_tail_classes(model, &work.entries, work.pushes)
 
 
 cdef void learn_classes(Pass* run, Work* work, Py_ssize_t* next_row, Py_ssize_t stop) noexcept nogil:

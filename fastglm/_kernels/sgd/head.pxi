@@ -6,8 +6,9 @@ cdef enum:
     LONGEST_TICK = 128       # rows between changes of the step, the penalties and the mean
     LONGEST_REVISION = 1024  # rows between revisions of every column in the head
     LONGEST_PROBE = 65536    # rows between looks for columns that have become common
-    ENOUGH_ROWS = 16         # to estimate a variance again, or to judge whether a column is common
-    LONGEST_WAIT = 256       # rows, after which a rare column forgets its first values, however few
+    ENOUGH_ROWS = 16         # to judge whether a column is common
+    FIRST_VALUES = 4         # of a column, which count in full however large
+    QUIET = 64               # times less than the variance: what values add if outliers have set it
     OUTLIER = 8              # standard deviations
     OUTLIER_SPACING = 8      # non-zeros. Outliers that keep coming closer together are a change of scale
     NARROW = 64              # a table is wide once it has shown more columns than this,
@@ -15,11 +16,13 @@ cdef enum:
     STEADY_SWEEPS = 6        # the head's steps fall after about this many rows for each such non-zero
     STEADY_COUNT = 4         # the tail's, after this many non-zeros of their own column
     TAIL_UNIT = 8            # over breadth ** 0.75, since sparse columns seldom move together
+    LEAST_INTERCEPT_PACE = 8  # times the step of a running mean
     # A stream's steps suit predicting the next row. To reach the optimum of rows that come again, the tail's
     # are so many times longer. A classifier's curvature falls as it fits them, so it bears more.
     EPOCH_PACE = 3, EPOCH_PACE_OF_CLASSES = 8
 
 cdef double COMMON = 0.45           # the share of non-zeros that keeps a column in a wide table's head
+cdef double INTERCEPT_SHARE = 0.03  # of the tail's part of a step, in later epochs
 cdef double LEAST_CURVATURE = 0.02  # of a classifier, whose rows have next to none once they are all right
 
 
@@ -37,9 +40,9 @@ cdef apart_void admit(Model* model, Py_ssize_t j) noexcept nogil:
     """Move column j into the head, which has room and is zero past its end."""
     cdef double* record = record_of(model, j)
     cdef Py_ssize_t k, h = head_size(model)
-    cdef double rate = 1 / (fabs(record[0]) + model.counters.ridge) if record[0] else 0
+    cdef double rate = 1 / (record[0] + model.counters.ridge) if record[0] else 0
     line(model, COLUMN)[h], line(model, RATE)[h] = j, rate
-    line(model, SCALE)[h], line(model, TAIL_SCALE)[h] = fabs(record[0]), max(record[0], 0.0)
+    line(model, SCALE)[h] = line(model, TAIL_SCALE)[h] = record[0]
     line(model, MEAN_THRESHOLD)[h] = model.counters.threshold * rate
     if record[0]:  # else every row so far had a zero here
         line(model, SINCE)[h], line(model, LIMIT)[h] = model.counters.tallied, 1e150
@@ -54,13 +57,15 @@ cdef void evict(Model* model, Py_ssize_t h) noexcept nogil:
     """Hand a column's mean weights to the tail."""
     cdef Counters* counters = model.counters
     cdef double* record = record_of(model, <Py_ssize_t>line(model, COLUMN)[h])
-    cdef double weight, count = line(model, COUNT)[h]
+    cdef double weight, count = line(model, COUNT)[h], old = line(model, TAIL_SCALE)[h]
     cdef double scale = line(model, VARIANCE)[h] * counters.tail_unit * sqrt(1 + count / STEADY_COUNT)
     cdef Py_ssize_t k
-    if count >= ENOUGH_ROWS and not line(model, RESTART)[h]:
-        record[0] = max(scale, line(model, TAIL_SCALE)[h])
-    else:  # one huge value may have set the variance
-        record[0] = line(model, TAIL_SCALE)[h] or -min(scale or line(model, SCALE)[h], -TAG / 2)
+    if count >= SETTLED - 1:
+        record[0] = noted(scale if bits_of(old) % SETTLED else max(scale, old), 0)
+    elif old or not line(model, SCALE)[h]:
+        record[0] = old
+    else:
+        record[0] = noted(scale or line(model, SCALE)[h], 1 + <uint64_t>min(count, FIRST_VALUES))
     counters.nonzeros += count
     for k in range(model.n_outputs):
         weight = soft(line(model, WEIGHTS + model.n_outputs + k)[h], line(model, MEAN_THRESHOLD)[h])
@@ -88,11 +93,25 @@ cdef void evict_rare(Model* model) noexcept nogil:
     model.counters.n_head = kept
 
 
-cdef inline void restart_statistics(Model* model, Py_ssize_t h, double since) noexcept nogil:
-    model.counters.nonzeros += line(model, COUNT)[h]
-    line(model, COUNT)[h] = line(model, SUM)[h] = line(model, SQUARES)[h] = 0
-    line(model, RESTART)[h] = line(model, OUTLIERS)[h] = 0
-    line(model, SINCE)[h] = since
+cdef inline void fade_statistics(Model* model, Py_ssize_t h, double share) noexcept nogil:
+    """Keep a share of what a column's values have shown."""
+    cdef Counters* counters = model.counters
+    counters.nonzeros += (1 - share) * line(model, COUNT)[h]
+    line(model, SINCE)[h] += (1 - share) * (counters.tallied - line(model, SINCE)[h])
+    line(model, COUNT)[h] *= share
+    line(model, SUM)[h] *= share
+    line(model, SQUARES)[h] *= share
+    line(model, LOUD_COUNT)[h] = line(model, LOUD_SQUARES)[h] = line(model, OUTLIERS)[h] = 0
+
+
+cdef inline bint rests_on_outliers(Model* model, Py_ssize_t h) noexcept nogil:
+    """Whether a long run of a column's values have added next to nothing to its variance."""
+    cdef double count = line(model, LOUD_COUNT)[h], run = line(model, COUNT)[h] - count
+    cdef double squares = line(model, LOUD_SQUARES)[h], added = line(model, SQUARES)[h] - squares
+    if run and QUIET * added * count >= squares * run:
+        line(model, LOUD_COUNT)[h], line(model, LOUD_SQUARES)[h] = count + run, line(model, SQUARES)[h]
+        return False
+    return run and run >= (min(count, FIRST_VALUES) if count < SETTLED else count)
 
 
 cdef inline void rescale(Model* model, Py_ssize_t h, double scale, double keep, double shift) noexcept nogil:
@@ -116,10 +135,7 @@ cdef inline void rescale(Model* model, Py_ssize_t h, double scale, double keep, 
 
 
 cdef inline double revise(Model* model, Py_ssize_t h, bint at_once) noexcept nogil:
-    """Fit a column's centre and scale to its values so far. Return how far the centre has moved.
-
-    The statistics begin again once, early on, so that a huge first value is forgotten.
-    """
+    """Fit a column's centre and scale to its values so far. Return how far the centre has moved."""
     cdef Counters* counters = model.counters
     cdef double rows = counters.tallied - line(model, SINCE)[h], count = line(model, COUNT)[h]
     cdef double old = line(model, VARIANCE)[h], variance = old, scale = line(model, SCALE)[h], keep = 1
@@ -139,38 +155,39 @@ cdef inline double revise(Model* model, Py_ssize_t h, bint at_once) noexcept nog
         if old and at_once:  # weights that were learned on far smaller values are noise at the new scale
             keep = (line(model, SCALE)[h] + counters.ridge) / (scale + counters.ridge)
             keep = min(1.0, sqrt(OUTLIER * keep))
-        if (at_once or not old) and count <= ENOUGH_ROWS:
-            line(model, RESTART)[h] = count + ENOUGH_ROWS
+    if rests_on_outliers(model, h):
+        fade_statistics(model, h, 0)
+        if fabs(centre) < line(model, LIMIT)[h]:  # else it could swallow every digit of the next values
+            shift = -line(model, CENTRE)[h]
     rescale(model, h, scale, keep, shift)
-    cdef bint is_rare = count <= ENOUGH_ROWS and rows >= LONGEST_WAIT
-    if line(model, RESTART)[h] and (line(model, RESTART)[h] <= count or is_rare):
-        restart_statistics(model, h, counters.tallied)
     return shift
 
 
 cdef inline bint accepts_outlier(Model* model, Py_ssize_t h, double value) noexcept nogil:
     """Whether a value past its column's limit, which was tallied as if at the limit, now counts in full."""
     cdef double limit = line(model, LIMIT)[h], count = line(model, COUNT)[h]
-    if limit and not line(model, RESTART)[h]:
+    if limit and count > FIRST_VALUES:
         line(model, OUTLIERS)[h] = max(line(model, OUTLIERS)[h], count) + OUTLIER_SPACING
-        if line(model, OUTLIERS)[h] < count + 3.5 * OUTLIER_SPACING:
+        if line(model, OUTLIERS)[h] - count < (OUTLIER_SPACING - 1) * min(count / 2, LONGEST_RUN):
             return False
-        line(model, RESTART)[h] = count + ENOUGH_ROWS
     line(model, SUM)[h] += value - copysign(limit, value)
     line(model, SQUARES)[h] += value * value - limit * limit
+    if limit and count > FIRST_VALUES:  # the column starts its youth again
+        fade_statistics(model, h, 1 / count)
     return True
 
 
-cdef inline vec tally(const Model* model, Py_ssize_t h, const vec* rows, int n_rows) noexcept nogil:
+cdef inline vec tally(
+    const Model* model, Py_ssize_t h, const vec* rows, int n_rows, vec nonzeros
+) noexcept nogil:
     """Add a constant count of centred rows to the statistics of a vector of columns from place h.
 
     Only a single row can have outliers. They are in the lanes where the result is positive.
     """
-    cdef vec count = load(line(model, COUNT) + h), limit = load(line(model, LIMIT) + h), value
+    cdef vec count = load(line(model, COUNT) + h) + nonzeros, limit = load(line(model, LIMIT) + h), value
     cdef vec shifted = load(line(model, SUM) + h), squares = load(line(model, SQUARES) + h)
     cdef int r
     for r in range(n_rows):
-        count = count_nonzero(count, rows[r] + load(line(model, CENTRE) + h))
         value = clamped(rows[r], limit) if n_rows == 1 else rows[r]
         shifted, squares = shifted + value, squares + value * value
     store(line(model, COUNT) + h, count)
@@ -234,6 +251,14 @@ cdef bint revise_head(Model* model, bint tallies) noexcept nogil:
     return poison == 0
 
 
+cdef void revise_young(Model* model) noexcept nogil:
+    """Rare columns do not wait for the next revision, by which another outlier may have come."""
+    cdef Py_ssize_t h
+    for h in range(head_size(model)):
+        if line(model, LOUD_COUNT)[h] < line(model, COUNT)[h] < SETTLED:
+            revise(model, h, False)
+
+
 cdef inline void note_curvatures(Counters* counters, vec squares, Py_ssize_t count) noexcept nogil:
     """Of `count` rows, and then zeros. One far row cannot take over the recent curvatures."""
     cdef double least = counters.curvature * counters.curvature
@@ -256,6 +281,13 @@ cdef inline void set_step(Model* model, double mean_weight) noexcept nogil:
         counters.curvature = exp(mean) * mean_weight if is_robust(&model.rule.loss) else sqrt(mean)
     counters.step = counters.pace * counters.gain / (counters.curvature * counters.breadth)
     counters.intercept_rate = model.rule.has_intercept / (counters.gain * slowing(counters, counters.tallied))
+
+
+cdef inline void slow_intercept(Counters* counters) noexcept nogil:
+    """A ridge makes the tail's steps fall as 1 / rows. The intercept's follow, or its noise would prevail."""
+    cdef double matching = INTERCEPT_SHARE * counters.tail_length_sum / counters.curvature_count
+    cdef double least = LEAST_INTERCEPT_PACE * counters.breadth / counters.rows
+    counters.intercept_rate = min(counters.intercept_rate, max(matching, least))
 
 
 cdef inline void grow_ridge(Model* model, double ridge) noexcept nogil:
@@ -292,12 +324,17 @@ cdef bint tick(Model* model, bint tallies, int visit) noexcept nogil:
         counters.tail_unit /= EPOCH_PACE_OF_CLASSES if model.rule.has_classes else EPOCH_PACE
     if counters.rows >= counters.next_revision:
         is_finite = revise_head(model, tallies)
+    elif tallies and counters.rows > 4 * SETTLED:
+        revise_young(model)
     if counters.step:
         set_step(model, counters.weight / counters.rows)
+        if counters.is_wide and not tallies:
+            slow_intercept(counters)
         grow_ridge(model, length * counters.step * model.rule.l2)
     older = counters.rows / (counters.rows + 3 * length) * fading  # row t counts about t**3 times
     counters.curvature_sum *= older
     counters.curvature_count *= older
+    counters.tail_length_sum *= older
     if counters.rows >= model.rule.average_from:
         older = counters.averaged / (counters.averaged + length)
         if tallies:  # as above. The rows of a later epoch count equally, so that their noise cancels

@@ -18,13 +18,12 @@ cdef struct LossTerms:
     vec curvature  # what the step is divided by. Where z has no units it includes the slope, as in AdaGrad
 
 
+cdef struct Ratio:
+    vec above, below
+
+
 cdef inline vec clamped(vec x, vec limit) noexcept nogil:
     return larger(smaller(x, limit), -limit)
-
-
-cdef inline vec held_slope(const LossTerms* terms, double reach) noexcept nogil:
-    """The slope, cut so that z stays in its room. A slope of 1 would move z by `reach`."""
-    return clamped(terms.slope, terms.room * (1 / (reach + 1e-300)))
 
 
 cdef inline double free_reach(const Loss* loss) noexcept nogil:
@@ -64,7 +63,7 @@ cdef apart_void write_rare_terms(const Loss* loss, vec y, vec z, vec usual, Loss
     out[0] = LossTerms(terms.loss, terms.slope, magnitude(z - target), terms.expected)
 
 
-cdef inline vec logistic_slope(vec y, vec z) noexcept nogil:
+cdef inline Ratio logistic_slope(vec y, vec z) noexcept nogil:
     """1 / (1 + exp(-z)) - y, for a y of 0 or 1, in fewer operations than `vec_exp` would take.
 
     With z = k log(2) + r, Pade's exp(r) = (even + odd) / (even - odd) is exact to rounding, and shares the
@@ -79,15 +78,17 @@ cdef inline vec logistic_slope(vec y, vec z) noexcept nogil:
     cdef vec even = (r2 * (5.0 / 44) + 1.0) + (r2 * r2) * (r2 * (1.0 / 665280) + 1.0 / 792)
     cdef vec odd_over_r = (r2 * (1.0 / 66) + 0.5) + (r2 * r2) * (1.0 / 15840)
     cdef vec below = even - r * odd_over_r, above = even + r * odd_over_r
-    return below * sign / (below + power_of_two(rounded) * above)
+    return Ratio(below * sign, below + power_of_two(rounded) * above)
 
 
 cdef inline LossTerms step_terms(const Loss* loss, vec y, vec z, vec usual) noexcept nogil:
     """`usual` is z less the columns' part. Common losses are inlined: the next row waits for them."""
     cdef LossTerms terms
+    cdef Ratio ratio
     cdef vec slope, room
     if loss.family == BINOMIAL:
-        slope, room = logistic_slope(y, z), larger(z * (1.0 - y * 2.0), splat(0)) + <double>LOGIT_ROOM
+        ratio = logistic_slope(y, z)
+        slope, room = ratio.above / ratio.below, larger(z * (1.0 - y * 2.0), splat(0)) + <double>LOGIT_ROOM
         return LossTerms(logistic_terms(y, z).loss, slope, room, magnitude(slope))
     if loss.family == TWEEDIE and loss.shape == 0:
         return LossTerms((z - y) * (z - y) * 0.5, z - y, magnitude(z - y), splat(1))
@@ -95,6 +96,28 @@ cdef inline LossTerms step_terms(const Loss* loss, vec y, vec z, vec usual) noex
         return hinge_terms(loss.shape, y, z)
     write_rare_terms(loss, y, z, usual, &terms)
     return terms
+
+
+cdef inline vec followed_slope(
+    const Loss* loss, vec y, vec z, LossTerms terms, double reach, double lasting
+) noexcept nogil:
+    """The slope that a step follows, cut so that z stays in its room. A slope of 1 would move z by `reach`.
+
+    Of that, `lasting` is in the rare columns of a row that will come again. It fades only by the next visit,
+    so the slope half-way along it is the unbiased one.
+    """
+    cdef Ratio slope = Ratio(terms.slope, splat(1))
+    cdef vec resistance
+    if loss.family == HINGE:  # its slope does not fall evenly over the room, but all at the end
+        reach -= lasting / 2
+    elif lasting:
+        if loss.family == BINOMIAL:  # one division need not wait for another
+            slope = logistic_slope(y, z)
+        resistance = magnitude(slope.above) * (lasting / 2) + 1e-300
+        terms.slope = slope.above * terms.room / (slope.below * terms.room + resistance)
+    if reach > free_reach(loss):
+        return clamped(terms.slope, terms.room * (1 / (reach + 1e-300)))
+    return terms.slope
 
 
 cdef inline double target_of_others(const Loss* loss) noexcept nogil:
@@ -137,11 +160,12 @@ cdef inline double class_loss(const Loss* loss, double* z, Py_ssize_t n_classes,
 
 
 cdef inline double class_slopes(
-    const Loss* loss, double* z, Py_ssize_t n_classes, double label, double reach, double factor
+    const Loss* loss, double* z, Py_ssize_t n_classes, double label, double reach, double lasting,
+    double factor,
 ) noexcept nogil:
-    """Replace z by `factor` times the slopes, held to their room over `reach`. Return the curvature ** 2."""
+    """Replace z by `factor` times the slopes to follow. Return the curvature ** 2."""
     cdef double odds, chance, miss
-    cdef vec squares = splat(0)
+    cdef vec y, slope, squares = splat(0)
     cdef LossTerms terms
     cdef Py_ssize_t k = 0
     if loss.family == SOFTMAX:
@@ -154,9 +178,11 @@ cdef inline double class_slopes(
             k += LANES
         return miss * miss / (2 * n_classes)  # the classes share the curvature
     while k < n_classes:
-        terms = step_terms(loss, class_targets(loss, k, label), load(z + k), splat(0))
+        y = class_targets(loss, k, label)
+        terms = step_terms(loss, y, load(z + k), splat(0))
+        slope = followed_slope(loss, y, load(z + k), terms, reach, lasting)
         squares += first_lanes(terms.curvature * terms.curvature, n_classes - k)
-        store(z + k, first_lanes(held_slope(&terms, reach), n_classes - k) * factor)
+        store(z + k, first_lanes(slope, n_classes - k) * factor)
         k += LANES
     return total(squares)
 

@@ -56,7 +56,7 @@ cdef double run_pass(Pass* run, state, Py_ssize_t start, bint frees_gil) except?
     while True:
         work.n_aligned = count_aligned(&run.model, run.X.n_dense)
         n_entries = max(n_entries, 2 * count_entries(run, &work, start))
-        memory = open_work(&work, &run.model, n_entries, run.stop - start)
+        memory = open_work(&work, run, n_entries, run.stop - start)
         thread = PyEval_SaveThread() if frees_gil else NULL
         if run.model.rule.adaptive:
             start = learn_adaptively(run, &work, start)

@@ -7,7 +7,7 @@ cdef enum:
     STAGED = 32       # rows of a table that lies by columns are turned so many at a time, or a window of them
     LONG_ROW = 2048   # columns, past which other rows would push the head out of the cache
     PAGE_GROUP = 64   # rows whose pages are asked for together
-    ENTRIES_LEAD = 12, RECORDS_LEAD = 4  # rows between asking for these and reading them
+    ENTRIES_LEAD = 20, RECORDS_LEAD = 8  # rows between asking for these and reading them
     CACHED = 1 << 18  # records of more numbers than this are asked for ahead
 
 

@@ -10,7 +10,7 @@
 cdef enum:  # the sums of a sweep: the row, with a one for the intercept, times
     LAST     # the last iterate
     SERVED   # the mean, or under L1 the model
-    OVERLAP  # the row before, over the scales
+    OVERLAP  # the row before, over the scales. A loop that does not lag keeps the tail's LENGTH here
     LENGTH   # itself, over the scales
     N_SUMS
 
@@ -47,6 +47,7 @@ cdef inline void sweep_vector(Sweep* sweep, Py_ssize_t h, vec x, bint tallies) n
     cdef const Model* model = &sweep.model
     cdef vec rate = load(line(model, RATE) + h), mean = load(line(model, WEIGHTS + 1) + h)
     cdef vec last = load(line(model, WEIGHTS) + h) + load(sweep.older.scaled + h) * sweep.older.push
+    cdef vec nonzeros = count_nonzero(splat(0), x)
     x -= load(line(model, CENTRE) + h)
     store(line(model, WEIGHTS) + h, last)
     store(sweep.older.scaled + h, x * rate)
@@ -59,7 +60,7 @@ cdef inline void sweep_vector(Sweep* sweep, Py_ssize_t h, vec x, bint tallies) n
     sweep.sums[<int>SERVED] += x * mean
     sweep.sums[<int>LENGTH] += x * (x * rate)
     if tallies:
-        sweep.excess = larger(sweep.excess, tally(model, h, &x, 1))
+        sweep.excess = larger(sweep.excess, tally(model, h, &x, 1, nonzeros))
 
 
 cdef inline void sweep_numbers(
@@ -109,23 +110,24 @@ cdef inline void take_step(const Model* model, Pending step) noexcept nogil:
 
 
 cdef inline vec find_push(
-    Pass* run, const Sweep* sweep, RowBatch* batch, Py_ssize_t r, double tail_length
+    Pass* run, const Sweep* sweep, RowBatch* batch, Py_ssize_t r, vec z, bint recurs
 ) noexcept nogil:
-    """The step of row r, from its sums. In an epoch, its slope is that half-way along the tail's part."""
-    cdef const Loss* loss = &run.model.rule.loss
+    """The step of row r. `recurs` says that it has a tail, and will come again."""
+    cdef const Loss* loss = &sweep.model.rule.loss
     cdef const double* sums = &batch.sums[N_SUMS * r]
     cdef double step = sweep.model.counters.step * run.losses.weight[r]
-    cdef vec z = splat(sums[<int>LAST]), usual = splat(sweep.model.intercepts[0] + batch.offsets[r])
-    if sweep.lags:
-        z += sweep.older.push * sums[<int>OVERLAP]
-    cdef LossTerms terms = step_terms(loss, splat(run.losses.y[r]), z, usual)
+    cdef double lasting = step * sums[<int>OVERLAP] if recurs else 0
+    cdef vec y = splat(run.losses.y[r]), usual = splat(sweep.model.intercepts[0] + batch.offsets[r])
+    cdef LossTerms terms = step_terms(loss, y, z, usual)
     batch.z[r], batch.slopes[r] = first_lane(z), first_lane(terms.slope)
     batch.curvatures[r] = first_lane(terms.curvature)
-    if tail_length:  # that slope is unbiased
-        terms.slope *= terms.room / (terms.room + 1e-300 + magnitude(terms.slope) * (step * tail_length / 2))
-    if step * sums[<int>LENGTH] > free_reach(loss):
-        terms.slope = held_slope(&terms, step * sums[<int>LENGTH])
-    return terms.slope * -step
+    return followed_slope(loss, y, z, terms, step * sums[<int>LENGTH], lasting) * -step
+
+
+cdef inline vec find_lagged_push(Pass* run, const Sweep* sweep, RowBatch* batch, Py_ssize_t r) noexcept nogil:
+    cdef const double* sums = &batch.sums[N_SUMS * r]
+    cdef vec z = sweep.older.push * sums[<int>OVERLAP] + sums[<int>LAST]
+    return find_push(run, sweep, batch, r, z, False)
 
 
 cdef inline void sweep_row(
@@ -140,7 +142,7 @@ cdef inline void sweep_row(
     if sweep.lags:
         sweep_part(sweep, 0, middle, tallies)
         if r:
-            sweep.newer.push = find_push(run, sweep, batch, r - 1, 0)
+            sweep.newer.push = find_lagged_push(run, sweep, batch, r - 1)
     sweep_part(sweep, middle, sweep.size, tallies)
     if tallies and any_less(splat(0), sweep.excess):
         take_step(&run.model, sweep.newer)
@@ -153,23 +155,24 @@ cdef inline void sweep_row(
     counters.mixing += counters.mixing_step
 
 
-cdef inline Py_ssize_t learn_batch(Pass* run, Work* work, RowBatch* batch, bint lags) noexcept nogil:
-    """Return how many of its rows had room. `lags` is a constant."""
-    cdef Counters* counters = run.model.counters
-    cdef Entries* entries = &work.entries
-    cdef Storage X = run.X
-    cdef bint is_split = work.n_aligned < run.model.n_columns, tallies = work.tallies
-    cdef bint recurs = run.visit != ONLY_VISIT
-    cdef Py_ssize_t i, r = 0, count = run.losses.count, lead = run.lead * (X.n_dense <= LONG_ROW)
+cdef inline Sweep open_sweep(const Pass* run, const Work* work, bint lags) noexcept nogil:
     cdef Sweep sweep
-    sweep.model, sweep.values, sweep.size, sweep.ahead = run.model, X.rows, head_size(&run.model), 0
+    sweep.model, sweep.values, sweep.size, sweep.ahead = run.model, run.X.rows, head_size(&run.model), 0
     sweep.older, sweep.newer = Pending(splat(0), work.rows), Pending(splat(0), work.last_rows)
     sweep.lags, sweep.has_l1 = lags, not lags and has_l1(&run.model)
-    entries.count, entries.products, entries.lengths = 0, splat(0), splat(0)
+    return sweep
+
+
+cdef inline Py_ssize_t learn_in_head(Pass* run, Work* work, RowBatch* batch, bint lags) noexcept nogil:
+    """Learn rows that have no tail, and return how many had room. `lags` is a constant."""
+    cdef Storage X = run.X
+    cdef bint is_split = work.n_aligned < run.model.n_columns, tallies = work.tallies
+    cdef Py_ssize_t i, r = 0, count = run.losses.count, lead = run.lead * (X.n_dense <= LONG_ROW)
+    cdef Sweep sweep = open_sweep(run, work, lags)
     while r < count and (not is_split or has_room(run, work, batch.rows[r], 1)):
         i = batch.rows[r]
         if is_split:
-            sweep.values = place_row(run, work, i) if lags else split_row(run, work, i, True)
+            sweep.values = place_row(run, work, i)
             sweep.size = head_size(&run.model)
         elif X.rows.data:
             sweep.values.data = X.rows.data + stored_row(&X, i) * X.rows.stride
@@ -178,27 +181,66 @@ cdef inline Py_ssize_t learn_batch(Pass* run, Work* work, RowBatch* batch, bint 
         else:
             sweep.values = dense_row(run, i)
         sweep_row(run, &sweep, batch, r, tallies)
-        if not lags:
-            sweep.sums[<int>LAST] += entries.products
-            sweep.sums[<int>SERVED] += entries.products
-            sweep.sums[<int>LENGTH] += entries.lengths
         write_totals(sweep.sums, N_SUMS, &batch.sums[N_SUMS * r])
+        if is_split:
+            fetch_ahead(run, i)
+            clear_line(work.raw, sweep.size)
         if lags:
             sweep.older, sweep.newer = sweep.newer, Pending(splat(0), sweep.older.scaled)
         else:
-            sweep.older.push = find_push(run, &sweep, batch, r, total(entries.lengths) if recurs else 0)
-        if is_split:  # from here to the tail's step, nothing waits for the slope
-            fetch_ahead(run, i)
-            clear_raw(work.raw, sweep.size)
-        if not lags:
-            if tallies or run.model.rule.loss.family == BINOMIAL or first_lane(sweep.older.push):
-                push_tail(entries, sweep.older.push, sweep.threshold, tallies)
-            counters.threshold += counters.step * run.model.rule.l1
+            sweep.older.push = find_push(run, &sweep, batch, r, splat(total(sweep.sums[<int>LAST])), False)
+            sweep.model.counters.threshold += sweep.model.counters.step * run.model.rule.l1
         r += 1
     take_step(&run.model, sweep.older)
     if lags and r:
-        take_step(&run.model, Pending(find_push(run, &sweep, batch, r - 1, 0), sweep.newer.scaled))
+        take_step(&run.model, Pending(find_lagged_push(run, &sweep, batch, r - 1), sweep.newer.scaled))
     return r
+
+
+cdef inline Py_ssize_t learn_with_tail(Pass* run, Work* shared, RowBatch* batch, bint tallies) noexcept nogil:
+    """`learn_in_head` for a wide table. `tallies` is a constant."""
+    cdef Storage X = run.X
+    cdef Work work = shared[0]
+    cdef Sweep sweep = open_sweep(run, shared, False)
+    cdef bint recurs = run.visit != ONLY_VISIT
+    cdef Py_ssize_t i, r = 0, count = run.losses.count
+    cdef Py_ssize_t longest = work.entries.capacity - 2 * LANES - (X.n_dense - work.n_aligned)
+    cdef Strip dense = X.rows
+    cdef Span span
+    cdef vec z
+    while r < count:
+        i = batch.rows[r]
+        span = stored_span(&X, i)
+        if span.stop - span.start > longest:
+            break
+        if X.n_dense:
+            dense = dense_row(run, i)
+        sweep.values = split_row(run, &X, &work, dense, span, tallies, True)
+        sweep_row(run, &sweep, batch, r, tallies)
+        z = splat(total(sweep.sums[<int>LAST] + work.entries.products))
+        # Nothing from here to the push waits for z, so it takes no time.
+        fetch_ahead(run, i)
+        if sweep.size > work.n_aligned:
+            clear_line(work.raw, sweep.size)
+        sweep.sums[<int>SERVED] += work.entries.products
+        sweep.sums[<int>LENGTH] += work.entries.lengths
+        sweep.sums[<int>OVERLAP] = work.entries.lengths
+        write_totals(sweep.sums, N_SUMS, &batch.sums[N_SUMS * r])
+        sweep.older.push = find_push(run, &sweep, batch, r, z, recurs)
+        if tallies or sweep.model.rule.loss.family == BINOMIAL or first_lane(sweep.older.push):
+            push_tail(&work.entries, sweep.older.push)
+        sweep.model.counters.threshold += sweep.model.counters.step * sweep.model.rule.l1
+        r += 1
+    take_step(&run.model, sweep.older)
+    shared.entries = work.entries
+    return r
+
+
+cdef own_void learn_wide(Pass* run, Work* work, RowBatch* batch, Py_ssize_t* count) noexcept nogil:
+    if work.tallies:
+        count[0] = learn_with_tail(run, work, batch, True)
+    else:
+        count[0] = learn_with_tail(run, work, batch, False)
 
 
 cdef inline void open_batch(Pass* run, RowBatch* batch, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -254,10 +296,12 @@ cdef own_void learn_single(Pass* run, Work* work, Py_ssize_t* next_row, Py_ssize
         open_batch(run, &batch, next_row[0], end)
         if counters.step == 0 and run.losses.count:
             start_steps(run, stored_row(&run.X, next_row[0]))
-        if has_l1(&run.model) or has_tail(run, work):
-            count = learn_batch(run, work, &batch, False)
+        if has_tail(run, work) and not admits(counters):
+            learn_wide(run, work, &batch, &count)
+        elif has_l1(&run.model):
+            count = learn_in_head(run, work, &batch, False)
         else:
-            count = learn_batch(run, work, &batch, True)
+            count = learn_in_head(run, work, &batch, True)
         if count < run.losses.count:
             end = stop = batch.rows[count]
         next_row[0] = end

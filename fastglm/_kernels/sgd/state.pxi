@@ -3,11 +3,11 @@
 # Penalties are applied by dual averaging (Xiao 2010), so a row touches no column but its own. Each column has
 # a record, which under the default rule is a scale and then a gradient sum for each output:
 #
-#     weight = soft(gradient_sum, threshold) / (|scale| + ridge).
+#     weight = soft(gradient_sum, threshold) / (scale + ridge).
 #
-# A scale of 0 is not known yet, and the weights then stand in place of the sums. A negative one rests on a
-# value that no other has confirmed. One of TAG or below is no scale: the column is in the head, a dense table
-# of the common columns, which are also centred and averaged. The other columns are the tail.
+# A scale of 0 is not known yet, and the weights then stand in place of the sums. A negative one is no
+# scale but a tag: the column is in the head, a dense table of the common columns, which are also centred and
+# averaged. The other columns are the tail. The last bits of their scales are notes: see SETTLED.
 #
 # Under the textbook rules a record is a sum for each output, and weight = shrink * soft(sum, threshold).
 # With averaging a lag follows for each, which sums each change times the mass of the iterates before it.
@@ -28,17 +28,28 @@ cpdef enum:  # the lines of the head, each with a number for each of its columns
     COUNT           # of the non-zeros
     SUM, SQUARES    # of x - centre, with outliers held to the limit
     SINCE           # the rows that were tallied before these three began
-    RESTART         # the count at which they begin again; 0 for never
+    LOUD_COUNT, LOUD_SQUARES  # those two, when values were last as far from the centre as is usual
     OUTLIERS        # runs ahead of the count while outliers come often
     TAIL_SCALE      # the scale that the column had in the tail
     MEAN_THRESHOLD  # of threshold * rate
     WEIGHTS         # a line for each output, before thresholding; then their means
+
+cpdef enum:
+    LONGEST_RUN = 16  # values far from a column's scale, in a row, that are believed however many came before
+    SETTLED = 64      # a column with fewer values is young, and its scale may rest on outliers
+    # In the tail, a scale's last bits are SETTLED * that run + (1 + the count while it is young, else 0).
+    SCALE_NOTES = SETTLED * LONGEST_RUN - 1
 
 cdef extern from *:
     """
     #define TAG -0x1p992  /* with a column's place in the head as its lowest 32 bits */
     """
     const double TAG
+
+cdef extern from "simd.h" nogil:
+    ctypedef uint64_t vec_bits
+    vec_bits as_bits(vec)
+    vec from_bits(vec_bits)
 
 
 cdef struct Rule:
@@ -61,6 +72,7 @@ cdef struct Counters:
     double tallied, nonzeros         # rows in the columns' statistics; non-zeros that no count holds
     double breadth                   # 1 + the non-zeros of a mean row: its squared length, once scaled
     double curvature_sum, curvature_count, curvature  # over recent rows, and the typical value
+    double tail_length_sum           # over the same rows, of x**2 / (scale + ridge) in the tail
     double intercept_rate, has_level
     double pace                      # multiplies the step
     double gain                      # grows with a half-life, so that old scales count for less
@@ -136,12 +148,16 @@ cdef inline uint64_t bits_of(double x) noexcept nogil:
     return bits
 
 
+cdef inline double noted(double scale, uint64_t notes) noexcept nogil:
+    return first_lane(from_bits(as_bits(splat(scale)) & ~SCALE_NOTES | notes))
+
+
 cdef inline double tag_of(Py_ssize_t h) noexcept nogil:
     return TAG * (1 + h * DBL_EPSILON)
 
 
 cdef inline bint is_in_head(const double* record) noexcept nogil:
-    return bits_of(record[0]) >> 32 == bits_of(TAG) >> 32
+    return bits_of(record[0]) >> 63
 
 
 cdef inline Py_ssize_t place_in_head(const double* record) noexcept nogil:
@@ -194,14 +210,14 @@ cdef inline double served_intercept(const Model* model, Py_ssize_t k) noexcept n
 cdef inline double tail_weight(const Counters* counters, const double* record, Py_ssize_t k) noexcept nogil:
     if record[0] == 0:
         return record[1 + k]
-    return soft(record[1 + k], counters.threshold) / (fabs(record[0]) + counters.ridge)
+    return soft(record[1 + k], counters.threshold) / (record[0] + counters.ridge)
 
 
 cdef inline void set_tail_weight(
     const Counters* counters, double* record, Py_ssize_t k, double weight
 ) noexcept nogil:
     if record[0]:
-        weight = unsoft(weight * (fabs(record[0]) + counters.ridge), counters.threshold, record[1 + k])
+        weight = unsoft(weight * (record[0] + counters.ridge), counters.threshold, record[1 + k])
     record[1 + k] = weight
 
 

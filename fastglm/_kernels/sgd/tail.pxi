@@ -1,201 +1,205 @@
 # The tail's columns under the default rule, at the cost of a row's non-zeros.
 #
 # This is FTRL-Proximal (McMahan 2011) with a scale that has the units of x**2. It starts at the square of the
-# column's first value, and then grows as AdaGrad's does, with the root of the count. Until two successive
-# values agree, each one starts it again, so that a huge or a tiny first value is forgotten.
+# column's first value, and then grows as AdaGrad's does, with the root of the count. A value far from the
+# scale leaves it as it is. A run of them starts it again, once it outnumbers the values that agreed with the
+# scale, or has LONGEST_RUN.
 #
 # Needs matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/state, simd/vectors.
 
-cdef struct Entries:  # of one row, padded to whole vectors with zeros in a record of no column
-    Py_ssize_t count, capacity
-    vec products      # with the weights of a single output
-    vec lengths       # the products with `scaled`
-    double* padding   # that record
-    double** records
-    double* values
-    double* scaled    # x / (scale + ridge), or 0 in the head's columns
-    double* scales    # these two are as the records are to have them, but for the row's step
-    double* sums
-    double* rebase    # the share by which a sum grows with its scale, so that the weight stays
-
-
 cdef enum:
-    ENTRY_LINES = 7
-    TAIL_GROWTH = 4  # the most times that one value can raise a scale, so that a huge one does not silence it
-    AGREEMENT = 64   # two squares agree if neither is more times the other
+    ENTRY_LINES = 6
+    FAR_ABOVE = 32   # a square of so many times the scale
+    FAR_BELOW = 256  # and the inverse. Only a young column's scale has not yet grown past its squares
+    FADED = 4        # for FAR_ABOVE under a half-life, where one such square starts the scale again
 
 
-cdef inline void open_entries(Entries* entries, double* memory, Py_ssize_t capacity) noexcept nogil:
-    entries.capacity, entries.padding, entries.records = capacity, memory, <double**>memory + capacity
-    entries.values, entries.scaled = memory + 2 * capacity, memory + 3 * capacity
-    entries.scales, entries.sums = memory + 4 * capacity, memory + 5 * capacity
-    entries.rebase = memory + 6 * capacity
+cdef struct Entries:  # of one row, in whole vectors. Where a column comes again it has a zero
+    Py_ssize_t count, capacity
+    vec products       # with the weights of a single output
+    vec lengths        # the products with `scaled`
+    vec nonzeros, length_sums  # of the rows that have yet to be counted
+    double** records
+    double* values     # times 1 + rebase
+    double* scaled     # x / (scale + ridge), or 0 in the head's columns
+    double* scales     # these two are as the records are to have them, but for the row's step
+    double* sums
+    double* rebase     # the share by which a sum grows with its scale, so that the weight stays
+    int32_t* counting  # 0, 1, 2 and so on: the columns of the dense part
 
 
-cdef inline void copy_padded(double* out, const floating* x, Py_ssize_t count) noexcept nogil:
-    """With zeros up to a whole vector."""
-    cdef Py_ssize_t e = 0
-    while e + LANES < count:
-        store(out + e, in_register(load(x + e)))  # else the loop would become a call
-        e += LANES
-    if count:
-        store(out + e, load_first(x + e, count - e))
+cdef struct Part:  # the dense or the sparse entries of a row
+    double* records  # those of its first column
+    Strip columns, values
+    Span span
 
 
-ctypedef fused column_index:
-    int32_t
-    int64_t
+cdef struct Weighed:  # a vector of entries, with the names that `Entries` has
+    vec scales, sums, scaled, rebase
 
 
-cdef inline void list_records(
-    double** out, double* first, Py_ssize_t size, const column_index* indices, Py_ssize_t n, Py_ssize_t most
-) noexcept nogil:
-    """Those of n indices, where `most` can be read."""
-    cdef Py_ssize_t lane, e = 0
-    while e < n and e + LANES <= most:
+cdef double[16] ZEROS_THEN_ONES = [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1]
+
+
+cdef inline void open_entries(Entries* entries, double* memory, Py_ssize_t room, int n_dense) noexcept nogil:
+    """`memory` has ENTRY_LINES of `room` numbers, and one more for each dense column."""
+    cdef int j
+    entries.capacity, entries.records = room, <double**>memory
+    entries.nonzeros = entries.length_sums = splat(0)
+    entries.values, entries.scaled, entries.scales = memory + room, memory + 2 * room, memory + 3 * room
+    entries.sums, entries.rebase = memory + 4 * room, memory + 5 * room
+    entries.counting = <int32_t*>(memory + ENTRY_LINES * room)
+    for j in range(n_dense):
+        entries.counting[j] = j
+
+
+cdef inline void clear_entries(Entries* entries) noexcept nogil:
+    entries.count, entries.products, entries.lengths = 0, splat(0), splat(0)
+
+
+cdef inline void add_to_counters(Entries* entries, Counters* counters) noexcept nogil:
+    counters.nonzeros += total(entries.nonzeros)
+    counters.tail_length_sum += total(entries.length_sums)
+    entries.nonzeros = entries.length_sums = splat(0)
+
+
+cdef inline vec list_vector(double** records, Part part, Py_ssize_t e, Py_ssize_t size) noexcept nogil:
+    """Write the records of a vector of entries from e, and return their values.
+
+    The last vector is filled with zeros in columns that the row has anyway.
+    """
+    cdef Py_ssize_t lane, left = part.span.stop - e, start = part.span.stop - LANES
+    if start < part.span.start:
         for lane in range(LANES):
-            out[e + lane] = first + indices[e + lane] * size
-        e += LANES
-    for e in range(e, n):
-        out[e] = first + indices[e] * size
-
-
-cdef inline void list_entries(
-    const Pass* run, Entries* entries, Py_ssize_t i, Strip dense, Py_ssize_t first, double* raw, bint single
-) noexcept nogil:
-    """List the sparse part of row i, and the dense columns from `first` on. Those of the head go to `raw`."""
-    cdef Span span = stored_span(&run.X, i)
-    cdef Strip stored = run.X.values, indices = run.X.indices
-    cdef Py_ssize_t j, count = span.stop - span.start, most = run.X.n_indices - span.start
-    cdef Py_ssize_t size = 2 if single else run.model.column_stride
-    cdef double** records = entries.records
-    cdef double* values = entries.values
-    cdef double* record = run.model.records + run.X.n_dense * size
-    if stored.narrow:
-        copy_padded(values, <const float*>stored.data + span.start, count)
+            records[lane] = part.records + index_at(&part.columns, e + lane * (lane < left)) * size
+        return load_numbers(part.values.data, part.values.narrow, e, left)
+    start = min(start, e)
+    if part.columns.narrow:
+        for lane in range(LANES):
+            records[lane] = part.records + (<const int32_t*>part.columns.data)[start + lane] * size
     else:
-        copy_padded(values, <const double*>stored.data + span.start, count)
-    if indices.narrow:
-        list_records(records, record, size, <const int32_t*>indices.data + span.start, count, most)
-    else:
-        list_records(records, record, size, <const int64_t*>indices.data + span.start, count, most)
-    for j in range(first, run.X.n_dense):
-        record = run.model.records + j * size
-        if is_in_head(record):
-            raw[place_in_head(record)] = number_at(&dense, j)
-        else:
-            records[count], values[count] = record, number_at(&dense, j)
-            count += values[count] != 0
-    if first < run.X.n_dense:  # else the zeros are there, and a load of part of a store would stall
-        store(values + count, splat(0))
-    record, entries.count = entries.padding, count
-    for j in range(LANES):
-        records[count + j] = record
+        for lane in range(LANES):
+            records[lane] = part.records + (<const int64_t*>part.columns.data)[start + lane] * size
+    cdef vec values = load_numbers(part.values.data, part.values.narrow, start, LANES)
+    return if_less(splat(0), load(&ZEROS_THEN_ONES[8 + start - e]), values, splat(0)) if start < e else values
 
 
-cdef inline void rescale_record(const Model* model, double* record, double scale, double keep) noexcept nogil:
-    """Change a column's scale, and keep a share of its weights."""
-    cdef double weight, old = record[0]
-    cdef Py_ssize_t k
-    for k in range(model.n_outputs):
-        record[0] = old
-        weight = tail_weight(model.counters, record, k) * keep
-        record[0] = scale
-        set_tail_weight(model.counters, record, k, weight)
+cdef inline vec young(vec scale) noexcept nogil:
+    """With a count of 1."""
+    return from_bits(as_bits(scale) & ~SCALE_NOTES | 1)
 
 
-cdef apart_void restart_scales(
-    Model* model, const Entries* entries, Py_ssize_t first, uint64_t lanes
-) noexcept nogil:
-    """Start the scales again from the values, in some lanes of a vector of entries."""
+cdef apart_void meet_far_values(Model* model, double** records, vec squares, uint64_t lanes) noexcept nogil:
+    """In some lanes, lengthen the run of far values, or start the scale again from this one."""
     cdef Counters* counters = model.counters
-    cdef double new, ratio
+    cdef double old, new, weight, keep
     cdef double* record
-    cdef Py_ssize_t e
+    cdef uint64_t run, count
+    cdef Py_ssize_t k, lane
     while lanes:
-        e, lanes = first + lowest_bit(lanes), lanes & (lanes - 1)
-        record, new = entries.records[e], entries.values[e] * entries.values[e] * counters.tail_unit
-        new = min(max(new, NO_SCALE / 2), -TAG / 2)
-        ratio = (fabs(record[0]) + counters.ridge) / (new + counters.ridge) if record[0] else 1
-        rescale_record(model, record, -new, min(1.0, TAIL_GROWTH * sqrt(ratio)))  # as in the head
+        lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+        record, new = records[lane], noted(first_lane(splat_lane(squares, lane)), 2)
+        old = record[0]
+        run, count = (bits_of(old) & SCALE_NOTES) // SETTLED + 1, bits_of(old) % SETTLED or SETTLED
+        if old >= NO_SCALE and run < min(count - 1, LONGEST_RUN):
+            if new < old or model.rule.half_life == INFINITY:
+                record[0] = noted(old, run * SETTLED + count % SETTLED)
+                continue
+        keep = min(1.0, sqrt(LONGEST_RUN * (old + counters.ridge) / (new + counters.ridge))) if old else 1
+        for k in range(model.n_outputs):  # as in the head
+            record[0] = old
+            weight, record[0] = tail_weight(counters, record, k) * keep, new
+            set_tail_weight(counters, record, k, weight)
 
 
-cdef inline void weigh_tail(
-    Model* model, Entries* listed, double* raw, bint tallies, bint single
+cdef inline Weighed weigh_first_time(
+    Model* model, const Counters* counters, double** records, Weighed old, vec x, bint single
 ) noexcept nogil:
-    """Multiply the listed entries by the tail, and put the head's in `raw`. The flags are constants."""
-    cdef Entries entries = listed[0]
-    cdef Counters* counters = model.counters
-    cdef vec zero = splat(0), products = zero, lengths = zero, no_scale = splat(NO_SCALE)
-    cdef vec largest = splat(-TAG / 2), x, field, scale, known, sums, square, weighs, most, doubt, scaled
-    cdef double ridge = counters.ridge, unit = counters.tail_unit, threshold = counters.threshold
-    cdef double faded = TAIL_GROWTH if model.rule.half_life < INFINITY else INFINITY
-    cdef Py_ssize_t k, stop, e = 0, first = 0
+    """Add x, which is zero in the head's columns, to the scales."""
+    cdef double ridge = counters.ridge, unit = counters.tail_unit
+    cdef double above = FADED if counters.gain > 1 else FAR_ABOVE
+    cdef vec zero = splat(0), agreeing = magnitude(x), square = x * unit * x + 0.5e-300
+    cdef vec scale = if_less(zero, old.scales, old.scales, young(square))
+    cdef vec_bits count = as_bits(scale) & (SETTLED - 1)
+    cdef vec_bits is_young = (count + (SETTLED - 1)) // SETTLED
+    cdef vec far = from_bits(as_bits(scale) & -is_young) - square * <double>FAR_BELOW
+    far = larger(far, square - (scale + ridge) * above)
+    far = if_less(zero, old.scales, far, magnitude(old.sums) if single else splat(1))  # weights with no scale
+    far = if_less(zero, agreeing, far, zero)
+    cdef vec scaled = x / (scale + ridge) + square * 0.0  # NaN if it overflows
+    if any_less(zero, far):
+        meet_far_values(model, records, square, lanes_less(zero, far))
+        gather_pairs(records, &old.scales, &old.sums)
+        scaled = if_less(zero, far, x / (old.scales + ridge) + square * 0.0, scaled)
+        agreeing = if_less(zero, far, zero, agreeing)
+    cdef vec share = magnitude(scaled) * (agreeing * unit)
+    share = smaller(share, splat(1)) * (share * (0.5 / STEADY_COUNT))
+    scale += share * (scale + ridge)
+    scale = from_bits(as_bits(scale) & ~SCALE_NOTES | (count + is_young) & (SETTLED - 1))
+    return Weighed(if_less(zero, agreeing, scale, old.scales), old.sums, scaled, share)
+
+
+cdef inline void weigh_part(
+    Model* model, Entries* entries, Part part, bint tallies, bint single
+) noexcept nogil:
+    """Add the part to the entries, and multiply it by the tail. The flags are constants."""
+    cdef Counters counters = model.counters[0]  # no store can change a copy
+    cdef Weighed own
+    cdef vec zero = splat(0), values, x, weights
+    cdef Py_ssize_t slot = entries.count, e = part.span.start, size = 2 if single else model.column_stride
+    while e < part.span.stop:
+        values = list_vector(entries.records + slot, part, e, size)
+        store(entries.values + slot, values)
+        gather_pairs(entries.records + slot, &own.scales, &own.sums)
+        if tallies:
+            x = if_less(own.scales, zero, zero, values)
+            own = weigh_first_time(model, &counters, entries.records + slot, own, x, single)
+            weights = thresholded(own.sums, counters.threshold)
+            own.sums += weights * own.rebase
+            store(entries.values + slot, values + values * own.rebase)
+            entries.nonzeros = count_nonzero(entries.nonzeros, x)
+        else:
+            x = if_less(zero, own.scales, values, values * 0.0)
+            own.scaled, own.rebase = x / (own.scales + counters.ridge), zero
+            weights = thresholded(own.sums, counters.threshold)
+        entries.products += own.scaled * weights
+        entries.lengths += own.scaled * x
+        store(entries.scales + slot, own.scales)
+        if single:
+            store(entries.sums + slot, own.sums)
+        else:
+            store(entries.scaled + slot, own.scaled)
+            store(entries.rebase + slot, own.rebase)
+        e, slot = e + LANES, slot + LANES
+    entries.count = slot
+
+
+cdef inline void place_entries(const Entries* entries, double* raw) noexcept nogil:
+    """Add those of the head's columns to `raw`."""
+    cdef Py_ssize_t e, first = 0
     cdef uint64_t in_head
     while first < entries.count:
-        in_head, stop = 0, min(entries.count, first + 64)
-        while e < stop:
-            gather_pairs(entries.records + e, &field, &sums)
-            in_head |= lanes_less(field, splat(TAG * 0.75)) << (e & 63)
-            x, scale = if_less(field, splat(TAG * 0.75), zero, load(entries.values + e)), magnitude(field)
-            if tallies:  # a new column of a single output, which has no weight to keep, needs no branch
-                square, known = x * x * unit, scale
-                scale = if_less(known, no_scale, smaller(larger(square, no_scale * 0.5), largest), known)
-                weighs = magnitude(sums) if single else splat(1)
-                doubt = if_less(known, no_scale, weighs, -field - square * <double>AGREEMENT) * magnitude(x)
-                most = (scale + ridge) * if_less(zero, field, splat(faded), splat(AGREEMENT))
-                doubt = larger(doubt, square - most)
-                if any_less(zero, doubt):
-                    restart_scales(model, listed, e, lanes_less(zero, doubt))
-                    gather_pairs(entries.records + e, &field, &sums)
-                    known, scale = if_less(zero, doubt, zero, known), if_less(zero, doubt, -field, scale)
-                lengths += square * 0.0  # NaN if it overflows
-                field = if_less(zero, magnitude(x), if_less(known, no_scale, -scale, scale), field)
-            else:
-                x = if_less(zero, scale, x, x * 0.0)
-            scaled = x / (scale + ridge)
-            store(entries.scales + e, field)
-            store(entries.sums + e, sums)
-            if tallies or not single:
-                store(entries.scaled + e, scaled)
-            products += scaled * thresholded(sums, threshold)
-            lengths += scaled * x
-            e += LANES
+        in_head, e = 0, min(first + 64, entries.count)
+        while e > first:
+            e -= LANES
+            in_head = in_head << LANES | lanes_less(load(entries.scales + e), splat(0))
         while in_head:
-            k, in_head = first + lowest_bit(in_head), in_head & (in_head - 1)
-            raw[place_in_head(entries.records[k])] = entries.values[k]
+            e, in_head = first + lowest_bit(in_head), in_head & (in_head - 1)
+            raw[place_in_head(entries.scales + e)] += entries.values[e]
         first += 64
-    listed.products, listed.lengths = products, lengths
 
 
-cdef inline void grow_scales(Counters* counters, const Entries* listed) noexcept nogil:
-    """Count the entries that have been weighed, and add them to the scales."""
-    cdef Entries entries = listed[0]
-    cdef vec nonzeros = splat(0), scaled, scale, share
-    cdef double unit = counters.tail_unit, ridge = counters.ridge
-    cdef Py_ssize_t e = 0
-    while e < entries.count:
-        scaled, scale = load(entries.scaled + e), load(entries.scales + e)
-        share = scaled * (load(entries.values + e) * unit)
-        share = smaller(smaller(share, splat(1)) * (share * (0.5 / STEADY_COUNT)), splat(TAIL_GROWTH - 1))
-        scale += share * (scale + if_less(scale, splat(0), splat(-ridge), splat(ridge)))
-        store(entries.scales + e, if_less(splat(0), share, larger(scale, splat(TAG / 2)), scale))
-        store(entries.rebase + e, share)
-        nonzeros, e = count_nonzero(nonzeros, scaled), e + LANES
-    counters.nonzeros += total(nonzeros)
+cdef inline void push_tail(const Entries* entries, vec push) noexcept nogil:
+    """Write the records of a single output, with `push` times x added to the gradient sums.
 
-
-cdef inline void push_tail(const Entries* listed, vec push, double threshold, bint tallies) noexcept nogil:
-    """Write the records of a single output, with `push` times x added to the gradient sums."""
-    cdef Entries entries = listed[0]
-    cdef Py_ssize_t e = 0
-    cdef vec sums, step
-    while e < entries.count:
-        sums, step = load(entries.sums + e), load(entries.values + e) * push
-        if tallies:
-            step += (step + thresholded(sums, threshold)) * load(entries.rebase + e)
-        store_pairs(entries.records + e, load(entries.scales + e), sums + step)
-        e += LANES
+    They go from the last to the first, so that a column's true entry overwrites its zeros.
+    """
+    cdef Py_ssize_t e = entries.count
+    cdef vec sums
+    while e:
+        e -= LANES
+        sums = load(entries.sums + e) + load(entries.values + e) * push
+        store_pairs(entries.records + e, load(entries.scales + e), sums)
 
 
 cdef inline vec tail_products(const Model* model, const Entries* entries, Py_ssize_t k) noexcept nogil:
@@ -208,20 +212,17 @@ cdef inline vec tail_products(const Model* model, const Entries* entries, Py_ssi
     return sums
 
 
-cdef void push_tail_classes(
-    const Model* model, const Entries* entries, const double* pushes, bint tallies
-) noexcept nogil:
+cdef void push_tail_classes(const Model* model, const Entries* entries, const double* pushes) noexcept nogil:
     """`push_tail` for several outputs."""
-    cdef vec sums, step, threshold = splat(model.counters.threshold)
+    cdef vec sums, threshold = splat(model.counters.threshold)
     cdef Py_ssize_t e, k, left
     cdef double* record
-    for e in range(entries.count):
+    for e in range(entries.count - 1, -1, -1):
         record, k = entries.records[e], 0
         record[0] = entries.scales[e]
         while k < model.n_outputs and entries.scaled[e]:
             left = min(model.n_outputs - k, <Py_ssize_t>LANES)
-            sums, step = load_first(record + 1 + k, left), load(pushes + k) * entries.values[e]
-            if tallies:
-                step += (step + vec_soft(sums, threshold)) * entries.rebase[e]
-            store_first(record + 1 + k, sums + step, left)
+            sums = load_first(record + 1 + k, left)
+            sums += load(pushes + k) * entries.values[e] + vec_soft(sums, threshold) * entries.rebase[e]
+            store_first(record + 1 + k, sums, left)
             k += LANES

@@ -87,7 +87,7 @@ cdef inline void find_slopes(
     if n_outputs > 1:
         own_loss = class_loss(loss, z, n_outputs, y) if can_diverge(loss) else 0
         run.loss += weight * class_loss(loss, served, n_outputs, y) + reach * 0
-        class_slopes(loss, z, n_outputs, y, 0, 1)
+        class_slopes(loss, z, n_outputs, y, 0, 0, 1)
     else:
         y = target_of(&run.model.rule, y)
         last = splat(z[0])

@@ -11,6 +11,7 @@ cdef struct Work:
     Entries entries
     double* raw            # a row's values in the head's order; zeros between rows
     double* rows           # those of a block less the centres, `width` apart
+    double* nonzeros       # their counts, until they are tallied
     double* last_rows      # the block before, whose steps the weights have yet to take
     double* pushes         # those steps. These three have a number for each output, for rows `room` apart
     double* products       # with the last iterate
@@ -22,18 +23,20 @@ cdef struct Work:
     bint tallies
 
 
-cdef Scratch open_work(Work* work, const Model* model, Py_ssize_t n_entries, Py_ssize_t n_rows):
+cdef Scratch open_work(Work* work, const Pass* run, Py_ssize_t n_entries, Py_ssize_t n_rows):
+    cdef const Model* model = &run.model
     cdef Py_ssize_t block = min(n_rows, BLOCK_ROWS) if model.n_outputs > 1 else 1
     cdef Py_ssize_t capacity = padded(n_entries) + 2 * LANES
     work.width, work.room = model.capacity + LANES, padded(model.n_outputs)
     cdef Py_ssize_t slab = block * work.width, room = BLOCK_ROWS * work.room
     cdef Py_ssize_t turned = 2 * SHORT_HEAD * work.room if block > 1 else 0
-    cdef Scratch memory = Scratch(work.width + 2 * slab + 3 * room + turned + ENTRY_LINES * capacity)
-    work.raw, work.rows = memory.data, memory.data + work.width
+    cdef Py_ssize_t listed = ENTRY_LINES * capacity + run.X.n_dense
+    cdef Scratch memory = Scratch(2 * work.width + 2 * slab + 3 * room + turned + listed)
+    work.raw, work.nonzeros, work.rows = memory.data, memory.data + work.width, memory.data + 2 * work.width
     work.last_rows, work.pushes = work.rows + slab, work.rows + 2 * slab
     work.products, work.served = work.pushes + room, work.pushes + 2 * room
     work.turned = work.pushes + 3 * room
-    open_entries(&work.entries, work.turned + turned, capacity)
+    open_entries(&work.entries, work.turned + turned, capacity, run.X.n_dense)
     return memory
 
 
@@ -66,18 +69,18 @@ cdef inline void place_value(
     Pass* run, const Model* model, Py_ssize_t j, double value, double* raw
 ) noexcept nogil:
     """Put the value of column j in its place in the head, which admits it if need be."""
+    if value == 0:
+        return
     if not is_in_head(record_of(model, j)):
-        if value == 0:
-            return
         admit(&run.model, j)
     raw[place_in_head(record_of(model, j))] = value
 
 
-cdef inline void copy_aligned(Work* work, Strip dense) noexcept nogil:
-    if dense.narrow:
-        copy_padded(work.raw, <const float*>dense.data, work.n_aligned)
-    else:
-        copy_padded(work.raw, <const double*>dense.data, work.n_aligned)
+cdef inline void copy_aligned(const Work* work, Strip dense) noexcept nogil:
+    cdef Py_ssize_t j = 0
+    while j < work.n_aligned:
+        store(work.raw + j, load_numbers(dense.data, dense.narrow, j, work.n_aligned - j))
+        j += LANES
 
 
 cdef inline Strip place_row(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:
@@ -93,27 +96,28 @@ cdef inline Strip place_row(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:
         place_value(run, &model, k, number_at(&dense, k), raw)
     for k in range(span.start, span.stop):
         place_value(run, &model, X.n_dense + index_at(&X.indices, k), value_at(&X, k), raw)
-    work.entries.count, work.entries.products, work.entries.lengths = 0, splat(0), splat(0)
+    clear_entries(&work.entries)
     return Strip(<const char*>raw, 8, False)
 
 
-cdef inline Strip split_row(Pass* run, Work* work, Py_ssize_t i, bint single) noexcept nogil:
-    """Weigh the entries of row i in the tail. Return its values in the head, in place or in `work.raw`."""
-    cdef Model* model = &run.model
+cdef inline Strip split_row(
+    Pass* run, const Storage* X, Work* work, Strip dense, Span span, bint tallies, bint single
+) noexcept nogil:
+    """Weigh a row's entries in the tail. Return its values in the head, in place or in `work.raw`."""
     cdef Entries* entries = &work.entries
-    if admits(model.counters):
-        return place_row(run, work, i)
-    cdef Strip dense = dense_row(run, i)
-    cdef bint is_in_place = head_size(model) == work.n_aligned
-    if not is_in_place:
-        copy_aligned(work, dense)
-    list_entries(run, entries, i, dense, work.n_aligned, work.raw, single)
-    if work.tallies:
-        weigh_tail(model, entries, work.raw, True, single)
-        grow_scales(model.counters, entries)
-    else:
-        weigh_tail(model, entries, work.raw, False, single)
-    return dense if is_in_place else Strip(<const char*>work.raw, 8, False)
+    cdef Strip counting = Strip(<const char*>entries.counting, 4, True)
+    cdef Part part = Part(run.model.records, counting, dense, Span(work.n_aligned, X.n_dense))
+    clear_entries(entries)
+    if work.n_aligned < X.n_dense:
+        weigh_part(&run.model, entries, part, tallies, single)
+    part = Part(record_of(&run.model, X.n_dense), X.indices, X.values, span)
+    weigh_part(&run.model, entries, part, tallies, single)
+    entries.length_sums += entries.lengths
+    if head_size(&run.model) == work.n_aligned:
+        return dense
+    copy_aligned(work, dense)
+    place_entries(entries, work.raw)
+    return Strip(<const char*>work.raw, 8, False)
 
 
 cdef inline bint has_tail(const Pass* run, const Work* work) noexcept nogil:
@@ -131,11 +135,11 @@ cdef inline void centre_head(const Model* model, Strip values, double* out) noex
         centre_row(out, <const double*>values.data, line(model, CENTRE), head_size(model))
 
 
-cdef inline void clear_raw(double* raw, Py_ssize_t size) noexcept nogil:
+cdef inline void clear_line(double* numbers, Py_ssize_t size) noexcept nogil:
     cdef vec zero = in_register(splat(0))  # else the loop would become a call
     cdef Py_ssize_t h = 0
     while h < size:
-        store(raw + h, zero)
+        store(numbers + h, zero)
         h += LANES
 
 

@@ -25,7 +25,7 @@ SETTLING = (
     10  # a loss that falls so many times in one epoch had far rows in it, and is no measure of progress
 )
 EARLIER_SHARE = 0.25  # in the mean, earlier epochs count so much of their rows, and as one epoch at most
-WIDE_PACE = 1.4  # later epochs of a wide table, whose rare columns need long steps to reach their optimum
+WIDE_PACE = 1.7  # later epochs of a wide table, whose rare columns need long steps to reach their optimum
 
 
 @dataclass(frozen=True)

@@ -148,18 +148,13 @@ class State:
         self._move_head(min(int(1.25 * self["n_head"]) + n_entries, self.n_columns))
         if self["gain"] > kernels.LARGEST_GAIN:
             self._move_records(len(self.records))
-            gain, head = self["gain"], self.head
-            self.records[(self.records[:, 0] != 0) & (self.records[:, 0] > kernels.FIRST_TAG)] /= gain
+            gain, head = kernels.LARGEST_GAIN, self.head  # a power of two, which leaves the last bits
+            self.records[self.records[:, 0] > 0] /= gain
             head[[kernels.SCALE, kernels.TAIL_SCALE]] /= gain
             head[kernels.RATE] *= gain
-            self.set(
-                gain=1, ridge=self["ridge"] / gain + 1e-300, intercept_rate=self["intercept_rate"] * gain
-            )
-            self.set(
-                threshold=self["threshold"] / gain,
-                step=self["step"] / gain,
-                tail_unit=self["tail_unit"] / gain,
-            )
+            self.set(**{name: self[name] / gain for name in ("gain", "threshold", "step", "tail_unit")})
+            self.set(ridge=self["ridge"] / gain + 1e-300)
+            self.set(**{name: self[name] * gain for name in ("intercept_rate", "tail_length_sum")})
 
     def _absorb_shrink(self) -> None:
         """Move a textbook rule's `shrink` into the sums, before it underflows."""
@@ -193,7 +188,7 @@ class State:
         head, scales = self.head[:, : int(self["n_head"])], self.records[: self.n_columns, 0]
         lacks_scale = (head[kernels.COUNT] > 0) & (head[kernels.SCALE] < kernels.SMALLEST_SCALE)
         in_head = head[kernels.COLUMN, lacks_scale & (head[kernels.CENTRE] ** 2 < kernels.SMALLEST_SCALE)]
-        in_tail = np.flatnonzero((scales < 0) & (scales > -kernels.SMALLEST_SCALE))
+        in_tail = np.flatnonzero((scales > 0) & (scales < kernels.SMALLEST_SCALE))
         return np.concatenate([in_head.astype(np.intp), in_tail])
 
     def set_weights(self, coef: Array, intercepts: Array) -> None:
@@ -201,7 +196,7 @@ class State:
         records, threshold, n_outputs = self.records[: self.n_columns], self["threshold"], self.n_outputs
         if self.rule.adaptive:
             head = self.head[:, : int(self["n_head"])]
-            scales = abs(records[:, :1]) * (records[:, :1] > kernels.FIRST_TAG)
+            scales = records[:, :1].clip(0)
             in_head = coef[:, head[kernels.COLUMN].astype(np.intp)]
             weights = head[kernels.WEIGHTS :][:n_outputs]
             weights[:] = _unsoft(in_head, threshold * head[kernels.RATE], weights)
@@ -213,6 +208,10 @@ class State:
             records[:, n_outputs:] = 0
         self.totals[len(COUNTERS) :], self._shown = np.r_[intercepts, np.zeros(n_outputs)], None
         self.set(mass=0, intercept_mass=0, threshold_lag=0, averaged=0, mixing_step=0, mixing=1, has_level=1)
+
+    def start_scales(self, scales: Array) -> None:
+        """Give a blank state settled scales."""
+        self.records[:, 0] = (scales.view(np.int64) & ~kernels.SCALE_NOTES).view(float)
 
     def start_head(self, columns: Array, centres: Array, counts: Array, squares: Array) -> None:
         """Fill an empty head with columns whose scales and statistics are known. Their weights are lost."""
@@ -265,8 +264,10 @@ class State:
             and 0 <= columns.min(initial=0) <= columns.max(initial=0) < max(state.n_columns, 1)
             and len(np.unique(columns)) == len(columns)
             and all(0 <= size < np.inf for size in [*sizes, rule.l1, rule.l2, 1 / rule.half_life])
-            and (head[[kernels.VARIANCE, kernels.COUNT, kernels.TAIL_SCALE]] >= 0).all()
-            and (not rule.adaptive or (records[:, 0] >= kernels.FIRST_TAG / 2).all())
+            and not np.signbit(
+                head[[kernels.VARIANCE, kernels.SCALE, kernels.COUNT, kernels.TAIL_SCALE]]
+            ).any()
+            and (not rule.adaptive or not np.signbit(records[:, 0]).any())
         )
         if not (is_sound and rule.fields):
             raise ValueError("the parts of an SGDState do not fit together")
