@@ -24,8 +24,11 @@ class BuildWithVectors(build_ext):
         super().build_extensions()
 
 
+# For the sanitisers: bounds checks, and a single build whose vectors and optimisation CFLAGS choose.
+is_checked = "FASTGLM_CHECKED" in os.environ
+optimisation = [] if is_checked else ["-O3", "-g0"]
 instruction_sets: dict[str, list[str]] = {"baseline": []}
-if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+if sysconfig.get_platform().endswith(("x86_64", "amd64")) and not is_checked:
     instruction_sets |= {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mavx512dq", "-mfma"]}
 
 extensions = [
@@ -34,14 +37,14 @@ extensions = [
         [str(KERNELS / f"{name}.pyx")],
         include_dirs=[str(KERNELS)],
         depends=[str(KERNELS / "simd.h")],
-        extra_compile_args=["-O3", "-g0", "-fno-math-errno", "-fno-wrapv", *flags],
+        extra_compile_args=[*optimisation, "-fno-math-errno", "-fno-wrapv", *flags],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=True,
     )
     for name, flags in instruction_sets.items()
 ]
 directives = {
-    "boundscheck": "FASTGLM_BOUNDSCHECK" in os.environ,
+    "boundscheck": is_checked,
     "wraparound": False,
     "cdivision": True,
     "initializedcheck": False,
