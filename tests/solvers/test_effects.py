@@ -100,6 +100,15 @@ def test_the_diagonal_preconditions_only_levels_that_are_well_linked(
     assert_allclose(model.predict(frame), expected.predict(X), atol=1e-5)
 
 
+def test_poisson_levels_of_very_different_sizes_take_few_steps(rng):
+    codes = [rng.integers(size, size=40_000) for size in (2000, 100, 10)]
+    z = 5 + sum(1.5 * rng.standard_normal(own.max() + 1)[own] for own in codes)
+    frame = pd.DataFrame(dict(zip("abc", codes, strict=True))).astype("category").assign(x=rng.normal(z))
+    model = fg.GLM("poisson").fit(frame, 1 + rng.poisson(np.exp(z)))
+    assert model.solver_ == "levels"
+    assert model.n_iter_ <= 5
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_softmax(rng, eliminating, count):
     frame, z = workers_and_firms(rng, 90, 18)

@@ -10,13 +10,12 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
-from fastglm.families import Loss
-from fastglm.families.links import LINKS
 from fastglm.solvers import check, costs
 from fastglm.solvers.effects.certain import CertainLevels
 from fastglm.solvers.effects.levels import Levels
 from fastglm.solvers.effects.redundancy import Redundancy
 from fastglm.solvers.effects.schur import TIGHT, SchurFactor
+from fastglm.solvers.effects.start import start_from_y
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.hessian import Hessian, preconditioned_by
@@ -36,7 +35,7 @@ def fit_effects(problem: Problem, levels: Levels, settings: Settings, warm: Arra
     rest = _Remembering(certain.rows, problem.spec, problem.quadratic, problem.fit_intercept)
     if rest.rows.total_weight():
         hessian = LevelHessian(rest, levels)
-        warm = hessian.start_from_y() if warm is None else warm
+        warm = start_from_y(rest, levels, hessian.solve_squares) if warm is None else warm
         fit = hessian.settled(fit_by_newton(rest, settings, warm, hessian))
     else:
         fit = Fit(*problem.unpack(np.zeros(problem.size)), 1)
@@ -101,23 +100,9 @@ class LevelHessian(Hessian):
         point.curvature = Curvature(solve, False, factor.n_used < self.n_used)
         return point
 
-    def start_from_y(self) -> Array | None:
-        """The first step of reweighted least squares, from means halfway between each y and their mean.
-
-        From the null model, a step would overshoot at every level with large counts, and then crawl back.
-        """
-        problem, rows, loss = self.problem, self.problem.rows, self.problem.loss
-        if not loss.has_flat_tail or loss.has_domain or problem.n_outputs > 1:
-            return None
-        mean = rows.fold(lambda block: block.weighted_sum(block.y)) / rows.total_weight()
-        spec = replace(problem.spec, loss=Loss.named("gaussian"))
-        squares = Problem(
-            rows.map(partial(_working_rows, loss, mean)), spec, problem.quadratic, problem.fit_intercept
-        )
-        point = squares.evaluate(np.zeros(squares.size))[0]
-        if point.value == inf:
-            return None
-        return -self._factor(problem, squares, point.gradient).solve(point.gradient, LOOSE)
+    def solve_squares(self, squares: Problem, gradient: Array) -> Array:
+        """Divide by the Hessian of least squares on the same design."""
+        return self._factor(self.problem, squares, gradient).solve(gradient, LOOSE)
 
     def refine(self, problem: Problem, point: Point, step: Array) -> bool:
         """A `SchurFactor` turns to QR by itself."""
@@ -196,16 +181,6 @@ def row_curvatures(problem: Problem, theta: Array, block: Observations) -> Array
     kernel = partial(block.batch(spec).write_curvatures, theta, spec.curvature, out)
     for_rows(kernel, block.n_rows, block.design.row_cost())
     return out
-
-
-def _working_rows(loss: Loss, mean: float, block: Observations) -> Observations:
-    link = LINKS[loss.link]
-    with np.errstate(all="ignore"):  # the caller judges a sum that is not finite
-        terms = loss.terms(block.y, z := link.predictor((block.y.clip(*link.bounds) + mean) / 2))
-        z -= terms.slope / terms.expected
-    return Observations(
-        block.design, z, terms.expected * (1.0 if block.weights is None else block.weights), block.offset
-    )
 
 
 def _class_curvatures(problem: Problem, theta: Array, k: int, block: Observations) -> Array:

@@ -111,6 +111,7 @@ def fit_by_newton(
             failure = None if is_done else "no step along its direction lowers the objective"
             break
         is_far, theta = gain > FAR_DECREMENT * (point.value - gain), (lower or point).theta
+        point.curvature = None  # frees its factor before the next is made
     else:
         failure = f"it reached max_iter={settings.max_iter}"
     return Fit(*problem.unpack(theta), n_iter, failure, judge.separation and judge.separation.columns)
