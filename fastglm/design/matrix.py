@@ -122,7 +122,7 @@ class Design:
             kernels.write_extents(self.matrix, out[0], out[1], start, stop)
 
         is_narrow = self.n_columns < self.n_rows / 8  # else each part's extents would cost more than its rows
-        for_rows(of_rows, self.n_rows, self.row_cost() * is_narrow)
+        for_rows(of_rows, self.n_rows, self.row_cost() * is_narrow, 1 + 4 * self.n_columns)
         low, high = extents = found.pop()
         for other in found:
             np.minimum(low, other[0], out=low)

@@ -16,6 +16,7 @@ from fastglm.families import LINKS, Loss
 from fastglm.families.base import Terms
 from fastglm.inference.fitted import TINY, Fitted, squared_lengths
 from fastglm.inference.information import Information
+from fastglm.solvers.linalg.qr import pieces
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Settings
 from fastglm.solvers.smooth.newton import fit_smooth
@@ -50,7 +51,8 @@ def spread(
     family = fitted.loss.family
 
     def sums(block: Observations) -> Array:
-        pearson = 0.0 if fitted.loss.is_least_squares else block.weighted_sum(pearson_squares(block, fitted))
+        runs = () if fitted.loss.is_least_squares else pieces(block, len(Terms._fields) * fitted.n_runs)
+        pearson = sum(run.weighted_sum(pearson_squares(run, fitted)) for run in runs)
         return np.array([fitted.count(block), fitted.loss.saturated_sum(block.y, block.weights), pearson])
 
     count, saturated, pearson = predicted.fold(sums)

@@ -173,4 +173,4 @@ def pieces(block: Observations, width: int) -> Iterator[Observations]:
     step = max(PIECE // width, 16)
     for start in range(0, block.n_rows, step):
         checkpoint()
-        yield block.take(np.arange(start, min(start + step, block.n_rows)))
+        yield block if block.n_rows <= step else block.take(np.arange(start, min(start + step, block.n_rows)))
