@@ -165,15 +165,20 @@ cdef class Panel:
         cdef Product square
         if share.index == 0:
             self.ahead = Lookahead(NULL, NULL)
-            self.add_transposed(H, width, out)
+            if width == 1:
+                self.add_transposed(H, 1, out)
+            else:
+                add_column_sums(H, self.count, width, out)
             if self.X.n_sparse:
                 weighted = self.weighted_rows(H) if width == 1 else NULL
-                self.add_sparse_gram(H, width, weighted, body + n_dense * stride, cross)
+                self.add_sparse_gram(H, width, weighted, out, cross)
         if single:
             fold_rows(self.rows, self.count, self.stride)
             fold_rows(H, self.count, spaced(width))
             self.has_twins, weighted = True, NULL
         if width > 1:
+            if share.index == 0:
+                multiply(self.turned(self.rows, n_dense, H, width, out + width), False, NULL, NULL, single)
             self.add_pairs(H, width, body, stride, room, share, &ahead)
             return
         weighted = weighted if weighted else self.weighted_rows(H)
@@ -184,14 +189,17 @@ cdef class Panel:
     cdef void add_sparse_gram(
         self, double* H, Py_ssize_t width, const double* weighted, double* out, double* cross
     ) noexcept nogil:
-        """The rows of the sparse columns."""
-        cdef Py_ssize_t i
+        """The products in which a sparse column takes part."""
+        cdef Py_ssize_t i, first = 1 + self.X.n_dense
+        cdef double* rows = out + (first * (first + self.X.n_sparse) + 1) * width
         if width == 1:
             scatter_dense(self.X[0], self.start, self.count, weighted, self.stride, cross)
-            multiply_sparse(self.X, PAIRS, self.start, self.count, H, out + self.X.n_dense)
-        for i in range(self.count if width > 1 else 0):
+            multiply_sparse(self.X, PAIRS, self.start, self.count, H, rows + self.X.n_dense)
+            return
+        scatter_rows(self.X[0], self.start, self.count, H, width, out + first * width, False)
+        for i in range(self.count):
             scatter_wide_pairs(
-                self.X[0], self.start + i, self.rows + i * self.stride, H + i * padded(width), width, out
+                self.X[0], self.start + i, self.rows + i * self.stride, H + i * padded(width), width, rows
             )
 
     cdef void add_pairs(
