@@ -136,6 +136,7 @@ DIAGONALS: int
 GRAM: int
 CLASS_BLOCKS: int
 FULL_HESSIAN: int
+SINGLE: int
 
 class Batch:
     def __init__(
@@ -298,8 +299,10 @@ class ColumnModel(Quadratic):
 # faces.pxi
 class GramModel(Quadratic):
     lacks_rank: bool
+    weak_pivot: float
     def __init__(self, H: Array, fit_intercept: bool, penalty: PenaltyKernel) -> None: ...
     def assess(self) -> tuple[float, float, float]: ...
+    def follow(self, alphas: Array, run: Descent, loss: float, share: float) -> tuple[Array, Array]: ...
     def write_gradient(self, out: Array) -> None: ...
 
 # coordinate/targets.pxi

@@ -25,7 +25,6 @@ from fastglm.inference.sandwich import LEVERAGE_POWERS
 from fastglm.model import FittedModel, Optimum
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.effects.certain import CertainLevels
-from fastglm.solvers.effects.fit import row_curvatures
 from fastglm.solvers.effects.levels import MANY_COLUMNS, Levels
 from fastglm.solvers.effects.redundancy import Redundancy
 from fastglm.solvers.effects.schur import SchurFactor
@@ -173,7 +172,7 @@ def _thin_information(
     """Its null space covers only the slopes. The `running` ones come last."""
     value, gradient, _ = sums_at_fit(problem.rows, fitted, fitted.loss, kernels.GRADIENT, kernels.EXPECTED)
     theta = fitted.theta.ravel()
-    weigh = partial(row_curvatures, problem, theta)
+    weigh = partial(problem.row_curvatures, theta)
     squares = problem if problem.loss.is_least_squares else problem.weighted_squares(weigh)
     factor = SchurFactor(squares, levels, TOL)
     redundancy = Redundancy.of(factor)

@@ -66,7 +66,8 @@ class PathSolver:
             return np.concatenate([solver._tops() for solver in self._of_each_target()])
         penalty, problem = self.task.penalty, self.problem
         if problem.lacks_null:
-            raise ValueError(f"With the {problem.loss.link} link and no intercept, give the alphas yourself.")
+            cause = "bounds that keep it from a constant" if problem.fit_intercept else "no intercept"
+            raise ValueError(f"With the {problem.loss.link} link and {cause}, give the alphas yourself.")
         if not penalty.selects:
             gradient, curvature = problem.gradients([problem.null])[:, 0], problem.curvatures(problem.null)
             return penalty.alpha_max(gradient, curvature) / penalty.alpha

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf, isfinite
 from operator import attrgetter
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastglm._kernels import kernels
+from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.moments import null_predictor
@@ -115,6 +116,11 @@ class Problem:
         """Each row's weight in the Hessian: for softmax, the mean over the classes."""
         if self.loss.is_least_squares:
             return np.ones(block.n_rows) if block.weights is None else block.weights
+        if self.loss.is_fused and self.n_outputs == 1:
+            out = np.empty(block.n_rows)
+            kernel = partial(block.batch(self.spec).write_curvatures, theta, self.spec.curvature, out)
+            for_rows(kernel, block.n_rows, block.design.row_cost())
+            return out
         z = block.design.predictor(*self.unpack(theta), block.offset)
         terms = self.loss.terms(block.y, z if self.n_outputs > 1 else z[:, 0])
         weights = terms.expected if self.spec.curvature == kernels.EXPECTED else terms.positive

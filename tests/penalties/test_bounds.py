@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear
+from sweep.cases import Case
+from sweep.checker.losses import Loss
 
 import fastglm as fg
 
@@ -156,3 +158,19 @@ def test_one_sided_bounds_cost_an_unpenalised_softmax_nothing(rng, bounds):
     free, found = (fg.LogisticRegression(0, bounds=own).fit(X, y) for own in (None, bounds))
     assert ((bounds[0] <= found.coef_) & (found.coef_ <= bounds[1])).all()
     assert_allclose(found.predict_proba(X), free.predict_proba(X), atol=1e-6)
+
+
+def test_bounds_that_put_the_empty_model_outside_the_domain(rng):
+    """The first column alone spreads the risks over more than 0 to 1, and the second makes up for it."""
+    x = rng.random(300)
+    X, y = np.c_[x, x + 0.05 * rng.random(300)], 1.0 * (rng.random(300) < 0.3 + 0.4 * x)
+    options = {"link": "identity", "l1_ratio": 1, "bounds": ([2, -np.inf], np.inf)}
+    model = fg.GLM("binomial", alpha=0.01, **options).fit(X, y)
+    case = Case(Loss("binomial", "identity"), X, y).having(alpha=0.01, l1_ratio=1, bounds=options["bounds"])
+    assert case.objective().shortfall(model.coef_, model.intercept_).gap < 1e-8
+    path = fg.regularization_path(X, y, "binomial", alphas=[0.1, 0.01], **options)
+    assert_allclose(path.coefs[1], model.coef_, atol=1e-4)
+    with pytest.raises(ValueError, match="bounds that keep it from a constant, give the alphas"):
+        fg.regularization_path(X, y, "binomial", **options)
+    with pytest.raises(ValueError, match="No coefficients were found within the bounds"):
+        fg.GLM("binomial", "identity", bounds=(2, None)).fit(X, y)

@@ -70,6 +70,26 @@ def test_sweeps_over_all_columns(rng, spy, monkeypatch, model, alpha, is_patient
     assert violation(X, y, found.coef_, found.intercept_, alpha, model, 0.3) < 2e-5
 
 
+@pytest.mark.parametrize(("apart", "unit", "is_single"), [(1, 1, True), (1e-3, 1, False), (1, 1e25, False)])
+def test_a_hessian_is_in_float32_only_where_that_is_harmless(rng, spy, apart, unit, is_single):
+    X, y = problem(rng, 1500, 180, "binomial")
+    X[:, 1] = X[:, 0] + apart * (X[:, 1] + y)
+    made = spy(subproblem.SubproblemCache, "minimum")
+    found = fg.GLM("binomial", alpha=1e-5 * unit, l1_ratio=1).fit(X * unit, y)
+    assert made[-1][0].is_single == is_single
+    assert violation(X, y, found.coef_ * unit, found.intercept_, 1e-5, "binomial") < 2e-6
+
+
+def test_sweeps_stay_rough_until_the_working_set_has_settled(rng, spy, monkeypatch):
+    monkeypatch.setattr(costs, "hessian_fits", lambda *sizes: False)
+    made = spy(working_set.WorkingSetSolver, "_fit")
+    X, y = problem(rng, 600, 4000, "binomial", density=0.02)
+    found = fg.GLM("binomial", alpha=2e-4, l1_ratio=1).fit(X, y)
+    are_rough = [is_rough for _, (*_, is_rough) in made]
+    assert are_rough.count(True) > are_rough.count(False) > 0
+    assert violation(X, y, found.coef_, found.intercept_, 2e-4, "binomial") < 2e-5
+
+
 @pytest.mark.parametrize("unit", [1e-100, 1e100])
 def test_packed_columns_hold_any_units(rng, kernels, monkeypatch, unit):
     X, y = problem(rng, 101, 20, raw=True)

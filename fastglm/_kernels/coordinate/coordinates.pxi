@@ -16,6 +16,7 @@ cdef enum:  # which coefficients a sweep visits
 
 cdef enum:
     MEMORY = 4  # steps that a search combines
+    MOST_RUNS = 8192  # that a sweep shuffles: beyond that, neighbours stay together for the caches' sake
     SEARCH_TRIES = 4  # each shorter, since kinks and bounds bend the way
 
 cdef double DAMPING = 1e-12  # of the diagonal: a step along collinear columns is long, but finite
@@ -46,7 +47,7 @@ cdef class Quadratic:
     cdef double* steps      # the last few, of w and the state, and then room for three such vectors
     cdef double* inflation  # for each block, the multiple of the diagonal that stands for its Hessian
     cdef double* work       # three vectors, for one block at a time
-    cdef int64_t* visited   # the coefficients of a sweep, and then room to shuffle them
+    cdef int64_t* visited   # the coefficients of a sweep, and then the order of their runs
     cdef uint64_t seed      # of their order, or 0 to take them in turn
     cdef Py_ssize_t upcoming    # the coefficient after the one that a sweep is at
     cdef double least_move      # squared, of the linear predictors: any less is rounding
@@ -159,27 +160,31 @@ cdef class Quadratic:
         cdef double gained = 0
         self.n_switched = 0
         for k in range(self.width):  # an output at a time keeps its rows in the cache
-            count = self.list_visited(self.first + k, visits)
+            count = self.list_visited(k, visits)
             for place in range(count):
                 self.upcoming = self.visited[min(place + 1, count - 1)]
                 gained += self.update(self.visited[place], negligible)
         for b in range(self.penalty.n_blocks):
             if visits & (HELD if self.penalty.is_zero(self.penalty.block(b), self.w) else LOOSE):
+                self.upcoming = self.penalty.block(min(b + 1, self.penalty.n_blocks - 1)).members[0]
                 gained += self.update_block(b)
         return gained
 
-    cdef Py_ssize_t list_visited(self, Py_ssize_t j, int visits) noexcept nogil:
-        """Those of one output from coefficient j on, outside the blocks; return their count."""
-        cdef int64_t* listed = self.visited + self.size if self.seed else self.visited
-        cdef Py_ssize_t place, count = 0
-        while j < self.size:
-            listed[count] = j
-            count += (self.penalty.block_of[j] < 0) & (visits & (HELD if self.is_held(j) else LOOSE) != 0)
-            j += self.width
+    cdef Py_ssize_t list_visited(self, Py_ssize_t output, int visits) noexcept nogil:
+        """The coefficients of one output that lie outside the blocks; return their count."""
+        cdef int64_t* order = self.visited + self.size
+        cdef Py_ssize_t k, j, stop, count = 0, start = self.first + output
+        cdef Py_ssize_t span = self.width * (1 + self.size // self.width // (MOST_RUNS if self.seed else 1))
+        cdef Py_ssize_t n_runs = (self.size - start + span - 1) // span
         if self.seed:
-            permute(self.visited, count, &self.seed)
-            for place in range(count):
-                self.visited[place] = listed[self.visited[place]]
+            permute(order, n_runs, &self.seed)
+        for k in range(n_runs):
+            j = start + span * order[k]
+            stop = min(j + span, self.size)
+            while j < stop:
+                self.visited[count] = j
+                count += (self.penalty.block_of[j] < 0) & (visits & (HELD if self.is_held(j) else LOOSE) != 0)
+                j += self.width
         return count
 
     cdef inline bint is_held(self, Py_ssize_t j) noexcept nogil:

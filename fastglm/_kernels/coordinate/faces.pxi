@@ -128,6 +128,8 @@ cdef class GramModel(Quadratic):
     cdef double* step
     cdef double factored_alpha   # or 0 if there is no ridge, so that alpha does not change the factor
     cdef double rounding         # of H, as the share of each squared length that the factor adds
+    cdef public double weak_pivot  # see `WEAK_PIVOT`
+    cdef double settled_alpha    # of the last step on a face
     cdef double last_gain        # of a cycle of sweeps over blocks
     cdef bint is_damped          # whether damping held back the last step on a face
     cdef bint has_ridge, settled, unfinished
@@ -137,7 +139,7 @@ cdef class GramModel(Quadratic):
         cdef Py_ssize_t size = self.size, width = self.width
         self.has_ridge = not all_equal(penalty.ridges, size, 0)
         self.gram, self.H, self.first = H, <double*>numbers_of(H, size * size), width
-        self.face = Face(size)
+        self.face, self.weak_pivot = Face(size), WEAK_PIVOT
         if not penalty.n_blocks:
             self.usual_imbalance = SOLVED_IMBALANCE
         self.memory, self.gradient = Scratch(width + 4 * self.face.capacity), self.state
@@ -216,7 +218,7 @@ cdef class GramModel(Quadratic):
         cdef Py_ssize_t j, slot
         for j in range(self.first, self.size):
             if (slot := self.face.slots[j]) >= 0:
-                if WEAK_PIVOT * (self.lengths[j] * self.face.inverse_pivots[slot]) ** 2 > 1:
+                if self.weak_pivot * (self.lengths[j] * self.face.inverse_pivots[slot]) ** 2 > 1:
                     return True
             elif self.lengths[j] and not (self.diagonal[j] or self.is_held(j)):  # it is nearly constant
                 return True
@@ -224,13 +226,45 @@ cdef class GramModel(Quadratic):
 
     def assess(self):
         """The model's rise from the anchor, the penalty, and a bound on the rounding in that rise."""
-        cdef double rise = -self.intercept_gain, length = 0, step
+        return self.rise(), self.penalty.value(self.w), self.rise_rounding()
+
+    cdef double rise(self) noexcept nogil:
+        cdef double rise = -self.intercept_gain
         cdef Py_ssize_t j
         for j in range(self.first, self.size):
-            step = self.w[j] - self.anchor[j]
-            rise += step * (self.first_gradient[j] + self.gradient[j]) / 2
-            length += fabs(step) * self.lengths[j]
-        return rise, self.penalty.value(self.w), GRAM_ROUNDING * length * length
+            rise += (self.w[j] - self.anchor[j]) * (self.first_gradient[j] + self.gradient[j]) / 2
+        return rise
+
+    cdef double rise_rounding(self) noexcept nogil:
+        cdef double length = 0
+        cdef Py_ssize_t j
+        for j in range(self.first, self.size):
+            length += fabs(self.w[j] - self.anchor[j]) * self.lengths[j]
+        return GRAM_ROUNDING * length * length
+
+    def follow(self, const double[::1] alphas, Descent run, double loss, double share):
+        """The minimum and the cycles at each alpha in turn, of an exact model with this `loss` at its anchor.
+
+        It ends for a pause, or before a fit that may leave over a `share` of the objective.
+        """
+        thetas, counts = np.empty((alphas.shape[0], self.size)), np.empty(alphas.shape[0], np.int64)
+        cdef double* theta = vector_of(thetas).data
+        cdef int64_t* count = <int64_t*>vector_of(counts).data
+        cdef Py_ssize_t k = 0
+        cdef double spent = 0, value
+        with nogil:
+            while k < alphas.shape[0] and spent < PAUSE:
+                self.penalty.alpha = alphas[k]
+                self.restart()
+                run.begin(run.enough)
+                self.descend(run, PAUSE)
+                value = loss + self.rise() + self.penalty.value(self.w)
+                if not (run.is_within(1) and run.left + self.rise_rounding() <= share * value):
+                    break
+                self.copy_solution(theta + k * self.size)
+                count[k], spent, k = run.n_steps, spent + self.cost, k + 1
+        self.penalty.raise_failure()
+        return thetas[:k], counts[:k]
 
     def write_gradient(self, out):
         """That of the model at the solution, where the intercepts' is zero."""
@@ -248,14 +282,17 @@ cdef class GramModel(Quadratic):
     cdef double cycle(self, double negligible) noexcept nogil:
         """Sweep until few coefficients come or go, then solve for those that are loose."""
         cdef bint is_linear = self.penalty.is_convex and not self.penalty.is_curved
-        cdef double gained = 0
+        cdef double predicted = 0, gained = 0
         cdef bint is_far
         cdef int _
+        # Most slopes fall with alpha. Until the face has followed it, far too many coefficients would enter.
+        if is_linear and self.face.count and self.settled_alpha != self.penalty.alpha:
+            predicted = self.settle()
         if not self.unfinished:
             # Where only a few coefficients come in, solving for the rest is cheaper than sweeping them.
             if is_linear:
                 gained += self.sweep(negligible, HELD)
-            is_far = self.n_switched > 4 + self.face.count // 16 or not self.face.count
+            is_far = self.n_switched > 4 + self.face.count // 12 or not self.face.count
             if not is_linear or is_far or (self.settled and not gained):
                 for _ in range(10 + self.size // 50):
                     gained += self.sweep(negligible, HELD | LOOSE)
@@ -263,7 +300,7 @@ cdef class GramModel(Quadratic):
                         break
         if gained > 0 or not self.settled or self.has_valley():  # no sweep sees along a valley
             gained += self.settle()
-        return gained
+        return predicted + gained
 
     cdef double cycle_of_blocks(self, double negligible) noexcept nogil:
         """A norm's curvature changes at every step, so no factor lasts. Make one only if sweeps are slow."""
@@ -312,6 +349,7 @@ cdef class GramModel(Quadratic):
 
     cdef double settle(self) noexcept nogil:
         """Step towards the minimum on the face, dropping each coefficient that meets a kink or a bound."""
+        self.settled_alpha = self.penalty.alpha
         while not self.follow_face():
             self.face.clear()
             self.rounding *= 10

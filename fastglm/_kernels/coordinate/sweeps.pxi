@@ -70,6 +70,7 @@ cdef struct Tile:  # the dense columns of a block, with a number for each
     const float* columns[FUSED]
     double numbers[FUSED]
     Py_ssize_t count, n_rows
+    Lookahead ahead  # the next block's columns
 
 
 cdef inline double pass_over(Tile* tile, int count, double* v, const double* h) noexcept nogil:
@@ -77,6 +78,7 @@ cdef inline double pass_over(Tile* tile, int count, double* v, const double* h) 
     cdef vec[FUSED] numbers
     cdef const float* columns[FUSED]
     cdef vec z, pull, squares = splat(0)
+    cdef Lookahead ahead = tile.ahead
     cdef Py_ssize_t i, k
     for k in range(count):
         columns[k], numbers[k] = tile.columns[k], splat(tile.numbers[k] if h else 0)
@@ -88,6 +90,7 @@ cdef inline double pass_over(Tile* tile, int count, double* v, const double* h) 
             tile.numbers[k] = total(numbers[k])
         return 0
     for i in range(padded(tile.n_rows) // LANES):
+        nudge(&ahead, (count * LANES * sizeof(float) + CACHE_LINE - 1) // CACHE_LINE)
         z = splat(0)
         for k in range(count):
             z += load(columns[k] + i * LANES) * numbers[k]
@@ -129,6 +132,7 @@ cdef class ColumnModel(Quadratic):
     cdef Py_ssize_t n_rows
     cdef Scratch table, memory
     cdef Column* columns
+    cdef const float* dense_end
     cdef object store
     cdef double* h
     cdef bint is_unweighted
@@ -190,6 +194,7 @@ cdef class ColumnModel(Quadratic):
         cdef Py_ssize_t j, k, n_dense = dense.shape[0]
         self.table = Scratch(order.shape[0] * sizeof(Column) // sizeof(double))
         self.columns = <Column*>self.table.data
+        self.dense_end = &dense[0, 0] + n_dense * dense.shape[1]
         for j in range(n_dense):
             self.columns[order[j]] = Column(&dense[j, 0], scales[j], NULL, NULL, self.n_rows)
         for j in range(order.shape[0] - n_dense):
@@ -201,14 +206,19 @@ cdef class ColumnModel(Quadratic):
 
     cdef void add_moments(self, Column x, Py_ssize_t j) noexcept nogil:
         """Set the sum of a column, and of its squares, under the weights that are in `pulls`."""
-        cdef Py_ssize_t k = 0
-        cdef vec sums = splat(0), squares = splat(0), part
+        cdef Py_ssize_t half, k = 0
+        cdef vec[2] sums = [splat(0), splat(0)]  # two of each hide the latency of an addition
+        cdef vec[2] squares = [splat(0), splat(0)]
+        cdef vec part
         cdef double term
-        while x.packed and k + LANES <= x.count:
-            part = load(x.packed + k) * load(self.pulls + k)
-            sums, squares = sums + part, squares + part * load(x.packed + k)
-            k += LANES
-        cdef double first = total(sums) * x.scale, second = total(squares) * x.scale * x.scale
+        while x.packed and k + 2 * LANES <= x.count:
+            for half in range(2):
+                part = load(x.packed + k) * load(self.pulls + k)
+                sums[half] += part
+                squares[half] += part * load(x.packed + k)
+                k += LANES
+        cdef double first = total(sums[0] + sums[1]) * x.scale
+        cdef double second = total(squares[0] + squares[1]) * x.scale * x.scale
         for k in range(k, x.count):
             term = entry(x, k) * self.pulls[k if x.packed else x.rows[k]]
             first, second = first + term, second + term * entry(x, k)
@@ -307,7 +317,9 @@ cdef class ColumnModel(Quadratic):
         cdef Py_ssize_t k
         if self.width > 1 or block.size > FUSED:
             return False
+        cdef const float* later = self.columns[self.upcoming].packed
         tile.count, tile.n_rows = block.size, self.n_rows
+        tile.ahead = Lookahead(<const char*>later, <const char*>(self.dense_end if later else later))
         for k in range(block.size):
             tile.columns[k] = self.columns[block.members[k]].packed
             if not tile.columns[k]:

@@ -7,7 +7,6 @@ from math import inf
 import numpy as np
 
 from fastglm._kernels import kernels
-from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.solvers import check, costs
@@ -92,7 +91,7 @@ class LevelHessian(Hessian):
         else:
             self.latest = None if is_own else self.latest  # to free its memory first
             squares = (
-                problem if is_squares else problem.weighted_squares(partial(row_curvatures, problem, theta))
+                problem if is_squares else problem.weighted_squares(partial(problem.row_curvatures, theta))
             )
             factor, tol = self._factor(problem, squares, point.gradient), FIRST_STEP if is_squares else LOOSE
             self.latest = (theta, factor) if is_own else self.latest
@@ -171,16 +170,6 @@ def _slope_root(factor: SchurFactor, redundancy: Redundancy) -> Array | None:
     if is_open or is_blurred or factor.squares.quadratic.diagonal.any() or not 1 < count <= MOST_SLOPES_KEPT:
         return None
     return np.transpose(np.linalg.qr(factor.whitened(np.arange(1, count)), mode="r")).copy()
-
-
-def row_curvatures(problem: Problem, theta: Array, block: Observations) -> Array:
-    """`problem.row_curvatures` of one output, in a single pass where the kernels know the family."""
-    if not problem.loss.is_fused:
-        return problem.row_curvatures(theta, block)
-    spec, out = problem.spec, np.empty(block.n_rows)
-    kernel = partial(block.batch(spec).write_curvatures, theta, spec.curvature, out)
-    for_rows(kernel, block.n_rows, block.design.row_cost())
-    return out
 
 
 def _class_curvatures(problem: Problem, theta: Array, k: int, block: Observations) -> Array:

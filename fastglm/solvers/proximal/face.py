@@ -12,7 +12,7 @@ import numpy as np
 from fastglm.design.subsets import selector
 from fastglm.solvers.check import is_within
 from fastglm.solvers.problem import Problem
-from fastglm.solvers.proximal.newton import as_offset
+from fastglm.solvers.proximal.feasible import as_offset
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 from fastglm.solvers.smooth.newton import fit_by_newton
 

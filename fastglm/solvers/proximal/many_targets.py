@@ -13,13 +13,14 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._threads import for_rows, run_all
 from fastglm._typing import Array
-from fastglm.design.observations import Observations
+from fastglm.design.observations import Observations, Rows
 from fastglm.design.subsets import select_columns
 from fastglm.penalties import Regularizer
 from fastglm.solvers import check, costs
 from fastglm.solvers.least_squares.many_targets import TargetSums, sum_targets
 from fastglm.solvers.linalg.cholesky import ALIASED
 from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.proximal.subproblem import sweeping_cost
 from fastglm.solvers.result import Fit, Settings
 
 BLOCK = 24  # targets that share a working set
@@ -35,7 +36,9 @@ def fit_together(problem: Problem, penalty: Regularizer, settings: Settings) -> 
     together = rows.pass_cost(1, kernels.GRAM) + costs.VECTOR_WORK * size**2
     is_wide = size > BLOCK * FEWEST_NEW and n_targets >= costs.MANY_TARGETS
     may_screen = is_wide and rows.can_gather and penalty.alpha and penalty.selects
-    if size**2 <= costs.LARGEST_MATRIX and together < apart / (costs.SHARED_SET_SAVING if may_screen else 1):
+    if may_screen:
+        apart = apart / costs.SHARED_SET_SAVING if _is_worth_factoring(rows, size) else 0
+    if size**2 <= costs.LARGEST_MATRIX and together < apart:
         return _on_gram(problem, penalty, settings)
     if not may_screen:
         return None
@@ -45,6 +48,11 @@ def fit_together(problem: Problem, penalty: Regularizer, settings: Settings) -> 
     fits, passes = zip(*run_all(tasks), strict=True)
     fit = Fit.side_by_side([replace(own, gap=None) for own in fits])
     return replace(fit, gap=np.concatenate([own.gap for own in fits])), np.concatenate(passes)
+
+
+def _is_worth_factoring(rows: Rows, size: int) -> bool:
+    """Whether a face of this size costs a target less than sweeps over the columns, which may be sparse."""
+    return costs.face_factor(size) < sweeping_cost(rows, 1, 1)
 
 
 def _on_working_set(
@@ -57,7 +65,8 @@ def _on_working_set(
     coef, y = np.zeros((design.n_columns, n_targets)), np.ascontiguousarray(y)
     fit, passes = Fit(coef, np.zeros(n_targets), 0, gap=np.zeros(n_targets)), np.zeros(n_targets, bool)
     for _ in range(MOST_ROUNDS):
-        if len(columns) > MOST_COLUMNS:
+        n_likely = len(columns) * int(np.count_nonzero(fit.coef)) // max(fit.coef.size, 1)
+        if len(columns) > MOST_COLUMNS or not _is_worth_factoring(whole, n_likely):
             break
         rows = Observations(select_columns(design, columns), y, weights)
         narrow = Problem.of(rows, problem.loss, 0.0, problem.fit_intercept, n_targets)

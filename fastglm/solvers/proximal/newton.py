@@ -4,8 +4,8 @@ Minimise a quadratic model of the loss plus the whole penalty, step towards that
 serves for many steps. Where the check refuses the end, the fit goes on with the true Hessian at every step.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -13,11 +13,9 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.moments import null_predictor
-from fastglm.design.observations import Observations
-from fastglm.penalties import Regularizer
 from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, is_resolved
-from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.problem import NotFiniteError
+from fastglm.solvers.proximal.feasible import inside_domain
 from fastglm.solvers.proximal.models import GramModel
 from fastglm.solvers.proximal.stopping import StoppingRule
 from fastglm.solvers.proximal.subproblem import SubproblemCache
@@ -118,7 +116,7 @@ class ProximalNewton:
                 if models.relax_moves(fully=True):
                     target, gain = models.minimum(models.at(theta, True), alpha, enough, frozen, here.value)
                     newton = NewtonStep(theta, here.value, target - theta, 2 * gain, theta)
-                is_short = self._check(judge, alpha, newton)
+                is_short = self._check(judge, alpha, newton._replace(is_spent=True))
                 failure = "no step along its direction lowers the objective" if is_short else None
                 break
             before, here = here, lower
@@ -273,6 +271,17 @@ class ProximalNewton:
             self.anchor, theta = None, out.copy()
         return Outcome(out, n_iter, failure)
 
+    def follow_exactly(self, alphas: Sequence[float]) -> tuple[Array, Array]:
+        """`solve_exactly` at the next alphas, for as long as that is quick: the thetas and iterations."""
+        model = self.models.latest
+        assert isinstance(model, GramModel)
+        loss = self.anchor.value if self.anchor else -inf
+        run = kernels.Descent(
+            EXACT_PRECISION * self.rule.goal(loss), min(self.settings.max_iter + 1, SURE_CYCLES)
+        )
+        thetas, n_cycles = model.kernel.follow(np.array(alphas, float), run, loss, self.rule.share)
+        return thetas, np.maximum(n_cycles - 1, 1)
+
     def exact_point(self, theta: Array) -> Point:
         """The loss and its gradient at the last exact solution, from the model."""
         assert isinstance(self.models.latest, GramModel)
@@ -285,7 +294,7 @@ class ProximalNewton:
         if point.value < inf:
             return point
         if self.problem.loss.has_domain:  # rounding may have put a warm start over the edge
-            inside = feasible_start(self.problem, self.penalty)
+            inside = inside_domain(self.problem, self.penalty)
             for share in RETREATS:
                 if (point := self.models.at(self.clip(theta + share * (inside - theta)), True)).value < inf:
                     return point
@@ -316,17 +325,3 @@ class ProximalNewton:
     def as_fit(self, outcome: Outcome) -> Fit:
         coef, intercept = self.penalty.among_ties(*self.problem.unpack(outcome.theta))
         return Fit(coef, intercept, outcome.n_iter, outcome.failure, outcome.separating)
-
-
-def feasible_start(problem: Problem, penalty: Regularizer) -> Array:
-    """The coefficients that are nearest to zero within the bounds, and about the best intercepts for them."""
-    coef = penalty.clip(np.zeros((problem.rows.n_columns, problem.n_outputs)))
-    if not coef.any():
-        return problem.null_start()
-    rows = problem.rows.map(partial(as_offset, coef))
-    return problem.pack(coef, np.zeros(problem.n_outputs) + null_predictor(rows, problem.loss))
-
-
-def as_offset(coef: Array, block: Observations) -> Observations:
-    z = block.design.predictor(coef, np.zeros(coef.shape[1]), block.offset)
-    return block.with_targets(block.y, z[:, 0] if z.shape[1] == 1 else z)

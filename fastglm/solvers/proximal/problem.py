@@ -16,7 +16,8 @@ from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import ALIASED
 from fastglm.solvers.problem import NotFiniteError, Problem
-from fastglm.solvers.proximal.newton import ProximalNewton, feasible_start
+from fastglm.solvers.proximal.feasible import feasible_start
+from fastglm.solvers.proximal.newton import ProximalNewton
 from fastglm.solvers.proximal.subproblem import SubproblemCache
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.curvature import gram_order
@@ -99,24 +100,38 @@ class PenalizedProblem:
 
     @property
     def lacks_null(self) -> bool:
-        """Whether a predictor of zero is outside the domain of the loss."""
-        return self.loss.has_domain and not self.fit_intercept
+        """Whether the empty model is outside the loss's domain, for want of an intercept or by bounds."""
+        return self.loss.has_domain and not (self.fit_intercept and self._emptiest)
 
     @cached_property
     def null(self) -> PathPoint:
-        """The fit at an infinite alpha: that of the unpenalised columns."""
+        """The fit at an infinite alpha: that of the unpenalised columns. If there is none, it is a start."""
+        if not self.lacks_null and self._emptiest:
+            return self._emptiest
+        fit = fit_smooth(self.smooth_part(self.everything, self.penalty.alpha), self._null_settings)
+        return PathPoint(inf, self.everything, replace(fit, coef=self.penalty.clip(fit.coef)))
+
+    @property
+    def _null_settings(self) -> Settings:
         max_iter = EDGE_ITERATIONS if self.loss.has_edge else NULL_ITERATIONS
-        settings = replace(self.settings, on_step=None, tol=NULL_TOL, max_iter=max_iter)
-        if self.lacks_null:
-            fit = fit_smooth(self.smooth_part(self.everything, self.penalty.alpha), settings)
-            return PathPoint(inf, self.everything, replace(fit, coef=self.penalty.clip(fit.coef)))
+        return replace(self.settings, on_step=None, tol=NULL_TOL, max_iter=max_iter)
+
+    @cached_property
+    def _emptiest(self) -> PathPoint | None:
+        """With each penalised coefficient as near to zero as it may be, if such a fit is in the domain."""
         columns = self.penalty.free_columns() if self.penalty.bounds is None else self.required
         problem = self.smooth_part(columns)
         if self.penalty.bounds is None or not len(columns):
-            return PathPoint.of(inf, columns, fit_smooth(problem, settings))
+            return PathPoint.of(inf, columns, fit_smooth(problem, self._null_settings))
         limit = self.penalty.restrict(columns).at_infinity(len(columns))
-        solver = ProximalNewton(SubproblemCache(problem, limit, 1), settings)
-        return PathPoint.of(inf, columns, solver.as_fit(solver.solve(0.0, feasible_start(problem, limit))))
+        solver = ProximalNewton(SubproblemCache(problem, limit, 1), self._null_settings)
+        try:
+            outcome = solver.solve(0.0, feasible_start(problem, limit))
+        except NotFiniteError:
+            if not self.loss.has_domain:
+                raise
+            return None
+        return PathPoint.of(inf, columns, solver.as_fit(outcome))
 
     @cached_property
     def null_scores(self) -> Array:

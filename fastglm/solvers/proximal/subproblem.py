@@ -14,8 +14,9 @@ from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.models import ColumnModel, GramModel, Subproblem
-from fastglm.solvers.smooth.curvature import gram_order
+from fastglm.solvers.smooth.curvature import SINGLE_LENGTH, gram_order
 from fastglm.solvers.smooth.lbfgs import Point
+from fastglm.solvers.smooth.preconditioner import WORTH_SINGLE
 
 LEAST_RADIUS, MOST_RADIUS = 10, 1e6  # of the trust region, which starts once a step is cut very short
 WIDENING = 4  # of that region by each full step
@@ -23,6 +24,7 @@ WARM_FIT = 0.25  # the sweeps of a fit along a path, over those of a first
 OVERDUE = 4  # multiples of the price of another way, after which sweeps are slow however near the end
 OVERPROMISE = 2  # times the objective, which is never negative: a fall that shows a model to be wrong
 ROUGH = 1e-6  # of the loss: what only a start for another fit leaves
+SINGLE_PIVOT = 1e-3  # of its column's squared length, below which float32's rounding may matter
 MOST_STEPS_AHEAD = 10  # that count towards the price of a fresh Gram matrix
 
 
@@ -37,6 +39,20 @@ def sweeping_cost(rows: Rows, n_outputs: int, n_fits: float) -> float:
     n_typical = min(n_fits, 1 + WARM_FIT * (n_fits - 1))
     n_passes = costs.PASSES_TO_PACK + costs.PASSES_A_SWEPT_FIT * n_typical * n_outputs
     return costs.PACKING_OVERHEAD + n_passes * rows.pass_cost(1, kernels.GRADIENT)
+
+
+def _suits_single(problem: Problem) -> bool:
+    """Whether a Hessian, which need not be exact, costs much less from products in float32."""
+    if problem.loss.is_least_squares or not problem.loss.is_canonical:
+        return False
+    order = gram_order(problem.n_outputs)
+    return problem.pass_cost(order + kernels.SINGLE) < WORTH_SINGLE * problem.pass_cost(order)
+
+
+def _is_in_single_range(problem: Problem, second: Array) -> bool:
+    """Whether no product has overflowed float32, and none that matters has vanished."""
+    squares = second.reshape(problem.n_groups, problem.n_groups, -1).diagonal()[:, 1:].max(axis=0)
+    return kernels.all_finite(second) and squares.min() > SINGLE_LENGTH**2
 
 
 class SubproblemCache:
@@ -66,6 +82,9 @@ class SubproblemCache:
             self.gram_cost += n_fits * costs.block_sweeps(problem.size)
         # Of doing without sweeps. Any other loss than least squares needs more than one Gram matrix.
         self.price = min(self.gram_cost, instead) * (1 if problem.loss.is_least_squares else 2)
+        self.is_single = penalty.is_separable and _suits_single(
+            problem
+        )  # whether Gram matrices are float32's
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
         self.patience, self.effort = patience, 0.0  # the most that one fit may cost, and what this one has
         self.left = 0.0  # the estimated fall that the last `minimum` did not reach
@@ -73,7 +92,7 @@ class SubproblemCache:
         self.is_fresh = False  # whether the model was made at the last point
         self.sweeps_are_slow = False
         self.radius = inf  # of a trust region: the most that one column may move a linear predictor
-        self.latest: Subproblem | None = None
+        self.latest: Subproblem | None = None  # its Hessian is that at `anchor`
         self.store: PackedColumns | None = None
         can_sweep = rows.gather_cost() < self.gram_cost and not problem.quadratic.blocks
         if self.gram_cost >= (sweeping_cost(rows, width, n_fits) if can_sweep else inf):
@@ -105,16 +124,21 @@ class SubproblemCache:
         problem, is_limited = self.problem, self.radius < inf
         if is_limited and not problem.loss.has_flat_tail:  # Fisher's scoring keeps away from a domain's edge
             problem = problem.scoring
-        order = gram_order(problem.n_outputs) if renew and not self.store else kernels.GRADIENT
-        point, second = problem.evaluate(theta, order)
+        order = gram_order(problem.n_outputs) + kernels.SINGLE * self.is_single
+        point, second = problem.evaluate(theta, order if renew and not self.store else kernels.GRADIENT)
         self.is_fresh = renew and point.value < ceiling
         if not self.is_fresh:
             return point
-        self.anchor = theta  # of the latest model
+        if self.is_single and not self.store and not _is_in_single_range(problem, second):
+            self.is_single = False
+            return self.at(theta, True)
+        self.anchor, self.latest = theta, None  # the new model can have the old one's memory
         if self.store:
             self.latest = ColumnModel(problem, self.penalty_kernel, self.store, theta)
         else:
             self.latest = GramModel(problem, self.penalty_kernel, second)
+            if self.is_single:
+                self.latest.kernel.weak_pivot = SINGLE_PIVOT
         if is_limited and problem.loss.has_flat_tail:  # a column whose rows are far down it has no curvature
             reach = np.repeat(problem.reach, problem.n_outputs)
             self.latest.kernel.raise_diagonal(abs(point.gradient) * reach / self.radius)
@@ -137,6 +161,11 @@ class SubproblemCache:
         if self.store:
             run.budget, run.value, run.pace = min(run.budget, self.price), abs(point.value), self.pace
         target, self.left = self.descend(run), run.left
+        if self.is_single and self.lacks_rank:
+            self.is_single, was_fresh = False, self.is_fresh
+            self.at(self.anchor, True)
+            self.is_fresh = was_fresh
+            return self.minimum(point, alpha, enough, frozen, objective)
         self.pace = run.next_pace() if self.store else 0.0
         self.spent += model.kernel.cost if self.store else 0
         return target, run.gained + model.kernel.intercept_gain
@@ -176,10 +205,11 @@ class SubproblemCache:
         problem = self.problem
         if problem.loss.is_least_squares:
             return False
+        was_single, self.is_single = self.is_single and not self.store, False
         if self.store and problem.size**2 <= costs.LARGEST_MATRIX:
             self.store, self.spent, self.gram_cost = None, 0.0, gram_cost(problem.rows, problem.n_outputs)
             return True
-        return not self.is_fresh
+        return was_single or not self.is_fresh
 
     def limit_moves(self) -> bool:
         """After a step went much too far, give later models more curvature. Say whether that is a change."""

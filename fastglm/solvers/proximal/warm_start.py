@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat
 from math import inf, log, prod
 
 import numpy as np
@@ -11,13 +11,14 @@ from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.solvers.check import check_steps
 from fastglm.solvers.proximal.best_subset import improve_subset
-from fastglm.solvers.proximal.newton import SLOW, Outcome, ProximalNewton, feasible_start
+from fastglm.solvers.proximal.feasible import feasible_start
+from fastglm.solvers.proximal.newton import SLOW, Outcome, ProximalNewton
 from fastglm.solvers.proximal.nonconvex import search_supports
 from fastglm.solvers.proximal.problem import PathPoint
 from fastglm.solvers.result import Fit
 from fastglm.solvers.smooth.lbfgs import Point
 
-MOST_AT_ONCE, ENTRIES_AT_ONCE = 100, 100_000  # small exact fits share the overhead of Python
+MOST_AT_ONCE = 100  # exact fits in one call of the kernel
 MOST_UNCHECKED = 16  # fits that share the passes of the check
 TRAIL = 3  # earlier fits that lead to the next
 LEAST_RATIO, MOST_RATIO = 1.001, 1.3  # between neighbouring alphas, for a polynomial through their points
@@ -77,25 +78,20 @@ class Continuation:
             yield point
 
     def _exact_fits(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
-        step = min(1 + ENTRIES_AT_ONCE // self.problem.size**2, MOST_AT_ONCE)
-        for first in range(0, len(alphas), step):
+        solver = self.solver
+        while alphas:
             checkpoint()
-            some = alphas[first : first + step]
-            outcomes: list[Outcome] = []
-            for alpha in some:
-                outcomes.append(self.solver.solve_exactly(alpha, self.optima[-1][1]))
-                if outcomes[-1].failure == SLOW:
-                    break
-            coefs, intercepts = self.problem.unpack(np.array([outcome.theta for outcome in outcomes]).T)
-            each = zip(some, coefs.T[:, :, None], intercepts[:, None], outcomes, strict=False)
-            points = [
-                PathPoint(alpha, self.columns, Fit(w, b, *outcome[1:3])) for alpha, w, b, outcome in each
-            ]
-            points[-1].exact = self.solver.exact_point(outcomes[-1].theta)
-            points[-1].lacks_rank = self.solver.models.lacks_rank
-            yield from points
-            if outcomes[-1].failure == SLOW:
+            outcome = solver.solve_exactly(alphas[0], self.optima[-1][1])
+            fit, exact = solver.as_fit(outcome), solver.exact_point(outcome.theta)
+            yield PathPoint(alphas[0], self.columns, fit, exact, solver.models.lacks_rank)
+            if outcome.failure == SLOW or not (alphas := alphas[1:]):
                 return
+            thetas, n_iters = solver.follow_exactly(alphas[:MOST_AT_ONCE])
+            if len(thetas):
+                coefs, intercepts = self.problem.unpack(thetas.T)
+                fits = map(Fit, coefs.T[:, :, None], intercepts[:, None], n_iters.tolist())
+                yield from map(PathPoint, alphas, repeat(self.columns), fits)
+            alphas = alphas[len(thetas) :]
 
     def _optimum(self, alpha: float, theta: Array, defers: bool) -> Outcome:
         if self.penalty.at(alpha).is_convex:

@@ -27,10 +27,13 @@ from fastglm.solvers.proximal.warm_start import TRAIL, Continuation
 SLACK = 1e-7  # the share by which a score may pass its threshold
 ROUNDING = 1e-11  # a cosine between a column and the null model's slopes that is no reason to enter
 ROUGH_TOL, ROUGH_EFFORT = 1e-2, 0.2  # on a working set that is sure to grow
+INTERIM_TOL = 2e-3  # of sweeps on one that is likely to
 # Shares of all the columns: in a working set, and in the likely optimum, beyond which it takes them all.
 NEARLY_ALL, MOST_OF_SQUARES, MOST_OF_OTHERS, MOST_SWEPT = 0.9, 0.6, 0.75, 0.3
 CROWDED = 0.6  # the share of the room for candidates that may fill before the next alpha would want others
 ALL_CAME_IN = 0.93  # the share of a working set in use that shows it to have been far too small
+RARE_COLUMNS = 1 / 8  # for each row: so many sparse ones add little to the cost of a step
+UNSETTLED = 0.01  # of the columns in use: violators that leave a working set likely to lack some more
 BATCH = 8  # alphas for one check
 MOST_SCORES = 2**20  # in one check
 COLUMN_TREND_ERROR, BLOCK_TREND_ERROR = 0.3, 0.1  # a block's score is a mean, and so is steadier
@@ -44,6 +47,7 @@ class WorkingSet(NamedTuple):
     alphas: list[float]
     effort: float  # in typical fits
     is_rough: bool = False  # whether it is sure to grow, and so only has to show which columns come next
+    may_grow: bool = False  # whether it is likely to
     most_used: float = inf  # columns in a fit, beyond which the next alpha would surely want others
     instead: float = inf  # the cost of another way, at which slow sweeps are given up
 
@@ -85,21 +89,24 @@ class WorkingSetPolicy:
         share = self._likely_share(len(used)) if tried and is_convex else 0
         if share > (MOST_OF_SQUARES if self.whole.loss.is_least_squares else MOST_OF_OTHERS):
             return None
-        if share > MOST_SWEPT and not self.sweeps_are_slow:  # sweeps over all columns need no copy or check
+        is_unsettled = self.n_violators > UNSETTLED * max(len(used), FEWEST_CANDIDATES)
+        if share > MOST_SWEPT and is_unsettled and not self.sweeps_are_slow:  # they need no copy or check
             by_gram = gram_cost(rows, self.width, share)
             if sweeping_cost(rows, self.width, share) < by_gram:
                 return WorkingSet(self.whole.everything, alphas, share, instead=by_gram)
         # The Gram matrix of so many columns costs about as much as the pass that checks them.
         entry_cost = costs.GRAM_ENTRY_A_ROW * rows.n_rows + costs.GRAM_ENTRY
-        n_cheap = int(sqrt(1.5 * rows.pass_cost(1, kernels.GRADIENT) / entry_cost))
+        n_cheap = int(sqrt(1.5 * (one_pass := rows.pass_cost(1, kernels.GRADIENT)) / entry_cost))
         room = self._room(len(used), max(min(n_cheap, self.n_violators), FEWEST_CANDIDATES))
         all_came_in = tried and len(used) > ALL_CAME_IN * len(tried[0].columns)
         if all_came_in and not len(used) < rows.n_rows < len(used) + 3 * room:  # see `_likely_share`
-            room *= 3
+            is_sparse = one_pass < costs.SPARSE_ENTRY * rows.n_rows * rows.n_columns
+            room = max(3 * room, int(RARE_COLUMNS * rows.n_rows) * is_sparse)
         chosen = self._with_candidates(alphas, used, room)
         if chosen and is_convex and self.n_violators > room:
             return chosen._replace(effort=ROUGH_EFFORT, is_rough=True)
-        return chosen
+        is_nearer = self.n_violators <= self.fewest_violators
+        return chosen and chosen._replace(may_grow=is_convex and is_unsettled and is_nearer)
 
     def _likely_share(self, n_used: int) -> float:
         """Of the columns, that the optimum will use; or 0 where a jump to all of them would not help."""
@@ -188,9 +195,11 @@ class WorkingSetSolver:
             chosen.instead,
             self.whole.patience - self.effort,
         )
-        if is_rough := chosen.is_rough and not (models.is_exact or problem.loss.has_domain):
+        is_rough = chosen.is_rough or (chosen.may_grow and models.store is not None)
+        if is_rough := is_rough and not (models.is_exact or problem.loss.has_domain):
             max_iter = 1 if problem.loss.is_least_squares else settings.max_iter
-            settings = replace(settings, tol=max(settings.tol, ROUGH_TOL), max_iter=max_iter)
+            tol = max(settings.tol, ROUGH_TOL if chosen.is_rough else INTERIM_TOL)
+            settings = replace(settings, tol=tol, max_iter=max_iter)
         # Sweeps keep one core busy, so a second takes every other alpha.
         caches = [models, models.twin()] if models.store and len(chosen.alphas) >= FEWEST_SHARED else [models]
 
