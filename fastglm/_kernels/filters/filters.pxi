@@ -75,9 +75,11 @@ cdef inline void block_update(
             window = in_register(load(x + k + LANES + i))
             taps += gain[i + LANES] * window
             later += gain[i] * window
-        store(w + k, if_less(load(&LANE_NUMBERS[0]), splat(n - k), taps, splat(0)) if k + LANES > n else taps)
+        store(w + k, taps)
         taps = later
         k += LANES
+    if k > n:
+        store(w + k - LANES, load_below(w + k - LANES, n - k + LANES))
 
 
 def apply_filter(const double[::1] samples, bint signal, const double[::1] weights, double[::1] output):
@@ -277,7 +279,10 @@ cdef bint lms_by_blocks(LmsRun* run) noexcept nogil:
             output = load(d + i) - load(&errors[i]) * load(&decay[i])
             store(run.outputs + t + i, output)
             store(run.errors + t + i, load(d + i) - output)
-        block_update(run.w, decay[LMS_BLOCK], gains, x, n)
+        if rule.kept == 1:  # as a constant, it saves a product
+            block_update(run.w, 1, gains, x, n)
+        else:
+            block_update(run.w, decay[LMS_BLOCK], gains, x, n)
         record.largest_target = max(record.largest_target, largest_in_block(d))
         run.record = record
         if most_step * most_energy > 1 + rule.kept:
