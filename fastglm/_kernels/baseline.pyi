@@ -299,7 +299,7 @@ class ColumnModel(Quadratic):
 # faces.pxi
 class GramModel(Quadratic):
     lacks_rank: bool
-    weak_pivot: float
+    is_single: bool
     def __init__(self, H: Array, fit_intercept: bool, penalty: PenaltyKernel) -> None: ...
     def assess(self) -> tuple[float, float, float]: ...
     def follow(self, alphas: Array, run: Descent, loss: float, share: float) -> tuple[Array, Array]: ...
@@ -316,9 +316,8 @@ def solve_targets(
     model: GramModel,
     pulls: Array,
     null_losses: Array,
-    enough: float,
-    negligible: float,
-    most_cycles: int,
+    share: float,
+    run: Descent,
     solutions: Array,
     findings: Array,
 ) -> None: ...

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from helpers.memory import peak_bytes
 from helpers.storages import STORAGES, patchy
 from numpy.testing import assert_allclose, assert_array_equal
@@ -123,3 +124,12 @@ def test_many_ridges_on_folds_score_as_the_mean_of_each(rng):
     X = rng.standard_normal((60, 5))
     Y, model = targets(rng, X, 9), fg.RidgeCV(cv=3)
     assert_allclose(model.fit(X, Y).scores_, np.mean([model.fit(X, y).scores_ for y in Y.T], axis=0), 1e-8)
+
+
+def test_targets_that_need_many_cycles_of_small_gains(rng):
+    """The levels of a factor explain nearly all of a column, and add up to the intercept."""
+    levels, year = np.arange(4000) // 20, np.arange(4000) % 20
+    X = sp.csr_array(np.c_[rng.lognormal(15, 2, 200)[levels] * (1 + year / 100), np.eye(200)[levels]])
+    Y = year[:, None] + 10 * rng.standard_normal((4000, 20))
+    together, alone = fg.Lasso(2e-6).fit(X, Y), fg.Lasso(2e-6, tol=1e-12).fit(X, Y[:, :2])
+    assert (objectives(together, X, Y)[:2] < objectives(alone, X, Y[:, :2]) * (1 + 1e-9)).all()

@@ -71,13 +71,14 @@ def test_sweeps_over_all_columns(rng, spy, monkeypatch, model, alpha, is_patient
 
 
 @pytest.mark.parametrize(("apart", "unit", "is_single"), [(1, 1, True), (1e-3, 1, False), (1, 1e25, False)])
-def test_a_hessian_is_in_float32_only_where_that_is_harmless(rng, spy, apart, unit, is_single):
-    X, y = problem(rng, 1500, 180, "binomial")
+@pytest.mark.parametrize("model", ["gaussian", "binomial"])
+def test_a_hessian_is_in_float32_only_where_that_is_harmless(rng, spy, model, apart, unit, is_single):
+    X, y = problem(rng, 1500, 180, model)
     X[:, 1] = X[:, 0] + apart * (X[:, 1] + y)
-    made = spy(subproblem.SubproblemCache, "minimum")
-    found = fg.GLM("binomial", alpha=1e-5 * unit, l1_ratio=1).fit(X * unit, y)
+    made = spy(subproblem.SubproblemCache, "descend")
+    found = fg.GLM(model, alpha=1e-5 * unit, l1_ratio=1).fit(X * unit, y)
     assert made[-1][0].is_single == is_single
-    assert violation(X, y, found.coef_ * unit, found.intercept_, 1e-5, "binomial") < 2e-6
+    assert violation(X, y, found.coef_ * unit, found.intercept_, 1e-5, model) < 2e-6
 
 
 def test_sweeps_stay_rough_until_the_working_set_has_settled(rng, spy, monkeypatch):

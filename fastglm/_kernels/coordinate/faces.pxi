@@ -7,8 +7,9 @@
 from libc.math cimport hypot
 
 cdef double GRAM_ROUNDING = 1e-15  # of an entry, over the lengths of its two columns
-cdef double SOLVED_IMBALANCE = 1e-6  # which only a valley leaves after a solve on the face
 cdef double WEAK_PIVOT = 1e-10  # of its column's squared length
+cdef double SINGLE_ROUNDING = 1e-7, WEAK_SINGLE_PIVOT = 1e-3  # the same two, for products in float32
+cdef double SOLVED_IMBALANCE = 1e-6  # which only a valley leaves after a solve on the face
 cdef double DAMPED = 0.01  # the share of a step's curvature that damping may add
 
 cdef enum:
@@ -128,7 +129,7 @@ cdef class GramModel(Quadratic):
     cdef double* step
     cdef double factored_alpha   # or 0 if there is no ridge, so that alpha does not change the factor
     cdef double rounding         # of H, as the share of each squared length that the factor adds
-    cdef public double weak_pivot  # see `WEAK_PIVOT`
+    cdef public bint is_single   # whether H is a sum of products in float32
     cdef double settled_alpha    # of the last step on a face
     cdef double last_gain        # of a cycle of sweeps over blocks
     cdef bint is_damped          # whether damping held back the last step on a face
@@ -139,7 +140,7 @@ cdef class GramModel(Quadratic):
         cdef Py_ssize_t size = self.size, width = self.width
         self.has_ridge = not all_equal(penalty.ridges, size, 0)
         self.gram, self.H, self.first = H, <double*>numbers_of(H, size * size), width
-        self.face, self.weak_pivot = Face(size), WEAK_PIVOT
+        self.face = Face(size)
         if not penalty.n_blocks:
             self.usual_imbalance = SOLVED_IMBALANCE
         self.memory, self.gradient = Scratch(width + 4 * self.face.capacity), self.state
@@ -216,9 +217,10 @@ cdef class GramModel(Quadratic):
     cdef bint has_valley(self) noexcept nogil:
         """Whether the loose columns so nearly depend on each other that H may have lost a direction."""
         cdef Py_ssize_t j, slot
+        cdef double weak = WEAK_SINGLE_PIVOT if self.is_single else WEAK_PIVOT
         for j in range(self.first, self.size):
             if (slot := self.face.slots[j]) >= 0:
-                if self.weak_pivot * (self.lengths[j] * self.face.inverse_pivots[slot]) ** 2 > 1:
+                if weak * (self.lengths[j] * self.face.inverse_pivots[slot]) ** 2 > 1:
                     return True
             elif self.lengths[j] and not (self.diagonal[j] or self.is_held(j)):  # it is nearly constant
                 return True
@@ -240,7 +242,7 @@ cdef class GramModel(Quadratic):
         cdef Py_ssize_t j
         for j in range(self.first, self.size):
             length += fabs(self.w[j] - self.anchor[j]) * self.lengths[j]
-        return GRAM_ROUNDING * length * length
+        return (SINGLE_ROUNDING if self.is_single else GRAM_ROUNDING) * length * length
 
     def follow(self, const double[::1] alphas, Descent run, double loss, double share):
         """The minimum and the cycles at each alpha in turn, of an exact model with this `loss` at its anchor.

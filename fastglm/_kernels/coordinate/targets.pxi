@@ -1,10 +1,10 @@
 # The elastic net of one target after another, on one Gram matrix: see `solvers/proximal/many_targets.py`.
 #
-# Needs coordinate/coordinates, coordinate/faces, coordinate/penalties, simd/vectors.
+# Needs coordinate/coordinates, coordinate/descent, coordinate/faces, coordinate/penalties, simd/vectors.
 
 cpdef enum:  # what is found of each target besides its coefficients
     OBJECTIVE
-    EXCESS  # over the minimum: the last cycle's gain, and the rounding of the Gram matrix
+    EXCESS  # over the minimum: what descent has left, and the rounding of the Gram matrix
     DUALITY_GAP
     CYCLES
     N_FINDINGS
@@ -15,20 +15,18 @@ cdef enum:
 
 
 def solve_targets(
-    GramModel model, const double[:, :] pulls, const double[::1] null_losses, double enough,
-    double negligible, int most_cycles, double[:, :] solutions, double[:, :] findings,
+    GramModel model, const double[:, :] pulls, const double[::1] null_losses, double share, Descent run,
+    double[:, :] solutions, double[:, :] findings,
 ):
     """Minimise null_loss - pull'w + w'Hw / 2 plus the penalty, for each column of `pulls`.
 
-    The model has no intercept. Descent ends at a cycle that gains under `enough` times the objective,
-    and no coefficient moves for a `negligible` share of that objective.
+    The model has no intercept. Descent may leave a `share` of the objective.
     """
     cdef Py_ssize_t j, t, lane, size = model.size, n_targets = pulls.shape[1]
     cdef Scratch memory = Scratch(2 * size * LANES)
     cdef double* starts = memory.data  # by coefficient and lane
     cdef double* gradients = starts + size * LANES
-    cdef int n_cycles
-    cdef double value, gain, length, penalty, gap
+    cdef double value, length, penalty, gap
     with nogil:
         for t in range(n_targets):
             if t % LANES == 0:
@@ -38,25 +36,26 @@ def solve_targets(
                         gradients[j * LANES + lane] = -pulls[j, min(t + lane, n_targets - 1)]
                 sweep_in_lanes(model, starts, gradients)
             model.face.clear()
-            model.settled = model.unfinished = False
-            model.least_move = INFINITY
-            value, gain, n_cycles = null_losses[t], INFINITY, 0
+            model.restart()
+            value = null_losses[t]
             for j in range(model.first, size):
                 model.w[j] = starts[j * LANES + t % LANES]
                 model.gradient[j] = gradients[j * LANES + t % LANES]
                 value += model.w[j] * (model.gradient[j] - pulls[j, t]) / 2
             value = max(value + model.penalty.value(model.w), 0.0)
-            while gain > enough * value * (n_cycles > 1) and n_cycles < most_cycles:
-                gain = model.cycle(negligible * value)
-                value, n_cycles = max(value - gain, 0.0), n_cycles + 1
+            run.begin(share * value)
+            model.descend(run, INFINITY)
+            value = max(value - run.gained, 0.0)
             length, penalty = 0, model.penalty.value(model.w)
             for j in range(model.first, size):
                 solutions[j, t] = model.w[j]
                 length += fabs(model.w[j]) * model.lengths[j]
             gap = penalty + dual_shortfall(model, max(value - penalty, 0.0))
             findings[<int>OBJECTIVE, t], findings[<int>DUALITY_GAP, t] = value, min(gap, value)
-            findings[<int>EXCESS, t] = max(gain, 0.0) + GRAM_ROUNDING * length * length
-            findings[<int>CYCLES, t] = n_cycles
+            findings[<int>EXCESS, t] = run.left + GRAM_ROUNDING * length * length
+            if not run.is_within(1) or (model.has_valley() and not model.penalty.alpha):
+                findings[<int>EXCESS, t] = INFINITY
+            findings[<int>CYCLES, t] = run.n_steps
 
 
 cdef void sweep_in_lanes(GramModel model, double* w, double* gradients) noexcept nogil:

@@ -20,12 +20,13 @@ from fastglm.solvers import check, costs
 from fastglm.solvers.least_squares.many_targets import TargetSums, sum_targets
 from fastglm.solvers.linalg.cholesky import ALIASED
 from fastglm.solvers.problem import NotFiniteError, Problem
+from fastglm.solvers.proximal.newton import EXACT_PRECISION
+from fastglm.solvers.proximal.stopping import LOOSE_TOL
 from fastglm.solvers.proximal.subproblem import sweeping_cost
 from fastglm.solvers.result import Fit, Settings
 
 BLOCK = 24  # targets that share a working set
 FEWEST_NEW = 24  # columns that a target may bring into it at once
-UNMOVED = 1e-10  # of the goal: one coefficient does not move for less
 MOST_COLUMNS, MOST_ROUNDS = 1500, 10  # of a working set, beyond which each target does better alone
 
 
@@ -103,14 +104,15 @@ def _on_gram(problem: Problem, penalty: Regularizer, settings: Settings) -> tupl
     means, levels, centred = _centred(sums, problem.fit_intercept)
     theta, findings = np.zeros((size, problem.n_outputs)), np.empty((kernels.N_FINDINGS, problem.n_outputs))
     share = settings.tol * check.goal_share(problem.rows.n_rows)
-    limits = share, UNMOVED * share, min(settings.max_iter + 1, kernels.MOST_CYCLES)
+    precision = 1 if settings.tol > LOOSE_TOL else EXACT_PRECISION
 
     def solve(start: int, stop: int) -> None:
         some = slice(start, stop)
         model = kernels.GramModel(centred.gram, False, penalty.kernel(size - 1, 1))
         model.penalize(penalty.alpha, False)
         pulls, losses = centred.products[:, some], centred.squares[some] / 2
-        kernels.solve_targets(model, pulls, losses, *limits, theta[:, some], findings[:, some])
+        run = kernels.Descent(0.0, min(settings.max_iter + 1, kernels.MOST_CYCLES))
+        kernels.solve_targets(model, pulls, losses, precision * share, run, theta[:, some], findings[:, some])
 
     for_rows(solve, problem.n_outputs, costs.descent_on_gram(size))
     theta[0] = sums.shift + levels - np.einsum("j,jt", means, theta)

@@ -252,11 +252,13 @@ class ProximalNewton:
                 self.anchor, self.rule.floor = anchor, self.rule.floor or settings.tol * anchor.value
                 model.expand(theta, anchor.gradient)
             model.kernel.penalize(alpha, False)
-            run = kernels.Descent(
-                EXACT_PRECISION * self.rule.goal(anchor.value), settings.max_iter + 1 - n_iter
-            )
+            enough = EXACT_PRECISION * self.rule.goal(anchor.value)
+            run = kernels.Descent(enough, settings.max_iter + 1 - n_iter)
             run.budget = models.patience - models.effort
             out = models.descend(run)
+            if models.turn_to_double():
+                self.anchor = None
+                continue
             rise, penalty, rounding = model.kernel.assess()
             self.loss, n_iter = max(anchor.value + rise, 0.0), n_iter + (run.n_steps - 1 or 1)
             # A long run of searches among steps magnifies their rounding, so its gain needs confirming.
@@ -276,9 +278,8 @@ class ProximalNewton:
         model = self.models.latest
         assert isinstance(model, GramModel)
         loss = self.anchor.value if self.anchor else -inf
-        run = kernels.Descent(
-            EXACT_PRECISION * self.rule.goal(loss), min(self.settings.max_iter + 1, SURE_CYCLES)
-        )
+        most_cycles = min(self.settings.max_iter + 1, SURE_CYCLES)
+        run = kernels.Descent(EXACT_PRECISION * self.rule.goal(loss), most_cycles)
         thetas, n_cycles = model.kernel.follow(np.array(alphas, float), run, loss, self.rule.share)
         return thetas, np.maximum(n_cycles - 1, 1)
 

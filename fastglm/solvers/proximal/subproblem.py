@@ -24,7 +24,6 @@ WARM_FIT = 0.25  # the sweeps of a fit along a path, over those of a first
 OVERDUE = 4  # multiples of the price of another way, after which sweeps are slow however near the end
 OVERPROMISE = 2  # times the objective, which is never negative: a fall that shows a model to be wrong
 ROUGH = 1e-6  # of the loss: what only a start for another fit leaves
-SINGLE_PIVOT = 1e-3  # of its column's squared length, below which float32's rounding may matter
 MOST_STEPS_AHEAD = 10  # that count towards the price of a fresh Gram matrix
 
 
@@ -41,11 +40,14 @@ def sweeping_cost(rows: Rows, n_outputs: int, n_fits: float) -> float:
     return costs.PACKING_OVERHEAD + n_passes * rows.pass_cost(1, kernels.GRADIENT)
 
 
-def _suits_single(problem: Problem) -> bool:
-    """Whether a Hessian, which need not be exact, costs much less from products in float32."""
-    if problem.loss.is_least_squares or not problem.loss.is_canonical:
+def _suits_single(problem: Problem, n_fits: float) -> bool:
+    """Whether a Hessian costs much less from products in float32.
+
+    Each fit of least squares then needs a pass to correct it, which a path would not repay.
+    """
+    loss, order = problem.loss, gram_order(problem.n_outputs)
+    if not loss.is_canonical or (loss.is_least_squares and n_fits > 1):
         return False
-    order = gram_order(problem.n_outputs)
     return problem.pass_cost(order + kernels.SINGLE) < WORTH_SINGLE * problem.pass_cost(order)
 
 
@@ -82,9 +84,7 @@ class SubproblemCache:
             self.gram_cost += n_fits * costs.block_sweeps(problem.size)
         # Of doing without sweeps. Any other loss than least squares needs more than one Gram matrix.
         self.price = min(self.gram_cost, instead) * (1 if problem.loss.is_least_squares else 2)
-        self.is_single = penalty.is_separable and _suits_single(
-            problem
-        )  # whether Gram matrices are float32's
+        self.is_single = penalty.is_separable and _suits_single(problem, n_fits)
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
         self.patience, self.effort = patience, 0.0  # the most that one fit may cost, and what this one has
         self.left = 0.0  # the estimated fall that the last `minimum` did not reach
@@ -137,8 +137,7 @@ class SubproblemCache:
             self.latest = ColumnModel(problem, self.penalty_kernel, self.store, theta)
         else:
             self.latest = GramModel(problem, self.penalty_kernel, second)
-            if self.is_single:
-                self.latest.kernel.weak_pivot = SINGLE_PIVOT
+            self.latest.kernel.is_single = self.is_single
         if is_limited and problem.loss.has_flat_tail:  # a column whose rows are far down it has no curvature
             reach = np.repeat(problem.reach, problem.n_outputs)
             self.latest.kernel.raise_diagonal(abs(point.gradient) * reach / self.radius)
@@ -161,14 +160,19 @@ class SubproblemCache:
         if self.store:
             run.budget, run.value, run.pace = min(run.budget, self.price), abs(point.value), self.pace
         target, self.left = self.descend(run), run.left
-        if self.is_single and self.lacks_rank:
-            self.is_single, was_fresh = False, self.is_fresh
-            self.at(self.anchor, True)
-            self.is_fresh = was_fresh
+        if self.turn_to_double():
             return self.minimum(point, alpha, enough, frozen, objective)
         self.pace = run.next_pace() if self.store else 0.0
         self.spent += model.kernel.cost if self.store else 0
         return target, run.gained + model.kernel.intercept_gain
+
+    def turn_to_double(self) -> bool:
+        """Sum the Gram matrix again if float32's rounding may have hidden a direction, and say so."""
+        if is_needed := self.is_single and self.lacks_rank:
+            self.is_single, was_fresh = False, self.is_fresh
+            self.at(self.anchor, True)
+            self.is_fresh = was_fresh
+        return is_needed
 
     def descend(self, run: "kernels.Descent") -> Array:
         """Minimise the latest model as it stands, and count the cost."""
