@@ -18,7 +18,7 @@ from fastglm.solvers.effects.fit import fit_effects
 from fastglm.solvers.least_squares.dual import fit_among_rows
 from fastglm.solvers.least_squares.krylov import fit_by_lsmr, fit_iteratively
 from fastglm.solvers.least_squares.normal import fit_least_squares
-from fastglm.solvers.linalg.dependence import settle_dependent
+from fastglm.solvers.linalg.dependence import Dependencies, settle_dependent
 from fastglm.solvers.occupied import MANY_COLUMNS, narrowed, occupied_columns, on_columns, widened
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.kkt import duality_gap
@@ -65,6 +65,7 @@ class Job:
 
     def __init__(self, rows: Rows, task: Task, settings: Settings, start: Fit | None) -> None:
         self.rows, self.task, self.settings, self.start = rows, task, settings, start
+        self.dependencies = Dependencies()
         self._problem: Problem | None = None
 
     @property
@@ -117,7 +118,9 @@ def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) 
 
 def _up_to_edge(job: Job) -> Fit:
     def fit_to(rows: Rows, settings: Settings, start: Fit | None) -> Fit:
-        return _follow_routes(Job(rows, job.task, settings, start))
+        stage = Job(rows, job.task, settings, start)
+        stage.dependencies = job.dependencies
+        return _follow_routes(stage)
 
     return fit_up_to_edge(job.problem, job.task.penalty, job.settings, fit_to, job.start)
 
@@ -276,7 +279,7 @@ def _by_newton(job: Job) -> Fit:
 
 
 def _settled(job: Job, fit: Fit) -> Fit:
-    return settle_dependent(job.problem, fit, partial(fit_smooth, settings=job.settings), fit.is_full_rank)
+    return settle_dependent(job.problem, fit, partial(fit_smooth, settings=job.settings), job.dependencies)
 
 
 ROUTES = [

@@ -5,7 +5,7 @@ and any model on a small table with under two rows a column, gets the coefficien
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,29 +28,39 @@ FEW_FREE = 0.5  # share of the columns that go unpenalised
 PROBE_TOL, PROBE_PASSES = 1e-12, 500
 
 
-def settle_dependent(
-    problem: Problem, fit: Fit, refit: Callable[[Problem], Fit], is_full_rank: bool = False
-) -> Fit:
+@dataclass
+class Dependencies:
+    """Those of one design under one ridge, which fits to other targets share."""
+
+    found: tuple[NullSpace | None, bool] | None = None
+
+    def null_space(self, problem: Problem, sizes: Array) -> tuple[NullSpace | None, bool]:
+        self.found = self.found or _null_space(problem.weighted_squares(), sizes)
+        return self.found
+
+
+def settle_dependent(problem: Problem, fit: Fit, refit: Callable[[Problem], Fit], known: Dependencies) -> Fit:
     """The same optimum, with the coefficients that the manual names.
 
     `refit` solves a problem with fewer columns, where `fit` has leant on the rounding in dependent ones.
-    `is_full_rank` says that a Cholesky factor of the Hessian has kept every column.
     """
     if not problem.quadratic.free[1:].any():
         return fit
     theta = problem.pack(fit.coef, fit.intercept).reshape(problem.n_groups, -1)
     may_be_constant = abs(problem.spec.centre * fit.coef.T).max() > FAR_CENTRE * abs(theta[0]).max()
-    if is_full_rank and not may_be_constant:
+    if fit.is_full_rank and not may_be_constant:
         return fit
     squares = problem.weighted_squares()
     sizes = np.sqrt(squares.evaluate(np.zeros(squares.size), kernels.DIAGONAL)[1][squares.size :])
     is_constant = sizes <= ROUNDING * sizes[0] * abs(np.r_[0, problem.spec.centre])
     if (theta[is_constant & problem.quadratic.free] != 0).any():
         return _refit_without(problem, np.flatnonzero(is_constant & problem.quadratic.free), refit)
-    return fit if is_full_rank else _along_null_space(problem, fit, sizes * ~is_constant, refit)
+    return fit if fit.is_full_rank else _along_null_space(problem, fit, sizes * ~is_constant, refit, known)
 
 
-def _along_null_space(problem: Problem, fit: Fit, sizes: Array, refit: Callable[[Problem], Fit]) -> Fit:
+def _along_null_space(
+    problem: Problem, fit: Fit, sizes: Array, refit: Callable[[Problem], Fit], known: Dependencies
+) -> Fit:
     rows, outputs = problem.rows, problem.weighted_squares(width=problem.n_outputs)
     theta = problem.pack(fit.coef, fit.intercept).reshape(problem.n_groups, -1)
     unseen = UNSEEN_MOVE**2 * outputs.evaluate(theta.ravel())[0].value
@@ -75,7 +85,7 @@ def _along_null_space(problem: Problem, fit: Fit, sizes: Array, refit: Callable[
         null = _null_space(_on_groups(problem, free).weighted_squares(), sizes[free])[0]
         if null is not None and not len(null.last):
             return fit
-    null, is_certain = _null_space(problem.weighted_squares(), sizes)
+    null, is_certain = known.null_space(problem, sizes)
     if null is None or not len(null.last):
         return fit
     rounded = null.rounded_columns()
