@@ -38,7 +38,10 @@ class Trials:
         """Without the folds that have no score at all."""
         scores = self.scores[~np.isnan(self.scores).all(axis=(1, 2))]
         if not len(scores):
-            raise ValueError("No fold has a score: each lacks test rows, or the scorer gave NaN for it.")
+            raise ValueError(
+                "No fold has a score: each lacks test rows of a class that its training rows have, "
+                "or the scorer gave NaN for it."
+            )
         return np.where(np.isnan(scores), -np.inf, scores)
 
     def choose(self, rule: str) -> tuple[int, int]:

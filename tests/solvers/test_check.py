@@ -103,3 +103,15 @@ def test_a_step_that_a_lent_curvature_holds_back_fails(rng):
     newton = NewtonStep(theta, 1e3, step, 1e-7, theta)
     assert check_step(problem, newton, TOL)
     assert not check_step(problem, newton._replace(step=step / 1000), TOL)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_perfect_fit_of_large_counts_that_hardly_vary_converges(seed, only_routes):
+    """The rounding of its loss follows the counts, which are far larger than the null deviance."""
+    only_routes("lbfgs", "newton")
+    rng = np.random.default_rng(seed)
+    years = rng.integers(3, size=200)
+    X = np.column_stack([years == 1, years == 2, rng.lognormal(size=(200, 5))])
+    model = fg.GLM(fg.NegativeBinomial(2)).fit(X, 1987 + years)
+    assert model.converged_
+    np.testing.assert_allclose(model.predict(X), 1987 + years, 1e-9)

@@ -67,3 +67,14 @@ def test_least_squares_with_a_repeated_column_among_the_powers(rng, repeated):
     model = fg.LinearRegression().fit(X, y)
     assert_allclose(model.predict(X), fg.LinearRegression().fit(scaled, y).predict(scaled), atol=1e-4)
     assert np.flatnonzero(~model.summary(X, y).estimable).tolist() == [1 + repeated, 6]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_separated_level_does_not_stop_the_fit_of_nearly_collinear_columns(rng, n_classes):
+    a, b, c = rng.standard_normal((3, 4000))
+    y = (np.outer(c, np.arange(n_classes)) + rng.gumbel(size=(4000, n_classes))).argmax(axis=1)
+    level = (np.arange(4000) < 20) & (y == 0)
+    X, apart = np.column_stack([a, b, a - b + 1e-8 * c, level]), np.column_stack([a, b, c, level])
+    with pytest.warns(fg.SeparationWarning):
+        model, expected = fg.LogisticRegression(0).fit(X, y), fg.LogisticRegression(0).fit(apart, y)
+    assert_allclose(model.predict_proba(X), expected.predict_proba(apart), atol=1e-3)

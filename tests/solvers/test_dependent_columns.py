@@ -85,3 +85,11 @@ def test_powers_of_a_year_that_rounding_makes_dependent_are_named(rng, how, fami
 def test_a_repeated_power_is_no_fault_of_rounding(rng, family):
     year = rng.integers(1990, 2021, (500, 1)) * 1.0
     assert fg.GLM(family).fit(year ** np.array([1, 2, 3, 3]), rng.gamma(9, size=500)).converged_
+
+
+def test_a_warm_start_leaves_nothing_on_an_empty_column(rng):
+    X = rng.standard_normal((300, 3))
+    y = rng.poisson(np.exp(X.sum(axis=1) / 3))
+    model = fg.GLM("poisson", warm_start=True).fit(X, y)
+    X[:, 1] = 0
+    assert_allclose(model.fit(X, y).coef_, np.insert(fg.GLM("poisson").fit(X[:, ::2], y).coef_, 1, 0), 1e-5)

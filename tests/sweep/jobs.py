@@ -73,7 +73,8 @@ def cross_validation(case):
     try:
         model.set_params(cv=splits).fit(case.table, case.y, case.weights, case.offset)
     except ValueError as error:
-        if case.loss.has_edge and "No penalty has a finite score" in str(error):
+        has_range = case.loss.has_edge or (case.loss.link in ("identity", "inverse") and case.loss.shape)
+        if has_range and "No penalty has a finite score" in str(error):
             return []  # a held-out mean lies outside its range at every alpha, so no score can choose
         raise
 

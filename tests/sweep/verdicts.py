@@ -12,6 +12,8 @@ from sweep.smooths import with_formula
 
 MOST_GAP, MOST_STANDARD_ERRORS = 3e-8, 0.03  # three times the promise
 MOST_TO_SEARCH = 20_000  # entries of X in which to look for separation that fastglm did not report
+# Text that may be a quantity; folds that share no class; bounds that leave a grid of alphas no top.
+RIGHT_REFUSALS = "holds numbers as text", "No fold has a score", "bounds that keep it from a constant"
 
 
 def prepare(case, seed, index, job, penalties=tuple(PENALTIES)):
@@ -32,6 +34,8 @@ def run(case, job):
     except WrongAnswerError as error:
         return {"verdict": "WRONG", "said": str(error)}
     except Exception as error:
+        if any(cause in str(error) for cause in RIGHT_REFUSALS):
+            return {"verdict": "refused"}
         return {"verdict": "REFUSED" if isinstance(error, ValueError) else "CRASH", "said": repr(error)[:200]}
 
 

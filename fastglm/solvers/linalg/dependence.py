@@ -53,6 +53,10 @@ def settle_dependent(problem: Problem, fit: Fit, refit: Callable[[Problem], Fit]
     squares = problem.weighted_squares()
     sizes = np.sqrt(squares.evaluate(np.zeros(squares.size), kernels.DIAGONAL)[1][squares.size :])
     is_constant = sizes <= ROUNDING * sizes[0] * abs(np.r_[0, problem.spec.centre])
+    if theta[is_empty := (sizes == 0) & problem.quadratic.free].any():  # as a warm start may have left them
+        theta[is_empty] = 0
+        coef, intercept = problem.unpack(theta)
+        fit = replace(fit, coef=coef, intercept=intercept)
     if (theta[is_constant & problem.quadratic.free] != 0).any():
         return _refit_without(problem, np.flatnonzero(is_constant & problem.quadratic.free), refit)
     return fit if fit.is_full_rank else _along_null_space(problem, fit, sizes * ~is_constant, refit, known)
@@ -68,9 +72,11 @@ def _along_null_space(
     def moved_to(other: Array, rounded: Array | None = None) -> Fit | None:
         if outputs.evaluate((other - theta).ravel())[0].value > unseen:
             return None
-        # Beside the predictors of separated rows, even a move that ruins the others is unseen.
+        # Beside the predictors of separated rows, even a move that ruins the others is unseen. At an edge,
+        # rounding alone can raise the loss, and the barrier judges that.
         before, after = (problem.evaluate(point.ravel())[0].value for point in (theta, other))
-        if after > before * (1 + UNSEEN_RISE) + check.value_rounding(problem, before):
+        highest = before * (1 + UNSEEN_RISE) + check.value_rounding(problem, before)
+        if after > highest and not problem.loss.has_edge:
             return None
         coef, intercept = problem.unpack(other)
         return replace(fit, coef=coef, intercept=intercept, rounded=rounded)

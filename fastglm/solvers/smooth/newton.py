@@ -14,7 +14,7 @@ from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.damping import Damping
 from fastglm.solvers.smooth.hessian import Hessian
-from fastglm.solvers.smooth.lbfgs import AT_EDGE, WOLFE, Point, search_line
+from fastglm.solvers.smooth.lbfgs import AT_EDGE, FLAT, WOLFE, Point, search_line
 from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
 from fastglm.solvers.smooth.separation import Judge
 from fastglm.solvers.smooth.start import plain_start
@@ -123,8 +123,12 @@ def _take_step(problem: Problem, point: Point, newton: NewtonStep) -> Point | No
     whole = _whole_step(problem, point, newton.step) if is_unseen else None
     if whole and kernels.inner(whole.gradient, newton.step) >= -WOLFE * newton.decrement:
         return whole
-    line = _Line(problem)
-    return search_line(line, point, newton.step, newton.decrement, renew=False, short=1) or whole
+    found = search_line(_Line(problem), point, newton.step, newton.decrement, renew=False, short=1) or whole
+    if found or not problem.loss.is_convex:
+        return found
+    # Large counts round the value further still. A convex loss cannot rise by more than its last slope.
+    end = problem.evaluate(point.theta + newton.step)[0]
+    return end if abs(kernels.inner(end.gradient, newton.step)) <= FLAT * newton.decrement else None
 
 
 def _whole_step(problem: Problem, point: Point, step: Array) -> Point | None:

@@ -10,6 +10,7 @@ from fastglm.solvers.problem import NotFiniteError, Problem
 
 ROWS_A_COEFFICIENT = 100  # in the sample that looks for a start inside a domain
 LARGEST_TERM = 1e16  # of a linear predictor
+LARGE_COEFFICIENT = 1e6  # from which that is worth a pass to find
 
 
 def plain_start(problem: Problem, warm: Array | None) -> Array:
@@ -21,8 +22,9 @@ def plain_start(problem: Problem, warm: Array | None) -> Array:
 
 def _has_run_off(problem: Problem, theta: Array) -> bool:
     """Whether a step under separation has gone so far that the predictors are lost in rounding."""
-    terms = problem.reach[:, None] * abs(theta.reshape(problem.n_groups, -1))
-    return problem.loss.has_flat_tail and terms.max() > LARGEST_TERM
+    sizes = abs(theta.reshape(problem.n_groups, -1))
+    is_suspect = problem.loss.has_flat_tail and sizes.max() > LARGE_COEFFICIENT
+    return is_suspect and (problem.reach[:, None] * sizes).max() > LARGEST_TERM
 
 
 def inside_domain(problem: Problem) -> Array:
