@@ -97,9 +97,9 @@ def _along_null_space(
     rounded = null.rounded_columns()
     settled = moved_to(null.of_least_norm(theta), rounded) if problem.loss.is_least_squares else None
     settled = settled or moved_to(null.without_last(theta), rounded)
-    return settled or (
-        replace(_refit_without(problem, null.last, refit), rounded=rounded) if is_certain else fit
-    )
+    if settled or not is_certain or problem.loss.has_edge:  # where a fit from the start would crawl
+        return settled or fit
+    return replace(_refit_without(problem, null.last, refit), rounded=rounded)
 
 
 def _in_row_space(problem: Problem, theta: Array) -> Array:

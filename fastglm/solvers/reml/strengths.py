@@ -27,11 +27,12 @@ from fastglm.solvers.smooth.start import plain_start
 
 MOST_ROUNDS, QUICK_ROUNDS = 100, 12  # after the latter a solver takes each step, since Fisher's may swing
 FIRST_RADIUS = 32.0  # the longest step in the log of a strength
+LONGEST_FALL = 5.0  # and downwards: rows that are badly fitted make a working model promise far too much
+GROWTH = 1.2  # of that step, while a strength keeps its course
 OFF_EDGE = 1e-3  # the share of the way to their mean that y moves, under a link with an edge
 SETTLED = 1e-6  # the last step's share of the squares: the weights then move by about a thousandth
 SHORT_MOVE = 0.05  # and the most that it moves any one linear predictor
 NO_GAIN = 1e-4  # a fall in the criterion, which is a log likelihood, that counts as none
-GROWTH = 1.2  # of that step, while a strength keeps its course
 NULL_SLACK = 1.2  # for the error of the null model's loss, which comes from a sample
 START_ROWS = 4096  # in the sample that sets the first strengths
 
@@ -108,8 +109,9 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
         # The strengths and the weights can chase one another, so each turn halves a strength's longest step.
         step, last_length = trial.rho - rho, radius if n_rounds < QUICK_ROUNDS else abs(move)
         radius = np.where(move * step < 0, last_length / 2, (GROWTH * radius).clip(max=FIRST_RADIUS))
-        if (abs(step) > radius).any():
-            trial = criterion.at(rho + step.clip(-radius, radius))
+        allowed = step.clip(-radius.clip(max=inf if task.loss.is_least_squares else LONGEST_FALL), radius)
+        if (allowed != step).any():
+            trial = criterion.at(rho + allowed)
         is_level = bool(fit.route) and here.value - trial.value <= NO_GAIN
         if is_settled := is_level or _is_short(model, criterion, trial, sums):
             break
