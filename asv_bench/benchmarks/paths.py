@@ -34,6 +34,23 @@ class Path:
         fg.GLM(family, alpha=self.alpha, l1_ratio=1).fit(self.X, self.y)
 
 
+class SmallTable:
+    """Mostly the interpreter's time."""
+
+    def setup(self):
+        self.X = dense(200, 10)
+        self.y, self.classes = targets(self.X), labels(self.X)
+
+    def time_lasso(self):
+        fg.Lasso(0.02).fit(self.X, self.y)
+
+    def time_logistic_lasso(self):
+        fg.LogisticRegression(2, l1_ratio=1).fit(self.X, self.classes)
+
+    def time_lasso_path(self):
+        fg.regularization_path(self.X, self.y)
+
+
 class Wide:
     def setup(self):
         self.X = dense(1_000, 2_500)
@@ -129,6 +146,11 @@ SHORTCUTS = {
         lambda: _one_fit(dense(300_000, 50), fg.LogisticRegression(l1_ratio=1), labels),
         "proximal.solve.FEWEST_SAMPLED",
         np.inf,
+    ),
+    "float32 Hessian": (
+        lambda: _one_fit(dense(20_000, 500), fg.Lasso(0.002), targets),
+        "proximal.subproblem.WORTH_SINGLE",
+        0,
     ),
     "row space": (
         lambda: _lasso_path(dense(300, 10_000), l1_ratio=0, alphas=30),

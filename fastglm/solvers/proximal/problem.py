@@ -234,11 +234,11 @@ class PenalizedProblem:
         return self.loss.is_least_squares and gram < n_passes * one_pass
 
 
-def predictors(block: Observations, points: list[PathPoint]) -> Array:
+def predictors(block: Observations, points: list[PathPoint], response: int = kernels.IDENTITY) -> Array:
     """The linear predictors by row, fit and output. The block has the columns that the points have."""
     coef = np.ascontiguousarray(np.concatenate([point.fit.coef for point in points], axis=1))
     intercept = np.concatenate([point.fit.intercept for point in points])
-    z = block.design.predictor(coef, intercept).reshape(block.n_rows, len(points), -1)
+    z = block.design.predictor(coef, intercept, None, response).reshape(block.n_rows, len(points), -1)
     if block.offset is not None:
         z += block.offset.reshape(block.n_rows, 1, -1)
     return z
@@ -246,7 +246,11 @@ def predictors(block: Observations, points: list[PathPoint]) -> Array:
 
 def _slopes(loss: Loss, points: list[PathPoint], block: Observations) -> Array:
     """The derivative of each row's weighted loss in its predictors, for the fits side by side."""
-    slopes = loss.slopes(block.y, predictors(block, points)).reshape(block.n_rows, -1)
+    if loss.is_logistic and loss.is_canonical and loss.n_outputs == 1 and block.offset is None:
+        slopes = predictors(block, points, kernels.LOGIT)[:, :, 0]  # the chances come from the same pass
+        slopes -= block.y[:, None]
+    else:
+        slopes = loss.slopes(block.y, predictors(block, points)).reshape(block.n_rows, -1)
     if block.weights is None:
         return slopes
     return np.where(block.weights[:, None] > 0, slopes, 0) * block.weights[:, None]

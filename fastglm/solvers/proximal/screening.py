@@ -19,7 +19,7 @@ from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 NEAR = 0.8  # of the threshold: where no trend is known, the score of a column that may yet enter
 TREND_FITS = 4  # that show a trend
 LEAST_ERROR = 0.03  # of a forecast score, as a share of the threshold
-HEADROOM = 1.5  # over the steepest slope of a row so far
+HEADROOM = 2  # over the steepest slope of a row so far: a half becomes the most that a class can have
 FEWEST_ALPHAS, FEWEST_SPARSE = 5, 10_000  # that repay a copy of the columns that pass the safe screen
 
 
