@@ -280,7 +280,7 @@ class Descent:
     def __init__(self, enough: float, most_steps: int) -> None: ...
     def next_pace(self) -> float: ...
 
-# coordinates.pxi and faces.pxi
+# coordinates.pxi
 class Quadratic:
     intercept_gain: float
     cost: float
@@ -296,7 +296,7 @@ class ColumnModel(Quadratic):
     def __init__(self, store: Any, h: Array, penalty: PenaltyKernel) -> None: ...
     def add_diagonal(self, values: Array) -> None: ...
 
-# faces.pxi
+# gram.pxi
 class GramModel(Quadratic):
     lacks_rank: bool
     is_single: bool

@@ -1,6 +1,6 @@
 # The elastic net of one target after another, on one Gram matrix: see `solvers/proximal/many_targets.py`.
 #
-# Needs coordinate/coordinates, coordinate/descent, coordinate/faces, coordinate/penalties, simd/vectors.
+# Needs coordinate/coordinates, coordinate/descent, coordinate/gram, coordinate/penalties, simd/vectors.
 
 cpdef enum:  # what is found of each target besides its coefficients
     OBJECTIVE

@@ -1,6 +1,6 @@
 # Proximal Newton on small groups: each step goes to the minimum of the quadratic model plus a convex penalty.
 #
-# Needs coordinate/descent, coordinate/faces, coordinate/targets, groups/newton, groups/rows.
+# Needs coordinate/descent, coordinate/gram, coordinate/targets, groups/newton, groups/rows.
 
 cdef double STEP_PRECISION = 1e-4  # the share of the goal to which a model is minimised
 
