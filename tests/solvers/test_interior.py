@@ -64,6 +64,13 @@ def test_descent_goes_on_where_the_interior_point_method_fails(rng, taken_over, 
     assert violation(X, y, found.coef_, found.intercept_, 0.01, "binomial") < 2e-5
 
 
+def test_a_penalty_that_holds_no_column_has_no_barrier(rng, taken_over):
+    X, y = problem(rng, 300, 20, "huber")
+    found = fitted(X, y, 0.01, "huber", penalty_factor=np.zeros(20))
+    assert [bool(fit.failure) for fit in taken_over] == [True]
+    assert violation(X, y, found.coef_, found.intercept_, 0, "huber") < 2e-5
+
+
 def test_a_weak_lasso_on_words_in_raw_units(rng):
     X = sp.random_array((300, 3000), density=0.01, random_state=rng) * 10 ** rng.uniform(-2, 2, 3000)
     y = rng.standard_normal(300)

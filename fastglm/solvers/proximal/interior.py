@@ -164,12 +164,12 @@ def fit_interior(whole: PenalizedProblem, near: PathPoint) -> PathPoint:
     rows, quadratic = rows.gathered() if rows.can_gather else rows, penalty.quadratic(rows.n_columns)
     problem = Problem.of(rows, whole.loss, quadratic, whole.fit_intercept)
     theta = problem.pack(near.on(whole.everything), near.fit.intercept)
-    if problem.evaluate(theta)[0].value == inf:  # rounding has put a jammed fit over the edge
-        return near
     l1 = np.repeat(np.r_[0, penalty.kinks(rows.n_columns)], width)
     may_move = [np.r_[1, penalty.clip(np.full(rows.n_columns, end))] != 0 for end in (inf, -inf)]
     has_part = np.repeat(may_move, width, axis=1)
     has_part &= (l1 > 0) | ~has_part.all(axis=0)
+    if not has_part.any() or problem.evaluate(theta)[0].value == inf:
+        return near  # it has no barrier, or rounding has put a jammed fit over the edge
     if whole.loss.outlier_charge and rows.n_rows < problem.n_groups:
         method = _with_shifts(problem, l1, has_part, theta, whole.loss.outlier_charge)
     else:
