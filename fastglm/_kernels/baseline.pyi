@@ -196,6 +196,7 @@ COLUMN: int
 CENTRE: int
 VARIANCE: int
 SCALE: int
+SCALE_NOTES: int
 RATE: int
 COUNT: int
 LIMIT: int
@@ -208,6 +209,7 @@ FIRST_TAG: float
 SMALLEST_SCALE: float
 ONLY_VISIT: int
 FIRST_VISIT: int
+FIRST_SHUFFLED_VISIT: int
 LATER_VISIT: int
 LARGEST_GAIN: float
 

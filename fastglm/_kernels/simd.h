@@ -116,6 +116,15 @@ static inline vec odds(vec a, vec b) { return SHUFFLE(a, b, ODDS); }
 #define APART __attribute__((noinline)) /* but never this one */
 #endif
 
+/* As `prefetch`, but take the line away from other cores. Older x86 processors ignore the instruction. */
+static inline void prefetch_to_write(const void *p) {
+#if defined(__x86_64__) && LANES > 2
+    __asm__ volatile("prefetchw %a0" : : "p"(p));
+#else
+    prefetch(p);
+#endif
+}
+
 static inline void store(double *p, vec v) { *(vec *)p = v; }
 
 /* The first n lanes only, 0 < n <= LANES. The other lanes load as zero and their memory is not touched. */

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain, islice
 from typing import Any
@@ -67,7 +67,7 @@ class Passes:
             return model.state, loss / weight
 
         with showing_loss(self.verbose, unit=" rows", unit_scale=True) as show:
-            history = run_epochs(learn, self.schedule)
+            history = run_epochs(learn, replace(self.schedule, shuffle=False))
         assert model
         return model, history
 

@@ -73,7 +73,7 @@ def unit_free_sgd(
         if (column.rows < 8 and column.variance and not at_once) or not column.rows:
             return
         weight, share = soft(sums[:, j], threshold) / old, column.count / column.rows
-        had_variance, shift = bool(column.variance), column.estimate(centre[j])
+        had_variance, shift = bool(column.variance), column.estimate(centre[j], at_once)
         if column.variance:
             scale[j] = column.variance * slowing(share * tallied)
             if at_once and had_variance:  # forget what far smaller values taught
@@ -146,7 +146,7 @@ class Statistics:
         if is_late := abs(value) > limit > 0 and self.count > 4:
             self.outliers = max(self.outliers, self.count) + 8
             if self.outliers - self.count < 7 * min(self.count / 2, 16):
-                value = np.clip(value, -limit, limit)
+                value = np.clip(value, -limit, limit) * (self.count >= 64)
         self.total, self.squares = self.total + value, self.squares + value**2
         if is_late and abs(value) > limit:
             self.fade(1 / self.count)
@@ -156,13 +156,15 @@ class Statistics:
         kept = (share * part for part in (self.rows, self.count, self.total, self.squares))
         vars(self).update(vars(Statistics(*kept, variance=self.variance)))  # type: ignore[misc]
 
-    def estimate(self, centre: float) -> float:
+    def estimate(self, centre: float, at_once: bool) -> float:
         """Update the variance, and return how far the centre should move."""
         shift = self.total / self.rows
         scatter = self.squares - self.rows * shift**2
         self.total, self.squares = 0.0, scatter * (scatter > 1e-12 * self.squares)
         if self.squares and self.count:
             self.variance = scatter / max(self.count, 1) + 1e-20 * (centre + shift) ** 2
+        elif at_once and self.variance:
+            self.variance = shift**2
         before, run = self.loud_count, self.count - self.loud_count
         if run and 64 * (self.squares - self.loud_squares) * before >= self.loud_squares * run:
             self.loud_count, self.loud_squares = self.count, self.squares

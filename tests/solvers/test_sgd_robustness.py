@@ -212,6 +212,20 @@ def test_a_few_huge_values_change_a_coefficient_little(rng, loss, share, is_wide
     assert_allclose(found, found[0], rtol=0.3)
 
 
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_huge_value_may_come_in_any_row(rng, is_wide):
+    x = 1.0 * (rng.random(1500) < (0.2 if is_wide else 0.6))
+    y, others = 2 * x + rng.logistic(size=1500) > 1, words(rng, 1500)[:, : 3000 * is_wide]
+    for row in range(140):
+        column, labels = x.copy(), y.copy()
+        column[[14, row]], labels[[14, row]] = 1e30, True
+        model = fg.SGDClassifier(**ONCE).fit(
+            sp.hstack([others, sp.csr_array(column[:, None])], "csr"), labels
+        )
+        assert model.coef_[0, -1] > 0.8
+        assert abs(model.intercept_[0]) < 2
+
+
 @pytest.mark.parametrize("place", [0, 1])
 def test_a_column_of_a_dozen_values_forgets_a_huge_one(rng, place):
     X, rows = rng.standard_normal((4000, 3)) * [1, 1, 0], np.arange(100, 4000, 330)

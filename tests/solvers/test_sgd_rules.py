@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.datasets import load_svmlight_files
 
 import fastglm as fg
@@ -276,6 +277,20 @@ def test_sorted_rows_are_mixed_well(rng):
     order = np.lexsort((X[:, 0], y))
     model = fg.SGDClassifier(max_iter=2, tol=None, random_state=0).fit(X[order], y[order])
     assert_allclose(weights(model), weights(fg.LogisticRegression().fit(X, y)), atol=0.04)
+
+
+@pytest.mark.parametrize("kind", ["binary", "softmax"])
+def test_a_sample_of_a_long_shuffled_table_gives_its_scales(kernels, rng, kind):
+    X = rng.normal([2000, 0, 5], [10, 1e-3, 1], (80_000, 3))
+    y = np.digitize(
+        (X - X.mean(0)) @ [0.1, 1e3, 1] + rng.logistic(size=len(X)), [0, 1 if kind == "softmax" else 99]
+    )
+    model = fg.SGDClassifier(penalty=None, max_iter=2, tol=None, random_state=0).fit(X, y)
+    assert model._state["is_sampled"]
+    assert model._state["tallied"] == pytest.approx(len(X), abs=1500)
+    best = fg.LogisticRegression(alpha=0).fit(X, y)
+    assert_allclose(model.predict_proba(X), best.predict_proba(X), atol=0.02)
+    assert_allclose(weights(model), weights(clone(model).fit(sp.csr_array(X), y)), rtol=1e-7)
 
 
 @pytest.mark.parametrize("n_rows", [1, 7, 16384, 20011])

@@ -5,8 +5,8 @@
 from libc.stdint cimport uint16_t
 
 cdef enum:
-    N_STAMPS = 1 << 14  # which fit the first cache
-    SHORT_ROW = 80      # entries that seldom share a stamp by chance
+    FEWEST_STAMPS = 1 << 14, MOST_STAMPS = 1 << 18  # which fit the first cache, and the second
+    STAMPS_A_PAIR = 8  # of a mean row's entries, so that they seldom share one by chance
 
 
 cdef inline bint ascends(const Strip* indices, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
@@ -18,17 +18,17 @@ cdef inline bint ascends(const Strip* indices, Py_ssize_t first, Py_ssize_t stop
 
 
 cdef inline bint may_repeat(
-    const Strip* indices, Py_ssize_t first, Py_ssize_t stop, uint16_t* stamps, uint16_t stamp
+    const Strip* indices, Py_ssize_t first, Py_ssize_t stop, uint16_t* stamps, size_t mask, uint16_t stamp
 ) noexcept nogil:
-    """False if a row surely has no index twice. For a short row that takes no branch."""
+    """False if a row surely has no index twice."""
     cdef Py_ssize_t k, slot
     cdef bint found = False
     if ascends(indices, first, stop):
         return False
-    if stop - first > SHORT_ROW or stamps == NULL:
+    if stamps == NULL:
         return True
     for k in range(first, stop):
-        slot = index_at(indices, k) & (N_STAMPS - 1)
+        slot = index_at(indices, k) & mask
         found |= stamps[slot] == stamp
         stamps[slot] = stamp
     return found
@@ -43,13 +43,17 @@ cdef Py_ssize_t merge_entries(Strip indices, Strip starts, Py_ssize_t n_rows, do
         bits += 1
     cdef Scratch memory = Scratch(<size_t>1 << bits)
     cdef int64_t* table = <int64_t*>memory.data  # 1 + an entry's place. Those of earlier rows count as empty
-    cdef Scratch stamped = Scratch(N_STAMPS // 4) if n_rows > 16 else None
+    cdef double length = (index_at(&starts, n_rows) - index_at(&starts, 0)) / (n_rows + 1e-9)
+    cdef size_t n_stamps = FEWEST_STAMPS
+    while n_stamps < min(min(STAMPS_A_PAIR * length, n_rows) * length, MOST_STAMPS):
+        n_stamps *= 2
+    cdef Scratch stamped = Scratch(n_stamps // 4) if n_rows > 16 else None
     cdef uint16_t* stamps = NULL if stamped is None else <uint16_t*>stamped.data
     cdef size_t slot
     with nogil:
         for i in range(n_rows):
             first, stop = index_at(&starts, i), index_at(&starts, i + 1)
-            if not may_repeat(&indices, first, stop, stamps, i + 1):
+            if not may_repeat(&indices, first, stop, stamps, n_stamps - 1, i + 1):
                 continue
             for k in range(first, stop):
                 j = index_at(&indices, k)

@@ -14,9 +14,10 @@ cdef Py_ssize_t learn_adaptively(Pass* run, Work* work, Py_ssize_t i) noexcept n
     cdef Model* model = &run.model
     cdef Counters* counters = model.counters
     cdef Py_ssize_t stop
-    cdef bint fades = model.rule.half_life < INFINITY
+    cdef bint is_new, fades = model.rule.half_life < INFINITY
     while i < run.stop and counters.gain <= MOST_GAIN and isfinite(run.loss):
-        work.tallies = run.visit != LATER_VISIT or counters.rows < FIRST_ROWS or fades
+        is_new = run.visit != LATER_VISIT or counters.rows < FIRST_ROWS or fades
+        work.tallies = is_new and not (counters.is_sampled and run.visit == FIRST_SHUFFLED_VISIT)
         stop = min(run.stop, i + <Py_ssize_t>max(1.0, min(counters.next_tick - counters.rows, LONGEST_TICK)))
         if model.n_outputs == 1:
             learn_single(run, work, &i, stop)
@@ -26,7 +27,7 @@ cdef Py_ssize_t learn_adaptively(Pass* run, Work* work, Py_ssize_t i) noexcept n
         if i < stop:
             break
         if counters.rows and counters.rows >= counters.next_tick:
-            if not tick(model, work.tallies, run.visit):
+            if not tick(model, is_new, run.visit):
                 run.loss = NAN
             if counters.rows == counters.last_revision:
                 work.n_aligned = count_aligned(model, run.X.n_dense)

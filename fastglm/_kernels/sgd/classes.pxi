@@ -188,6 +188,8 @@ cdef own_void read_row(Pass* run, Work* work, Py_ssize_t i, double* out) noexcep
         values = place_row(run, work, i)
     else:
         values = split_row(run, &run.X, work, values, stored_span(&run.X, i), work.tallies, False)
+        if work.tallies:
+            grow_scales(run.model.counters, &work.entries)
     cdef Py_ssize_t size = head_size(&run.model)
     cdef const double* centres = line(&run.model, CENTRE)
     while h < size:
@@ -223,9 +225,9 @@ cdef own_void learn_row(Pass* run, Work* work, Py_ssize_t i, int r) noexcept nog
         store(served + k, load(served + k) + (z - load(served + k)) * mixing + rest)
         store(pushes + k, z + rest)
         k += LANES
+    note_class_loss(run, served, y, weight + reach * 0)  # while the slopes are worked out
     cdef double square = class_slopes(&model.rule.loss, pushes, n_classes, y, reach, lasting, -step)
     note_curvatures(counters, first_lanes(splat(square * weight * weight), 1), 1)
-    run.loss += weight * class_loss(&model.rule.loss, served, n_classes, y) + reach * 0
     add_scaled(model.intercepts, counters.intercept_rate, pushes, n_classes)
     counters.rows += 1
     counters.weight += weight
@@ -296,7 +298,7 @@ cdef own_void learn_alone(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:
         threshold_products(model, work)
     work.rows, work.last_rows = work.last_rows, work.rows
     learn_row(run, work, i, 0)
-    push_tail_classes(model, &work.entries, work.pushes)
+    push_tail_classes(model, &work.entries, work.pushes, work.tallies)
 
 
 cdef void learn_classes(Pass* run, Work* work, Py_ssize_t* next_row, Py_ssize_t stop) noexcept nogil:

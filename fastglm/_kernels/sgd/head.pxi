@@ -9,6 +9,7 @@ cdef enum:
     ENOUGH_ROWS = 16         # to judge whether a column is common
     FIRST_VALUES = 4         # of a column, which count in full however large
     QUIET = 64               # times less than the variance: what values add if outliers have set it
+    SAMPLE = 32768           # shuffled non-zeros that show a column's centre and scale
     OUTLIER = 8              # standard deviations
     OUTLIER_SPACING = 8      # non-zeros. Outliers that keep coming closer together are a change of scale
     NARROW = 64              # a table is wide once it has shown more columns than this,
@@ -45,7 +46,8 @@ cdef apart_void admit(Model* model, Py_ssize_t j) noexcept nogil:
     line(model, SCALE)[h] = line(model, TAIL_SCALE)[h] = record[0]
     line(model, MEAN_THRESHOLD)[h] = model.counters.threshold * rate
     if record[0]:  # else every row so far had a zero here
-        line(model, SINCE)[h], line(model, LIMIT)[h] = model.counters.tallied, 1e150
+        line(model, SINCE)[h] = model.counters.tallied
+        line(model, LIMIT)[h] = OUTLIER * sqrt(record[0] / model.counters.tail_unit)
     for k in range(model.n_outputs):
         line(model, WEIGHTS + k)[h] = record[1 + k] * (rate if record[0] else 1)
         line(model, WEIGHTS + model.n_outputs + k)[h] = line(model, WEIGHTS + k)[h]
@@ -138,7 +140,7 @@ cdef inline double revise(Model* model, Py_ssize_t h, bint at_once) noexcept nog
     """Fit a column's centre and scale to its values so far. Return how far the centre has moved."""
     cdef Counters* counters = model.counters
     cdef double rows = counters.tallied - line(model, SINCE)[h], count = line(model, COUNT)[h]
-    cdef double old = line(model, VARIANCE)[h], variance = old, scale = line(model, SCALE)[h], keep = 1
+    cdef double variance = line(model, VARIANCE)[h], scale = line(model, SCALE)[h], keep = 1
     if not at_once and (rows < min(ENOUGH_ROWS // 2, model.rule.half_life) and scale or rows == 0):
         return 0
     cdef double shift = line(model, SUM)[h] / rows if model.rule.has_intercept else 0
@@ -149,10 +151,12 @@ cdef inline double revise(Model* model, Py_ssize_t h, bint at_once) noexcept nog
     line(model, SUM)[h], line(model, SQUARES)[h] = 0, scatter if scatter > 1e-12 * squares else 0
     if line(model, SQUARES)[h] > NO_SCALE and count > 0.1:  # a spread that is only rounding is no signal
         variance = scatter / max(count, 1.0) + 1e-20 * centre * centre
-        line(model, VARIANCE)[h], line(model, LIMIT)[h] = variance, OUTLIER * sqrt(variance)
+    elif at_once and scale:  # a lone outlier has no spread
+        variance = shift * shift
     if variance:
+        line(model, VARIANCE)[h], line(model, LIMIT)[h] = variance, OUTLIER * sqrt(variance)
         scale = variance * counters.gain * slowing(counters, count / rows * counters.tallied)
-        if old and at_once:  # weights that were learned on far smaller values are noise at the new scale
+        if at_once and line(model, SCALE)[h]:  # what far smaller values have taught is noise at this scale
             keep = (line(model, SCALE)[h] + counters.ridge) / (scale + counters.ridge)
             keep = min(1.0, sqrt(OUTLIER * keep))
     if rests_on_outliers(model, h):
@@ -166,14 +170,18 @@ cdef inline double revise(Model* model, Py_ssize_t h, bint at_once) noexcept nog
 cdef inline bint accepts_outlier(Model* model, Py_ssize_t h, double value) noexcept nogil:
     """Whether a value past its column's limit, which was tallied as if at the limit, now counts in full."""
     cdef double limit = line(model, LIMIT)[h], count = line(model, COUNT)[h]
-    if limit and count > FIRST_VALUES:
+    cdef double seen = SETTLED if line(model, TAIL_SCALE)[h] >= NO_SCALE else count
+    if limit and seen > FIRST_VALUES:
         line(model, OUTLIERS)[h] = max(line(model, OUTLIERS)[h], count) + OUTLIER_SPACING
-        if line(model, OUTLIERS)[h] - count < (OUTLIER_SPACING - 1) * min(count / 2, LONGEST_RUN):
+        if line(model, OUTLIERS)[h] - count < (OUTLIER_SPACING - 1) * min(seen / 2, LONGEST_RUN):
+            if count < SETTLED:  # even at the limit, it would outweigh the others
+                line(model, SUM)[h] -= copysign(limit, value)
+                line(model, SQUARES)[h] = max(line(model, SQUARES)[h] - limit * limit, 0.0)
             return False
     line(model, SUM)[h] += value - copysign(limit, value)
     line(model, SQUARES)[h] += value * value - limit * limit
-    if limit and count > FIRST_VALUES:  # the column starts its youth again
-        fade_statistics(model, h, 1 / count)
+    if limit and seen > FIRST_VALUES:  # the column starts its youth again
+        fade_statistics(model, h, 1 / max(count, 1.0))
     return True
 
 
@@ -223,16 +231,30 @@ cdef void blend(double* mean, double old, const double* last, double new, Py_ssi
         mean[h] = old * mean[h] + new * last[h]
 
 
-cdef bint revise_head(Model* model, bint tallies) noexcept nogil:
+cdef void scale_statistics(Model* model, double factor) noexcept nogil:
+    """Let each row that has been tallied count so many times."""
+    cdef Py_ssize_t h, field
+    model.counters.tallied *= factor
+    model.counters.nonzeros *= factor
+    for field in range(COUNT, OUTLIERS + 1):
+        for h in range(head_size(model)):
+            line(model, field)[h] *= factor
+
+
+cdef bint revise_head(Model* model, bint tallies, bint is_shuffled) noexcept nogil:
     """Revise every column, and decide which stay. Say whether their statistics are finite."""
     cdef Counters* counters = model.counters
     cdef double fading = exp2((counters.last_revision - counters.rows) / model.rule.half_life), poison = 0
     cdef double spacing = min(counters.rows / 4, LONGEST_REVISION, model.rule.half_life / 4)
     cdef double most = NARROW + WIDE_RATIO * counters.breadth
-    cdef Py_ssize_t h, field, n_seen = 0
+    cdef Py_ssize_t h, n_seen = 0, n_known = 0
+    if is_shuffled and counters.is_sampled:
+        scale_statistics(model, counters.rows / counters.tallied)
     for h in range(head_size(model)):
         poison += revise(model, h, False) * 0
         n_seen += line(model, SCALE)[h] != 0
+        n_known += line(model, COUNT)[h] >= SAMPLE
+    counters.is_sampled = n_known == model.n_columns and fading == 1
     if not counters.is_wide and counters.rows >= ENOUGH_ROWS and n_seen > most:
         counters.is_wide, counters.probe = 1, counters.rows - 1
     if counters.is_wide:
@@ -242,11 +264,7 @@ cdef bint revise_head(Model* model, bint tallies) noexcept nogil:
     if not tallies:  # nothing new will come
         spacing = LONGEST_PROBE
     if fading < 1:
-        counters.tallied *= fading
-        counters.nonzeros *= fading
-        for field in range(COUNT, OUTLIERS + 1):
-            for h in range(head_size(model)):
-                line(model, field)[h] *= fading
+        scale_statistics(model, fading)
     counters.last_revision, counters.next_revision = counters.rows, counters.rows + spacing
     return poison == 0
 
@@ -323,7 +341,7 @@ cdef bint tick(Model* model, bint tallies, int visit) noexcept nogil:
     if visit != ONLY_VISIT:
         counters.tail_unit /= EPOCH_PACE_OF_CLASSES if model.rule.has_classes else EPOCH_PACE
     if counters.rows >= counters.next_revision:
-        is_finite = revise_head(model, tallies)
+        is_finite = revise_head(model, tallies, visit == FIRST_SHUFFLED_VISIT)
     elif tallies and counters.rows > 4 * SETTLED:
         revise_young(model)
     if counters.step:

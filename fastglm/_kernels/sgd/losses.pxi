@@ -148,9 +148,7 @@ cdef inline double write_odds(double* z, Py_ssize_t n_classes, double label) noe
 
 
 cdef inline double class_loss(const Loss* loss, double* z, Py_ssize_t n_classes, double label) noexcept nogil:
-    """The loss of a row with several outputs. z is padded, and only softmax overwrites it."""
-    if loss.family == SOFTMAX:
-        return log(write_odds(z, n_classes, label))
+    """The loss of a row whose outputs are each a class against the rest. z is padded."""
     cdef vec y, sums = splat(0)
     cdef Py_ssize_t k = 0
     while k < n_classes:

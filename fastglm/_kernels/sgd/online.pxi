@@ -172,7 +172,7 @@ def summed_loss(rule, const double[::1] y, const double[:, :] z, weights):
     cdef Py_ssize_t i, k, n_outputs = z.shape[1]
     cdef Scratch row = Scratch(padded(n_outputs))
     run.model.rule, run.weights = rule_from(rule.fields), numbers_of(weights, y.shape[0])
-    run.loss = run.losses.count = 0
+    run.model.n_outputs, run.loss, run.losses.count = n_outputs, 0, 0
     with nogil:
         for i in range(y.shape[0]):
             if weight_at(&run, i) == 0:
@@ -182,6 +182,6 @@ def summed_loss(rule, const double[::1] y, const double[:, :] z, weights):
                 continue
             for k in range(n_outputs):
                 row.data[k] = z[i, k]
-            run.loss += weight_at(&run, i) * class_loss(&run.model.rule.loss, row.data, n_outputs, y[i])
+            note_class_loss(&run, row.data, y[i], weight_at(&run, i))
         add_losses(&run)
     return run.loss

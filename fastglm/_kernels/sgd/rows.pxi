@@ -12,7 +12,7 @@ cdef enum:
 
 
 cpdef enum:  # a pass over some rows is the only one, as in a stream, or one of several epochs
-    ONLY_VISIT, FIRST_VISIT, LATER_VISIT
+    ONLY_VISIT, FIRST_VISIT, FIRST_SHUFFLED_VISIT, LATER_VISIT
 
 
 cdef struct LossBuffer:
@@ -129,10 +129,10 @@ cdef inline void fetch_records(const Pass* run, Span span, Py_ssize_t size) noex
     if indices.narrow and span.stop + 8 <= run.X.n_indices:
         while k < span.stop:  # the end of a shorter loop is easier to predict
             for lane in range(8):
-                prefetch(records + (<const int32_t*>indices.data)[k + lane] * size)
+                prefetch_to_write(records + (<const int32_t*>indices.data)[k + lane] * size)
             k += 8
     for k in range(k, span.stop):
-        prefetch(records + index_at(&indices, k) * size)
+        prefetch_to_write(records + index_at(&indices, k) * size)
 
 
 cdef inline void fetch_ahead(const Pass* run, Py_ssize_t i) noexcept nogil:
@@ -180,6 +180,8 @@ cdef own_void add_losses(Pass* run) noexcept nogil:
         if shares_log:  # log(1 + a) + log(1 + b) = log(1 + (a + b + a b))
             loss, odds = larger(z * (1.0 - y * 2.0), splat(0)), vec_exp(-magnitude(z)) * weight
             excess += odds + excess * odds
+        elif run.model.rule.loss.family == SOFTMAX:  # z is the sum of the odds
+            loss = vec_log(z)
         else:
             loss = step_terms(&run.model.rule.loss, y, z, z).loss
         losses += loss * weight + z * 0.0  # NaN unless z is finite
@@ -195,3 +197,11 @@ cdef inline void note_loss(Pass* run, double z, double y, double weight) noexcep
     run.losses.count = i + 1
     if i + 1 == LOSS_BATCH:
         add_losses(run)
+
+
+cdef inline void note_class_loss(Pass* run, double* z, double label, double weight) noexcept nogil:
+    """`note_loss` for several outputs. It may overwrite z."""
+    if run.model.rule.loss.family == SOFTMAX:
+        note_loss(run, write_odds(z, run.model.n_outputs, label), label, weight)
+    else:
+        run.loss += weight * class_loss(&run.model.rule.loss, z, run.model.n_outputs, label)

@@ -113,7 +113,7 @@ cdef inline vec find_push(
     Pass* run, const Sweep* sweep, RowBatch* batch, Py_ssize_t r, vec z, bint recurs
 ) noexcept nogil:
     """The step of row r. `recurs` says that it has a tail, and will come again."""
-    cdef const Loss* loss = &sweep.model.rule.loss
+    cdef const Loss* loss = &run.model.rule.loss
     cdef const double* sums = &batch.sums[N_SUMS * r]
     cdef double step = sweep.model.counters.step * run.losses.weight[r]
     cdef double lasting = step * sums[<int>OVERLAP] if recurs else 0
@@ -219,6 +219,8 @@ cdef inline Py_ssize_t learn_with_tail(Pass* run, Work* shared, RowBatch* batch,
         sweep_row(run, &sweep, batch, r, tallies)
         z = splat(total(sweep.sums[<int>LAST] + work.entries.products))
         # Nothing from here to the push waits for z, so it takes no time.
+        if tallies:
+            grow_scales(sweep.model.counters, &work.entries)
         fetch_ahead(run, i)
         if sweep.size > work.n_aligned:
             clear_line(work.raw, sweep.size)
@@ -228,7 +230,7 @@ cdef inline Py_ssize_t learn_with_tail(Pass* run, Work* shared, RowBatch* batch,
         write_totals(sweep.sums, N_SUMS, &batch.sums[N_SUMS * r])
         sweep.older.push = find_push(run, &sweep, batch, r, z, recurs)
         if tallies or sweep.model.rule.loss.family == BINOMIAL or first_lane(sweep.older.push):
-            push_tail(&work.entries, sweep.older.push)
+            push_tail(&work.entries, sweep.older.push, sweep.threshold, tallies)
         sweep.model.counters.threshold += sweep.model.counters.step * sweep.model.rule.l1
         r += 1
     take_step(&run.model, sweep.older)

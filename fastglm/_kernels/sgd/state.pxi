@@ -50,6 +50,7 @@ cdef extern from "simd.h" nogil:
     ctypedef uint64_t vec_bits
     vec_bits as_bits(vec)
     vec from_bits(vec_bits)
+    void prefetch_to_write(const void*)
 
 
 cdef struct Rule:
@@ -70,6 +71,7 @@ cdef struct Counters:
     double n_head, is_wide           # the head takes every column until the table proves wide
     double next_tick, next_revision, last_revision, probe  # row numbers
     double tallied, nonzeros         # rows in the columns' statistics; non-zeros that no count holds
+    double is_sampled                # those statistics stand for the rest of a shuffled epoch
     double breadth                   # 1 + the non-zeros of a mean row: its squared length, once scaled
     double curvature_sum, curvature_count, curvature  # over recent rows, and the typical value
     double tail_length_sum           # over the same rows, of x**2 / (scale + ridge) in the tail

@@ -8,49 +8,36 @@
 # Needs matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/state, simd/vectors.
 
 cdef enum:
-    ENTRY_LINES = 6
+    ENTRY_LINES = 7
     FAR_ABOVE = 32   # a square of so many times the scale
     FAR_BELOW = 256  # and the inverse. Only a young column's scale has not yet grown past its squares
     FADED = 4        # for FAR_ABOVE under a half-life, where one such square starts the scale again
 
 
-cdef struct Entries:  # of one row, in whole vectors. Where a column comes again it has a zero
+cdef struct Entries:  # of one row, padded to whole vectors with zeros in a record of no column
     Py_ssize_t count, capacity
-    vec products       # with the weights of a single output
-    vec lengths        # the products with `scaled`
+    vec products      # with the weights of a single output
+    vec lengths       # the products with `scaled`
     vec nonzeros, length_sums  # of the rows that have yet to be counted
+    double* padding   # that record
     double** records
-    double* values     # times 1 + rebase
-    double* scaled     # x / (scale + ridge), or 0 in the head's columns
-    double* scales     # these two are as the records are to have them, but for the row's step
+    double* values
+    double* scaled    # x / (scale + ridge), or 0 in the head's columns
+    double* scales    # these two are as the records are to have them, but for the row's step
     double* sums
-    double* rebase     # the share by which a sum grows with its scale, so that the weight stays
-    int32_t* counting  # 0, 1, 2 and so on: the columns of the dense part
+    double* rebase    # x, unless it is far; then the share by which a sum grows with its scale
 
 
-cdef struct Part:  # the dense or the sparse entries of a row
-    double* records  # those of its first column
-    Strip columns, values
-    Span span
+ctypedef fused column_index:
+    int32_t
+    int64_t
 
 
-cdef struct Weighed:  # a vector of entries, with the names that `Entries` has
-    vec scales, sums, scaled, rebase
-
-
-cdef double[16] ZEROS_THEN_ONES = [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1]
-
-
-cdef inline void open_entries(Entries* entries, double* memory, Py_ssize_t room, int n_dense) noexcept nogil:
-    """`memory` has ENTRY_LINES of `room` numbers, and one more for each dense column."""
-    cdef int j
-    entries.capacity, entries.records = room, <double**>memory
+cdef inline void open_entries(Entries* entries, double* memory, Py_ssize_t room) noexcept nogil:
+    entries.capacity, entries.padding, entries.records = room, memory, <double**>memory + room
+    entries.values, entries.scaled, entries.scales = memory + 2 * room, memory + 3 * room, memory + 4 * room
+    entries.sums, entries.rebase = memory + 5 * room, memory + 6 * room
     entries.nonzeros = entries.length_sums = splat(0)
-    entries.values, entries.scaled, entries.scales = memory + room, memory + 2 * room, memory + 3 * room
-    entries.sums, entries.rebase = memory + 4 * room, memory + 5 * room
-    entries.counting = <int32_t*>(memory + ENTRY_LINES * room)
-    for j in range(n_dense):
-        entries.counting[j] = j
 
 
 cdef inline void clear_entries(Entries* entries) noexcept nogil:
@@ -63,30 +50,68 @@ cdef inline void add_to_counters(Entries* entries, Counters* counters) noexcept 
     entries.nonzeros = entries.length_sums = splat(0)
 
 
-cdef inline vec list_vector(double** records, Part part, Py_ssize_t e, Py_ssize_t size) noexcept nogil:
-    """Write the records of a vector of entries from e, and return their values.
+cdef inline void copy_padded(double* out, const floating* x, Py_ssize_t count) noexcept nogil:
+    """With zeros up to a whole vector."""
+    cdef Py_ssize_t e = 0
+    while e + LANES < count:
+        store(out + e, in_register(load(x + e)))  # else the loop would become a call
+        e += LANES
+    if count:
+        store(out + e, load_first(x + e, count - e))
 
-    The last vector is filled with zeros in columns that the row has anyway.
-    """
-    cdef Py_ssize_t lane, left = part.span.stop - e, start = part.span.stop - LANES
-    if start < part.span.start:
+
+cdef inline void list_records(
+    double** out, double* first, Py_ssize_t size, const column_index* indices, Py_ssize_t n, Py_ssize_t most
+) noexcept nogil:
+    """Those of n indices, where `most` can be read."""
+    cdef Py_ssize_t lane, e = 0
+    while e < n and e + LANES <= most:
         for lane in range(LANES):
-            records[lane] = part.records + index_at(&part.columns, e + lane * (lane < left)) * size
-        return load_numbers(part.values.data, part.values.narrow, e, left)
-    start = min(start, e)
-    if part.columns.narrow:
-        for lane in range(LANES):
-            records[lane] = part.records + (<const int32_t*>part.columns.data)[start + lane] * size
+            out[e + lane] = first + indices[e + lane] * size
+        e += LANES
+    for e in range(e, n):
+        out[e] = first + indices[e] * size
+
+
+cdef inline void list_entries(
+    const Model* model, const Storage* X, Entries* entries, Span span, Strip dense, Py_ssize_t first,
+    double* raw, Py_ssize_t size,
+) noexcept nogil:
+    """List a span of the sparse part, and the dense columns from `first` on, but for the head's."""
+    cdef Py_ssize_t j, count = span.stop - span.start, most = X.n_indices - span.start
+    cdef double** records = entries.records
+    cdef double* values = entries.values
+    cdef double* record = model.records + X.n_dense * size
+    if X.indices.narrow:
+        list_records(records, record, size, <const int32_t*>X.indices.data + span.start, count, most)
     else:
-        for lane in range(LANES):
-            records[lane] = part.records + (<const int64_t*>part.columns.data)[start + lane] * size
-    cdef vec values = load_numbers(part.values.data, part.values.narrow, start, LANES)
-    return if_less(splat(0), load(&ZEROS_THEN_ONES[8 + start - e]), values, splat(0)) if start < e else values
+        list_records(records, record, size, <const int64_t*>X.indices.data + span.start, count, most)
+    if X.values.narrow:
+        copy_padded(values, <const float*>X.values.data + span.start, count)
+    else:
+        copy_padded(values, <const double*>X.values.data + span.start, count)
+    for j in range(first, X.n_dense):
+        record = model.records + j * size
+        if is_in_head(record):
+            raw[place_in_head(record)] = number_at(&dense, j)
+        else:
+            records[count], values[count] = record, number_at(&dense, j)
+            count += values[count] != 0
+    if first < X.n_dense:  # else the zeros are there, and a load of part of a store would stall
+        store(values + count, splat(0))
+    entries.count = count
+    for j in range(LANES):
+        records[count + j] = entries.padding
 
 
 cdef inline vec young(vec scale) noexcept nogil:
     """With a count of 1."""
     return from_bits(as_bits(scale) & ~SCALE_NOTES | 1)
+
+
+cdef inline vec if_young(vec scale) noexcept nogil:
+    """Else 0. As an exponent, the six bits of the count make a number that is positive or 0."""
+    return if_less(splat(0), from_bits((as_bits(scale) & (SETTLED - 1)) << 52), scale, splat(0))
 
 
 cdef apart_void meet_far_values(Model* model, double** records, vec squares, uint64_t lanes) noexcept nogil:
@@ -112,94 +137,88 @@ cdef apart_void meet_far_values(Model* model, double** records, vec squares, uin
             set_tail_weight(counters, record, k, weight)
 
 
-cdef inline Weighed weigh_first_time(
-    Model* model, const Counters* counters, double** records, Weighed old, vec x, bint single
+cdef inline void weigh_tail(
+    Model* model, Entries* listed, double* raw, bint tallies, bint single
 ) noexcept nogil:
-    """Add x, which is zero in the head's columns, to the scales."""
-    cdef double ridge = counters.ridge, unit = counters.tail_unit
-    cdef double above = FADED if counters.gain > 1 else FAR_ABOVE
-    cdef vec zero = splat(0), agreeing = magnitude(x), square = x * unit * x + 0.5e-300
-    cdef vec scale = if_less(zero, old.scales, old.scales, young(square))
-    cdef vec_bits count = as_bits(scale) & (SETTLED - 1)
-    cdef vec_bits is_young = (count + (SETTLED - 1)) // SETTLED
-    cdef vec far = from_bits(as_bits(scale) & -is_young) - square * <double>FAR_BELOW
-    far = larger(far, square - (scale + ridge) * above)
-    far = if_less(zero, old.scales, far, magnitude(old.sums) if single else splat(1))  # weights with no scale
-    far = if_less(zero, agreeing, far, zero)
-    cdef vec scaled = x / (scale + ridge) + square * 0.0  # NaN if it overflows
-    if any_less(zero, far):
-        meet_far_values(model, records, square, lanes_less(zero, far))
-        gather_pairs(records, &old.scales, &old.sums)
-        scaled = if_less(zero, far, x / (old.scales + ridge) + square * 0.0, scaled)
-        agreeing = if_less(zero, far, zero, agreeing)
-    cdef vec share = magnitude(scaled) * (agreeing * unit)
-    share = smaller(share, splat(1)) * (share * (0.5 / STEADY_COUNT))
-    scale += share * (scale + ridge)
-    scale = from_bits(as_bits(scale) & ~SCALE_NOTES | (count + is_young) & (SETTLED - 1))
-    return Weighed(if_less(zero, agreeing, scale, old.scales), old.sums, scaled, share)
-
-
-cdef inline void weigh_part(
-    Model* model, Entries* entries, Part part, bint tallies, bint single
-) noexcept nogil:
-    """Add the part to the entries, and multiply it by the tail. The flags are constants."""
-    cdef Counters counters = model.counters[0]  # no store can change a copy
-    cdef Weighed own
-    cdef vec zero = splat(0), values, x, weights
-    cdef Py_ssize_t slot = entries.count, e = part.span.start, size = 2 if single else model.column_stride
-    while e < part.span.stop:
-        values = list_vector(entries.records + slot, part, e, size)
-        store(entries.values + slot, values)
-        gather_pairs(entries.records + slot, &own.scales, &own.sums)
-        if tallies:
-            x = if_less(own.scales, zero, zero, values)
-            own = weigh_first_time(model, &counters, entries.records + slot, own, x, single)
-            weights = thresholded(own.sums, counters.threshold)
-            own.sums += weights * own.rebase
-            store(entries.values + slot, values + values * own.rebase)
-            entries.nonzeros = count_nonzero(entries.nonzeros, x)
-        else:
-            x = if_less(zero, own.scales, values, values * 0.0)
-            own.scaled, own.rebase = x / (own.scales + counters.ridge), zero
-            weights = thresholded(own.sums, counters.threshold)
-        entries.products += own.scaled * weights
-        entries.lengths += own.scaled * x
-        store(entries.scales + slot, own.scales)
-        if single:
-            store(entries.sums + slot, own.sums)
-        else:
-            store(entries.scaled + slot, own.scaled)
-            store(entries.rebase + slot, own.rebase)
-        e, slot = e + LANES, slot + LANES
-    entries.count = slot
-
-
-cdef inline void place_entries(const Entries* entries, double* raw) noexcept nogil:
-    """Add those of the head's columns to `raw`."""
-    cdef Py_ssize_t e, first = 0
+    """Multiply the listed entries by the tail, and put the head's in `raw`. The flags are constants."""
+    cdef Entries entries = listed[0]  # no store can change a copy
+    cdef Counters counters = model.counters[0]
+    cdef vec zero = splat(0), products = zero, lengths = zero, x, field, sums, scale, square, far, scaled
+    cdef double above = FADED if model.rule.half_life < INFINITY else FAR_ABOVE
+    cdef double half_no_scale = NO_SCALE / 2
+    cdef Py_ssize_t k, stop, e = 0, first = 0
     cdef uint64_t in_head
     while first < entries.count:
-        in_head, e = 0, min(first + 64, entries.count)
-        while e > first:
-            e -= LANES
-            in_head = in_head << LANES | lanes_less(load(entries.scales + e), splat(0))
+        in_head, stop = 0, min(entries.count, first + 64)
+        while e < stop:
+            gather_pairs(entries.records + e, &field, &sums)
+            in_head |= lanes_less(field, zero) << (e & 63)
+            x, scale = load(entries.values + e), field
+            if tallies:
+                x = if_less(field, zero, zero, x)
+                square = x * counters.tail_unit * x + half_no_scale
+                scale = if_less(zero, field, field, young(square))
+                far = if_young(field) - square * <double>FAR_BELOW
+                far = larger(far, square - (field + counters.ridge) * above)
+                far = if_less(zero, field, far, magnitude(sums) if single else splat(1))  # weights to keep
+                far = if_less(zero, magnitude(x), far, zero)
+                store(entries.rebase + e, x)
+                if any_less(zero, far):
+                    meet_far_values(model, entries.records + e, square, lanes_less(zero, far))
+                    gather_pairs(entries.records + e, &field, &sums)
+                    scale = if_less(zero, far, field, scale)
+                    store(entries.rebase + e, if_less(zero, far, zero, x))
+                lengths += square * 0.0  # NaN if it overflows
+                field = if_less(zero, magnitude(x), scale, field)
+            else:
+                x = if_less(zero, field, x, x * 0.0)
+            scaled = x / (scale + counters.ridge)
+            store(entries.scales + e, field)
+            store(entries.sums + e, sums)
+            if tallies or not single:
+                store(entries.scaled + e, scaled)
+            products += scaled * thresholded(sums, counters.threshold)
+            lengths += scaled * x
+            e += LANES
         while in_head:
-            e, in_head = first + lowest_bit(in_head), in_head & (in_head - 1)
-            raw[place_in_head(entries.scales + e)] += entries.values[e]
+            k, in_head = first + lowest_bit(in_head), in_head & (in_head - 1)
+            raw[place_in_head(entries.scales + k)] += entries.values[k]
         first += 64
+    listed.products, listed.lengths, listed.length_sums = products, lengths, entries.length_sums + lengths
 
 
-cdef inline void push_tail(const Entries* entries, vec push) noexcept nogil:
+cdef inline void grow_scales(const Counters* counters, Entries* entries) noexcept nogil:
+    """Count the entries that have been weighed, and add them to the scales."""
+    cdef vec zero = splat(0), x, old, scale, share
+    cdef vec_bits count
+    cdef double unit = counters.tail_unit, ridge = counters.ridge
+    cdef Py_ssize_t e = 0
+    while e < entries.count:
+        x, old = load(entries.rebase + e), load(entries.scales + e)
+        share = load(entries.scaled + e) * (x * unit)
+        share = smaller(share, splat(1)) * (share * (0.5 / STEADY_COUNT))
+        count = as_bits(old) & (SETTLED - 1)
+        count = (count + (count + (SETTLED - 1)) // SETTLED) & (SETTLED - 1)
+        scale = from_bits(as_bits(old + share * (old + ridge)) & ~SCALE_NOTES | count)
+        store(entries.scales + e, if_less(zero, magnitude(x), scale, old))
+        store(entries.rebase + e, share)
+        entries.nonzeros, e = count_nonzero(entries.nonzeros, x), e + LANES
+
+
+cdef inline void push_tail(const Entries* entries, vec push, double threshold, bint tallies) noexcept nogil:
     """Write the records of a single output, with `push` times x added to the gradient sums.
 
-    They go from the last to the first, so that a column's true entry overwrites its zeros.
+    They go from the last to the first, so that a repeated column's first entry overwrites its zeros.
     """
-    cdef Py_ssize_t e = entries.count
-    cdef vec sums
+    cdef Py_ssize_t e = padded(entries.count)
+    cdef vec sums, x
     while e:
         e -= LANES
-        sums = load(entries.sums + e) + load(entries.values + e) * push
-        store_pairs(entries.records + e, load(entries.scales + e), sums)
+        sums, x = load(entries.sums + e), load(entries.values + e)
+        if tallies:
+            sums += thresholded(sums, threshold) * load(entries.rebase + e)
+            x += x * load(entries.rebase + e)
+        store_pairs(entries.records + e, load(entries.scales + e), sums + x * push)
 
 
 cdef inline vec tail_products(const Model* model, const Entries* entries, Py_ssize_t k) noexcept nogil:
@@ -212,9 +231,11 @@ cdef inline vec tail_products(const Model* model, const Entries* entries, Py_ssi
     return sums
 
 
-cdef void push_tail_classes(const Model* model, const Entries* entries, const double* pushes) noexcept nogil:
+cdef void push_tail_classes(
+    const Model* model, const Entries* entries, const double* pushes, bint tallies
+) noexcept nogil:
     """`push_tail` for several outputs."""
-    cdef vec sums, threshold = splat(model.counters.threshold)
+    cdef vec sums, step, threshold = splat(model.counters.threshold)
     cdef Py_ssize_t e, k, left
     cdef double* record
     for e in range(entries.count - 1, -1, -1):
@@ -222,7 +243,8 @@ cdef void push_tail_classes(const Model* model, const Entries* entries, const do
         record[0] = entries.scales[e]
         while k < model.n_outputs and entries.scaled[e]:
             left = min(model.n_outputs - k, <Py_ssize_t>LANES)
-            sums = load_first(record + 1 + k, left)
-            sums += load(pushes + k) * entries.values[e] + vec_soft(sums, threshold) * entries.rebase[e]
-            store_first(record + 1 + k, sums, left)
+            sums, step = load_first(record + 1 + k, left), load(pushes + k) * entries.values[e]
+            if tallies:
+                step += (step + vec_soft(sums, threshold)) * entries.rebase[e]
+            store_first(record + 1 + k, sums + step, left)
             k += LANES

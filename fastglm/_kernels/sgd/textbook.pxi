@@ -86,7 +86,7 @@ cdef inline void find_slopes(
     cdef vec last
     if n_outputs > 1:
         own_loss = class_loss(loss, z, n_outputs, y) if can_diverge(loss) else 0
-        run.loss += weight * class_loss(loss, served, n_outputs, y) + reach * 0
+        note_class_loss(run, served, y, weight + reach * 0)
         class_slopes(loss, z, n_outputs, y, 0, 0, 1)
     else:
         y = target_of(&run.model.rule, y)

@@ -9,11 +9,6 @@ cdef enum:
     FEWEST_MARKED = 4096  # entries that repay marking the saved columns
 
 
-ctypedef fused column_index:
-    int32_t
-    int64_t
-
-
 cdef inline uint64_t find_unmarked(
     const uint64_t* marks, const column_index* indices, size_t first, Py_ssize_t count
 ) noexcept nogil:

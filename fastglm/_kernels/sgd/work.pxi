@@ -30,13 +30,13 @@ cdef Scratch open_work(Work* work, const Pass* run, Py_ssize_t n_entries, Py_ssi
     work.width, work.room = model.capacity + LANES, padded(model.n_outputs)
     cdef Py_ssize_t slab = block * work.width, room = BLOCK_ROWS * work.room
     cdef Py_ssize_t turned = 2 * SHORT_HEAD * work.room if block > 1 else 0
-    cdef Py_ssize_t listed = ENTRY_LINES * capacity + run.X.n_dense
+    cdef Py_ssize_t listed = ENTRY_LINES * capacity
     cdef Scratch memory = Scratch(2 * work.width + 2 * slab + 3 * room + turned + listed)
     work.raw, work.nonzeros, work.rows = memory.data, memory.data + work.width, memory.data + 2 * work.width
     work.last_rows, work.pushes = work.rows + slab, work.rows + 2 * slab
     work.products, work.served = work.pushes + room, work.pushes + 2 * room
     work.turned = work.pushes + 3 * room
-    open_entries(&work.entries, work.turned + turned, capacity, run.X.n_dense)
+    open_entries(&work.entries, work.turned + turned, capacity)
     return memory
 
 
@@ -69,18 +69,18 @@ cdef inline void place_value(
     Pass* run, const Model* model, Py_ssize_t j, double value, double* raw
 ) noexcept nogil:
     """Put the value of column j in its place in the head, which admits it if need be."""
-    if value == 0:
-        return
     if not is_in_head(record_of(model, j)):
+        if value == 0:
+            return
         admit(&run.model, j)
-    raw[place_in_head(record_of(model, j))] = value
+    raw[place_in_head(record_of(model, j))] += value
 
 
 cdef inline void copy_aligned(const Work* work, Strip dense) noexcept nogil:
-    cdef Py_ssize_t j = 0
-    while j < work.n_aligned:
-        store(work.raw + j, load_numbers(dense.data, dense.narrow, j, work.n_aligned - j))
-        j += LANES
+    if dense.narrow:
+        copy_padded(work.raw, <const float*>dense.data, work.n_aligned)
+    else:
+        copy_padded(work.raw, <const double*>dense.data, work.n_aligned)
 
 
 cdef inline Strip place_row(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:
@@ -104,20 +104,13 @@ cdef inline Strip split_row(
     Pass* run, const Storage* X, Work* work, Strip dense, Span span, bint tallies, bint single
 ) noexcept nogil:
     """Weigh a row's entries in the tail. Return its values in the head, in place or in `work.raw`."""
-    cdef Entries* entries = &work.entries
-    cdef Strip counting = Strip(<const char*>entries.counting, 4, True)
-    cdef Part part = Part(run.model.records, counting, dense, Span(work.n_aligned, X.n_dense))
-    clear_entries(entries)
-    if work.n_aligned < X.n_dense:
-        weigh_part(&run.model, entries, part, tallies, single)
-    part = Part(record_of(&run.model, X.n_dense), X.indices, X.values, span)
-    weigh_part(&run.model, entries, part, tallies, single)
-    entries.length_sums += entries.lengths
-    if head_size(&run.model) == work.n_aligned:
-        return dense
-    copy_aligned(work, dense)
-    place_entries(entries, work.raw)
-    return Strip(<const char*>work.raw, 8, False)
+    cdef Py_ssize_t size = 2 if single else run.model.column_stride
+    cdef bint is_in_place = head_size(&run.model) == work.n_aligned
+    if not is_in_place:
+        copy_aligned(work, dense)
+    list_entries(&run.model, X, &work.entries, span, dense, work.n_aligned, work.raw, size)
+    weigh_tail(&run.model, &work.entries, work.raw, tallies, single)
+    return dense if is_in_place else Strip(<const char*>work.raw, 8, False)
 
 
 cdef inline bint has_tail(const Pass* run, const Work* work) noexcept nogil:

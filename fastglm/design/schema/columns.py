@@ -34,6 +34,7 @@ class Column:
     declared: list[Any] | None = None  # the levels that its type lists, in an order that the user can set
     is_ordered = False
     _factorized: Factorized | None = None
+    _has_blanks: bool | None = None
 
     def __init__(self, label: Any, cells: "kernels.Cells") -> None:
         self.label, self.cells, self.kind = label, cells, cells.kind
@@ -49,7 +50,9 @@ class Column:
 
     @property
     def has_blanks(self) -> bool:
-        return self.cells.has_blanks()
+        if self._has_blanks is None:
+            self._has_blanks = self.cells.has_blanks()
+        return self._has_blanks
 
     def is_blank(self) -> bool:
         """Whether it has no value to show its type by."""
@@ -61,7 +64,7 @@ class Column:
             hint = HINTS.get(self.kind, "")
             raise ValueError(f"Column {self.label!r} must hold numbers, but holds {self.kind}.{hint}")
         cells = self.cells
-        if (out := cells.in_place()) is None or (fills and cells.has_blanks()):
+        if (out := cells.in_place()) is None or (fills and self.has_blanks):
             out = np.empty(cells.n_rows, cells.dtype)
             for_rows(partial(cells.write_numbers, out, 0.0 if fills else np.nan), len(out), COPY_COST)
         return out

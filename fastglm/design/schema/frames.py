@@ -18,9 +18,10 @@ from narwhals.dependencies import (
 )
 
 from fastglm._kernels import kernels
+from fastglm._threads import for_rows
 from fastglm._typing import Array
 from fastglm.design.arrays import FLOATS, readable
-from fastglm.design.schema.columns import Column, read_column, read_objects
+from fastglm.design.schema.columns import COPY_COST, Column, read_column, read_objects
 
 SMALL_BLOCK = 2**16  # numbers, whose copy costs less than reading them column by column
 Key = str | int  # a column's name, or its position if the table has no names
@@ -192,6 +193,16 @@ class FrameView:
 
     def numbers(self, key: Key) -> Array:
         return self.column(key).numbers(self.fills)
+
+    def all_numbers(self, keys: Sequence[Key]) -> list[Array]:
+        """`numbers` of each column. Threads share long ones."""
+        columns, found = list(map(self.column, keys)), dict[int, list[Array]]()
+
+        def convert(start: int, stop: int) -> None:
+            found[start] = [column.numbers(self.fills) for column in columns[start:stop]]
+
+        for_rows(convert, len(columns), self.n_rows * COPY_COST * self.fills + 1)
+        return [numbers for start in sorted(found) for numbers in found[start]]
 
     def factorized(self, key: Key) -> tuple[list[Any], Array]:
         """The levels, with `None` last so that the code -1 finds it, and the codes."""

@@ -185,7 +185,7 @@ class Numeric(Columnwise):
         return list(map(name_of, self.columns))
 
     def encode(self, view: FrameView, rows: Array | None) -> list[Array]:
-        return [view.numbers(key) for key in self.columns]
+        return view.all_numbers(self.columns)
 
     def event_fields(self, fills: bool) -> list["kernels.Field"]:
         return [kernels.NumberField(key, fills) for key in self.columns]

@@ -50,7 +50,7 @@ class Chunk(NamedTuple):
         n_rows, ends = len(self.y), [0]
         longest = int(costs.SGD_PIECE / costs.sgd_row(self.n_entries, n_outputs)) + 1
         while not self.is_dense and n_rows - ends[-1] > 1.5 * longest:
-            ends.append(ends[-1] + min(1 + longest // 4 + ends[-1] // 2, longest))
+            ends.append(ends[-1] + min(1 + longest // 10 + ends[-1] // 2, longest))
         return [slice(start, stop) for start, stop in pairwise([*ends, n_rows])]
 
     def read(self, rows: slice) -> Observations:
