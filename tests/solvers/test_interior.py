@@ -8,8 +8,14 @@ from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear
 
 import fastglm as fg
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations
+from fastglm.families import Loss
+from fastglm.penalties import ElasticNetPenalty, Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.proximal import interior, solve
+from fastglm.solvers.proximal.problem import PenalizedProblem
+from fastglm.solvers.result import Settings
 
 
 @pytest.fixture
@@ -64,11 +70,11 @@ def test_descent_goes_on_where_the_interior_point_method_fails(rng, taken_over, 
     assert violation(X, y, found.coef_, found.intercept_, 0.01, "binomial") < 2e-5
 
 
-def test_a_penalty_that_holds_no_column_has_no_barrier(rng, taken_over):
-    X, y = problem(rng, 300, 20, "huber")
-    found = fitted(X, y, 0.01, "huber", penalty_factor=np.zeros(20))
-    assert [bool(fit.failure) for fit in taken_over] == [True]
-    assert violation(X, y, found.coef_, found.intercept_, 0, "huber") < 2e-5
+def test_a_penalty_that_holds_no_column_has_no_barrier(rng):
+    X, y = problem(rng, 30, 2)
+    penalty = Regularizer(1.0, ElasticNetPenalty(1.0), factors=np.zeros(2))
+    whole = PenalizedProblem(Observations(Design(X), y), Loss.named("gaussian"), penalty, True, Settings())
+    assert interior.fit_interior(whole, whole.null) is whole.null
 
 
 def test_a_weak_lasso_on_words_in_raw_units(rng):
