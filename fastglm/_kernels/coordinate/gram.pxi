@@ -35,6 +35,7 @@ cdef class GramModel(Quadratic):
     cdef double factored_alpha   # or 0 if there is no ridge, so that alpha does not change the factor
     cdef double rounding         # of H, as the share of each squared length that the factor adds
     cdef public bint is_single   # whether H is a sum of products in float32
+    cdef public bint is_on_path  # whether it starts with nearly the right face, though it has no factor yet
     cdef double settled_alpha    # of the last step on a face
     cdef double last_gain        # of a cycle of sweeps over blocks
     cdef bint is_damped          # whether damping held back the last step on a face
@@ -193,7 +194,7 @@ cdef class GramModel(Quadratic):
         cdef bint is_far
         cdef int _
         # Most slopes fall with alpha. Until the face has followed it, far too many coefficients would enter.
-        if is_linear and self.face.count and self.settled_alpha != self.penalty.alpha:
+        if is_linear and (self.face.count or self.is_on_path) and self.settled_alpha != self.penalty.alpha:
             predicted = self.settle()
         if not self.unfinished:
             # Where only a few coefficients come in, solving for the rest is cheaper than sweeping them.

@@ -85,6 +85,7 @@ class SubproblemCache:
         # Of doing without sweeps. Any other loss than least squares needs more than one Gram matrix.
         self.price = min(self.gram_cost, instead) * (1 if problem.loss.is_least_squares else 2)
         self.is_single = penalty.is_separable and _suits_single(problem, n_fits)
+        self.is_on_path = n_fits > 1 and penalty.selects
         self.spent = 0.0  # on sweeps over the columns; or on steps that a fresh Gram matrix would have saved
         self.patience, self.effort = patience, 0.0  # the most that one fit may cost, and what this one has
         self.left = 0.0  # the estimated fall that the last `minimum` did not reach
@@ -138,6 +139,7 @@ class SubproblemCache:
         else:
             self.latest = GramModel(problem, self.penalty_kernel, second)
             self.latest.kernel.is_single = self.is_single
+            self.latest.kernel.is_on_path = self.is_on_path
         if is_limited and problem.loss.has_flat_tail:  # a column whose rows are far down it has no curvature
             reach = np.repeat(problem.reach, problem.n_outputs)
             self.latest.kernel.raise_diagonal(abs(point.gradient) * reach / self.radius)
