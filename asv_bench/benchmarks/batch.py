@@ -78,6 +78,20 @@ class Storages:
         self.model.predict_proba(self.X)
 
 
+class LargeHessians:
+    """Fits whose time goes to a dense Hessian, which is multiplied in float32."""
+
+    params = ([(400, 2), (16, 20)],)
+    param_names = ("columns and classes",)
+
+    def setup(self, shape):
+        self.X = dense(20_000, shape[0])
+        self.y = labels(self.X, shape[1])
+
+    def time_fit(self, shape):
+        fg.LogisticRegression().fit(self.X, self.y)
+
+
 class WideSparse:
     params = (["LinearRegression", "Ridge", "LogisticRegression", "softmax"],)
     param_names = ("model",)
