@@ -151,7 +151,7 @@ cdef inline uint64_t bits_of(double x) noexcept nogil:
 
 
 cdef inline double noted(double scale, uint64_t notes) noexcept nogil:
-    return first_lane(from_bits(as_bits(splat(scale)) & ~SCALE_NOTES | notes))
+    return first_lane(from_bits(as_bits(splat(scale)) & ~SCALE_NOTES | notes & SCALE_NOTES))
 
 
 cdef inline double tag_of(Py_ssize_t h) noexcept nogil:
@@ -159,7 +159,7 @@ cdef inline double tag_of(Py_ssize_t h) noexcept nogil:
 
 
 cdef inline bint is_in_head(const double* record) noexcept nogil:
-    return bits_of(record[0]) >> 63
+    return record[0] < 0
 
 
 cdef inline Py_ssize_t place_in_head(const double* record) noexcept nogil:

@@ -6,19 +6,19 @@ from libc.stdlib cimport realloc
 
 cdef enum:
     SAVE_ALL = 16         # entries for each column, past which it is quicker to save every record
+    SCANNED = 256         # entries that are looked up together
     FEWEST_MARKED = 4096  # entries that repay marking the saved columns
 
 
-cdef inline uint64_t find_unmarked(
-    const uint64_t* marks, const column_index* indices, size_t first, Py_ssize_t count
+cdef inline Py_ssize_t find_unmarked(
+    const uint64_t* marks, const column_index* indices, size_t first, Py_ssize_t count, size_t* out
 ) noexcept nogil:
-    """A bit for each of up to 64 entries. With no store among them, their loads overlap."""
-    cdef uint64_t bits = 0
-    cdef size_t e, j
+    """List the columns, and return how many. With no branch and no new mark among them, the loads overlap."""
+    cdef size_t e, j, n = 0
     for e in range(<size_t>count):
-        j = first + indices[e]
-        bits |= (~marks[j >> 6] >> (j & 63) & 1) << e
-    return bits
+        out[n] = j = first + indices[e]
+        n += ~marks[j >> 6] >> (j & 63) & 1 if marks else 1
+    return n
 
 
 @cython.final
@@ -63,7 +63,6 @@ cdef class Journal:
         cdef double* saved
         cdef double* record
         for n in range(self.count - 1, first - 1, -1):
-            prefetch(record_of(&model, (<int64_t*>self.saved)[max(n - 32, first) * size]))
             saved = self.saved + n * size
             record = record_of(&model, (<int64_t*>saved)[0])
             for field in range(model.record_size):
@@ -76,7 +75,7 @@ cdef class Journal:
         cdef Py_ssize_t j, count, first = self.count, start = 0, stop = 0
         cdef Py_ssize_t n_first = self.model.n_columns if self.saves_all else max(X.n_dense, self.n_first)
         cdef uint64_t* marks = <uint64_t*>self.marks.data if self.marks is not None else NULL
-        cdef uint64_t unsaved
+        cdef size_t[SCANNED] unsaved
         cdef Strip indices = X.indices
         if not self.reserve(n_first - self.n_first):
             return False
@@ -85,21 +84,19 @@ cdef class Journal:
         self.n_first = n_first
         if n_first < self.model.n_columns and X.n_sparse:
             start, stop = index_at(&X.starts, 0), index_at(&X.starts, X.n_rows)
-        while start < stop and self.reserve(64):
-            count = min(stop - start, 64)
-            if not marks:
-                unsaved = ~<uint64_t>0 >> (64 - count)
-            elif indices.narrow:
-                unsaved = find_unmarked(marks, <const int32_t*>indices.data + start, X.n_dense, count)
+        while start < stop and self.reserve(SCANNED):
+            count = min(stop - start, <Py_ssize_t>SCANNED)
+            if indices.narrow:
+                count = find_unmarked(marks, <const int32_t*>indices.data + start, X.n_dense, count, unsaved)
             else:
-                unsaved = find_unmarked(marks, <const int64_t*>indices.data + start, X.n_dense, count)
-            while unsaved:
-                j = X.n_dense + index_at(&indices, start + lowest_bit(unsaved))
-                unsaved &= unsaved - 1
+                count = find_unmarked(marks, <const int64_t*>indices.data + start, X.n_dense, count, unsaved)
+            self.copy_records(first, False)  # those that were asked for before this scan
+            first, start = self.count, start + SCANNED
+            for j in unsaved[:count]:
+                prefetch(record_of(&self.model, j))
                 self.list_column(j)
                 if marks:
                     marks[j >> 6] |= <uint64_t>1 << (j & 63)
-            start += 64
         self.copy_records(first, False)
         return start >= stop
 

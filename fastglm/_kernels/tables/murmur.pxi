@@ -79,6 +79,22 @@ cdef void murmur_block(const TextBlock* block, Py_ssize_t count, uint32_t seed, 
                 out[i] = murmur(block.texts[i], seed)
 
 
+cdef enum:
+    VIEWS_A_STEP = 32
+
+
+cdef inline bint murmur_views(
+    const StringView* views, Py_ssize_t count, uint32_t seed, uint32_t* out
+) noexcept nogil:
+    """Say whether any is too long for that."""
+    cdef Py_ssize_t i
+    cdef uint32_t longest = 0
+    for i in range(count):
+        out[i] = murmur_short(views[i].prefix, views[i].buffer, views[i].start, views[i].size, seed)
+        longest = max(longest, <uint32_t>views[i].size)
+    return longest > INLINE_BYTES
+
+
 cdef int murmur_cells(
     Cells cells, Py_ssize_t start, Py_ssize_t count, uint32_t seed, uint32_t* out
 ) except -1 nogil:
@@ -88,11 +104,13 @@ cdef int murmur_cells(
     cdef uint32_t longest = 0
     cdef TextBlock block
     if views and views[0].size <= INLINE_BYTES:
-        fetch_far(views + count, count * sizeof(StringView))
-        for i in range(count):
-            out[i] = murmur_short(views[i].prefix, views[i].buffer, views[i].start, views[i].size, seed)
-            longest = max(longest, <uint32_t>views[i].size)
-        if longest <= INLINE_BYTES:
+        for k in range(count // VIEWS_A_STEP):
+            for i in range(VIEWS_A_STEP // 4):  # all at once, these would stall the processor
+                prefetch_far(views + count + k * VIEWS_A_STEP + 4 * i)
+            longest |= murmur_views(views + k * VIEWS_A_STEP, VIEWS_A_STEP, seed, out + k * VIEWS_A_STEP)
+        k = count - count % VIEWS_A_STEP
+        longest |= murmur_views(views + k, count - k, seed, out + k)
+        if not longest:
             return 0
     cells.read_texts(start, count, &block)
     murmur_block(&block, count, seed, out)

@@ -264,10 +264,8 @@ class State:
             and 0 <= columns.min(initial=0) <= columns.max(initial=0) < max(state.n_columns, 1)
             and len(np.unique(columns)) == len(columns)
             and all(0 <= size < np.inf for size in [*sizes, rule.l1, rule.l2, 1 / rule.half_life])
-            and not np.signbit(
-                head[[kernels.VARIANCE, kernels.SCALE, kernels.COUNT, kernels.TAIL_SCALE]]
-            ).any()
-            and (not rule.adaptive or not np.signbit(records[:, 0]).any())
+            and (head[[kernels.VARIANCE, kernels.SCALE, kernels.COUNT, kernels.TAIL_SCALE]] >= 0).all()
+            and (not rule.adaptive or (records[:, 0] >= 0).all())
         )
         if not (is_sound and rule.fields):
             raise ValueError("the parts of an SGDState do not fit together")
