@@ -147,6 +147,7 @@ class Statistics:
             self.outliers = max(self.outliers, self.count) + 8
             if self.outliers - self.count < 7 * min(self.count / 2, 16):
                 value = np.clip(value, -limit, limit) * (self.count >= 64)
+                self.loud_count += self.count < 64
         self.total, self.squares = self.total + value, self.squares + value**2
         if is_late and abs(value) > limit:
             self.fade(1 / self.count)

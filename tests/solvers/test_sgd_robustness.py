@@ -117,8 +117,9 @@ def excess_on_text(rng, is_scaled, loss, **options):
 
 
 @pytest.mark.parametrize("n_epochs", [1, 2, 3, 5, 20])
-def test_a_weak_penalty_on_text_ends_no_higher_than_scikit_learn(rng, n_epochs):
-    assert excess_on_text(rng, True, "log_loss", alpha=1e-5, max_iter=n_epochs) < 0
+@pytest.mark.parametrize("alpha", [1e-4, 1e-5])
+def test_a_weak_penalty_on_text_ends_no_higher_than_scikit_learn(rng, alpha, n_epochs):
+    assert excess_on_text(rng, True, "log_loss", alpha=alpha, max_iter=n_epochs) < 0
 
 
 @pytest.mark.parametrize("n_epochs", [5, 20])
@@ -189,14 +190,16 @@ def test_a_rare_column_forgets_an_odd_first_value(rng, first_row, size, n_classe
 PLACES = {
     "two": [0, 1],
     "five": range(5),
-    "early": [1, 6, 20, 40],
-    "burst": range(70, 78),
+    "early": [1, 6, 20, 30],
+    "burst": range(25, 33),
     "last": range(-5, 0),
 }
 
 
 @pytest.mark.parametrize("places", PLACES)
-@pytest.mark.parametrize(("share", "is_wide"), [(1, False), (0.04, False), (0.6, True), (0.04, True)])
+@pytest.mark.parametrize(
+    ("share", "is_wide"), [(1, False), (0.04, False), (0.012, False), (0.6, True), (0.04, True)]
+)
 @pytest.mark.parametrize("loss", ["log_loss", "hinge", "softmax", "poisson"])
 def test_a_few_huge_values_change_a_coefficient_little(rng, loss, share, is_wide, places):
     x = rng.normal(1, 0.5, 4000) * (rng.random(4000) < share)

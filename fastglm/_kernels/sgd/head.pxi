@@ -175,6 +175,7 @@ cdef inline bint accepts_outlier(Model* model, Py_ssize_t h, double value) noexc
         line(model, OUTLIERS)[h] = max(line(model, OUTLIERS)[h], count) + OUTLIER_SPACING
         if line(model, OUTLIERS)[h] - count < (OUTLIER_SPACING - 1) * min(seen / 2, LONGEST_RUN):
             if count < SETTLED:  # even at the limit, it would outweigh the others
+                line(model, LOUD_COUNT)[h] += 1
                 line(model, SUM)[h] -= copysign(limit, value)
                 line(model, SQUARES)[h] = max(line(model, SQUARES)[h] - limit * limit, 0.0)
             return False

@@ -11,7 +11,7 @@ cdef enum:
     CACHED = 1 << 18  # records of more numbers than this are asked for ahead
 
 
-cpdef enum:  # a pass over some rows is the only one, as in a stream, or one of several epochs
+cpdef enum:  # a pass over some rows is that of a stream, or an epoch
     ONLY_VISIT, FIRST_VISIT, FIRST_SHUFFLED_VISIT, LATER_VISIT
 
 

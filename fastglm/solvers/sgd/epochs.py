@@ -78,8 +78,8 @@ def run_epochs(
     state: Any = None
     best = unit = inf
     pace, stalled = 1.0, 0
-    first = kernels.FIRST_SHUFFLED_VISIT if schedule.shuffle else kernels.FIRST_VISIT
-    first = first if schedule.max_iter > 1 else kernels.ONLY_VISIT
+    first = kernels.FIRST_VISIT if schedule.max_iter > 1 else kernels.ONLY_VISIT
+    first = kernels.FIRST_SHUFFLED_VISIT if schedule.shuffle else first
     for epoch in range(schedule.max_iter):
         if epoch and state.rule.adaptive:
             _ready_to_revisit(state, epoch, pace * (1 - epoch / schedule.max_iter))
