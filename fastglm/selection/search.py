@@ -50,8 +50,9 @@ class Trials:
         means = scores.mean(axis=0)
         if means.max() == -np.inf:
             raise ValueError(
-                "No penalty has a finite score in every fold. With an identity or inverse link, the means of "
-                "held-out rows can leave the family's range: use another link, or scoring='r2'."
+                "No penalty has a finite score in every fold. A held-out mean overflows where its row has a "
+                "far-out value, and can leave the family's range under an identity or inverse link. Mend "
+                "such values, or use another link, or scoring='r2'."
             )
         k, ratio = np.unravel_index(np.argmax(means.T), means.T.shape)
         if rule == "1se" and len(scores) > 1 and np.isfinite(means[ratio, k]):

@@ -10,7 +10,9 @@ from scipy.special import expit
 from sklearn.linear_model import QuantileRegressor, TweedieRegressor
 
 import fastglm as fg
+from fastglm.design.observations import spread_rows
 from fastglm.families import Loss
+from fastglm.solvers import check
 
 
 @pytest.mark.parametrize(("seed", "value"), [(3, 999), (17, 199), (20, 99), (0, 99)])
@@ -151,3 +153,16 @@ def test_a_far_row_does_not_make_a_column_look_dependent(rng, storage, n_rows):
     chances = fg.GLM("binomial").fit(storage(X), y).predict(storage(X))
     apart = np.column_stack([a, b, c])
     assert_allclose(chances, fg.GLM("binomial").fit(apart, y).predict(apart), atol=0.01)
+
+
+def test_a_sample_that_cut_a_step_short_gives_no_more_evidence(rng, monkeypatch):
+    """It lacks the two far rows, whose curvature decides how long the last step may be."""
+    X = rng.standard_normal((16_000, 40))
+    y = 1.0 * (rng.random(16_000) < expit(X[:, :5].sum(axis=1) / 2))
+    samples, check_steps = [], check.check_steps
+    monkeypatch.setattr(check, "check_steps", lambda *a: samples.append(a[1][0].sample) or check_steps(*a))
+    assert fg.GLM("binomial").fit(sp.csr_array(X), y).converged_
+    missed = np.setdiff1d(np.arange(16_000), spread_rows(16_000, samples.pop().rows.n_rows))
+    X[missed[[2000, 7000]], 0], y[missed[[2000, 7000]]] = 1e5, [0, 1]
+    assert fg.GLM("binomial").fit(sp.csr_array(X), y).converged_
+    assert samples[-1] is None

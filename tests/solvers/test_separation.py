@@ -134,3 +134,12 @@ def test_softmax_that_is_separated_within_its_bounds(rng):
         model = fg.LogisticRegression(alpha=0, positive=True, fit_intercept=False).fit(X, y)
     assert model.coef_.min() >= 0
     assert_allclose(model.predict_proba(X), np.eye(4)[y], atol=1e-6)
+
+
+@pytest.mark.parametrize("value", [1e5, 1e6, 1e7])
+def test_a_dependent_column_does_not_make_a_far_row_look_separated(rng, value):
+    X = rng.standard_normal((20_000, 4))
+    X[:, 2] *= 4
+    y = 1.0 * (rng.random(20_000) < 1 / (1 + np.exp(X[:, 1] - X[:, 0])))
+    X[:3, 2], y[:3], X[:, 3] = value, 1, X[:, 0] - X[:, 1]
+    assert fg.GLM("binomial").fit(X, y, rng.lognormal(0, 3, 20_000)).converged_

@@ -74,7 +74,8 @@ def cross_validation(case):
         model.set_params(cv=splits).fit(case.table, case.y, case.weights, case.offset)
     except ValueError as error:
         has_range = case.loss.has_edge or (case.loss.link in ("identity", "inverse") and case.loss.shape)
-        if has_range and "No penalty has a finite score" in str(error):
+        may_overflow = case.loss.link == "log" and "far_rows" in case.tags.get("traits", ())
+        if (has_range or may_overflow) and "No penalty has a finite score" in str(error):
             return []  # a held-out mean lies outside its range at every alpha, so no score can choose
         raise
 

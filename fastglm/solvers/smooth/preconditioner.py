@@ -23,6 +23,7 @@ WORTH_SAMPLING = 3  # iterations, that the whole Hessian costs
 # Shares of the goal that the last step may leave: where passes are dear, cheap, and cheap but not convex.
 POLISH, FINE_POLISH, FINEST_POLISH = 0.2, 1e-5, 1e-10
 STILL_CHANGING = 0.98  # the objective, over that at which a rough estimate was made
+MOST_TRIALS = 3  # of a line search along a step that was about right
 OLDEST_ROUGH = 30  # iterations
 WORTH_SINGLE = 0.72  # the cost of a Hessian in float32, over that in float64
 SHORT_SUMS = 4096  # numbers, which a gradient may keep alive
@@ -84,7 +85,7 @@ class Preconditioner:
             self.polish = FINE_POLISH if problem.loss.is_convex else FINEST_POLISH
         self.goal_share, self.last_step = check.goal_share(problem.rows.n_rows), check.last_step(problem.loss)
         self.estimates = estimates_for(problem, pass_cost)
-        self.estimate, self.n_steps = self.estimates[0], 0
+        self.estimate, self.n_steps, self.n_trials = self.estimates[0], 0, 0
         self.value = self.renewed_at = inf  # the objective at the last point, and at the last curvature
         self.single_order = _single_order(problem) if self.polish == POLISH else None
 
@@ -93,7 +94,7 @@ class Preconditioner:
         is_whole, is_single = n_rows == problem.rows.n_rows, order == self.single_order
         summed = order + kernels.SINGLE * is_single
         point, second = problem.evaluate(theta, summed if renew and is_whole else kernels.GRADIENT)
-        self.value = point.value
+        self.value, self.n_trials = point.value, self.n_trials + 1
         if not renew or point.value == inf:
             return point
         self.renewed_at = point.value
@@ -114,15 +115,18 @@ class Preconditioner:
         return point
 
     def should_renew(self, age: int, steps_left: float) -> bool:
-        self.n_steps += 1
-        current = self.estimate
+        current, was_cut = self.estimate, self.n_trials > MOST_TRIALS
+        self.n_steps, self.n_trials = self.n_steps + 1, 0
         if current.cost == 0:
+            return True
+        is_rough = current.order != curvature.gram_order(self.problem.n_outputs)
+        if was_cut and not is_rough and current != self.estimates[-1]:  # by a far row that the sample lacks
+            self.estimate = self.estimates[-1]
             return True
         if self.renewed_at == inf:  # on a borrowed curvature: go on until ours would not soon be stale
             return current.cost < 2 * self.n_steps
         if self.n_steps == 1 and self.is_near:
             return False
-        is_rough = current.order != curvature.gram_order(self.problem.n_outputs)
         budget = min(steps_left - 1, (age + 1) * (1 if is_rough else 3))
         for better in reversed(self.estimates[self.estimates.index(current) + 1 :]):
             if better.cost < budget:

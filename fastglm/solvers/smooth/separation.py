@@ -30,6 +30,7 @@ FAINT = 1e-7  # the weight of such a row in the projection, which then changes i
 # Moves of a predictor, where a typical value of the direction's main column moves it by 1.
 NO_PART, STILL, TAKES_PART = 1e-5, 3e-4, 0.01
 CANCELLED = 1e-9  # of a coefficient of the course: what the projection leaves of it is rounding
+NO_MOVE = 1e-6  # of any row, along a direction that is null
 OWN_SCALE = 10  # the most that a direction's scale exceeds its largest move by
 MOST_ROUNDS, REFINEMENTS = 8, 4
 FALLING = 0.25  # a decrement over the one before
@@ -173,7 +174,7 @@ class Tails:
         """By iterative refinement, until the other rows stay still. `None` if nothing is left."""
         others, groups = self._weighing(0), np.r_[0, 1 + self.free]
         zero, whole = np.zeros(others.size), np.zeros((self.problem.n_groups, others.n_outputs))
-        curvature = self.hessian.at(self._weighing(FAINT), zero, True).curvature
+        curvature = self.hessian.at(faint := self._weighing(FAINT), zero, True).curvature
         times = hessian_product(others, zero)
         assert curvature
         # A far-out value must not set the scale, so measure a column on the other rows if it is in any.
@@ -181,6 +182,12 @@ class Tails:
         sizes = np.where(squares > UNDERFLOW, np.sqrt(squares / (squares[0] or 1)), others.reach)[:, None]
         has_far_value = others.reach[:, None] > FAR * sizes  # which would magnify a negligible part
         part, scale = (course := course.reshape(whole.shape)[groups]).copy(), np.inf
+        if curvature.lacks_rank:  # a part along dependent columns moves no row, and must not set the scale
+            whole[groups] = null = part - curvature.solve(hessian_product(faint, zero)(part.ravel())).reshape(
+                part.shape
+            )
+            moves = self.problem.rows.fold(partial(self._largest_moves, whole.ravel()), np.maximum)
+            part -= null * (moves.max() <= NO_MOVE * (abs(null) * sizes).max())
         for _ in range(MOST_ROUNDS if curvature.rough else REFINEMENTS):
             part -= curvature.solve(times(part.ravel())).reshape(part.shape)
             if others.n_outputs > 1:
