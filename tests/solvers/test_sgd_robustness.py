@@ -198,7 +198,7 @@ PLACES = {
 
 @pytest.mark.parametrize("places", PLACES)
 @pytest.mark.parametrize(
-    ("share", "is_wide"), [(1, False), (0.04, False), (0.012, False), (0.6, True), (0.04, True)]
+    ("share", "is_wide"), [(1, False), (0.04, False), (0.016, False), (0.6, True), (0.04, True)]
 )
 @pytest.mark.parametrize("loss", ["log_loss", "hinge", "softmax", "poisson"])
 def test_a_few_huge_values_change_a_coefficient_little(rng, loss, share, is_wide, places):
