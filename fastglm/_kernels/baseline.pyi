@@ -285,6 +285,7 @@ class Descent:
 # coordinates.pxi
 class Quadratic:
     intercept_gain: float
+    squared_terms: float
     cost: float
     def expand(self, theta: Array, gradient: Array) -> None: ...
     def penalize(self, alpha: float, frozen: bool) -> None: ...

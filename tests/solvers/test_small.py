@@ -44,6 +44,13 @@ def test_the_duality_gap_closes(rng, l1_ratio):
     assert 0 <= model.dual_gap_ < 1e-10
 
 
+@pytest.mark.parametrize("offset", [0, 12, 20])
+def test_an_intercept_that_runs_off_is_reported(rng, offset):
+    X, model = rng.standard_normal((100, 2)), fg.GLM("binomial", alpha=0.1, l1_ratio=1)
+    with pytest.warns(fg.SeparationWarning, match="the intercept has no finite optimum"):
+        model.fit(X, np.zeros(100), offset=offset + 3 * rng.standard_normal(100))
+
+
 def test_groups_under_a_lasso_are_fitted_in_the_kernel(rng, monkeypatch):
     X, y = problem(rng, 600, 6, "binomial", density=0.1)
     labels, model = rng.integers(12, size=600), fg.GLM("binomial", alpha=0.005, l1_ratio=1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from helpers.sparse_problems import problem
 from sweep.cases import Case
 from sweep.checker.losses import Loss
@@ -45,3 +46,13 @@ def test_a_far_row_whose_loss_has_gone_straight(rng):
     X[0, 0] = 3000
     model = assert_optimal(Loss("tweedie", "log", 2), X, y, alpha=1e-4, l1_ratio=0.5)
     assert model.n_iter_ < 100
+
+
+def test_a_valley_beside_so_many_levels_that_the_columns_are_swept():
+    for rng in map(np.random.default_rng, SEEDS[:3]):
+        X, codes = rng.standard_normal((8000, 4)), rng.integers(800, size=8000)
+        y = 10 * rng.normal(X @ [1, 1, -1, 0.5] + rng.standard_normal(800)[codes])
+        X[:2, 1] = 9_999_999
+        X[:, 2] = X[:, 0] - X[:, 1]
+        X = sp.hstack([X, sp.eye_array(800, format="csr")[codes]], "csr")
+        assert_optimal(Loss("tweedie", "identity", 0), X, y, alpha=1e-4, l1_ratio=0.5)

@@ -50,7 +50,7 @@ cdef class Quadratic:
     cdef int64_t* visited   # the coefficients of a sweep, and then the order of their runs
     cdef uint64_t seed      # of their order, or 0 to take them in turn
     cdef Py_ssize_t upcoming    # the coefficient after the one that a sweep is at
-    cdef double least_move      # squared, of the linear predictors: any less is rounding
+    cdef readonly double squared_terms  # of the linear predictors, before the last step
     cdef double imbalance       # the largest slope that the last step met, over the strength of its kink
     cdef double usual_imbalance
     cdef Py_ssize_t n_steps     # since `penalize`
@@ -138,9 +138,9 @@ cdef class Quadratic:
         while run.may_go_on(self.cost):
             if self.cost > pause:
                 return False
-            self.imbalance = self.least_move = 0
+            self.imbalance = self.squared_terms = 0
             for j in range(self.first, self.size):
-                self.least_move += ROUNDED_MOVE**2 * self.diagonal[j] * self.w[j] ** 2
+                self.squared_terms += self.diagonal[j] * self.w[j] ** 2
             if self.improve(run):
                 break
         return True
@@ -202,7 +202,8 @@ cdef class Quadratic:
         # Under a curved penalty, a coefficient too small to matter to the objective still has to balance.
         cdef bint is_unbalanced = self.penalty.power > 1 and fabs(new - old) > 1e-9 * fabs(new)
         cdef double pull = self.diagonal[j] * fabs(new - old), kink = self.penalty.kink(j)
-        if pull > self.usual_imbalance * kink > 0 and pull * fabs(new - old) > self.least_move:
+        cdef bint is_rounding = pull * fabs(new - old) <= ROUNDED_MOVE**2 * self.squared_terms
+        if pull > self.usual_imbalance * kink > 0 and not is_rounding:
             self.imbalance, is_unbalanced = max(self.imbalance, pull / kink), True
         if not (gain > negligible or is_held or is_unbalanced):
             return 0

@@ -17,7 +17,7 @@ cdef class GroupProximal(GroupNewton):
 
     cdef GramModel model
     cdef Descent run
-    cdef double alpha
+    cdef double alpha, weight  # of the penalty, and of the group's rows
     cdef Scratch by_column
     cdef double* spread  # a vector of the model's
 
@@ -45,6 +45,7 @@ cdef class GroupProximal(GroupNewton):
 
     cdef double begin(self, double weight) noexcept nogil:
         memset(self.ridge, 0, self.size * sizeof(double))  # the penalty has it
+        self.weight = weight
         self.model.penalty.alpha = self.alpha * (weight if self.rule.is_mean else 1)
         return GroupNewton.begin(self, weight)
 
@@ -67,7 +68,8 @@ cdef class GroupProximal(GroupNewton):
         for j in range(1, size):  # centring has left nothing of a column, or its squares have overflowed
             if self.H[j * (size + 1)] and not 0 < self.model.diagonal[self.place(j)] < INFINITY:
                 return False
-        return True
+        # The intercept alone can run off, and so far in one step that exp hides any further move.
+        return not self.rows.fit_intercept or self.H[0] > UNDERFLOWED * self.weight
 
     cdef double find_step(self, double goal) noexcept nogil:
         """The decrement is twice the model's fall, or NaN where the Gram matrix may hide more."""

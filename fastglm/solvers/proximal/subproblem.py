@@ -24,6 +24,7 @@ WARM_FIT = 0.25  # the sweeps of a fit along a path, over those of a first
 OVERDUE = 4  # multiples of the price of another way, after which sweeps are slow however near the end
 OVERPROMISE = 2  # times the objective, which is never negative: a fall that shows a model to be wrong
 ROUGH = 1e-6  # of the loss: what only a start for another fit leaves
+CANCELLING = 1e8  # the squared terms of the linear predictors, over the null model's loss
 MOST_STEPS_AHEAD = 10  # that count towards the price of a fresh Gram matrix
 
 
@@ -169,12 +170,25 @@ class SubproblemCache:
         return target, run.gained + model.kernel.intercept_gain
 
     def turn_to_double(self) -> bool:
-        """Sum the Gram matrix again if float32's rounding may have hidden a direction, and say so."""
-        if is_needed := self.is_single and self.lacks_rank:
-            self.is_single, was_fresh = False, self.is_fresh
+        """Make a Gram matrix in float64 if float32's rounding may have hidden a direction, and say so."""
+        problem, was_fresh = self.problem, self.is_fresh
+        if (
+            self.store and self.latest
+        ):  # sweeps see no valley, but terms that cancel show that they are in one
+            is_deep = self.latest.kernel.squared_terms > CANCELLING * problem.null_value > 0
+            is_needed = is_deep and problem.size**2 <= costs.LARGEST_MATRIX
+        else:
+            is_needed = self.is_single and self.lacks_rank
+        if is_needed:
+            self._buy_gram()
             self.at(self.anchor, True)
             self.is_fresh = was_fresh
         return is_needed
+
+    def _buy_gram(self) -> None:
+        """From now on, in float64 and whatever it costs."""
+        self.store, self.is_single, self.spent = None, False, 0.0
+        self.gram_cost = gram_cost(self.problem.rows, self.problem.n_outputs)
 
     def descend(self, run: "kernels.Descent") -> Array:
         """Minimise the latest model as it stands, and count the cost."""
@@ -211,11 +225,10 @@ class SubproblemCache:
         problem = self.problem
         if problem.loss.is_least_squares:
             return False
-        was_single, self.is_single = self.is_single and not self.store, False
-        if self.store and problem.size**2 <= costs.LARGEST_MATRIX:
-            self.store, self.spent, self.gram_cost = None, 0.0, gram_cost(problem.rows, problem.n_outputs)
-            return True
-        return was_single or not self.is_fresh
+        is_rounded = problem.size**2 <= costs.LARGEST_MATRIX if self.store else self.is_single
+        if is_rounded:
+            self._buy_gram()
+        return is_rounded or not self.is_fresh
 
     def limit_moves(self) -> bool:
         """After a step went much too far, give later models more curvature. Say whether that is a change."""
