@@ -225,6 +225,13 @@ class ProximalNewton:
             rise = end.value - here.point.value
             if not low <= rise <= high and new.value - rise + (low + high) / 2 <= highest - ARMIJO * gain:
                 return new, length
+        if not new.value <= highest - ARMIJO * gain:
+            # Where rounding has left a Gram matrix indefinite, it promises more than the tangent can give.
+            tangent = Point(
+                end.theta, here.point.value + kernels.inner(here.point.gradient, step), end.gradient
+            )
+            fall = here.value - self.penalized(alpha, tangent).value
+            gain = fall if 0 < fall < gain else gain
         while not new.value <= highest - ARMIJO * length * gain and length > SHORTEST_STEP:
             is_hopeless = length <= HOPELESS_STEP or not new.value < HOPELESS_RISE * here.value
             refused, length = length, length * CUTS[is_hopeless]
