@@ -82,3 +82,18 @@ def test_a_light_row_is_not_pressed_over_the_edge(seed):
     model = fg.GLM("binomial", "log").fit(X, y, weights)
     assert model.converged_
     assert (X @ model.coef_ + model.intercept_).max() < 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_row_far_down_the_tail_does_not_pull_on_the_barrier(seed):
+    """It has no event and a risk of 0, so the fit is that of the other rows."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((60, 2))
+    y = 1.0 * (rng.random(60) < np.exp(np.minimum(X[:, 0] - 0.5, 0)))
+    X[:2, 1], y[:2] = 1e7, [1, 0]
+    X[1] = -1e8, 0
+    model, tame = (
+        fg.GLM("binomial", "log").fit(X, y),
+        fg.GLM("binomial", "log").fit(np.delete(X, 1, 0), np.delete(y, 1)),
+    )
+    assert_allclose(model.coef_[0], tame.coef_[0], 1e-5)

@@ -84,7 +84,7 @@ class Components:
 def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], factor: range | None) -> Strengths:
     """`factor` is the columns of a large factor, if the model has one. Bounds play no part."""
     if task.loss.has_edge:  # a row on the edge would have an infinite weight in the working model
-        rows = moved_inside(rows, inner_mean(rows), OFF_EDGE)
+        rows = moved_inside(rows, task.loss, inner_mean(rows), OFF_EDGE)
     model = WorkingModel.of(rows, task, None, factor)
     components, rho = _first_strengths(model, task, smooths)
 

@@ -31,6 +31,7 @@ NEXT_ROOM = 10  # roundings between the rows and the edge, without which the nex
 PROBES, ROUNDING = 4, 2e-15  # sums that measure the terms of a predictor; its rounding, beside them
 TRIAL_ITERATIONS = 25  # in which an optimum inside the range is usually found
 UNEVEN = 100  # gaps: the loss that it can leave to a separated row that lies near the others
+TAIL_SHARE = 1e-3  # of a move away from a tail, which only has to keep separated rows finite
 ON_THE_WAY = 1e-3  # the tolerance of a fit that is only the next one's start, over its share
 
 
@@ -87,7 +88,10 @@ class Barrier:
             guess = self._predicted(path, share) or last
             settings = replace(self.settings, tol=tol if is_last else max(tol, ON_THE_WAY * share))
             last = self._stage(
-                share, self.fit_to(moved_inside(problem.rows, mean, share), settings, guess and guess.fit)
+                share,
+                self.fit_to(
+                    moved_inside(problem.rows, problem.loss, mean, share), settings, guess and guess.fit
+                ),
             )
             n_iter += last.fit.n_iter
             if not last.fit.failure:
@@ -149,18 +153,21 @@ def inner_mean(rows: Rows) -> float:
     return mean if 0 < mean != 1 else 0.5
 
 
-def moved_inside(rows: Rows, mean: float, share: float) -> Rows:
+def moved_inside(rows: Rows, loss: Loss, mean: float, share: float) -> Rows:
     """With each y moved this share of the way to the `mean`."""
-    return rows.map(partial(_moved_inside, mean, rows.total_weight() / rows.n_rows, share))
+    return rows.map(partial(_moved_inside, loss, mean, rows.total_weight() / rows.n_rows, share))
 
 
-def _moved_inside(mean: float, mean_weight: float, share: float, block: Observations) -> Observations:
+def _moved_inside(
+    loss: Loss, mean: float, mean_weight: float, share: float, block: Observations
+) -> Observations:
     """A light row moves further, so that heavy ones cannot press it to within rounding of the edge."""
     with np.errstate(divide="ignore"):
         lightness = 1.0 if block.weights is None else np.maximum(mean_weight / block.weights, 1)
-    return block.with_targets(
-        block.y + np.minimum(share * lightness, SHARES[0]) * (mean - block.y), block.offset
-    )
+    moves = np.minimum(share * lightness, SHARES[0]) * (mean - block.y)
+    if loss.has_flat_tail:  # on that side the barrier grows with a row's depth, which may be millions
+        moves[moves > 0] *= TAIL_SHARE
+    return block.with_targets(block.y + moves, block.offset)
 
 
 def _is_clear_of_edge(loss: Loss, fit: Fit, roundings: float, block: Observations) -> bool:
