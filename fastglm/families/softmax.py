@@ -7,7 +7,7 @@ from scipy.special import log_softmax, softmax
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.families.base import FusedFamily, Terms
+from fastglm.families.base import LONGEST_MOVE, FusedFamily, Terms
 from fastglm.families.links import Link
 
 
@@ -39,7 +39,8 @@ class Softmax(FusedFamily):
         p = np.exp(logs)
         slope, curvature = p.copy(), self.variance(p)
         slope[own] -= 1
-        return Terms(p, -logs[own], slope, curvature, curvature, curvature)
+        positive = np.maximum(curvature, -slope / LONGEST_MOVE)  # where a row's own class is out of reach
+        return Terms(p, -logs[own], slope, curvature, curvature, positive)
 
     def log_density(self, y: Array, mean: Array, dispersion: Array | float) -> Array | float:
         return 0.0 if mean is y else np.log(mean[np.arange(len(y)), y.astype(np.intp)]) / dispersion

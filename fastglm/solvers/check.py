@@ -24,7 +24,7 @@ KEPT_CURVATURE = 0.6  # the share of a row's curvature that a step must leave; i
 # Moves of a linear predictor that cannot take that much, under a log or logit link and under any other.
 SAFE_EXPONENTIAL_MOVE, SAFE_MOVE = 0.2, 1e-3
 HARMLESS = 0.2  # of such a move
-HELD_BACK = 1e5  # the gain that a lent curvature may hide, over its part of the decrement
+HELD_BACK = 1e6  # the gain that a lent curvature may hide, over its part of the decrement
 FAR_SHARE = 1e-2  # of all the squared moves: that of a row whose lent curvature may matter
 FEW = 0.3  # of the rows, whose moves it is quicker to find apart
 TINY = 1e-300

@@ -9,6 +9,7 @@ import fastglm as fg
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
+from fastglm.families.softmax import Softmax
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers.check import NewtonStep, check_gap, check_step
 from fastglm.solvers.problem import Problem
@@ -115,3 +116,13 @@ def test_a_perfect_fit_of_large_counts_that_hardly_vary_converges(seed, only_rou
     model = fg.GLM(fg.NegativeBinomial(2)).fit(X, 1987 + years)
     assert model.converged_
     np.testing.assert_allclose(model.predict(X), 1987 + years, 1e-9)
+
+
+def test_softmax_is_lent_a_curvature_where_a_rows_own_class_is_out_of_reach(rng):
+    X, y = np.c_[np.r_[1e7, rng.standard_normal(90)]], np.r_[0, np.arange(90) % 3].astype(float)
+    rows = Observations(Design(X), y, np.r_[1e-6, np.ones(90)])
+    problem = Problem.of(rows, Loss(Softmax(3), "logit"), 0.0, True)
+    theta, step = np.array([0, 0, 0, -1.0, 1, 0]), np.array([0, 0, 0, 3e-6, 0, 0])
+    newton = NewtonStep(theta, 1e3, step, 1e-7, theta)
+    assert check_step(problem, newton, TOL)
+    assert not check_step(problem, newton._replace(step=step / 1000), TOL)

@@ -74,6 +74,7 @@ def fit_by_newton(
     judge, damping = Judge(problem, settings.tol, hessian, decrement=inf), Damping(problem)
     progress, n_iter, is_far = _Progress(problem, settings.tol), 0, False
     passed = None  # a point that passed the check, until QR saw a slope there
+    doubted = None  # the separation that was found there, which nearly collinear columns can feign
     failure: str | None
     while n_iter < settings.max_iter:
         n_iter, theta = n_iter + 1, problem.centred(theta)
@@ -90,7 +91,7 @@ def fit_by_newton(
             # Under separation, QR is worth its cost only where the Hessian is small enough to factor.
             may_refine = not judge.separation or point.curvature.diagonal is not None
             if not failure and may_refine and hessian.refine(problem, point, step):
-                passed = point
+                passed, doubted, judge.separation = point, judge.separation, None
                 continue
             if not failure or judge.has_given_up:
                 is_safe = not (failure or judge.separation)  # else some rows' moves have not been checked
@@ -107,6 +108,7 @@ def fit_by_newton(
             is_done = passed or any(map(judge.excuses_stall, filter(None, [newton, damping.latest])))
             if not (is_done or point.curvature.rough):
                 is_done = not judge.failure(newton._replace(is_spent=True))
+            judge.separation = judge.separation or doubted
             theta = passed.theta if passed and passed.value < point.value else theta
             failure = None if is_done else "no step along its direction lowers the objective"
             break

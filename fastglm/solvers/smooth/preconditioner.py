@@ -3,6 +3,7 @@
 Move to the next when the iterations since the last update have cost as much as computing it would.
 """
 
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
@@ -101,6 +102,8 @@ class Preconditioner:
         sample = None if is_whole else problem.on_sample(n_rows)
         if sample:
             second = sample.evaluate(theta, summed)[1]
+        if self.n_steps and not (is_single or kernels.all_finite(second)):  # a trial has gone too far
+            return replace(point, value=inf)
         curvature.raise_faint_classes(problem, second, order)
         invert = curvature.from_single_sums if is_single else curvature.from_sums
         if not (found := invert(problem, second, order)):
