@@ -12,6 +12,7 @@ import numpy as np
 from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
+from fastglm.design.factored import Factored
 from fastglm.design.matrix import Design
 from fastglm.design.moments import null_predictor
 from fastglm.design.observations import LossSpec, Observations, Rows, widest
@@ -116,7 +117,8 @@ class Problem:
         """Each row's weight in the Hessian: for softmax, the mean over the classes."""
         if self.loss.is_least_squares:
             return np.ones(block.n_rows) if block.weights is None else block.weights
-        if self.loss.is_fused and self.n_outputs == 1:
+        is_compact = isinstance(block.design, Factored)  # which the kernel would expand
+        if self.loss.is_fused and self.n_outputs == 1 and not is_compact:
             out = np.empty(block.n_rows)
             kernel = partial(block.batch(self.spec).write_curvatures, theta, self.spec.curvature, out)
             for_rows(kernel, block.n_rows, block.design.row_cost())
