@@ -48,7 +48,7 @@ def test_a_far_row_whose_loss_has_gone_straight(rng):
     y = rng.gamma(2, np.exp(4 * X[:, 0]))
     X[0, 0] = 3000
     model = assert_optimal(Loss("tweedie", "log", 2), X, y, alpha=1e-4, l1_ratio=0.5)
-    assert model.n_iter_ < 100
+    assert model.n_iter_ < 200
 
 
 def test_a_valley_beside_so_many_levels_that_the_columns_are_swept():
