@@ -79,6 +79,11 @@ def qr(n_rows: int, n_columns: int) -> float:
     return 0.1 * n_rows * n_columns**2
 
 
+def is_qr_cheap(n_rows: int, n_columns: int, is_convex: bool) -> bool:
+    """Beside a fit, which takes many more steps under a loss that is not convex."""
+    return qr(n_rows, n_columns) < (CHEAP_PASS if is_convex else SMALL_ELIMINATION)
+
+
 def hessian_fits(n_entries: int, pass_cost: float) -> bool:
     """Whether a matrix is small, outright or beside the data."""
     return n_entries <= SMALL_MATRIX or n_entries <= min(pass_cost, LARGEST_MATRIX)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from scipy.optimize import least_squares
 from scipy.special import log_softmax
 
 import fastglm as fg
@@ -78,3 +79,18 @@ def test_a_separated_level_does_not_stop_the_fit_of_nearly_collinear_columns(rng
     with pytest.warns(fg.SeparationWarning):
         model, expected = fg.LogisticRegression(0).fit(X, y), fg.LogisticRegression(0).fit(apart, y)
     assert_allclose(model.predict_proba(X), expected.predict_proba(apart), atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [204, 226, 357])
+@pytest.mark.filterwarnings("ignore::fastglm.SeparationWarning")
+def test_a_few_heavy_rows_do_not_hide_the_slope_along_nearly_collinear_columns(seed):
+    """The loss is not convex, so the test is that a fit on columns that are well apart has nowhere to go."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((150, 6))
+    y = np.exp(X[:, 0] / 2) + rng.standard_normal(150)
+    y[:3] *= 1e4
+    X[:, 5] = X[:, 0] - X[:, 1] + 1e-6 * rng.standard_normal(150)
+    z = np.log(fg.GLM(link="log").fit(X, y).predict(X).clip(1e-300))
+    apart = np.linalg.qr(np.c_[np.ones(150), X])[0]
+    further = least_squares(lambda step: np.exp(z + apart @ step) - y, np.zeros(7), ftol=1e-14, method="lm")
+    assert np.sum((np.exp(z) - y) ** 2) / 2 < further.cost * (1 + 2e-8)

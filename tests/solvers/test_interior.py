@@ -111,3 +111,13 @@ def test_a_loss_whose_rounding_hides_its_last_gains(rng):
     for _ in range(10):
         y = np.round(1e7 * np.exp(0.02 * X.sum(axis=1) + 1e-4 * rng.standard_normal(12)))
         assert fg.GLM(fg.NegativeBinomial(1), alpha=0.1, penalty=fg.Lp(3)).fit(X, y).converged_
+
+
+def test_the_interior_point_method_goes_on_while_the_objective_falls(taken_over):
+    """Under a loss that is not convex its first steps are short, and hardly close the gap."""
+    for rng in map(np.random.default_rng, range(6)):
+        X, z = problem(rng, 150, 900, density=0.03)
+        y = rng.wald(np.exp(4 * z / z.std()), 1)
+        assert fg.GLM(fg.Tweedie(3), "log", alpha=1e-5, l1_ratio=1).fit(X, y).converged_
+    assert len(taken_over) == 6
+    assert not any(fit.failure for fit in taken_over)

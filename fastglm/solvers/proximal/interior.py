@@ -28,7 +28,8 @@ from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.lbfgs import Point
 
 SIGNS = np.array([[1.0], [-1.0]])  # of the parts
-MOST_STALLS = 15  # steps in which the gap does not halve
+MOST_STALLS = 15  # steps in which the gap does not halve, nor the objective fall by this share:
+CLEAR_FALL = 0.02
 MOST_RETREATS = 30  # of a start that its margins from the bounds have spoilt
 KEPT_PART, KEPT_MULTIPLIER = 0.01, 0.05  # the least share of each that a step leaves
 LEAST_TARGET, MOST_TARGET = 1e-3, 0.3  # of the gap: what a step aims to leave, by Mehrotra's rule
@@ -71,6 +72,7 @@ class InteriorPoint:
         """The optimum, the count of steps, and why it failed the check, if it did."""
         problem, n_iter, length, lowest, deadline = self.problem, 0, 1.0, inf, MOST_STALLS
         passed: Array | None = None
+        mark = inf  # the objective at its last clear fall
         while n_iter < min(settings.max_iter, deadline) and length and self.point.value < inf:
             n_iter, x, s, theta = n_iter + 1, self.x, self.s, self.point.theta
             value, gap = self.objective(self.point), float((x * s).sum())
@@ -80,6 +82,8 @@ class InteriorPoint:
             affine = self._step(np.zeros_like(x))
             if (left := gap + affine.decrement) < lowest / 2:
                 lowest, deadline = left, n_iter + MOST_STALLS
+            if value < (1 - CLEAR_FALL) * mark:
+                mark, deadline = value, n_iter + MOST_STALLS
             newton = check.NewtonStep(theta, value, affine.theta, left, theta)
             is_near = check.is_within(problem, value, left / LAST_GAP, settings.tol)
             if is_near and not check.check_step(problem, newton, settings.tol):

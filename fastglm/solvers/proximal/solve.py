@@ -98,7 +98,7 @@ def _trace_from(
             is_stuck = has_failed and problem.patience < inf
             start = fit_interior(problem, point) if is_stuck else point
             if is_stuck and start.fit.failure:  # so descent must go on, however slowly
-                start, problem.patience = point, inf
+                start, problem.patience = min(point, start, key=problem.objective), inf
                 break
             if separating is not None:
                 start.fit.separating = separating  # no alpha holds the free columns

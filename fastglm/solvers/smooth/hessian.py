@@ -19,7 +19,7 @@ from fastglm.solvers.smooth.lbfgs import Curvature, Point
 
 LOOSE, TIGHT = 0.03, 1e-7  # residuals of conjugate gradients, over the first
 MOST_CG_STEPS = 3000  # for a loose solve of a large problem; a tight one may take ten times as many
-ROUNDING = 1e-26  # of a squared slope, beside the value times the curvature
+ROUNDING = 1e-29  # of a squared slope, beside the value times the curvature
 
 
 class Hessian:
@@ -54,6 +54,9 @@ class Hessian:
         left = point.gradient + hessian_product(problem, point.theta)(step)
         diagonal = problem.evaluate(point.theta, kernels.DIAGONAL)[1][problem.n_groups :]
         rounding = ROUNDING * abs(point.value) * (diagonal + problem.quadratic.diagonal)
+        # A few heavy rows can set that scale, and hide the others' slope. So where QR is cheap, it judges.
+        if costs.is_qr_cheap(problem.rows.n_rows, problem.n_groups, problem.loss.is_convex):
+            rounding *= 0
         self.uses_qr = bool((left.reshape(problem.n_groups, -1) ** 2 > rounding[:, None]).any())
         return self.uses_qr
 

@@ -26,7 +26,7 @@ class RowSpaceHessian(Hessian):
     """Values and gradients come from X itself, so the digits that the basis loses cost only steps."""
 
     problem: Problem
-    design: Design
+    rows: Observations
     space: RowSpace
     scales: Array  # of the columns, which then all have the strongest one's ridge
 
@@ -44,12 +44,12 @@ class RowSpaceHessian(Hessian):
         if not (space := RowSpace.of(scaled, problem.spec.centre * scales)):
             return None
         space.is_rough |= not ridge.all()
-        return cls(problem, rows.design, space, scales[:, None])
+        return cls(problem, rows, space, scales[:, None])
 
     def at(self, problem: Problem, theta: Array, is_far: bool = False) -> Point:
-        if problem is not self.problem:  # the search for separation, on the intercepts
+        if problem.quadratic is not self.problem.quadratic:  # the search for separation, on the free columns
             return super().at(problem, theta, is_far)
-        point, square = problem.evaluate(theta)[0], self._square(theta)
+        point, square = problem.evaluate(theta)[0], self._square(problem, theta)
         inner = self.inner = super().at(square, np.zeros(square.size), is_far).curvature
         if not inner:
             return point
@@ -66,17 +66,18 @@ class RowSpaceHessian(Hessian):
         return point
 
     def refine(self, problem: Problem, point: Point, step: Array) -> bool:
-        square, gradient = self._square(point.theta), self._turned(point.gradient, self.scales)
+        square, gradient = self._square(problem, point.theta), self._turned(point.gradient, self.scales)
         turned = replace(point, theta=np.zeros(square.size), gradient=gradient, curvature=self.inner)
         return super().refine(square, turned, self._turned(step, 1 / self.scales))
 
-    def _square(self, theta: Array) -> Problem:
-        """The problem in the basis, with its origin at `theta`, but for the ridge's pull."""
-        problem, turned = self.problem, self.space.rows
-        z = self.design.predictor(*problem.unpack(theta), turned.offset)
+    def _square(self, problem: Problem, theta: Array) -> Problem:
+        """The problem, or a damped one, in the basis. Its origin is at `theta`, but for the ridge's pull."""
+        rows = self.rows if problem is self.problem else problem.rows.gathered()
+        z = rows.design.predictor(*problem.unpack(theta), rows.offset)
+        turned = Observations(self.space.rows.design, rows.y, rows.weights, z)
         spec = replace(problem.spec, centre=np.zeros(turned.n_columns))
         ridge = Quadratic.of(turned.n_columns, self.ridge)
-        return Problem(turned.with_targets(turned.y, z), spec, ridge, problem.fit_intercept)
+        return Problem(turned, spec, ridge, problem.fit_intercept)
 
     def _turned(self, vector: Array, scales: Array) -> Array:
         groups = vector.reshape(self.problem.n_groups, -1)
