@@ -97,7 +97,7 @@ def by_qr(problem: Problem, start: Array) -> tuple[RFactor, Array]:
     both = merge(both, np.pad(problem.quadratic.root(), ((0, 0), (0, len(level)))))
     upper, targets = both[:size, :size], both[:size, size:]
     uncentred = np.hypot(np.sqrt(np.einsum("ij,ij->j", upper, upper)), upper[0, 0] * np.r_[0, centre])
-    uncentred[uncentred == 0] = 1
+    uncentred[uncentred**2 == 0] = 1  # a column whose squares vanish is left out
     scaled = upper / uncentred
     scaled[0, 0] *= 2  # so that the intercept is the first pivot
     pivoted, order = scipy.linalg.qr(scaled, mode="r", pivoting=True)

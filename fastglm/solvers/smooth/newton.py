@@ -87,7 +87,7 @@ def fit_by_newton(
         step = -point.curvature.solve(point.gradient)
         newton = NewtonStep(theta, point.value, step, -kernels.inner(step, point.gradient), theta)
         if not point.curvature.rough:
-            failure = judge.failure(newton, point.curvature.lacks_rank)
+            failure = judge.failure(newton, point.curvature.lacks_rank or doubted is not None)
             # Under separation, QR is worth its cost only where the Hessian is small enough to factor.
             may_refine = not judge.separation or point.curvature.diagonal is not None
             if not failure and may_refine and hessian.refine(problem, point, step):
