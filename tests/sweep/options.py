@@ -20,6 +20,7 @@ PENALTIES = {
 }
 FREQUENCIES = {"none": 3, "ridge": 3, "lasso": 2}  # the others have 1
 BOUNDED = 0.15  # the share of the cases that have bounds
+ADJUSTED = 0.12  # and of those that have several unpenalised columns
 
 
 def with_options(rng, case, penalties):
@@ -44,11 +45,21 @@ def with_options(rng, case, penalties):
         options["standardize"] = True
     if rng.random() < BOUNDED and "positive" not in options:
         options["bounds"] = _bounds(rng, replace(case, options=options))
+    if rng.random() < ADJUSTED and options["alpha"] and name != "groups":
+        options["penalty_factor"] = _sparing_covariates(case.matrix())
     shown = {
         key: "given" if np.ndim(value) else f"{value:.3g}" if key == "alpha" else str(value)[:16]
         for key, value in options.items()
     }
     return replace(case, options=options, tags=case.tags | shown)
+
+
+def _sparing_covariates(X):
+    """Factors of 0 for the first two columns that are no dummies, and the last, which may be collinear."""
+    factors, numbers = np.ones(X.shape[1]), np.flatnonzero((X * X != X).sum(axis=0))
+    factors[np.r_[numbers[:2], numbers[-1:]]] = 0
+    factors[0] = max(factors[0], not factors.any())
+    return factors
 
 
 def _labels(rng, n_columns):

@@ -1,7 +1,7 @@
 """Newton's method on the coefficients that are smooth where they stand (Lawson and Hanson 1974).
 
-A Gram matrix loses a direction along which columns differ by under 1e-8 of their length. The smooth solver
-notices a slope there, and turns to QR.
+A Gram matrix loses a direction along which columns differ by under 1e-8 of their length, and sweeps lose it
+far sooner. The smooth solver notices a slope there, and turns to QR.
 """
 
 from dataclasses import replace
@@ -16,13 +16,18 @@ from fastglm.solvers.proximal.feasible import as_offset
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 from fastglm.solvers.smooth.newton import fit_by_newton
 
+SEEN = 0.02  # of the fall along a valley: the least that shows while the other coefficients are held
+
 
 def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None:
     """A point that is lower than a fit which has passed the check, by more than the check allows."""
-    if point.fit.failure or point.fit.separating is not None:
+    if point.fit.failure or point.fit.separating is not None or not (point.lacks_rank or point.is_swept):
         return None
-    penalty, fit = whole.penalty, point.moved_to(whole.everything).fit
-    is_loose = penalty.is_ridge | (penalty.factor_of_each(len(fit.coef)) == 0)
+    penalty = whole.penalty.at(point.alpha)
+    loose = whole.valley if point.is_swept else whole.kinkless
+    if not len(loose):
+        return None
+    fit, is_loose = point.moved_to(whole.everything).fit, np.isin(whole.everything, loose)
     while True:  # each round but the last brings a coefficient to its bound
         if penalty.bounds:
             is_loose &= ~penalty.bounds.holds(fit.coef).any(axis=1)
@@ -45,6 +50,6 @@ def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None
             break
     if fit.n_iter == point.fit.n_iter:
         return None
-    lower, value = PathPoint(point.alpha, whole.everything, fit), whole.objective(point)
-    fall = value - whole.objective(lower)
-    return lower if fall > 0 and not is_within(face, value, fall, whole.settings.tol) else None
+    lower, value = PathPoint(point.alpha, whole.everything, fit), whole.objective(point, point.alpha)
+    fall = value - whole.objective(lower, point.alpha)
+    return lower if fall > 0 and not is_within(face, value, fall / SEEN, whole.settings.tol) else None

@@ -15,6 +15,7 @@ from fastglm.families import Loss
 from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.linalg.cholesky import ALIASED
+from fastglm.solvers.linalg.qr import by_cholesky
 from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.proximal.feasible import feasible_start
 from fastglm.solvers.proximal.newton import ProximalNewton
@@ -27,6 +28,8 @@ from fastglm.solvers.smooth.newton import fit_smooth
 FEWEST_CANDIDATES = 96  # coefficients that a working set may add: fewer would save nothing
 NULL_TOL, NULL_ITERATIONS = 1e-16, 1000  # the null model sets the first alpha, so it is fitted to rounding
 EDGE_ITERATIONS = 15  # where it may jam against the edge of the domain, and is only a start
+VALLEY = 1e5  # a condition number, at which the gain of a sweep is too small to show what is left
+MOST_COMPARED = 128  # columns whose Gram matrix is worth making to find that number
 
 
 @dataclass(slots=True)
@@ -38,6 +41,7 @@ class PathPoint:
     fit: Fit
     exact: Point | None = None  # the loss and its gradient in `columns`, where a Gram matrix gave them
     lacks_rank: bool = False  # whether the last Gram matrix may have lost a direction among the non-zeros
+    is_swept: bool = False  # whether there was no Gram matrix
 
     @classmethod
     def of(cls, alpha: float, columns: Array, fit: Fit) -> Self:
@@ -85,13 +89,34 @@ class PenalizedProblem:
         quadratic = Regularizer(ridge, fixed=fixed).quadratic(len(columns))
         return Problem.of(rows, self.loss, quadratic, self.fit_intercept)
 
-    def objective(self, point: PathPoint) -> float:
-        """At the penalty's own alpha."""
+    def objective(self, point: PathPoint, alpha: float) -> float:
         columns = self.penalty.whole_blocks(point.support)
         columns = columns if len(columns) < len(self.everything) / 4 else self.everything
         smooth, coef = self.smooth_part(columns), point.on(columns)
         loss = smooth.evaluate(smooth.pack(coef, point.fit.intercept))[0].value
-        return loss + self.penalty.restrict(columns).value(coef)
+        return loss + self.penalty.restrict(columns).at(alpha).value(coef)
+
+    @property
+    def kinkless(self) -> Array:
+        """The columns in which the objective is smooth, but for their bounds."""
+        return self.everything if self.penalty.is_ridge else self.penalty.free_columns()
+
+    @cached_property
+    def valley(self) -> Array:
+        """The `kinkless` columns, if they are nearly collinear. Of many, only the fullest count.
+
+        Sweeps make no headway along such a valley, and have no duality gap to notice it by.
+        """
+        if len(columns := self.kinkless) > MOST_COMPARED:
+            squares = self.smooth_part(columns).weighted_squares()
+            sums = squares.evaluate(np.zeros(squares.size), kernels.DIAGONAL)[1][1 + squares.size :]
+            fullness = np.sqrt(sums) / np.where(squares.reach[1:] > 0, squares.reach[1:], 1)
+            columns = np.sort(columns[np.argpartition(fullness, -MOST_COMPARED)[-MOST_COMPARED:]])
+        if len(columns) < 2:
+            return columns[:0]
+        squares = self.smooth_part(columns).weighted_squares()
+        gram = squares.evaluate(np.zeros(squares.size), kernels.GRAM)[1].reshape(squares.size, -1)
+        return columns if by_cholesky(squares, gram)[2] > VALLEY else columns[:0]
 
     @cached_property
     def gathers_freely(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from math import inf
 
@@ -17,7 +18,7 @@ from fastglm.solvers.result import Fit
 
 CONCAVE_STEPS = 12  # alphas on the way from the empty model to one fit under a concave penalty
 SAMPLE_SHARE, ROWS_A_COEFFICIENT, FEWEST_SAMPLED = 16, 30, 2000  # a start is fitted to one row in so many
-MOST_FACES = 20  # on which a fit goes on by QR
+MOST_FACES = 100  # on which a fit goes on by QR
 SAMPLE_TOL, SAMPLE_ITERATIONS = 1e-4, 20
 
 
@@ -31,11 +32,6 @@ def fit_penalized(problem: PenalizedProblem, start: Fit | None) -> Fit:
         # The good local optima lie along the path from the empty model.
         alphas = np.geomspace(max(problem.alpha_max(), penalty.alpha), penalty.alpha, CONCAVE_STEPS).tolist()
     *_, last = trace(problem, alphas, near or _from_sample(problem))
-    for _ in range(MOST_FACES):
-        if not (last.lacks_rank and (lower := lower_on_face(problem, last))):
-            break
-        (last,) = trace(problem, alphas[-1:], lower)
-        last.fit.n_iter += lower.fit.n_iter
     fit = last.moved_to(problem.everything).fit
     fit.gap = _gap_at_hand(problem, last, fit.coef)
     return fit
@@ -73,7 +69,8 @@ def trace(
     problem: PenalizedProblem, alphas: Sequence[float], start: PathPoint | None = None
 ) -> Iterator[PathPoint]:
     """The optimum at each alpha, from the largest down."""
-    if start and problem.objective(start) <= problem.objective(problem.null):
+    own = problem.penalty.alpha
+    if start and problem.objective(start, own) <= problem.objective(problem.null, own):
         return _trace_from(problem, start, alphas)
     penalty = problem.penalty
     if problem.loss.is_least_squares and not len(penalty.free_columns()) and problem.takes_all(len(alphas)):
@@ -92,18 +89,24 @@ def _trace_from(
 ) -> Iterator[PathPoint]:
     """By descent. The interior-point method takes over a fit that is slow or fails, if it can."""
     separating = problem.null.fit.separating if problem.loss.has_flat_tail else None
+    faces: list[PathPoint] = []  # that have lowered the fit at the first of the alphas
     while alphas:
         for point in _descend_from(problem, start, alphas):
             has_failed = point.fit.failure and point.fit.n_iter < problem.settings.max_iter
             is_stuck = has_failed and problem.patience < inf
             start = fit_interior(problem, point) if is_stuck else point
-            if is_stuck and start.fit.failure:  # so descent must go on, however slowly
-                start, problem.patience = min(point, start, key=problem.objective), inf
+            objective = partial(problem.objective, alpha=point.alpha)
+            if is_stuck and start.fit.failure and objective(start := min(point, start, key=objective)) < inf:
+                problem.patience = inf  # descent must go on, however slowly
+                break
+            start.fit.n_iter += faces[-1].fit.n_iter if faces else 0
+            if len(faces) < MOST_FACES and (lower := lower_on_face(problem, start)):
+                faces.append(start := lower)
                 break
             if separating is not None:
                 start.fit.separating = separating  # no alpha holds the free columns
             yield start
-            alphas = alphas[1:]
+            alphas, faces = alphas[1:], []
             if is_stuck:
                 break
 

@@ -74,7 +74,7 @@ class Continuation:
                 rest = solver.solve(alpha, outcome.unchecked.theta)
                 outcome = rest._replace(n_iter=outcome.n_iter + rest.n_iter)
             point = PathPoint.of(alpha, self.columns, solver.as_fit(outcome))
-            point.lacks_rank = solver.models.lacks_rank
+            point.lacks_rank, point.is_swept = solver.models.lacks_rank, solver.models.store is not None
             yield point
 
     def _exact_fits(self, alphas: Sequence[float]) -> Iterator[PathPoint]:
