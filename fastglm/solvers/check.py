@@ -98,6 +98,8 @@ def is_resolved(problem: Problem, newton: NewtonStep, decrement: float, tol: flo
 
 def check_gap(problem: Problem, value: float, gap: float, tol: float) -> str | None:
     """Judge a fit whose objective is known to be at most `gap` above the minimum."""
+    if problem.loss.has_flat_tail and value <= ROUNDING * problem.rows.total_weight():
+        return "a gap cannot tell a perfect fit from separation"
     return None if is_within(problem, value, gap, tol) else "the duality gap stayed open"
 
 

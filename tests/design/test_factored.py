@@ -27,7 +27,7 @@ def factored(n_values, is_view):
     rng = np.random.default_rng(0)
     dense, thin = (
         rng.normal(size=(300, 2)),
-        sp.random_array((300, 3 + n_values), density=0.1, rng=rng).tocsr(),
+        sp.random_array((300, 3 + n_values), density=0.1, random_state=rng).tocsr(),
     )
     basis = rng.normal(size=(n_values, 4))
     design = Factored.of(Design(dense, thin), [3, sp.csr_array(basis)])

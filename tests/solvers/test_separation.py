@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
@@ -143,3 +144,11 @@ def test_a_dependent_column_does_not_make_a_far_row_look_separated(rng, value):
     y = 1.0 * (rng.random(20_000) < 1 / (1 + np.exp(X[:, 1] - X[:, 0])))
     X[:3, 2], y[:3], X[:, 3] = value, 1, X[:, 0] - X[:, 1]
     assert fg.GLM("binomial").fit(X, y, rng.lognormal(0, 3, 20_000)).converged_
+
+
+@pytest.mark.parametrize(("family", "y"), [("binomial", 0), ("binomial", 1), ("poisson", 0)])
+@pytest.mark.parametrize("shape", [(8, 2000, 1), (3000, 20_000, 0.002), (20_000, 30, 1)])
+def test_a_ridge_does_not_hide_an_intercept_that_runs_off(rng, family, y, shape):
+    X = sp.random_array(shape[:2], density=shape[2], random_state=rng)
+    with pytest.warns(fg.SeparationWarning, match="the intercept has no finite optimum"):
+        assert not fg.GLM(family, alpha=0.005).fit(X, np.full(shape[0], y)).converged_
