@@ -259,8 +259,21 @@ class Regularizer:
         pull = abs(gradient).max(axis=1)
         used = (self.factor_of_each(len(pull)) > 0) & (curvature > 0) & (pull > 0)
         small = NEARLY_EMPTY * np.divide(pull, curvature, np.zeros_like(pull), where=used)[:, None]
-        rise = self.charges(small * (1 + DIFFERENCE)) - self.charges(small * (1 - DIFFERENCE))
-        return pull[used] / (rise[used] / (2 * DIFFERENCE * small[used, 0])).clip(1e-200)
+        return pull[used] / (self._radial_slopes(small)[used] / small[used, 0]).clip(1e-200)
+
+    def tangent(self, coef: Array) -> Quadratic:
+        """The ridge that slopes as the penalty does at `coef`, as in reweighted least squares."""
+        if self.is_ridge:
+            return self.quadratic(len(coef))
+        squares = np.square(coef).sum(axis=1).clip(1 / LARGEST_SQUARED)
+        ridge = Regularizer(self.alpha, factors=self._radial_slopes(coef) / squares, fixed=self.fixed)
+        return ridge.quadratic(len(coef))
+
+    def _radial_slopes(self, coef: Array) -> Array:
+        """Each coefficient times the slope of its charge, summed by column."""
+        return (self.charges(coef * (1 + DIFFERENCE)) - self.charges(coef * (1 - DIFFERENCE))) / (
+            2 * DIFFERENCE
+        )
 
     def among_ties(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """One of the tied optima of softmax: the same one whatever the route to it.

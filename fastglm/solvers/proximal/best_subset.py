@@ -54,7 +54,9 @@ class Tableau:
     def best_move(self, barred: Array, record: float) -> list[int]:
         """The columns to flip. A barred one may take part only in a move that beats the `record`."""
         facts = np.array([self.table.diagonal(), self.table[:, -1], self.prices, barred])
-        inside, outside = np.flatnonzero(self.members & (self.prices > 0)), np.flatnonzero(~self.members)
+        has_pivot = self.table.diagonal() < 0  # as every member does, unless rounding has lost it
+        inside = np.flatnonzero(self.members & has_pivot & (self.prices > 0))
+        outside = np.flatnonzero(~self.members)
         # Row 0 drops nothing, and column 0 adds nothing.
         pivot_in, pull_in, price_in, barred_in = np.concatenate([NO_COLUMN, facts[:, inside]], 1)[:, :, None]
         pivot_out, pull_out, price_out, barred_out = np.concatenate([NO_COLUMN, facts[:, outside]], 1)

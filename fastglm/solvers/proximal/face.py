@@ -17,6 +17,8 @@ from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 from fastglm.solvers.smooth.newton import fit_by_newton
 
 SEEN = 0.02  # of the fall along a valley: the least that shows while the other coefficients are held
+VANISHING = 1e-70  # a coefficient whose square is near the least that a tangent ridge divides by
+MOST_HALVINGS = 30
 
 
 def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None:
@@ -27,7 +29,10 @@ def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None
     loose = whole.valley if point.is_swept else whole.kinkless
     if not len(loose):
         return None
-    fit, is_loose = point.moved_to(whole.everything).fit, np.isin(whole.everything, loose)
+    fit = start = point.moved_to(whole.everything).fit
+    is_loose, tol = np.isin(whole.everything, loose), whole.settings.tol
+    if penalty.is_curved:  # no ridge is tangent to it at zero
+        is_loose &= (abs(fit.coef).max(axis=1) > VANISHING) | (penalty.factor_of_each(len(is_loose)) == 0)
     while True:  # each round but the last brings a coefficient to its bound
         if penalty.bounds:
             is_loose &= ~penalty.bounds.holds(fit.coef).any(axis=1)
@@ -35,7 +40,7 @@ def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None
             break
         rows = whole.rows.map(partial(as_offset, fit.coef * ~is_loose[:, None])).map(selector(loose))
         face = Problem.of(
-            rows, whole.loss, penalty.restrict(loose).quadratic(len(loose)), whole.fit_intercept
+            rows, whole.loss, penalty.restrict(loose).tangent(fit.coef[loose]), whole.fit_intercept
         )
         found = fit_by_newton(face, whole.settings.after(fit), face.pack(fit.coef[loose], fit.intercept))
         step, wanted = np.zeros_like(fit.coef), fit.coef.copy()
@@ -50,6 +55,10 @@ def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None
             break
     if fit.n_iter == point.fit.n_iter:
         return None
-    lower, value = PathPoint(point.alpha, whole.everything, fit), whole.objective(point, point.alpha)
-    fall = value - whole.objective(lower, point.alpha)
-    return lower if fall > 0 and not is_within(face, value, fall / SEEN, whole.settings.tol) else None
+    value = whole.objective(point, point.alpha)
+    for _ in range(MOST_HALVINGS if penalty.is_curved else 1):  # a power above 2 outgrows its tangent ridge
+        lower = PathPoint(point.alpha, whole.everything, fit)
+        if (fall := value - whole.objective(lower, point.alpha)) >= 0 or is_within(face, value, -fall, tol):
+            break
+        fit = replace(fit, coef=(fit.coef + start.coef) / 2, intercept=(fit.intercept + start.intercept) / 2)
+    return lower if fall > 0 and not is_within(face, value, fall / SEEN, tol) else None

@@ -99,7 +99,9 @@ class PenalizedProblem:
     @property
     def kinkless(self) -> Array:
         """The columns in which the objective is smooth, but for their bounds."""
-        return self.everything if self.penalty.is_ridge else self.penalty.free_columns()
+        penalty = self.penalty
+        is_smooth = penalty.is_ridge or (penalty.is_convex and not penalty.selects)
+        return self.everything if is_smooth else penalty.free_columns()
 
     @cached_property
     def valley(self) -> Array:
