@@ -113,7 +113,10 @@ class PenalizedProblem:
             squares = self.smooth_part(columns).weighted_squares()
             sums = squares.evaluate(np.zeros(squares.size), kernels.DIAGONAL)[1][1 + squares.size :]
             fullness = np.sqrt(sums) / np.where(squares.reach[1:] > 0, squares.reach[1:], 1)
-            columns = np.sort(columns[np.argpartition(fullness, -MOST_COMPARED)[-MOST_COMPARED:]])
+            # A heavy tail makes a column look empty, so the free and the dense ones go first.
+            is_dense = columns < self.rows.sample(1).design.n_dense
+            priority = 1 * is_dense + np.isin(columns, self.penalty.free_columns())
+            columns = np.sort(columns[np.lexsort((fullness, priority))[-MOST_COMPARED:]])
         if len(columns) < 2:
             return columns[:0]
         squares = self.smooth_part(columns).weighted_squares()
