@@ -119,7 +119,7 @@ static inline vec odds(vec a, vec b) { return SHUFFLE(a, b, ODDS); }
 /* As `prefetch`, but take the line away from other cores. Older x86 processors ignore the instruction. */
 static inline void prefetch_to_write(const void *p) {
 #if defined(__x86_64__) && LANES > 2
-    __asm__ volatile("prefetchw %a0" : : "p"(p));
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)p));
 #else
     prefetch(p);
 #endif
