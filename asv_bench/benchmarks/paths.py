@@ -80,6 +80,17 @@ class WeakPenalty:
         fg.GLM(family, alpha=1e-6, l1_ratio=l1_ratio).fit(self.X, self.y)
 
 
+class ShortColumns:
+    """Columns of about ten rows each, as the levels of large factors are."""
+
+    def setup(self):
+        self.X = sparse(200_000, 60_000, 3)
+        self.y = labels(self.X)
+
+    def time_logistic_lasso(self):
+        fg.LogisticRegression(l1_ratio=1).fit(self.X, self.y)
+
+
 class Powers:
     params = ([0, 0.5, 1, 1.5],)
     param_names = ("p",)

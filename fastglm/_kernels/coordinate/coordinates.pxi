@@ -26,6 +26,8 @@ cdef double OVERSHOOT = 1.5  # a block's step still descends while this is below
 cdef double NEGLIGIBLE = 1e-12  # of the gain that would end descent: one coefficient does not move for less
 cdef double SWEPT_IMBALANCE = 0.01  # see `imbalance`: the most that small gains excuse
 cdef double ROUNDED_MOVE = 1e-14  # of the linear predictors, over the sizes of their terms
+cdef double QUICK_FALL = 0.3  # a sweep's gain over the last one's
+cdef double DEAR_SEARCH = 1e6  # nanoseconds
 cdef double PAUSE = 2e7  # nanoseconds of descent, after which Python can answer Ctrl-C
 
 
@@ -54,6 +56,7 @@ cdef class Quadratic:
     cdef double imbalance       # the largest slope that the last step met, over the strength of its kink
     cdef double usual_imbalance
     cdef Py_ssize_t n_steps     # since `penalize`
+    cdef double last_gain       # of a sweep
     cdef Py_ssize_t n_switched  # coefficients that the last sweep took to or from a kink or a bound
     cdef readonly double intercept_gain  # at the anchor, before any other coefficient moves
     cdef readonly double cost   # rough nanoseconds spent since `penalize`
@@ -99,6 +102,7 @@ cdef class Quadratic:
         return bend
 
     cdef void set_anchor(self, const double* theta, const double* gradient) noexcept nogil:
+        self.last_gain = INFINITY
         memcpy(self.anchor, theta, self.size * sizeof(double))
         memcpy(self.w, theta, self.size * sizeof(double))
 
@@ -118,7 +122,7 @@ cdef class Quadratic:
         self.restart()
 
     cdef void restart(self) noexcept nogil:
-        self.n_steps, self.cost = 0, 0
+        self.n_steps, self.cost, self.last_gain = 0, 0, INFINITY
 
     def minimise(self, Descent run, checkpoint):
         """The minimum, as nearly as the `run` asks. `checkpoint` is called now and then."""
@@ -265,12 +269,18 @@ cdef class Quadratic:
         """A sweep, and a search along it and the steps before it; return the gain."""
         cdef double* step = self.steps + self.n_steps % MEMORY * self.length
         cdef Py_ssize_t i
+        cdef double began = self.cost, search_cost = 40 * self.size + 5 * self.length
         memcpy(step, self.w, self.length * sizeof(double))
         cdef double gained = self.sweep(negligible, visits)
         for i in range(self.length):
             step[i] = self.w[i] - step[i]
         self.n_steps += 1
-        if gained > 0:
+        # On columns of a few rows each, a search costs several sweeps, and those may do well enough alone.
+        cdef bint is_dear = search_cost > max(self.cost - began, DEAR_SEARCH)
+        cdef bint is_quick = gained < QUICK_FALL * self.last_gain
+        self.last_gain = gained
+        if gained > 0 and not (is_dear and is_quick):
+            self.cost += search_cost
             gained += self.search_span(min(self.n_steps, <Py_ssize_t>MEMORY), step)
         return gained
 
@@ -282,7 +292,6 @@ cdef class Quadratic:
         cdef double* step = bends + self.length
         cdef Py_ssize_t a, b, j, _, length = self.length
         cdef double gained, share = 1, squared_size = 0
-        self.cost += 40 * self.size + 5 * length
         self.differentiate_penalty()
         self.write_slopes(slopes)
         for j in range(self.first, self.size):

@@ -21,7 +21,7 @@ cdef double HELD_STILL = 1e-9  # a row's move over the largest, in a direction t
 
 
 cdef struct GroupRule:
-    double tol, last_step, many_rows, kept_curvature, safe_move, held_back, rounding  # as in `solvers/check.py`
+    double tol, last_step, many_rows, kept_curvature, safe_move, held_back, rounding  # as in `check.py`
     double aliased
     double lowest_mean, highest_mean  # which the link nears and never reaches
     bint is_least_squares, is_canonical
