@@ -127,3 +127,13 @@ def test_heavy_tailed_collinear_columns_beside_fuller_levels():
     )
     assert case.tags["traits"] == ["collinear", "correlated", "heavy_tails"]
     assert verdicts.report(verdicts.run(case, "fit"))["verdict"] == "ok"
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e-7, 1e-10])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_the_unit_of_a_free_column_beside_a_wide_ridge_changes_no_prediction(rng, family, unit):
+    X = rng.standard_normal((60, 500)) * np.r_[1, 10 ** rng.uniform(0, 3, 499)]
+    y = rng.poisson(np.exp(X[:, 0] / 2)).clip(max=1 if family == "binomial" else None)
+    units, model = np.r_[unit, np.ones(499)], fg.GLM(family, alpha=0.3, penalty_factor=np.arange(500) > 0)
+    right = model.fit(X, y).coef_
+    assert_allclose(model.fit(X * units, y).coef_ * units, right, rtol=1e-3, atol=1e-6)

@@ -19,6 +19,7 @@ from fastglm.solvers.smooth.hessian import Hessian, preconditioned_by
 from fastglm.solvers.smooth.lbfgs import Curvature, Point
 
 STAND_IN = 1e-6  # of the weakest ridge: that of an unpenalised column, in a Hessian that is then rough
+SMALLEST = 1e-100  # column, beside the largest, that can be scaled up without overflow
 
 
 @dataclass
@@ -38,7 +39,11 @@ class RowSpaceHessian(Hessian):
     @classmethod
     def of(cls, problem: Problem) -> Self | None:
         rows, ridge = problem.rows.gathered(), problem.quadratic.strengths[1:]
-        scales = np.sqrt(ridge.max() / np.maximum(ridge, STAND_IN * ridge[ridge > 0].min()))
+        least = STAND_IN * ridge[ridge > 0].min()
+        if not ridge.all():  # a stand-in would hold a column in small units still, unless it shrinks too
+            sizes = problem.reach[1:] / (problem.reach[1:].max() or 1)
+            least *= np.where(sizes > SMALLEST, sizes, 1) ** 2
+        scales = np.sqrt(ridge.max() / np.maximum(ridge, least))
         design = rows.design if problem.quadratic.is_scalar else _scaled(rows.design, scales)
         scaled = Observations(design, rows.y, rows.weights, rows.offset)
         if not (space := RowSpace.of(scaled, problem.spec.centre * scales)):
