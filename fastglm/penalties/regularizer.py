@@ -271,9 +271,8 @@ class Regularizer:
 
     def _radial_slopes(self, coef: Array) -> Array:
         """Each coefficient times the slope of its charge, summed by column."""
-        return (self.charges(coef * (1 + DIFFERENCE)) - self.charges(coef * (1 - DIFFERENCE))) / (
-            2 * DIFFERENCE
-        )
+        rise = self.charges(coef * (1 + DIFFERENCE)) - self.charges(coef * (1 - DIFFERENCE))
+        return rise / (2 * DIFFERENCE)
 
     def among_ties(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """One of the tied optima of softmax: the same one whatever the route to it.

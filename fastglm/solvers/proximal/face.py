@@ -9,11 +9,14 @@ from functools import partial
 
 import numpy as np
 
+from fastglm._typing import Array
 from fastglm.design.subsets import selector
+from fastglm.penalties import Regularizer
 from fastglm.solvers.check import is_within
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.feasible import as_offset
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
+from fastglm.solvers.result import Fit
 from fastglm.solvers.smooth.newton import fit_by_newton
 
 SEEN = 0.02  # of the fall along a valley: the least that shows while the other coefficients are held
@@ -25,12 +28,27 @@ def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None
     """A point that is lower than a fit which has passed the check, by more than the check allows."""
     if point.fit.failure or point.fit.separating is not None or not (point.lacks_rank or point.is_swept):
         return None
-    penalty = whole.penalty.at(point.alpha)
-    loose = whole.valley if point.is_swept else whole.kinkless
-    if not len(loose):
+    if not len(loose := whole.valley if point.is_swept else whole.kinkless):
         return None
-    fit = start = point.moved_to(whole.everything).fit
-    is_loose, tol = np.isin(whole.everything, loose), whole.settings.tol
+    penalty, start = whole.penalty.at(point.alpha), point.moved_to(whole.everything).fit
+    fit, face = _refit(whole, penalty, start, loose)
+    if not face or fit.n_iter == start.n_iter:
+        return None
+    value, tol = whole.objective(point, point.alpha), whole.settings.tol
+    for _ in range(MOST_HALVINGS if penalty.is_curved else 1):  # a power above 2 outgrows its tangent ridge
+        lower = PathPoint(point.alpha, whole.everything, fit)
+        fall = value - whole.objective(lower, point.alpha)
+        if fall >= 0 or is_within(face, value, -fall, tol):
+            break
+        fit = replace(fit, coef=(fit.coef + start.coef) / 2, intercept=(fit.intercept + start.intercept) / 2)
+    return lower if fall > 0 and not is_within(face, value, fall / SEEN, tol) else None
+
+
+def _refit(
+    whole: PenalizedProblem, penalty: Regularizer, fit: Fit, loose: Array
+) -> tuple[Fit, Problem | None]:
+    """The optimum in the `loose` columns with the others held, and the last face that was fitted."""
+    is_loose, face = np.isin(whole.everything, loose), None
     if penalty.is_curved:  # no ridge is tangent to it at zero
         is_loose &= (abs(fit.coef).max(axis=1) > VANISHING) | (penalty.factor_of_each(len(is_loose)) == 0)
     while True:  # each round but the last brings a coefficient to its bound
@@ -53,12 +71,4 @@ def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None
         fit = replace(fit, coef=coef, intercept=intercept, n_iter=fit.n_iter + found.n_iter)
         if not length < 1:
             break
-    if fit.n_iter == point.fit.n_iter:
-        return None
-    value = whole.objective(point, point.alpha)
-    for _ in range(MOST_HALVINGS if penalty.is_curved else 1):  # a power above 2 outgrows its tangent ridge
-        lower = PathPoint(point.alpha, whole.everything, fit)
-        if (fall := value - whole.objective(lower, point.alpha)) >= 0 or is_within(face, value, -fall, tol):
-            break
-        fit = replace(fit, coef=(fit.coef + start.coef) / 2, intercept=(fit.intercept + start.intercept) / 2)
-    return lower if fall > 0 and not is_within(face, value, fall / SEEN, tol) else None
+    return fit, face

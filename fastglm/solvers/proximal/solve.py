@@ -89,7 +89,7 @@ def _trace_from(
 ) -> Iterator[PathPoint]:
     """By descent. The interior-point method takes over a fit that is slow or fails, if it can."""
     separating = problem.null.fit.separating if problem.loss.has_flat_tail else None
-    faces: list[PathPoint] = []  # that have lowered the fit at the first of the alphas
+    n_faces = n_spent = 0  # faces that have lowered the fit at the first of the alphas, and its steps so far
     while alphas:
         for point in _descend_from(problem, start, alphas):
             has_failed = point.fit.failure and point.fit.n_iter < problem.settings.max_iter
@@ -99,14 +99,14 @@ def _trace_from(
             if is_stuck and start.fit.failure and objective(start := min(point, start, key=objective)) < inf:
                 problem.patience = inf  # descent must go on, however slowly
                 break
-            start.fit.n_iter += faces[-1].fit.n_iter if faces else 0
-            if len(faces) < MOST_FACES and (lower := lower_on_face(problem, start)):
-                faces.append(start := lower)
+            start.fit.n_iter += n_spent
+            if n_faces < MOST_FACES and (lower := lower_on_face(problem, start)):
+                start, n_faces, n_spent = lower, n_faces + 1, lower.fit.n_iter
                 break
             if separating is not None:
                 start.fit.separating = separating  # no alpha holds the free columns
             yield start
-            alphas, faces = alphas[1:], []
+            alphas, n_faces, n_spent = alphas[1:], 0, 0
             if is_stuck:
                 break
 
