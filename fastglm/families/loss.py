@@ -110,6 +110,11 @@ class Loss:
         return LINKS[self.link].has_flat_tail
 
     @property
+    def has_plateau(self) -> bool:
+        """Whether a row's loss may level off as its mean leaves its y."""
+        return self.has_flat_tail and not (self.is_convex or self.has_classes)
+
+    @property
     def predictor_variance(self) -> float:
         return LINKS[self.link].predictor_variance
 

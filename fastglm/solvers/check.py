@@ -187,7 +187,8 @@ def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> fl
             loss.has_flat_tail & (abs(move) > 1)
         )
         has_climbed = _row_sums(is_steeper) + ~np.isfinite(end.loss)
-        rise = np.where(has_climbed, end.loss - here.loss - _row_sums(here.slope * move), 0)
+        # An unforeseen fall, as from a plateau, discredits the step as much as a rise.
+        rise = np.where(has_climbed, abs(end.loss - here.loss - _row_sums(here.slope * move)), 0)
         # A loss that has gone straight is lent a curvature, which holds its row back.
         if not newton.is_spent:
             rise += HELD_BACK * _row_sums((here.positive - here.observed.clip(0)).clip(0) * move**2)

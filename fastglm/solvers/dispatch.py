@@ -30,6 +30,7 @@ from fastglm.solvers.smooth.barrier import fit_up_to_edge
 from fastglm.solvers.smooth.gradient_descent import descend
 from fastglm.solvers.smooth.hessian import MOST_CG_STEPS
 from fastglm.solvers.smooth.newton import fit_by_newton, fit_smooth
+from fastglm.solvers.smooth.plateau import way_back
 from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
 from fastglm.solvers.smooth.sdca import fit_by_rows, suits_sdca
 from fastglm.solvers.smooth.small import fit_small, is_in_kernel
@@ -113,7 +114,23 @@ def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) 
         fit = solve(rows, replace(task, penalty=replace(penalty, bounds=None)), settings, start)
         return replace(fit, coef=penalty.bounds.shift_inside(fit.coef))
     job = Job(rows, task, settings, start)
-    return _up_to_edge(job) if task.loss.has_edge and not task.by_descent else _follow_routes(job)
+    if task.by_descent:
+        return _follow_routes(job)
+    if task.loss.has_edge:
+        return _up_to_edge(job)
+    return _off_plateaus(job) if task.loss.has_plateau and task.n_targets == 1 else _follow_routes(job)
+
+
+def _off_plateaus(job: Job) -> Fit:
+    """Fit again for as long as stranded rows have a way back."""
+    fit = _follow_routes(job)
+    while job.settings.max_iter > 0:
+        if not (back := way_back(job.problem, job.task.penalty, fit, job.settings.tol)):
+            break
+        job.start, job.settings, n_spent = back, job.settings.after(back), fit.n_iter + back.n_iter
+        fit = _follow_routes(job)
+        fit.n_iter += n_spent
+    return fit
 
 
 def _up_to_edge(job: Job) -> Fit:

@@ -100,7 +100,7 @@ class Judge:
 
     def _only_tails_move(self, newton: NewtonStep, tails: "Tails") -> bool:
         """Whether the step passes without its part that moves only rows with no loss left to lose."""
-        if not (found := tails.projected(newton.step)):
+        if not (found := tails.projected(newton.step)) or tails.leaves_plateau(found):
             return False
         return not check.check_step(self.problem, newton._replace(step=newton.step - found.part), self.tol)
 
@@ -205,6 +205,13 @@ class Tails:
                 return Projection(whole.ravel(), scale, down / scale, back / scale)
         return None
 
+    def leaves_plateau(self, found: Projection) -> bool:
+        """Whether that part of a step brings rows back, and they had loss to lose after all."""
+        if not (self.problem.loss.has_plateau and found.back > STILL):
+            return False
+        here, end = (self.problem.evaluate(self.theta + move)[0].value for move in (0, found.part))
+        return end < here - self.cutoff
+
     def sides(self, block: Observations) -> Array:
         """By row and output, -1 or 1 for the tail that it is in, and else 0."""
         loss, z = self.problem.loss, block.design.predictor(*self.problem.unpack(self.theta), block.offset)
@@ -223,10 +230,10 @@ class Tails:
                     to_low & is_low[:, None], -1.0, to_high & (high <= here + UNDERFLOW)[:, None]
                 )
         for direction, limit in self.trials:
-            sides[sides * self._moves(direction, block) < -limit] = 0
+            sides[sides * self.moves(direction, block) < -limit] = 0
         return sides
 
-    def _moves(self, direction: Array, block: Observations) -> Array:
+    def moves(self, direction: Array, block: Observations) -> Array:
         """Of the predictors of the rows that count: under softmax, beside that of the row's own class."""
         moves = block.design.predictor(*self.problem.unpack(direction))
         if moves.shape[1] > 1:
@@ -235,7 +242,7 @@ class Tails:
 
     def _largest_moves(self, direction: Array, block: Observations) -> Array:
         """Of a row down its tail, of one out of its tail, and of one that is in no tail."""
-        sides, moves = self.sides(block), self._moves(direction, block)
+        sides, moves = self.sides(block), self.moves(direction, block)
         return np.array([(sides * moves).max(), -(sides * moves).min(), abs(moves * (sides == 0)).max()])
 
     def _weighing(self, weight: float) -> Problem:
@@ -251,7 +258,7 @@ class Tails:
         design = block.design if is_whole else select_columns(block.design, self.free)
         counted = np.ones(block.n_rows) if block.weights is None else np.sign(block.weights)
         # A far-out row counts for less, or it would outweigh the others in its column.
-        depths = np.hypot(1, self._moves(self.theta, block) / DEEP)
+        depths = np.hypot(1, self.moves(self.theta, block) / DEEP)
         weights = np.where(in_tail, weight / depths / depths, 1)
         if weights.shape[1] == 1:
             return Observations(design, np.zeros(block.n_rows), counted * weights[:, 0])
