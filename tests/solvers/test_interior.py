@@ -121,3 +121,16 @@ def test_the_interior_point_method_goes_on_while_the_objective_falls(taken_over)
         assert fg.GLM(fg.Tweedie(3), "log", alpha=1e-5, l1_ratio=1).fit(X, y).converged_
     assert len(taken_over) == 6
     assert not any(fit.failure for fit in taken_over)
+
+
+def test_an_exact_zero_is_not_left_on_a_slope(rng, taken_over):
+    """The far row holds its column's coefficient in a shallow well just above 0. The others want -1."""
+    X = np.c_[rng.standard_normal((200, 2)), np.eye(200, 1)]
+    y = 1e3 * np.exp(X[:, 0] - X[:, 1]) * rng.gamma(20, 0.05, 200)
+    X[0], y[0] = [-30, far := 1e11, 0], 2
+    model = fg.GLM("gaussian", "log", alpha=1e-6, l1_ratio=1, warm_start=True).fit(X[1:, [0, 2]], y[1:])
+    model.coef_[1] = (np.log(y[0]) - model.intercept_ + 30 * model.coef_[0]) / far
+    model.coef_[0] *= 1.01
+    assert model.fit(X[:, :2], y).converged_
+    assert taken_over
+    assert_allclose(model.coef_, [1, -1], atol=0.3)

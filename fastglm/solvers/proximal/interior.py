@@ -87,10 +87,10 @@ class InteriorPoint:
             newton = check.NewtonStep(theta, value, affine.theta, left, theta)
             is_near = check.is_within(problem, value, left / LAST_GAP, settings.tol)
             if is_near and not check.check_step(problem, newton, settings.tol):
-                if check.is_within(
-                    problem, value, self.objective(end := self._on_face(affine)) - value + left, settings.tol
-                ):
-                    return end.theta, n_iter, None
+                end = self._on_face(affine)
+                if check.is_within(problem, value, self.objective(end) - value + left, settings.tol):
+                    failure = check.STILL_FALLING if self._has_left_well(end, settings.tol) else None
+                    return end.theta, n_iter, failure
                 passed = theta  # go on, to tell the zeros from the others
             x_step, s_step = _reach(x, affine.x) * affine.x, _reach(s, affine.s) * affine.s
             target = np.clip((((x + x_step) * (s + s_step)).sum() / gap) ** 3, LEAST_TARGET, MOST_TARGET)
@@ -102,6 +102,14 @@ class InteriorPoint:
         if passed is not None:
             return passed, n_iter, None
         return self.point.theta, n_iter, "its barrier could not be followed"
+
+    def _has_left_well(self, end: Point, tol: float) -> bool:
+        """Whether a zero would gain by moving: far-out rows can make a well shallower than the goal."""
+        if not self.problem.loss.has_plateau:
+            return False
+        pulls = self.has_part * (end.theta == 0) * (-SIGNS * end.gradient - self.l1).clip(0)
+        decrement = _over(pulls.max(axis=0) ** 2, self.system.diagonal(end.theta)).max()
+        return not check.is_within(self.problem, self.objective(end), decrement / check.LAST_NEWTON_STEP, tol)
 
     def _step(self, products: Array) -> Step:
         """Newton's step to where s is the objective's slope in x, and x s has these `products`."""
