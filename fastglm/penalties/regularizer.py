@@ -258,8 +258,11 @@ class Regularizer:
         """
         pull = abs(gradient).max(axis=1)
         used = (self.factor_of_each(len(pull)) > 0) & (curvature > 0) & (pull > 0)
-        small = NEARLY_EMPTY * np.divide(pull, curvature, np.zeros_like(pull), where=used)[:, None]
-        return pull[used] / (self._radial_slopes(small)[used] / small[used, 0]).clip(1e-200)
+        # A column whose rows all lie far down a tail has a step too long to charge for, and needs no alpha.
+        with np.errstate(over="ignore", invalid="ignore"):
+            small = NEARLY_EMPTY * np.divide(pull, curvature, np.zeros_like(pull), where=used)[:, None]
+            alphas = pull[used] / (self._radial_slopes(small)[used] / small[used, 0]).clip(1e-200)
+        return alphas[np.isfinite(alphas)]
 
     def tangent(self, coef: Array) -> Quadratic:
         """The ridge that slopes as the penalty does at `coef`, as in reweighted least squares."""

@@ -91,3 +91,10 @@ def test_groups_that_nearly_interpolate_a_wide_table():
     """Hundreds of sweeps on one Gram matrix let its gradient drift from that of the rows."""
     case = verdicts.prepare(random_tables.draw(651, 448, ["tiny", "medium", "wide"]), 651, 448, "fit")
     assert verdicts.report(verdicts.run(case, "fit"))["verdict"] == "ok"
+
+
+@pytest.mark.parametrize("index", [1340, 1844])
+def test_grids_and_folds_where_rows_have_no_curvature(index):
+    """A start with a row exactly on the edge, and levels so far down a tail that a step overflows."""
+    case = verdicts.prepare(random_tables.draw(2211, index, list(random_tables.SHAPES)), 2211, index, "cv")
+    assert verdicts.report(verdicts.run(case, "cv"))["verdict"] == "ok"

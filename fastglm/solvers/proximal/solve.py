@@ -117,5 +117,6 @@ def _descend_from(
     if not start or problem.takes_all(len(alphas)):
         return fit_on_all(problem, alphas, [start] if start else [])
     is_null = start.fit is problem.null.fit or not len(start.support)
-    scores = problem.null_scores if is_null else problem.scores([start])[:, 0]
+    is_jammed = problem.loss.has_edge and start.fit.failure  # a row on the edge has no slope to score by
+    scores = problem.null_scores if is_null or is_jammed else problem.scores([start])[:, 0]
     return WorkingSetSolver(problem, alphas, start, scores)
