@@ -98,3 +98,8 @@ def test_grids_and_folds_where_rows_have_no_curvature(index):
     """A start with a row exactly on the edge, and levels so far down a tail that a step overflows."""
     case = verdicts.prepare(random_tables.draw(2211, index, list(random_tables.SHAPES)), 2211, index, "cv")
     assert verdicts.report(verdicts.run(case, "cv"))["verdict"] == "ok"
+
+
+def test_smooth_terms_beside_a_far_row_of_weight_zero():
+    case = verdicts.prepare(random_tables.draw(2311, 474, list(random_tables.SHAPES)), 2311, 474, "smooths")
+    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"

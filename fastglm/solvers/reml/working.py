@@ -136,7 +136,8 @@ class WorkingModel:
             counts = (
                 terms.expected > 0 if block.weights is None else (terms.expected > 0) & (block.weights > 0)
             )
-            squares = np.divide(terms.slope**2, terms.expected, np.zeros(len(z)), where=counts)
+            slopes = np.where(counts, terms.slope, 0)  # that of a row of weight 0 may be too large to square
+            squares = np.divide(slopes**2, terms.expected, np.zeros(len(z)), where=counts)
             n_fractions = 0 if block.weights is None else np.count_nonzero(block.weights % 1)
             return np.array([block.weighted_sum(squares), np.count_nonzero(counts), n_fractions])
 
