@@ -110,6 +110,11 @@ class Loss:
         return LINKS[self.link].has_flat_tail
 
     @property
+    def has_exponential_tail(self) -> bool:
+        """Whether a mean far down a tail nears its bound by one e-fold for each unit of the predictor."""
+        return self.is_logistic or self.is_multiplicative
+
+    @property
     def has_plateau(self) -> bool:
         """Whether a row's loss may level off as its mean leaves its y."""
         return self.has_flat_tail and not (self.is_convex or self.has_classes)

@@ -75,7 +75,7 @@ def safe_move(loss: Loss) -> float:
     """A move of a linear predictor that is too small to change its row's curvature much."""
     if loss.has_domain or not loss.has_flat_tail:
         return 0.0
-    return SAFE_EXPONENTIAL_MOVE if loss.is_logistic or loss.is_multiplicative else SAFE_MOVE
+    return SAFE_EXPONENTIAL_MOVE if loss.has_exponential_tail else SAFE_MOVE
 
 
 def value_rounding(problem: Problem, value: float) -> float:

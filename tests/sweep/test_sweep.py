@@ -14,6 +14,11 @@ from sweep.options import PENALTIES
 SEED = 0
 
 
+def verdict_of(seed, index, job, shapes=tuple(random_tables.SHAPES), penalties=tuple(PENALTIES)):
+    case = verdicts.prepare(random_tables.draw(seed, index, shapes), seed, index, job, penalties)
+    return verdicts.report(verdicts.run(case, job))["verdict"]
+
+
 def cases(job, shape, count, penalties=tuple(PENALTIES)):
     for index in range(count):
         if case := verdicts.prepare(random_tables.draw(SEED, index, [shape]), SEED, index, job, penalties):
@@ -65,41 +70,33 @@ def test_the_checker_knows_separation(y, expected):
 @pytest.mark.parametrize(("seed", "index"), [(620, 121), (640, 691), (640, 1324)])
 def test_smooth_terms_on_far_out_values(seed, index):
     """A last step into the other tail, a pivot that is only rounding, and a Gram matrix that is."""
-    case = verdicts.prepare(random_tables.draw(seed, index, ["tiny", "medium"]), seed, index, "smooths")
-    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"
+    assert verdict_of(seed, index, "smooths", ["tiny", "medium"]) == "ok"
 
 
 @pytest.mark.parametrize("index", [134, 327, 200])
 def test_smooth_terms_on_huge_counts_and_heavy_tails(index):
     """Strengths that swing, tails that move on under a huge loss, and a sample that lacks a far row."""
-    case = verdicts.prepare(random_tables.draw(660, index, list(random_tables.SHAPES)), 660, index, "smooths")
-    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"
+    assert verdict_of(660, index, "smooths") == "ok"
 
 
 def test_a_monotone_term_beside_a_nearly_constant_column():
-    case = verdicts.prepare(random_tables.draw(663, 303, list(random_tables.SHAPES)), 663, 303, "smooths")
-    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"
+    assert verdict_of(663, 303, "smooths") == "ok"
 
 
 def test_folds_that_jam_against_an_edge():
-    case = random_tables.draw(700, 182, list(random_tables.SHAPES))
-    case = verdicts.prepare(case, 700, 182, "cv", ["lasso", "net", "bridge", "concave", "groups"])
-    assert verdicts.report(verdicts.run(case, "cv"))["verdict"] == "ok"
+    assert verdict_of(700, 182, "cv", penalties=["lasso", "net", "bridge", "concave", "groups"]) == "ok"
 
 
 def test_groups_that_nearly_interpolate_a_wide_table():
     """Hundreds of sweeps on one Gram matrix let its gradient drift from that of the rows."""
-    case = verdicts.prepare(random_tables.draw(651, 448, ["tiny", "medium", "wide"]), 651, 448, "fit")
-    assert verdicts.report(verdicts.run(case, "fit"))["verdict"] == "ok"
+    assert verdict_of(651, 448, "fit", ["tiny", "medium", "wide"]) == "ok"
 
 
 @pytest.mark.parametrize("index", [1340, 1844])
 def test_grids_and_folds_where_rows_have_no_curvature(index):
     """A start with a row exactly on the edge, and levels so far down a tail that a step overflows."""
-    case = verdicts.prepare(random_tables.draw(2211, index, list(random_tables.SHAPES)), 2211, index, "cv")
-    assert verdicts.report(verdicts.run(case, "cv"))["verdict"] == "ok"
+    assert verdict_of(2211, index, "cv") == "ok"
 
 
 def test_smooth_terms_beside_a_far_row_of_weight_zero():
-    case = verdicts.prepare(random_tables.draw(2311, 474, list(random_tables.SHAPES)), 2311, 474, "smooths")
-    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "ok"
+    assert verdict_of(2311, 474, "smooths") == "ok"

@@ -28,9 +28,9 @@ def way_back(problem: Problem, penalty: Regularizer, fit: Fit, tol: float) -> Fi
     They go back together until the first meets its y, as in the ratio test of the simplex method.
     `problem` has the loss and the squared part of the `penalty`.
     """
-    loss, theta = problem.loss, problem.pack(fit.coef, fit.intercept)
+    theta = problem.pack(fit.coef, fit.intercept)
     deepest = problem.rows.fold(lambda block: abs(_depths(problem, theta, block)).max(initial=0), max)
-    if deepest < (EXPONENTIAL_DEPTH if loss.is_logistic or loss.is_multiplicative else DEPTH):
+    if deepest < (EXPONENTIAL_DEPTH if problem.loss.has_exponential_tail else DEPTH):
         return None
     tails = Tails.at(problem, theta, tol, penalty.unchecked_columns(fit.coef, fit.coef))
     if not (tails and (found := tails.projected(theta))):
@@ -39,7 +39,7 @@ def way_back(problem: Problem, penalty: Regularizer, fit: Fit, tol: float) -> Fi
     if length == inf:
         return None
     coef, intercept = problem.unpack(theta - length * found.part)
-    coef = penalty.bounds.clip(coef) if penalty.bounds else coef
+    coef = penalty.clip(coef)
     before, after = (problem.evaluate(point)[0].value for point in (theta, problem.pack(coef, intercept)))
     return Fit(coef, intercept, n_iter=1) if after < before - check.value_rounding(problem, before) else None
 
