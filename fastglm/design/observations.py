@@ -50,7 +50,7 @@ class Rows(ABC):
 
     @abstractmethod
     def map(self, change: Callable[["Observations"], "Observations"]) -> "Rows":
-        """The same rows, with other targets or offsets."""
+        """The same rows, with other targets, offsets or weights."""
 
     @abstractmethod
     def sample(self, count: int) -> "Observations":

@@ -152,3 +152,23 @@ def test_a_ridge_does_not_hide_an_intercept_that_runs_off(rng, family, y, shape)
     X = sp.random_array(shape[:2], density=shape[2], random_state=rng)
     with pytest.warns(fg.SeparationWarning, match="the intercept has no finite optimum"):
         assert not fg.GLM(family, alpha=0.005).fit(X, np.full(shape[0], y)).converged_
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_far_values_that_cancel_but_for_rounding_are_no_separation(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((300, 3))
+    y = rng.random(300) < expit(X[:, 0])
+    X[:3, 1], y[:3] = 9_999_999, False
+    X[:, 2] = X[:, 0] - X[:, 1]
+    assert fg.GLM("binomial").fit(X.astype(np.float32), y).converged_
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_far_value_under_a_smooth_term_is_no_separation(seed):
+    """It leaves the term's straight part nearly constant on the other rows."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"x": rng.standard_normal(100)})
+    y = rng.poisson(np.exp(-X.x / 2))
+    X.loc[0, "x"], y[0] = 9_999_999, 0
+    assert fg.GLM("poisson", formula="s(x)").fit(X, y).converged_

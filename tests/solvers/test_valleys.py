@@ -3,6 +3,7 @@
 from importlib import import_module
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from helpers.sparse_problems import problem
@@ -137,3 +138,25 @@ def test_the_unit_of_a_free_column_beside_a_wide_ridge_changes_no_prediction(rng
     units, model = np.r_[unit, np.ones(499)], fg.GLM(family, alpha=0.3, penalty_factor=np.arange(500) > 0)
     right = model.fit(X, y).coef_
     assert_allclose(model.fit(X * units, y).coef_ * units, right, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("storage", ["sparse", "dense"])
+def test_classes_that_must_rise_together_against_one_that_is_held(rng, storage):
+    """Class 0 is absent from the rows of a rare column in large units, and a bound keeps it from falling."""
+    codes, y = rng.integers(1500, size=8000), rng.integers(4, size=8000)
+    rare = np.zeros(8000)
+    rare[np.flatnonzero(y > 0)[:10]] = 1e5
+    X = pd.DataFrame({"rare": rare, "level": pd.Categorical(codes)})
+    X = X if storage == "dense" else Case(None, X, y).matrix()
+    model = fg.LogisticRegression(positive=True).fit(X, y)
+    assert model.converged_
+    assert model.predict_proba(X)[rare > 0, 0].max() < 1e-5
+
+
+def test_a_far_row_that_holds_back_gains_too_small_to_see():
+    for rng in map(np.random.default_rng, SEEDS[:3]):
+        X = rng.standard_normal((100_000, 3))
+        y = rng.gamma(2, np.exp(X @ [3, 0.5, 0] + 3 * rng.standard_normal(len(X))))
+        X[:2, 1] = 99_999
+        model = assert_optimal(Loss("tweedie", "log", 2), X, y, alpha=0, l1_ratio=0, positive=True)
+        assert model.n_iter_ < 100

@@ -100,3 +100,9 @@ def test_grids_and_folds_where_rows_have_no_curvature(index):
 
 def test_smooth_terms_beside_a_far_row_of_weight_zero():
     assert verdict_of(2311, 474, "smooths") == "ok"
+
+
+@pytest.mark.parametrize("index", [109, 699])
+def test_smooth_terms_whose_far_rows_lie_in_a_tail(index):
+    """One is no separation, and the other is missing from the sample that gives the Hessian."""
+    assert verdict_of(2311, index, "smooths") == "ok"

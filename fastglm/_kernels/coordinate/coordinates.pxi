@@ -232,7 +232,7 @@ cdef class Quadratic:
         for k in range(block.size):
             j = block.members[k]
             curvature, self.target[j] = self.inflation[b] * self.diagonal[j], self.w[j]
-            curvatures[k] = curvature + self.penalty.alpha * self.penalty.ridges[j] if curvature else 1
+            curvatures[k] = curvature + self.penalty.ridge(j) if curvature else 1
             pulls[k] = curvature * self.w[j] - slopes[k] if curvature else 0
         self.penalty.minimise_block(block, curvatures, pulls, self.target)
         for k in range(block.size):
@@ -344,7 +344,7 @@ cdef class Quadratic:
         cdef double ridge, norm, pull
         cdef Members block
         for j in range(self.first, self.size):
-            ridge = self.penalty.alpha * self.penalty.ridges[j]
+            ridge = self.penalty.ridge(j)
             self.penalty_slopes[j], self.added[j] = ridge * self.w[j], DAMPING * self.diagonal[j] + ridge
             if self.w[j] and self.penalty.block_of[j] < 0:
                 self.penalty_slopes[j] += self.penalty.slope(j, self.w[j])

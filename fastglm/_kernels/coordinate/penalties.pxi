@@ -135,6 +135,9 @@ cdef class PenaltyKernel:
         """The multiple of |w|, if that is the penalty's form."""
         return self.alpha * self.factors[j] if self.power == 1 and not self.is_custom else 0
 
+    cdef inline double ridge(self, Py_ssize_t j) noexcept nogil:
+        return self.alpha * self.ridges[j]
+
     cdef inline double within_piece(self, Py_ssize_t j, double w, double new) noexcept nogil:
         """Where a move from w to `new` first meets a bound or a kink, or else `new`."""
         if self.has_kinks and new * w < 0 and self.alpha * self.factors[j] > 0 and self.block_of[j] < 0:
@@ -148,7 +151,7 @@ cdef class PenaltyKernel:
 
     cdef inline double rise(self, Py_ssize_t j, double old, double new) noexcept nogil:
         """Of the penalty, as coefficient j moves. A block's norm is left to `block_rise`."""
-        cdef double change = self.alpha * self.ridges[j] * (new - old) * (new + old) / 2
+        cdef double change = self.ridge(j) * (new - old) * (new + old) / 2
         if self.alpha * self.factors[j] and self.block_of[j] < 0:
             change += self.alpha * self.factors[j] * (self.f(j, new) - self.f(j, old))
         return change
@@ -174,7 +177,7 @@ cdef class PenaltyKernel:
     cdef inline double minimiser(self, Py_ssize_t j, double a, double b, double old) noexcept nogil:
         """The w that minimises a w**2 / 2 - b w plus the penalty of coefficient j, which is now `old`."""
         cdef double new, strength = self.alpha * self.factors[j], s = self.scales[j]
-        a += self.alpha * self.ridges[j]
+        a += self.ridge(j)
         if not a > 0:
             return self.clip(j, 0 if strength else old)
         if strength and not self.is_convex and (self.frozen or self.clip(j, 0)):

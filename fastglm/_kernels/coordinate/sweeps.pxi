@@ -372,8 +372,75 @@ cdef class ColumnModel(Quadratic):
     cdef bint improve(self, Descent run) noexcept nogil:
         """One sweep over the loose coefficients, or over all."""
         cdef bint visits_held = run.n_steps % HELD_PERIOD == 0 or run.is_within(NEARLY)
+        cdef Py_ssize_t column
+        cdef double gained = 0
         self.note(run, self.accelerated_sweep(NEGLIGIBLE * run.enough, LOOSE | HELD * visits_held))
-        return visits_held and run.is_within(1)
+        if not (visits_held and run.is_within(1)):
+            return False
+        if self.width > 2 and self.penalty.is_convex and run.n_steps < run.most_steps:
+            for column in range(1, self.size // self.width):
+                gained += self.shift_classes(column, run.enough)
+        if gained:
+            self.note(run, gained)
+        return not gained
+
+    cdef double shift_classes(self, Py_ssize_t column, double least_gain) noexcept nogil:
+        """Move a column's loose coefficients together, against the classes that are held; return the gain.
+
+        Where those classes are rare among the column's rows, this is a valley that single moves cannot see.
+        """
+        cdef Py_ssize_t j, k, n_loose = 0, first = column * self.width
+        cdef double mean, slope = 0, tilt = 0, added = 0, step, gain
+        for j in range(first, first + self.width):
+            n_loose += self.is_loose(j)
+        if not 1 < n_loose < self.width:
+            return 0
+        cdef double bend = self.joint_bend(column, &mean)
+        for k in range(self.width):
+            if self.is_loose(j := first + k):
+                slope += self.slope(j) - (mean * self.slope(k) if mean else 0)
+                bend += self.extra[j] + DAMPING * self.diagonal[j]
+                tilt += self.penalty.slope(j, self.w[j]) + self.penalty.ridge(j) * self.w[j]
+                added += self.penalty.curvature(j, self.w[j]) + self.penalty.ridge(j)
+        step = -(slope + tilt) * inverse_of(bend + added)
+        for j in range(first, first + self.width):
+            if self.is_loose(j):
+                step = self.penalty.within_piece(j, self.w[j], self.w[j] + step) - self.w[j]
+        gain = -step * (slope + step * bend / 2)
+        for j in range(first, first + self.width):
+            gain -= self.penalty.rise(j, self.w[j], self.w[j] + step) if self.is_loose(j) else 0
+        if not gain > least_gain:
+            return 0
+        for k in range(self.width):
+            if self.is_loose(j := first + k):
+                self.move(j, step, self.state)
+                self.w[j] = self.penalty.clip(j, self.w[j] + step)
+                if mean:
+                    self.move(k, -mean * step, self.state)
+                    self.w[k] -= mean * step
+        return gain
+
+    cdef inline bint is_loose(self, Py_ssize_t j) noexcept nogil:
+        return self.penalty.block_of[j] < 0 and not self.is_held(j)
+
+    cdef double joint_bend(self, Py_ssize_t column, double* mean) noexcept nogil:
+        """The loss's curvature along that move. The intercepts follow a dense column, by its `mean`."""
+        cdef Column x = self.columns[column]
+        cdef Py_ssize_t i, k, place
+        cdef double loose, held, curvature, mass = 0, first = 0, second = 0
+        for place in range(x.count):
+            i, loose, held = place if x.packed else x.rows[place], 0, 0
+            for k in range(self.width):
+                if self.is_loose(column * self.width + k):
+                    loose += self.h[k * self.n_rows + i]
+                else:
+                    held += self.shares[k * self.n_rows + i]
+            curvature = loose * held  # p (1 - p), for the chance p of the loose classes
+            mass, first = mass + curvature, first + curvature * entry(x, place)
+            second += curvature * entry(x, place) ** 2
+        self.cost += 3 * x.count * self.width
+        mean[0] = first * inverse_of(mass) if x.packed and self.diagonal[0] > 0 else 0
+        return max(second - mean[0] * first, 0.0)
 
     cdef void copy_solution(self, double* out) noexcept nogil:
         memcpy(out, self.w, self.size * sizeof(double))

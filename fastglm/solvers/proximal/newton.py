@@ -53,6 +53,15 @@ class Outcome(NamedTuple):
     unchecked: NewtonStep | None = None  # the last step, if the caller is to show it to the check
 
 
+def _is_straight(here: Iterate, end: Iterate, gain: float, by_slopes: bool) -> bool:
+    """Whether a whole step met far less curvature than its model has. Slopes see what rounding hides."""
+    if by_slopes:
+        bend = kernels.inner(end.point.gradient - here.point.gradient, end.point.theta - here.point.theta)
+        if 2 * gain - bend / 2 > STRAIGHT * gain:
+            return True
+    return here.value - end.value > STRAIGHT * gain + ROUNDING * abs(here.value)
+
+
 class ProximalNewton:
     """Fits of one problem at a run of alphas, which share a model for as long as it serves."""
 
@@ -161,7 +170,7 @@ class ProximalNewton:
         is_in_valley = length == 1 and models.left > gain and self.rule.is_unfinished(gain, here.value)
         if is_in_valley and not models.store and models.patience < inf:
             models.effort += models.patience  # the interior-point method sees more than a Gram matrix does
-        is_straight = length == 1 and here.value - new.value > STRAIGHT * gain + ROUNDING * abs(here.value)
+        is_straight = length == 1 and _is_straight(here, new, gain, is_safe)
         least_fall = gain if is_straight else UNSEEN_GAIN * self.rule.goal(here.value)
         further = self._extend(alpha, here, new, least_fall) if is_in_valley or is_straight else None
         self.rule.is_level = is_in_valley and not further and gain < UNSEEN_GAIN * self.rule.goal(here.value)

@@ -161,13 +161,19 @@ def moved_inside(rows: Rows, loss: Loss, mean: float, share: float) -> Rows:
 def _moved_inside(
     loss: Loss, mean: float, mean_weight: float, share: float, block: Observations
 ) -> Observations:
-    """A light row moves further, so that heavy ones cannot press it to within rounding of the edge."""
-    with np.errstate(divide="ignore"):
-        lightness = 1.0 if block.weights is None else np.maximum(mean_weight / block.weights, 1)
-    moves = np.minimum(share * lightness, SHARES[0]) * (mean - block.y)
+    """A share of each row's weight goes to a copy whose y is the mean.
+
+    A light row gets the copy of a typical one, so that heavy rows cannot press it to the edge. It grows
+    heavier where that would take more than the first share of its own weight.
+    """
+    shares = np.full(block.n_rows, share)
     if loss.has_flat_tail:  # on that side the barrier grows with a row's depth, which may be millions
-        moves[moves > 0] *= TAIL_SHARE
-    return block.with_targets(block.y + moves, block.offset)
+        shares[block.y < mean] *= TAIL_SHARE
+    if (weights := block.weights) is not None:
+        copies = shares * np.maximum(weights, mean_weight)
+        totals = weights + (copies - SHARES[0] * weights).clip(0)
+        shares, weights = copies / totals, totals * (weights > 0)
+    return Observations(block.design, block.y + shares * (mean - block.y), weights, block.offset)
 
 
 def _is_clear_of_edge(loss: Loss, fit: Fit, roundings: float, block: Observations) -> bool:

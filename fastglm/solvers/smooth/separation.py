@@ -20,6 +20,7 @@ from fastglm.families import Loss
 from fastglm.penalties.quadratic import Quadratic
 from fastglm.solvers import check, costs
 from fastglm.solvers.check import NewtonStep
+from fastglm.solvers.linalg.cholesky import ALIASED
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.smooth.curvature import UNDERFLOW
 from fastglm.solvers.smooth.hessian import Hessian, hessian_product
@@ -109,6 +110,19 @@ class Judge:
         return self.separation is not None
 
 
+def _typical_values(others: Problem) -> tuple[Array, Array]:
+    """The origin of each column, and how far from it the values lie in these rows, if it is in any.
+
+    A far-out value must not set the scale, not even through a mean that the intercept takes back.
+    """
+    second = others.evaluate(np.zeros(others.size), kernels.DIAGONALS)[1]
+    moments = second.reshape(2, others.n_groups, -1).sum(axis=2)
+    means, squares = moments / (moments[1, 0] or 1)
+    means *= others.fit_intercept & (squares - means**2 > ALIASED * squares)
+    sizes = np.where(moments[1] > UNDERFLOW, np.sqrt(squares - means**2), others.reach)
+    return np.r_[1, means[1:]], sizes[:, None]
+
+
 class Projection(NamedTuple):
     """The part of a course that moves only rows in tails, with its largest moves at the typical scale."""
 
@@ -177,10 +191,9 @@ class Tails:
         curvature = self.hessian.at(faint := self._weighing(FAINT), zero, True).curvature
         times = hessian_product(others, zero)
         assert curvature
-        # A far-out value must not set the scale, so measure a column on the other rows if it is in any.
-        squares = others.evaluate(zero, kernels.DIAGONAL)[1][others.n_groups :]
-        sizes = np.where(squares > UNDERFLOW, np.sqrt(squares / (squares[0] or 1)), others.reach)[:, None]
+        means, sizes = _typical_values(others)
         has_far_value = others.reach[:, None] > FAR * sizes  # which would magnify a negligible part
+        leverage = np.divide(others.reach[:, None], sizes, np.zeros(sizes.shape), where=has_far_value)
         part, scale = (course := course.reshape(whole.shape)[groups]).copy(), np.inf
         if curvature.lacks_rank:  # a part along dependent columns moves no row, and must not set the scale
             whole[groups] = null = part - curvature.solve(hessian_product(faint, zero)(part.ravel())).reshape(
@@ -192,16 +205,19 @@ class Tails:
             part -= curvature.solve(times(part.ravel())).reshape(part.shape)
             if others.n_outputs > 1:
                 part -= np.median(part, axis=1, keepdims=True)
-            effects = abs(part) * sizes * (abs(part) > CANCELLED * abs(course))
-            if not (largest := effects.max()) > 0:
+            is_left = abs(part) > CANCELLED * abs(course)
+            effects = abs(part) * sizes * is_left
+            if not (largest := max(effects[1:].max(initial=0), abs(means @ (part * is_left)).max())) > 0:
                 return None
             whole[groups] = part * (effects > NO_PART * min(largest, scale) * has_far_value)
             moves = self.problem.rows.fold(partial(self._largest_moves, whole.ravel()), np.maximum)
             # Nearly collinear columns cancel, so that each moves a predictor far more than all together do.
             (down, back, other), rounding = moves, CANCELLED * (abs(part) * others.reach[:, None]).max()
             before, scale = scale, min(largest, max(OWN_SCALE * down, OWN_SCALE * back, rounding))
-            # Such a small move counts once it outlasts a refinement, which an error does not.
-            if other <= STILL * scale and scale >= min(largest, before / 2):
+            # Far-out values that cancel would turn what the other rows have left into such moves.
+            is_real = other * leverage[whole.any(axis=1)[groups]].max(initial=0) <= max(down, back)
+            # A small move counts once it outlasts a refinement, which an error does not.
+            if is_real and other <= STILL * scale and scale >= min(largest, before / 2):
                 return Projection(whole.ravel(), scale, down / scale, back / scale)
         return None
 
