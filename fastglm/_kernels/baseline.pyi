@@ -160,6 +160,7 @@ class Batch:
         sums: Array,
         share: tuple[int, int] = ...,
         given: Array | None = ...,
+        extents: Array | None = ...,
     ) -> None: ...
     def write_predictors(self, theta: Array, start: int, stop: int, out: Array) -> None: ...
 

@@ -15,7 +15,7 @@ from fastglm.solvers.smooth.lbfgs import Curvature, Point, Solution, minimize
 class ChainObjective:
     """Minus the log-likelihood of the labels, plus `c1 * |w|_1 + c2 * |w|_2^2`."""
 
-    polish, last_step, was_cut = 1.0, inf, False
+    polish, last_step = 1.0, inf
 
     def __init__(self, data: LabelledSequences, c1: float, c2: float) -> None:
         self.data, self.c1, self.c2 = data, c1, c2

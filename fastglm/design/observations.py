@@ -4,7 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 from math import inf
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from fastglm.families import Loss
 Result = TypeVar("Result")
 
 RUN = 8  # the fewest successive rows in a sample: one cache line of a matrix that lies by columns
+MANY_ENTRIES = 2**20  # of X, from which a pass costs much more than the interpreter's steps around it
 CACHED_SUMS = 2**20  # about as many as the processor's caches hold
 GRAMS_FOR_DIAGONALS = {kernels.DIAGONAL: kernels.GRAM, kernels.DIAGONALS: kernels.CLASS_BLOCKS}
 
@@ -209,6 +210,8 @@ class Observations(Rows):
         n_outputs = spec.n_outputs
         size, n_rows = 1 + self.n_columns, self.n_rows
         first_second = 1 + size * n_outputs
+        is_long = self.design.n_dense == self.n_columns and n_rows * self.n_columns > MANY_ENTRIES
+        finds_extents = is_long and spec.loss.is_canonical and spec.loss.has_flat_tail
         plans: dict[int, tuple[int, int, float, int]] = {}  # for each order, how to sum it
 
         def plan(order: int) -> tuple[int, int, float, int]:
@@ -221,12 +224,28 @@ class Observations(Rows):
         def sums(theta: Array, order: int) -> Array:
             if order not in plans:
                 plans[order] = plan(order)
-            total = sum_rows(partial(batch.add_sums, theta, order, spec.curvature), *plans[order])
+            kernel = partial(batch.add_sums, theta, order, spec.curvature)
+            if finds_extents and self.extents is None:
+                total = self._sums_with_extents(kernel, plans[order])
+            else:
+                total = sum_rows(kernel, *plans[order])
             if order >= kernels.GRAM:
                 kernels.mirror_gram(total[first_second:], size, self.design.n_dense)
             return total
 
         return sums
+
+    def _sums_with_extents(self, kernel: Callable[..., None], plan: tuple[int, int, float, int]) -> Array:
+        """They cost little while the rows are in the cache, and often spare the check a pass."""
+        found: list[Array] = []
+
+        def of_rows(*arguments: Any, **share: Any) -> None:
+            found.append(own := np.array([[inf], [-inf]]).repeat(self.n_columns, axis=1))
+            kernel(*arguments, **share, extents=own)
+
+        total = sum_rows(of_rows, *plan)
+        self.extents = reduce(widest, found)
+        return total
 
 
 def widest(a: Array, b: Array) -> Array:

@@ -15,6 +15,7 @@ from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
 from fastglm.solvers.problem import Problem
+from fastglm.solvers.smooth.lbfgs import Point
 
 MANY_ROWS = 1e4  # beyond which the goal is a fixed share of a standard error, not of the objective
 # The largest decrement, in goals, of a last step. Newton's own removes nearly all of it. Fisher's scoring and
@@ -30,6 +31,7 @@ FEW = 0.3  # of the rows, whose moves it is quicker to find apart
 TINY = 1e-300
 ROUNDING = 1e-13  # of a predictor or the objective, relative to its terms
 STILL_FALLING = "a Newton step would still lower the objective"
+TOO_FAR = "its last step went too far"
 
 
 class NewtonStep(NamedTuple):
@@ -132,10 +134,24 @@ def check_steps(problem: Problem, steps: list[NewtonStep], tol: float) -> list[s
     return failures
 
 
+def check_leap(problem: Problem, point: Point, step: Array, tol: float) -> str | None:
+    """Judge a last step that only a sample has vouched for. A far row that it lacks may leave its tail."""
+    if problem.rows.extents is not None and _largest_moves(problem, step)[0] <= safe_move(problem.loss):
+        return None
+    promised = point.value + kernels.inner(point.gradient, step) / 2
+    excess = problem.evaluate(point.theta + step)[0].value - promised - value_rounding(problem, point.value)
+    return None if is_within(problem, point.value, excess, tol) else TOO_FAR
+
+
+def _largest_moves(problem: Problem, *steps: Array) -> Array:
+    """A bound on what each step does to any linear predictor."""
+    sizes = abs(np.array(steps)).reshape(len(steps), problem.n_groups, -1)
+    return np.einsum("j,ijk->ik", problem.reach, sizes).max(axis=1)
+
+
 def _is_harmless(problem: Problem, newton: NewtonStep) -> bool:
     """Whether the columns' reach alone shows that no row can be a suspect."""
-    both = abs(np.array([newton.drift, newton.step])).reshape(2, problem.n_groups, -1)
-    (drift, move), safe = np.einsum("j,ijk->ik", problem.reach, both).max(axis=1), safe_move(problem.loss)
+    (drift, move), safe = _largest_moves(problem, newton.drift, newton.step), safe_move(problem.loss)
     return bool(safe and drift <= _harmless_drift(move, safe))
 
 

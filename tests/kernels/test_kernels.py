@@ -43,6 +43,18 @@ def test_short_sparse_rows_of_many_lengths(kernels, rng, dtype):
     assert_allclose(design.transposed_product(r), X.T @ r, 1e-11)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("order", ["GRADIENT", "GRAM"])
+def test_the_first_pass_finds_the_extents(kernels, rng, monkeypatch, shape, order):
+    monkeypatch.setattr("fastglm.design.observations.MANY_ENTRIES", 0)
+    X = (rng.standard_normal(shape) + rng.choice([-9, 9], shape[1])).astype(np.float32).astype(float)
+    spec = LossSpec(Loss.named("binomial"), X[0], 1)
+    for design in (design for design in designs(X) if design.sparse is None):
+        rows = Observations(design, np.ones(len(X)))
+        rows.evaluator(spec)(np.zeros(1 + shape[1]), getattr(kernels, order))
+        assert_allclose([rows.extents, design.extents()], [[X.min(axis=0), X.max(axis=0)]] * 2, 1e-15)
+
+
 @pytest.mark.parametrize("shape", [*SHAPES, (11, 1213)])
 def test_logistic_sums(kernels, rng, shape):
     X, y = patchy(rng, *shape), rng.integers(0, 2, shape[0]).astype(float)

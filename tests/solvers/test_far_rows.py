@@ -10,9 +10,11 @@ from scipy.special import expit
 from sklearn.linear_model import QuantileRegressor, TweedieRegressor
 
 import fastglm as fg
-from fastglm.design.observations import spread_rows
+from fastglm.design.matrix import Design
+from fastglm.design.observations import Observations, spread_rows
 from fastglm.families import Loss
 from fastglm.solvers import check
+from fastglm.solvers.problem import Problem
 
 
 @pytest.mark.parametrize(("seed", "value"), [(3, 999), (17, 199), (20, 99), (0, 99)])
@@ -166,3 +168,14 @@ def test_a_sample_that_cut_a_step_short_gives_no_more_evidence(rng, monkeypatch)
     X[missed[[2000, 7000]], 0], y[missed[[2000, 7000]]] = 1e5, [0, 1]
     assert fg.GLM("binomial").fit(sp.csr_array(X), y).converged_
     assert samples[-1] is None
+
+
+@pytest.mark.parametrize("n_rows", [1000, 600_000])
+@pytest.mark.parametrize(("far", "passes"), [(1, True), (1e7, False)])
+def test_a_last_step_that_throws_a_row_out_of_its_tail(rng, n_rows, far, passes):
+    """The longer table is judged by its extents first."""
+    X, y = rng.standard_normal((n_rows, 2)), rng.integers(2, size=n_rows).astype(float)
+    X[0, 0], y[0] = far, 0
+    problem = Problem.of(Observations(Design(X), y), Loss.named("binomial"), 0.0, True)
+    point = problem.evaluate(np.array([0, -2e-6, 0]))[0]
+    assert (check.check_leap(problem, point, np.array([0, 3e-6, 0]), 1e-6) is None) == passes

@@ -208,12 +208,14 @@ cdef class Batch:
 
     def add_sums(
         self, coefficients, int order, int kind, Py_ssize_t start, Py_ssize_t stop, out, tuple share=(0, 1),
-        const double[:, ::1] given=None,
+        const double[:, ::1] given=None, extents=None,
     ):
         """Add the loss, the gradient and the curvature of that `order` and `kind`, one after the other.
 
         `given` replaces the family: the weighted losses, slopes and curvatures of the range, as three rows.
+        The two rows of `extents` take in the lowest and highest value of each dense column on the way.
         """
+        cdef double* low = <double*>numbers_of(extents, 2 * self.matrix.storage.n_dense)
         cdef bint single = order >= SINGLE and LANES > 1
         order %= SINGLE
         cdef Py_ssize_t width = self.width, n_grams = gram_count(order, width)
@@ -250,6 +252,8 @@ cdef class Batch:
                     loss += self.softmax_terms(panel, rows)
                 else:
                     loss += self.squares_terms(panel, rows)
+                if low:
+                    panel.widen(low, low + panel.X.n_dense)
                 if own.index == 0:
                     sums[0] += loss
                     panel.add_transposed(rows.slopes, width, sums + 1)

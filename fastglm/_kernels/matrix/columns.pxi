@@ -23,20 +23,12 @@ def write_dense(Matrix matrix, centre, Py_ssize_t start, double[:, ::1] out):
 
 def write_extents(Matrix matrix, double[::1] low, double[::1] high, Py_ssize_t start, Py_ssize_t stop):
     """Lower `low` and raise `high` to the extremes of the values that each column stores."""
-    cdef Py_ssize_t i, j, k, left, n_dense = matrix.storage.n_dense
+    cdef Py_ssize_t i, j, k, n_dense = matrix.storage.n_dense
     cdef Panel panel = Panel.__new__(Panel, matrix, None, stop - start, 8)
-    cdef vec lowest, highest
     cdef Span span
     with nogil:
-        while panel.advance(start, stop):
-            for j in range(padded(n_dense) // LANES):
-                k, left = j * LANES, min(<Py_ssize_t>LANES, n_dense - j * LANES)
-                lowest, highest = load_first(&low[k], left), load_first(&high[k], left)
-                for i in range(panel.count):
-                    lowest = smaller(lowest, load(panel.rows + i * panel.stride + k))
-                    highest = larger(highest, load(panel.rows + i * panel.stride + k))
-                store_first(&low[k], lowest, left)
-                store_first(&high[k], highest, left)
+        while n_dense and panel.advance(start, stop):
+            panel.widen(&low[0], &high[0])
         for i in range(start, stop if panel.X.n_sparse else start):
             span = nonzeros(panel.X, i)
             for k in range(span.start, span.stop):

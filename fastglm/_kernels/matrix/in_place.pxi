@@ -129,3 +129,42 @@ cdef inline void add_rows(
         store_first(out + j, load_first(out + j, left) + (sums[0] + sums[1]) + (sums[2] + sums[3]), left)
         j += LANES
     wanted[0] = ahead
+
+
+cdef void widen_by_columns(const Storage* X, Span rows, double* low, double* high) noexcept nogil:
+    """Take in the extremes of some rows of plain columns."""
+    cdef double[LANES] lows, highs
+    cdef Py_ssize_t i, j, last = rows.stop - LANES
+    cdef vec x, lowest, highest
+    cdef Strip column
+    for j in range(X.n_dense):
+        column, i = X.columns[j], rows.start
+        lowest = highest = load_numbers(column.data, column.narrow, i, rows.stop - i)
+        while i < last:
+            i = min(i + LANES, last)
+            x = load_numbers(column.data, column.narrow, i, LANES)
+            lowest, highest = smaller(lowest, x), larger(highest, x)
+        store(&lows[0], lowest)
+        store(&highs[0], highest)
+        for i in range(min(rows.stop - rows.start, <Py_ssize_t>LANES)):
+            low[j], high[j] = min(low[j], lows[i]), max(high[j], highs[i])
+
+
+cdef inline void widen_by_rows(
+    RowsInPlace X, bint narrow, const double* shift, double* low, double* high, Lookahead* wanted
+) noexcept nogil:
+    """Take in the extremes of X plus a padded `shift`."""
+    cdef Py_ssize_t i, j, k, left
+    cdef vec x, y, lowest, highest
+    cdef Lookahead ahead = wanted[0]
+    for k in range(padded(X.n_columns) // LANES):
+        j, left = k * LANES, min(X.n_columns - k * LANES, <Py_ssize_t>LANES)
+        lowest, highest = splat(INFINITY), splat(-INFINITY)
+        for i in range((X.count + 1) // 2):  # in pairs, since each comparison waits for the last
+            nudge(&ahead, 1)
+            x = load_numbers(X.starts[i], narrow, j, left)
+            y = load_numbers(X.starts[X.count - 1 - i], narrow, j, left)
+            lowest, highest = smaller(lowest, smaller(x, y)), larger(highest, larger(x, y))
+        store_first(low + j, smaller(load_first(low + j, left), lowest + load(shift + j)), left)
+        store_first(high + j, larger(load_first(high + j, left), highest + load(shift + j)), left)
+    wanted[0] = ahead

@@ -98,6 +98,16 @@ cdef class Panel:
         else:
             add_rows(self.by_rows(packed), False, r, out, &self.ahead)
 
+    cdef void widen(self, double* low, double* high) noexcept nogil:
+        """Lower `low` and raise `high` to the extremes of the dense columns."""
+        if self.reading != PACKED and self.X.has_plain_columns:
+            widen_by_columns(self.X, Span(self.start, self.start + self.count), low, high)
+        elif self.reading != PACKED and self.X.rows.narrow:
+            widen_by_rows(self.by_rows(NULL), True, self.zeros, low, high, &self.ahead)
+        else:
+            shift = self.centre if self.reading == PACKED else self.zeros
+            widen_by_rows(self.by_rows(self.rows), False, shift, low, high, &self.ahead)
+
     cdef inline Py_ssize_t depth(self) noexcept nogil:
         return (self.count + 1) // 2 if self.has_twins else self.count
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.solvers.check import ROUNDING, NewtonStep, check_gap, is_resolved
+from fastglm.solvers.check import ROUNDING, TOO_FAR, NewtonStep, check_gap, is_resolved
 from fastglm.solvers.problem import NotFiniteError
 from fastglm.solvers.proximal.feasible import inside_domain
 from fastglm.solvers.proximal.models import GramModel
@@ -152,7 +152,7 @@ class ProximalNewton:
             if self.problem.loss.is_least_squares:
                 return None
             end = self.objective(alpha, newton.theta + newton.step)
-            return None if end <= newton.value * (1 + ROUNDING) else "its last step went too far"
+            return None if end <= newton.value * (1 + ROUNDING) else TOO_FAR
         penalty = self.penalty.at(alpha)
         judge.free = penalty.unchecked_columns(self.coef_of(newton.theta), self.coef_of(newton.step))
         # No null model has answered for these, and one long step may have left no slope to notice.

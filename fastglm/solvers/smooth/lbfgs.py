@@ -94,10 +94,6 @@ class Objective(Function, Protocol):
     last_step: float  # the largest decrement, in goals, whose step may be the last
     polish: float  # the share of the goal that the last, unchecked step is expected to leave
 
-    @property
-    def was_cut(self) -> bool:
-        """Whether the last step proved far too long."""
-
     def should_renew(self, age: int, steps_left: float) -> bool:
         """Whether to replace a curvature `age` steps old, with which the fit would need `steps_left` more."""
 
@@ -184,7 +180,7 @@ def minimize(objective: Objective, point: Point, settings: Settings) -> Solution
             if done and (bound := objective.decrement_bound(point)) > 2 * goal:
                 # A bound that is within reach is worth more steps, since it saves the check a Hessian.
                 done = decrement <= SURE * goal and decrement <= REACH * bound
-        elif history.curvature.sample and (n_iter == 1 or objective.was_cut):
+        elif history.curvature.sample and n_iter == 1:
             done = False  # only a step can show a far row that the sample lacks, and would overshoot for
         else:
             left = decrement * rate ** (1 if history.age else 2)  # after this step

@@ -117,12 +117,8 @@ class Preconditioner:
             point.gradient = point.gradient.copy()
         return point
 
-    @property
-    def was_cut(self) -> bool:
-        return self.n_trials > MOST_TRIALS
-
     def should_renew(self, age: int, steps_left: float) -> bool:
-        current, was_cut = self.estimate, self.was_cut
+        current, was_cut = self.estimate, self.n_trials > MOST_TRIALS
         self.n_steps, self.n_trials = self.n_steps + 1, 0
         if current.cost == 0:
             return True

@@ -73,6 +73,8 @@ def _checked(preconditioner: Preconditioner, solution: Solution, tol: float) -> 
         return Fit(*problem.unpack(point.theta), solution.n_iter, "its Hessian is lost in rounding")
     newton = NewtonStep(point.theta, point.value, step, decrement, curvature.anchor, curvature.sample)
     failure = check.check_step(problem, newton, tol)
+    if curvature.sample and not failure:
+        failure = check.check_leap(problem, point, solution.step, tol)
     theta = point.theta if failure else problem.centred(solution.theta)
     return Fit(*problem.unpack(theta), solution.n_iter, failure, is_full_rank=True)
 
