@@ -373,16 +373,13 @@ cdef class ColumnModel(Quadratic):
         """One sweep over the loose coefficients, or over all."""
         cdef bint visits_held = run.n_steps % HELD_PERIOD == 0 or run.is_within(NEARLY)
         cdef Py_ssize_t column
-        cdef double gained = 0
         self.note(run, self.accelerated_sweep(NEGLIGIBLE * run.enough, LOOSE | HELD * visits_held))
         if not (visits_held and run.is_within(1)):
             return False
-        if self.width > 2 and self.penalty.is_convex and run.n_steps < run.most_steps:
+        if self.width > 2 and self.penalty.is_convex and run.model_error() <= run.enough:
             for column in range(1, self.size // self.width):
-                gained += self.shift_classes(column, run.enough)
-        if gained:
-            self.note(run, gained)
-        return not gained
+                run.gained += self.shift_classes(column, run.enough)
+        return True
 
     cdef double shift_classes(self, Py_ssize_t column, double least_gain) noexcept nogil:
         """Move a column's loose coefficients together, against the classes that are held; return the gain.
