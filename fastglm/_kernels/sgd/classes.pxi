@@ -202,6 +202,21 @@ cdef own_void read_row(Pass* run, Work* work, Py_ssize_t i, double* out) noexcep
         clear_line(work.raw, size)
 
 
+cdef apart_void add_rest(
+    const Pass* run, const Work* work, Py_ssize_t row, double* served, double* z
+) noexcept nogil:
+    """Add the tail's part and the offsets to both of a row's predictors."""
+    cdef Py_ssize_t k = 0, n_classes = run.model.n_outputs
+    cdef vec rest
+    while k < n_classes:
+        rest = tail_products(&run.model, &work.entries, k)
+        if run.offsets:
+            rest += load_first(run.offsets + row * n_classes + k, min(n_classes - k, <Py_ssize_t>LANES))
+        store(served + k, load(served + k) + rest)
+        store(z + k, load(z + k) + rest)
+        k += LANES
+
+
 cdef own_void learn_row(Pass* run, Work* work, Py_ssize_t i, int r) noexcept nogil:
     """Learn row i, which is row r of its block."""
     cdef Py_ssize_t row = stored_row(&run.X, i)
@@ -215,16 +230,22 @@ cdef own_void learn_row(Pass* run, Work* work, Py_ssize_t i, int r) noexcept nog
     cdef double lasting = in_tail if run.visit != ONLY_VISIT else 0
     cdef double mixing = 0 if counters.threshold else counters.mixing
     cdef Py_ssize_t s, k = 0, n_classes = model.n_outputs
-    cdef vec z, rest
+    cdef Py_ssize_t room = work.room
+    cdef const double* products = work.products + r * room
+    cdef const double* earlier = work.pushes
+    cdef vec[BLOCK_ROWS] splats
+    cdef vec z
+    for s in range(r):
+        splats[s] = splat(overlaps[s])
     while k < n_classes:
-        z, rest = load(work.products + r * work.room + k), tail_products(model, &work.entries, k)
+        z = load(products + k)
         for s in range(r):
-            z += load(work.pushes + s * work.room + k) * overlaps[s]
-        if run.offsets:
-            rest += load_first(run.offsets + row * n_classes + k, min(n_classes - k, <Py_ssize_t>LANES))
-        store(served + k, load(served + k) + (z - load(served + k)) * mixing + rest)
-        store(pushes + k, z + rest)
+            z += load(earlier + s * room + k) * splats[s]
+        store(served + k, load(served + k) + (z - load(served + k)) * mixing)
+        store(pushes + k, z)
         k += LANES
+    if run.offsets or work.entries.count:
+        add_rest(run, work, row, served, pushes)
     note_class_loss(run, served, y, weight + reach * 0)  # while the slopes are worked out
     cdef double square = class_slopes(&model.rule.loss, pushes, n_classes, y, reach, lasting, -step)
     note_curvatures(counters, first_lanes(splat(square * weight * weight), 1), 1)

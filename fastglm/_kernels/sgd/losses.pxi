@@ -138,12 +138,14 @@ cdef inline vec first_lanes(vec x, Py_ssize_t count) noexcept nogil:
 
 cdef inline double write_odds(double* z, Py_ssize_t n_classes, double label) noexcept nogil:
     """Replace softmax's z by each class's odds against the row's own, and return their sum."""
-    cdef vec odds, sums = splat(0), own = splat(z[<Py_ssize_t>label])
-    cdef Py_ssize_t k = 0
-    while k < n_classes:
-        odds = first_lanes(vec_exp(smaller(load(z + k) - own, splat(LARGEST_LOG))), n_classes - k)
-        store(z + k, odds)
-        sums, k = sums + odds, k + LANES
+    cdef vec odds, own = splat(z[<Py_ssize_t>label]), most = splat(LARGEST_LOG)
+    cdef Py_ssize_t k = padded(n_classes) - LANES
+    cdef vec sums = first_lanes(finite_exp(clamped(load(z + k) - own, most)), n_classes - k)
+    store(z + k, sums)
+    while k:
+        k -= LANES
+        store(z + k, odds := finite_exp(clamped(load(z + k) - own, most)))
+        sums += odds
     return total(sums)
 
 
@@ -171,9 +173,11 @@ cdef inline double class_slopes(
         chance, miss = 1 / odds, 1 - 1 / odds
         if 2 * reach * miss > LOGIT_ROOM:
             factor *= min(1.0, (LOGIT_ROOM + log(odds)) / (2 * reach * miss))
+        y = load(&LANE_NUMBERS[0]) - label
         while k < n_classes:
-            store(z + k, (load(z + k) * chance - class_targets(loss, k, label)) * factor)
-            k += LANES
+            slope = if_less(magnitude(y), splat(0.5), splat(-factor), splat(0))
+            store(z + k, load(z + k) * (chance * factor) + slope)
+            y, k = y + <double>LANES, k + LANES
         return miss * miss / (2 * n_classes)  # the classes share the curvature
     while k < n_classes:
         y = class_targets(loss, k, label)

@@ -119,11 +119,15 @@ cdef inline vec reciprocal(vec x) noexcept nogil:
 
 cdef inline vec vec_exp(vec x) noexcept nogil:
     """exp(x), with x held at -708 or above so that the result stays a normal number."""
+    return if_less(splat(709), x, splat(INFINITY), finite_exp(larger(x, splat(-708))))
+
+
+cdef inline vec finite_exp(vec x) noexcept nogil:
+    """exp(x), for x from -708 to 709."""
     cdef vec shift = splat(6755399441055744.0)  # adding it rounds to an integer
-    cdef vec held = larger(x, splat(-708))
-    cdef vec rounded = held * 1.4426950408889634 + shift
+    cdef vec rounded = x * 1.4426950408889634 + shift
     cdef vec k = rounded - shift
-    cdef vec r = held - k * 0.6931471803691238 - k * 1.9082149292705877e-10
+    cdef vec r = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10
     # Taylor's series to r**13, in Estrin's order: the chain is four products deep, not thirteen.
     cdef vec r2 = r * r
     cdef vec r4 = r2 * r2
@@ -131,7 +135,7 @@ cdef inline vec vec_exp(vec x) noexcept nogil:
     cdef vec middle = (r * (1.0 / 5040) + 1.0 / 720) + r2 * (r * (1.0 / 362880) + 1.0 / 40320)
     cdef vec high = (r * (1.0 / 39916800) + 1.0 / 3628800) + r2 * (r * (1 / 6227020800.0) + 1.0 / 479001600)
     cdef vec series = (r + 1.0) + r2 * (low + r4 * middle + (r4 * r4) * high)
-    return if_less(splat(709), x, splat(INFINITY), series * power_of_two(rounded))
+    return series * power_of_two(rounded)
 
 
 cdef inline vec vec_log(vec x) noexcept nogil:
