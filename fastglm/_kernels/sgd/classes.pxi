@@ -187,7 +187,7 @@ cdef own_void read_row(Pass* run, Work* work, Py_ssize_t i, double* out) noexcep
     elif admits(run.model.counters):
         values = place_row(run, work, i)
     else:
-        values = split_row(run, &run.X, work, values, stored_span(&run.X, i), work.tallies, False)
+        values = split_row(run, &run.X, work, values, stored_span(&run.X, i), NULL, work.tallies, False)
         if work.tallies:
             grow_scales(run.model.counters, &work.entries)
     cdef Py_ssize_t size = head_size(&run.model)

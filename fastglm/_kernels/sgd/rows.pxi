@@ -8,6 +8,7 @@ cdef enum:
     LONG_ROW = 2048   # columns, past which other rows would push the head out of the cache
     PAGE_GROUP = 64   # rows whose pages are asked for together
     ENTRIES_LEAD = 20, RECORDS_LEAD = 8  # rows between asking for these and reading them
+    FETCHED = 8       # records at a time, even past a row's end: a loop that is shorter is easier to predict
     CACHED = 1 << 18  # records of more numbers than this are asked for ahead
 
 
@@ -24,6 +25,12 @@ cdef struct Stage:  # rows `start` to `stop` of the dense part
     double* rows
     double* zeros
     Py_ssize_t start, stop, size
+
+
+cdef struct Upcoming:  # the records of a later row that have yet to be asked for
+    const double* records
+    Strip indices
+    Span span
 
 
 cdef struct Pass:
@@ -122,21 +129,36 @@ cdef inline void fetch_group(const Pass* run, Py_ssize_t i) noexcept nogil:
         fetch_pages(run, i + LOSS_BATCH)
 
 
-cdef inline void fetch_records(const Pass* run, Span span, Py_ssize_t size) noexcept nogil:
-    cdef const double* records = record_of(&run.model, run.X.n_dense)
-    cdef Strip indices = run.X.indices
-    cdef Py_ssize_t lane, k = span.start
-    if indices.narrow and span.stop + 8 <= run.X.n_indices:
-        while k < span.stop:  # the end of a shorter loop is easier to predict
-            for lane in range(8):
-                prefetch_to_write(records + (<const int32_t*>indices.data)[k + lane] * size)
-            k += 8
-    for k in range(k, span.stop):
-        prefetch_to_write(records + index_at(&indices, k) * size)
+cdef inline Upcoming upcoming_records(const Pass* run, Py_ssize_t i) noexcept nogil:
+    """Those to ask for while row i is learned: none if the cache holds them all."""
+    cdef const Storage* X = &run.X
+    cdef Upcoming later = Upcoming(record_of(&run.model, X.n_dense), X.indices, Span(0, 0))
+    if X.n_sparse and i + RECORDS_LEAD < X.n_rows and run.model.n_columns * run.model.record_size > CACHED:
+        later.span = nonzeros(X, i + RECORDS_LEAD)
+        later.span.stop = min(later.span.stop, X.n_indices - FETCHED)
+    return later
+
+
+cdef inline void fetch_records(Upcoming* later, Py_ssize_t size, int count) noexcept nogil:
+    """Ask for the next few, if any are left. The count is a constant, up to FETCHED."""
+    cdef Py_ssize_t lane, k = later.span.start
+    if k >= later.span.stop:
+        return
+    later.span.start += count
+    if later.indices.narrow:
+        for lane in range(count):
+            prefetch_to_write(later.records + (<const int32_t*>later.indices.data)[k + lane] * size)
+    else:
+        for lane in range(count):
+            prefetch_to_write(later.records + (<const int64_t*>later.indices.data)[k + lane] * size)
 
 
 cdef inline void fetch_ahead(const Pass* run, Py_ssize_t i) noexcept nogil:
-    """Ask for later rows, a stage at a time: their pages, their numbers, and their records."""
+    fetch_stages(run, i, upcoming_records(run, i))
+
+
+cdef inline void fetch_stages(const Pass* run, Py_ssize_t i, Upcoming later) noexcept nogil:
+    """Ask for later rows, a stage at a time: their pages, their numbers, and the records that are left."""
     cdef const Storage* X = &run.X
     fetch_group(run, i)
     if X.n_dense <= LONG_ROW:
@@ -147,12 +169,8 @@ cdef inline void fetch_ahead(const Pass* run, Py_ssize_t i) noexcept nogil:
     cdef Py_ssize_t count = min(span.stop - span.start, LONG_ROW)
     fetch(X.indices.data + span.start * X.indices.stride, count * X.indices.stride)
     fetch(X.values.data + span.start * X.values.stride, count * X.values.stride)
-    if run.model.n_columns * run.model.record_size <= CACHED:
-        return
-    if run.model.column_stride == 2:  # a constant spares a product for each entry
-        fetch_records(run, nonzeros(X, i + RECORDS_LEAD), 2)
-    else:
-        fetch_records(run, nonzeros(X, i + RECORDS_LEAD), run.model.column_stride)
+    while later.span.start < later.span.stop:
+        fetch_records(&later, run.model.column_stride, FETCHED)
 
 
 cdef inline double weight_at(const Pass* run, Py_ssize_t row) noexcept nogil:

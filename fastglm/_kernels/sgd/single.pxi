@@ -206,6 +206,7 @@ cdef inline Py_ssize_t learn_with_tail(Pass* run, Work* shared, RowBatch* batch,
     cdef Py_ssize_t i, r = 0, count = run.losses.count
     cdef Py_ssize_t longest = work.entries.capacity - 2 * LANES - (X.n_dense - work.n_aligned)
     cdef Strip dense = X.rows
+    cdef Upcoming later
     cdef Span span
     cdef vec z
     while r < count:
@@ -215,13 +216,14 @@ cdef inline Py_ssize_t learn_with_tail(Pass* run, Work* shared, RowBatch* batch,
             break
         if X.n_dense:
             dense = dense_row(run, i)
-        sweep.values = split_row(run, &X, &work, dense, span, tallies, True)
+        later = upcoming_records(run, i)
+        sweep.values = split_row(run, &X, &work, dense, span, &later, tallies, True)
         sweep_row(run, &sweep, batch, r, tallies)
         z = splat(total(sweep.sums[<int>LAST] + work.entries.products))
         # Nothing from here to the push waits for z, so it takes no time.
         if tallies:
             grow_scales(sweep.model.counters, &work.entries)
-        fetch_ahead(run, i)
+        fetch_stages(run, i, later)
         if sweep.size > work.n_aligned:
             clear_line(work.raw, sweep.size)
         sweep.sums[<int>SERVED] += work.entries.products

@@ -138,9 +138,12 @@ cdef apart_void meet_far_values(Model* model, double** records, vec squares, uin
 
 
 cdef inline void weigh_tail(
-    Model* model, Entries* listed, double* raw, bint tallies, bint single
+    Model* model, Entries* listed, double* raw, Upcoming* later, bint tallies, bint single
 ) noexcept nogil:
-    """Multiply the listed entries by the tail, and put the head's in `raw`. The flags are constants."""
+    """Multiply the listed entries by the tail, and put the head's in `raw`. The flags are constants.
+
+    Requests for `later` records are spread among the products, since in a burst each waits for the last.
+    """
     cdef Entries entries = listed[0]  # no store can change a copy
     cdef Counters counters = model.counters[0]
     cdef vec zero = splat(0), products = zero, lengths = zero, x, field, sums, scale, square, far, scaled
@@ -153,6 +156,8 @@ cdef inline void weigh_tail(
         while e < stop:
             gather_pairs(entries.records + e, &field, &sums)
             in_head |= lanes_less(field, zero) << (e & 63)
+            if single:
+                fetch_records(later, 2, LANES)
             x, scale = load(entries.values + e), field
             if tallies:
                 x = if_less(field, zero, zero, x)

@@ -101,7 +101,7 @@ cdef inline Strip place_row(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:
 
 
 cdef inline Strip split_row(
-    Pass* run, const Storage* X, Work* work, Strip dense, Span span, bint tallies, bint single
+    Pass* run, const Storage* X, Work* work, Strip dense, Span span, Upcoming* later, bint tallies, bint single
 ) noexcept nogil:
     """Weigh a row's entries in the tail. Return its values in the head, in place or in `work.raw`."""
     cdef Py_ssize_t size = 2 if single else run.model.column_stride
@@ -109,7 +109,7 @@ cdef inline Strip split_row(
     if not is_in_place:
         copy_aligned(work, dense)
     list_entries(&run.model, X, &work.entries, span, dense, work.n_aligned, work.raw, size)
-    weigh_tail(&run.model, &work.entries, work.raw, tallies, single)
+    weigh_tail(&run.model, &work.entries, work.raw, later, tallies, single)
     return dense if is_in_place else Strip(<const char*>work.raw, 8, False)
 
 
