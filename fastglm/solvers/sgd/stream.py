@@ -49,8 +49,11 @@ class Chunk(NamedTuple):
         """The first are short, since nothing is learned until one is ready."""
         n_rows, ends = len(self.y), [0]
         longest = int(costs.SGD_PIECE / costs.sgd_row(self.n_entries, n_outputs)) + 1
-        while not self.is_dense and n_rows - ends[-1] > 1.5 * longest:
-            ends.append(ends[-1] + min(1 + longest // 10 + ends[-1] // 2, longest))
+        while not self.is_dense:
+            size = min(1 + longest // 10 + ends[-1] // 2, longest)
+            if n_rows - ends[-1] <= 1.5 * size:
+                break
+            ends.append(ends[-1] + size)
         return [slice(start, stop) for start, stop in pairwise([*ends, n_rows])]
 
     def read(self, rows: slice) -> Observations:
