@@ -4,6 +4,9 @@
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 
+cdef enum:
+    STREAM_LEAD = 64  # rows between asking for part of a column and reading it
+
 
 cdef struct Strip:  # numbers a fixed count of bytes apart
     const char* data
@@ -83,14 +86,14 @@ cdef inline void pack_row(const Storage* X, Py_ssize_t i, const double* centre, 
         centre_row(out, <const double*>(X.rows.data + row * X.rows.stride), centre, X.n_dense)
 
 
-cdef inline vec load_column(const Strip* column, Py_ssize_t row, bint streams) noexcept nogil:
-    """LANES successive numbers of a column. It `streams` if the rows after them are wanted next."""
+cdef inline vec load_column(const Strip* column, Py_ssize_t row, Py_ssize_t lead) noexcept nogil:
+    """LANES successive numbers of a column. It asks for those that lie `lead` rows further on."""
     cdef double[LANES] gathered
     cdef const char* place = column.data + row * column.stride
     cdef int lane
     if column.stride == (4 if column.narrow else 8):
-        if streams:  # the hardware cannot follow a stream for each column
-            prefetch_far(place + 8 * CACHE_LINE)
+        prefetch_far(place + lead * column.stride)  # the hardware cannot follow a stream for each column
+        prefetch_far(place + (lead + LANES - 1) * column.stride)
         return load(<const float*>place) if column.narrow else load(<const double*>place)
     for lane in range(LANES):
         gathered[lane] = number_at(column, row + lane)
@@ -98,7 +101,7 @@ cdef inline vec load_column(const Strip* column, Py_ssize_t row, bint streams) n
 
 
 cdef inline void pack_squares(
-    const Storage* X, Py_ssize_t row, const double* centre, double* out, Py_ssize_t stride, bint streams
+    const Storage* X, Py_ssize_t row, const double* centre, double* out, Py_ssize_t stride, Py_ssize_t lead
 ) noexcept nogil:
     """Pack LANES successive stored rows of a matrix that lies by columns."""
     cdef vec[LANES] square
@@ -107,7 +110,7 @@ cdef inline void pack_squares(
         for lane in range(LANES):
             square[lane] = splat(0)
             if j + lane < X.n_dense:
-                square[lane] = load_column(&X.columns[j + lane], row, streams) - centre[j + lane]
+                square[lane] = load_column(&X.columns[j + lane], row, lead) - centre[j + lane]
         transpose(square)
         for lane in range(LANES):
             store(out + lane * stride + j, square[lane])
@@ -136,7 +139,7 @@ cdef void pack_rows(
         return
     while i < count:
         if i + LANES <= count and successive(X, start + i):
-            pack_squares(X, stored_row(X, start + i), centre, out + i * stride, stride, True)
+            pack_squares(X, stored_row(X, start + i), centre, out + i * stride, stride, STREAM_LEAD)
             i += LANES
         else:
             pack_row(X, start + i, centre, out + i * stride)

@@ -6,6 +6,7 @@ cdef enum:
     LOSS_BATCH = 128  # rows whose losses wait to be computed in vectors
     STAGED = 32       # rows of a table that lies by columns are turned so many at a time, or a window of them
     LONG_ROW = 2048   # columns, past which other rows would push the head out of the cache
+    ALONG_ROW = 2048  # bytes between asking for part of such a row and reading it
     PAGE_GROUP = 64   # rows whose pages are asked for together
     ENTRIES_LEAD = 20, RECORDS_LEAD = 8  # rows between asking for these and reading them
     FETCHED = 8       # records at a time, even past a row's end: a loop that is shorter is easier to predict
@@ -71,12 +72,25 @@ cdef Scratch open_stage(Pass* run, Py_ssize_t n_rows):
     return memory
 
 
+cdef inline Py_ssize_t window_end(const int64_t* picks, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Where a large shuffle next starts new runs, if before `stop`."""
+    cdef Py_ssize_t i
+    for i in range(start + 1, stop):
+        if picks[i] % RUN == 0 and picks[i - 1] % RUN:
+            return i
+    return stop
+
+
 cdef own_void fill_stage(Stage* stage, const Storage* X, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    """Turn rows a square at a time. In a large shuffle, successive stored rows come WINDOW apart."""
-    cdef Py_ssize_t i, j, lane, width = padded(X.n_dense), gap = WINDOW if X.picks else 1
+    """Turn rows a square at a time. In a large shuffle, successive stored rows come a turn apart."""
+    cdef Py_ssize_t i, lane, lead, width = padded(X.n_dense), gap = 1
     cdef char[WINDOW * RUN] done
     cdef bint is_square
     cdef double* out
+    if X.picks:
+        stop = window_end(X.picks, start, stop)
+        while start + gap < stop and X.picks[start + gap] != X.picks[start] + 1:
+            gap += 1
     memset(done, 0, stop - start)
     stage.start, stage.stop = start, stop
     for i in range(start, stop):
@@ -88,10 +102,10 @@ cdef own_void fill_stage(Stage* stage, const Storage* X, Py_ssize_t start, Py_ss
         if not is_square:
             pack_row(X, i, stage.zeros, out)
             continue
-        pack_squares(X, stored_row(X, i), stage.zeros, out, gap * width, gap == 1)
-        if X.picks and i + stage.size < X.n_rows:  # the square that will take this one's place
-            for j in range(X.n_dense):
-                fetch_far(X.columns[j].data + X.picks[i + stage.size] * X.columns[j].stride, 8 * LANES)
+        lead = STREAM_LEAD
+        if X.picks:  # to the square that will take this one's place
+            lead = X.picks[min(i + stop - start, X.n_rows - 1)] - X.picks[i]
+        pack_squares(X, stored_row(X, i), stage.zeros, out, gap * width, lead)
         for lane in range(LANES):
             done[i - start + lane * gap] = True
 

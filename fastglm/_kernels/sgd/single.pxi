@@ -177,6 +177,7 @@ cdef inline Py_ssize_t learn_in_head(Pass* run, Work* work, RowBatch* batch, bin
         elif X.rows.data:
             sweep.values.data = X.rows.data + stored_row(&X, i) * X.rows.stride
             sweep.ahead = (stored_row(&X, min(i + lead, X.n_rows - 1)) - stored_row(&X, i)) * X.rows.stride
+            sweep.ahead = sweep.ahead if lead else ALONG_ROW
             fetch_group(run, i)
         else:
             sweep.values = dense_row(run, i)
