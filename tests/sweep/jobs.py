@@ -103,6 +103,8 @@ def _held_out_score(case, train, test):
     """Minus the mean deviance, by the checker's losses."""
     training = case.on(train)
     model = estimator(case).fit(case.matrix(), case.y, training.weights, case.offset)
+    if not model.converged_:  # such as a fold with one outcome alone, which has no optimum
+        return np.nan
     held_out = case.on(test).having(alpha=1e-300)
     with np.errstate(all="ignore"):
         return -2 * held_out.objective().at(model.coef_, model.intercept_).value / held_out.total_weight

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from sweep import random_tables, verdicts
+from sweep import random_tables, real_tables, verdicts
 from sweep.cases import LOSSES, Case
 from sweep.checker.losses import Loss
 from sweep.jobs import JOBS
@@ -106,3 +106,22 @@ def test_smooth_terms_beside_a_far_row_of_weight_zero():
 def test_smooth_terms_whose_far_rows_lie_in_a_tail(index):
     """One is no separation, and the other is missing from the sample that gives the Hessian."""
     assert verdict_of(2311, index, "smooths") == "ok"
+
+
+@pytest.mark.parametrize("index", [800, 1194])
+def test_strengths_go_on_while_their_steps_are_cut_short(index):
+    assert verdict_of(2613, index, "smooths") == "ok"
+
+
+def test_a_spline_that_all_but_separates():
+    assert verdict_of(2613, 1026, "smooths") == "ok"
+
+
+def test_a_monotone_fit_whose_gram_matrix_is_lost_in_rounding():
+    assert not verdict_of(2613, 835, "smooths").isupper()
+
+
+def test_a_path_whose_last_gains_are_lost_in_rounding():
+    """The inverse Gaussian loss of a year, whose terms are far larger than their sum."""
+    case = verdicts.prepare(real_tables.draw(2612, 2053), 2612, 2053, "path")
+    assert verdicts.report(verdicts.run(case, "path"))["verdict"] == "ok"

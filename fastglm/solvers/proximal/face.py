@@ -25,8 +25,10 @@ MOST_HALVINGS = 30
 
 
 def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None:
-    """A point that is lower than a fit which has passed the check, by more than the check allows."""
-    if point.fit.failure or point.fit.separating is not None or not (point.lacks_rank or point.is_swept):
+    """A point that is lower by more than the check allows, where a fit may have missed such a direction."""
+    has_stalled = point.fit.failure and not whole.loss.has_domain  # at an edge, Newton's method jams too
+    may_miss = has_stalled if point.fit.failure else point.lacks_rank or point.is_swept
+    if point.fit.separating is not None or not may_miss:
         return None
     if not len(loose := whole.valley if point.is_swept else whole.kinkless):
         return None

@@ -228,8 +228,10 @@ class ProximalNewton:
             return self.penalized(alpha, self.problem.evaluate(theta + length * step)[0])
 
         new, length, refused = self.penalized(alpha, end), 1.0, 1.0
-        if new.value < inf and new.value > highest - ARMIJO * gain and self.problem.loss.is_convex:
+        is_convex = self.problem.loss.is_convex or abs(new.value - here.value) < self.rule.goal(here.value)
+        if new.value < inf and new.value > highest - ARMIJO * gain and is_convex:
             # The rise of a convex loss lies between its slopes at the two ends. Outside them it is rounding.
+            # Any loss is convex near its optimum.
             low, high = (kernels.inner(point.gradient, step) for point in (here.point, end))
             rise = end.value - here.point.value
             if not low <= rise <= high and new.value - rise + (low + high) / 2 <= highest - ARMIJO * gain:

@@ -33,6 +33,7 @@ OFF_EDGE = 1e-3  # the share of the way to their mean that y moves, under a link
 SETTLED = 1e-6  # the last step's share of the squares: the weights then move by about a thousandth
 SHORT_MOVE = 0.05  # and the most that it moves any one linear predictor
 NO_GAIN = 1e-4  # a fall in the criterion, which is a log likelihood, that counts as none
+WORTH_GOING_ON = 0.01  # and one that is worth more rounds
 NULL_SLACK = 1.2  # for the error of the null model's loss, which comes from a sample
 START_ROWS = 4096  # in the sample that sets the first strengths
 
@@ -110,10 +111,13 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
         step, last_length = trial.rho - rho, radius if n_rounds < QUICK_ROUNDS else abs(move)
         radius = np.where(move * step < 0, last_length / 2, (GROWTH * radius).clip(max=FIRST_RADIUS))
         allowed = step.clip(-radius.clip(max=inf if task.loss.is_least_squares else LONGEST_FALL), radius)
+        lowest, is_held_back = trial.value, (allowed != step) & (move * step >= 0)
         if (allowed != step).any():
             trial = criterion.at(rho + allowed)
         is_level = bool(fit.route) and here.value - trial.value <= NO_GAIN
-        if is_settled := is_level or _is_short(model, criterion, trial, sums):
+        # A step that was cut short can leave the fit as it is, on the way to one that would not.
+        is_on_the_way = is_held_back.any() and trial.value - lowest > WORTH_GOING_ON
+        if is_settled := not is_on_the_way and (is_level or _is_short(model, criterion, trial, sums)):
             break
         rho, move = trial.rho, trial.rho - rho
         fit = refit(fit) if needs_solver or n_rounds >= QUICK_ROUNDS else _fit_at(model, trial)

@@ -30,6 +30,7 @@ NEGLIGIBLE = 100  # goals: the loss that a row in a tail has left to lose
 FAINT = 1e-7  # the weight of such a row in the projection, which then changes its move as little as it can
 # Moves of a predictor, where a typical value of the direction's main column moves it by 1.
 NO_PART, STILL, TAKES_PART = 1e-5, 3e-4, 0.01
+QUITE_STILL = 1e-5  # where a factor of the Hessian makes the projection exact
 CANCELLED = 1e-9  # of a coefficient of the course: what the projection leaves of it is rounding
 NO_MOVE = 1e-6  # of any row, along a direction that is null
 OWN_SCALE = 10  # the most that a direction's scale exceeds its largest move by
@@ -217,7 +218,11 @@ class Tails:
             # Far-out values that cancel would turn what the other rows have left into such moves.
             is_real = other * leverage[whole.any(axis=1)[groups]].max(initial=0) <= max(down, back)
             # A small move counts once it outlasts a refinement, which an error does not.
-            if is_real and other <= STILL * scale and scale >= min(largest, before / 2):
+            if (
+                is_real
+                and other <= (STILL if curvature.rough else QUITE_STILL) * scale
+                and scale >= min(largest, before / 2)
+            ):
                 return Projection(whole.ravel(), scale, down / scale, back / scale)
         return None
 
