@@ -101,7 +101,8 @@ cdef inline Strip place_row(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:
 
 
 cdef inline Strip split_row(
-    Pass* run, const Storage* X, Work* work, Strip dense, Span span, Upcoming* later, bint tallies, bint single
+    Pass* run, const Storage* X, Work* work, Strip dense, Span span, Upcoming* later,
+    bint tallies, bint single,
 ) noexcept nogil:
     """Weigh a row's entries in the tail. Return its values in the head, in place or in `work.raw`."""
     cdef Py_ssize_t size = 2 if single else run.model.column_stride
