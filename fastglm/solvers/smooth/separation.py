@@ -216,13 +216,10 @@ class Tails:
             (down, back, other), rounding = moves, CANCELLED * (abs(part) * others.reach[:, None]).max()
             before, scale = scale, min(largest, max(OWN_SCALE * down, OWN_SCALE * back, rounding))
             # Far-out values that cancel would turn what the other rows have left into such moves.
-            is_real = other * leverage[whole.any(axis=1)[groups]].max(initial=0) <= max(down, back)
+            is_real = other * (leverage * (whole[groups] != 0)).max() <= max(down, back)
+            are_still = other <= (STILL if curvature.rough else QUITE_STILL) * scale
             # A small move counts once it outlasts a refinement, which an error does not.
-            if (
-                is_real
-                and other <= (STILL if curvature.rough else QUITE_STILL) * scale
-                and scale >= min(largest, before / 2)
-            ):
+            if is_real and are_still and scale >= min(largest, before / 2):
                 return Projection(whole.ravel(), scale, down / scale, back / scale)
         return None
 
