@@ -108,7 +108,11 @@ class Problem:
         return block.design.predictor(*self.unpack(step), response=kernels.LARGEST_SIZE)[:, 0]
 
     def largest_move(self, step: Array) -> float:
-        return self.rows.fold(lambda block: float(self.row_moves(step, block).max()), max)
+        """Infinite for a step that overflows, as one can where rows have no curvature."""
+        try:
+            return self.rows.fold(lambda block: float(self.row_moves(step, block).max()), max)
+        except FloatingPointError:
+            return inf
 
     def pass_cost(self, order: int = kernels.GRADIENT) -> float:
         return self.rows.pass_cost(self.n_outputs, order)

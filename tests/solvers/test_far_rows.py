@@ -179,3 +179,10 @@ def test_a_last_step_that_throws_a_row_out_of_its_tail(rng, n_rows, far, passes)
     problem = Problem.of(Observations(Design(X), y), Loss.named("binomial"), 0.0, True)
     point = problem.evaluate(np.array([0, -2e-6, 0]))[0]
     assert (check.check_leap(problem, point, np.array([0, 3e-6, 0]), 1e-6) is None) == passes
+
+
+@pytest.mark.parametrize("size", [1e308, np.inf, np.nan])
+def test_a_step_that_overflows_has_an_infinite_move(rng, size):
+    rows = Observations(Design(1e3 * rng.standard_normal((50, 2))), np.arange(50.0) % 2)
+    problem = Problem.of(rows, Loss.named("binomial"), 0.0, False)
+    assert problem.largest_move(np.array([0, size, 0])) == np.inf

@@ -121,7 +121,16 @@ def test_a_monotone_fit_whose_gram_matrix_is_lost_in_rounding():
     assert not verdict_of(2613, 835, "smooths").isupper()
 
 
-def test_a_path_whose_last_gains_are_lost_in_rounding():
-    """The inverse Gaussian loss of a year, whose terms are far larger than their sum."""
-    case = verdicts.prepare(real_tables.draw(2612, 2053), 2612, 2053, "path")
-    assert verdicts.report(verdicts.run(case, "path"))["verdict"] == "ok"
+@pytest.mark.parametrize(("seed", "index", "job"), [(2612, 2053, "path"), (2712, 2881, "groups")])
+def test_a_loss_of_years_whose_terms_are_far_larger_than_their_sum(seed, index, job):
+    """The last gains of the first are lost in rounding, and the second's value rounds to below zero."""
+    case = verdicts.prepare(real_tables.draw(seed, index), seed, index, job)
+    assert verdicts.report(verdicts.run(case, job))["verdict"] == "ok"
+
+
+def test_a_long_step_does_not_hide_separation():
+    assert verdict_of(2711, 445, "groups") == "separated"
+
+
+def test_a_class_whose_curvature_rounds_to_below_zero():
+    assert verdict_of(2713, 222, "smooths") == "ok"

@@ -26,8 +26,8 @@ MOST_HALVINGS = 30
 
 def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None:
     """A point that is lower by more than the check allows, where a fit may have missed such a direction."""
-    has_stalled = point.fit.failure and not whole.loss.has_domain  # at an edge, Newton's method jams too
-    may_miss = has_stalled if point.fit.failure else point.lacks_rank or point.is_swept
+    can_rescue = whole.penalty.is_convex and not whole.loss.has_domain  # at an edge, Newton's method jams too
+    may_miss = can_rescue if point.fit.failure else point.lacks_rank or point.is_swept
     if point.fit.separating is not None or not may_miss:
         return None
     if not len(loose := whole.valley if point.is_swept else whole.kinkless):

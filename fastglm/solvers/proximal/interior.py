@@ -54,7 +54,7 @@ class InteriorPoint:
         self.problem, self.system, self.l1, self.has_part = problem, NewtonSystem(problem), l1, has_part
         self.is_alone = has_part.sum(axis=0) == 1  # then a part's margin from zero moves its coefficient
         value = self.objective(problem.evaluate(theta)[0])
-        mean_gap = value / has_part.sum() + TINY
+        mean_gap = abs(value) / has_part.sum() + TINY  # a perfect fit may round to below zero
         slopes = np.sqrt(mean_gap * self.system.diagonal(theta)) * self.is_alone
         margins = mean_gap / np.maximum(l1, slopes + TINY)
         for _ in range(MOST_RETREATS):
@@ -82,7 +82,7 @@ class InteriorPoint:
             affine = self._step(np.zeros_like(x))
             if (left := gap + affine.decrement) < lowest / 2:
                 lowest, deadline = left, n_iter + MOST_STALLS
-            if value < (1 - CLEAR_FALL) * mark:
+            if 0 < value < (1 - CLEAR_FALL) * mark:
                 mark, deadline = value, n_iter + MOST_STALLS
             newton = check.NewtonStep(theta, value, affine.theta, left, theta)
             is_near = check.is_within(problem, value, left / LAST_GAP, settings.tol)

@@ -55,11 +55,11 @@ class Outcome(NamedTuple):
 
 def _is_straight(here: Iterate, end: Iterate, gain: float, by_slopes: bool) -> bool:
     """Whether a whole step met far less curvature than its model has. Slopes see what rounding hides."""
-    if by_slopes:
+    rounding = ROUNDING * abs(here.value)
+    if by_slopes and gain < rounding / (2 - STRAIGHT):
         bend = kernels.inner(end.point.gradient - here.point.gradient, end.point.theta - here.point.theta)
-        if 2 * gain - bend / 2 > STRAIGHT * gain:
-            return True
-    return here.value - end.value > STRAIGHT * gain + ROUNDING * abs(here.value)
+        return 2 * gain - bend / 2 > STRAIGHT * gain
+    return here.value - end.value > STRAIGHT * gain + rounding
 
 
 class ProximalNewton:

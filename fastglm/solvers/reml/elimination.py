@@ -55,7 +55,7 @@ class Elimination:
     def __init__(self, gram: Gram, penalty: Array, ridge: Array | float, kept: Array | None) -> None:
         self.gram, self.penalty, self.ridge, diagonal = gram, penalty, ridge, gram.inner + ridge
         self.inverse = np.divide(1, diagonal, np.zeros(len(diagonal)), where=diagonal > 0)
-        self.sizes = np.sqrt(gram.border.diagonal() + penalty.diagonal())
+        self.sizes = np.sqrt(gram.border.diagonal().clip(0) + penalty.diagonal())
         pivots = self._factorize(kept)
         self.kept = pivots > 0
         self.log_determinant = 2 * np.log(pivots[self.kept]).sum() + np.log(diagonal[diagonal > 0]).sum()

@@ -26,7 +26,7 @@ from fastglm.solvers.smooth.separation import Tails
 SHARES = np.logspace(-1, -13, 13)  # below which a move of y would be rounding
 # The shares from which the path may end early: at a fit that fails, and where rounding leaves no more room.
 SURE_SHARE, CRAMPED_SHARE = 2e-8, 2e-6
-BEYOND = np.logspace(-0.5, -6, 12)  # the shares of extrapolations, over that of the last fit
+BEYOND = np.logspace(-0.125, -6, 48)  # the shares of extrapolations, over that of the last fit
 NEXT_ROOM = 10  # roundings between the rows and the edge, without which the next fit would jam
 PROBES, ROUNDING = 4, 2e-15  # sums that measure the terms of a predictor; its rounding, beside them
 TRIAL_ITERATIONS = 25  # in which an optimum inside the range is usually found
