@@ -112,3 +112,16 @@ def test_a_missing_value_is_refused(rng, monkeypatch, model, length):
     X.data[0] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         model().fit(X, z > 0, sample_weight=np.arange(len(z)))
+
+
+@pytest.mark.parametrize("seed", [0, 24, 29])
+def test_rows_that_are_too_nearly_dependent_for_a_basis(only_routes, seed):
+    """Heavy tails, and many rows of a word or two. With the last two seeds, no pivot shows the dependence."""
+    only_routes("row-space", "newton")
+    rng, shape = np.random.default_rng(seed), (800, 8000)
+    odds = [np.arange(1.0, 1 + size) ** -1.15 for size in shape]
+    places = tuple(rng.choice(len(own), 16_000, p=own / own.sum()) for own in odds)
+    X, y = sp.csr_array((rng.lognormal(0, 2, 16_000), places), shape), rng.gamma(2, size=800)
+    model = fg.GLM("gamma", alpha=1e-3).fit(X, y)
+    assert model.converged_
+    assert_allclose(X.T @ (y / model.predict(X) - 1) / len(y), 1e-3 * model.coef_, atol=1e-4)

@@ -128,6 +128,12 @@ def test_a_loss_of_years_whose_terms_are_far_larger_than_their_sum(seed, index, 
     assert verdicts.report(verdicts.run(case, job))["verdict"] == "ok"
 
 
+def test_separation_that_only_a_face_finds():
+    """Everyone with any expenditure has a credit card, so the straight part of that curve has no optimum."""
+    case = verdicts.prepare(real_tables.draw(2812, 2791), 2812, 2791, "smooths")
+    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "separated"
+
+
 def test_a_long_step_does_not_hide_separation():
     assert verdict_of(2711, 445, "groups") == "separated"
 

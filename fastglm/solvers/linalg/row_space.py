@@ -21,6 +21,7 @@ from fastglm.solvers.linalg.qr import has_room_for_copy
 from fastglm.solvers.result import Fit
 
 DOUBTFUL_PIVOT = 1e-10  # beside its diagonal: a rough basis leaves that row out
+MOST_STRETCH = 10  # of a vector by the projection, which an exact one never lengthens
 
 
 @dataclass
@@ -33,7 +34,7 @@ class RowSpace:
 
     @classmethod
     def of(cls, rows: Observations, centre: Array) -> Self | None:
-        """`None` if the products of the rows overflow."""
+        """`None` if the products of the rows overflow, or are too nearly dependent for any basis."""
         design = rows.design.with_sparse_centred(centre)
         gram = design.row_products(centre)
         if not kernels.all_finite(gram.ravel()):
@@ -57,7 +58,14 @@ class RowSpace:
             shift = np.einsum("j,jk", centre[: design.n_dense], coef[: design.n_dense])
             return turned.design.transposed_product(factor.solve(design.predictor(coef, -shift)))
 
-        return cls(turned, centre, basis_times, in_basis, not exact)
+        space = cls(turned, centre, basis_times, in_basis, not exact)
+        return space if exact or space._projects(design.n_columns) else None
+
+    def _projects(self, n_columns: int) -> bool:
+        """Whether Q is near enough to orthonormal. If not, conjugate gradients would misjudge their end."""
+        probe = np.random.default_rng(0).standard_normal((n_columns, 1))
+        with np.errstate(all="ignore"):
+            return bool(np.linalg.norm(self.outside(probe)) <= MOST_STRETCH * np.linalg.norm(probe))
 
     def outside(self, coef: Array) -> Array:
         """The part that changes no predictor. A second projection takes off the rounding of the first."""

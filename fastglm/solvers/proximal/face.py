@@ -25,7 +25,7 @@ MOST_HALVINGS = 30
 
 
 def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None:
-    """A point that is lower by more than the check allows, where a fit may have missed such a direction."""
+    """A point that is lower by more than the check allows, or separated, where a fit may have missed that."""
     can_rescue = whole.penalty.is_convex and not whole.loss.has_domain  # at an edge, Newton's method jams too
     may_miss = can_rescue if point.fit.failure else point.lacks_rank or point.is_swept
     if point.fit.separating is not None or not may_miss:
@@ -36,6 +36,8 @@ def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None
     fit, face = _refit(whole, penalty, start, loose)
     if not face or fit.n_iter == start.n_iter:
         return None
+    if fit.separating is not None:  # rows so far down their tails would hide that from the next fit
+        return PathPoint(point.alpha, whole.everything, fit)
     value, tol = whole.objective(point, point.alpha), whole.settings.tol
     for _ in range(MOST_HALVINGS if penalty.is_curved else 1):  # a power above 2 outgrows its tangent ridge
         lower = PathPoint(point.alpha, whole.everything, fit)
@@ -72,5 +74,8 @@ def _refit(
         intercept = fit.intercept + length * (found.intercept - fit.intercept)
         fit = replace(fit, coef=coef, intercept=intercept, n_iter=fit.n_iter + found.n_iter)
         if not length < 1:
+            running = None if found.separating is None else loose[found.separating]
+            if running is not None and np.isin(running, penalty.unchecked_columns(coef, coef)).all():
+                fit.separating = running
             break
     return fit, face

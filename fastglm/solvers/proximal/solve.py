@@ -102,6 +102,8 @@ def _trace_from(
             start.fit.n_iter += n_spent
             if n_faces < MOST_FACES and (lower := lower_on_face(problem, start)):
                 start, n_faces, n_spent = lower, n_faces + 1, lower.fit.n_iter
+                if lower.fit.separating is not None:
+                    separating, n_faces = lower.fit.separating, MOST_FACES
                 break
             if separating is not None:
                 start.fit.separating = separating  # no alpha holds the free columns
