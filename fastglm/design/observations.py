@@ -4,7 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial, reduce
+from functools import cache, partial
 from math import inf
 from typing import Any, TypeVar
 
@@ -21,8 +21,9 @@ from fastglm.families import Loss
 Result = TypeVar("Result")
 
 RUN = 8  # the fewest successive rows in a sample: one cache line of a matrix that lies by columns
-MANY_ENTRIES = 2**20  # of X, from which a pass costs much more than the interpreter's steps around it
+LONG_PASS = 400_000  # nanoseconds, which is much more than the interpreter's steps around it
 CACHED_SUMS = 2**20  # about as many as the processor's caches hold
+NO_EXTENT = np.array([[inf], [-inf]])
 GRAMS_FOR_DIAGONALS = {kernels.DIAGONAL: kernels.GRAM, kernels.DIAGONALS: kernels.CLASS_BLOCKS}
 
 
@@ -41,7 +42,8 @@ class Rows(ABC):
 
     n_rows: int
     n_columns: int
-    extents: Array | None = None  # see `Design.extents`, if a pass for other sums has found them
+    extents: Array | None = None  # see `Design.extents`, of the first columns, if another pass has found them
+    rest_size = 0.0  # then a bound on the sum of the magnitudes of a row's values in the other columns
 
     @abstractmethod
     def fold(
@@ -210,8 +212,8 @@ class Observations(Rows):
         n_outputs = spec.n_outputs
         size, n_rows = 1 + self.n_columns, self.n_rows
         first_second = 1 + size * n_outputs
-        is_long = self.design.n_dense == self.n_columns and n_rows * self.n_columns > MANY_ENTRIES
-        finds_extents = is_long and spec.loss.is_canonical and spec.loss.has_flat_tail
+        is_probed = spec.loss.is_canonical and spec.loss.has_flat_tail
+        finds_extents = is_probed and self.pass_cost(1, kernels.GRADIENT) > LONG_PASS
         plans: dict[int, tuple[int, int, float, int]] = {}  # for each order, how to sum it
 
         def plan(order: int) -> tuple[int, int, float, int]:
@@ -235,16 +237,18 @@ class Observations(Rows):
 
         return sums
 
-    def _sums_with_extents(self, kernel: Callable[..., None], plan: tuple[int, int, float, int]) -> Array:
+    def _sums_with_extents(self, kernel: Callable[..., Any], plan: tuple[int, int, float, int]) -> Array:
         """They cost little while the rows are in the cache, and often spare the check a pass."""
         found: list[Array] = []
+        sizes: list[float] = []
 
         def of_rows(*arguments: Any, **share: Any) -> None:
-            found.append(own := np.array([[inf], [-inf]]).repeat(self.n_columns, axis=1))
-            kernel(*arguments, **share, extents=own)
+            found.append(own := NO_EXTENT.repeat(self.design.n_dense, axis=1))
+            sizes.append(kernel(*arguments, **share, extents=own))
 
-        total = sum_rows(of_rows, *plan)
-        self.extents = reduce(widest, found)
+        total, extents = sum_rows(of_rows, *plan), np.array(found)
+        self.extents = np.array([extents[:, 0].min(axis=0), extents[:, 1].max(axis=0)])
+        self.rest_size = max(sizes)
         return total
 
 

@@ -124,10 +124,12 @@ def check_steps(problem: Problem, steps: list[NewtonStep], tol: float) -> list[s
     ]
     if problem.loss.is_least_squares or all(failures):
         return failures
-    has_reach = problem.loss.is_canonical and probed.rows.extents is not None
-    if has_reach and all(_is_harmless(probed, own) for own in steps):
-        return failures
-    for k, error in enumerate(probed.rows.fold(partial(_model_errors, probed, steps)).tolist()):
+    harmless = safe_move(problem.loss)  # the drift that cannot make a row a suspect
+    if harmless and problem.loss.is_canonical and probed.rows.extents is not None:
+        harmless = float(_harmless_drift(probed.move_bounds(*(own.step for own in steps)).max(), harmless))
+        if probed.move_bounds(*(own.drift for own in steps)).max() <= harmless:
+            return failures
+    for k, error in enumerate(probed.rows.fold(partial(_model_errors, probed, steps, harmless)).tolist()):
         gap = steps[k].decrement + error
         if not (failures[k] or (gap < inf and is_resolved(problem, steps[k], gap / LAST_NEWTON_STEP, tol))):
             failures[k] = "some rows lie so far out that its steps cannot be trusted"
@@ -136,36 +138,24 @@ def check_steps(problem: Problem, steps: list[NewtonStep], tol: float) -> list[s
 
 def check_leap(problem: Problem, point: Point, step: Array, tol: float) -> str | None:
     """Judge a last step that only a sample has vouched for. A far row that it lacks may leave its tail."""
-    if problem.rows.extents is not None and _largest_moves(problem, step)[0] <= safe_move(problem.loss):
+    if problem.move_bounds(step)[0] <= safe_move(problem.loss):
         return None
     promised = point.value + kernels.inner(point.gradient, step) / 2
     excess = problem.evaluate(point.theta + step)[0].value - promised - value_rounding(problem, point.value)
     return None if is_within(problem, point.value, excess, tol) else TOO_FAR
 
 
-def _largest_moves(problem: Problem, *steps: Array) -> Array:
-    """A bound on what each step does to any linear predictor."""
-    sizes = abs(np.array(steps)).reshape(len(steps), problem.n_groups, -1)
-    return np.einsum("j,ijk->ik", problem.reach, sizes).max(axis=1)
-
-
-def _is_harmless(problem: Problem, newton: NewtonStep) -> bool:
-    """Whether the columns' reach alone shows that no row can be a suspect."""
-    (drift, move), safe = _largest_moves(problem, newton.drift, newton.step), safe_move(problem.loss)
-    return bool(safe and drift <= _harmless_drift(move, safe))
-
-
 def _harmless_drift(move: Any, safe: float) -> Any:
     """The drift up to which a move stays small, even times the most that curvature can have fallen by."""
     e_folds = np.log(HARMLESS * safe) - np.log(np.maximum(move, TINY))
-    return np.maximum(safe, e_folds * safe / SAFE_EXPONENTIAL_MOVE)
+    return np.fmax(safe, e_folds * safe / SAFE_EXPONENTIAL_MOVE)
 
 
-def _model_errors(problem: Problem, steps: list[NewtonStep], block: Observations) -> Array:
+def _model_errors(problem: Problem, steps: list[NewtonStep], harmless: float, block: Observations) -> Array:
     """What the rows that drift far add to each decrement."""
     safe, may_lend = safe_move(problem.loss), not problem.loss.is_canonical
     drifts = problem.row_moves(np.column_stack([newton.drift for newton in steps]), block)
-    if not (n_far := np.count_nonzero(is_far := (drifts > safe) | may_lend)):
+    if not (n_far := np.count_nonzero(is_far := (drifts > harmless) | may_lend)):
         return np.zeros(len(steps))
     if n_far < FEW * len(drifts):
         block, drifts = block.take(far := np.flatnonzero(is_far)), drifts[far]

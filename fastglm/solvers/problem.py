@@ -99,9 +99,18 @@ class Problem:
     @cached_property
     def reach(self) -> Array:
         """How far the values of each column lie from its centre, at most; 1 for the intercept."""
-        if (extents := self.rows.extents) is None:
+        if (extents := self.rows.extents) is None or extents.shape[1] < self.rows.n_columns:
             extents = self.rows.fold(lambda block: block.design.extents(), widest)
         return np.r_[1, abs(extents - self.spec.centre).max(axis=0)]
+
+    def move_bounds(self, *steps: Array) -> Array:
+        """The most that each step can do to a linear predictor: infinite, where it takes a pass to tell."""
+        if (extents := self.rows.extents) is None:
+            return np.full(len(steps), inf)
+        sizes, known = abs(np.array(steps)).reshape(len(steps), self.n_groups, -1), extents.shape[1]
+        reach = abs(extents - self.spec.centre[:known]).max(axis=0)
+        rest = self.rows.rest_size * sizes[:, 1 + known :].max(axis=1, initial=0)
+        return (sizes[:, 0] + np.einsum("j,ijk->ik", reach, sizes[:, 1 : 1 + known]) + rest).max(axis=1)
 
     def row_moves(self, step: Array, block: Observations) -> Array:
         """For each row, the most that a step changes any of its linear predictors."""

@@ -14,6 +14,7 @@ from fastglm.design.observations import LossSpec, Observations
 from fastglm.families import Loss, Softmax
 from fastglm.reference.batch import LINKS
 from fastglm.solvers.linalg.cholesky import softmax_hessian
+from fastglm.solvers.problem import Problem
 
 SHAPES = [(1, 1), (7, 3), (33, 8), (300, 13), (203, 37)]
 
@@ -46,13 +47,29 @@ def test_short_sparse_rows_of_many_lengths(kernels, rng, dtype):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("order", ["GRADIENT", "GRAM"])
 def test_the_first_pass_finds_the_extents(kernels, rng, monkeypatch, shape, order):
-    monkeypatch.setattr("fastglm.design.observations.MANY_ENTRIES", 0)
+    monkeypatch.setattr("fastglm.design.observations.LONG_PASS", 0)
     X = (rng.standard_normal(shape) + rng.choice([-9, 9], shape[1])).astype(np.float32).astype(float)
     spec = LossSpec(Loss.named("binomial"), X[0], 1)
     for design in (design for design in designs(X) if design.sparse is None):
         rows = Observations(design, np.ones(len(X)))
         rows.evaluator(spec)(np.zeros(1 + shape[1]), getattr(kernels, order))
         assert_allclose([rows.extents, design.extents()], [[X.min(axis=0), X.max(axis=0)]] * 2, 1e-15)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_first_pass_bounds_what_a_step_can_do_to_any_row(kernels, rng, monkeypatch, shape):
+    """The bound is met by a full row of the largest value, and a step of equal entries."""
+    monkeypatch.setattr("fastglm.design.observations.LONG_PASS", 0)
+    X, even = patchy(rng, *shape), np.r_[0, np.ones(shape[1])]
+    X[-1] = -100
+    for design in designs(X):
+        problem = Problem.of(Observations(design, np.ones(len(X))), Loss.named("binomial"), 0.0, False)
+        assert problem.move_bounds(even) == np.inf
+        problem.evaluate(0 * even)
+        step = rng.standard_normal(len(even))
+        bounds = problem.move_bounds(even, step)
+        assert_allclose(bounds[0], 100 * shape[1])
+        assert bounds[1] >= abs(step[0] + X @ step[1:]).max() * (1 - 1e-12)
 
 
 @pytest.mark.parametrize("shape", [*SHAPES, (11, 1213)])

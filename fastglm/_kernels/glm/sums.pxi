@@ -1,6 +1,6 @@
 # The loss, its gradient and its curvature, summed over rows in one pass.
 #
-# Needs glm/losses, linalg/tiles, matrix/panels, matrix/storage, simd/vectors.
+# Needs glm/losses, linalg/tiles, matrix/panels, matrix/sparse, matrix/storage, simd/vectors.
 
 cpdef enum:  # how much of the curvature to sum, with h the mean curvature of a row's outputs
     GRADIENT      # none
@@ -214,8 +214,10 @@ cdef class Batch:
 
         `given` replaces the family: the weighted losses, slopes and curvatures of the range, as three rows.
         The two rows of `extents` take in the lowest and highest value of each dense column on the way.
+        Then the result is the largest `sparse_size` of the rows.
         """
         cdef double* low = <double*>numbers_of(extents, 2 * self.matrix.storage.n_dense)
+        cdef bint measures = extents is not None
         cdef bint single = order >= SINGLE and LANES > 1
         order %= SINGLE
         cdef Py_ssize_t width = self.width, n_grams = gram_count(order, width)
@@ -237,7 +239,7 @@ cdef class Batch:
         cdef Derivatives rows = Derivatives(predictor.z, memory.data, order, kind)
         cdef double* second = sums + 1 + size * width
         cdef Share own = Share(share[0], share[1])
-        cdef double loss
+        cdef double loss, largest = 0
         cdef Lookahead ahead
         with nogil:
             while panel.advance(start, stop):
@@ -252,8 +254,10 @@ cdef class Batch:
                     loss += self.softmax_terms(panel, rows)
                 else:
                     loss += self.squares_terms(panel, rows)
-                if low:
+                if measures and panel.X.n_dense:
                     panel.widen(low, low + panel.X.n_dense)
+                if measures and panel.X.n_sparse:
+                    largest = max(largest, sparse_size(panel.X[0], panel.start, panel.count))
                 if own.index == 0:
                     sums[0] += loss
                     panel.add_transposed(rows.slopes, width, sums + 1)
@@ -267,6 +271,7 @@ cdef class Batch:
                 sums[0] += 0.0 * sum_of(sums + 1, (1 + panel.X.n_dense) * width)
             if has_cross and own.index == 0:
                 panel.add_cross(cross, second)
+        return largest
 
 
 cdef inline double copy_terms(

@@ -7,6 +7,8 @@
 cdef enum:
     STRIP = 6  # vectors of outputs that a sparse row takes at a time
     FLAT_ROOM = 4096  # non-zeros of a panel of short rows
+    PROBED_ROWS = 16
+    RAGGED = 5  # changes of length among those, beyond which one flat loop is quicker
     SPREAD = 8  # of a short row's non-zeros, that take no branch
     QUAD = 4   # non-zeros in successive columns, as a cubic spline has, that are multiplied as one vector
 
@@ -76,12 +78,14 @@ cdef inline void multiply_typed(
 
 
 cdef inline bint is_ragged(const Storage* X, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    """Whether some rows are short and of several lengths, so that a loop over each would be mispredicted."""
-    if X.picks or X.has_long_rows or count < LANES:
+    """Whether some rows are short and often change in length, so that loops over each are mispredicted."""
+    if X.picks or X.has_long_rows or count <= PROBED_ROWS:
         return False
-    cdef Span first = nonzeros(X, start)
-    cdef Py_ssize_t size = index_at(&X.starts, start + count) - first.start
-    return size <= FLAT_ROOM and size != count * (first.stop - first.start)
+    cdef Py_ssize_t i, n_changes = 0
+    for i in range(start, start + PROBED_ROWS):
+        n_changes += index_at(&X.starts, i) + index_at(&X.starts, i + 2) != 2 * index_at(&X.starts, i + 1)
+    cdef Py_ssize_t size = index_at(&X.starts, start + count) - index_at(&X.starts, start)
+    return size <= FLAT_ROOM and n_changes > RAGGED
 
 
 cdef inline void gather_flat(
@@ -160,6 +164,30 @@ cdef inline void add_sparse(
         k += 8
     for m in range(k, span.stop):
         w[j[m]] += x[m] * r
+
+
+cdef double sparse_size(Storage X, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """A bound on the sum of the magnitudes of a row's non-zeros: the most of them, times the largest."""
+    cdef Py_ssize_t i, longest = 0
+    cdef vec largest = splat(0)
+    cdef Span row, run = Span(0, 0)  # of rows that lie together
+    for i in range(count):
+        row = nonzeros(&X, start + i)
+        if row.start != run.stop:
+            largest, run.start = larger(largest, largest_values(&X, run)), row.start
+        run.stop, longest = row.stop, max(longest, row.stop - row.start)
+    return longest * largest_lane(larger(largest, largest_values(&X, run)))
+
+
+cdef inline vec largest_values(const Storage* X, Span span) noexcept nogil:
+    cdef vec largest = splat(0)
+    cdef Py_ssize_t k = span.start
+    while k + LANES <= span.stop:
+        largest = larger(largest, magnitude(load_numbers(X.values.data, X.values.narrow, k, LANES)))
+        k += LANES
+    if k < span.stop:
+        largest = larger(largest, magnitude(load_numbers(X.values.data, X.values.narrow, k, span.stop - k)))
+    return largest
 
 
 cdef inline bint starts_with_run(const integer* j, Span span) noexcept nogil:
