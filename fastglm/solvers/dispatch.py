@@ -28,16 +28,13 @@ from fastglm.solvers.proximal.solve import fit_penalized
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.barrier import fit_up_to_edge
 from fastglm.solvers.smooth.gradient_descent import descend
-from fastglm.solvers.smooth.hessian import MOST_CG_STEPS
 from fastglm.solvers.smooth.newton import fit_by_newton, fit_smooth
 from fastglm.solvers.smooth.plateau import way_back
 from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
 from fastglm.solvers.smooth.sdca import fit_by_rows, suits_sdca
 from fastglm.solvers.smooth.small import fit_small, is_in_kernel
 from fastglm.solvers.smooth.theta import fit_with_theta
-from fastglm.solvers.smooth.wide import RowSpaceHessian
-
-FEW_FREE = 20  # unpenalised columns beside a ridge, which conjugate gradients soon make up for
+from fastglm.solvers.smooth.wide import RowSpaceHessian, is_wide_ridge
 
 
 @dataclass(slots=True)
@@ -276,16 +273,6 @@ def _by_lbfgs(job: Job) -> Fit:
     return fit if fit.failure else _settled(job, fit)
 
 
-def _is_wide_ridge(job: Job) -> bool:
-    """Whether a Hessian in the span of the rows costs less than conjugate gradients may."""
-    rows, problem = job.rows, job.problem
-    is_held = np.count_nonzero(problem.quadratic.free) <= FEW_FREE and not problem.quadratic.blocks
-    if not (rows.n_columns > max(rows.n_rows, FEW_FREE) and is_held and rows.can_gather):
-        return False
-    square = costs.cholesky(rows.n_rows * problem.n_outputs)
-    return square < MOST_CG_STEPS * costs.iteration(problem.pass_cost(), problem.size)
-
-
 def _in_row_space(job: Job) -> Fit | None:
     hessian = RowSpaceHessian.of(job.problem)
     return _settled(job, fit_by_newton(job.problem, job.settings, job.warm, hessian)) if hessian else None
@@ -313,7 +300,7 @@ ROUTES = [
     ),
     Route("sdca", lambda job: suits_sdca(job.problem), lambda job: fit_by_rows(job.problem, job.settings)),
     Route("lbfgs", lambda job: True, _by_lbfgs),
-    Route("row-space", _is_wide_ridge, _in_row_space),
+    Route("row-space", lambda job: is_wide_ridge(job.problem), _in_row_space),
     Route("newton", lambda job: True, _by_newton),
 ]
 

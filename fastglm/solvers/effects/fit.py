@@ -96,7 +96,7 @@ class LevelHessian(Hessian):
             factor, tol = self._factor(problem, squares, point.gradient), FIRST_STEP if is_squares else LOOSE
             self.latest = (theta, factor) if is_own else self.latest
         solve = partial(factor.solve, tol=TIGHT if factor.tol == TIGHT else tol)
-        point.curvature = Curvature(solve, False, factor.n_used < self.n_used)
+        point.curvature = Curvature(solve, False, factor.n_used < self.n_used, converged=factor.converged)
         return point
 
     def solve_squares(self, squares: Problem, gradient: Array) -> Array:

@@ -20,7 +20,7 @@ from fastglm.families import Loss
 from fastglm.solvers.effects.inner import OtherFactors, inverted
 from fastglm.solvers.effects.levels import Levels
 from fastglm.solvers.effects.sums import WIDEST_VECTOR, LevelSums, border_products, cells_of
-from fastglm.solvers.linalg.conjugate import column_dots
+from fastglm.solvers.linalg.conjugate import Iterate, column_dots
 from fastglm.solvers.linalg.qr import ROUNDING, merge_triangles, pieces
 from fastglm.solvers.problem import NotFiniteError, Problem
 
@@ -52,6 +52,7 @@ class SchurFactor:
         """
         self.squares, self.levels, self.tol, self.start = squares, levels, tol, start
         self.gradient = gradient if squares.n_outputs == 1 else None
+        self.converged: list[bool] = []  # whether each run of conjugate gradients has
         n_border, n_largest = len(levels.border), levels.firsts[1]
         products, self.others = _sum_up(squares, levels)
         kernels.mirror_lower(gram := products[:n_border, :n_border].copy())
@@ -96,7 +97,7 @@ class SchurFactor:
             right = self.cross[n_largest:] - self.others.carried(self.cross[:n_largest])
             right = right[:, : len(own) + 1] * np.append(~self.is_held, True)
             floors = SOLVE_NOISE * np.append(own, 0 if self.gradient is None else self._size(self.gradient))
-            solution, residual, _ = self.others.solve(right, self.tol, floors, self.start)
+            solution, residual, _ = self._solve_others(right, self.tol, floors, self.start)
             self.start, self.ahead = solution, solution[:, -1:]
             self.carried, self.gamma = Design(right[:, :-1]), Design(solution[:, :-1])
             # In this form the error is of second order in that of gamma.
@@ -115,6 +116,11 @@ class SchurFactor:
         if self.tol > TIGHT and self.error > BLURRED * self.tol**2:
             self.tol = TIGHT
             self._factor_border(reduced)
+
+    def _solve_others(self, right: Array, tol: float, floors: Array, start: Array | None) -> Iterate:
+        assert self.others
+        self.converged.append((found := self.others.solve(right, tol, floors, start)).converged)
+        return found
 
     def _size(self, right: Array) -> Array:
         """The squared length of each right side, with each group in the units of its curvature."""
@@ -135,7 +141,7 @@ class SchurFactor:
         else:
             start = self.ahead - self.gamma.times(border) if given is self.gradient else None
             others -= self.carried.times(border)
-            others = self.others.solve(others, tol, SOLVE_NOISE * self._size(right), start).solution
+            others = self._solve_others(others, tol, SOLVE_NOISE * self._size(right), start).solution
         return self._completed(border, largest, others)
 
     def _completed(self, border: Array, largest: Array | float, others: Array | None = None) -> Array:

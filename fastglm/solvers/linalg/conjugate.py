@@ -48,4 +48,5 @@ def conjugate_gradients(
         direction *= (ratio := np.divide(size, previous, np.zeros_like(size), where=is_open))
         direction_size = size + ratio**2 * direction_size
         direction += scaled
-    return Iterate(solution, residual, bool((size <= goal).all()))
+    # A size below 0 shows a preconditioner that rounding has made indefinite.
+    return Iterate(solution, residual, bool((abs(size) <= goal).all()))

@@ -6,6 +6,7 @@ far sooner. The smooth solver notices a slope there, and turns to QR.
 
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -13,15 +14,17 @@ from fastglm._typing import Array
 from fastglm.design.subsets import selector
 from fastglm.penalties import Regularizer
 from fastglm.solvers.check import is_within
-from fastglm.solvers.problem import Problem
+from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.proximal.feasible import as_offset
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 from fastglm.solvers.result import Fit
 from fastglm.solvers.smooth.newton import fit_by_newton
+from fastglm.solvers.smooth.wide import RowSpaceHessian, is_wide_ridge
 
 SEEN = 0.02  # of the fall along a valley: the least that shows while the other coefficients are held
 VANISHING = 1e-70  # a coefficient whose square is near the least that a tangent ridge divides by
 MOST_HALVINGS = 30
+SINGLE_ROUNDS = 12  # after which each holds twice as many coefficients as the last
 
 
 def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None:
@@ -33,7 +36,10 @@ def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None
     if not len(loose := whole.valley if point.is_swept else whole.kinkless):
         return None
     penalty, start = whole.penalty.at(point.alpha), point.moved_to(whole.everything).fit
-    fit, face = _refit(whole, penalty, start, loose)
+    try:
+        fit, face = _refit(whole, penalty, start, loose)
+    except NotFiniteError:  # a face may lie wholly outside the domain of the loss
+        return None
     if not face or fit.n_iter == start.n_iter:
         return None
     if fit.separating is not None:  # rows so far down their tails would hide that from the next fit
@@ -55,7 +61,7 @@ def _refit(
     is_loose, face = np.isin(whole.everything, loose), None
     if penalty.is_curved:  # no ridge is tangent to it at zero
         is_loose &= (abs(fit.coef).max(axis=1) > VANISHING) | (penalty.factor_of_each(len(is_loose)) == 0)
-    while True:  # each round but the last brings a coefficient to its bound
+    for n_rounds in count():  # each but the last brings a coefficient to its bound, and late ones several
         if penalty.bounds:
             is_loose &= ~penalty.bounds.holds(fit.coef).any(axis=1)
         if not len(loose := np.flatnonzero(is_loose)):
@@ -64,13 +70,17 @@ def _refit(
         face = Problem.of(
             rows, whole.loss, penalty.restrict(loose).tangent(fit.coef[loose]), whole.fit_intercept
         )
-        found = fit_by_newton(face, whole.settings.after(fit), face.pack(fit.coef[loose], fit.intercept))
+        hessian = RowSpaceHessian.of(face) if is_wide_ridge(face) else None
+        found = fit_by_newton(
+            face, whole.settings.after(fit), face.pack(fit.coef[loose], fit.intercept), hessian
+        )
         step, wanted = np.zeros_like(fit.coef), fit.coef.copy()
         step[loose], wanted[loose] = found.coef - fit.coef[loose], found.coef
         end = penalty.clip(wanted)
         shares = np.divide(end - fit.coef, step, np.ones_like(step), where=end != wanted)
-        length = shares.min()
-        coef = np.where(shares == length, end, penalty.clip(fit.coef + length * step))
+        n_held = 1 << max(n_rounds - SINGLE_ROUNDS, 0)
+        length = np.sort(shares[shares < 1])[:n_held].max(initial=shares.min())
+        coef = np.where(shares <= length, end, penalty.clip(fit.coef + length * step))
         intercept = fit.intercept + length * (found.intercept - fit.intercept)
         fit = replace(fit, coef=coef, intercept=intercept, n_iter=fit.n_iter + found.n_iter)
         if not length < 1:

@@ -68,9 +68,12 @@ def preconditioned_by(rough: Curvature, problem: Problem, theta: Array, is_far: 
     max_iter = min(max_iter, problem.size + MOST_CG_STEPS // 10)  # with no rounding, `size` would do
 
     def solve(gradient: Array) -> Array:
-        return conjugate_gradients(times, precondition, gradient[:, None], tol, max_iter).solution[:, 0]
+        found = conjugate_gradients(times, precondition, gradient[:, None], tol, max_iter)
+        outcomes.append(found.converged)
+        return found.solution[:, 0]
 
-    return Curvature(solve, is_far, rough.lacks_rank)
+    outcomes: list[bool] = []
+    return Curvature(solve, is_far, rough.lacks_rank, converged=outcomes)
 
 
 def _on_column(operator: Operator) -> Operator:
@@ -112,4 +115,4 @@ def _softmax_product(centre: Array, v: Array, block: Observations) -> Array:
     for _ in range(2):  # the second takes off the rounding of a large move that the likely classes share
         moves -= np.einsum("ik,ik->i", block.y, moves)[:, None]
     moves *= block.y if block.weights is None else block.y * block.weights[:, None]
-    return np.vstack([moves.sum(axis=0), block.design.transposed_product(moves, centre)])
+    return np.vstack([np.einsum("ik->k", moves), block.design.transposed_product(moves, centre)])

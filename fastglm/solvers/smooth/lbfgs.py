@@ -5,7 +5,7 @@ Newton's method; with only its diagonal, preconditioned L-BFGS.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf, log, sqrt
 from typing import Any, NamedTuple, Protocol
@@ -40,6 +40,7 @@ class Curvature:
     anchor: Array | None = None  # the theta at which it was taken
     sample: Any = None  # the problem on the rows that gave it, unless all did
     diagonal: Array | None = None  # of the matrix that it has factored
+    converged: Sequence[bool] = ()  # whether each call of an iterative `solve` has
 
     def is_lost_along(self, step: Array, decrement: float) -> bool:
         """Whether the matrix's curvature along a Newton step is no more than its own rounding."""

@@ -85,6 +85,7 @@ def fit_by_newton(
         if settings.on_step:
             settings.on_step(point.value)
         step = -point.curvature.solve(point.gradient)
+        point.curvature.rough |= not all(point.curvature.converged)  # a step cut short understates the gain
         newton = NewtonStep(theta, point.value, step, -kernels.inner(step, point.gradient), theta)
         if not point.curvature.rough:
             failure = judge.failure(newton, point.curvature.lacks_rank or doubted is not None)

@@ -13,13 +13,25 @@ from fastglm._typing import Array
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.penalties.quadratic import Quadratic
+from fastglm.solvers import costs
 from fastglm.solvers.linalg.row_space import RowSpace
 from fastglm.solvers.problem import Problem
-from fastglm.solvers.smooth.hessian import Hessian, preconditioned_by
+from fastglm.solvers.smooth.hessian import MOST_CG_STEPS, Hessian, preconditioned_by
 from fastglm.solvers.smooth.lbfgs import Curvature, Point
 
 STAND_IN = 1e-6  # of the weakest ridge: that of an unpenalised column, in a Hessian that is then rough
 SMALLEST = 1e-100  # column, beside the largest, that can be scaled up without overflow
+FEW_FREE = 20  # unpenalised columns beside a ridge, which conjugate gradients soon make up for
+
+
+def is_wide_ridge(problem: Problem) -> bool:
+    """Whether a Hessian in the span of the rows costs less than conjugate gradients may."""
+    rows = problem.rows
+    is_held = np.count_nonzero(problem.quadratic.free) <= FEW_FREE and not problem.quadratic.blocks
+    if not (rows.n_columns > max(rows.n_rows, FEW_FREE) and is_held and rows.can_gather):
+        return False
+    square = costs.cholesky(rows.n_rows * problem.n_outputs)
+    return square < MOST_CG_STEPS * costs.iteration(problem.pass_cost(), problem.size)
 
 
 @dataclass
@@ -65,7 +77,7 @@ class RowSpaceHessian(Hessian):
             outside = self.space.outside(self.scales * groups[1:]) / self.ridge
             return np.r_[step[0], (self.scales * (self.space.basis_times(step[1:]) + outside)).ravel()]
 
-        point.curvature = Curvature(solve, inner.rough, inner.lacks_rank)
+        point.curvature = Curvature(solve, inner.rough, inner.lacks_rank, converged=inner.converged)
         if self.space.is_rough:
             point.curvature = preconditioned_by(point.curvature, problem, theta, is_far)
         return point
