@@ -29,7 +29,7 @@ from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.barrier import fit_up_to_edge
 from fastglm.solvers.smooth.gradient_descent import descend
 from fastglm.solvers.smooth.newton import fit_by_newton, fit_smooth
-from fastglm.solvers.smooth.plateau import way_back
+from fastglm.solvers.smooth.plateau import may_strand_rows, way_back
 from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
 from fastglm.solvers.smooth.sdca import fit_by_rows, suits_sdca
 from fastglm.solvers.smooth.small import fit_small, is_in_kernel
@@ -140,16 +140,18 @@ def _up_to_edge(job: Job) -> Fit:
 
 
 def _follow_routes(job: Job) -> Fit:
-    n_spent = 0
+    n_spent, fit = 0, None
     for route in ROUTES:
-        if not (route.applies(job) and (fit := route.fit(job))):
+        if not (route.applies(job) and (proposal := route.fit(job))):
             continue
-        job.start, job.settings = fit, job.settings.after(fit)
+        fit, job.settings = proposal, job.settings.after(proposal)
         fit.route, fit.n_iter = fit.route or route.name, (n_spent := n_spent + fit.n_iter)
         if not fit.failure or route.is_last or job.settings.max_iter <= 0:
             break
-    assert job.start
-    return job.start
+        if not (job.task.loss.has_plateau and may_strand_rows(job.problem, fit)):  # no step would free them
+            job.start = fit
+    assert fit
+    return fit
 
 
 def _on_occupied(job: Job) -> Fit | None:

@@ -1,11 +1,15 @@
 """Rows that start far out, where a loss that is not convex has levelled off, come back to the optimum."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import fastglm as fg
+from fastglm.solvers import dispatch
+from fastglm.solvers.result import Fit
 
 
 def rare_levels(rng, n_levels):
@@ -60,3 +64,27 @@ def test_a_level_that_is_separated_no_longer_comes_back(rng):
     assert model.fit(X, y).converged_
     # With a coefficient for each level, the optimum is the level's mean.
     assert_allclose(model.predict(np.eye(3)), y @ X / X.sum(axis=0), rtol=1e-3)
+
+
+def test_a_route_that_fails_with_stranded_rows_gives_the_next_no_start(rng, monkeypatch):
+    """Level 0 is separated. Level 1 is not, but lies so deep that Newton's step from there overflows."""
+    X, y = rare_levels(rng, 3)
+    y[:5] = -1
+    stranded = Fit(np.array([[-6e10], [-300], [0]]), np.array([-0.7]), 1, "it was cut short")
+    monkeypatch.setattr(dispatch, "fit_by_lbfgs", lambda *_: replace(stranded))
+    monkeypatch.setattr(dispatch, "way_back", lambda *_: None)
+    with pytest.warns(fg.SeparationWarning, match="of 'x0' have"):
+        model = fg.GLM("gaussian", "log").fit(sp.csr_array(X), y)
+    assert_allclose(model.predict(X[5:10]), y[5:10].mean(), 1e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("positive", [False, True])
+def test_a_fit_whose_last_gains_are_below_the_rounding_of_its_deviance(seed, positive):
+    """The deviance of a year from its mean is the difference of terms a million million times as large."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(size=(300, 4))
+    y = 2000 * np.exp(X @ [0.01, 0.002, 0, 0] + 3e-7 * rng.standard_normal(300))
+    model = fg.GLM("inverse_gaussian", "log", positive=positive).fit(X, y)
+    assert model.converged_
+    assert_allclose(model.coef_, [0.01, 0.002, 0, 0], atol=3e-7)

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.solvers.check import ROUNDING, TOO_FAR, NewtonStep, check_gap, is_resolved
+from fastglm.solvers.check import ROUNDING, TOO_FAR, NewtonStep, check_gap, is_resolved, safe_move
 from fastglm.solvers.problem import NotFiniteError
 from fastglm.solvers.proximal.feasible import inside_domain
 from fastglm.solvers.proximal.models import GramModel
@@ -34,6 +34,7 @@ HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multip
 WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
 EXACT_PRECISION = 1e-4  # the share of the goal to which an exact model is minimised
 RETREATS = (1e-9, 1e-6, 1e-3, 1)  # shares of the way from a start outside the domain to the null model
+TINY_MOVE = 1e-4  # of a safe move
 SURE_CYCLES = 6  # over groups
 MOST_REFINEMENTS = 30  # of an exact model's minimum, against the rows
 SLOW = "its descent was slow"
@@ -228,10 +229,8 @@ class ProximalNewton:
             return self.penalized(alpha, self.problem.evaluate(theta + length * step)[0])
 
         new, length, refused = self.penalized(alpha, end), 1.0, 1.0
-        is_convex = self.problem.loss.is_convex or abs(new.value - here.value) < self.rule.goal(here.value)
-        if new.value < inf and new.value > highest - ARMIJO * gain and is_convex:
+        if inf > new.value > highest - ARMIJO * gain and self._is_convex_between(here, new):
             # The rise of a convex loss lies between its slopes at the two ends. Outside them it is rounding.
-            # Any loss is convex near its optimum.
             low, high = (kernels.inner(point.gradient, step) for point in (here.point, end))
             rise = end.value - here.point.value
             if not low <= rise <= high and new.value - rise + (low + high) / 2 <= highest - ARMIJO * gain:
@@ -255,6 +254,13 @@ class ProximalNewton:
                 else:
                     refused = middle
         return new, length
+
+    def _is_convex_between(self, here: Iterate, new: Iterate) -> bool:
+        """Any loss is convex near its optimum, and as good as straight along a very short step."""
+        problem = self.problem
+        if problem.loss.is_convex or abs(new.value - here.value) < self.rule.goal(here.value):
+            return True
+        return problem.largest_move(new.point.theta - here.point.theta) < TINY_MOVE * safe_move(problem.loss)
 
     def solve_exactly(self, alpha: float, theta: Array) -> Outcome:
         """`solve`, where the model is the loss itself. It reads the rows only if rounding may matter.

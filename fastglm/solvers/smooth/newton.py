@@ -85,7 +85,8 @@ def fit_by_newton(
         if settings.on_step:
             settings.on_step(point.value)
         step = -point.curvature.solve(point.gradient)
-        point.curvature.rough |= not all(point.curvature.converged)  # a step cut short understates the gain
+        is_solved = all(point.curvature.converged)  # else the step may understate the gain by any amount
+        point.curvature.rough |= not is_solved
         newton = NewtonStep(theta, point.value, step, -kernels.inner(step, point.gradient), theta)
         if not point.curvature.rough:
             failure = judge.failure(newton, point.curvature.lacks_rank or doubted is not None)
@@ -99,7 +100,7 @@ def fit_by_newton(
                 theta = theta + step if is_safe else (_whole_step(problem, point, step) or point).theta
                 break
         lower = _doubled(problem, point) or _take_step(problem, point, newton)
-        progress.note(newton, lower, point.curvature.rough)
+        progress.note(newton if is_solved else newton._replace(decrement=inf), lower, point.curvature.rough)
         gain = point.value - lower.value if lower else 0.0
         is_poor = not damping.adapt(gain, newton, settings.tol) and gain < POOR * newton.decrement
         if (is_poor or progress.has_stalled) and hessian.refine(problem, point, step):

@@ -22,16 +22,22 @@ from fastglm.solvers.smooth.separation import TAKES_PART, Tails
 EXPONENTIAL_DEPTH, DEPTH = 12, 1
 
 
+def may_strand_rows(problem: Problem, fit: Fit) -> bool:
+    """Whether any row lies so far from its y that it could be on a plateau."""
+    theta = problem.pack(fit.coef, fit.intercept)
+    deepest = problem.rows.fold(lambda block: abs(_depths(problem, theta, block)).max(initial=0), max)
+    return bool(deepest >= (EXPONENTIAL_DEPTH if problem.loss.has_exponential_tail else DEPTH))
+
+
 def way_back(problem: Problem, penalty: Regularizer, fit: Fit, tol: float) -> Fit | None:
     """A lower point that differs only in rows on a plateau, if there is one.
 
     They go back together until the first meets its y, as in the ratio test of the simplex method.
     `problem` has the loss and the squared part of the `penalty`.
     """
-    theta = problem.pack(fit.coef, fit.intercept)
-    deepest = problem.rows.fold(lambda block: abs(_depths(problem, theta, block)).max(initial=0), max)
-    if deepest < (EXPONENTIAL_DEPTH if problem.loss.has_exponential_tail else DEPTH):
+    if not may_strand_rows(problem, fit):
         return None
+    theta = problem.pack(fit.coef, fit.intercept)
     tails = Tails.at(problem, theta, tol, penalty.unchecked_columns(fit.coef, fit.coef))
     if not (tails and (found := tails.projected(theta))):
         return None

@@ -59,8 +59,8 @@ class Objective:
             )
             sizes = self.y[:, None] if self.loss.family == "negative binomial" else claimed.curvatures
             rounding = 1e-14 * np.sum(self.weights * sizes) * self.loss.has_flat_tail + PERFECT * abs(flat)
-            if self.loss == ("tweedie", "identity", 1):  # the terms of its deviance are as large as y
-                rounding += 1e-15 * self.weights[:, 0] @ self.y
+            if self.loss.family == "tweedie" and self.loss.shape and self.loss.link != "log":
+                rounding += 1e-15 * self.weights[:, 0] @ self.y ** (2 - self.loss.shape)  # its terms' size
             if self.loss.has_edge:  # there the slope stays, so a predictor's own rounding costs in proportion
                 terms = abs(self.A) @ abs(claimed.theta) + abs(self.centre) @ abs(claimed.theta[1:])
                 rounding += EDGE_ROUNDING * np.sum(self.weights * abs(claimed.slopes) * terms)
