@@ -25,6 +25,7 @@ KEPT_CURVATURE = 0.6  # the share of a row's curvature that a step must leave; i
 # Moves of a linear predictor that cannot take that much, under a log or logit link and under any other.
 SAFE_EXPONENTIAL_MOVE, SAFE_MOVE = 0.2, 1e-3
 HARMLESS = 0.2  # of such a move
+PARABOLA = 1e-3  # of the change in slope along a step: how far from half-way it may be at the middle
 HELD_BACK = 1e6  # the gain that a lent curvature may hide, over its part of the decrement
 FAR_SHARE = 1e-2  # of all the squared moves: that of a row whose lent curvature may matter
 FEW = 0.3  # of the rows, whose moves it is quicker to find apart
@@ -78,6 +79,16 @@ def safe_move(loss: Loss) -> float:
     if loss.has_domain or not loss.has_flat_tail:
         return 0.0
     return SAFE_EXPONENTIAL_MOVE if loss.has_exponential_tail else SAFE_MOVE
+
+
+def is_convex_along(problem: Problem, start: Point, end: Point) -> bool:
+    """Whether the slopes at the two ends of a step bound the change in the loss, however it is rounded."""
+    if problem.loss.is_convex:
+        return True
+    step = end.theta - start.theta
+    middle = problem.evaluate(start.theta + step / 2)[0]
+    low, half, high = (kernels.inner(point.gradient, step) for point in (start, middle, end))
+    return abs(half - (low + high) / 2) < PARABOLA * (high - low)
 
 
 def value_rounding(problem: Problem, value: float) -> float:

@@ -78,13 +78,17 @@ def test_a_route_that_fails_with_stranded_rows_gives_the_next_no_start(rng, monk
     assert_allclose(model.predict(X[5:10]), y[5:10].mean(), 1e-5)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("positive", [False, True])
-def test_a_fit_whose_last_gains_are_below_the_rounding_of_its_deviance(seed, positive):
+@pytest.mark.parametrize("family", ["inverse_gaussian", "gamma", "poisson"])
+@pytest.mark.parametrize("link", ["log", "identity", "inverse"])
+def test_a_fit_whose_last_gains_are_below_the_rounding_of_its_deviance(seed, positive, family, link):
     """The deviance of a year from its mean is the difference of terms a million million times as large."""
     rng = np.random.default_rng(seed)
     X = rng.uniform(size=(300, 4))
-    y = 2000 * np.exp(X @ [0.01, 0.002, 0, 0] + 3e-7 * rng.standard_normal(300))
-    model = fg.GLM("inverse_gaussian", "log", positive=positive).fit(X, y)
+    change = X @ [0.01, 0.002, 0, 0] + 3e-7 * rng.standard_normal(300)
+    y = 2000 * {"log": np.exp(change), "identity": 1 + change, "inverse": 1 / (1 + change)}[link]
+    model = fg.GLM(family, link, positive=positive).fit(X, y)
     assert model.converged_
-    assert_allclose(model.coef_, [0.01, 0.002, 0, 0], atol=3e-7)
+    unit = {"log": 1, "identity": 2000, "inverse": 1 / 2000}[link]
+    assert_allclose(model.coef_ / unit, [0.01, 0.002, 0, 0], atol=3e-7)

@@ -152,7 +152,9 @@ class InteriorPoint:
         """The end of the step that closes the gap, with exact zeros."""
         theta = self.point.theta + affine.theta
         is_left = (self.x + affine.x > VANISHING * self.x) & (SIGNS * theta > 0)
-        is_left &= self.x * self.system.diagonal(self.point.theta) > self.s  # however rough that step is
+        is_left &= self.system.diagonal(self.point.theta) > _over(
+            self.s, self.x
+        )  # however rough that step is
         is_zero = self.has_part.any(axis=0) & ~is_left.any(axis=0)
         for _ in range(2):  # the others make up for what the zeros did
             theta = theta * ~is_zero + self.system.solve(self.system.times(theta * is_zero))[0]

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.solvers.check import ROUNDING, TOO_FAR, NewtonStep, check_gap, is_resolved, safe_move
+from fastglm.solvers.check import ROUNDING, TOO_FAR, NewtonStep, check_gap, is_convex_along, is_resolved
 from fastglm.solvers.problem import NotFiniteError
 from fastglm.solvers.proximal.feasible import inside_domain
 from fastglm.solvers.proximal.models import GramModel
@@ -34,7 +34,6 @@ HOPELESS_STEP, HOPELESS_RISE = 0.01, 1e3  # a share of a full step, and a multip
 WALL = 10  # the move of a linear predictor over which a row's curvature rises from nothing
 EXACT_PRECISION = 1e-4  # the share of the goal to which an exact model is minimised
 RETREATS = (1e-9, 1e-6, 1e-3, 1)  # shares of the way from a start outside the domain to the null model
-TINY_MOVE = 1e-4  # of a safe move
 SURE_CYCLES = 6  # over groups
 MOST_REFINEMENTS = 30  # of an exact model's minimum, against the rows
 SLOW = "its descent was slow"
@@ -256,11 +255,9 @@ class ProximalNewton:
         return new, length
 
     def _is_convex_between(self, here: Iterate, new: Iterate) -> bool:
-        """Any loss is convex near its optimum, and as good as straight along a very short step."""
-        problem = self.problem
-        if problem.loss.is_convex or abs(new.value - here.value) < self.rule.goal(here.value):
-            return True
-        return problem.largest_move(new.point.theta - here.point.theta) < TINY_MOVE * safe_move(problem.loss)
+        """Any loss is convex near its optimum."""
+        is_near = abs(new.value - here.value) < self.rule.goal(here.value)
+        return is_near or is_convex_along(self.problem, here.point, new.point)
 
     def solve_exactly(self, alpha: float, theta: Array) -> Outcome:
         """`solve`, where the model is the loss itself. It reads the rows only if rounding may matter.

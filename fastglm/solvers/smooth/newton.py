@@ -128,11 +128,12 @@ def _take_step(problem: Problem, point: Point, newton: NewtonStep) -> Point | No
     if whole and kernels.inner(whole.gradient, newton.step) >= -WOLFE * newton.decrement:
         return whole
     found = search_line(_Line(problem), point, newton.step, newton.decrement, renew=False, short=1) or whole
-    if found or not problem.loss.is_convex:
+    if found:
         return found
     # Large counts round the value further still. A convex loss cannot rise by more than its last slope.
     end = problem.evaluate(point.theta + newton.step)[0]
-    return end if abs(kernels.inner(end.gradient, newton.step)) <= FLAT * newton.decrement else None
+    is_flat = abs(kernels.inner(end.gradient, newton.step)) <= FLAT * newton.decrement
+    return end if is_flat and end.value < inf and check.is_convex_along(problem, point, end) else None
 
 
 def _whole_step(problem: Problem, point: Point, step: Array) -> Point | None:
