@@ -12,8 +12,14 @@ from sweep.smooths import with_formula
 
 MOST_GAP, MOST_STANDARD_ERRORS = 3e-8, 0.03  # three times the promise
 MOST_TO_SEARCH = 20_000  # entries of X in which to look for separation that fastglm did not report
-# Text that may be a quantity; folds that share no class; bounds that leave a grid of alphas no top.
-RIGHT_REFUSALS = "holds numbers as text", "No fold has a score", "bounds that keep it from a constant"
+# Text that may be a quantity; folds that share no class; bounds that leave a grid of alphas no top;
+# a spline over dozens of orders of magnitude.
+RIGHT_REFUSALS = (
+    "holds numbers as text",
+    "No fold has a score",
+    "bounds that keep it from a constant",
+    "times the gap between two of its knots",
+)
 
 
 def prepare(case, seed, index, job, penalties=tuple(PENALTIES)):

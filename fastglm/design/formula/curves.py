@@ -20,6 +20,7 @@ from fastglm.design.schema.terms import Event
 
 MOST_KNOTS = 1000
 HIGHEST_DEGREE = 20
+WIDEST_RANGE = 1e25  # of a spline, over the gap between two of its knots
 
 
 class KnotRequest(NamedTuple):
@@ -227,6 +228,11 @@ class Spline(Curve):
     def __post_init__(self) -> None:
         if not (self.wanted or (_are_ascending(self.knots) and np.isfinite(np.ptp(self.knots)))):
             raise ValueError(f"The knots of {self.text} must ascend, over a finite range.")
+        if not self.wanted and np.ptp(self.knots) / WIDEST_RANGE > np.diff(np.unique(self.knots)).min():
+            raise ValueError(
+                f"The range of {self.text} is over {WIDEST_RANGE:g} times the gap between two of its knots. "
+                "Take a logarithm, or remove the far-out values."
+            )
         if self.degree not in range(HIGHEST_DEGREE + 1):
             raise ValueError(f"The degree of {self.text} must be from 0 to {HIGHEST_DEGREE}.")
 

@@ -13,6 +13,8 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
 
+SLIVER = 1e-12  # of the first band, which its tangent takes over: as at the other end, zeros are then exact
+
 
 class Pieces(NamedTuple):
     """`size` functions of x, of which only a few neighbours are non-zero between two breaks.
@@ -61,16 +63,27 @@ class Pieces(NamedTuple):
 
 def b_splines(knots: Array, degree: int) -> Pieces:
     """The B-splines on ascending knots. Beyond the outer two, each goes on along its tangent."""
-    order, low, scale = degree + 1, knots[0], knots[-1] - knots[0]
+    order, middle, scale = degree + 1, knots[len(knots) // 2], knots[-1] - knots[0]
     breaks, padded = np.unique(knots), np.pad(knots, degree, "edge")
-    size, origins = len(padded) - order, np.r_[low, breaks]
+    size, origins = len(padded) - order, np.r_[knots[0], breaks]
     firsts = np.minimum(padded.searchsorted(origins, "right"), size) - order
     # Functions `order` apart are never non-zero together, so one spline can stand for all of them.
-    combs = BSpline((padded - low) / scale, np.eye(order)[np.arange(size) % order], degree)
-    taylor = np.stack([combs((origins - low) / scale, d) / factorial(d) for d in range(order)], axis=1)
+    combs, places = np.eye(order)[np.arange(size) % order], (padded - middle) / scale
+    # Each band is measured from its inner end. From a far-out value, the others would lose their digits.
+    lower = np.arange(1, breaks.searchsorted(middle) + 1)
+    origins[lower] = breaks[lower]
+    taylor = _taylor(BSpline(places, combs, degree), (origins - middle) / scale)
+    mirrored = _taylor(BSpline(-places[::-1], combs[::-1], degree), (middle - origins[lower]) / scale)
+    taylor[lower] = mirrored * (-1) ** np.arange(order)[:, None]
     powers = np.take_along_axis(taylor, (firsts[:, None, None] + np.arange(order)) % order, axis=2)
     powers[[0, -1], 2:] = 0
+    breaks[0] += max(SLIVER * (breaks[1] - breaks[0]), abs(np.spacing(breaks[0])))
     return Pieces(breaks, origins, scale, firsts.astype(np.int32), powers, size)
+
+
+def _taylor(spline: BSpline, x: Array) -> Array:
+    """The coefficients of its polynomial to the right of each x."""
+    return np.stack([spline(x, d) / factorial(d) for d in range(spline.k + 1)], axis=1)
 
 
 def orthogonal_powers(u: Array, counts: Array, degree: int) -> Array:
@@ -90,13 +103,14 @@ def orthogonal_powers(u: Array, counts: Array, degree: int) -> Array:
 
 def natural_coefficients(cubics: Pieces) -> Array:
     """From the values of a natural cubic spline at its knots to its coefficients on the B-splines."""
-    gaps = np.diff(cubics.breaks) / cubics.scale
+    knots = np.r_[cubics.origins[0], cubics.breaks[1:]]
+    gaps = np.diff(knots) / cubics.scale
     ends = np.zeros((2, cubics.size))  # no second derivative: the first two differences have one slope
     outer_gaps = np.r_[gaps, 0][:2], np.r_[0, gaps][::-1][:2]
     for end, (near, far) in zip((ends[0], ends[1, ::-1]), outer_gaps, strict=True):
         end[:3] = 1, -1 - near / (near + far), near / (near + far)
-    conditions = np.vstack([cubics.dense(cubics.breaks), ends])
-    return np.linalg.solve(conditions, np.eye(cubics.size, len(cubics.breaks)))
+    conditions = np.vstack([cubics.dense(knots), ends])
+    return np.linalg.solve(conditions, np.eye(cubics.size, len(knots)))
 
 
 def _curvature_factor(gaps: Array) -> Array:
@@ -119,8 +133,7 @@ def wiggles(knots: Array) -> Array:
 
     They are orthogonal, and the smoothest come first (Demmler and Reinsch 1975).
     """
-    line = (knots - knots[0]) / np.ptp(knots)
-    gaps = np.diff(line)
+    line, gaps = (knots - knots[0]) / np.ptp(knots), np.diff(knots) / np.ptp(knots)
     slopes = np.cumsum(_curvature_factor(gaps), axis=0)
     curves = np.pad(np.cumsum(slopes * gaps[1:, None], axis=0), ((2, 0), (0, 0)))
     straight = np.linalg.qr(np.vander(line, 2))[0]

@@ -285,7 +285,8 @@ class ProximalNewton:
             # A long run of searches among steps magnifies their rounding, so its gain needs confirming.
             unsure = run.gained if run.n_steps > SURE_CYCLES and not self.penalty.is_separable else 0
             failure = check_gap(self.problem, self.loss + penalty, run.left + rounding + unsure, settings.tol)
-            if run.n_steps == kernels.MOST_SWEEPS and models.patience < inf:  # it crawls along a valley
+            has_other_way = models.patience < inf or (models.lacks_rank and self.penalty.is_ridge)
+            if run.n_steps == kernels.MOST_SWEEPS and has_other_way:  # it crawls along a valley
                 return Outcome(out, n_iter, SLOW)
             if not failure or n_iter >= settings.max_iter:
                 return Outcome(out, n_iter, failure and self.exhausted)

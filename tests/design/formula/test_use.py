@@ -274,3 +274,19 @@ def test_a_stream_brings_new_levels_to_an_interaction(frame, bits, tmp_path):
     assert_allclose(streamed.predict(frame), whole.predict(frame), atol=1e-4)
     assert streamed.predict(frame.iloc[5].to_dict()) == pytest.approx(streamed.predict(frame)[5])
     assert streamed.score(frame) > 0
+
+
+@pytest.mark.parametrize("term", ["bs(x, df=6)", "bs(x, df=8, degree=4)", "cr(x, df=5)", "s(x)"])
+@pytest.mark.parametrize("far", [9_999_999, 1e14, 1e20])
+def test_a_far_out_value_below_the_others_gives_the_mirror_image_of_one_above(rng, term, far):
+    x = np.r_[far, rng.uniform(size=300)]
+    y = np.sin(6 * x) + 0.1 * rng.standard_normal(len(x))
+    frames = [pd.DataFrame({"x": side * x}) for side in (1, -1)]
+    above, below = (fg.GLM(formula=term).fit(frame, y).predict(frame) for frame in frames)
+    assert_allclose(below, above, atol=1e-3)
+
+
+def test_a_spline_over_dozens_of_orders_of_magnitude_is_refused():
+    frame = pd.DataFrame({"x": np.logspace(-50, 50, 200)})
+    with pytest.raises(ValueError, match=r"range of s\(x\) is over 1e\+25 times the gap"):
+        fg.GLM(formula="s(x)").fit(frame, np.arange(200.0))
