@@ -7,6 +7,7 @@
 cdef enum:
     STRIP = 6  # vectors of outputs that a sparse row takes at a time
     FLAT_ROOM = 4096  # non-zeros of a panel of short rows
+    ROWS_AHEAD = 128  # at which even rows are asked for
     PROBED_ROWS = 16
     RAGGED = 5  # changes of length among those, beyond which one flat loop is quicker
     SPREAD = 8  # of a short row's non-zeros, that take no branch
@@ -53,7 +54,10 @@ cdef inline void multiply_typed(
     cdef Py_ssize_t i, k, lookahead = X.lookahead, stride = 1 + X.n_dense + X.n_sparse
     cdef bint is_long = X.has_long_rows
     cdef Span span
-    if product == GATHER and is_ragged(X, start, count):
+    cdef Py_ssize_t first = index_at(&X.starts, start), length = shared_length(X, start, count)
+    if length and (product == GATHER or product == SCATTER):
+        multiply_even(x + first, j + first, product, length, count, r, w)
+    elif product == GATHER and is_ragged(X, start, count):
         gather_flat(X, x, j, start, count, r, w)
     elif product == SCATTER and is_ragged(X, start, count):
         scatter_flat(X, x, j, start, count, r, w)
@@ -75,6 +79,58 @@ cdef inline void multiply_typed(
                 add_run_pairs(x, j, span, r[i], w, stride)
                 span.start += QUAD
             add_pairs(x, j, span, r[i], w, stride)
+
+
+cdef inline Py_ssize_t shared_length(const Storage* X, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """That of short rows that lie together and are all as long, as a frame's factors are; or else 0."""
+    if X.picks or X.has_long_rows or not X.starts.narrow:
+        return 0
+    cdef const int32_t* starts = <const int32_t*>X.starts.data + start
+    cdef int32_t differences = 0, length = starts[1] - starts[0]
+    cdef Py_ssize_t i
+    if starts[count] - starts[0] != count * length:
+        return 0
+    for i in range(count):
+        differences |= starts[i + 1] - starts[i] - length
+    return 0 if differences else length
+
+
+cdef inline void multiply_even(
+    const floating* x, const integer* j, SparseProduct product, Py_ssize_t length, Py_ssize_t count,
+    double* r, double* w,
+) noexcept nogil:
+    """Up to a QUAD of each row's non-zeros at a time, in a loop that knows how many."""
+    cdef Py_ssize_t k = 0
+    while k < length:
+        if length - k >= QUAD:
+            multiply_slots(x + k, j + k, product, QUAD, length, count, r, w)
+        elif length - k == 3:
+            multiply_slots(x + k, j + k, product, 3, length, count, r, w)
+        elif length - k == 2:
+            multiply_slots(x + k, j + k, product, 2, length, count, r, w)
+        else:
+            multiply_slots(x + k, j + k, product, 1, length, count, r, w)
+        k += QUAD
+
+
+cdef inline void multiply_slots(
+    const floating* x, const integer* j, SparseProduct product, int n_slots, Py_ssize_t length,
+    Py_ssize_t count, double* r, double* w,
+) noexcept nogil:
+    cdef Py_ssize_t i, m
+    cdef double own
+    for i in range(count):
+        own = r[i]
+        prefetch(x + length * ROWS_AHEAD)
+        prefetch(j + length * ROWS_AHEAD)
+        if product == GATHER:
+            for m in range(n_slots):
+                own += x[m] * w[j[m]]
+            r[i] = own
+        else:
+            for m in range(n_slots):
+                w[j[m]] += x[m] * own
+        x, j = x + length, j + length
 
 
 cdef inline bint is_ragged(const Storage* X, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
