@@ -10,9 +10,8 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.schema.columns import EXACT_INTEGERS
 from fastglm.design.schema.frames import FrameView, Key
-from fastglm.design.schema.levels import NO_COLUMN, REFUSED, UNSEEN, LevelIndex
+from fastglm.design.schema.levels import EXACT_INTEGERS, NO_COLUMN, REFUSED, UNSEEN, LevelIndex
 from fastglm.design.schema.terms import Entries, Event, Term
 from fastglm.design.schema.text import check_text
 from fastglm.exceptions import warn

@@ -14,7 +14,7 @@ from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
 from fastglm._kernels import kernels
 from fastglm._threads import for_rows
 from fastglm._typing import Array
-from fastglm.design.schema.levels import factorize
+from fastglm.design.schema.levels import EXACT_INTEGERS, factorize, rank_close_integers
 
 NUMBERS = ("floats", "integers", "flags", "blank")
 LEVELS_A_ROW = 20  # reading so many of a dictionary costs as much as picking out the one that a row has
@@ -23,7 +23,6 @@ HINTS = {
     "text": " If it holds levels and was all blank at first, name it in Categories(columns=...).",
 }
 COPY_COST = 1.0  # nanoseconds to convert a number
-EXACT_INTEGERS = 2**53  # floats hold each one below this
 
 Factorized = tuple[list[Any], Array]
 
@@ -73,7 +72,7 @@ class Column:
     def factorized(self) -> Factorized:
         """The levels, with `None` last so that the code -1 finds it, and the codes. Some may be unused."""
         if self._factorized is None:
-            levels, codes = self._factorize()
+            levels, codes = self._ranked() if self.kind == "integers" else self._factorize()
             self._factorized = [*levels, None], codes
         return self._factorized
 
@@ -81,7 +80,18 @@ class Column:
     def is_unread_text(self) -> bool:
         return self.kind == "text" and self._factorized is None
 
+    def _ranked(self) -> Factorized:
+        """Integers in their order, which is that of a term's levels, so that it need not look them up."""
+        if found := rank_close_integers(self.numbers(), self.has_blanks):
+            return found
+        levels, codes = self._factorize()
+        order = sorted(range(len(levels)), key=levels.__getitem__)
+        ranks = np.full(len(levels) + 1, -1, np.int32)
+        ranks[order] = np.arange(len(levels))
+        return list(map(levels.__getitem__, order)), ranks.take(codes)
+
     def _factorize(self) -> Factorized:
+        """With the levels as they first come."""
         if self.kind == "lists":
             raise ValueError(
                 f"Column {self.label!r} holds lists. If they are tokens, pass categories="
@@ -96,8 +106,10 @@ class Column:
         numbers = numbers + np.float64(0)  # which has one zero
         words = kernels.Cells.of_array(numbers, np.isnan(numbers), as_words=True)
         found, codes = factorize(words, as_bytes=True)
-        whole = bool if self.kind == "flags" else int
-        return [whole(x) if x.is_integer() else x for x in np.frombuffer(b"".join(found)).tolist()], codes
+        levels = np.frombuffer(b"".join(found))
+        if self.kind in ("flags", "integers"):
+            return levels.astype(bool if self.kind == "flags" else np.int64).tolist(), codes
+        return [int(x) if x.is_integer() else x for x in levels.tolist()], codes
 
     def fingerprints(self) -> Array:
         """Numbers that change if any value does, and are the same in any process."""
@@ -150,8 +162,7 @@ class CodedColumn(Column):
     def _read(self, dictionary: Any) -> tuple[list[Any], Any]:
         if not hasattr(dictionary, "chunks"):
             return dictionary.to_list(), None
-        levels, table = read_column(self.label, dictionary).factorized  # Arrow's may have nulls and repeats
-        return levels[:-1], table
+        return read_column(self.label, dictionary)._factorize()  # Arrow's may have nulls and repeats
 
 
 class ObjectColumn(Column):

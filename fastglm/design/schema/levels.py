@@ -12,6 +12,8 @@ from fastglm._typing import Array
 
 NO_COLUMN, UNSEEN, REFUSED = kernels.NO_COLUMN, kernels.UNSEEN, kernels.REFUSED
 LOOK_UP_COST = 8.0  # nanoseconds
+EXACT_INTEGERS = 2**53  # floats hold each one below this
+WIDEST_SPAN = 4  # of integers, over their count, for which a table is quicker than hashing
 ROWS_A_CALL = 2**20  # between calls, Python can answer Ctrl-C
 
 
@@ -20,6 +22,19 @@ def factorize(cells: "kernels.Cells", *, as_bytes: bool = False) -> tuple[list[A
     index, codes = LevelIndex(NO_COLUMN), np.full(cells.n_rows, UNSEEN, np.int32)
     count = index.add_texts(cells, codes, 0)
     return index.texts.items(count, as_bytes=as_bytes)[0], codes
+
+
+def rank_close_integers(numbers: Array, has_blanks: bool) -> tuple[list[Any], Array] | None:
+    """The distinct whole floats in order, and each one's rank, -1 for NaN; `None` if they lie far apart."""
+    low, high = (float(end.reduce(numbers, initial=np.nan)) for end in (np.fmin, np.fmax))
+    if not (high - low < min(WIDEST_SPAN * len(numbers), 2**30) and max(-low, high) < EXACT_INTEGERS):
+        return None
+    codes, used = np.empty(len(numbers), np.int32), np.zeros(int(high - low) + 2, np.uint8)
+    filled = np.fmax(numbers, np.float64(low - 1)) if has_blanks else numbers
+    kernels.mark_levels(np.subtract(filled, np.float64(low), codes, casting="unsafe"), used)
+    if len(levels := np.flatnonzero(used[:-1])) < len(used) - 1:
+        codes = np.append(used[:-1].cumsum(dtype=np.int32) - 1, np.int32(-1)).take(codes)
+    return (levels + int(low)).tolist(), codes
 
 
 class LevelIndex:
