@@ -143,6 +143,19 @@ def test_a_wide_table_gives_one_model_in_any_chunks_and_storage(kernels, rng, n_
         assert_allclose(weights(streamed), weights(model), atol=1e-7)
 
 
+@pytest.mark.parametrize(("n_columns", "density"), [(128, 0.02), (128, 0.2), (129, 0.2)])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_sparse_rows_give_the_dense_model_whether_or_not_they_are_spread(
+    kernels, rng, n_columns, density, n_classes
+):
+    """The sparsest table proves wide on the way, which ends the spreading."""
+    X, y = sp.random_array((900, n_columns), density=density, rng=rng), rng.integers(n_classes, size=900)
+    model = fg.SGDClassifier(max_iter=2, tol=None, random_state=0)
+    dense = weights(model.fit(X.toarray(), y))
+    assert_allclose(weights(model.fit(X.tocsr(), y)), dense, atol=1e-7)
+    assert model._state["is_wide"] == (density < 0.1)
+
+
 def test_a_common_column_of_a_wide_table_is_centred_even_if_it_comes_late(rng):
     year = (np.arange(20_000) > 200) * rng.uniform(1990, 2020, 20_000)
     X = sp.hstack([sp.csr_array(year[:, None]), words(rng, 20_000)], "csr")

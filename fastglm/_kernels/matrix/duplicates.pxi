@@ -2,19 +2,34 @@
 #
 # Needs matrix/storage, simd/vectors.
 
-from libc.stdint cimport uint16_t
+from libc.stdint cimport INT32_MAX, uint16_t
 
 cdef enum:
     FEWEST_STAMPS = 1 << 14, MOST_STAMPS = 1 << 18  # which fit the first cache, and the second
+    SORTED = 256  # rows whose order is checked at a time
     STAMPS_A_PAIR = 8  # of a mean row's entries, so that they seldom share one by chance
 
 
-cdef inline bint ascends(const Strip* indices, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+cdef inline int32_t count_descents(const integer* j, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t k
+    cdef int32_t count = 0
     for k in range(first + 1, stop):
-        if index_at(indices, k - 1) >= index_at(indices, k):
-            return False
-    return True
+        count += j[k - 1] >= j[k]
+    return count
+
+
+cdef inline bint all_ascend(Strip indices, Strip starts, Py_ssize_t row, Py_ssize_t n_rows) noexcept nogil:
+    """Whether the indices fall only between rows. A loop over each row would be mispredicted."""
+    cdef Py_ssize_t i, k, first = index_at(&starts, row), stop = index_at(&starts, row + n_rows), count = 0
+    if stop - first > INT32_MAX:
+        return False
+    for i in range(row + 1, row + n_rows):
+        k = index_at(&starts, i)
+        if index_at(&starts, i - 1) < k < stop:
+            count += index_at(&indices, k - 1) >= index_at(&indices, k)
+    if indices.narrow:
+        return count == count_descents(<const int32_t*>indices.data, first, stop)
+    return count == count_descents(<const int64_t*>indices.data, first, stop)
 
 
 cdef inline bint may_repeat(
@@ -23,8 +38,6 @@ cdef inline bint may_repeat(
     """False if a row surely has no index twice."""
     cdef Py_ssize_t k, slot
     cdef bint found = False
-    if ascends(indices, first, stop):
-        return False
     if stamps == NULL:
         return True
     for k in range(first, stop):
@@ -35,7 +48,12 @@ cdef inline bint may_repeat(
 
 
 cdef Py_ssize_t merge_entries(Strip indices, Strip starts, Py_ssize_t n_rows, double* values) except -2:
-    cdef Py_ssize_t i, k, j, first, stop, earlier, longest = 0
+    cdef Py_ssize_t i, k, j, first, stop, earlier, n_sorted = 0, longest = 0
+    with nogil:
+        while n_sorted < n_rows and all_ascend(indices, starts, n_sorted, min(n_rows - n_sorted, SORTED)):
+            n_sorted += SORTED
+    if n_sorted >= n_rows:
+        return -1
     for i in range(n_rows):
         longest = max(longest, index_at(&starts, i + 1) - index_at(&starts, i))
     cdef int bits = 12 if n_rows > 16 else 8  # a sparse table seldom mispredicts a branch
@@ -51,7 +69,7 @@ cdef Py_ssize_t merge_entries(Strip indices, Strip starts, Py_ssize_t n_rows, do
     cdef uint16_t* stamps = NULL if stamped is None else <uint16_t*>stamped.data
     cdef size_t slot
     with nogil:
-        for i in range(n_rows):
+        for i in range(n_sorted, n_rows):
             first, stop = index_at(&starts, i), index_at(&starts, i + 1)
             if not may_repeat(&indices, first, stop, stamps, n_stamps - 1, i + 1):
                 continue

@@ -14,10 +14,6 @@ cdef enum:
     QUAD = 4   # non-zeros in successive columns, as a cubic spline has, that are multiplied as one vector
 
 
-ctypedef fused integer:
-    int32_t
-    int64_t
-
 cdef enum SparseProduct:  # with one number a row, r, and one or a row of them for each column, w
     GATHER   # r += X w
     SCATTER  # w += X'r
@@ -100,17 +96,45 @@ cdef inline void multiply_even(
     double* r, double* w,
 ) noexcept nogil:
     """Up to a QUAD of each row's non-zeros at a time, in a loop that knows how many."""
-    cdef Py_ssize_t k = 0
+    cdef Py_ssize_t n, k = 0
     while k < length:
-        if length - k >= QUAD:
+        n = 0
+        while n < min(length - k, QUAD) and (product == GATHER or not is_run(j + k + n, length, count)):
+            n += 1
+        if n == QUAD:
             multiply_slots(x + k, j + k, product, QUAD, length, count, r, w)
-        elif length - k == 3:
+        elif n == 3:
             multiply_slots(x + k, j + k, product, 3, length, count, r, w)
-        elif length - k == 2:
+        elif n == 2:
             multiply_slots(x + k, j + k, product, 2, length, count, r, w)
-        else:
+        elif n == 1:
             multiply_slots(x + k, j + k, product, 1, length, count, r, w)
-        k += QUAD
+        else:
+            scatter_runs(x + k, j + k, length, count, r, w)
+        k += max(n, 1)
+
+
+cdef inline bint is_run(const integer* j, Py_ssize_t length, Py_ssize_t count) noexcept nogil:
+    """Whether the first rows have one column in this slot, as in a table that is sorted by a factor."""
+    cdef Py_ssize_t i
+    cdef integer differences = count < PROBED_ROWS
+    for i in range(min(count, PROBED_ROWS)):
+        differences |= j[i * length] ^ j[0]
+    return not differences
+
+
+cdef inline void scatter_runs(
+    const floating* x, const integer* j, Py_ssize_t length, Py_ssize_t count, const double* r, double* w
+) noexcept nogil:
+    """In a register, since each addition in memory would wait long for the last."""
+    cdef Py_ssize_t i, column = j[0]
+    cdef double own = 0
+    for i in range(count):
+        if j[i * length] != column:
+            w[column] += own
+            column, own = j[i * length], 0
+        own += x[i * length] * r[i]
+    w[column] += own
 
 
 cdef inline void multiply_slots(

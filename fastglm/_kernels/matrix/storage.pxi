@@ -8,6 +8,11 @@ cdef enum:
     STREAM_LEAD = 64  # rows between asking for part of a column and reading it
 
 
+ctypedef fused integer:
+    int32_t
+    int64_t
+
+
 cdef struct Strip:  # numbers a fixed count of bytes apart
     const char* data
     Py_ssize_t stride

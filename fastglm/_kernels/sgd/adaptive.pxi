@@ -10,7 +10,7 @@ LARGEST_GAIN = MOST_GAIN
 
 
 cdef Py_ssize_t learn_adaptively(Pass* run, Work* work, Py_ssize_t i) noexcept nogil:
-    """Learn from row i on. Return the next, at the end or if it needs more room or smaller numbers."""
+    """Learn from row i on. Return the next, at the end or if it needs a pause: see `run_pass`."""
     cdef Model* model = &run.model
     cdef Counters* counters = model.counters
     cdef Py_ssize_t stop
@@ -31,4 +31,6 @@ cdef Py_ssize_t learn_adaptively(Pass* run, Work* work, Py_ssize_t i) noexcept n
                 run.loss = NAN
             if counters.rows == counters.last_revision:
                 work.n_aligned = count_aligned(model, run.X.n_dense)
+            if counters.is_wide and is_spread(run):
+                break
     return i

@@ -45,7 +45,8 @@ cdef int admit_dense(Pass* run, state) except -1:
 cdef double run_pass(Pass* run, state, Py_ssize_t start, bint frees_gil) except? -1:
     """Learn the rows from `start`, with pauses for the state to make room. Return their summed loss."""
     cdef Work work
-    cdef Scratch memory, stage = open_stage(run, run.stop - start)
+    cdef Storage X = run.X
+    cdef Scratch memory, stage = open_stage(run, X, run.stop - start)
     cdef PyThreadState* thread
     cdef Py_ssize_t n_entries = 0
     run.loss = run.losses.count = 0
@@ -67,6 +68,9 @@ cdef double run_pass(Pass* run, state, Py_ssize_t start, bint frees_gil) except?
             PyEval_RestoreThread(thread)
         if start >= run.stop or not isfinite(run.loss):
             return run.loss + sum_of(run.model.intercepts, run.model.n_outputs) * 0
+        if is_spread(run) and run.model.counters.is_wide:
+            stage = open_stage(run, X, run.stop - start)
+            continue
         state.make_room(BLOCK_ROWS * count_entries(run, &work, start))
         run.model = open_model(state)
 

@@ -28,11 +28,6 @@ cdef struct Entries:  # of one row, padded to whole vectors with zeros in a reco
     double* rebase    # x, unless it is far; then the share by which a sum grows with its scale
 
 
-ctypedef fused column_index:
-    int32_t
-    int64_t
-
-
 cdef inline void open_entries(Entries* entries, double* memory, Py_ssize_t room) noexcept nogil:
     entries.capacity, entries.padding, entries.records = room, memory, <double**>memory + room
     entries.values, entries.scaled, entries.scales = memory + 2 * room, memory + 3 * room, memory + 4 * room
@@ -61,7 +56,7 @@ cdef inline void copy_padded(double* out, const floating* x, Py_ssize_t count) n
 
 
 cdef inline void list_records(
-    double** out, double* first, Py_ssize_t size, const column_index* indices, Py_ssize_t n, Py_ssize_t most
+    double** out, double* first, Py_ssize_t size, const integer* indices, Py_ssize_t n, Py_ssize_t most
 ) noexcept nogil:
     """Those of n indices, where `most` can be read."""
     cdef Py_ssize_t lane, e = 0

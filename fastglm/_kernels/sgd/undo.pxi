@@ -11,7 +11,7 @@ cdef enum:
 
 
 cdef inline Py_ssize_t find_unmarked(
-    const uint64_t* marks, const column_index* indices, size_t first, Py_ssize_t count, size_t* out
+    const uint64_t* marks, const integer* indices, size_t first, Py_ssize_t count, size_t* out
 ) noexcept nogil:
     """List the columns, and return how many. With no branch and no new mark among them, the loads overlap."""
     cdef size_t e, j, n = 0
@@ -120,7 +120,7 @@ cdef Journal open_journal(state, const Model* model, Py_ssize_t n_entries):
     journal.model, journal.state, journal.head, journal.records = model[0], state, state.head, state.records
     journal.n_totals = sizeof(Counters) + 2 * model.n_outputs * sizeof(double)
     journal.n_head = (WEIGHTS + 2 * model.n_outputs) * model.capacity * sizeof(double)
-    journal.saves_all = n_entries > SAVE_ALL * model.n_columns
+    journal.saves_all = n_entries > SAVE_ALL * model.n_columns or spreads_rows(model)
     if n_entries > max(FEWEST_MARKED, model.n_columns // 256):
         journal.marks = Scratch(model.n_columns // 64 + 1)
     journal.small = <char*>malloc(journal.n_totals + journal.n_head)
