@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from helpers.storages import duplicated, patchy, unsorted
 from numpy.testing import assert_allclose
 from scipy import special, stats
+from scipy.sparse.csgraph import connected_components
 
 import fastglm as fg
 from fastglm.design.arrays import all_finite, checked_sparse
@@ -42,6 +43,38 @@ def test_short_sparse_rows_of_many_lengths(kernels, rng, dtype):
     design, w, r = Design(sparse=sp.csr_array(X)), rng.standard_normal((40, 1)), rng.random((len(X), 1))
     assert_allclose(design.times(w), X @ w, 1e-11, 1e-13)
     assert_allclose(design.transposed_product(r), X.T @ r, 1e-11)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 7, 10])
+def test_sparse_rows_of_one_length_with_a_sorted_factor_among_them(kernels, rng, length):
+    n_rows = 1000
+    for slot in range(length):
+        columns = rng.integers(30, size=(n_rows, length))
+        columns[:, slot] = np.sort(rng.integers(6, size=n_rows))
+        X = sp.csr_array((rng.random(columns.size), columns.ravel(), np.arange(n_rows + 1) * length))
+        X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+        design, w, r = Design(sparse=X), rng.random((X.shape[1], 1)), rng.random((n_rows, 1))
+        assert_allclose(design.times(w), X @ w, 1e-12)
+        assert_allclose(design.transposed_product(r), X.T @ r, 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_one_repeated_entry_is_found_among_sorted_and_empty_rows(kernels, rng, dtype):
+    X = sp.random_array((700, 9), density=0.2, rng=rng, format="csr")
+    indices, starts = X.indices.astype(dtype), X.indptr.astype(dtype)
+    assert kernels.merge_duplicates(indices, starts, None) == -1
+    for row in np.flatnonzero(np.diff(starts) > 1):
+        spoilt = indices.copy()
+        spoilt[starts[row + 1] - 1] = spoilt[starts[row]]
+        assert kernels.merge_duplicates(spoilt, starts, None) == row
+
+
+@pytest.mark.parametrize("n_edges", [1, 100, 300, 3000])
+def test_islands_are_labelled_by_their_lowest_vertex(kernels, rng, n_edges):
+    ends = rng.integers(500, size=(2, n_edges), dtype=np.int32)
+    components = connected_components(sp.coo_array((np.ones(n_edges), tuple(ends)), (500, 500)), False)[1]
+    lowest = np.unique(components, return_index=True)[1]
+    assert np.array_equal(kernels.label_islands(*ends, 500), lowest[components])
 
 
 @pytest.mark.parametrize("shape", SHAPES)

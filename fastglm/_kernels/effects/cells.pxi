@@ -8,6 +8,10 @@
 
 from libc.stdint cimport INT32_MAX
 
+cdef enum:
+    GROUPS_AHEAD = 8   # between asking for a group's cells and reading them
+    LEVELS_AHEAD = 24  # rows, for their levels
+
 
 def group_cells(
     const int32_t[:, ::1] levels, Py_ssize_t n_others, Py_ssize_t[::1] starts, int32_t[:, ::1] codes,
@@ -36,6 +40,8 @@ def group_cells(
         for g in range(no_level + 1):
             first, last = last, starts[g + 1]
             for k in range(first, last):
+                prefetch(&levels[order[min(k + LEVELS_AHEAD, n_rows - 1)], 1])
+                prefetch(&cells[order[min(k + LEVELS_AHEAD, n_rows - 1)]])
                 i = order[k]
                 cell = latest[1 + levels[i, 1]]
                 is_new = cell < starts[g]
@@ -46,6 +52,30 @@ def group_cells(
                 cells[i] = latest[1 + levels[i, 1]] = n_cells if is_new else cell
                 n_cells += is_new
             starts[g + 1] = n_cells
+
+
+cdef inline int32_t root_of(int32_t* parents, int32_t v) noexcept nogil:
+    """It halves the path."""
+    while parents[v] != v:
+        parents[v] = parents[parents[v]]
+        v = parents[v]
+    return v
+
+
+def label_islands(const int32_t[:] firsts, const int32_t[:] seconds, int32_t size):
+    """For each vertex of the graph with these edges, the lowest that it is linked to (Tarjan 1975)."""
+    labels = np.arange(size, dtype=np.int32)
+    cdef int32_t[::1] parents = labels
+    cdef int32_t a, b
+    cdef Py_ssize_t k
+    with nogil:
+        for k in range(firsts.shape[0]):
+            a, b = root_of(&parents[0], firsts[k]), root_of(&parents[0], seconds[k])
+            if a != b:
+                parents[max(a, b)] = min(a, b)
+        for a in range(size):
+            parents[a] = parents[parents[a]]
+    return labels
 
 
 def add_cell_weights(const int32_t[::1] cells, weights, double[::1] out):
@@ -96,12 +126,20 @@ cdef inline vec cell_effect(
     return effect
 
 
+cdef inline void fetch_cells(Groups groups, Py_ssize_t g) noexcept nogil:
+    cdef Py_ssize_t end
+    for end in range(2):
+        prefetch(groups.weights + groups.starts[g + end])
+        prefetch(groups.codes + groups.starts[g + end] * groups.n_codes)
+
+
 cdef inline void sweep_groups(Groups groups, Sides sides, Py_ssize_t k, bint is_wide) noexcept nogil:
     """For the right sides in one vector from k on."""
     cdef Py_ssize_t visit, g, cell, f, code
     cdef vec own, pull
     cdef double* place
     for visit in range(groups.n_visits):
+        fetch_cells(groups, groups.visits[min(visit + GROUPS_AHEAD, groups.n_visits - 1)])
         g, own = groups.visits[visit], splat(0)
         if sides.right and g < groups.count:
             own = load_side(sides.right + g * sides.width + k, is_wide)
@@ -144,10 +182,11 @@ cdef Groups groups_of(tuple cells, const Py_ssize_t[::1] visits, const double[::
 
 
 def eliminate_groups(
-    tuple cells, visits, inverses, Py_ssize_t n_others, Py_ssize_t width, right, others, own, pull
+    tuple cells, visits, inverses, Py_ssize_t n_others, Py_ssize_t width, right, others, own,
+    Py_ssize_t start, Py_ssize_t stop, pull=None,
 ):
     """Solve for the largest factor's effects given the others', and find their pull. See `Sides`."""
-    cdef Groups groups = groups_of(cells, visits, inverses)
+    cdef Groups groups = groups_of(cells, visits[start:stop], inverses)
     cdef Sides sides = Sides(
         numbers_of(right, groups.count * width), numbers_of(others, n_others * width),
         <double*>numbers_of(own, groups.count * width), <double*>numbers_of(pull, n_others * width), width,

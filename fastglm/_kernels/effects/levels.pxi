@@ -60,18 +60,23 @@ def write_levels(
 cdef struct KthNonzeros:  # a slot of each row of a panel, or a zero. Loops down the rows are tight.
     double[LEVEL_PANEL] values
     int32_t[LEVEL_PANEL] places
+    bint is_run  # whether they share one place, where each addition in memory would wait long for the last
 
 
 cdef inline void read_slot(
     Storage X, const int32_t* places, const Span* spans, Py_ssize_t count, Py_ssize_t k, KthNonzeros* out
 ) noexcept nogil:
     cdef Py_ssize_t i
+    cdef int32_t differences = 0
     for i in range(count):
         if spans[i].start + k < spans[i].stop:
             out.values[i] = value_at(&X, spans[i].start + k)
             out.places[i] = places[index_at(&X.indices, spans[i].start + k)]
         else:
             out.values[i] = out.places[i] = 0
+    for i in range(count):
+        differences |= out.places[i] ^ out.places[0]
+    out.is_run = not differences
 
 
 cdef inline bint keep_border(
@@ -85,6 +90,7 @@ cdef inline bint keep_border(
     for i in range(count if least < n_border else 0):
         out.values[i] = slot.values[i] * (w[i] if w else 1) * (slot.places[i] < n_border)
         out.places[i] = slot.places[i] if slot.places[i] < n_border else 0
+    out.is_run = slot.is_run
     return least < n_border
 
 
@@ -94,7 +100,13 @@ cdef inline void scatter_dense_part(
 ) noexcept nogil:
     cdef Py_ssize_t i, v
     cdef double* place
-    for v in range(width // LANES):
+    cdef vec sums
+    for v in range(width // LANES if slot.is_run else 0):
+        place, sums = out + slot.places[0] * stride + v * LANES, splat(0)
+        for i in range(count):
+            sums += load(weighted + i * width + v * LANES) * slot.values[i]
+        store(place, load(place) + sums)
+    for v in range(0 if slot.is_run else width // LANES):
         for i in range(count):
             place = out + slot.places[i] * stride + v * LANES
             store(place, load(place) + load(weighted + i * width + v * LANES) * slot.values[i])
@@ -104,6 +116,9 @@ cdef inline void scatter_pairs(
     const KthNonzeros* slot, const KthNonzeros* border, Py_ssize_t count, double* out, Py_ssize_t stride
 ) noexcept nogil:
     cdef Py_ssize_t i
+    if slot.is_run and border.is_run:
+        out[slot.places[0] * stride + border.places[0]] += dot(&slot.values[0], &border.values[0], count)
+        return
     for i in range(count):
         out[slot.places[i] * stride + border.places[i]] += slot.values[i] * border.values[i]
 

@@ -5,18 +5,20 @@ others. Where the levels are well connected their diagonal preconditions them, a
 Cholesky factor, which keeps them quick however weak the links are.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from fastglm._kernels import kernels
-from fastglm._threads import aligned_zeros, run_all
+from fastglm._threads import for_rows, run_all, sum_rows
 from fastglm._typing import Array
 from fastglm.solvers.effects.sums import WIDEST_VECTOR, Cells, Grouping, padded
 from fastglm.solvers.linalg.conjugate import Iterate, column_dots, conjugate_gradients
 
 QUICK_STEPS, MOST_STEPS = 30, 2000  # with the factors apart, and then with their pairs too
 WELL_LINKED, MIXING_STEPS = 20, 8  # cells a level, and the steps in which the diagonal must prove itself
+CELL_COST = 2.0  # nanoseconds for each of a cell's levels, in a sweep with one right side
 LONGEST_WALK = 4  # over what the diagonal foresees
 WEAKEST_BASE = 1e-9  # its share of a factor's weight, below which rounding could pass for it
 
@@ -88,28 +90,36 @@ class OtherFactors:
             tuple(cells), self.linking, self.inverses, own_ridge, self.ridge, order
         )
 
-    def _eliminate(self, groups: Array, wide: int, *sides: Array | None) -> None:
-        kernels.eliminate_groups(tuple(self.cells), groups, self.inverses, self.size, wide, *sides)
+    def _elimination(
+        self, visits: Array, width: int, *sides: Array | None
+    ) -> tuple[Callable[..., None], float]:
+        """The kernel for a range of those groups, and what one costs."""
+        cells = self.cells
+        kernel = partial(
+            kernels.eliminate_groups, tuple(cells), visits, self.inverses, self.size, width, *sides
+        )
+        return kernel, CELL_COST * (1 + width / WIDEST_VECTOR) * cells.codes.size / len(self.groups)
+
+    def _pull(self, visits: Array, width: int, right: Array | None, others: Array | None) -> Array:
+        kernel, cost = self._elimination(visits, width, right, others, None)
+        return sum_rows(kernel, self.size * width, len(visits), cost).reshape(self.size, width)
 
     def carried(self, right: Array) -> Array:
         """H_ol H_ll^-1 right."""
-        pull = np.zeros((self.size, (wide := _widened(right)).shape[1]))
-        self._eliminate(self.groups, wide.shape[1], wide, None, None, pull)
-        return pull[:, : right.shape[1]]
+        wide = _widened(right)
+        return self._pull(self.groups, wide.shape[1], wide, None)[:, : right.shape[1]]
 
     def largest_effects(self, right: Array, others: Array) -> Array:
         """H_ll^-1 (right - H_lo others)."""
         effects = np.empty_like(wide := _widened(right))
-        self._eliminate(self.groups, wide.shape[1], wide, _widened(others), effects, None)
+        kernel, cost = self._elimination(self.groups, wide.shape[1], wide, _widened(others), effects)
+        for_rows(kernel, len(self.groups), cost)
         return effects[:, : right.shape[1]]
 
     def times(self, others: Array) -> Array:
         wide = _widened(others)
-        product = aligned_zeros(wide.size).reshape(wide.shape)
-        if self.has_ridge:
-            np.multiply(self.ridge[:, None], wide, product)
-        self._eliminate(self.linking, wide.shape[1], None, wide, None, product)
-        return product[:, : others.shape[1]]
+        product = self._pull(self.linking, wide.shape[1], None, wide)[:, : others.shape[1]]
+        return product + self.ridge[:, None] * others if self.has_ridge else product
 
     def precondition(self, right: Array) -> Array:
         """About C^-1 right: for each factor apart, plus if `nested`, for all without the largest."""

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.solvers.effects.schur import SOLVE_NOISE, SchurFactor
 from fastglm.solvers.linalg.conjugate import conjugate_gradients
@@ -102,9 +102,10 @@ def _islands(factor: SchurFactor) -> list[Islands]:
     n_used = np.count_nonzero(factor.diagonal[levels.inner[levels.firsts[1] :]])
     if levels.n_inner == 2 and others.factor.rank == n_used:
         return []
-    codes = others.cells.levels()[others.cells.weights > 0]
-    codes[:, 1:] += levels.firsts[1] * (codes[:, 1:] >= 0)
-    groups = np.append(levels.inner, 0)[codes]  # the intercept stands for no level
+    cells, parts = others.cells, np.split(levels.inner, levels.firsts[1:2])
+    largest, rest = (np.append(part, 0).astype(np.int32) for part in parts)  # the intercept is for no level
+    groups = [largest.repeat(np.diff(cells.starts)), *rest.take(cells.codes).T]
+    groups = groups if cells.weights.all() else [own[cells.weights > 0] for own in groups]
     found = [
         max((_of_pair(factor, groups, j, k) for j in range(k)), key=lambda islands: len(islands.last))
         for k in range(1, levels.n_inner)
@@ -112,12 +113,11 @@ def _islands(factor: SchurFactor) -> list[Islands]:
     return [islands for islands in found if len(islands.last)]
 
 
-def _of_pair(factor: SchurFactor, groups: Array, j: int, k: int) -> Islands:
+def _of_pair(factor: SchurFactor, groups: list[Array], j: int, k: int) -> Islands:
     """An island can move unless a row has no level of one of the factors, or a level has a penalty."""
     levels, size = factor.levels, factor.levels.n_groups
-    links = sp.coo_array((np.ones(len(groups)), (groups[:, j], groups[:, k])), (size, size))
-    count, labels = connected_components(links, directed=False)
-    is_free = np.bincount(labels, minlength=count) > 1
+    labels = kernels.label_islands(groups[j], groups[k], size)
+    is_free = np.bincount(labels) > 1
     is_free[labels[0]] = is_free[labels[~factor.squares.quadratic.free]] = False
     members = np.flatnonzero(is_free[labels])
     numbers = (np.cumsum(is_free) - 1)[labels[members]]
