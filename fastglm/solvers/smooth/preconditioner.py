@@ -27,6 +27,7 @@ STILL_CHANGING = 0.98  # the objective, over that at which a rough estimate was 
 MOST_TRIALS = 3  # of a line search along a step that was about right
 OLDEST_ROUGH = 30  # iterations
 WORTH_SINGLE = 0.72  # the cost of a Hessian in float32, over that in float64
+CHEAP_HESSIAN = 2 * costs.CHEAP_PASS  # on which float32 would not repay the test of its accuracy
 SHORT_SUMS = 4096  # numbers, which a gradient may keep alive
 
 
@@ -70,9 +71,9 @@ def estimates_for(problem: Problem, pass_cost: float) -> list[Estimate]:
 def _single_order(problem: Problem) -> int | None:
     """That of the whole Hessian, if it is worth trying in float32."""
     order = curvature.gram_order(problem.n_outputs)
-    return (
-        order if problem.pass_cost(order + kernels.SINGLE) < WORTH_SINGLE * problem.pass_cost(order) else None
-    )
+    if (cost := problem.pass_cost(order)) < CHEAP_HESSIAN:
+        return None
+    return order if problem.pass_cost(order + kernels.SINGLE) < WORTH_SINGLE * cost else None
 
 
 class Preconditioner:
@@ -88,7 +89,7 @@ class Preconditioner:
         self.estimates = estimates_for(problem, pass_cost)
         self.estimate, self.n_steps, self.n_trials = self.estimates[0], 0, 0
         self.value = self.renewed_at = inf  # the objective at the last point, and at the last curvature
-        self.single_order = _single_order(problem) if self.polish == POLISH else None
+        self.single_order = _single_order(problem)
 
     def at(self, theta: Array, renew: bool) -> Point:
         problem, (order, n_rows, _) = self.problem, self.estimate
