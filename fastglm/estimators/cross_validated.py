@@ -109,8 +109,8 @@ class CrossValidated(BatchModel):
         refuse_other_order(X, groups=groups)
         groups = None if groups is None else as_array(groups)
         data = X, y, sample_weight, offset
-        with opened(self._spec(), data) as training, NamingBadValues(training.schema, training.rows):
-            result, found = self._search(training, X, groups)
+        with opened(spec := self._spec(), data) as training, NamingBadValues(training.schema, training.rows):
+            result, found = self._search(training, spec, X, groups)
         return self._adopt(result, **found)
 
     def fit_batches(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -127,12 +127,13 @@ class CrossValidated(BatchModel):
             request.fit.add_request(param="groups", alias=wanted)
         return request
 
-    def _search(self, training: Training, X: Table, groups: Any) -> Found:
+    def _search(self, training: Training, spec: Spec, X: Table, groups: Any) -> Found:
+        """`spec` is that of the first ratio."""
         ratios = self._ratios()
-        specs = [self._spec_at(ratio) for ratio in ratios]
+        specs = [spec, *map(self._spec_at, ratios[1:])]
         splits = make_splits(self.cv, training, X, groups, self._shuffles)
         scoring = Scoring(self._scoring(), self._shown, X, training, specs[0])
-        alphas = np.array([self._grid(path_solver(training, spec)) for spec in specs])
+        alphas = np.array([self._grid(path_solver(training, own)) for own in specs])
         trials = Trials(len(splits), specs, alphas, self._keeps_fits)
         cross_validate(trials, splits, scoring, bool(self.verbose))
         ratio, k = trials.choose(self.rule)

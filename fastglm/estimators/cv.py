@@ -192,9 +192,9 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, CrossValidated):
     def _publish(self, result: Result) -> dict[str, Any]:
         return {}
 
-    def _search(self, training: Training, X: Table, groups: Any) -> Found:
+    def _search(self, training: Training, spec: Spec, X: Table, groups: Any) -> Found:
         if self.cv is not None:
-            return super()._search(training, X, groups)
+            return super()._search(training, spec, X, groups)
         if self.positive or self.bounds is not None or self.monotone or groups is not None:
             raise ValueError(
                 "Leave-one-out takes neither positive=True, bounds, monotone nor groups. Give cv a splitter."
@@ -202,10 +202,10 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, CrossValidated):
         if smooth := training.schema.smooth_terms:
             raise ValueError(f"Leave-one-out does not take {smooth[0].label}. Give cv a splitter, such as 5.")
         alphas = read_amounts("alphas", self.alphas)
-        search = LeaveOneOut(training, self._spec(), alphas, self.scoring)
+        search = LeaveOneOut(training, spec, alphas, self.scoring)
         apart = self.alpha_per_target and training.targets.n_outputs > 1
         scores, best = search.choose(self.rule, apart)
-        found: dict[str, Any] = {"alpha_": alphas[best], "best_score_": scores[range(len(best)), best]}
+        found: dict[str, Any] = {"alpha_": alphas[best], "best_score_": scores[np.arange(len(best)), best]}
         found = found if apart else {name: float(values[0]) for name, values in found.items()}
         found |= {"alphas_": alphas, "scores_": scores[:, None]}
         if self.store_cv_results:

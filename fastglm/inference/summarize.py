@@ -54,8 +54,10 @@ def summarize(analysis: Analysis) -> Summary:
     estimate = fitted.against_first_class(np.concatenate([fitted.intercept[None], fitted.coef]))
     null_rise = 2 * (null_loss(rows, fitted.loss, has_intercept) - information.value)
     null, gaps, n_groups = order.null(analysis.pinned.null), uncertainty.gaps, uncertainty.n_groups
-    on_bound = np.tile(np.isin(order.places - 1, () if fitted.held is None else fitted.held), fitted.n_runs)
-    null = np.hstack([null, unit_columns(len(null), np.flatnonzero(on_bound))])  # no test may rest on them
+    on_bound = np.zeros(len(null), bool)
+    if fitted.held is not None:  # no test may rest on them
+        on_bound = np.tile(np.isin(order.places - 1, fitted.held), fitted.n_runs)
+        null = np.hstack([null, unit_columns(len(null), np.flatnonzero(on_bound))])
     family = str(fitted.loss.family).removeprefix("the ")
     table = Summary(
         title=f"{model.name}: {family}" + ("" if fitted.is_softmax else f", {fitted.loss.link} link"),

@@ -33,7 +33,7 @@ class LeaveOneOut:
         """The scores by alpha and the place of the choice: for all the targets, or for each `apart`."""
         if rule == "1se" and self.scoring is not None:
             raise ValueError("With leave-one-out, rule='1se' needs a score for each row: leave scoring=None.")
-        groups = [slice(k, k + 1) for k in range(len(self.squares))] if apart else [slice(None)]
+        groups = (slice(k, k + 1) for k in range(len(self.squares))) if apart else [slice(None)]
         if self.scoring is None:
             scores = -(self.squares if apart else self.squares.mean(axis=0, keepdims=True)) / len(self.kept)
         else:
@@ -42,7 +42,7 @@ class LeaveOneOut:
             raise ValueError(
                 "No alpha has a finite leave-one-out score: some row decides a coefficient alone."
             )
-        best = np.nanargmax(scores, axis=1).tolist()
+        best = np.fmax(scores, -np.inf).argmax(axis=1).tolist()
         return scores, best if rule == "best" else list(map(self._within_one_error, scores, best, groups))
 
     def _scores(self, targets: slice) -> Array:

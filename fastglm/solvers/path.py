@@ -122,7 +122,7 @@ class PathSolver:
         n_shared, fit = 0, None
         is_plain = not (task.loss.estimates_shape or task.loss.has_edge)
         if is_plain and (not task.penalty.is_quadratic or self.problem.shares_gram()):
-            n_shared = sum(strength > 0 or task.penalty.bounds is not None for strength in strengths)
+            n_shared = len(strengths) - (0 if task.penalty.bounds else strengths.count(0))
             for point in trace(self.problem, strengths[:n_shared]):
                 yield point
             fit = point.moved_to(everything).fit if 0 < n_shared < len(alphas) else None

@@ -139,7 +139,9 @@ class AmongColumns:
         with quiet_blas(len(kept)):
             inverse = lapack.dtrtri(np.triu(factor.upper[kept][:, kept]))[0]
             scaled = inverse * np.sqrt(at_middle.quadratic.strengths[kept, None])
-            shares, rotation = scipy.linalg.eigh(blas.dsyrk(1, scaled, trans=1), lower=False, driver="evd")
+            shares, rotation, has_failed = lapack.dsyevd(blas.dsyrk(1, scaled, trans=1), lower=False)
+            if has_failed:
+                raise ValueError("The eigenvectors of the Gram matrix were not found. Give cv a splitter.")
             basis = np.zeros((len(kept), len(inverse)))
             basis[kept] = blas.dtrmm(1, inverse, rotation)
         gains = 1 / (1 + np.outer(shares.clip(0, 1), alphas / middle - 1))

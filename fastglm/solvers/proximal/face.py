@@ -29,8 +29,9 @@ SINGLE_ROUNDS = 12  # after which each holds twice as many coefficients as the l
 
 def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None:
     """A point that is lower by more than the check allows, or separated, where a fit may have missed that."""
-    can_rescue = whole.penalty.is_convex and not whole.loss.has_domain  # at an edge, Newton's method jams too
-    may_miss = can_rescue if point.fit.failure else point.lacks_rank or point.is_swept
+    may_miss = point.lacks_rank or point.is_swept
+    if point.fit.failure:  # at an edge, Newton's method jams too
+        may_miss = whole.penalty.is_convex and not whole.loss.has_domain
     if point.fit.separating is not None or not may_miss:
         return None
     if not len(loose := whole.valley if point.is_swept else whole.kinkless):
