@@ -126,3 +126,13 @@ def test_softmax_is_lent_a_curvature_where_a_rows_own_class_is_out_of_reach(rng)
     newton = NewtonStep(theta, 1e3, step, 1e-7, theta)
     assert check_step(problem, newton, TOL)
     assert not check_step(problem, newton._replace(step=step / 1000), TOL)
+
+
+def test_steps_that_still_gain_go_on_below_the_bound_on_rounding(rng, only_routes, monkeypatch):
+    """Far values in nearly dependent columns make that bound huge. A wild offset makes the steps slow."""
+    X, offset = rng.standard_normal((2000, 3)), 3 * rng.standard_normal(2000)
+    y = rng.gamma(4, np.exp(0.4 * X[:, 1]) / 4)
+    only_routes("newton")
+    best = fg.GLM("inverse_gaussian").fit(X, y, offset=offset).coef_
+    monkeypatch.setattr("fastglm.solvers.check.resolution", lambda *_: np.inf)
+    assert_allclose(fg.GLM("inverse_gaussian").fit(X, y, offset=offset).coef_, best, atol=1e-3)

@@ -53,6 +53,7 @@ class Judge:
     free: Array | None = None  # the columns that no penalty holds, if the ridge does not tell
     separation: Separation | None = None
     decrement: float = 0.0  # of the last step
+    value: float = 0.0  # of the objective there
     n_waits: int = 0  # steps that failed although they promised no gain
 
     @property
@@ -66,11 +67,16 @@ class Judge:
         if has_no_loss and self._search(newton, self._tails(newton)):
             return None
         previous, self.decrement, tol = self.decrement, newton.decrement, max(self.tol, check.ROUNDING)
+        gain, self.value = self.value - newton.value, newton.value
         if newton.decrement < FALLING * previous:  # so not yet at the rounding, which takes a pass to find
             if not check.is_within(
                 problem, newton.value, newton.decrement / check.LAST_NEWTON_STEP, self.tol
             ):
                 return check.STILL_FALLING
+        elif newton.decrement < previous and not check.is_within(
+            problem, newton.value, min(gain, newton.decrement), tol
+        ):
+            return check.STILL_FALLING  # the bound on rounding is generous, and the last step still gained
         elif previous and not check.is_resolved(problem, newton, newton.decrement, tol):
             return check.STILL_FALLING  # a step that converges so slowly leaves most of its decrement
         if not (failure := check.check_step(problem, newton, self.tol)):
