@@ -1,6 +1,6 @@
 # The default rule's loop over rows.
 #
-# Needs sgd/classes, sgd/head, sgd/rows, sgd/single, sgd/state, sgd/work.
+# Needs sgd/classes, sgd/head, sgd/rows, sgd/single, sgd/stage, sgd/state, sgd/work.
 
 cdef enum:
     FIRST_ROWS = 256  # are tallied even if they have been seen before

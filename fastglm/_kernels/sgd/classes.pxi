@@ -5,7 +5,8 @@
 # read and written once a block, and only a short chain leads from one slope to the next.
 # Here `n_rows` is a constant, 1 or BLOCK_ROWS, so that the loops over rows unroll.
 #
-# Needs matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/state, sgd/tail, sgd/work, simd/vectors.
+# Needs matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/stage, sgd/state, sgd/tail, sgd/work,
+# simd/vectors.
 
 cdef enum:
     N_OVERLAPS = BLOCK_ROWS * (BLOCK_ROWS + 1) // 2

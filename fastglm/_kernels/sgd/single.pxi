@@ -5,7 +5,8 @@
 # is worked out in the middle of the next row's sweep. That sweep lacks the row's step, and the overlap of the
 # two rows makes up for it exactly.
 #
-# Needs matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/state, sgd/tail, sgd/work, simd/vectors.
+# Needs matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/stage, sgd/state, sgd/tail, sgd/work,
+# simd/vectors.
 
 cdef enum:  # the sums of a sweep: the row, with a one for the intercept, times
     LAST     # the last iterate

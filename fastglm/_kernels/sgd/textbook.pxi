@@ -1,7 +1,7 @@
 # The textbook rule, w -= step * (slope * x + l2 * w), with L1 as Tsuruoka, Tsujii and Ananiadou's cumulative
 # penalty. The records lie by fields, so that an output's sums are contiguous.
 #
-# Needs glm/losses, matrix/storage, sgd/losses, sgd/rows, sgd/state, simd/vectors.
+# Needs glm/losses, matrix/storage, sgd/losses, sgd/rows, sgd/stage, sgd/state, simd/vectors.
 
 cdef double LEAST_SHRINK = 1e-6  # means lose as many digits as shrink has leading zeros
 cdef double BLOWN_UP = 1e5

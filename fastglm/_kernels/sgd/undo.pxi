@@ -1,6 +1,6 @@
 # What makes a chunk safe to learn in place: a copy of the records that it touches.
 #
-# Needs matrix/storage, sgd/rows, sgd/state, sgd/tail, simd/vectors.
+# Needs matrix/storage, sgd/rows, sgd/stage, sgd/state, sgd/tail, simd/vectors.
 
 from libc.stdlib cimport realloc
 

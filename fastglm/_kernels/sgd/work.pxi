@@ -1,6 +1,7 @@
 # The default rule's working memory, and how a row is split between the head and the tail.
 #
-# Needs glm/losses, matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/state, sgd/tail, simd/vectors.
+# Needs glm/losses, matrix/storage, sgd/head, sgd/losses, sgd/rows, sgd/stage, sgd/state, sgd/tail,
+# simd/vectors.
 
 cdef enum:
     BLOCK_ROWS = 4   # whose overlaps fit in registers
