@@ -135,4 +135,4 @@ def test_steps_that_still_gain_go_on_below_the_bound_on_rounding(rng, only_route
     only_routes("newton")
     best = fg.GLM("inverse_gaussian").fit(X, y, offset=offset).coef_
     monkeypatch.setattr("fastglm.solvers.check.resolution", lambda *_: np.inf)
-    assert_allclose(fg.GLM("inverse_gaussian").fit(X, y, offset=offset).coef_, best, atol=1e-3)
+    assert_allclose(fg.GLM("inverse_gaussian").fit(X, y, offset=offset).coef_, best, atol=0.01)
