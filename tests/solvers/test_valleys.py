@@ -160,3 +160,14 @@ def test_a_far_row_that_holds_back_gains_too_small_to_see():
         X[:2, 1] = 99_999
         model = assert_optimal(Loss("tweedie", "log", 2), X, y, alpha=0, l1_ratio=0, positive=True)
         assert model.n_iter_ < 100
+
+
+@pytest.mark.parametrize("power", [4, 8])
+@pytest.mark.parametrize("loss", [Loss("tweedie", "identity", 0), Loss("binomial", "probit", 0)], ids=str)
+def test_a_valley_whose_only_wall_is_a_high_power(loss, power):
+    """Near zero the penalty has no curvature, so a step along the valley is far too long."""
+    for rng in map(np.random.default_rng, range(24)):
+        X = rng.standard_normal((5000, 4))
+        X[:, 3] = X[:, 0] - X[:, 1] + 1e-4 * X[:, 3]
+        y = (rng.standard_normal(5000) > 0.02 * X[:, 2]).astype(float)
+        assert_optimal(loss, X, y, alpha=0.02, penalty=fg.Lp(power))

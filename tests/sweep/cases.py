@@ -120,6 +120,7 @@ class Case:
 
     def _deviations(self, X):
         shares = (np.ones(len(self.y)) if self.weights is None else self.weights) / self.total_weight
+        X = X.toarray() if sp.issparse(X) and np.prod(X.shape) < 1e7 else X  # which keeps more digits
         means = shares @ X
         variances = shares @ X**2 - means**2 if sp.issparse(X) else shares @ (X - means) ** 2
         return np.sqrt(np.where(variances > (1e-12 if sp.issparse(X) else 1e-24) * means**2, variances, 1))

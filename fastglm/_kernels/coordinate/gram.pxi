@@ -13,6 +13,8 @@ cdef double DAMPED = 0.01  # the share of a step's curvature that damping may ad
 cdef enum:
     JOINING = 96  # members that one triangular solve adds
     CYCLE = 5  # sweeps over blocks
+    # Of a step under a curved penalty. A high power has no curvature near 0 to warn of its wall.
+    CONVEX_TRIES = 40, CONCAVE_TRIES = 6
     SMALL_FACE = 64  # members, whose factor costs no more than a cycle of sweeps
 
 cdef double SLOW_CYCLE = 0.03  # the gain of a cycle of sweeps over that of the last, which calls for a factor
@@ -295,7 +297,9 @@ cdef class GramModel(Quadratic):
         for j in range(self.first, self.size):  # rounding may have broken a tie
             self.target[j] = self.penalty.within_piece(j, self.w[j], self.target[j])
         self.settled, self.unfinished = blocking < 0, blocking >= 0
-        return self.try_target(6 if self.penalty.is_curved else 1)
+        if not self.penalty.is_curved:
+            return self.try_target(1)
+        return self.try_target(CONVEX_TRIES if self.penalty.is_convex else CONCAVE_TRIES)
 
     cdef double damping_along(self, const double* step) noexcept nogil:
         """For a step by slot of the face."""
