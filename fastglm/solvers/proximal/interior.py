@@ -82,6 +82,8 @@ class InteriorPoint:
             affine = self._step(np.zeros_like(x))
             if (left := gap + affine.decrement) < lowest / 2:
                 lowest, deadline = left, n_iter + MOST_STALLS
+            if n_iter < MOST_STALLS:  # the way to the central path may first lead far up
+                mark = max(mark, value)
             if 0 < value < (1 - CLEAR_FALL) * mark:
                 mark, deadline = value, n_iter + MOST_STALLS
             newton = check.NewtonStep(theta, value, affine.theta, left, theta)
