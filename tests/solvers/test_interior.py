@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 from helpers.sparse_problems import fitted, path_violation, problem, violation
 from numpy.testing import assert_allclose
+from scipy.linalg import null_space
 from scipy.optimize import lsq_linear
 
 import fastglm as fg
@@ -13,7 +14,9 @@ from fastglm.design.observations import Observations
 from fastglm.families import Loss
 from fastglm.penalties import ElasticNetPenalty, Regularizer
 from fastglm.solvers import costs
+from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal import interior, solve
+from fastglm.solvers.proximal.newton_system import NewtonSystem
 from fastglm.solvers.proximal.problem import PenalizedProblem
 from fastglm.solvers.result import Settings
 
@@ -84,6 +87,18 @@ def test_a_weak_lasso_on_words_in_raw_units(rng):
     assert found.converged_
     assert np.count_nonzero(found.coef_) < 300
     assert found.dual_gap_ < 1e-3 * 1e-6 * abs(found.coef_).sum()
+
+
+def test_a_newton_system_whose_penalty_is_lost_in_the_rounding_of_the_hessian(rng):
+    X, right = rng.standard_normal((40, 600)) * 10 ** rng.uniform(6, 9, 600), rng.standard_normal(600)
+    squares = Problem.of(Observations(Design(X), np.zeros(40)), Loss.named("gaussian"), 0.0, False)
+    system = NewtonSystem(squares)
+    system.factor(np.zeros(601), np.r_[0, added := rng.uniform(1, 2, 600)])
+    found, is_solved = system.solve(np.r_[0, right])
+    # The step must all but vanish along the rows, and elsewhere only the penalty acts.
+    null = null_space(X / np.sqrt(added)) / np.sqrt(added)[:, None]
+    assert is_solved
+    assert_allclose(found[1:], null @ (null.T @ right), atol=1e-3)
 
 
 def test_a_positive_ridge_that_fits_a_wide_table_almost_perfectly(rng):

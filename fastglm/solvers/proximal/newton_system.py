@@ -15,6 +15,8 @@ from fastglm.solvers.smooth.curvature import UNDERFLOW, gram_order
 from fastglm.solvers.smooth.hessian import hessian_product
 
 FLOOR = 1e-12  # of the diagonal, which is added to it so that a factor keeps some digits
+BELOW = 1e-4  # the most that the floor may be, over what is added where H has no rank left
+REFINEMENTS = 2  # of a solution under such a lowered floor
 TOLERANCE, MOST_PRODUCTS = 1e-4, 50  # of conjugate gradients
 FREQUENT = 1 / 32  # the share of the rows from which a sparse column's products are quicker as a dense one's
 
@@ -32,15 +34,15 @@ class NewtonSystem:
         return squares + np.repeat(problem.quadratic.strengths, problem.n_outputs)
 
     def factor(self, theta: Array, added: Array) -> None:
-        problem, floored = self.problem, added + FLOOR * self.diagonal(theta)
+        problem, diagonal = self.problem, self.diagonal(theta)
         self.times, self.added = hessian_product(problem, theta), added
         if self.row_side:
-            self.precondition = self.row_side.inverse(theta, floored)
+            floor = _floor(added, diagonal, problem.rows.n_rows * problem.n_outputs)
+            self.precondition = self.row_side.inverse(theta, added + floor * diagonal, floor < FLOOR)
         else:
             H = hessian(problem, problem.evaluate(theta, gram_order(problem.n_outputs))[1])
-            self.precondition = factorize(
-                H, floored, problem.n_outputs * (not problem.fit_intercept), 0
-            ).solve
+            n_held = problem.n_outputs * (not problem.fit_intercept)
+            self.precondition = factorize(H, added + FLOOR * diagonal, n_held, 0).solve
 
     def solve(self, right: Array) -> tuple[Array, bool]:
         """The solution, and whether it can be trusted."""
@@ -50,6 +52,12 @@ class NewtonSystem:
 
         found = conjugate_gradients(times, self.precondition, right[:, None], TOLERANCE, MOST_PRODUCTS)
         return found.solution[:, 0], found.converged
+
+
+def _floor(added: Array, diagonal: Array, rank: int) -> float:
+    """Beyond the rank of H only `added` holds the coefficients, so the floor must lie well below it."""
+    shares = np.divide(added, diagonal, np.ones_like(added), where=diagonal > UNDERFLOW)
+    return min(FLOOR, BELOW * np.partition(shares, rank)[rank]) or FLOOR
 
 
 class RowSide:
@@ -66,14 +74,15 @@ class RowSide:
         self.dense, self.sparse = np.column_stack(dense), sparse[:, is_rare].tocsr()  # [1 X], centred
         self.order = np.r_[:n_first, n_first + np.argsort(is_rare, kind="stable")]  # of their columns
 
-    def inverse(self, theta: Array, added: Array) -> Operator:
+    def inverse(self, theta: Array, added: Array, refines: bool) -> Operator:
         problem, n_dense, width = self.problem, self.dense.shape[1], self.problem.n_outputs
         added = (added.reshape(-1, width) + problem.quadratic.strengths[:, None])[self.order]
         spreads = np.divide(1, added, np.zeros_like(added), where=added > UNDERFLOW)
         design, factors = Design(self.dense, self.sparse), []
-        for roots, h in zip(np.sqrt(spreads.T), row_curvatures(problem, self.rows, theta), strict=True):
+        curvatures = row_curvatures(problem, self.rows, theta).clip(UNDERFLOW)
+        for roots, h in zip(np.sqrt(spreads.T), curvatures, strict=True):
             scaled = Design(self.dense * roots[:n_dense], sp.csr_array(self.sparse * roots[n_dense:]))
-            factors.append(factorize(scaled.row_products(np.zeros(len(roots))), 1 / h.clip(UNDERFLOW), 0, 0))
+            factors.append(factorize(scaled.row_products(np.zeros(len(roots))), 1 / h, 0, 0))
         if width > 1:  # a row's slopes must sum to zero over the classes, which takes one more multiplier
             identity = np.eye(design.n_rows)
             tie = factorize(np.sum([factor.solve(identity) for factor in factors], 0), 0 * identity[0], 0, 0)
@@ -82,12 +91,14 @@ class RowSide:
             return np.column_stack([factor.solve(z) for factor, z in zip(factors, moves.T, strict=True)])
 
         def solve(right: Array) -> Array:
-            alone = right.reshape(-1, width)[self.order] * spreads
-            slopes = slopes_for(moves := design.times(alone))
-            if width > 1:
-                slopes = slopes_for(moves - tie.solve(slopes.sum(axis=1))[:, None])
-            step = np.empty_like(alone)
-            step[self.order] = alone - spreads * design.transposed_product(slopes)
+            step, explained = right.reshape(-1, width)[self.order] * spreads, 0
+            for _ in range(1 + REFINEMENTS * refines):  # the first leaves the rounding of terms that cancel
+                slopes = slopes_for(moves := design.times(step) - explained)
+                if width > 1:
+                    slopes = slopes_for(moves - tie.solve(slopes.sum(axis=1))[:, None])
+                step -= spreads * design.transposed_product(slopes)
+                explained += slopes / curvatures.T
+            step[self.order] = step.copy()
             return step.reshape(right.shape)
 
         return solve
