@@ -21,6 +21,7 @@ from fastglm.design.schema.terms import Event
 MOST_KNOTS = 1000
 HIGHEST_DEGREE = 20
 WIDEST_RANGE = 1e25  # of a spline, over the gap between two of its knots
+FAINT = 1e-9  # a function's typical value, at which the others cannot make up for it without losing digits
 
 
 class KnotRequest(NamedTuple):
@@ -218,12 +219,13 @@ class Cut(Curve):
 
 @dataclass(frozen=True)
 class Spline(Curve):
-    """B-splines on `knots`, which include the outer two. With no constant, the first is left out."""
+    """B-splines on `knots`, which include the outer two. With no constant, that at `base` is left out."""
 
     knots: list[float] = field(default_factory=list)
     degree: int = 3
     has_constant: bool = True
     is_cumulative: bool = False
+    base: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         if not (self.wanted or (_are_ascending(self.knots) and np.isfinite(np.ptp(self.knots)))):
@@ -235,10 +237,12 @@ class Spline(Curve):
             )
         if self.degree not in range(HIGHEST_DEGREE + 1):
             raise ValueError(f"The degree of {self.text} must be from 0 to {HIGHEST_DEGREE}.")
+        if self.base and self.base not in range(len(self.knots) + self.degree - 1):
+            raise ValueError(f"The base of {self.text} must be one of its functions.")
 
     @property
     def reference(self) -> int | None:
-        return 0 if self.has_constant else None
+        return self.base * (not self.is_cumulative) if self.has_constant else None
 
     @cached_property
     def pieces(self) -> Pieces:
@@ -247,8 +251,23 @@ class Spline(Curve):
     @cached_property
     def basis(self) -> sp.csr_array:
         """A spline rises if its coefficients on the B-splines do."""
-        basis = np.tri(self.pieces.size) if self.is_cumulative else np.eye(self.pieces.size)
+        if not self.is_cumulative:
+            basis = np.eye(self.pieces.size)
+            return sp.csr_array(basis if self.has_constant else np.delete(basis, self.base, axis=1))
+        basis = np.tri(self.pieces.size)
+        basis[:, 1:] -= basis[self.base, 1:]
         return sp.csr_array(basis[:, not self.has_constant :])
+
+    def settle(self, drops_base: bool) -> Part:
+        """Beside a constant any function may be the base. A far-out value can make the first a poor one."""
+        spline = super().settle(drops_base)
+        if not (drops_base and self.seen and type(spline) is Spline and spline.knots):
+            return spline
+        x, counts = self.seen.tally.values, self.seen.tally.counts
+        n_first = max(x.searchsorted(spline.knots[1]), 1)
+        typical = quantiles(x[:n_first], counts[:n_first], np.array([0.5]))
+        is_faint = spline.pieces.dense(typical)[0, 0] < FAINT
+        return replace(spline, base=int(spline.pieces.means(x, counts).argmax())) if is_faint else spline
 
     def placed(self, wanted: KnotRequest, tally: ValueCounts) -> Self:
         """Knots that ties put on one another are kept only as far as they add a function."""

@@ -126,7 +126,7 @@ class Product(Term):
         return replace(term, numbers=numbers.tolist(), n_reserved=self.reserved) if term.width else term
 
     def settle(self, drops_base: bool) -> Self:
-        return replace(self, parts=[part.settle(False) for part in self.parts])  # type: ignore[misc]
+        return replace(self, parts=[part.settle(drops_base) for part in self.parts])  # type: ignore[misc]
 
     def encode(self, view: FrameView, rows: Array | None) -> Sequence[Any]:
         if self.width and isinstance(only := self.parts[0], Levels) and self.is_factor and not self.parts[1:]:

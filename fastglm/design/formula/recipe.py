@@ -87,7 +87,7 @@ class FormulaRecipe(Recipe):
                 if 1 not in (omitted := self._omitted(_parts(term), spanned, bases)):
                     settled[k] = term.settle(True) if omitted else replace(term, base=[]).settle(False)
                 continue
-            settled[k] = term = term.settle(False)
+            settled[k] = term = term.settle(bases is not Bases.NONE and _is_beside_constant(term, spanned))
             if isinstance(term, Numeric):
                 spanned |= {(frozenset([name]), frozenset()) for name in term.names()}
             elif isinstance(term, Product):
@@ -133,6 +133,12 @@ def _parts(term: Term) -> list[Part]:
     if isinstance(term, Categorical):
         return [Levels.of(term)]
     return term.parts if isinstance(term, Product) else []
+
+
+def _is_beside_constant(term: Term, spanned: set[Span]) -> bool:
+    """Whether it is one curve, in each level of any factors, and adding constants to it changes no span."""
+    factors = frozenset(part.label for part in _parts(term) if isinstance(part, Levels))
+    return len(_parts(term)) == len(factors) + 1 and (frozenset(), factors) in spanned
 
 
 def _numbers(term: Term) -> list[Key]:

@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold, cross_val_score
 
@@ -284,6 +285,26 @@ def test_a_far_out_value_below_the_others_gives_the_mirror_image_of_one_above(rn
     frames = [pd.DataFrame({"x": side * x}) for side in (1, -1)]
     above, below = (fg.GLM(formula=term).fit(frame, y).predict(frame) for frame in frames)
     assert_allclose(below, above, atol=1e-3)
+
+
+@pytest.mark.parametrize("monotone", [None, {"x": "increasing"}])
+@pytest.mark.parametrize("term", ["bs(x, df=5)", "bs(x, df=6, include_intercept=True)", "g + g:bs(x, df=5)"])
+def test_a_class_beside_a_far_out_value_below_the_others(rng, term, monotone):
+    """Its row is far down a tail, so the others alone set the coefficient of the function that it holds."""
+    x = np.r_[-1e7, -1e7, rng.uniform(size=2000)]
+    y = rng.random(len(x)) < expit(100 * (x.clip(0, 0.4) - 0.3) ** 3)
+    y[:2], g = False, np.resize(["a", "b"], len(x))
+    below, above = (pd.DataFrame({"x": side * x, "g": g}) for side in (1, -1))
+    found = fg.GLM("binomial", formula=term, monotone=monotone).fit(below, y)
+    mirrored = fg.GLM("binomial", formula=term, monotone=monotone and {"x": "decreasing"}).fit(above, y)
+    assert_allclose(found.predict(below), mirrored.predict(above), atol=1e-4)
+    assert_array_equal(pickle.loads(pickle.dumps(found)).predict(below), found.predict(below))
+
+
+def test_a_spline_with_no_constant_beside_it_is_zero_at_a_far_out_value_below_the_others(rng):
+    frame = pd.DataFrame({"x": np.r_[-1e7, rng.uniform(size=200)]})
+    predictions = fg.GLM(formula="0 + bs(x, df=5)").fit(frame, np.ones(201)).predict(frame)
+    assert_allclose(predictions, np.arange(201) > 0, atol=1e-6)
 
 
 def test_a_spline_over_dozens_of_orders_of_magnitude_is_refused():
