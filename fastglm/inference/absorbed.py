@@ -24,7 +24,7 @@ from fastglm.inference.information import MOST_PARAMETERS, Information, informat
 from fastglm.inference.sandwich import LEVERAGE_POWERS
 from fastglm.model import FittedModel, Optimum
 from fastglm.penalties.quadratic import Quadratic
-from fastglm.solvers.effects.certain import CertainLevels
+from fastglm.solvers.certain import Certain
 from fastglm.solvers.effects.levels import MANY_COLUMNS, Levels
 from fastglm.solvers.effects.redundancy import Redundancy
 from fastglm.solvers.effects.schur import SchurFactor
@@ -75,7 +75,7 @@ class AbsorbedAnalysis(Analysis):
             is_slope[own.start : own.stop] = False
         slopes, problem = np.flatnonzero(is_slope), fitted.problem(rows)
         refuse_many(len(slopes))
-        kept = rows if separating is None else CertainLevels.of(problem, factors).rows
+        kept = rows if separating is None else Certain.of_levels(problem, factors).rows
         if not kept.total_weight():
             raise ValueError(
                 "Every row is in a level whose outcomes are all alike, so none is left for the slopes."

@@ -13,6 +13,7 @@ from fastglm.design.observations import Observations, Rows
 from fastglm.families import Loss
 from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
+from fastglm.solvers.certain import Certain
 from fastglm.solvers.effects import levels
 from fastglm.solvers.effects.fit import fit_effects
 from fastglm.solvers.least_squares.dual import fit_among_rows
@@ -275,6 +276,18 @@ def _by_lbfgs(job: Job) -> Fit:
     return fit if fit.failure else _settled(job, fit)
 
 
+def _may_have_certain(job: Job) -> bool:
+    loss = job.task.loss
+    return loss.has_flat_tail and loss.n_outputs == 1 and bool(job.problem.quadratic.free[1:].any())
+
+
+def _without_certain(job: Job) -> Fit | None:
+    if not (certain := Certain.of_columns(job.problem)).rounds:
+        return None
+    fit = certain.fit(lambda rows: _follow_routes(Job(rows, job.task, job.settings, job.start)))
+    return replace(fit, route="")
+
+
 def _in_row_space(job: Job) -> Fit | None:
     hessian = RowSpaceHessian.of(job.problem)
     return _settled(job, fit_by_newton(job.problem, job.settings, job.warm, hessian)) if hessian else None
@@ -302,6 +315,7 @@ ROUTES = [
     ),
     Route("sdca", lambda job: suits_sdca(job.problem), lambda job: fit_by_rows(job.problem, job.settings)),
     Route("lbfgs", lambda job: True, _by_lbfgs),
+    Route("certain-columns", _may_have_certain, _without_certain, is_last=True),
     Route("row-space", lambda job: is_wide_ridge(job.problem), _in_row_space),
     Route("newton", lambda job: True, _by_newton),
 ]

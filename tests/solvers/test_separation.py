@@ -172,3 +172,18 @@ def test_a_far_value_under_a_smooth_term_is_no_separation(seed):
     y = rng.poisson(np.exp(-X.x / 2))
     X.loc[0, "x"], y[0] = 9_999_999, 0
     assert fg.GLM("poisson", formula="s(x)").fit(X, y).converged_
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rare_events_on_sparse_amounts_are_fitted_on_the_rows_that_say_anything(seed):
+    """Most columns have no event, and their signs and units differ."""
+    rng = np.random.default_rng(seed)
+    X = (rng.random((2000, 100)) < 0.03) * np.exp(2 * rng.standard_normal((2000, 100)))
+    X *= rng.choice([-1e4, 1e-4, 1], 100)
+    y = 1.0 * (np.arange(2000) < 10)
+    with pytest.warns(fg.SeparationWarning):
+        model = fg.GLM("poisson").fit(sp.csr_array(X) if seed % 2 else X, y)
+    means, has_no_event = model.predict(X), X.T @ y == 0
+    assert model.solver_ == "certain-columns"
+    assert means[X[:, has_no_event].any(axis=1)].max() < 1e-12
+    assert abs((y - means) @ np.c_[np.ones(2000), X / abs(X).max(axis=0)]).max() < 1e-4

@@ -81,6 +81,19 @@ def test_a_hessian_is_in_float32_only_where_that_is_harmless(rng, spy, model, ap
     assert violation(X, y, found.coef_ * unit, found.intercept_, 1e-5, model) < 2e-6
 
 
+def test_sweeps_that_diverge_on_a_hessian_in_float32_start_again_in_float64(rng, monkeypatch):
+    def diverging(self, run):
+        was_single.append(self.is_single)
+        return descend(self, run) * (np.nan if self.is_single else 1)
+
+    X, y = problem(rng, 1500, 180, "binomial")
+    descend, was_single = subproblem.SubproblemCache.descend, []
+    monkeypatch.setattr(subproblem.SubproblemCache, "descend", diverging)
+    found = fg.GLM("binomial", alpha=1e-5, l1_ratio=1).fit(X, y)
+    assert any(was_single)
+    assert violation(X, y, found.coef_, found.intercept_, 1e-5, "binomial") < 2e-6
+
+
 def test_sweeps_stay_rough_until_the_working_set_has_settled(rng, spy, monkeypatch):
     monkeypatch.setattr(costs, "hessian_fits", lambda *sizes: False)
     made = spy(working_set.WorkingSetSolver, "_fit")

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
-from fastglm.design.observations import Observations
+from fastglm.design.observations import Observations, Rows
 from fastglm.solvers import check, costs
-from fastglm.solvers.effects.certain import CertainLevels
+from fastglm.solvers.certain import Certain
 from fastglm.solvers.effects.levels import Levels
 from fastglm.solvers.effects.redundancy import Redundancy
 from fastglm.solvers.effects.schur import TIGHT, SchurFactor
@@ -30,21 +30,14 @@ FEW_ROWS = 1024  # which as a rule show that a step was long
 
 def fit_effects(problem: Problem, levels: Levels, settings: Settings, warm: Array | None = None) -> Fit:
     """The optimum of a smooth problem whose design has these `levels`."""
-    certain = CertainLevels.of(problem, levels.factors)
-    rest = _Remembering(certain.rows, problem.spec, problem.quadratic, problem.fit_intercept)
-    if rest.rows.total_weight():
+
+    def fit_rest(rows: Rows) -> Fit:
+        rest = _Remembering(rows, problem.spec, problem.quadratic, problem.fit_intercept)
         hessian = LevelHessian(rest, levels)
-        warm = start_from_y(rest, levels, hessian.solve_squares) if warm is None else warm
-        fit = hessian.settled(fit_by_newton(rest, settings, warm, hessian))
-    else:
-        fit = Fit(*problem.unpack(np.zeros(problem.size)), 1)
-    if not certain.rounds:
-        return fit
-    coef, intercept = problem.unpack(certain.sent_down(problem.pack(fit.coef, fit.intercept)))
-    separating = certain.columns()
-    if fit.separating is not None:
-        separating = np.r_[np.setdiff1d(fit.separating, separating), separating]
-    return replace(fit, coef=coef, intercept=intercept, separating=separating)
+        start = start_from_y(rest, levels, hessian.solve_squares) if warm is None else warm
+        return hessian.settled(fit_by_newton(rest, settings, start, hessian))
+
+    return Certain.of_levels(problem, levels.factors).fit(fit_rest)
 
 
 class _Remembering(Problem):

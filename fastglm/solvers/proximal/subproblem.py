@@ -163,13 +163,16 @@ class SubproblemCache:
         if self.store:
             run.budget, run.value, run.pace = min(run.budget, self.price), abs(point.value), self.pace
         target, self.left = self.descend(run), run.left
-        if self.turn_to_double():
+        has_diverged = not kernels.all_finite(target)  # as sweeps do where rounding has left H indefinite
+        if self.turn_to_double(has_diverged):
             return self.minimum(point, alpha, enough, frozen, objective)
+        if has_diverged:
+            return point.theta, inf
         self.pace = run.next_pace() if self.store else 0.0
         self.spent += model.kernel.cost if self.store else 0
         return target, run.gained + model.kernel.intercept_gain
 
-    def turn_to_double(self) -> bool:
+    def turn_to_double(self, has_diverged: bool = False) -> bool:
         """Make a Gram matrix in float64 if float32's rounding may have hidden a direction, and say so."""
         problem, was_fresh = self.problem, self.is_fresh
         if (
@@ -178,7 +181,7 @@ class SubproblemCache:
             is_deep = self.latest.kernel.squared_terms > CANCELLING * problem.null_value > 0
             is_needed = is_deep and problem.size**2 <= costs.LARGEST_MATRIX
         else:
-            is_needed = self.is_single and self.lacks_rank
+            is_needed = self.is_single and (has_diverged or self.lacks_rank)
         if is_needed:
             self._buy_gram()
             self.at(self.anchor, True)

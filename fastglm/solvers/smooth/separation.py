@@ -208,7 +208,8 @@ class Tails:
             )
             moves = self.problem.rows.fold(partial(self._largest_moves, whole.ravel()), np.maximum)
             part -= null * (moves.max() <= NO_MOVE * (abs(null) * sizes).max())
-        for _ in range(MOST_ROUNDS if curvature.rough else REFINEMENTS):
+        # Small parts beside far-out values are mostly rounding. The last round takes them to be real.
+        for prunes in [True] * (MOST_ROUNDS if curvature.rough else REFINEMENTS) + [False]:
             part -= curvature.solve(times(part.ravel())).reshape(part.shape)
             if others.n_outputs > 1:
                 part -= np.median(part, axis=1, keepdims=True)
@@ -216,7 +217,7 @@ class Tails:
             effects = abs(part) * sizes * is_left
             if not (largest := max(effects[1:].max(initial=0), abs(means @ (part * is_left)).max())) > 0:
                 return None
-            whole[groups] = part * (effects > NO_PART * min(largest, scale) * has_far_value)
+            whole[groups] = part * (effects > NO_PART * min(largest, scale) * has_far_value * prunes)
             moves = self.problem.rows.fold(partial(self._largest_moves, whole.ravel()), np.maximum)
             # Nearly collinear columns cancel, so that each moves a predictor far more than all together do.
             (down, back, other), rounding = moves, CANCELLED * (abs(part) * others.reach[:, None]).max()
