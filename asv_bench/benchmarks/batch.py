@@ -1,5 +1,7 @@
 """The batch solvers, and prediction."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 
@@ -103,3 +105,15 @@ class WideSparse:
 
     def time_fit(self, name):
         self.model.fit(self.X, self.y)
+
+
+class RareEvents:
+    """Unpenalised counts on sparse amounts, most of whose columns have no event."""
+
+    def setup(self):
+        self.X = abs(sparse(5000, 300, 8))
+        self.y = 1.0 * (np.arange(5000) < 12)
+
+    def time_fit(self):
+        with warnings.catch_warnings(action="ignore", category=fg.SeparationWarning):
+            fg.GLM("poisson").fit(self.X, self.y)
