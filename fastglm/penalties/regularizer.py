@@ -287,7 +287,7 @@ class Regularizer:
         intercept = intercept - intercept.mean()
         if self.bounds is not None or self.fixed is not None:
             return coef, intercept
-        shift = np.zeros(len(coef))
+        shift = np.zeros(len(coef)) if self.is_separable else coef.mean(axis=1)
         if self.is_separable and self.penalty.power_law == (1, 1):
             shift = np.sort(coef, axis=1)[:, (coef.shape[1] - 1) // 2]
         return coef - np.where(self.factor_of_each(len(coef)) > 0, shift, coef.mean(axis=1))[

@@ -25,9 +25,7 @@ class Round(NamedTuple):
     """Leaving out some levels' rows can leave others with one kind of outcome, so there may be several."""
 
     rows: Rows  # that were left before it
-    direction: (
-        Array  # by intercept and raw column: it moves those rows alone, down their tails
-    )
+    direction: Array  # by intercept and raw column: it moves those rows alone, down their tails
     named: Array  # the groups of those levels
 
 

@@ -147,3 +147,14 @@ def test_a_positive_group_of_dummies_and_one_huge_column(rng):
         y, penalty = rng.logistic(X[:, 0] / 1e5) > 0, fg.GroupLasso([0] * 5)
         path = fg.regularization_path(X, y, "binomial", penalty=penalty, positive=True, alphas=12)
         assert (path.coefs[1:, 0] > 0).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_softmax_on_sparse_columns_in_large_units(seed):
+    """Rounding gives a move that all the classes share a curvature far above the penalty's."""
+    rng = np.random.default_rng(seed)
+    X = (rng.standard_normal((20, 8)) + 10 ** rng.uniform(0, 4, 8)) * 10 ** rng.uniform(-1, 6, 8)
+    model, y = fg.LogisticRegression(alpha=0.006, penalty=fg.GroupLasso([0] * 6 + [1] * 2)), np.arange(20) % 7
+    found, centred = clone(model).fit(sp.csr_array(X), y), model.fit(X - X.mean(axis=0), y)
+    assert found.converged_
+    assert_allclose(found.predict_proba(X), centred.predict_proba(X - X.mean(axis=0)), atol=1e-3)

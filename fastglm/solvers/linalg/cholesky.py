@@ -47,13 +47,18 @@ def softmax_hessian(pairs: Array, n_classes: int) -> Array:
     return hessian.reshape(size * n_classes, -1)
 
 
+def class_blocks(hessian: Array, n_classes: int) -> Array:
+    """A view of each column's own block of the square Hessian."""
+    return np.einsum("jkjc->jkc", hessian.reshape(len(hessian) // n_classes, n_classes, -1, n_classes))
+
+
 def factorize_softmax(pairs: Array, ridge: Array, n_classes: int, fit_intercept: bool) -> "kernels.Cholesky":
     """Adding a number to a column's weight in every class changes no probability, so the Hessian is singular.
 
     Gradients have no part in those directions, so any curvature may be put there: steps then sum to zero.
     """
     hessian = softmax_hessian(pairs, n_classes)
-    blocks = np.einsum("jkjc->jkc", hessian.reshape(len(pairs), n_classes, -1, n_classes))
+    blocks = class_blocks(hessian, n_classes)
     blocks += np.einsum("jkk->jk", blocks).min(axis=1)[:, None, None] / n_classes
     return factorize(hessian, np.repeat(ridge, n_classes), 0 if fit_intercept else n_classes)
 

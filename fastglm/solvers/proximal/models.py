@@ -10,7 +10,7 @@ from fastglm._threads import checkpoint
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.design.packed import PackedColumns
-from fastglm.solvers.linalg.cholesky import softmax_hessian
+from fastglm.solvers.linalg.cholesky import class_blocks, softmax_hessian
 from fastglm.solvers.problem import NotFiniteError, Problem
 
 
@@ -29,14 +29,23 @@ class Subproblem:
 
 
 class GramModel(Subproblem):
-    """The Hessian in full, from the second-order sums of a pass, which it overwrites."""
+    """The Hessian in full, from the second-order sums of a pass, which it overwrites.
+
+    Under softmax, `lift` is a share of a column's curvature to give to a move that all its classes share.
+    """
 
     kernel: "kernels.GramModel"
 
-    def __init__(self, problem: Problem, penalty: "kernels.PenaltyKernel", second: Array) -> None:
+    def __init__(
+        self, problem: Problem, penalty: "kernels.PenaltyKernel", second: Array, lift: float = 0.0
+    ) -> None:
         if not kernels.all_finite(second):
             raise NotFiniteError
-        self.kernel = kernels.GramModel(hessian(problem, second), problem.fit_intercept, penalty)
+        H = hessian(problem, second)
+        if lift and problem.n_outputs > 1:
+            blocks = class_blocks(H, problem.n_outputs)[1:]
+            blocks += lift * blocks.max(axis=(1, 2), keepdims=True)
+        self.kernel = kernels.GramModel(H, problem.fit_intercept, penalty)
 
 
 class ColumnModel(Subproblem):
