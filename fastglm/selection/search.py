@@ -89,14 +89,19 @@ def cross_validate(trials: Trials, splits: list[Split], scoring: Scoring, verbos
     is_large = training.rows.pass_cost(scoring.task.loss.n_outputs, kernels.GRADIENT) > SMALLEST_THREADED_FOLD
     with tqdm(desc=first.reading.name, total=trials.scores.size, unit="fit", disable=not verbose) as bar:
         folds = [partial(try_fold, fold, bar) for fold in range(len(splits))]
-        if is_large and not scoring.metric and len(splits) >= max(thread_count() / 2, 2):
-            run_all([using_threads(1)(fold) for fold in folds])
-        else:
-            for fold in folds:
-                fold()
+        n_apart = _count_apart(len(folds)) if is_large and not scoring.metric else 0
+        run_all([using_threads(1)(fold) for fold in folds[:n_apart]])
+        for fold in folds[n_apart:]:
+            fold()
     if failures:
         share = f"{len(failures)} of the {trials.scores.size}"
         warn(f"{share} fits on folds did not converge: {failures[0]}.", ConvergenceWarning)
+
+
+def _count_apart(n_folds: int) -> int:
+    """The folds that get a thread each: all, but for a last round that would leave most threads idle."""
+    n_left = n_folds % thread_count()
+    return n_folds if n_left >= max(thread_count() / 2, 2) else n_folds - n_left
 
 
 def _in_batches(solver: PathSolver, alphas: Array) -> Iterator[tuple[Array, list[PathPoint]]]:
