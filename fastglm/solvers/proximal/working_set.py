@@ -36,7 +36,8 @@ RARE_COLUMNS = 1 / 8  # for each row: so many sparse ones add little to the cost
 UNSETTLED = 0.01  # of the columns in use: violators that leave a working set likely to lack some more
 BATCH = 8  # alphas for one check
 MOST_SCORES = 2**20  # in one check
-COLUMN_TREND_ERROR, BLOCK_TREND_ERROR = 0.3, 0.1  # a block's score is a mean, and so is steadier
+# Errors of a trend in scores. The path of least squares is straight in pieces, and a block's score is a mean.
+COLUMN_TREND_ERROR, SQUARES_TREND_ERROR, BLOCK_TREND_ERROR = 0.3, 0.15, 0.1
 SMALL_SUPPORT = 32  # columns, with which fits cost so little that a batch is doubled
 FEWEST_SHARED = 4  # alphas that two threads take in turn
 SLOW_EFFORT = 10  # typical fits that one costs, once sweeps have proved slow
@@ -127,7 +128,8 @@ class WorkingSetPolicy:
 
     def _with_candidates(self, alphas: list[float], used: Array, room: int) -> WorkingSet | None:
         penalty = self.whole.penalty.at(alphas[-1])
-        error = COLUMN_TREND_ERROR if penalty.is_separable else BLOCK_TREND_ERROR
+        error = SQUARES_TREND_ERROR if self.whole.loss.is_least_squares else COLUMN_TREND_ERROR
+        error = error if penalty.is_separable else BLOCK_TREND_ERROR
         columns = self._union(used, self.rule.candidates(penalty.threshold, used, room, error))
         if len(columns) > NEARLY_ALL * self.rows.n_columns:
             return None
