@@ -16,7 +16,7 @@ cdef enum:  # which coefficients a sweep visits
 
 cdef enum:
     MEMORY = 4  # steps that a search combines
-    MOST_RUNS = 8192  # that a sweep shuffles: beyond that, neighbours stay together for the caches' sake
+    MOST_RUNS = 2048  # that a sweep shuffles: beyond that, neighbours stay together for the caches' sake
     SEARCH_TRIES = 4  # each shorter, since kinks and bounds bend the way
 
 cdef double DAMPING = 1e-12  # of the diagonal: a step along collinear columns is long, but finite

@@ -10,6 +10,7 @@ from libc.stdint cimport uint32_t
 cdef enum:
     FUSED = 16  # dense columns of a block that share a pass over the rows
     HEAD = 64  # non-zeros of the next column to ask for, until the hardware follows it
+    CACHED_ROWS = 1 << 18  # beyond which the numbers of a column's rows are asked for ahead
     HELD_PERIOD = 10  # sweeps, of which one visits the coefficients that are held at a kink or a bound
     NEARLY = 3  # times what descent may leave: from here on, every sweep visits them
 
@@ -229,9 +230,13 @@ cdef class ColumnModel(Quadratic):
 
     cdef double slope(self, Py_ssize_t j) noexcept nogil:
         cdef Column* later = self.column_of(self.upcoming)
+        cdef Py_ssize_t k, first = j % self.width * self.n_rows if self.width > 1 else 0
         if not later.packed:
             fetch(later.values, min(later.count, <Py_ssize_t>HEAD) * sizeof(float))
             fetch(later.rows, min(later.count, <Py_ssize_t>HEAD) * sizeof(uint32_t))
+            for k in range(min(later.count, <Py_ssize_t>HEAD) if self.n_rows > CACHED_ROWS else 0):
+                prefetch(self.pulls + first + later.rows[k])
+                prefetch(self.h + first + later.rows[k])
         if self.width > 1:
             return self.gradient[j] + self.extra[j] * (self.w[j] - self.anchor[j]) + self.coupled_product(j)
         return self.slope_from(j, product_with(self.columns[j], self.pulls))

@@ -7,6 +7,8 @@ from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
+import numpy as np
+
 cdef extern from "simd.h" nogil:
     enum: LANES
     ctypedef double vec  # Cython only passes the operators through; C knows the real type
@@ -61,18 +63,29 @@ def widest_supported():
     return supported_lanes()
 
 
+cdef enum:
+    HUGE_SCRATCH = 1 << 19  # numbers
+
+
 @cython.final
 cdef class Scratch:
     """Zeroed doubles that start on a cache line and are freed with their owner."""
 
     cdef void* memory
+    cdef double[::1] array
     cdef double* data
 
     def __cinit__(self, Py_ssize_t size):
-        self.memory = calloc(size + CACHE_LINE // sizeof(double), sizeof(double))
-        if self.memory == NULL:
+        cdef void* start
+        size += CACHE_LINE // sizeof(double)
+        if size >= HUGE_SCRATCH:  # NumPy asks for huge pages, which spare faults and misses of the TLB
+            self.array = np.zeros(size)
+            start = &self.array[0]
+        else:
+            start = self.memory = calloc(size, sizeof(double))
+        if start == NULL:
             raise MemoryError(f"no memory for {size} numbers")
-        self.data = <double*>((<uintptr_t>self.memory + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE)
+        self.data = <double*>((<uintptr_t>start + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE)
 
     def __dealloc__(self):
         free(self.memory)
