@@ -22,6 +22,7 @@ import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from fastglm._kernels import kernels
 from fastglm._typing import Array
 
 Result = TypeVar("Result")
@@ -29,11 +30,12 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 # Costs are rough nanoseconds on one core.
 SMALLEST_PART = 60_000  # less is not worth a trip through the pool
+USUAL_PART = 150_000  # of more than two, whose turns with the interpreter then seldom collide
 LONGEST_CALL = 50_000_000  # between calls, Python can answer Ctrl-C
 MOST_PARTS = 32
 WORK_A_SUM = 20  # the least that a part does for each of its sums, which it must clear and hand in
 MOST_SUMS = 2**23  # of all the parts
-CACHE_LINE = 64  # bytes
+LINE = 8  # numbers in a cache line
 QUIET_SIDES = range(16, 500)  # of matrices that wake BLAS's threads for less time than they then spin
 
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
@@ -221,14 +223,14 @@ def for_rows(kernel: Callable[[int, int], object], n_rows: int, row_cost: float,
     if n_rows * row_cost < 2 * SMALLEST_PART:
         kernel(0, n_rows)
         return
-    parts = _cut(n_rows, min(n_rows * row_cost / SMALLEST_PART, max(n_rows / least_rows, 2)))
+    parts = _cut(n_rows, max(min(n_rows * row_cost / USUAL_PART, n_rows / least_rows), 2))
     run_all([partial(_in_steps, kernel, rows, row_cost) for rows in parts])
 
 
 def aligned_zeros(size: int) -> Array:
     """Zeros that start on a cache line. A vector that lies across two lines is slower to add to."""
-    room = np.zeros(size + CACHE_LINE // 8)
-    first = -room.ctypes.data % CACHE_LINE // 8
+    room = np.zeros(size + LINE)
+    first = kernels.first_aligned(room)
     return room[first : first + size]
 
 
@@ -245,7 +247,7 @@ def sum_rows(
         kernel(0, n_rows, sums := np.zeros(size))
         return sums
     affordable = max(min(cost / WORK_A_SUM, MOST_SUMS) / size, 2 if cost > 2 * size else 1)
-    parts = _cut(n_rows, min(cost / SMALLEST_PART, affordable))
+    parts = _cut(n_rows, min(max(cost / USUAL_PART, 2), affordable))
     shares = [kernel]
     if most_shares > 1 and (count := min(most_shares, thread_count() // len(parts))) > 1:
         shares = [partial(kernel, share=(index, count)) for index in range(count)]

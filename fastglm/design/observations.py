@@ -246,15 +246,15 @@ class Observations(Rows):
             found.append(own := NO_EXTENT.repeat(self.design.n_dense, axis=1))
             sizes.append(kernel(*arguments, **share, extents=own))
 
-        total, extents = sum_rows(of_rows, *plan), np.array(found)
-        self.extents = np.array([extents[:, 0].min(axis=0), extents[:, 1].max(axis=0)])
-        self.rest_size = max(sizes)
+        total = sum_rows(of_rows, *plan)
+        self.extents, self.rest_size = widest(*found), max(sizes)
         return total
 
 
-def widest(a: Array, b: Array) -> Array:
-    """The extents of two blocks together."""
-    return np.array([np.minimum(a[0], b[0]), np.maximum(a[1], b[1])])
+def widest(*extents: Array) -> Array:
+    """Those of some blocks together."""
+    lows, highs = np.stack(extents, axis=1)
+    return np.array([lows.min(axis=0), highs.max(axis=0)])
 
 
 def counted_rows(weights: Array | None) -> Array | None:

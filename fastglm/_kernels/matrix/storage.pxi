@@ -225,6 +225,11 @@ cdef const double* numbers_of(array, Py_ssize_t count) except? NULL:
     return vector.data
 
 
+def first_aligned(numbers):
+    """The place of the first that starts a cache line. NumPy takes far longer to give an address."""
+    return -<uintptr_t>layout_of(numbers).strip.data % CACHE_LINE // sizeof(double)
+
+
 @cython.final
 cdef class Matrix:
     """Pointers into a design's arrays, taken once so that each kernel call is cheap.

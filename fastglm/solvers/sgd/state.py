@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from fastglm._kernels import kernels
+from fastglm._threads import LINE, aligned_zeros
 from fastglm._typing import Array
 from fastglm.families.margins import LOSSES, link_of
 
-LINE = 8  # numbers in a cache line
 SPARE_COLUMNS = 1 / 8  # the share by which the records grow at least, so that new levels seldom cost a copy
 COUNTERS = list(kernels.read_counters(np.zeros(kernels.N_COUNTERS)))
 FIRST_COUNTERS = {
@@ -55,10 +55,7 @@ class Rule:
 
 
 def _aligned_zeros(shape: tuple[int, int], order: Any = "C") -> Array:
-    size = shape[0] * shape[1]
-    memory = np.zeros(size + LINE)
-    start = -memory.ctypes.data // 8 % LINE
-    return memory[start : start + size].reshape(shape, order=order)
+    return aligned_zeros(shape[0] * shape[1]).reshape(shape, order=order)
 
 
 def _unsoft(x: Array, threshold: Array | float, old: Array) -> Array:
