@@ -69,8 +69,10 @@ class Design:
         n_outputs = len(intercept)
         if self.dense is None and self._lies_by_columns() and coef.shape == (self.n_columns, n_outputs):
             z = Design(sparse=self.sparse.T).transposed_product(coef)  # cheaper than turning X round
-            z += 0 if offset is None else offset.reshape(z.shape)
-            return Design(np.empty((self.n_rows, 0))).predictor(coef[:0], intercept, z, response)
+            z += intercept if offset is None else intercept + offset.reshape(z.shape)
+            if response == kernels.IDENTITY and kernels.all_finite(z.ravel()):
+                return z
+            return Design(np.empty((self.n_rows, 0))).predictor(coef[:0], np.zeros(n_outputs), z, response)
         out = np.empty((self.n_rows, kernels.response_width(response, n_outputs)))
         if self.n_rows <= 8:
             kernels.predict(self.matrix, coef, intercept, offset, response, out, 0, self.n_rows)
