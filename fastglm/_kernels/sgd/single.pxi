@@ -17,6 +17,7 @@ cdef enum:  # the sums of a sweep: the row, with a one for the intercept, times
 
 cdef enum:
     LINE = 8  # doubles in a cache line
+    LONGEST_LAGGED = 512  # columns. A longer sweep gains little by lagging, and needs its room in the cache
 
 
 cdef struct RowBatch:  # the rows that count, among some. Their y and weights are in `run.losses`
@@ -304,7 +305,7 @@ cdef own_void learn_single(Pass* run, Work* work, Py_ssize_t* next_row, Py_ssize
             start_steps(run, stored_row(&run.X, next_row[0]))
         if has_tail(run, work) and not admits(counters):
             learn_wide(run, work, &batch, &count)
-        elif has_l1(&run.model):
+        elif has_l1(&run.model) or head_size(&run.model) > LONGEST_LAGGED:
             count = learn_in_head(run, work, &batch, False)
         else:
             count = learn_in_head(run, work, &batch, True)
