@@ -13,6 +13,7 @@ from sweep.cases import Case
 from sweep.checker.losses import Loss
 
 import fastglm as fg
+from fastglm.solvers.linalg.qr import inverse_of
 
 SEEDS = range(8)
 
@@ -171,3 +172,8 @@ def test_a_valley_whose_only_wall_is_a_high_power(loss, power):
         X[:, 3] = X[:, 0] - X[:, 1] + 1e-4 * X[:, 3]
         y = (rng.standard_normal(5000) > 0.02 * X[:, 2]).astype(float)
         assert_optimal(loss, X, y, alpha=0.02, penalty=fg.Lp(power))
+
+
+def test_an_empty_triangle_is_inverted_in_silence(capfd):
+    assert inverse_of(np.zeros((0, 0))).shape == (0, 0)
+    assert capfd.readouterr() == ("", "")

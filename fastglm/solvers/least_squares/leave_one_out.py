@@ -25,7 +25,7 @@ from fastglm.solvers.least_squares.dual import CentredOperator
 from fastglm.solvers.least_squares.many_targets import squared_residuals, sum_targets
 from fastglm.solvers.least_squares.normal import gram_at_null
 from fastglm.solvers.linalg.cholesky import REFINABLE, WELL_CONDITIONED, if_well_conditioned
-from fastglm.solvers.linalg.qr import by_cholesky, by_qr, has_room_for_copy
+from fastglm.solvers.linalg.qr import by_cholesky, by_qr, has_room_for_copy, inverse_of
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit
 
@@ -137,7 +137,7 @@ class AmongColumns:
         kept = factor.kept
         # All by SciPy: NumPy has another BLAS, and the threads of one would spin while the other works.
         with quiet_blas(len(kept)):
-            inverse = lapack.dtrtri(np.triu(factor.upper[kept][:, kept]))[0]
+            inverse = inverse_of(np.triu(factor.upper[kept][:, kept]))
             scaled = inverse * np.sqrt(at_middle.quadratic.strengths[kept, None])
             shares, rotation, has_failed = lapack.dsyevd(blas.dsyrk(1, scaled, trans=1), lower=False)
             if has_failed:

@@ -24,6 +24,11 @@ NO_PART = 1e-10  # of a column in a dependency, beside the dependent one
 PIECE = 2**19  # numbers, which stay in the cache
 
 
+def inverse_of(upper: Array) -> Array:
+    """That of a triangle. LAPACK would print an error for an empty one."""
+    return dtrtri(upper)[0] if upper.size else upper
+
+
 @dataclass
 class RFactor:
     """R'R = X'WX + ridge, in which `kept` are the columns that no others explain."""
@@ -34,10 +39,9 @@ class RFactor:
     def inverse_root(self) -> Array:
         """A column for each kept one, such that `root @ root.T` inverts R'R."""
         if self.kept.all():
-            return np.ascontiguousarray(dtrtri(self.upper)[0])
+            return np.ascontiguousarray(inverse_of(self.upper))
         root = np.zeros((len(self.kept), np.count_nonzero(self.kept)))
-        if root.size:
-            root[self.kept] = dtrtri(self.upper[np.ix_(self.kept, self.kept)])[0]
+        root[self.kept] = inverse_of(self.upper[np.ix_(self.kept, self.kept)])
         return root
 
     def null_space(self) -> Array:

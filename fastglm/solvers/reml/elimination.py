@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
-from scipy.linalg.lapack import dtrtri
 
 from fastglm._typing import Array
 from fastglm.solvers.linalg.cholesky import estimate_condition, factorize, upper_factor
+from fastglm.solvers.linalg.qr import inverse_of
 
 ALIASED = 1e-11  # a pivot this small beside its diagonal marks a column that others explain
 ILL_CONDITIONED = 1e9  # beyond which Cholesky leaves too few digits of the criterion
@@ -110,7 +110,7 @@ class ByQR(Elimination):
         columns = columns[order[:rank]]
         upper = upper[:rank, :rank] * self.sizes[columns]
         pivots, self._inverse_root = np.zeros(len(self.sizes)), np.zeros((len(self.sizes), rank))
-        pivots[columns], self._inverse_root[columns] = abs(upper.diagonal()), dtrtri(upper)[0]
+        pivots[columns], self._inverse_root[columns] = abs(upper.diagonal()), inverse_of(upper)
         return pivots
 
     def _solve_border(self, right: Array) -> Array:

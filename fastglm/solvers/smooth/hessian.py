@@ -28,11 +28,15 @@ class Hessian:
     def __init__(self, uses_qr: bool = False) -> None:
         self.uses_qr = uses_qr
 
+    def has_room(self, problem: Problem, n_entries: int) -> bool:
+        return costs.hessian_fits(n_entries, 4 * problem.pass_cost())
+
     def at(self, problem: Problem, theta: Array, is_far: bool = False) -> Point:
         """The value, gradient and curvature. Where the optimum `is_far`, the curvature may be rough."""
-        whole, pass_cost = curvature.gram_order(problem.n_outputs), problem.pass_cost()
-        is_small = costs.hessian_fits(problem.size**2, 4 * pass_cost)
-        order = kernels.GRADIENT if self.uses_qr else whole if is_small else _preconditioner_order(problem)
+        whole, is_small = curvature.gram_order(problem.n_outputs), self.has_room(problem, problem.size**2)
+        has_blocks = self.has_room(problem, problem.n_outputs * problem.n_groups**2)
+        partial_order = kernels.CLASS_BLOCKS if has_blocks else kernels.DIAGONALS
+        order = kernels.GRADIENT if self.uses_qr else whole if is_small else partial_order
         point, second = problem.evaluate(theta, order)
         if point.value == inf:
             return point
@@ -49,7 +53,7 @@ class Hessian:
         found, decrement = point.curvature, -kernels.inner(step, point.gradient)
         if self.uses_qr or not (found and (found.lacks_rank or found.is_lost_along(step, decrement))):
             return False
-        if not costs.hessian_fits(problem.n_groups**2, 4 * problem.pass_cost()):
+        if not self.has_room(problem, problem.n_groups**2):
             return False
         left = point.gradient + hessian_product(problem, point.theta)(step)
         diagonal = problem.evaluate(point.theta, kernels.DIAGONAL)[1][problem.n_groups :]
@@ -78,11 +82,6 @@ def preconditioned_by(rough: Curvature, problem: Problem, theta: Array, is_far: 
 
 def _on_column(operator: Operator) -> Operator:
     return lambda column: operator(column.ravel())[:, None]
-
-
-def _preconditioner_order(problem: Problem) -> int:
-    has_room = costs.hessian_fits(problem.n_outputs * problem.n_groups**2, 4 * problem.pass_cost())
-    return kernels.CLASS_BLOCKS if has_room else kernels.DIAGONALS
 
 
 def hessian_product(problem: Problem, theta: Array) -> Operator:

@@ -63,6 +63,10 @@ class RowSpaceHessian(Hessian):
         space.is_rough |= not ridge.all()
         return cls(problem, rows, space, scales[:, None])
 
+    def has_room(self, problem: Problem, n_entries: int) -> bool:
+        """It serves where iterating has been slow, so a factor is worth all the room that a fit may take."""
+        return n_entries <= costs.LARGEST_MATRIX
+
     def at(self, problem: Problem, theta: Array, is_far: bool = False) -> Point:
         if problem.quadratic is not self.problem.quadratic:  # the search for separation, on the free columns
             return super().at(problem, theta, is_far)
