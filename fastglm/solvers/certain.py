@@ -14,11 +14,12 @@ import numpy as np
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows, widest
 from fastglm.families.links import LINKS
-from fastglm.solvers.check import TINY
+from fastglm.solvers.check import TINY, value_rounding
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit
 
 TAIL = 30.0  # a linear predictor at which a mean is within 1e-13 of its bound
+LONGEST_TAIL = 1e6  # of a loss that falls much more slowly than its mean
 
 
 class Round(NamedTuple):
@@ -92,8 +93,9 @@ class Certain:
 
     def _sent_down(self, raw: Array) -> Array:
         """The intercept and coefficients, with the rows that were left out at the ends of their tails."""
+        depth = _tail_depth(self.problem)
         for rows, direction, _ in reversed(self.rounds):
-            raw = raw + rows.fold(partial(_distance_to_tail, raw, direction), max) * direction
+            raw = raw + rows.fold(partial(_distance_to_tail, depth, raw, direction), max) * direction
         return raw
 
 
@@ -115,7 +117,19 @@ def _without_moved(direction: Array, block: Observations) -> Observations:
     return Observations(block.design, block.y, weights, block.offset)
 
 
-def _distance_to_tail(raw: Array, direction: Array, block: Observations) -> float:
+def _tail_depth(problem: Problem) -> float:
+    """Where rows have no loss left to lose. Tweedie's falls only as the mean to the power 2 - p."""
+    depth, least = TAIL, value_rounding(problem, 0) / problem.rows.total_weight()
+    with np.errstate(all="ignore"):
+        while depth < LONGEST_TAIL:
+            near, far = problem.loss.terms(np.zeros(2), np.array([-depth, -2 * depth])).loss
+            if not near - far > least > 0:
+                break
+            depth *= 2
+    return depth
+
+
+def _distance_to_tail(depth: float, raw: Array, direction: Array, block: Observations) -> float:
     moves, z = _predictor(direction, block), _predictor(raw, block, block.offset)
     moved = moves != 0 if block.weights is None else (moves != 0) & (block.weights > 0)
-    return float(((TAIL - np.sign(moves[moved]) * z[moved]) / abs(moves[moved])).max(initial=0))
+    return float(((depth - np.sign(moves[moved]) * z[moved]) / abs(moves[moved])).max(initial=0))

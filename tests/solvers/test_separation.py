@@ -187,3 +187,16 @@ def test_rare_events_on_sparse_amounts_are_fitted_on_the_rows_that_say_anything(
     assert model.solver_ == "certain-columns"
     assert means[X[:, has_no_event].any(axis=1)].max() < 1e-12
     assert abs((y - means) @ np.c_[np.ones(2000), X / abs(X).max(axis=0)]).max() < 1e-4
+
+
+@pytest.mark.parametrize("power", [1.5, 1.95, 1.999])
+@pytest.mark.parametrize("n_levels", [3, 1500])
+def test_a_level_of_zeros_keeps_none_of_tweedies_loss(power, n_levels):
+    """That loss falls only as the mean to the power 2 - p."""
+    level = np.arange(6000) % n_levels
+    X, y = pd.DataFrame({"level": pd.Categorical(level)}), 1.0 * (level + 2) % 3
+    with pytest.warns(fg.SeparationWarning):
+        model = fg.GLM(fg.Tweedie(power)).fit(X, y)
+    z = model.intercept_ + np.r_[0, model.coef_][level]
+    assert np.exp((2 - power) * z[y == 0]).max() < 1e-7
+    assert_allclose(model.predict(X)[y > 0], y[y > 0], 1e-4)

@@ -126,6 +126,18 @@ cdef inline Terms through_mean(vec loss, vec y, Mean mean, vec gain, vec growth)
     return Terms(loss, slope, expected + slope * (mean.bend - growth), expected)
 
 
+cdef inline vec tweedie_constant(double power, vec y) noexcept nogil:
+    return vec_power(larger(y, splat(0)), 2 - power) * (1 / ((1 - power) * (2 - power)))
+
+
+cdef inline Terms compound_terms(double power, vec y, vec z) noexcept nogil:
+    """For a power between 1 and 2 and the log link. Near 2, a y of 0 has a loss after its mean underflows."""
+    cdef vec rising = vec_exp(z * (2 - power)), zero = splat(0)
+    cdef vec falling = if_less(zero, y, y * vec_exp(z * (1 - power)), zero)
+    cdef vec loss = tweedie_constant(power, y) + rising * (1 / (2 - power)) + falling * (1 / (power - 1))
+    return Terms(loss, rising - falling, rising * (2 - power) + falling * (power - 1), rising)
+
+
 cdef inline Terms tweedie_terms(double power, int link, vec y, vec z) noexcept nogil:
     """V = mean**power: Gaussian 0, Poisson 1, Gamma 2, inverse Gaussian 3."""
     cdef Mean mean = mean_of(link, z)
@@ -142,8 +154,7 @@ cdef inline Terms tweedie_terms(double power, int link, vec y, vec z) noexcept n
         loss = y * scale - 1.0 - vec_log(y * scale)
     else:
         scale = vec_exp((z if link == LOG else vec_log(mu)) * (1 - power))
-        loss = vec_power(larger(y, splat(0)), 2 - power) * (1 / ((1 - power) * (2 - power)))
-        loss += scale * (mu * (1 / (2 - power)) - y * (1 / (1 - power)))
+        loss = tweedie_constant(power, y) + scale * (mu * (1 / (2 - power)) - y * (1 / (1 - power)))
     return through_mean(if_less(splat(0), mu, loss, splat(NAN)), y, mean, rate * scale, rate * power)
 
 
@@ -174,6 +185,8 @@ cdef inline Terms loss_terms(const Loss* loss, vec y, vec z) noexcept nogil:
     """The terms of LANES rows. The loss is not finite where the mean is outside the family's domain."""
     if loss.family == BINOMIAL and loss.link == LOGIT:
         return logistic_terms(y, z)
+    if loss.family == TWEEDIE and loss.link == LOG and 1 < loss.shape < 2:
+        return compound_terms(loss.shape, y, z)
     # Where exp would leave the range of doubles, a loss that is not huge is straight.
     cdef bint has_exp = loss.link == LOG or (loss.link == CLOGLOG and loss.family == BINOMIAL)
     cdef vec held = larger(smaller(z, splat(600)), splat(-600)) if has_exp else z
