@@ -78,6 +78,8 @@ def safe_move(loss: Loss) -> float:
     """A move of a linear predictor that is too small to change its row's curvature much."""
     if loss.has_domain or not loss.has_flat_tail:
         return 0.0
+    if loss.n_outputs > 1:  # two classes may move apart by twice as much
+        return SAFE_EXPONENTIAL_MOVE / 2
     return SAFE_EXPONENTIAL_MOVE if loss.has_exponential_tail else SAFE_MOVE
 
 
@@ -208,7 +210,9 @@ def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> fl
         rise = np.where(has_climbed, abs(end.loss - here.loss - _row_sums(here.slope * move)), 0)
         # A loss that has gone straight is lent a curvature, which holds its row back.
         if not newton.is_spent:
-            rise += HELD_BACK * _row_sums((here.positive - here.observed.clip(0)).clip(0) * move**2)
+            lent = (here.positive - here.observed.clip(0)).clip(0)
+            held = move * np.fmax(anchor.positive / here.positive, 1)  # it may have gone straight since
+            rise += HELD_BACK * _row_sums(np.where(lent > 0, lent * held**2, 0))
         # The step removes most of a decrement, but none of these.
         error = float(rows.weighted_sum(_row_sums(stale).clip(0) + LAST_NEWTON_STEP * rise))
     return error if error < inf else inf

@@ -136,3 +136,18 @@ def test_steps_that_still_gain_go_on_below_the_bound_on_rounding(rng, only_route
     best = fg.GLM("inverse_gaussian").fit(X, y, offset=offset).coef_
     monkeypatch.setattr("fastglm.solvers.check.resolution", lambda *_: np.inf)
     assert_allclose(fg.GLM("inverse_gaussian").fit(X, y, offset=offset).coef_, best, atol=0.01)
+
+
+def test_a_hessian_from_before_two_classes_moved_apart_fails():
+    """Each has moved by 6, which cuts the far row's curvature by twelve e-folds."""
+    X, y = np.eye(601, 1) * 1e5, np.r_[1.0, np.arange(600) % 3]
+    problem = Problem.of(Observations(Design(X), y), Loss(Softmax(3), "logit"), 0.0, True)
+    newton = evidence(problem, np.r_[0, 0, 0, -6e-5, 6e-5, -6e-5], np.zeros(6))
+    assert "far out" in check_step(problem, newton, TOL)
+
+
+def test_a_hessian_from_before_a_row_went_straight_fails():
+    """The loss falls slowly all the way to the heavier row, by a thousand goals."""
+    rows = Observations(Design(np.empty((2, 0))), np.array([-1000, 1.01]), np.array([1 + 1e-5, 1]))
+    problem = Problem.of(rows, Loss.named(fg.Huber(1)), 0.0, True)
+    assert check_step(problem, evidence(problem, np.zeros(1), np.full(1, 0.1)), TOL)

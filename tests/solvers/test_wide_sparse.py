@@ -128,12 +128,12 @@ def test_rows_that_are_too_nearly_dependent_for_a_basis(only_routes, seed):
     assert_allclose(X.T @ (y / model.predict(X) - 1) / len(y), 1e-3 * model.coef_, atol=1e-4)
 
 
-def test_softmax_in_the_span_of_the_rows_factors_a_large_hessian(rng, only_routes, monkeypatch, spy):
+def test_softmax_in_the_span_of_the_rows_factors_a_large_hessian(rng, only_routes, monkeypatch):
     """Conjugate gradients there, inside those on X, would take thousands of passes a step."""
     only_routes("row-space")
     monkeypatch.setattr(costs, "SMALL_MATRIX", 1000)
     X, y = documents(rng, 100, 2000)[0], np.arange(100) % 3
-    iterated = spy(hessian, "preconditioned_by")
+    monkeypatch.delattr(hessian, "preconditioned_by")
     model = fg.LogisticRegression(alpha=1e-3).fit(X, y)
-    assert not iterated
+    assert model.converged_
     assert_allclose(X.T @ (np.eye(3)[y] - model.predict_proba(X)), 1e-3 * model.coef_.T, atol=1e-6)
