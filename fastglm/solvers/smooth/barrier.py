@@ -104,7 +104,9 @@ class Barrier:
                 last = finished
                 break
         assert last
-        lowest = min([last, *path], key=attrgetter("value")) if last.fit.failure else last
+        # Rows far down a tail can make their columns look dependent, so that a late fit drops them.
+        lowest = min([last, *path], key=attrgetter("value"))
+        lowest = last if not last.fit.failure and self._is_within(last, last.value - lowest.value) else lowest
         return replace(lowest.fit, n_iter=n_iter, failure=last.fit.failure), lowest.share * gap
 
     def _is_clear_of_edge(self, fit: Fit, roundings: float) -> bool:
