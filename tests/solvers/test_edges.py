@@ -97,3 +97,17 @@ def test_a_row_far_down_the_tail_does_not_pull_on_the_barrier(seed):
         fg.GLM("binomial", "log").fit(np.delete(X, 1, 0), np.delete(y, 1)),
     )
     assert_allclose(model.coef_[0], tame.coef_[0], 1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_edge_under_columns_that_nearly_cancel(seed):
+    """The terms of a predictor are about 1e8. The same columns, made plain, give the same risks."""
+    rng = np.random.default_rng(seed)
+    plain = rng.standard_normal((20_000, 3))
+    y = rng.random(20_000) < 1 / (1 + np.exp(1 - plain[:, 0] - 0.05 * plain[:, 2]))
+    X = np.c_[plain[:, :2], plain[:, 0] - plain[:, 1] + 1e-6 * plain[:, 2]] + [2e3, 0, 400]
+    plain[:, 2] = 1e6 * ((X[:, 2] - 400) - (X[:, 0] - 2e3) + X[:, 1])
+    model, right = (fg.GLM("binomial", "log").fit(own, y) for own in (X, plain))
+    assert binomial_loss(y, model.predict(X)) == pytest.approx(
+        binomial_loss(y, right.predict(plain)), abs=1e-4
+    )

@@ -5,15 +5,17 @@ y a little towards the mean of y adds a logarithmic barrier to the loss. This is
 Fiacco and McCormick (1968): it follows the optimum while that share shrinks.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows
 from fastglm.families import Loss
 from fastglm.penalties import Regularizer
@@ -22,13 +24,16 @@ from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.lbfgs import AT_EDGE
 from fastglm.solvers.smooth.separation import Tails
+from fastglm.solvers.smooth.start import plain_start
 
 SHARES = np.logspace(-1, -13, 13)  # below which a move of y would be rounding
 # The shares from which the path may end early: at a fit that fails, and where rounding leaves no more room.
 SURE_SHARE, CRAMPED_SHARE = 2e-8, 2e-6
-BEYOND = np.logspace(-0.125, -6, 48)  # the shares of extrapolations, over that of the last fit
+# The shares of the way by which a fit may be drawn back from the edge: to the last fit, and to the null model.
+TO_LAST, TO_NULL = np.logspace(-6, -0.125, 48), np.logspace(-16, -4, 97)
 NEXT_ROOM = 10  # roundings between the rows and the edge, without which the next fit would jam
-PROBES, ROUNDING = 4, 2e-15  # sums that measure the terms of a predictor; its rounding, beside them
+PROBES = 4  # sums that measure the terms of a predictor
+ROUNDING, MOST_TERMS = np.finfo(float).eps, 80  # of a sum, beside its terms; it grows as their number's root
 TRIAL_ITERATIONS = 25  # in which an optimum inside the range is usually found
 UNEVEN = 100  # gaps: the loss that it can leave to a separated row that lies near the others
 TAIL_SHARE = 1e-3  # of a move away from a tail, which only has to keep separated rows finite
@@ -87,19 +92,18 @@ class Barrier:
             is_last = share == SHARES[-1] or bool(last and self._is_within(last, share * gap))
             guess = self._predicted(path, share) or last
             settings = replace(self.settings, tol=tol if is_last else max(tol, ON_THE_WAY * share))
-            last = self._stage(
-                share,
-                self.fit_to(
-                    moved_inside(problem.rows, problem.loss, mean, share), settings, guess and guess.fit
-                ),
-            )
-            n_iter += last.fit.n_iter
+            rows = moved_inside(problem.rows, problem.loss, mean, share)
+            fit = self.fit_to(rows, settings, guess and guess.fit)
+            last, n_iter = self._stage(share, fit), n_iter + fit.n_iter
+            is_too_near = last.fit.failure and not fit.failure  # and the next would be nearer still
+            drawn_back = self._drawn_back(share, fit, self._null_fit, TO_NULL) if is_too_near else None
+            last = drawn_back or last
             if not last.fit.failure:
                 path.append(last)
                 if is_last and self._is_within(last, share * gap):
                     break
             has_room = share > SHARES[-1] and self._is_clear_of_edge(last.fit, NEXT_ROOM)
-            sure = SURE_SHARE if has_room else CRAMPED_SHARE
+            sure = SURE_SHARE if has_room else inf if drawn_back else CRAMPED_SHARE
             if (last.fit.failure or not has_room) and (finished := self._extrapolated(path, sure)):
                 last = finished
                 break
@@ -126,24 +130,41 @@ class Barrier:
         squared_part = np.vdot(fit.coef, np.reshape(self.penalty.ridge, (-1, 1)) * fit.coef) / 2
         return Stage(share, fit, value + self.penalty.value(fit.coef) - squared_part)
 
+    @cached_property
+    def _null_fit(self) -> Fit:
+        return Fit(*self.problem.unpack(plain_start(self.problem, None)), 0)
+
+    def _between(self, fit: Fit, other: Fit, length: float) -> Fit:
+        """The point this share of the way to the `other` fit. Zeros stay, and so do the bounds."""
+        coef = self.penalty.clip(np.where(fit.coef, fit.coef + length * (other.coef - fit.coef), 0))
+        return replace(fit, coef=coef, intercept=fit.intercept + length * (other.intercept - fit.intercept))
+
+    def _drawn_back(self, share: float, fit: Fit, inner: Fit, lengths: Array) -> Stage | None:
+        """The first point on the way to an `inner` fit that is clear of the edge."""
+        point = partial(self._between, fit, inner)
+        first = bisect_left(lengths, True, key=lambda length: self._is_clear_of_edge(point(length), 1))
+        return self._stage(share, point(lengths[first])) if first < len(lengths) else None
+
+    def _on_line(self, path: list[Stage], share: float) -> Fit:
+        """The point at this share of the line through the last two."""
+        before, after = path[-2:]
+        return self._between(after.fit, before.fit, (share - after.share) / (before.share - after.share))
+
     def _predicted(self, path: list[Stage], share: float) -> Stage | None:
-        """The point at this share of the line through the last two, if it is lower than both."""
+        """That point, if it is lower than the last."""
         if len(path) < 2:
             return None
-        (before, old, _), (after, new, value) = path[-2:]
-        length = (after - share) / (before - after)
-        coef = self.penalty.clip(np.where(new.coef, new.coef + length * (new.coef - old.coef), 0))
-        intercept = new.intercept + length * (new.intercept - old.intercept)
-        stage = self._stage(share, replace(new, coef=coef, intercept=intercept))
-        return stage if stage.value < value else None
+        stage = self._stage(share, self._on_line(path, share))
+        return stage if stage.value < path[-1].value else None
 
     def _extrapolated(self, path: list[Stage], sure_share: float) -> Stage | None:
-        """Where rounding ends the fits early: the lowest point of that line, if it is near enough."""
+        """Where rounding ends the fits early: the end of that line, if it is near enough to the minimum."""
         if len(path) < 2:
             return None
-        before, after = path[-2:]
-        ahead = [self._predicted(path, after.share * ratio) for ratio in BEYOND]
-        best = min(filter(None, [after, *ahead]), key=attrgetter("value"))
+        (before, after), end = path[-2:], self._on_line(path, 0)
+        ways_back = [(after.fit, TO_LAST), (self._null_fit, TO_NULL)]
+        ends = [self._drawn_back(after.share, end, *way) for way in ways_back]
+        best = min(filter(None, [after, *ends]), key=attrgetter("value"))
         # The objective falls in step with the share, which gives its minimum.
         minimum = after.value - (before.value - after.value) * after.share / (before.share - after.share)
         return best if after.share < sure_share or self._is_within(best, abs(best.value - minimum)) else None
@@ -183,7 +204,8 @@ def _is_clear_of_edge(loss: Loss, fit: Fit, roundings: float, block: Observation
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(fit.coef), PROBES))
     sizes = abs(block.design.times(fit.coef * signs)).max(axis=1) + abs(fit.intercept)
     # On centred columns, every row has the terms of a typical one.
-    margin = roundings * ROUNDING * np.maximum(sizes, np.median(sizes))
+    n_terms = min(1 + np.count_nonzero(fit.coef), MOST_TERMS)
+    margin = roundings * ROUNDING * np.sqrt(n_terms) * np.maximum(sizes, np.median(sizes))
     z = block.design.predictor(fit.coef, fit.intercept, block.offset)[:, 0]
     with np.errstate(all="ignore"):
         losses = loss.terms(block.y, z - margin).loss + loss.terms(block.y, z + margin).loss
