@@ -19,7 +19,7 @@ from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit
 
 TAIL = 30.0  # a linear predictor at which a mean is within 1e-13 of its bound
-LONGEST_TAIL = 1e6  # of a loss that falls much more slowly than its mean
+DEEPEST_TAIL = 1e6  # of a loss that falls much more slowly than its mean
 
 
 class Round(NamedTuple):
@@ -54,7 +54,7 @@ class Certain:
     def _of(cls, problem: Problem, units: Array, factors: Sequence[range] = ()) -> Self:
         """`units` raise the rows of each column of one sign by about 1 at most, and are 0 for the others."""
         rounds, rows, free = [], problem.rows, problem.quadratic.free
-        while problem.loss.has_flat_tail and problem.n_outputs == 1 and free[1:].any():
+        while may_have_certain(problem):
             counts = rows.fold(partial(_count_outcomes, LINKS[problem.loss.link].bounds))
             direction = np.subtract(*abs(np.sign(counts)).T) * units * free
             named = np.flatnonzero(direction)
@@ -63,7 +63,7 @@ class Certain:
                     side = np.subtract(*np.sign(counts[0] - counts[own].sum(axis=0)))
                     direction[0] += side
                     direction[own] -= side
-            if not direction.any():
+            if not (direction.any() and rows.fold(partial(_has_moved, direction), max)):
                 break
             rounds.append(Round(rows, direction, named))
             rows = rows.map(partial(_without_moved, direction))
@@ -99,6 +99,10 @@ class Certain:
         return raw
 
 
+def may_have_certain(problem: Problem) -> bool:
+    return problem.loss.has_flat_tail and problem.n_outputs == 1 and bool(problem.quadratic.free[1:].any())
+
+
 def _count_outcomes(bounds: tuple[float, float], block: Observations) -> Array:
     """For each group of theta, its sums over the rows with y above the lowest mean, and below the highest."""
     counted = True if block.weights is None else block.weights > 0
@@ -111,6 +115,11 @@ def _predictor(raw: Array, block: Observations, offset: Array | None = None) -> 
     return block.design.predictor(raw[1:, None], raw[:1], offset)[:, 0]
 
 
+def _has_moved(direction: Array, block: Observations) -> bool:
+    """A value that is tiny beside its column's largest can have a move that underflows."""
+    return bool(_predictor(direction, block)[block.weight_of_each() > 0].any())
+
+
 def _without_moved(direction: Array, block: Observations) -> Observations:
     is_still = _predictor(direction, block) == 0
     weights = is_still * (1.0 if block.weights is None else block.weights)
@@ -121,7 +130,7 @@ def _tail_depth(problem: Problem) -> float:
     """Where rows have no loss left to lose. Tweedie's falls only as the mean to the power 2 - p."""
     depth, least = TAIL, value_rounding(problem, 0) / problem.rows.total_weight()
     with np.errstate(all="ignore"):
-        while depth < LONGEST_TAIL:
+        while depth < DEEPEST_TAIL:
             near, far = problem.loss.terms(np.zeros(2), np.array([-depth, -2 * depth])).loss
             if not near - far > least > 0:
                 break

@@ -13,7 +13,7 @@ from fastglm.design.observations import Observations, Rows
 from fastglm.families import Loss
 from fastglm.penalties import Regularizer
 from fastglm.solvers import costs
-from fastglm.solvers.certain import Certain
+from fastglm.solvers.certain import Certain, may_have_certain
 from fastglm.solvers.effects import levels
 from fastglm.solvers.effects.fit import fit_effects
 from fastglm.solvers.least_squares.dual import fit_among_rows
@@ -276,11 +276,6 @@ def _by_lbfgs(job: Job) -> Fit:
     return fit if fit.failure else _settled(job, fit)
 
 
-def _may_have_certain(job: Job) -> bool:
-    loss = job.task.loss
-    return loss.has_flat_tail and loss.n_outputs == 1 and bool(job.problem.quadratic.free[1:].any())
-
-
 def _without_certain(job: Job) -> Fit | None:
     if not (certain := Certain.of_columns(job.problem)).rounds:
         return None
@@ -315,7 +310,7 @@ ROUTES = [
     ),
     Route("sdca", lambda job: suits_sdca(job.problem), lambda job: fit_by_rows(job.problem, job.settings)),
     Route("lbfgs", lambda job: True, _by_lbfgs),
-    Route("certain-columns", _may_have_certain, _without_certain, is_last=True),
+    Route("certain-columns", lambda job: may_have_certain(job.problem), _without_certain, is_last=True),
     Route("row-space", lambda job: is_wide_ridge(job.problem), _in_row_space),
     Route("newton", lambda job: True, _by_newton),
 ]
