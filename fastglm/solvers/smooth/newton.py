@@ -4,7 +4,8 @@ It goes on until the check passes. A row far down a tail lets go of a column by 
 """
 
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, sqrt
+from sys import float_info
 
 from fastglm._kernels import kernels
 from fastglm._typing import Array
@@ -17,7 +18,7 @@ from fastglm.solvers.smooth.hessian import Hessian
 from fastglm.solvers.smooth.lbfgs import AT_EDGE, FLAT, WOLFE, Point, search_line
 from fastglm.solvers.smooth.quasi_newton import fit_by_lbfgs
 from fastglm.solvers.smooth.separation import Judge
-from fastglm.solvers.smooth.start import plain_start
+from fastglm.solvers.smooth.start import LARGE_COEFFICIENT, plain_start
 
 FAR_DECREMENT = 1e-4  # of the objective: beyond it, a rough Newton step does as well
 UNSEEN = 1e4  # a fall, over the objective's rounding, that is too small for a line search
@@ -129,11 +130,20 @@ def _take_step(problem: Problem, point: Point, newton: NewtonStep) -> Point | No
         return whole
     found = search_line(_Line(problem), point, newton.step, newton.decrement, renew=False, short=1) or whole
     if found:
-        return found
+        return None if _gains_by_rounding(problem, point, found) else found
     # Large counts round the value further still. A convex loss cannot rise by more than its last slope.
     end = problem.evaluate(point.theta + newton.step)[0]
     is_flat = abs(kernels.inner(end.gradient, newton.step)) <= FLAT * newton.decrement
     return end if is_flat and end.value < inf and check.is_convex_along(problem, point, end) else None
+
+
+def _gains_by_rounding(problem: Problem, point: Point, end: Point) -> bool:
+    """Whether a step under separation has gone so far that its predictors' rounding can explain its gain."""
+    before, after = (abs(own.theta[: problem.n_outputs]).max() for own in (point, end))
+    if not (problem.loss.has_flat_tail and after - before > LARGE_COEFFICIENT):
+        return False
+    slopes = sqrt(abs(point.value) * problem.rows.total_weight() / problem.rows.n_rows)  # about their norm
+    return point.value - end.value < float_info.epsilon * after * slopes
 
 
 def _whole_step(problem: Problem, point: Point, step: Array) -> Point | None:
