@@ -80,6 +80,20 @@ class WeakPenalty:
         fg.GLM(family, alpha=1e-6, l1_ratio=l1_ratio).fit(self.X, self.y)
 
 
+class WeakPower:
+    """Sweeps would crawl, so Newton's method takes over."""
+
+    params = ([1.5, 4],)
+    param_names = ("p",)
+
+    def setup(self, p):
+        self.X = sparse(1_000, 20_000, 60)
+        self.y = targets(self.X)
+
+    def time_fit(self, p):
+        fg.GLM(alpha=1e-7, penalty=fg.Lp(p)).fit(self.X, self.y)
+
+
 class ShortColumns:
     """Columns of about ten rows each, as the levels of large factors are."""
 

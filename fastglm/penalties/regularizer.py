@@ -71,7 +71,12 @@ class Regularizer:
     @property
     def is_curved(self) -> bool:
         """Whether its own curvature changes with every coefficient."""
-        return not self.is_ridge and (self.penalty.power_law is None or self._power > 1)
+        return not self.is_ridge and (self.penalty.power_law is None or self.power > 1)
+
+    @property
+    def is_bridge(self) -> bool:
+        """Whether it is a power above 1, other than a ridge, with no bounds."""
+        return not self.is_ridge and self.power > 1 and self.bounds is None
 
     @property
     def is_separable(self) -> bool:
@@ -81,7 +86,7 @@ class Regularizer:
     @property
     def counts(self) -> bool:
         """Whether it charges for each non-zero, and shrinks none."""
-        return self._power == 0
+        return self.power == 0
 
     @property
     def selects(self) -> bool:
@@ -100,12 +105,12 @@ class Regularizer:
         return self.alpha if self.selects else 0.0
 
     @property
-    def _power(self) -> float:
+    def power(self) -> float:
         return (self.penalty.power_law or (1.0, 1.0))[1]
 
     def path_depth(self, lasso_depth: float) -> float:
         """The fall in alpha that admits as weak a column as the lasso's does. Scores go as |g| ** (2 - p)."""
-        return lasso_depth ** (2 - self._power)
+        return lasso_depth ** (2 - self.power)
 
     @property
     def ridge(self) -> Array | float:
@@ -215,14 +220,14 @@ class Regularizer:
             np.isin(np.r_[self.bounds.lower, self.bounds.upper], [-inf, 0, inf]).all()
         )
 
-    def kinks(self, n_columns: int) -> Array:
-        """The multiple of `abs(w)` in each column, for an elastic net."""
-        weights = self.factor_of_each(n_columns) * (1 if self.scales is None else self.scales)
+    def strengths(self, n_columns: int) -> Array:
+        """The multiple of `abs(w) ** power` in each column, for a power law."""
+        weights = self.factor_of_each(n_columns) * (1 if self.scales is None else self.scales**self.power)
         return self.alpha * (self.penalty.power_law or (0.0,))[0] * weights
 
     def maximiser(self, v: Array) -> Array:
         """The w within the bounds that maximises `v'w - value(w)`. It may be infinite."""
-        kinks, ridge = self.kinks(len(v))[:, None], np.reshape(self.ridge, (-1, 1))
+        kinks, ridge = self.strengths(len(v))[:, None], np.reshape(self.ridge, (-1, 1))
         excess = v - v.clip(-kinks, kinks)
         with np.errstate(divide="ignore", over="ignore"):
             return self.clip(np.divide(excess, ridge, np.zeros_like(v), where=excess != 0))

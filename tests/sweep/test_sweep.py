@@ -140,3 +140,10 @@ def test_a_long_step_does_not_hide_separation():
 
 def test_a_class_whose_curvature_rounds_to_below_zero():
     assert verdict_of(2713, 222, "smooths") == "ok"
+
+
+@pytest.mark.parametrize(("index", "job", "verdict"), [(2244, "groups", "ok"), (628, "smooths", "separated")])
+def test_newton_steps_that_gain_nothing(index, job, verdict):
+    """One goes from w to -w under a power of 1.5. The other runs off so far that rounding feigns a gain."""
+    case = verdicts.prepare(real_tables.draw(3603, index), 3603, index, job)
+    assert verdicts.report(verdicts.run(case, job))["verdict"] == verdict

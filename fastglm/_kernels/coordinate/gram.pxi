@@ -17,6 +17,7 @@ cdef enum:
     CONVEX_TRIES = 40, CONCAVE_TRIES = 6
     SMALL_FACE = 64  # members, whose factor costs no more than a cycle of sweeps
 
+cdef double ARMIJO = 0.1, STEP_CUT = 0.4  # of the decrement, which a step must gain; of one that fails
 cdef double SLOW_CYCLE = 0.03  # the gain of a cycle of sweeps over that of the last, which calls for a factor
 
 
@@ -267,7 +268,7 @@ cdef class GramModel(Quadratic):
                 return 0
         cdef Py_ssize_t a, j, blocking = -1, n_dropped, n = self.face.used
         cdef const int64_t* members = self.face.members
-        cdef double length, new, stop, end = 0
+        cdef double length, new, stop, end = 0, decrement = 0
         memcpy(self.target, self.w, self.size * sizeof(double))
         for a in range(n):
             j = members[a]
@@ -277,7 +278,8 @@ cdef class GramModel(Quadratic):
             self.face.solve(self.step)
             self.cost += 0.4 * n * n
             if not n_dropped:
-                self.is_damped = self.damping_along(self.step) > DAMPED * dot(self.step, self.residual, n)
+                decrement = dot(self.step, self.residual, n)
+                self.is_damped = self.damping_along(self.step) > DAMPED * decrement
             length, blocking = 1, -1
             for a in range(n):
                 j = members[a]
@@ -298,8 +300,11 @@ cdef class GramModel(Quadratic):
             self.target[j] = self.penalty.within_piece(j, self.w[j], self.target[j])
         self.settled, self.unfinished = blocking < 0, blocking >= 0
         if not self.penalty.is_curved:
-            return self.try_target(1)
-        return self.try_target(CONVEX_TRIES if self.penalty.is_convex else CONCAVE_TRIES)
+            return self.try_target(1, 0)
+        if not self.penalty.is_convex:
+            return self.try_target(CONCAVE_TRIES, 0)
+        # Under a power of 1.5, Newton's step towards zero goes from w to -w, and gains nothing.
+        return self.try_target(CONVEX_TRIES, 0 if n_dropped or self.penalty.n_blocks else ARMIJO * decrement)
 
     cdef double damping_along(self, const double* step) noexcept nogil:
         """For a step by slot of the face."""
@@ -326,17 +331,18 @@ cdef class GramModel(Quadratic):
                 self.w[j] = self.target[j]
         return gained
 
-    cdef double try_target(self, int n_tries) noexcept nogil:
-        """Go to `target`, or ever less of the way there, if that is lower."""
+    cdef double try_target(self, int n_tries, double least) noexcept nogil:
+        """Go to `target` if that gains the `least`, or else ever less of the way, for less."""
         cdef Py_ssize_t j, _
         cdef double* before = self.steps + (MEMORY + 2) * self.length  # going back would round the gradient
         cdef double gained
         memcpy(before, self.w, self.length * sizeof(double))
         for _ in range(n_tries):
-            if (gained := self.jump()) >= 0:
+            if (gained := self.jump()) >= least:
                 return gained
+            least *= STEP_CUT
             for j in range(self.size):
-                self.target[j] = before[j] + 0.4 * (self.w[j] - before[j])
+                self.target[j] = before[j] + STEP_CUT * (self.w[j] - before[j])
             memcpy(self.w, before, self.length * sizeof(double))
         return 0
 

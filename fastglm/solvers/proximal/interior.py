@@ -180,7 +180,7 @@ def fit_interior(whole: PenalizedProblem, near: PathPoint) -> PathPoint:
     rows, quadratic = rows.gathered() if rows.can_gather else rows, penalty.quadratic(rows.n_columns)
     problem = Problem.of(rows, whole.loss, quadratic, whole.fit_intercept)
     theta = problem.pack(near.on(whole.everything), near.fit.intercept)
-    l1 = np.repeat(np.r_[0, penalty.kinks(rows.n_columns)], width)
+    l1 = np.repeat(np.r_[0, penalty.strengths(rows.n_columns)], width)
     may_move = [np.r_[1, penalty.clip(np.full(rows.n_columns, end))] != 0 for end in (inf, -inf)]
     has_part = np.repeat(may_move, width, axis=1)
     has_part &= (l1 > 0) | ~has_part.all(axis=0)

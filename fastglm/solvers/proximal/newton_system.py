@@ -15,6 +15,7 @@ from fastglm.solvers.smooth.curvature import UNDERFLOW, gram_order
 from fastglm.solvers.smooth.hessian import hessian_product
 
 FLOOR = 1e-12  # of the diagonal, which is added to it so that a factor keeps some digits
+SHIFT_FLOOR = 1e-6  # under softmax, or rounding would shift a free column far in every class
 BELOW = 1e-4  # the most that the floor may be, over what is added where H has no rank left
 REFINEMENTS = 2  # of a solution under such a lowered floor
 TOLERANCE, MOST_PRODUCTS = 1e-4, 50  # of conjugate gradients
@@ -38,7 +39,8 @@ class NewtonSystem:
         self.times, self.added = hessian_product(problem, theta), added
         if self.row_side:
             floor = _floor(added, diagonal, problem.rows.n_rows * problem.n_outputs)
-            self.precondition = self.row_side.inverse(theta, added + floor * diagonal, floor < FLOOR)
+            floors = np.where((added == 0) & (problem.n_outputs > 1), SHIFT_FLOOR, floor)
+            self.precondition = self.row_side.inverse(theta, added + floors * diagonal, floor < FLOOR)
         else:
             H = hessian(problem, problem.evaluate(theta, gram_order(problem.n_outputs))[1])
             n_held = problem.n_outputs * (not problem.fit_intercept)

@@ -219,7 +219,7 @@ class PenalizedProblem:
 
     @cached_property
     def patience(self) -> float:
-        """What descent may cost at one alpha before the interior-point method takes over, if that can."""
+        """What descent may cost at one alpha before a method that factors takes over, if one can."""
         rows, width, penalty = self.rows, self.loss.n_outputs, self.penalty
         may_separate = self.loss.has_flat_tail and (not penalty.alpha or self.null.fit.separating is not None)
         size, one_pass = (1 + rows.n_columns) * width, rows.pass_cost(width, kernels.GRADIENT)
@@ -229,7 +229,7 @@ class PenalizedProblem:
         if (
             may_separate
             or is_pinned
-            or not penalty.has_kinks_at_zero_alone
+            or not (penalty.has_kinks_at_zero_alone or penalty.is_bridge)
             or n_entries > costs.LARGEST_MATRIX
         ):
             return inf

@@ -9,6 +9,7 @@ from math import inf
 import numpy as np
 
 from fastglm._typing import Array
+from fastglm.solvers.proximal.bridge import fit_bridge, has_open_gap
 from fastglm.solvers.proximal.face import lower_on_face
 from fastglm.solvers.proximal.interior import fit_interior
 from fastglm.solvers.proximal.kkt import gap_from_gradient
@@ -87,16 +88,18 @@ def trace(
 def _trace_from(
     problem: PenalizedProblem, start: PathPoint | None, alphas: Sequence[float]
 ) -> Iterator[PathPoint]:
-    """By descent. The interior-point method takes over a fit that is slow or fails, if it can."""
+    """By descent. A method that factors takes over a fit that is slow or fails, if one can."""
     separating = problem.null.fit.separating if problem.loss.has_flat_tail else None
     n_faces = n_spent = 0  # faces that have lowered the fit at the first of the alphas, and its steps so far
+    take_over = fit_bridge if problem.penalty.is_bridge else fit_interior
     while alphas:
         for point in _descend_from(problem, start, alphas):
             has_failed = point.fit.failure and point.fit.n_iter < problem.settings.max_iter
-            is_stuck = has_failed and problem.patience < inf
-            start = fit_interior(problem, point) if is_stuck else point
+            is_stuck = (has_failed or has_open_gap(problem, point)) and problem.patience < inf
+            start = take_over(problem, point) if is_stuck else point
             objective = partial(problem.objective, alpha=point.alpha)
-            if is_stuck and start.fit.failure and objective(start := min(point, start, key=objective)) < inf:
+            may_go_on = is_stuck and start.fit.failure and start.fit.n_iter < problem.settings.max_iter
+            if may_go_on and objective(start := min(point, start, key=objective)) < inf:
                 problem.patience = inf  # descent must go on, however slowly
                 break
             start.fit.n_iter += n_spent
