@@ -36,7 +36,7 @@ def test_it_meets_the_optimality_conditions(rng, monkeypatch, taken_over, model,
 
 @pytest.mark.parametrize("power", [4, 8])
 def test_a_weak_power_shares_a_perfect_fit_among_the_columns(rng, power):
-    """Sweeps find a perfect fit at once, and then hardly move. At the optimum, the slopes lie in the row space."""
+    """Sweeps fit the rows at once, and then hardly move. The optimum's slopes lie in the row space."""
     X, y = sp.random_array((400, 6000), density=0.01, format="csc", rng=rng), rng.standard_normal(400)
     model = fg.GLM(alpha=1e-6, penalty=fg.Lp(power), fit_intercept=False).fit(X, y)
     slopes = np.sign(model.coef_) * abs(model.coef_) ** (power - 1)

@@ -29,7 +29,7 @@ from fastglm.solvers.smooth.start import plain_start
 SHARES = np.logspace(-1, -13, 13)  # below which a move of y would be rounding
 # The shares from which the path may end early: at a fit that fails, and where rounding leaves no more room.
 SURE_SHARE, CRAMPED_SHARE = 2e-8, 2e-6
-# The shares of the way by which a fit may be drawn back from the edge: to the last fit, and to the null model.
+# Shares of the way by which a fit may be drawn back from the edge: to the last fit, and to the null model.
 TO_LAST, TO_NULL = np.logspace(-6, -0.125, 48), np.logspace(-16, -4, 97)
 NEXT_ROOM = 10  # roundings between the rows and the edge, without which the next fit would jam
 PROBES = 4  # sums that measure the terms of a predictor
@@ -204,7 +204,7 @@ def _is_clear_of_edge(loss: Loss, fit: Fit, roundings: float, block: Observation
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(fit.coef), PROBES))
     sizes = abs(block.design.times(fit.coef * signs)).max(axis=1) + abs(fit.intercept)
     # On centred columns, every row has the terms of a typical one.
-    n_terms = min(1 + np.count_nonzero(fit.coef), MOST_TERMS)
+    n_terms = min(1 + int(np.count_nonzero(fit.coef)), MOST_TERMS)
     margin = roundings * ROUNDING * np.sqrt(n_terms) * np.maximum(sizes, np.median(sizes))
     z = block.design.predictor(fit.coef, fit.intercept, block.offset)[:, 0]
     with np.errstate(all="ignore"):
