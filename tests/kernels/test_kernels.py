@@ -1,5 +1,7 @@
 """Each build of the batch kernels against NumPy, at sizes that leave every kind of ragged edge."""
 
+from decimal import Decimal, localcontext
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -256,3 +258,19 @@ def test_cholesky_solves_and_leaves_out_a_repeated_column(kernels, rng, size):
     assert_allclose(factor.solve(several), np.column_stack([*map(factor.solve, several.T)]), 1e-9, 1e-13)
     A = np.column_stack([A, A[:, 0]])
     assert kernels.Cholesky(A.T @ A, np.zeros(size + 1), 1e-13).rank == size
+
+
+@pytest.mark.parametrize("theta", [0.01, 2, 1e9])
+@pytest.mark.parametrize("count", [1, 2e7, 1e17])
+def test_the_negative_binomial_keeps_its_digits_on_large_counts(kernels, count, theta):
+    z = np.log(count) + np.array([-30, -1, -1e-3, 1e-3, 1, 30])
+    terms = Loss.named(fg.NegativeBinomial(theta)).terms(np.full(6, float(count)), z)
+    with localcontext(prec=60):
+        y, t, means = Decimal(count), Decimal(theta), [Decimal(own).exp() for own in z]
+        exact = [float(y * (y / mu).ln() - (y + t) * ((y + t) / (mu + t)).ln()) for mu in means]
+    assert_allclose(terms.loss, exact, 1e-10)
+
+
+def test_a_certain_row_has_no_curvature_under_cloglog(kernels):
+    terms = Loss.named("binomial", "cloglog").terms(np.ones(3), np.array([10.0, 100, 500]))
+    assert max(abs(terms.observed).max(), terms.expected.max()) < 1e-290

@@ -32,6 +32,7 @@ LOSSES = {
     Loss("huber", "identity", 1.345): 1.5,
     Loss("softmax", "logit"): 2.5,
 }
+LARGEST_SCALE = 1e30  # whose eighth power is a double
 FAMILIES = {"tweedie": fg.Tweedie, "negative binomial": fg.NegativeBinomial, "huber": fg.Huber}
 
 
@@ -111,7 +112,9 @@ class Case:
         low, high = (np.reshape(end, (-1, 1)) for end in options.get("bounds", (-np.inf, np.inf)))
         low = np.maximum(low, 0.0 if options.get("positive") else -np.inf)
         if isinstance(penalty := options.get("penalty"), fg.Lp):
-            return penalties.Power(strength * scales**penalty.p, penalty.p, low, high)
+            return penalties.Power(
+                strength * np.minimum(scales, LARGEST_SCALE) ** penalty.p, penalty.p, low, high
+            )
         if isinstance(penalty, fg.GroupLasso):
             sizes = np.bincount(penalty.groups)[penalty.groups, None]
             return penalties.Groups(strength * scales * np.sqrt(sizes), penalty.groups, low, high)

@@ -12,6 +12,7 @@ from sweep.cases import Case, take
 from sweep.checker.losses import Loss
 
 N_ALPHAS, N_FOLDS, N_TARGETS = 12, 3, 20
+FAR_VALUE = 1e20  # as in a table of physical constants
 
 
 class Claim(NamedTuple):
@@ -74,7 +75,8 @@ def cross_validation(case):
         model.set_params(cv=splits).fit(case.table, case.y, case.weights, case.offset)
     except ValueError as error:
         has_range = case.loss.has_edge or (case.loss.link in ("identity", "inverse") and case.loss.shape)
-        may_overflow = case.loss.link == "log" and "far_rows" in case.tags.get("traits", ())
+        has_far_rows = "far_rows" in case.tags.get("traits", ()) or abs(case.matrix()).max() > FAR_VALUE
+        may_overflow = case.loss.link == "log" and has_far_rows
         if (has_range or may_overflow) and "No penalty has a finite score" in str(error):
             return []  # a held-out mean lies outside its range at every alpha, so no score can choose
         raise

@@ -147,3 +147,9 @@ def test_newton_steps_that_gain_nothing(index, job, verdict):
     """One goes from w to -w under a power of 1.5. The other runs off so far that rounding feigns a gain."""
     case = verdicts.prepare(real_tables.draw(3603, index), 3603, index, job)
     assert verdicts.report(verdicts.run(case, job))["verdict"] == verdict
+
+
+@pytest.mark.parametrize("index", [922, 7705])
+def test_separation_is_not_lost_after_reml(index):
+    case = verdicts.prepare(real_tables.draw(3611, index), 3611, index, "smooths")
+    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "separated"

@@ -49,6 +49,11 @@ cdef inline vec times_log(vec y, vec x) noexcept nogil:
     return if_less(splat(0), y, y * vec_log(x), splat(0))
 
 
+cdef inline vec log_of(vec x, vec excess) noexcept nogil:
+    """log(x), with the digits that `excess`, x - 1, keeps near 1. log1p would lose all of an x near 0."""
+    return vec_log(x) + (excess - (x - 1.0)) / larger(x, splat(1))
+
+
 cdef inline vec normal_density(vec z) noexcept nogil:
     return vec_exp(z * z * -0.5) * 0.3989422804014327
 
@@ -101,20 +106,27 @@ cdef inline Chance normal_chance(vec z) noexcept nogil:
     return Chance(if_less(z, splat(0), log_tail, vec_log1p(-tail)), hazard)
 
 
+cdef inline Terms cloglog_terms(vec y, vec z) noexcept nogil:
+    """-y log(mean) + (1 - y) t, where t = exp(z) and the mean is 1 - exp(-t)."""
+    cdef Mean mean = mean_of(CLOGLOG, z)
+    cdef vec hazard = mean.first / mean.value, t = vec_exp(smaller(z, splat(300))), no = (1.0 - y) * t
+    t = smaller(t, splat(1000))  # beyond which the hazard has underflowed, and must not be scaled up again
+    cdef vec observed = no + y * hazard * (hazard + t - 1.0)
+    return Terms(no - y * vec_log(mean.value), no - y * hazard, observed, hazard * t)
+
+
 cdef inline Terms binomial_terms(int link, vec y, vec z) noexcept nogil:
     """-y log(mean) - (1 - y) log(1 - mean)."""
     cdef Chance yes, no
     cdef Mean mean
+    if link == CLOGLOG:
+        return cloglog_terms(y, z)
     if link == PROBIT:
         yes, no, mean.bend = normal_chance(z), normal_chance(-z), -z
     else:
         mean = mean_of(link, z)
         yes = Chance(vec_log(mean.value), mean.first / mean.value)
-        if link == CLOGLOG:
-            no.hazard = vec_exp(smaller(z, splat(300)))
-            no.log = -no.hazard
-        else:
-            no = Chance(vec_log1p(-mean.value), mean.first / (1.0 - mean.value))
+        no = Chance(vec_log1p(-mean.value), mean.first / (1.0 - mean.value))
     cdef vec slope = (1.0 - y) * no.hazard - y * yes.hazard
     cdef vec observed = slope * mean.bend + y * yes.hazard * yes.hazard + (1.0 - y) * no.hazard * no.hazard
     return Terms(-y * yes.log - (1.0 - y) * no.log, slope, observed, yes.hazard * no.hazard)
@@ -163,10 +175,11 @@ cdef inline Terms negative_binomial_terms(double theta, int link, vec y, vec z) 
     cdef Mean mean = mean_of(link, z)
     cdef vec mu = mean.value
     cdef vec rate = mean.first / mu, share = reciprocal(mu + theta)
-    # The second term is what rounding the ratio loses near 1. log1p would lose all of a ratio near 0.
-    cdef vec ratio = (y + theta) * share
-    cdef vec log_ratio = vec_log(ratio) + ((y - mu) * share - (ratio - 1.0))
-    cdef vec loss = times_log(y, y / mu) - (y + theta) * log_ratio
+    # The loss is y log(y / mu) - (y + theta) log(ratio), regrouped so that large counts do not cancel.
+    cdef vec ratio = (y + theta) * share, y_share = reciprocal(y + theta)
+    cdef vec odds = y * y_share * ((mu + theta) / mu), excess = (y - mu) / mu * (theta * y_share)
+    cdef vec loss = if_less(splat(0), y, y * log_of(odds, excess), splat(0))
+    loss -= log_of(ratio, (y - mu) * share) * theta
     loss = if_less(splat(0), mu, loss, splat(NAN))
     return through_mean(loss, y, mean, rate * share * theta, rate * (mu * share + 1.0))
 

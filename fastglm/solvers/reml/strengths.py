@@ -42,7 +42,7 @@ Penalised = tuple[Array, Any]  # design columns, and the root of their penalty: 
 
 class Strengths(NamedTuple):
     penalty: Quadratic  # of the smooth terms
-    fit: Fit  # near enough for a start
+    fit: Fit | None  # near enough for a start, unless rows so far down their tails would hide separation
     degrees_of_freedom: Array  # of each design column, with no other penalty and no bounds
     is_settled: bool
 
@@ -87,11 +87,14 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
     if task.loss.has_edge:  # a row on the edge would have an infinite weight in the working model
         rows = moved_inside(rows, task.loss, inner_mean(rows), OFF_EDGE)
     model = WorkingModel.of(rows, task, None, factor)
-    components, rho = _first_strengths(model, task, smooths)
+    (components, rho), is_separated = _first_strengths(model, task, smooths), False
 
     def refit(start: Fit | None) -> Fit:
+        nonlocal is_separated
         penalty = Regularizer(0.0, fixed=components.penalty(np.exp(rho)))
-        return solve(rows, replace(task, penalty=penalty, by_descent=False), Settings(), start)
+        found = solve(rows, replace(task, penalty=penalty, by_descent=False), Settings(), start)
+        is_separated |= found.separating is not None
+        return found
 
     # The working model's step knows nothing of a domain or of theta, so there a solver takes each step.
     needs_solver = task.loss.has_domain or task.loss.estimates_shape
@@ -123,7 +126,8 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
         fit = refit(fit) if needs_solver or n_rounds >= QUICK_ROUNDS else _fit_at(model, trial)
     penalty = components.penalty(np.exp(trial.rho) * components.is_smooth)
     freedom = model.by_column(trial.system.degrees_of_freedom())
-    return Strengths(penalty, fit if fit.route else _fit_at(model, trial), freedom, is_settled)
+    start = None if is_separated else fit if fit.route else _fit_at(model, trial)
+    return Strengths(penalty, start, freedom, is_settled)
 
 
 def _fit_at(model: WorkingModel, trial: Trial) -> Fit:
