@@ -19,6 +19,11 @@ def verdict_of(seed, index, job, shapes=tuple(random_tables.SHAPES), penalties=t
     return verdicts.report(verdicts.run(case, job))["verdict"]
 
 
+def real_verdict_of(seed, index, job):
+    case = verdicts.prepare(real_tables.draw(seed, index), seed, index, job)
+    return verdicts.report(verdicts.run(case, job))["verdict"]
+
+
 def cases(job, shape, count, penalties=tuple(PENALTIES)):
     for index in range(count):
         if case := verdicts.prepare(random_tables.draw(SEED, index, [shape]), SEED, index, job, penalties):
@@ -124,14 +129,12 @@ def test_a_monotone_fit_whose_gram_matrix_is_lost_in_rounding():
 @pytest.mark.parametrize(("seed", "index", "job"), [(2612, 2053, "path"), (2712, 2881, "groups")])
 def test_a_loss_of_years_whose_terms_are_far_larger_than_their_sum(seed, index, job):
     """The last gains of the first are lost in rounding, and the second's value rounds to below zero."""
-    case = verdicts.prepare(real_tables.draw(seed, index), seed, index, job)
-    assert verdicts.report(verdicts.run(case, job))["verdict"] == "ok"
+    assert real_verdict_of(seed, index, job) == "ok"
 
 
 def test_separation_that_only_a_face_finds():
     """Everyone with any expenditure has a credit card, so the straight part of that curve has no optimum."""
-    case = verdicts.prepare(real_tables.draw(2812, 2791), 2812, 2791, "smooths")
-    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "separated"
+    assert real_verdict_of(2812, 2791, "smooths") == "separated"
 
 
 def test_a_long_step_does_not_hide_separation():
@@ -145,11 +148,13 @@ def test_a_class_whose_curvature_rounds_to_below_zero():
 @pytest.mark.parametrize(("index", "job", "verdict"), [(2244, "groups", "ok"), (628, "smooths", "separated")])
 def test_newton_steps_that_gain_nothing(index, job, verdict):
     """One goes from w to -w under a power of 1.5. The other runs off so far that rounding feigns a gain."""
-    case = verdicts.prepare(real_tables.draw(3603, index), 3603, index, job)
-    assert verdicts.report(verdicts.run(case, job))["verdict"] == verdict
+    assert real_verdict_of(3603, index, job) == verdict
 
 
 @pytest.mark.parametrize("index", [922, 7705])
 def test_separation_is_not_lost_after_reml(index):
-    case = verdicts.prepare(real_tables.draw(3611, index), 3611, index, "smooths")
-    assert verdicts.report(verdicts.run(case, "smooths"))["verdict"] == "separated"
+    assert real_verdict_of(3611, index, "smooths") == "separated"
+
+
+def test_strengths_settle_beside_a_leap_between_local_optima():
+    assert real_verdict_of(3611, 5997, "smooths") == "ok"

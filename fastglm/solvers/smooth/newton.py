@@ -112,6 +112,8 @@ def fit_by_newton(
             if not (is_done or point.curvature.rough):
                 is_done = not judge.failure(newton._replace(is_spent=True))
             judge.separation = judge.separation or doubted
+            if is_done and not judge.separation:  # a tail may go on past what doubles can follow
+                judge.finds_separation(newton)
             theta = passed.theta if passed and passed.value < point.value else theta
             failure = None if is_done else "no step along its direction lowers the objective"
             break

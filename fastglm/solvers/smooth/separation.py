@@ -64,7 +64,7 @@ class Judge:
         """As `check_step`. A Hessian that `lacks_rank` may have lost a tail in its rounding."""
         problem = self.problem
         has_no_loss = problem.loss.has_flat_tail and newton.value <= check.value_rounding(problem, 0)
-        if has_no_loss and self._search(newton, self._tails(newton)):
+        if has_no_loss and self.finds_separation(newton):
             return None
         previous, self.decrement, tol = self.decrement, newton.decrement, max(self.tol, check.ROUNDING)
         gain, self.value = self.value - newton.value, newton.value
@@ -81,7 +81,7 @@ class Judge:
             return check.STILL_FALLING  # a step that converges so slowly leaves most of its decrement
         if not (failure := check.check_step(problem, newton, self.tol)):
             if lacks_rank and not self.separation:
-                self._search(newton, self._tails(newton))
+                self.finds_separation(newton)
         elif check.is_within(problem, newton.value, newton.decrement, tol):
             self.n_waits += 1
             is_due = self.n_waits.bit_count() == 1  # at ever longer intervals
@@ -95,7 +95,10 @@ class Judge:
     def excuses_stall(self, newton: NewtonStep) -> bool:
         """Whether steps fail only because separation has left nothing but rounding to follow."""
         is_close = check.is_within(self.problem, newton.value, newton.decrement, self.tol)
-        return is_close and self._search(newton, self._tails(newton))
+        return is_close and self.finds_separation(newton)
+
+    def finds_separation(self, newton: NewtonStep) -> bool:
+        return self._search(newton, self._tails(newton))
 
     def _tails(self, newton: NewtonStep) -> list["Tails"]:
         """Those to project with. Nearly collinear columns hide faint rows from Cholesky, so QR comes next."""
