@@ -14,6 +14,7 @@ from fastglm._kernels import kernels
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
+from fastglm.families.base import Terms
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.smooth.lbfgs import Point
 
@@ -28,6 +29,7 @@ HARMLESS = 0.2  # of such a move
 PARABOLA = 1e-3  # of the change in slope along a step: how far from half-way it may be at the middle
 HELD_BACK = 1e6  # the gain that a lent curvature may hide, over its part of the decrement
 FAR_SHARE = 1e-2  # of all the squared moves: that of a row whose lent curvature may matter
+LENT_SAMPLE = 256  # rows that show whether many are lent one
 FEW = 0.3  # of the rows, whose moves it is quicker to find apart
 TINY = 1e-300
 ROUNDING = 1e-13  # of a predictor or the objective, relative to its terms
@@ -142,7 +144,11 @@ def check_steps(problem: Problem, steps: list[NewtonStep], tol: float) -> list[s
         harmless = float(_harmless_drift(probed.move_bounds(*(own.step for own in steps)).max(), harmless))
         if probed.move_bounds(*(own.drift for own in steps)).max() <= harmless:
             return failures
-    for k, error in enumerate(probed.rows.fold(partial(_model_errors, probed, steps, harmless)).tolist()):
+    errors = probed.rows.fold(partial(_model_errors, probed, steps, harmless))
+    if harmless and not problem.loss.is_canonical:
+        some = probed.rows.sample(LENT_SAMPLE)
+        errors += [_lent_error(probed, newton, some) for newton in steps]
+    for k, error in enumerate(errors.tolist()):
         gap = steps[k].decrement + error
         if not (failures[k] or (gap < inf and is_resolved(problem, steps[k], gap / LAST_NEWTON_STEP, tol))):
             failures[k] = "some rows lie so far out that its steps cannot be trusted"
@@ -210,12 +216,27 @@ def _model_error(problem: Problem, newton: NewtonStep, rows: Observations) -> fl
         rise = np.where(has_climbed, abs(end.loss - here.loss - _row_sums(here.slope * move)), 0)
         # A loss that has gone straight is lent a curvature, which holds its row back.
         if not newton.is_spent:
-            lent = (here.positive - here.observed.clip(0)).clip(0)
+            lent = _lent(here)
             held = move * np.fmax(anchor.positive / here.positive, 1)  # it may have gone straight since
             rise += HELD_BACK * _row_sums(np.where(lent > 0, lent * held**2, 0))
         # The step removes most of a decrement, but none of these.
         error = float(rows.weighted_sum(_row_sums(stale).clip(0) + LAST_NEWTON_STEP * rise))
     return error if error < inf else inf
+
+
+def _lent_error(problem: Problem, newton: NewtonStep, some: Observations) -> float:
+    """Where many rows' losses have gone straight, their lent curvature slows the steps as scoring does."""
+    if newton.is_spent:
+        return 0.0
+    z = some.design.predictor(*problem.unpack(newton.theta), some.offset)[:, 0]
+    with np.errstate(all="ignore"):
+        lent, moves = _lent(problem.loss.terms(some.y, z)), problem.row_moves(newton.step, some)
+        part = float(some.weighted_sum(np.where(lent > 0, lent * moves**2, 0)))
+    return LAST_NEWTON_STEP * part / LAST_SCORING_STEP
+
+
+def _lent(terms: Terms) -> Array:
+    return (terms.positive - terms.observed.clip(0)).clip(0)
 
 
 def _suspects(moves: Array, drifts: Array, safe: float) -> Array:

@@ -151,3 +151,15 @@ def test_a_hessian_from_before_a_row_went_straight_fails():
     rows = Observations(Design(np.empty((2, 0))), np.array([-1000, 1.01]), np.array([1 + 1e-5, 1]))
     problem = Problem.of(rows, Loss.named(fg.Huber(1)), 0.0, True)
     assert check_step(problem, evidence(problem, np.zeros(1), np.full(1, 0.1)), TOL)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_curvature_that_is_lent_to_most_rows_does_not_end_a_fit(seed):
+    """With no intercept, the offset leaves nearly every y far below its mean, where the loss is straight."""
+    rng = np.random.default_rng(seed)
+    X, y = rng.standard_normal((60_000, 3)), rng.gamma(5, 0.2, 60_000)
+    offset = 12 + rng.standard_normal(60_000)
+    coef = fg.GLM("gamma", fit_intercept=False).fit(X, y, offset=offset).coef_
+    ratios = y * np.exp(-X @ coef - offset)
+    gradient = X.T @ (1 - ratios)
+    assert gradient @ np.linalg.solve((X.T * ratios) @ X, gradient) < 1e-3

@@ -29,7 +29,6 @@ MOST_ROUNDS, QUICK_ROUNDS = 100, 12  # after the latter a solver takes each step
 FIRST_RADIUS = 32.0  # the longest step in the log of a strength
 LONGEST_FALL = 5.0  # and downwards: rows that are badly fitted make a working model promise far too much
 GROWTH = 1.2  # of that step, while a strength keeps its course
-GROWING_ROUNDS = 40  # after which they may be circling a leap of the fit, from one local optimum to another
 OFF_EDGE = 1e-3  # the share of the way to their mean that y moves, under a link with an edge
 SETTLED = 1e-6  # the last step's share of the squares: the weights then move by about a thousandth
 SHORT_MOVE = 0.05  # and the most that it moves any one linear predictor
@@ -113,8 +112,7 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
         trial = criterion.minimum(rho)
         # The strengths and the weights can chase one another, so each turn halves a strength's longest step.
         step, last_length = trial.rho - rho, radius if n_rounds < QUICK_ROUNDS else abs(move)
-        growth = GROWTH if n_rounds < GROWING_ROUNDS else 1
-        radius = np.where(move * step < 0, last_length / 2, (growth * radius).clip(max=FIRST_RADIUS))
+        radius = np.where(move * step < 0, last_length / 2, (GROWTH * radius).clip(max=FIRST_RADIUS))
         allowed = step.clip(-radius.clip(max=inf if task.loss.is_least_squares else LONGEST_FALL), radius)
         lowest, is_held_back = trial.value, (allowed != step) & (move * step >= 0)
         if (allowed != step).any():
