@@ -29,6 +29,8 @@ MOST_ROUNDS, QUICK_ROUNDS = 100, 12  # after the latter a solver takes each step
 FIRST_RADIUS = 32.0  # the longest step in the log of a strength
 LONGEST_FALL = 5.0  # and downwards: rows that are badly fitted make a working model promise far too much
 GROWTH = 1.2  # of that step, while a strength keeps its course
+SLIGHT_STEP = 0.2  # a turn after a shorter one is no swing, and must not bring a strength to a halt
+LATE_ROUND = 40  # from which they may be circling a leap of the fit, from one local optimum to another
 OFF_EDGE = 1e-3  # the share of the way to their mean that y moves, under a link with an edge
 SETTLED = 1e-6  # the last step's share of the squares: the weights then move by about a thousandth
 SHORT_MOVE = 0.05  # and the most that it moves any one linear predictor
@@ -111,13 +113,15 @@ def choose_strengths(rows: Rows, task: Task, smooths: Sequence[Penalised], facto
             here = (criterion := components.criterion(model, model.with_root(sums))).at(rho)
         trial = criterion.minimum(rho)
         # The strengths and the weights can chase one another, so each turn halves a strength's longest step.
-        step, last_length = trial.rho - rho, radius if n_rounds < QUICK_ROUNDS else abs(move)
+        step = trial.rho - rho
+        last_length = radius if n_rounds < QUICK_ROUNDS else np.fmax(abs(move), radius.clip(max=SLIGHT_STEP))
         radius = np.where(move * step < 0, last_length / 2, (GROWTH * radius).clip(max=FIRST_RADIUS))
         allowed = step.clip(-radius.clip(max=inf if task.loss.is_least_squares else LONGEST_FALL), radius)
         lowest, is_held_back = trial.value, (allowed != step) & (move * step >= 0)
         if (allowed != step).any():
             trial = criterion.at(rho + allowed)
-        is_level = bool(fit.route) and here.value - trial.value <= NO_GAIN
+        least_gain = NO_GAIN if n_rounds < LATE_ROUND else WORTH_GOING_ON
+        is_level = bool(fit.route) and here.value - trial.value <= least_gain
         # A step that was cut short can leave the fit as it is, on the way to one that would not.
         is_on_the_way = is_held_back.any() and trial.value - lowest > WORTH_GOING_ON
         if is_settled := not is_on_the_way and (is_level or _is_short(model, criterion, trial, sums)):
