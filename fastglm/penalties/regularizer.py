@@ -273,9 +273,13 @@ class Regularizer:
         """The ridge that slopes as the penalty does at `coef`, as in reweighted least squares."""
         if self.is_ridge:
             return self.quadratic(len(coef))
-        squares = np.square(coef).sum(axis=1).clip(1 / LARGEST_SQUARED)
-        ridge = Regularizer(self.alpha, factors=self._radial_slopes(coef) / squares, fixed=self.fixed)
-        return ridge.quadratic(len(coef))
+        slopes, squares = self._radial_slopes(coef), np.square(coef).sum(axis=1)
+        if (blocks := self.penalty.blocks) is not None:  # the scaled columns of a block have one ridge
+            units = 1.0 if self.scales is None else self.scales**2
+            slopes, squares = (np.bincount(blocks, own)[blocks] for own in (slopes, squares * units))
+            slopes *= units
+        factors = slopes / squares.clip(1 / LARGEST_SQUARED)
+        return Regularizer(self.alpha, factors=factors, fixed=self.fixed).quadratic(len(coef))
 
     def _radial_slopes(self, coef: Array) -> Array:
         """Each coefficient times the slope of its charge, summed by column."""

@@ -156,5 +156,10 @@ def test_separation_is_not_lost_after_reml(index):
     assert real_verdict_of(3611, index, "smooths") == "separated"
 
 
-def test_strengths_settle_beside_a_leap_between_local_optima():
-    assert real_verdict_of(3611, 5997, "smooths") == "ok"
+@pytest.mark.parametrize(("seed", "index"), [(3611, 5997), (3613, 15279)])
+def test_strengths_settle_beside_a_leap_between_local_optima(seed, index):
+    assert real_verdict_of(seed, index, "smooths") == "ok"
+
+
+def test_groups_of_nearly_collinear_populations():
+    assert real_verdict_of(3613, 12936, "fit") == "ok"

@@ -34,7 +34,10 @@ def lower_on_face(whole: PenalizedProblem, point: PathPoint) -> PathPoint | None
         may_miss = whole.penalty.is_convex and not whole.loss.has_domain
     if point.fit.separating is not None or not may_miss:
         return None
-    if not len(loose := whole.valley if point.is_swept else whole.kinkless):
+    loose = whole.valley if point.is_swept else whole.kinkless
+    if not (point.is_swept or whole.penalty.is_separable or whole.penalty.bounds):
+        loose = np.union1d(loose, whole.penalty.whole_blocks(point.support))  # a norm has no kink away from 0
+    if not len(loose):
         return None
     penalty, start = whole.penalty.at(point.alpha), point.moved_to(whole.everything).fit
     try:

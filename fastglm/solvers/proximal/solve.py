@@ -103,6 +103,7 @@ def _trace_from(
                 problem.patience = inf  # descent must go on, however slowly
                 break
             start.fit.n_iter += n_spent
+            start.lacks_rank |= n_faces > 0  # the Gram matrix has lost a direction once already
             if n_faces < MOST_FACES and (lower := lower_on_face(problem, start)):
                 start, n_faces, n_spent = lower, n_faces + 1, lower.fit.n_iter
                 if lower.fit.separating is not None:
