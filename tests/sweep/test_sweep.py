@@ -161,5 +161,9 @@ def test_strengths_settle_beside_a_leap_between_local_optima(seed, index):
     assert real_verdict_of(seed, index, "smooths") == "ok"
 
 
+def test_a_last_step_in_the_row_space_of_columns_in_dollars():
+    assert real_verdict_of(3613, 19884, "groups") == "ok"
+
+
 def test_groups_of_nearly_collinear_populations():
     assert real_verdict_of(3613, 12936, "fit") == "ok"

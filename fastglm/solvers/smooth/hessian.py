@@ -25,6 +25,8 @@ ROUNDING = 1e-29  # of a squared slope, beside the value times the curvature
 class Hessian:
     """Gives points of a problem their true curvature."""
 
+    may_lose_step = False  # to rounding, in a way that the decrement does not show
+
     def __init__(self, uses_qr: bool = False) -> None:
         self.uses_qr = uses_qr
 

@@ -97,7 +97,8 @@ def fit_by_newton(
                 passed, doubted, judge.separation = point, judge.separation, None
                 continue
             if not failure or judge.has_given_up:
-                is_safe = not (failure or judge.separation)  # else some rows' moves have not been checked
+                # Else some rows' moves have not been checked, or the step may be mostly rounding.
+                is_safe = not (failure or judge.separation or hessian.may_lose_step)
                 theta = theta + step if is_safe else (_whole_step(problem, point, step) or point).theta
                 break
         lower = _doubled(problem, point) or _take_step(problem, point, newton)

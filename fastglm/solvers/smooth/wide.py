@@ -42,6 +42,7 @@ class RowSpaceHessian(Hessian):
     rows: Observations
     space: RowSpace
     scales: Array  # of the columns, which then all have the strongest one's ridge
+    may_lose_step = True  # the rounding of its part outside the basis moves the predictors
 
     def __post_init__(self) -> None:
         super().__init__()
