@@ -11,6 +11,8 @@ from fastglm._kernels import kernels
 from fastglm._threads import for_rows, sum_rows
 from fastglm._typing import Array
 
+NARROW = 1e-3  # the usual range of a sparse column, over its typical value, at which it is centred
+
 
 class Design:
     """Rows of X, read in place.
@@ -145,7 +147,7 @@ class Design:
             values = X.data[span]
             if len(columns := np.unique(X.indices[span][(values != 0) & (values != 1)])):
                 low, middle, high = np.sort(X[rows][:, columns].toarray(), axis=0)[[1, 4, 7]]
-                far = (low < high) & (high - low < 1e-3 * abs(middle))
+                far = high - low < NARROW * abs(middle)
                 centre[self.n_dense + columns[far]] = middle[far]
         return centre
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
+import fastglm as fg
 from fastglm.design.matrix import Design
 from fastglm.design.observations import Observations
 from fastglm.families import Loss
@@ -25,3 +27,11 @@ def test_hundreds_of_coefficients_reach_their_bounds_in_a_few_rounds(rng, shape)
     assert coef.min() == 0
     assert fit.n_iter < np.count_nonzero(coef == 0)
     assert_allclose(X[:, coef > 0].T @ (y - X @ coef), coef[coef > 0], atol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"positive": True}, {"alpha": 1e-7, "l1_ratio": 1}])
+def test_a_sparse_column_that_seldom_leaves_a_large_value(rng, options):
+    X = np.c_[rng.standard_normal(50_000), np.arange(50_000) % 10_000 == 7]
+    y, model = rng.poisson(np.exp(2 + X @ [0.3, 0.5])), fg.GLM("poisson", **options)
+    plain = model.fit(X, y).coef_
+    assert_allclose(model.fit(sp.csr_array(X + np.r_[0, 1e5]), y).coef_, plain, 1e-4)
