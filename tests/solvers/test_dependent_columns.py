@@ -93,3 +93,15 @@ def test_a_warm_start_leaves_nothing_on_an_empty_column(rng):
     model = fg.GLM("poisson", warm_start=True).fit(X, y)
     X[:, 1] = 0
     assert_allclose(model.fit(X, y).coef_, np.insert(fg.GLM("poisson").fit(X[:, ::2], y).coef_, 1, 0), 1e-5)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_dummy_for_every_level_of_sorted_rows(seed, method):
+    """The least norm puts the intercept at the mean of the levels' means. The last level is rare."""
+    rng = np.random.default_rng(seed)
+    codes = np.repeat(np.arange(60), (rng.uniform(4000, 8000) / np.arange(1, 61) ** 1.3).astype(int))
+    y = rng.standard_normal(60)[codes] + rng.standard_normal(len(codes))
+    means = np.bincount(codes, y) / np.bincount(codes)
+    model = getattr(fg.LinearRegression(), method)(np.eye(60)[codes], y)
+    assert_allclose(model.coef_, means - means.mean(), atol=1e-8)

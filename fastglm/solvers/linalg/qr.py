@@ -21,6 +21,7 @@ ROUNDING = 2e-14  # what is left of a column that others explain, over its size 
 NEARLY_CONSTANT = 1e3 * ROUNDING  # a column's spread over its centre, below which only QR can judge it
 NULL_LENGTH = 1e-13  # of X times a direction that changes nothing, over the size of its columns
 NO_PART = 1e-10  # of a column in a dependency, beside the dependent one
+LONG_RUN = 100  # rows, over which the rounding of equal terms starts to add up
 PIECE = 2**19  # numbers, which stay in the cache
 
 
@@ -128,8 +129,20 @@ def triangle_of(block: Observations, centre: Array, level: Array, fit_intercept:
         rows = np.column_stack([np.full(len(X), float(fit_intercept)), X, y[first : first + step] - level])
         if block.weights is not None:
             rows *= np.sqrt(block.weights[first : first + step, None])
-        upper = merge_triangles(upper, rows, len(level))
+        upper = merge_triangles(upper, _turned(rows) if len(rows) > LONG_RUN else rows, len(level))
     return upper
+
+
+def _turned(rows: Array) -> Array:
+    """Rotate pairs of rows in place, each by its own angle, which leaves R as it is.
+
+    Sums of many equal numbers, as of dummies, round the same way each time. That would hide a dependency.
+    """
+    half = len(rows) // 2
+    angles, first, second = np.arange(half)[:, None], rows[:half], rows[half : 2 * half]
+    cosines, sines = np.cos(angles), np.sin(angles)
+    first[:], second[:] = cosines * first + sines * second, cosines * second - sines * first
+    return rows
 
 
 def has_room_for_copy(rows: Observations) -> bool:
