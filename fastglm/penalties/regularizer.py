@@ -277,7 +277,7 @@ class Regularizer:
         if (blocks := self.penalty.blocks) is not None:  # the scaled columns of a block have one ridge
             units = 1.0 if self.scales is None else self.scales**2
             slopes, squares = (np.bincount(blocks, own)[blocks] for own in (slopes, squares * units))
-            slopes *= units
+            slopes = slopes * units
         factors = slopes / squares.clip(1 / LARGEST_SQUARED)
         return Regularizer(self.alpha, factors=factors, fixed=self.fixed).quadratic(len(coef))
 
