@@ -24,6 +24,7 @@ cdef double DEPENDENT = 1e-9  # of a step's curvature is left once the other ste
 cdef double UNSURE = 1e-20  # of the state's squared size: a step with less curvature has few true digits
 cdef double OVERSHOOT = 1.5  # a block's step still descends while this is below 2: see `update_block`
 cdef double NEGLIGIBLE = 1e-12  # of the gain that would end descent: one coefficient does not move for less
+cdef double BLOCK_SLACK = 0.01  # of what a block may hide, since a run must leave far less than the goal
 cdef double SWEPT_IMBALANCE = 0.01  # see `imbalance`: the most that small gains excuse
 cdef double ROUNDED_MOVE = 1e-14  # of the linear predictors, over the sizes of their terms
 cdef double QUICK_FALL = 0.3  # a sweep's gain over the last one's
@@ -226,7 +227,7 @@ cdef class Quadratic:
         cdef const double* slopes = self.slopes_of(block)
         cdef double* curvatures = self.work + block.size
         cdef double* pulls = self.work + 2 * block.size
-        cdef double gained, assumed = 0, bend = 0, curvature
+        cdef double gained, assumed = 0, bend = 0, curvature, squared_move, squared_pull = 0
         cdef bint was_zero = self.penalty.is_zero(block, self.w)
         cdef Py_ssize_t k, j
         for k in range(block.size):
@@ -237,7 +238,13 @@ cdef class Quadratic:
         self.penalty.minimise_block(block, curvatures, pulls, self.target)
         for k in range(block.size):
             j = block.members[k]
-            assumed += self.diagonal[j] * (self.target[j] - self.w[j]) ** 2
+            assumed += (squared_move := self.diagonal[j] * (self.target[j] - self.w[j]) ** 2)
+            if squared_move > ROUNDED_MOVE**2 * self.squared_terms:
+                squared_pull += self.diagonal[j] * squared_move / self.penalty.scales[j] ** 2
+        # A norm curves, so a slope of a share of its strength hides only the square of that share.
+        if (strength := self.penalty.alpha * self.penalty.factors[j]) > 0:
+            squared_pull *= (self.inflation[b] / strength) ** 2
+            self.imbalance = max(self.imbalance, BLOCK_SLACK * squared_pull)
         gained = self.jump_block(block, slopes, &bend)
         if assumed and min(bend / assumed, block.size) > OVERSHOOT * self.inflation[b]:
             self.inflation[b] = min(bend / assumed, block.size)  # any more would be rounding
