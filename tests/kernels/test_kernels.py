@@ -15,6 +15,7 @@ from fastglm.design.arrays import all_finite, checked_sparse
 from fastglm.design.matrix import Design
 from fastglm.design.observations import LossSpec, Observations
 from fastglm.families import Loss, Softmax
+from fastglm.families.softmax import Softmax
 from fastglm.reference.batch import LINKS
 from fastglm.solvers.linalg.cholesky import softmax_hessian
 from fastglm.solvers.problem import Problem
@@ -274,3 +275,10 @@ def test_the_negative_binomial_keeps_its_digits_on_large_counts(kernels, count, 
 def test_a_certain_row_has_no_curvature_under_cloglog(kernels):
     terms = Loss.named("binomial", "cloglog").terms(np.ones(3), np.array([10.0, 100, 500]))
     assert max(abs(terms.observed).max(), terms.expected.max()) < 1e-290
+
+
+def test_softmax_keeps_the_loss_of_a_nearly_sure_row(kernels):
+    rows = Observations(Design(np.array([[15.0], [40.0]])), np.zeros(2), np.array([1.0, 1e11]))
+    problem = Problem.of(rows, Loss(Softmax(3), "logit"), 0.0, False)
+    value = problem.evaluate(np.array([0, 0, 0, 1.0, 0, 0]))[0].value
+    assert value == pytest.approx(np.log1p(2 * np.exp([-15, -40])) @ rows.weights, rel=1e-12, abs=0)

@@ -165,5 +165,6 @@ def test_a_last_step_in_the_row_space_of_columns_in_dollars():
     assert real_verdict_of(3613, 19884, "groups") == "ok"
 
 
-def test_groups_of_nearly_collinear_populations():
-    assert real_verdict_of(3613, 12936, "fit") == "ok"
+@pytest.mark.parametrize(("seed", "index", "job"), [(3613, 12936, "fit"), (3633, 3434, "groups")])
+def test_a_weak_group_lasso_on_populations(seed, index, job):
+    assert real_verdict_of(seed, index, job) == "ok"

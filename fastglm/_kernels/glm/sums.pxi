@@ -153,6 +153,7 @@ cdef class Batch:
             miss = 1 - p[label]
             if miss < NEARLY_SURE:  # the difference would be all rounding once classes separate
                 miss = sum_of(p, label) + sum_of(p + label + 1, width - label - 1)
+                tops[i], owns[i], normalisers[i] = miss * (1 + miss / 2), 0, 1  # and so would the loss
             shrink = 1
             if out.order != GRADIENT and out.kind == POSITIVE and p[label] < LEAST_BEND:
                 # The loss has gone straight. Take the curvature that a less wrong row would have.
