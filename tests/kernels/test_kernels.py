@@ -15,7 +15,6 @@ from fastglm.design.arrays import all_finite, checked_sparse
 from fastglm.design.matrix import Design
 from fastglm.design.observations import LossSpec, Observations
 from fastglm.families import Loss, Softmax
-from fastglm.families.softmax import Softmax
 from fastglm.reference.batch import LINKS
 from fastglm.solvers.linalg.cholesky import softmax_hessian
 from fastglm.solvers.problem import Problem
