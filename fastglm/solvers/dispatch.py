@@ -27,7 +27,7 @@ from fastglm.solvers.proximal.many_targets import fit_together
 from fastglm.solvers.proximal.problem import PenalizedProblem
 from fastglm.solvers.proximal.solve import fit_penalized
 from fastglm.solvers.result import Fit, Settings
-from fastglm.solvers.smooth.barrier import fit_up_to_edge
+from fastglm.solvers.smooth.barrier import fit_up_to_edge, may_reach_edge
 from fastglm.solvers.smooth.gradient_descent import descend
 from fastglm.solvers.smooth.newton import fit_by_newton, fit_smooth
 from fastglm.solvers.smooth.plateau import may_strand_rows, way_back
@@ -114,7 +114,7 @@ def solve(rows: Rows, task: Task, settings: Settings, start: Fit | None = None) 
     job = Job(rows, task, settings, start)
     if task.by_descent:
         return _follow_routes(job)
-    if task.loss.has_edge:
+    if may_reach_edge(rows, task.loss):
         return _up_to_edge(job)
     return _off_plateaus(job) if task.loss.has_plateau and task.n_targets == 1 else _follow_routes(job)
 

@@ -18,6 +18,7 @@ from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 from fastglm.solvers.proximal.solve import trace
 from fastglm.solvers.result import Fit, Settings
+from fastglm.solvers.smooth.barrier import may_reach_edge
 
 # The last alpha of a grid over its first, with more rows than columns and with fewer.
 LASSO_DEPTHS, RIDGE_DEPTHS = (1e-3, 1e-2), (1e-5, 1e-4)
@@ -120,7 +121,7 @@ class PathSolver:
         task, everything = self.task, np.arange(self.rows.n_columns)
         strengths = [min(alpha * task.penalty.alpha, STRONGEST) for alpha in alphas]
         n_shared, fit = 0, None
-        is_plain = not (task.loss.estimates_shape or task.loss.has_edge)
+        is_plain = not (task.loss.estimates_shape or may_reach_edge(self.rows, task.loss))
         if is_plain and (not task.penalty.is_quadratic or self.problem.shares_gram()):
             n_shared = len(strengths) - (0 if task.penalty.bounds else strengths.count(0))
             for point in trace(self.problem, strengths[:n_shared]):

@@ -36,8 +36,16 @@ PROBES = 4  # sums that measure the terms of a predictor
 ROUNDING, MOST_TERMS = np.finfo(float).eps, 80  # of a sum, beside its terms; it grows as their number's root
 TRIAL_ITERATIONS = 25  # in which an optimum inside the range is usually found
 UNEVEN = 100  # gaps: the loss that it can leave to a separated row that lies near the others
+TINY_Y = 1e-12  # of the mean of y
 TAIL_SHARE = 1e-3  # of a move away from a tail, which only has to keep separated rows finite
 ON_THE_WAY = 1e-3  # the tolerance of a fit that is only the next one's start, over its share
+
+
+def may_reach_edge(rows: Rows, loss: Loss) -> bool:
+    """A gamma mean never reaches 0, but it may follow a tiny y to within the rounding of its predictor."""
+    if loss.has_edge or not (loss.has_domain and loss.link == "identity"):
+        return loss.has_edge
+    return rows.fold(lambda block: block.counted().y.min(initial=inf), min) < TINY_Y * inner_mean(rows)
 
 
 def fit_up_to_edge(
@@ -52,9 +60,11 @@ def fit_up_to_edge(
     `problem` has the loss and the squared part of the `penalty`.
     """
     trial = fit_to(problem.rows, replace(settings, max_iter=min(settings.max_iter, TRIAL_ITERATIONS)), start)
-    if not trial.failure or trial.n_iter >= settings.max_iter:
+    barrier = Barrier(problem, penalty, settings, fit_to)
+    has_passed = not trial.failure and (problem.loss.has_edge or barrier.is_clear_of_edge(trial, NEXT_ROOM))
+    if has_passed or trial.n_iter >= settings.max_iter:
         return trial
-    fit, gap = Barrier(problem, penalty, settings, fit_to).follow()
+    fit, gap = barrier.follow()
     free = penalty.unchecked_columns(fit.coef, fit.coef)
     tails = Tails.at(problem, problem.pack(fit.coef, fit.intercept), settings.tol, free, slack=UNEVEN * gap)
     separation = tails.separation() if tails else None  # which the barrier has kept finite
@@ -86,6 +96,7 @@ class Barrier:
         # The duality gap over the share: at least the weight of the barrier, summed over the rows.
         mean = inner_mean(problem.rows)
         gap = 2 * problem.rows.total_weight() * (1 - mean if problem.loss.has_classes else mean)
+        gap = gap if problem.loss.has_edge else inf  # the loss of a tiny y falls at every stage
         path: list[Stage] = []  # the points that have passed the check
         last = None
         for share in SHARES:
@@ -102,7 +113,7 @@ class Barrier:
                 path.append(last)
                 if is_last and self._is_within(last, share * gap):
                     break
-            has_room = share > SHARES[-1] and self._is_clear_of_edge(last.fit, NEXT_ROOM)
+            has_room = share > SHARES[-1] and self.is_clear_of_edge(last.fit, NEXT_ROOM)
             sure = SURE_SHARE if has_room else inf if drawn_back else CRAMPED_SHARE
             if (last.fit.failure or not has_room) and (finished := self._extrapolated(path, sure)):
                 last = finished
@@ -113,7 +124,7 @@ class Barrier:
         lowest = last if not last.fit.failure and self._is_within(last, last.value - lowest.value) else lowest
         return replace(lowest.fit, n_iter=n_iter, failure=last.fit.failure), lowest.share * gap
 
-    def _is_clear_of_edge(self, fit: Fit, roundings: float) -> bool:
+    def is_clear_of_edge(self, fit: Fit, roundings: float) -> bool:
         return bool(
             self.problem.rows.fold(partial(_is_clear_of_edge, self.problem.loss, fit, roundings), min)
         )
@@ -124,7 +135,7 @@ class Barrier:
     def _stage(self, share: float, fit: Fit) -> Stage:
         """Its value is infinite if rounding could put a row past the edge."""
         problem = self.problem
-        if not self._is_clear_of_edge(fit, 1):
+        if not self.is_clear_of_edge(fit, 1):
             return Stage(share, replace(fit, failure=AT_EDGE), inf)
         value = problem.evaluate(problem.pack(fit.coef, fit.intercept))[0].value
         squared_part = np.vdot(fit.coef, np.reshape(self.penalty.ridge, (-1, 1)) * fit.coef) / 2
@@ -142,7 +153,7 @@ class Barrier:
     def _drawn_back(self, share: float, fit: Fit, inner: Fit, lengths: Array) -> Stage | None:
         """The first point on the way to an `inner` fit that is clear of the edge."""
         point = partial(self._between, fit, inner)
-        first = bisect_left(lengths, True, key=lambda length: self._is_clear_of_edge(point(length), 1))
+        first = bisect_left(lengths, True, key=lambda length: self.is_clear_of_edge(point(length), 1))
         return self._stage(share, point(lengths[first])) if first < len(lengths) else None
 
     def _on_line(self, path: list[Stage], share: float) -> Fit:
