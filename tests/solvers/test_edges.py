@@ -120,7 +120,8 @@ def test_a_gamma_mean_that_follows_a_tiny_y_stays_above_zero(alpha):
     X, y = table[["eruptions", "waiting"]].to_numpy(), table["density"].to_numpy()
     model = fg.GLM("gamma", "identity", alpha=alpha, l1_ratio=1).fit(X, y)
     mean = model.predict(X)
-    assert 0 < mean[corner := mean.argmin()] < 1e-15
+    corner = mean.argmin()
+    assert 0 < mean[corner] < 1e-15
 
     def objective(coef):
         moved = mean[corner] + (X - X[corner]) @ coef
