@@ -161,6 +161,10 @@ def test_strengths_settle_beside_a_leap_between_local_optima(seed, index):
     assert real_verdict_of(seed, index, "smooths") == "ok"
 
 
+def test_a_subset_that_jams_right_on_an_edge():
+    assert real_verdict_of(3654, 941, "cv") == "ok"
+
+
 def test_a_last_step_in_the_row_space_of_columns_in_dollars():
     assert real_verdict_of(3613, 19884, "groups") == "ok"
 

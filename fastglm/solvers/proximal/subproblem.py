@@ -130,7 +130,9 @@ class SubproblemCache:
             problem = problem.scoring
         order = gram_order(problem.n_outputs) + kernels.SINGLE * self.is_single
         point, second = problem.evaluate(theta, order if renew and not self.store else kernels.GRADIENT)
-        self.is_fresh = renew and point.value < ceiling
+        # A row that has jammed right on the edge of its domain has no finite curvature.
+        is_jammed = self.latest and problem.loss.has_domain and not kernels.all_finite(second)
+        self.is_fresh = renew and point.value < ceiling and not is_jammed
         if not self.is_fresh:
             return point
         if self.is_single and not self.store and not _is_in_single_range(problem, second):
