@@ -116,6 +116,13 @@ class Design:
             products += (sparse @ sparse.T).toarray()
         return products
 
+    def row_lengths(self) -> Array:
+        """The count of the numbers that each row stores."""
+        if self.sparse is None:
+            return np.full(self.n_rows, self.n_dense)
+        lengths = self.n_dense + np.diff(self.csr.indptr)
+        return lengths if self.picks is None else lengths[self.picks]
+
     def extents(self) -> Array:
         """The lowest and highest value of each column, as two rows. A sparse column's range includes 0."""
         found: list[Array] = []

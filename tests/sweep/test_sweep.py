@@ -161,8 +161,9 @@ def test_strengths_settle_beside_a_leap_between_local_optima(seed, index):
     assert real_verdict_of(seed, index, "smooths") == "ok"
 
 
-def test_a_subset_that_jams_right_on_an_edge():
-    assert real_verdict_of(3654, 941, "cv") == "ok"
+@pytest.mark.parametrize(("seed", "index", "job"), [(3654, 941, "cv"), (3663, 1722, "fit")])
+def test_a_concave_penalty_that_jams_right_on_an_edge(seed, index, job):
+    assert real_verdict_of(seed, index, job) == "ok"
 
 
 def test_a_last_step_in_the_row_space_of_columns_in_dollars():

@@ -7,6 +7,7 @@ Fiacco and McCormick (1968): it follows the optimum while that share shrinks.
 
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import inf
@@ -20,7 +21,7 @@ from fastglm.design.observations import Observations, Rows
 from fastglm.families import Loss
 from fastglm.penalties import Regularizer
 from fastglm.solvers import check
-from fastglm.solvers.problem import Problem
+from fastglm.solvers.problem import NotFiniteError, Problem
 from fastglm.solvers.result import Fit, Settings
 from fastglm.solvers.smooth.lbfgs import AT_EDGE
 from fastglm.solvers.smooth.separation import Tails
@@ -59,18 +60,24 @@ def fit_up_to_edge(
 
     `problem` has the loss and the squared part of the `penalty`.
     """
-    trial = fit_to(problem.rows, replace(settings, max_iter=min(settings.max_iter, TRIAL_ITERATIONS)), start)
-    barrier = Barrier(problem, penalty, settings, fit_to)
-    has_passed = not trial.failure and (problem.loss.has_edge or barrier.is_clear_of_edge(trial, NEXT_ROOM))
-    if has_passed or trial.n_iter >= settings.max_iter:
-        return trial
+    barrier, n_tried = Barrier(problem, penalty, settings, fit_to), 0
+    with suppress(NotFiniteError):  # as from a row right on the edge. Any other cause stops the barrier too.
+        n_tried = (trial := fit_to(problem.rows, _brief(settings), start)).n_iter
+        is_inside = not trial.failure and (
+            problem.loss.has_edge or barrier.is_clear_of_edge(trial, NEXT_ROOM)
+        )
+        if is_inside or n_tried >= settings.max_iter:
+            return trial
     fit, gap = barrier.follow()
     free = penalty.unchecked_columns(fit.coef, fit.coef)
     tails = Tails.at(problem, problem.pack(fit.coef, fit.intercept), settings.tol, free, slack=UNEVEN * gap)
     separation = tails.separation() if tails else None  # which the barrier has kept finite
-    return replace(
-        fit, n_iter=trial.n_iter + fit.n_iter, separating=separation.columns if separation else None
-    )
+    return replace(fit, n_iter=n_tried + fit.n_iter, separating=separation.columns if separation else None)
+
+
+def _brief(settings: Settings) -> Settings:
+    """For a fit that is likely to jam."""
+    return replace(settings, max_iter=min(settings.max_iter, TRIAL_ITERATIONS))
 
 
 class Stage(NamedTuple):
@@ -98,23 +105,28 @@ class Barrier:
         gap = 2 * problem.rows.total_weight() * (1 - mean if problem.loss.has_classes else mean)
         gap = gap if problem.loss.has_edge else inf  # the loss of a tiny y falls at every stage
         path: list[Stage] = []  # the points that have passed the check
-        last = None
+        last, is_cramped = None, False  # whether a point has had to be drawn back from the edge
         for share in SHARES:
             is_last = share == SHARES[-1] or bool(last and self._is_within(last, share * gap))
             guess = self._predicted(path, share) or last
-            settings = replace(self.settings, tol=tol if is_last else max(tol, ON_THE_WAY * share))
+            settings = _brief(self.settings) if is_cramped else self.settings
+            settings = replace(settings, tol=tol if is_last else max(tol, ON_THE_WAY * share))
             rows = moved_inside(problem.rows, problem.loss, mean, share)
             fit = self.fit_to(rows, settings, guess and guess.fit)
             last, n_iter = self._stage(share, fit), n_iter + fit.n_iter
-            is_too_near = last.fit.failure and not fit.failure  # and the next would be nearer still
+            is_too_near = last.fit.failure and not fit.failure
             drawn_back = self._drawn_back(share, fit, self._null_fit, TO_NULL) if is_too_near else None
             last = drawn_back or last
+            if is_cramped and (last.fit.failure or last.value >= path[-1].value):
+                last = self._extrapolated(path, inf) or path[-1]
+                break
+            is_cramped |= bool(drawn_back)
             if not last.fit.failure:
                 path.append(last)
                 if is_last and self._is_within(last, share * gap):
                     break
             has_room = share > SHARES[-1] and self.is_clear_of_edge(last.fit, NEXT_ROOM)
-            sure = SURE_SHARE if has_room else inf if drawn_back else CRAMPED_SHARE
+            sure = SURE_SHARE if has_room else CRAMPED_SHARE
             if (last.fit.failure or not has_room) and (finished := self._extrapolated(path, sure)):
                 last = finished
                 break
@@ -215,7 +227,7 @@ def _is_clear_of_edge(loss: Loss, fit: Fit, roundings: float, block: Observation
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(fit.coef), PROBES))
     sizes = abs(block.design.times(fit.coef * signs)).max(axis=1) + abs(fit.intercept)
     # On centred columns, every row has the terms of a typical one.
-    n_terms = min(1 + int(np.count_nonzero(fit.coef)), MOST_TERMS)
+    n_terms = (1 + block.design.row_lengths()).clip(max=min(1 + int(np.count_nonzero(fit.coef)), MOST_TERMS))
     margin = roundings * ROUNDING * np.sqrt(n_terms) * np.maximum(sizes, np.median(sizes))
     z = block.design.predictor(fit.coef, fit.intercept, block.offset)[:, 0]
     with np.errstate(all="ignore"):
