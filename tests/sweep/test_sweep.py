@@ -166,6 +166,10 @@ def test_a_concave_penalty_that_jams_right_on_an_edge(seed, index, job):
     assert real_verdict_of(seed, index, job) == "ok"
 
 
+def test_a_ridge_whose_least_value_within_the_bounds_swamps_the_loss():
+    assert real_verdict_of(3644, 2068, "path") == "ok"
+
+
 def test_a_last_step_in_the_row_space_of_columns_in_dollars():
     assert real_verdict_of(3613, 19884, "groups") == "ok"
 

@@ -125,7 +125,7 @@ class ProximalNewton:
                 if models.relax_moves(fully=True):
                     target, gain = models.minimum(models.at(theta, True), alpha, enough, frozen, here.value)
                     newton = NewtonStep(theta, here.value, target - theta, 2 * gain, theta)
-                is_short = self._check(judge, alpha, newton._replace(is_spent=True))
+                is_short = self._check(judge, alpha, newton := newton._replace(is_spent=True))
                 failure = "no step along its direction lowers the objective" if is_short else None
                 break
             before, here = here, lower
@@ -134,8 +134,9 @@ class ProximalNewton:
         else:
             failure = self.exhausted
         separation, self.separation = judge.separation, None if self.penalty.counts else judge.separation
-        if failure or (separation and not self.objective(alpha, target) <= here.value):
-            target = here.point.theta  # the moves of separated rows have not been checked
+        has_unchecked_moves = not failure and (separation or (newton.is_spent and self.penalty.bounds))
+        if failure or (has_unchecked_moves and not self.objective(alpha, target) <= here.value):
+            target = here.point.theta
         return Outcome(target, n_iter, failure, separation and separation.columns, here.point)
 
     def _first_point(self, theta: Array, guess: Array | None, renew: bool) -> Point:
@@ -154,6 +155,10 @@ class ProximalNewton:
             end = self.objective(alpha, newton.theta + newton.step)
             return None if end <= newton.value * (1 + ROUNDING) else TOO_FAR
         penalty = self.penalty.at(alpha)
+        if newton.is_spent and penalty.bounds:  # bounds away from 0 can cost so much that the loss is lost
+            least = penalty.value(penalty.clip(np.zeros_like(self.coef_of(newton.theta))))
+            if least and not check_gap(self.problem, newton.value, newton.value - least, self.settings.tol):
+                return None
         judge.free = penalty.unchecked_columns(self.coef_of(newton.theta), self.coef_of(newton.step))
         # No null model has answered for these, and one long step may have left no slope to notice.
         may_hide_tail = len(judge.free) > 0 and (penalty.counts or penalty.bounds is not None)
