@@ -24,6 +24,10 @@ class Bounds:
         """Whether it is one rule for any columns, as `POSITIVE` is, and not a limit for each."""
         return not (np.ndim(self.lower) or np.ndim(self.upper))
 
+    @property
+    def excludes_zero(self) -> bool:
+        return bool(np.any(np.greater(self.lower, 0)) or np.any(np.less(self.upper, 0)))
+
     def of_each(self, n_columns: int) -> tuple[Array, Array]:
         return np.broadcast_to(self.lower, n_columns), np.broadcast_to(self.upper, n_columns)
 

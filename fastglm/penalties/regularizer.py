@@ -206,6 +206,12 @@ class Regularizer:
     def value(self, coef: Array) -> float:
         return self.alpha * float(self.charges(coef).sum()) if self.alpha else 0.0
 
+    def excess(self, coef: Array) -> float:
+        """The `value` above its least. Bounds away from zero can cost enough to swamp the loss."""
+        if not (self.alpha and self.bounds and self.bounds.excludes_zero):
+            return self.value(coef)
+        return self.alpha * float((self.charges(coef) - self.charges(self.clip(np.zeros_like(coef)))).sum())
+
     @property
     def has_conjugate(self) -> bool:
         """Whether it is an elastic net, for which `maximiser` and `conjugate` hold."""

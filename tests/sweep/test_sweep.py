@@ -166,8 +166,9 @@ def test_a_concave_penalty_that_jams_right_on_an_edge(seed, index, job):
     assert real_verdict_of(seed, index, job) == "ok"
 
 
-def test_a_ridge_whose_least_value_within_the_bounds_swamps_the_loss():
-    assert real_verdict_of(3644, 2068, "path") == "ok"
+@pytest.mark.parametrize(("seed", "index"), [(3644, 2068), (3683, 1786)])
+def test_a_penalty_whose_least_value_within_the_bounds_swamps_the_loss(seed, index):
+    assert real_verdict_of(seed, index, "path") == "ok"
 
 
 def test_a_last_step_in_the_row_space_of_columns_in_dollars():

@@ -41,7 +41,7 @@ SLOW = "its descent was slow"
 
 class Iterate(NamedTuple):
     point: Point  # of the loss alone
-    value: float  # with the penalty
+    value: float  # with the penalty's `excess`
 
 
 class Outcome(NamedTuple):
@@ -96,7 +96,8 @@ class ProximalNewton:
         was_lifted = False  # a trust region that comes back after that must widen step by step
         for n_iter in range(1, self.settings.max_iter + 1):
             if self.settings.on_step:
-                self.settings.on_step(here.value)
+                charge = self.penalty.at(alpha).value(self.coef_of(here.point.theta))
+                self.settings.on_step(here.point.value + charge)
             base = self._secant_point(alpha, before, here) if rule.is_slow and not frozen else here
             enough = rule.precision * min(rule.goal(here.value), rule.gain if is_safe else inf)
             target, gain = models.minimum(base.point, alpha, enough, frozen, here.value)
@@ -125,7 +126,7 @@ class ProximalNewton:
                 if models.relax_moves(fully=True):
                     target, gain = models.minimum(models.at(theta, True), alpha, enough, frozen, here.value)
                     newton = NewtonStep(theta, here.value, target - theta, 2 * gain, theta)
-                is_short = self._check(judge, alpha, newton := newton._replace(is_spent=True))
+                is_short = self._check(judge, alpha, newton._replace(is_spent=True))
                 failure = "no step along its direction lowers the objective" if is_short else None
                 break
             before, here = here, lower
@@ -134,9 +135,8 @@ class ProximalNewton:
         else:
             failure = self.exhausted
         separation, self.separation = judge.separation, None if self.penalty.counts else judge.separation
-        has_unchecked_moves = not failure and (separation or (newton.is_spent and self.penalty.bounds))
-        if failure or (has_unchecked_moves and not self.objective(alpha, target) <= here.value):
-            target = here.point.theta
+        if failure or (separation and not self.objective(alpha, target) <= here.value):
+            target = here.point.theta  # the moves of separated rows have not been checked
         return Outcome(target, n_iter, failure, separation and separation.columns, here.point)
 
     def _first_point(self, theta: Array, guess: Array | None, renew: bool) -> Point:
@@ -155,10 +155,6 @@ class ProximalNewton:
             end = self.objective(alpha, newton.theta + newton.step)
             return None if end <= newton.value * (1 + ROUNDING) else TOO_FAR
         penalty = self.penalty.at(alpha)
-        if newton.is_spent and penalty.bounds:  # bounds away from 0 can cost so much that the loss is lost
-            least = penalty.value(penalty.clip(np.zeros_like(self.coef_of(newton.theta))))
-            if least and not check_gap(self.problem, newton.value, newton.value - least, self.settings.tol):
-                return None
         judge.free = penalty.unchecked_columns(self.coef_of(newton.theta), self.coef_of(newton.step))
         # No null model has answered for these, and one long step may have left no slope to notice.
         may_hide_tail = len(judge.free) > 0 and (penalty.counts or penalty.bounds is not None)
@@ -345,7 +341,7 @@ class ProximalNewton:
         return self.penalty.bounds is None or np.array_equal(self.clip(theta), theta)
 
     def penalized(self, alpha: float, point: Point) -> Iterate:
-        return Iterate(point, point.value + self.penalty.at(alpha).value(self.coef_of(point.theta)))
+        return Iterate(point, point.value + self.penalty.at(alpha).excess(self.coef_of(point.theta)))
 
     def objective(self, alpha: float, theta: Array) -> float:
         return self.penalized(alpha, self.problem.evaluate(theta)[0]).value
