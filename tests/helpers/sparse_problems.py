@@ -6,6 +6,7 @@ from scipy.special import expit, softmax
 from scipy.stats import norm
 
 import fastglm as fg
+from fastglm.solvers.proximal import solve
 
 # The family and link, a draw of y given the predictor z, and the slope of the loss in z.
 MODELS = {
@@ -69,6 +70,18 @@ def fitted(X, y, alpha, model="gaussian", sample_weight=None, offset=None, **opt
     else:
         estimator = fg.GLM(*MODELS[model][:2], alpha)
     return estimator.set_params(**{"l1_ratio": 1} | options).fit(X, y, sample_weight, offset)
+
+
+def recorded_fits(monkeypatch, name):
+    """A list that gets each fit of the method of this name, which takes over from descent."""
+    fits, method = [], getattr(solve, name)
+
+    def recorded(*args):
+        fits.append((point := method(*args)).fit)
+        return point
+
+    monkeypatch.setattr(solve, name, recorded)
+    return fits
 
 
 def violation(X, y, coef, intercept, alpha, model="gaussian", l1_ratio=1.0, power=1, **options):

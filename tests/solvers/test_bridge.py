@@ -3,23 +3,15 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from helpers.sparse_problems import fitted, problem, violation
+from helpers.sparse_problems import fitted, problem, recorded_fits, violation
 
 import fastglm as fg
 from fastglm.solvers import costs
-from fastglm.solvers.proximal import bridge, solve
 
 
 @pytest.fixture
 def taken_over(monkeypatch, no_small_tables):
-    fits = []
-
-    def recorded(*args):
-        fits.append((point := bridge.fit_bridge(*args)).fit)
-        return point
-
-    monkeypatch.setattr(solve, "fit_bridge", recorded)
-    return fits
+    return recorded_fits(monkeypatch, "fit_bridge")
 
 
 @pytest.mark.parametrize("model", ["gaussian", "binomial", "poisson", "huber", "multinomial"])

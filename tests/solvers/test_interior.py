@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from helpers.sparse_problems import fitted, path_violation, problem, violation
+from helpers.sparse_problems import fitted, path_violation, problem, recorded_fits, violation
 from numpy.testing import assert_allclose
 from scipy.linalg import null_space
 from scipy.optimize import lsq_linear
@@ -15,7 +15,7 @@ from fastglm.families import Loss
 from fastglm.penalties import ElasticNetPenalty, Regularizer
 from fastglm.solvers import costs
 from fastglm.solvers.problem import Problem
-from fastglm.solvers.proximal import interior, solve
+from fastglm.solvers.proximal import interior
 from fastglm.solvers.proximal.newton_system import NewtonSystem
 from fastglm.solvers.proximal.problem import PenalizedProblem
 from fastglm.solvers.result import Settings
@@ -24,15 +24,8 @@ from fastglm.solvers.result import Settings
 @pytest.fixture
 def taken_over(monkeypatch, no_small_tables):
     """The fits of the interior-point method, which takes over after one step of descent."""
-    fits = []
-
-    def recorded(*args):
-        fits.append((point := interior.fit_interior(*args)).fit)
-        return point
-
     monkeypatch.setattr(costs, "before_interior_point", lambda *_: 1.0)
-    monkeypatch.setattr(solve, "fit_interior", recorded)
-    return fits
+    return recorded_fits(monkeypatch, "fit_interior")
 
 
 @pytest.mark.parametrize("model", ["gaussian", "binomial", "poisson", "huber", "multinomial"])

@@ -36,12 +36,9 @@ class Bridge:
 
     @classmethod
     def of(cls, whole: PenalizedProblem, alpha: float) -> Self:
-        penalty, n_columns = whole.penalty.at(alpha), whole.rows.n_columns
-        rows = whole.rows.gathered() if whole.rows.can_gather else whole.rows
-        problem = Problem.of(rows, whole.loss, penalty.quadratic(n_columns), whole.fit_intercept)
-        return cls(
-            problem, np.repeat(np.r_[0, penalty.strengths(n_columns)], problem.n_outputs), penalty.power
-        )
+        problem, penalty = whole.with_ridge(alpha), whole.penalty.at(alpha)
+        strengths = np.r_[0, penalty.strengths(whole.rows.n_columns)]
+        return cls(problem, np.repeat(strengths, problem.n_outputs), penalty.power)
 
     def slopes(self, theta: Array) -> Array:
         sizes = np.where(self.strengths > 0, abs(theta), 0)

@@ -176,9 +176,8 @@ def _reach(values: Array, step: Array) -> float:
 
 def fit_interior(whole: PenalizedProblem, near: PathPoint) -> PathPoint:
     """The optimum at the alpha of a fit that has fallen short of it, on all the columns."""
-    rows, penalty, width = whole.rows, whole.penalty.at(near.alpha), whole.loss.n_outputs
-    rows, quadratic = rows.gathered() if rows.can_gather else rows, penalty.quadratic(rows.n_columns)
-    problem = Problem.of(rows, whole.loss, quadratic, whole.fit_intercept)
+    problem, penalty = whole.with_ridge(near.alpha), whole.penalty.at(near.alpha)
+    rows, width = problem.rows, problem.n_outputs
     theta = problem.pack(near.on(whole.everything), near.fit.intercept)
     l1 = np.repeat(np.r_[0, penalty.strengths(rows.n_columns)], width)
     may_move = [np.r_[1, penalty.clip(np.full(rows.n_columns, end))] != 0 for end in (inf, -inf)]

@@ -89,6 +89,12 @@ class PenalizedProblem:
         quadratic = Regularizer(ridge, fixed=fixed).quadratic(len(columns))
         return Problem.of(rows, self.loss, quadratic, self.fit_intercept)
 
+    def with_ridge(self, alpha: float) -> Problem:
+        """The loss and all of the squared penalty at this alpha, with the rows together if they have room."""
+        rows = self.rows.gathered() if self.rows.can_gather else self.rows
+        quadratic = self.penalty.at(alpha).quadratic(rows.n_columns)
+        return Problem.of(rows, self.loss, quadratic, self.fit_intercept)
+
     def objective(self, point: PathPoint, alpha: float) -> float:
         columns = self.penalty.whole_blocks(point.support)
         columns = columns if len(columns) < len(self.everything) / 4 else self.everything

@@ -95,7 +95,7 @@ def _trace_from(
     while alphas:
         for point in _descend_from(problem, start, alphas):
             has_failed = point.fit.failure and point.fit.n_iter < problem.settings.max_iter
-            is_stuck = (has_failed or has_open_gap(problem, point)) and problem.patience < inf
+            is_stuck = problem.patience < inf and (has_failed or has_open_gap(problem, point))
             start = take_over(problem, point) if is_stuck else point
             objective = partial(problem.objective, alpha=point.alpha)
             may_go_on = is_stuck and start.fit.failure and start.fit.n_iter < problem.settings.max_iter
