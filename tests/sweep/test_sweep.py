@@ -178,3 +178,12 @@ def test_a_last_step_in_the_row_space_of_columns_in_dollars():
 @pytest.mark.parametrize(("seed", "index", "job"), [(3613, 12936, "fit"), (3633, 3434, "groups")])
 def test_a_weak_group_lasso_on_populations(seed, index, job):
     assert real_verdict_of(seed, index, job) == "ok"
+
+
+@pytest.mark.parametrize(("seed", "index"), [(3694, 560), (3644, 3977), (3654, 509)])
+def test_a_weak_l1_softmax_that_is_level_along_negligible_chances(seed, index):
+    assert real_verdict_of(seed, index, "cv") == "ok"
+
+
+def test_the_interior_point_method_does_not_shift_free_columns_alike_in_every_class():
+    assert real_verdict_of(3693, 611, "cv") == "ok"

@@ -15,7 +15,7 @@ from fastglm.solvers.smooth.curvature import UNDERFLOW, gram_order
 from fastglm.solvers.smooth.hessian import hessian_product
 
 FLOOR = 1e-12  # of the diagonal, which is added to it so that a factor keeps some digits
-SHIFT_FLOOR = 1e-6  # under softmax, or rounding would shift a free column far in every class
+SHIFT_FLOOR = 1e-6  # the same for a free column under softmax, on the side of the rows
 BELOW = 1e-4  # the most that the floor may be, over what is added where H has no rank left
 REFINEMENTS = 2  # of a solution under such a lowered floor
 TOLERANCE, MOST_PRODUCTS = 1e-4, 50  # of conjugate gradients
@@ -45,6 +45,10 @@ class NewtonSystem:
             H = hessian(problem, problem.evaluate(theta, gram_order(problem.n_outputs))[1])
             n_held = problem.n_outputs * (not problem.fit_intercept)
             self.precondition = factorize(H, added + FLOOR * diagonal, n_held, 0).solve
+        if problem.n_outputs > 1:
+            is_free = problem.quadratic.free & ~added.reshape(problem.n_groups, -1).any(axis=1)
+            squares = diagonal.reshape(problem.n_groups, -1) * is_free[:, None]
+            self.precondition = _without_shifts(self.precondition, squares)
 
     def solve(self, right: Array) -> tuple[Array, bool]:
         """The solution, and whether it can be trusted."""
@@ -54,6 +58,23 @@ class NewtonSystem:
 
         found = conjugate_gradients(times, self.precondition, right[:, None], TOLERANCE, MOST_PRODUCTS)
         return found.solution[:, 0], found.converged
+
+
+def _without_shifts(inverse: Operator, squares: Array) -> Operator:
+    """Keep a free column from moving alike in every class, which changes nothing but the rounding.
+
+    `squares` is the diagonal by column and class, or 0 for a column that something holds.
+    """
+    totals = squares.sum(axis=1, keepdims=True)
+    shares = np.divide(squares, totals, np.zeros_like(squares), where=totals > UNDERFLOW)
+
+    def solve(right: Array) -> Array:
+        slopes = right.reshape(shares.shape)
+        slopes = slopes - shares * slopes.sum(axis=1, keepdims=True)
+        step = inverse(slopes.reshape(right.shape)).reshape(shares.shape)
+        return (step - (shares * step).sum(axis=1, keepdims=True)).reshape(right.shape)
+
+    return solve
 
 
 def _floor(added: Array, diagonal: Array, rank: int) -> float:

@@ -14,6 +14,7 @@ from fastglm.solvers.proximal.face import lower_on_face
 from fastglm.solvers.proximal.interior import fit_interior
 from fastglm.solvers.proximal.kkt import gap_from_gradient
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
+from fastglm.solvers.proximal.relaxed import with_lower_bound
 from fastglm.solvers.proximal.working_set import WorkingSetSolver, fit_on_all
 from fastglm.solvers.result import Fit
 
@@ -91,12 +92,12 @@ def _trace_from(
     """By descent. A method that factors takes over a fit that is slow or fails, if one can."""
     separating = problem.null.fit.separating if problem.loss.has_flat_tail else None
     n_faces = n_spent = 0  # faces that have lowered the fit at the first of the alphas, and its steps so far
-    take_over = fit_bridge if problem.penalty.is_bridge else fit_interior
+    take_over, patience = fit_bridge if problem.penalty.is_bridge else fit_interior, problem.patience
     while alphas:
-        for point in _descend_from(problem, start, alphas):
+        for point in map(partial(with_lower_bound, problem), _descend_from(problem, start, alphas)):
             has_failed = point.fit.failure and point.fit.n_iter < problem.settings.max_iter
             is_stuck = problem.patience < inf and (has_failed or has_open_gap(problem, point))
-            start = take_over(problem, point) if is_stuck else point
+            start = with_lower_bound(problem, take_over(problem, point)) if is_stuck else point
             objective = partial(problem.objective, alpha=point.alpha)
             may_go_on = is_stuck and start.fit.failure and start.fit.n_iter < problem.settings.max_iter
             if may_go_on and objective(start := min(point, start, key=objective)) < inf:
@@ -113,7 +114,8 @@ def _trace_from(
                 start.fit.separating = separating  # no alpha holds the free columns
             yield start
             alphas, n_faces, n_spent = alphas[1:], 0, 0
-            if is_stuck:
+            if is_stuck or problem.patience > patience:
+                problem.patience = patience
                 break
 
 
