@@ -187,3 +187,7 @@ def test_a_weak_l1_softmax_that_is_level_along_negligible_chances(seed, index):
 
 def test_the_interior_point_method_does_not_shift_free_columns_alike_in_every_class():
     assert real_verdict_of(3693, 611, "cv") == "ok"
+
+
+def test_proximal_newton_does_not_shift_free_columns_alike_in_every_class():
+    assert real_verdict_of(3701, 3263, "cv") == "ok"

@@ -31,20 +31,22 @@ class Subproblem:
 class GramModel(Subproblem):
     """The Hessian in full, from the second-order sums of a pass, which it overwrites.
 
-    Under softmax, `lift` is a share of a column's curvature to give to a move that all its classes share.
+    Under softmax, rounding can bend the loss down along a move that all of a column's classes share. So that
+    move gets a share `lift` of the column's curvature, or all that its faintest class has if it is `free`.
     """
 
     kernel: "kernels.GramModel"
 
     def __init__(
-        self, problem: Problem, penalty: "kernels.PenaltyKernel", second: Array, lift: float = 0.0
+        self, problem: Problem, penalty: "kernels.PenaltyKernel", second: Array, lift: float, free: Array
     ) -> None:
         if not kernels.all_finite(second):
             raise NotFiniteError
         H = hessian(problem, second)
-        if lift and problem.n_outputs > 1:
-            blocks = class_blocks(H, problem.n_outputs)[1:]
+        if (width := problem.n_outputs) > 1:
+            blocks = class_blocks(H, width)[1:]
             blocks += lift * blocks.max(axis=(1, 2), keepdims=True)
+            blocks[free] += np.einsum("jkk->jk", blocks[free]).min(axis=1)[:, None, None] / width
         self.kernel = kernels.GramModel(H, problem.fit_intercept, penalty)
 
 

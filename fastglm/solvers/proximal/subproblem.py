@@ -25,8 +25,7 @@ OVERDUE = 4  # multiples of the price of another way, after which sweeps are slo
 OVERPROMISE = 2  # times the objective, which is never negative: a fall that shows a model to be wrong
 ROUGH = 1e-6  # of the loss: what only a start for another fit leaves
 CANCELLING = 1e8  # the squared terms of the linear predictors, over the null model's loss
-# Rounding can bend the loss down along a move that all classes share. The optimum of a norm has no such part.
-LIFT = 1e-12
+LIFT = 1e-12  # see `GramModel`. The optimum of a norm has no part that all classes share
 MOST_STEPS_AHEAD = 10  # that count towards the price of a fresh Gram matrix
 
 
@@ -143,7 +142,9 @@ class SubproblemCache:
             self.latest = ColumnModel(problem, self.penalty_kernel, self.store, theta)
         else:
             lift = 0.0 if self.penalty.is_separable or self.penalty.bounds else LIFT
-            self.latest = GramModel(problem, self.penalty_kernel, second, lift)
+            free = self.penalty.free_columns()[: 0 if self.penalty.bounds else None]
+            free = free[problem.quadratic.free[1 + free]]
+            self.latest = GramModel(problem, self.penalty_kernel, second, lift, free)
             self.latest.kernel.is_single = self.is_single
             self.latest.kernel.is_on_path = self.is_on_path
         if is_limited and problem.loss.has_flat_tail:  # a column whose rows are far down it has no curvature
