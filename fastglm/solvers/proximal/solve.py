@@ -21,6 +21,7 @@ from fastglm.solvers.result import Fit
 CONCAVE_STEPS = 12  # alphas on the way from the empty model to one fit under a concave penalty
 SAMPLE_SHARE, ROWS_A_COEFFICIENT, FEWEST_SAMPLED = 16, 30, 2000  # a start is fitted to one row in so many
 MOST_FACES = 100  # on which a fit goes on by QR
+FAR_START = 0.5  # of the objective: a method that took over and left less may try again from there
 SAMPLE_TOL, SAMPLE_ITERATIONS = 1e-4, 20
 
 
@@ -100,8 +101,9 @@ def _trace_from(
             start = with_lower_bound(problem, take_over(problem, point)) if is_stuck else point
             objective = partial(problem.objective, alpha=point.alpha)
             may_go_on = is_stuck and start.fit.failure and start.fit.n_iter < problem.settings.max_iter
-            if may_go_on and objective(start := min(point, start, key=objective)) < inf:
-                problem.patience = inf  # descent must go on, however slowly
+            if may_go_on and (lowest := objective(start := min(point, start, key=objective))) < inf:
+                if not 0 < lowest < FAR_START * objective(point):
+                    problem.patience = inf  # descent must go on, however slowly
                 break
             start.fit.n_iter += n_spent
             start.lacks_rank |= n_faces > 0  # the Gram matrix has lost a direction once already
