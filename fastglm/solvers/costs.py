@@ -7,7 +7,7 @@ PYTHON_STEP = 15_000  # the interpreter's share of a step, besides its pass: bat
 CHEAP_PASS = 300_000  # one that there is no point in saving
 VECTOR_WORK = 8  # of an L-BFGS step, for each coefficient
 FEW_COLUMNS = 64  # whose Gram matrix costs nothing, however few the rows
-SMALL_MATRIX, LARGEST_MATRIX = 2**22, 2**25  # entries
+SMALL_MATRIX, LARGEST_MATRIX, LAST_RESORT_MATRIX = 2**22, 2**25, 2**26  # entries
 
 # Linear algebra (benchmarks in least_squares.py)
 PROBES, PROBING_PASSES = 8, 60  # the outputs and passes of a typical search for dependent columns

@@ -137,3 +137,23 @@ def test_softmax_in_the_span_of_the_rows_factors_a_large_hessian(rng, only_route
     model = fg.LogisticRegression(alpha=1e-3).fit(X, y)
     assert model.converged_
     assert_allclose(X.T @ (np.eye(3)[y] - model.predict_proba(X)), 1e-3 * model.coef_.T, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_intercept_of_a_class_with_a_tiny_share_of_the_weight(seed):
+    """At the optimum, each class's chances add up to its weight."""
+    rng = np.random.default_rng(seed)
+    X, y = documents(rng)[0], np.r_[2, 2, np.arange(298) % 2]
+    weights = np.where(y == 2, 1e-3, 1)
+    model = fit("multinomial", X, y, 1e-2, sample_weight=weights)
+    assert_allclose(weights @ model.predict_proba(X), np.bincount(y, weights), 0.02)
+
+
+def test_a_factor_takes_over_where_conjugate_gradients_fail(rng, only_routes, monkeypatch):
+    only_routes("newton")
+    monkeypatch.setattr(costs, "hessian_fits", lambda *_: False)
+    monkeypatch.setattr(hessian, "FEW_CG_STEPS", 2)
+    monkeypatch.setattr(hessian, "MOST_CG_STEPS", 1)
+    X, z = documents(rng, 600, 100, 10)
+    X, y = X @ sp.csr_array(np.triu(np.ones((100, 100)))), MODELS["multinomial"][2](rng, z)
+    assert breach(fit("multinomial", X, y, 1e-6), X, y, 1e-6, "multinomial") < 1e-4

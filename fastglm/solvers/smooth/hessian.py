@@ -2,6 +2,7 @@
 1952) where there is no room for a matrix.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from math import inf
 
@@ -18,7 +19,7 @@ from fastglm.solvers.smooth import curvature
 from fastglm.solvers.smooth.lbfgs import Curvature, Point
 
 LOOSE, TIGHT = 0.03, 1e-7  # residuals of conjugate gradients, over the first
-MOST_CG_STEPS = 3000  # for a loose solve of a large problem; a tight one may take ten times as many
+FEW_CG_STEPS, MOST_CG_STEPS = 300, 3000  # for a loose solve; a tight one may take ten times as many
 ROUNDING = 1e-29  # of a squared slope, beside the value times the curvature
 
 
@@ -29,24 +30,36 @@ class Hessian:
 
     def __init__(self, uses_qr: bool = False) -> None:
         self.uses_qr = uses_qr
+        self.converged: Sequence[bool] = ()  # of the last solves that a factor could have replaced
 
     def has_room(self, problem: Problem, n_entries: int) -> bool:
         return costs.hessian_fits(n_entries, 4 * problem.pass_cost())
 
+    @property
+    def is_last_resort(self) -> bool:
+        """Whether conjugate gradients have failed, so that a far larger factor is worth its cost."""
+        return not all(self.converged)
+
     def at(self, problem: Problem, theta: Array, is_far: bool = False) -> Point:
         """The value, gradient and curvature. Where the optimum `is_far`, the curvature may be rough."""
-        whole, is_small = curvature.gram_order(problem.n_outputs), self.has_room(problem, problem.size**2)
-        has_blocks = self.has_room(problem, problem.n_outputs * problem.n_groups**2)
-        partial_order = kernels.CLASS_BLOCKS if has_blocks else kernels.DIAGONALS
-        order = kernels.GRADIENT if self.uses_qr else whole if is_small else partial_order
-        point, second = problem.evaluate(theta, order)
+        whole, block = curvature.gram_order(problem.n_outputs), problem.n_groups**2
+        may_resort = problem.size**2 <= costs.LAST_RESORT_MATRIX and not is_far
+        is_whole = self.has_room(problem, problem.size**2) or (may_resort and self.is_last_resort)
+        has_blocks = self.has_room(problem, block) and problem.n_outputs * block <= costs.LARGEST_MATRIX
+        order = whole if is_whole else kernels.CLASS_BLOCKS if has_blocks else kernels.DIAGONALS
+        point, second = problem.evaluate(theta, kernels.GRADIENT if self.uses_qr else order)
         if point.value == inf:
             return point
         if self.uses_qr:
-            point.curvature = curvature.by_qr(problem, point, whole if is_small else kernels.CLASS_BLOCKS)
+            point.curvature = curvature.by_qr(problem, point, whole if is_whole else kernels.CLASS_BLOCKS)
         else:
             point.curvature = curvature.from_sums(problem, second, order)
-        if point.curvature.rough:
+        if point.curvature.rough and may_resort and not is_whole:
+            each = costs.iteration(problem.pass_cost() + has_blocks * problem.n_outputs * block, problem.size)
+            most = max(costs.cholesky(problem.size) / each, FEW_CG_STEPS)
+            point.curvature = preconditioned_by(point.curvature, problem, theta, is_far, most)
+            self.converged = point.curvature.converged
+        elif point.curvature.rough:
             point.curvature = preconditioned_by(point.curvature, problem, theta, is_far)
         return point
 
@@ -67,11 +80,13 @@ class Hessian:
         return self.uses_qr
 
 
-def preconditioned_by(rough: Curvature, problem: Problem, theta: Array, is_far: bool) -> Curvature:
-    """The true curvature, by conjugate gradients."""
+def preconditioned_by(
+    rough: Curvature, problem: Problem, theta: Array, is_far: bool, most: float = inf
+) -> Curvature:
+    """The true curvature, by at `most` so many steps of conjugate gradients."""
     times, precondition = _on_column(hessian_product(problem, theta)), _on_column(rough.solve)
     tol, max_iter = (LOOSE, MOST_CG_STEPS) if is_far else (TIGHT, 10 * MOST_CG_STEPS)
-    max_iter = min(max_iter, problem.size + MOST_CG_STEPS // 10)  # with no rounding, `size` would do
+    max_iter = int(min(max_iter, most, problem.size + FEW_CG_STEPS))  # with no rounding, `size` would do
 
     def solve(gradient: Array) -> Array:
         found = conjugate_gradients(times, precondition, gradient[:, None], tol, max_iter)

@@ -92,7 +92,8 @@ def fit_by_newton(
         if not point.curvature.rough:
             failure = judge.failure(newton, point.curvature.lacks_rank or doubted is not None)
             # Under separation, QR is worth its cost only where the Hessian is small enough to factor.
-            may_refine = not judge.separation or point.curvature.diagonal is not None
+            is_small = point.curvature.diagonal is not None and not hessian.is_last_resort
+            may_refine = is_small or not judge.separation
             if not failure and may_refine and hessian.refine(problem, point, step):
                 passed, doubted, judge.separation = point, judge.separation, None
                 continue
@@ -105,7 +106,10 @@ def fit_by_newton(
         progress.note(newton if is_solved else newton._replace(decrement=inf), lower, point.curvature.rough)
         gain = point.value - lower.value if lower else 0.0
         is_poor = not damping.adapt(gain, newton, settings.tol) and gain < POOR * newton.decrement
-        if (is_poor or progress.has_stalled) and hessian.refine(problem, point, step):
+        may_refine = is_poor or progress.has_stalled
+        if may_refine and hessian.is_last_resort:
+            may_refine = not (judge.separation or judge.finds_separation(newton))
+        if may_refine and hessian.refine(problem, point, step):
             progress.n_stalls = 0
         elif progress.has_stalled:
             # A slope that no step can follow is rounding, if only QR sees it or only tails have it.

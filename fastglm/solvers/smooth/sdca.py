@@ -57,6 +57,8 @@ class SDCA:
         excess = np.einsum("ik->k", self.duals)
         self.pull = self.share * (self.square + self.ridge * n_rows / curvature)
         gap += self.ridge * self.pull / INTERCEPT_SHARE * (excess @ excess)
+        if len(excess) > 1 and self.share:  # a rare class has less curvature: half its slopes' sizes
+            gap += 2 * self.ridge * (excess**2 / (np.einsum("ik->k", abs(self.duals)) + check.TINY)).sum()
         return loss + self.ridge / 2 * kernels.inner(self.coef, self.coef), gap
 
     def visit_hardest(self) -> None:
