@@ -2,6 +2,7 @@
 
 Their effects have no finite optimum, and their rows say nothing of the other coefficients. So the fit leaves
 those rows out (Correia, Guimarães and Zylkin 2021), and afterwards sends the effects down their tails.
+Under softmax, the rows of a column lose their chance of each class that none of them has.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,27 +14,30 @@ import numpy as np
 
 from fastglm._typing import Array
 from fastglm.design.observations import Observations, Rows, widest
+from fastglm.families import Loss
 from fastglm.families.links import LINKS
-from fastglm.solvers.check import TINY, value_rounding
+from fastglm.solvers.check import TINY, is_within, resolution, value_rounding
 from fastglm.solvers.problem import Problem
 from fastglm.solvers.result import Fit
+from fastglm.solvers.rivals import can_occur, is_own, without_rivals
 
 TAIL = 30.0  # a linear predictor at which a mean is within 1e-13 of its bound
 DEEPEST_TAIL = 1e6  # of a loss that falls much more slowly than its mean
+LEAST_MOVE = 1e-8  # under softmax. A smaller one needs coefficients whose rounding spoils the other classes
 
 
 class Round(NamedTuple):
     """Leaving out some levels' rows can leave others with one kind of outcome, so there may be several."""
 
     rows: Rows  # that were left before it
-    direction: Array  # by intercept and raw column: it moves those rows alone, down their tails
+    direction: Array  # by intercept or raw column, and by output: it moves those rows alone, down their tails
     named: Array  # the groups of those levels
 
 
 @dataclass
 class Certain:
     problem: Problem
-    rows: Rows  # with a weight of 0 on those of the levels
+    rows: Rows  # with a weight of 0 on those of the levels, or with those classes out
     rounds: list[Round]
 
     @classmethod
@@ -55,12 +59,13 @@ class Certain:
         """`units` raise the rows of each column of one sign by about 1 at most, and are 0 for the others."""
         rounds, rows, free = [], problem.rows, problem.quadratic.free
         while may_have_certain(problem):
-            counts = rows.fold(partial(_count_outcomes, LINKS[problem.loss.link].bounds))
-            direction = np.subtract(*abs(np.sign(counts)).T) * units * free
-            named = np.flatnonzero(direction)
+            counts = rows.fold(partial(_count_outcomes, problem.loss))
+            sides = np.subtract(*abs(np.sign(counts)))
+            direction = (sides if problem.n_outputs == 1 else sides.clip(max=0)) * (units * free)[:, None]
+            named = _moved_groups(direction)
             for run in factors if problem.fit_intercept else ():
                 if free[own := slice(run.start, run.stop)].all():  # the base level moves with the intercept
-                    side = np.subtract(*np.sign(counts[0] - counts[own].sum(axis=0)))
+                    side = np.subtract(*np.sign(counts[:, 0] - counts[:, own].sum(axis=1)))
                     direction[0] += side
                     direction[own] -= side
             if not (direction.any() and rows.fold(partial(_has_moved, direction), max)):
@@ -69,8 +74,8 @@ class Certain:
             rows = rows.map(partial(_without_moved, direction))
         return cls(problem, rows, rounds)
 
-    def fit(self, fit_rest: Callable[[Rows], Fit]) -> Fit:
-        """The fit of all the rows, from that of the rows that are left."""
+    def fit(self, fit_rest: Callable[[Rows], Fit], tol: float) -> Fit | None:
+        """The fit of all the rows, from that of the rows that are left, unless rounding spoils it."""
         problem = self.problem
         fit = (
             fit_rest(self.rows)
@@ -79,58 +84,88 @@ class Certain:
         )
         if not self.rounds:
             return fit
-        raw, separating = self._sent_down(np.r_[fit.intercept, fit.coef[:, 0]]), self._columns()
+        raw, separating = self._sent_down(np.vstack([fit.intercept, fit.coef])), self._columns()
         if fit.separating is not None:
             separating = np.r_[np.setdiff1d(fit.separating, separating), separating]
-        return replace(fit, coef=raw[1:, None], intercept=raw[:1], separating=separating)
+        whole = replace(fit, coef=raw[1:], intercept=raw[0], separating=separating)
+        return None if problem.n_outputs > 1 and self._is_spoilt(fit, whole, tol) else whole
+
+    def _is_spoilt(self, rest: Fit, whole: Fit, tol: float) -> bool:
+        """Under softmax, the rounding of a class that has gone far reaches the others, since they sum to 0.
+
+        It may have excused the fit of the `rest`, or have raised the loss of the `whole` above that.
+        """
+        problem = self.problem
+        left = Problem(self.rows, problem.spec, problem.quadratic, problem.fit_intercept)
+        least = left.evaluate(theta := left.pack(rest.coef, rest.intercept))[0].value
+        rise = problem.evaluate(problem.pack(whole.coef, whole.intercept))[0].value - least
+        return not is_within(problem, least, max(rise, resolution(left, theta)), tol)
 
     def _columns(self) -> Array:
         """Those with no finite optimum: first the levels' own, then those that a certain base takes along."""
         named = [own.named for own in self.rounds]
-        groups = np.concatenate(named + [np.flatnonzero(own.direction) for own in self.rounds])
+        groups = np.concatenate(named + [_moved_groups(own.direction) for own in self.rounds])
         groups = groups[np.sort(np.unique(groups, return_index=True)[1])]
         return groups[groups > 0] - 1
 
     def _sent_down(self, raw: Array) -> Array:
         """The intercept and coefficients, with the rows that were left out at the ends of their tails."""
         depth = _tail_depth(self.problem)
+        if raw.shape[1] > 1:  # nothing held the classes that were out, so they start level with the others
+            stays = self.rounds[0].direction == 0
+            levels = (raw * stays).sum(axis=1) / stays.sum(axis=1).clip(1)
+            raw = (raw - levels[:, None]) * stays
         for rows, direction, _ in reversed(self.rounds):
             raw = raw + rows.fold(partial(_distance_to_tail, depth, raw, direction), max) * direction
-        return raw
+        return self.problem.centred(raw.ravel()).reshape(raw.shape)
 
 
 def may_have_certain(problem: Problem) -> bool:
-    return problem.loss.has_flat_tail and problem.n_outputs == 1 and bool(problem.quadratic.free[1:].any())
+    is_one_target = problem.n_outputs == problem.loss.n_outputs
+    return problem.loss.has_flat_tail and is_one_target and bool(problem.quadratic.free[1:].any())
 
 
-def _count_outcomes(bounds: tuple[float, float], block: Observations) -> Array:
-    """For each group of theta, its sums over the rows with y above the lowest mean, and below the highest."""
-    counted = True if block.weights is None else block.weights > 0
-    flags = [own & counted for own in (block.y > bounds[0], block.y < bounds[1])]
-    sums = [block.design.transposed_product(own.astype(float)[:, None]) for own in flags]
-    return np.vstack([list(map(np.count_nonzero, flags)), np.hstack(sums)])
+def _count_outcomes(loss: Loss, block: Observations) -> Array:
+    """By group and output, the sums over the rows with y above the lowest mean, and below the highest."""
+    if loss.n_outputs > 1:
+        flags = [own := is_own(block, loss.n_outputs), ~own & can_occur(block)]
+    else:
+        low, high = LINKS[loss.link].bounds
+        flags = [block.y[:, None] > low, block.y[:, None] < high]
+    counted = (1.0 * own * (block.weight_of_each() > 0)[:, None] for own in flags)
+    return np.array([np.vstack([own.sum(axis=0), block.design.transposed_product(own)]) for own in counted])
+
+
+def _moved_groups(direction: Array) -> Array:
+    return np.flatnonzero(direction.any(axis=1))
 
 
 def _predictor(raw: Array, block: Observations, offset: Array | None = None) -> Array:
-    return block.design.predictor(raw[1:, None], raw[:1], offset)[:, 0]
+    return block.design.predictor(raw[1:], raw[0], offset)
+
+
+def _is_moved(moves: Array, block: Observations) -> Array:
+    is_moved = moves != 0 if moves.shape[1] == 1 else (moves < -LEAST_MOVE) & can_occur(block)
+    return is_moved & (block.weight_of_each() > 0)[:, None]
 
 
 def _has_moved(direction: Array, block: Observations) -> bool:
     """A value that is tiny beside its column's largest can have a move that underflows."""
-    return bool(_predictor(direction, block)[block.weight_of_each() > 0].any())
+    return bool(_is_moved(_predictor(direction, block), block).any())
 
 
 def _without_moved(direction: Array, block: Observations) -> Observations:
-    is_still = _predictor(direction, block) == 0
-    weights = is_still * (1.0 if block.weights is None else block.weights)
-    return Observations(block.design, block.y, weights, block.offset)
+    is_moved = _is_moved(_predictor(direction, block), block)
+    if direction.shape[1] > 1:
+        return without_rivals(block, is_moved)
+    return Observations(block.design, block.y, ~is_moved[:, 0] * block.weight_of_each(), block.offset)
 
 
 def _tail_depth(problem: Problem) -> float:
     """Where rows have no loss left to lose. Tweedie's falls only as the mean to the power 2 - p."""
     depth, least = TAIL, value_rounding(problem, 0) / problem.rows.total_weight()
     with np.errstate(all="ignore"):
-        while depth < DEEPEST_TAIL:
+        while depth < DEEPEST_TAIL and problem.n_outputs == 1:
             near, far = problem.loss.terms(np.zeros(2), np.array([-depth, -2 * depth])).loss
             if not near - far > least > 0:
                 break
@@ -140,5 +175,7 @@ def _tail_depth(problem: Problem) -> float:
 
 def _distance_to_tail(depth: float, raw: Array, direction: Array, block: Observations) -> float:
     moves, z = _predictor(direction, block), _predictor(raw, block, block.offset)
-    moved = moves != 0 if block.weights is None else (moves != 0) & (block.weights > 0)
+    if z.shape[1] > 1:
+        z -= z[is_own(block, z.shape[1])][:, None]
+    moved = _is_moved(moves, block)
     return float(((depth - np.sign(moves[moved]) * z[moved]) / abs(moves[moved])).max(initial=0))

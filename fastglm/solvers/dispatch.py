@@ -279,8 +279,10 @@ def _by_lbfgs(job: Job) -> Fit:
 def _without_certain(job: Job) -> Fit | None:
     if not (certain := Certain.of_columns(job.problem)).rounds:
         return None
-    fit = certain.fit(lambda rows: _follow_routes(Job(rows, job.task, job.settings, job.start)))
-    return replace(fit, route="")
+    fit = certain.fit(
+        lambda rows: _follow_routes(Job(rows, job.task, job.settings, job.start)), job.settings.tol
+    )
+    return fit and replace(fit, route="")
 
 
 def _in_row_space(job: Job) -> Fit | None:

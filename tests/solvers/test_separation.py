@@ -200,3 +200,18 @@ def test_a_level_of_zeros_keeps_none_of_tweedies_loss(power, n_levels):
     z = model.intercept_ + np.r_[0, model.coef_][level]
     assert np.exp((2 - power) * z[y == 0]).max() < 1e-7
     assert_allclose(model.predict(X)[y > 0], y[y > 0], 1e-4)
+
+
+@pytest.mark.parametrize("spread", [0, 3, 6])
+@pytest.mark.parametrize("seed", range(4))
+def test_softmax_on_sparse_amounts_that_lack_some_classes(seed, spread):
+    rng, fit_intercept = np.random.default_rng(seed), seed % 2 == 0
+    X = (rng.random((1500, 60)) < 0.006) * np.exp(spread * rng.standard_normal((1500, 60)))
+    X *= rng.choice([-1e3, 1], 60)
+    y, weights = rng.choice(4, 1500, p=[0.6, 0.3, 0.07, 0.03]), rng.integers(1, 4, 1500)
+    with pytest.warns(fg.SeparationWarning):
+        model = fg.LogisticRegression(0, fit_intercept=fit_intercept).fit(sp.csr_array(X), y, weights)
+    residuals = weights[:, None] * (np.eye(4)[y] - model.predict_proba(X))
+    assert spread or model.solver_ == "certain-columns"
+    assert abs(residuals.T @ np.c_[np.full(1500, fit_intercept), X / abs(X).max(axis=0)]).max() < 1e-3
+    assert (abs(model.coef_.sum(axis=0)) <= 1e-9 * abs(model.coef_).max(axis=0)).all()

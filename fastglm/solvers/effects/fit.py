@@ -28,7 +28,9 @@ SIX_DIGITS, MOST_SLOPES_KEPT = 1e-6, 256
 FEW_ROWS = 1024  # which as a rule show that a step was long
 
 
-def fit_effects(problem: Problem, levels: Levels, settings: Settings, warm: Array | None = None) -> Fit:
+def fit_effects(
+    problem: Problem, levels: Levels, settings: Settings, warm: Array | None = None
+) -> Fit | None:
     """The optimum of a smooth problem whose design has these `levels`."""
 
     def fit_rest(rows: Rows) -> Fit:
@@ -37,7 +39,7 @@ def fit_effects(problem: Problem, levels: Levels, settings: Settings, warm: Arra
         start = start_from_y(rest, levels, hessian.solve_squares) if warm is None else warm
         return hessian.settled(fit_by_newton(rest, settings, start, hessian))
 
-    return Certain.of_levels(problem, levels.factors).fit(fit_rest)
+    return Certain.of_levels(problem, levels.factors).fit(fit_rest, settings.tol)
 
 
 class _Remembering(Problem):

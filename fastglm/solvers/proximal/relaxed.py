@@ -7,8 +7,6 @@ over almost no curvature, and the check refuses it. Without them, that direction
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from fastglm._typing import Array
 from fastglm.design.observations import Observations
 from fastglm.solvers import check
@@ -16,9 +14,9 @@ from fastglm.solvers.problem import Problem
 from fastglm.solvers.proximal.newton import SLOW, ProximalNewton
 from fastglm.solvers.proximal.problem import PathPoint, PenalizedProblem
 from fastglm.solvers.proximal.subproblem import SubproblemCache
+from fastglm.solvers.rivals import without_rivals
 
 NEGLIGIBLE = 1e-4  # of the goal: a weighted chance
-NEVER = -1e100  # the offset of a class that a row cannot have
 MOST_STEPS = 20  # from an optimum, that of the relaxed problem takes two or three
 
 
@@ -47,7 +45,4 @@ def with_lower_bound(whole: PenalizedProblem, point: PathPoint) -> PathPoint:
 
 def _without_chances(problem: Problem, theta: Array, least: float, block: Observations) -> Observations:
     chances = block.design.predictor(*problem.unpack(theta), block.offset, problem.loss.response)
-    is_negligible = chances * block.weight_of_each()[:, None] < least
-    is_negligible[np.arange(block.n_rows), block.y.astype(np.intp)] = False
-    offset = 0.0 if block.offset is None else block.offset
-    return block.with_targets(block.y, np.where(is_negligible, NEVER, offset))
+    return without_rivals(block, chances * block.weight_of_each()[:, None] < least)

@@ -22,6 +22,7 @@ from fastglm.solvers import check, costs
 from fastglm.solvers.check import NewtonStep
 from fastglm.solvers.linalg.cholesky import ALIASED
 from fastglm.solvers.problem import Problem
+from fastglm.solvers.rivals import can_occur
 from fastglm.solvers.smooth.curvature import UNDERFLOW
 from fastglm.solvers.smooth.hessian import Hessian, hessian_product
 
@@ -246,7 +247,7 @@ class Tails:
         weights = 1.0 if block.weights is None else block.weights[:, None]
         with np.errstate(all="ignore"):
             if loss.n_outputs > 1:
-                sides = -1.0 * (weights * loss.terms(block.y, z).mean <= self.cutoff)
+                sides = -1.0 * (weights * loss.terms(block.y, z).mean <= self.cutoff) * can_occur(block)
                 sides[np.arange(len(z)), block.y.astype(np.intp)] = 0
             else:
                 here, far = loss.terms(block.y, z[:, 0]).loss, np.full(len(z), FAR)
@@ -266,6 +267,7 @@ class Tails:
         moves = block.design.predictor(*self.problem.unpack(direction))
         if moves.shape[1] > 1:
             moves -= np.take_along_axis(moves, block.y.astype(np.intp)[:, None], 1)
+            moves *= can_occur(block)
         return moves if block.weights is None else moves * (block.weights > 0)[:, None]
 
     def _largest_moves(self, direction: Array, block: Observations) -> Array:
@@ -291,4 +293,4 @@ class Tails:
         if weights.shape[1] == 1:
             return Observations(design, np.zeros(block.n_rows), counted * weights[:, 0])
         with np.errstate(divide="ignore"):
-            return Observations(design, block.y, counted, np.log(weights).clip(-FAR))
+            return Observations(design, block.y, counted, np.log(weights * can_occur(block)).clip(-FAR))
