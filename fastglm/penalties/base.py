@@ -25,6 +25,10 @@ class Penalty(ABC):
     def prox(self, w: Array, step: Array | float) -> Array:
         """For each entry of `w`, the `v` that minimises `(v - w) ** 2 / 2 + step * value(v)`."""
 
+    def rise(self, w: Array, base: Array) -> Array:
+        """The `value` of `w` less that of `base`."""
+        return self.value(w) - self.value(base)
+
     @property
     def is_convex(self) -> bool:
         """Whether `value` is convex. If not, a fit also searches among supports."""

@@ -60,6 +60,12 @@ class GroupLasso(Penalty):
         """The columns of a group share its charge equally."""
         return self._norms(w[:, None])
 
+    def rise(self, w: Array, base: Array) -> Array:
+        """a - b = (a² - b²) / (a + b), which keeps a small member's charge beside a large one's."""
+        squares = np.bincount(self.blocks, ((w - base) * (w + base)).sum(axis=1))[self.blocks, None]
+        sums = (self.value(w) + self.value(base)) * self._root_sizes[:, None] ** 2
+        return np.divide(squares, sums, np.zeros_like(sums), where=sums > 0)
+
     def prox(self, w: Array, step: Array | float) -> Array:
         norms = self._norms(w[:, None])
         return w * np.divide(norms - step, norms, np.zeros_like(norms), where=norms > step)

@@ -194,12 +194,15 @@ class Regularizer:
         )
         return Regularizer(0.0, bounds=Bounds(lower, upper), fixed=self.fixed)
 
-    def charges(self, coef: Array) -> Array:
-        """The penalty of each column at an alpha of 1. `coef` has a row for each column."""
-        scaled = coef if self.scales is None else coef * self.scales[:, None]
-        charges = self.penalty.value(scaled)
+    def _scaled(self, coef: Array) -> Array:
+        return coef if self.scales is None else coef * self.scales[:, None]
+
+    def charges(self, coef: Array, base: Array | None = None) -> Array:
+        """The penalty of each row of `coef`, which is a column's, at an alpha of 1; less that of a `base`."""
+        w = self._scaled(coef)
+        charges = self.penalty.value(w) if base is None else self.penalty.rise(w, self._scaled(base))
         if ridge := self.penalty.ridge:
-            charges = charges + ridge / 2 * scaled**2
+            charges = charges + ridge / 2 * (w**2 if base is None else w**2 - self._scaled(base) ** 2)
         charges = charges[:, 0] if charges.shape[1] == 1 else charges.sum(axis=1)
         return charges if self.factors is None else np.where(self.factors > 0, charges, 0) * self.factors
 
@@ -210,7 +213,7 @@ class Regularizer:
         """The `value` above its least. Bounds away from zero can cost enough to swamp the loss."""
         if not (self.alpha and self.bounds and self.bounds.excludes_zero):
             return self.value(coef)
-        return self.alpha * float((self.charges(coef) - self.charges(self.clip(np.zeros_like(coef)))).sum())
+        return self.alpha * float(self.charges(coef, self.clip(np.zeros_like(coef))).sum())
 
     @property
     def has_conjugate(self) -> bool:

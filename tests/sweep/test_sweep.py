@@ -166,7 +166,7 @@ def test_a_concave_penalty_that_jams_right_on_an_edge(seed, index, job):
     assert real_verdict_of(seed, index, job) == "ok"
 
 
-@pytest.mark.parametrize(("seed", "index"), [(3644, 2068), (3683, 1786)])
+@pytest.mark.parametrize(("seed", "index"), [(3644, 2068), (3683, 1786), (3706, 3088)])
 def test_a_penalty_whose_least_value_within_the_bounds_swamps_the_loss(seed, index):
     assert real_verdict_of(seed, index, "path") == "ok"
 
