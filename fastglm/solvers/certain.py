@@ -112,7 +112,7 @@ class Certain:
         """The intercept and coefficients, with the rows that were left out at the ends of their tails."""
         depth = _tail_depth(self.problem)
         if raw.shape[1] > 1:  # nothing held the classes that were out, so they start level with the others
-            stays = self.rounds[0].direction == 0
+            stays = np.logical_and.reduce([own.direction == 0 for own in self.rounds])
             levels = (raw * stays).sum(axis=1) / stays.sum(axis=1).clip(1)
             raw = (raw - levels[:, None]) * stays
         for rows, direction, _ in reversed(self.rounds):
@@ -156,9 +156,11 @@ def _has_moved(direction: Array, block: Observations) -> bool:
 
 def _without_moved(direction: Array, block: Observations) -> Observations:
     is_moved = _is_moved(_predictor(direction, block), block)
+    is_certain = is_moved[:, 0]
     if direction.shape[1] > 1:
-        return without_rivals(block, is_moved)
-    return Observations(block.design, block.y, ~is_moved[:, 0] * block.weight_of_each(), block.offset)
+        block = without_rivals(block, is_moved)
+        is_certain = np.sum(can_occur(block), axis=1) == 1
+    return Observations(block.design, block.y, ~is_certain * block.weight_of_each(), block.offset)
 
 
 def _tail_depth(problem: Problem) -> float:
