@@ -92,3 +92,14 @@ def test_a_fit_whose_last_gains_are_below_the_rounding_of_its_deviance(seed, pos
     assert model.converged_
     unit = {"log": 1, "identity": 2000, "inverse": 1 / 2000}[link]
     assert_allclose(model.coef_ / unit, [0.01, 0.002, 0, 0], atol=3e-7)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_path_goes_on_after_an_unchecked_step_that_overflows(seed):
+    """With no intercept, every mean starts 40 e-folds below its y, where the loss has hardly any slope."""
+    rng = np.random.default_rng(seed)
+    X = np.c_[np.exp(3 * rng.standard_normal((5000, 2))), np.ones(5000)]
+    y = rng.uniform(1e17, 9e17, 5000)
+    path = fg.regularization_path(X, y, "gaussian", link="log", fit_intercept=False, alphas=12)
+    assert path.converged.all()
+    assert_allclose(np.exp(X @ path.coef(11)).mean(), y.mean(), 1e-3)

@@ -34,6 +34,7 @@ class Continuation:
         self.problem, self.penalty = solver.problem, solver.penalty
         optima = [(old.alpha, self._theta_of(old)) for old in done]
         self.optima = deque(optima or [(inf, feasible_start(self.problem, self.penalty))], TRAIL)
+        self.safe = self.optima[-1][1]  # where the loss is finite, as it need not be after an unchecked step
         self.trail: deque[tuple[float, Point]] = deque(maxlen=TRAIL)  # evaluated points near the optima
 
     def fits(
@@ -53,6 +54,7 @@ class Continuation:
             earlier = tried[k] if k < len(tried) else None
             outcome = self._optimum(alpha, self._start(alpha, earlier), defers)
             self.optima.append((alpha, outcome.theta))
+            self.safe = (outcome.unchecked or outcome).theta
             if outcome.last:
                 self.trail.append((alpha, outcome.last))
             n_iter = outcome.n_iter + (earlier.fit.n_iter if earlier else 0)
@@ -95,7 +97,7 @@ class Continuation:
 
     def _optimum(self, alpha: float, theta: Array, defers: bool) -> Outcome:
         if self.penalty.at(alpha).is_convex:
-            return self.solver.solve(alpha, self.optima[-1][1], guess=theta, defers=defers)
+            return self.solver.solve(alpha, self.safe, guess=theta, defers=defers)
         outcome = search_supports(self.solver, alpha, theta)
         return improve_subset(self.solver, alpha, outcome) if self.penalty.counts else outcome
 
