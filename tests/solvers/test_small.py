@@ -58,3 +58,25 @@ def test_groups_under_a_lasso_are_fitted_in_the_kernel(rng, monkeypatch):
     found = fg.fit_groups(model, X, y, labels)
     for k in range(12):
         assert_allclose(found.coef_[k], model.fit(X[labels == k], y[labels == k]).coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["gamma", "inverse_gaussian", fg.Tweedie(1.5)])
+@pytest.mark.parametrize("unit", [1e-12, 1e12, 1e18])
+def test_a_far_start_for_want_of_an_intercept_does_not_loosen_the_goal(rng, family, unit):
+    codes = np.arange(120) % 3
+    y = unit * rng.gamma(4, 1 + codes)
+    model = fg.GLM(family, "log", fit_intercept=False).fit(np.eye(3)[codes], y)
+    assert_allclose(np.exp(model.coef_), np.bincount(codes, y) / 40, 1e-5)
+
+
+@pytest.mark.parametrize(("family", "link"), [("gamma", "log"), ("binomial", "cloglog")])
+@pytest.mark.parametrize("slope", [8, 12, 20])
+def test_an_offset_that_a_column_cancels_changes_only_its_coefficient(rng, family, link, slope):
+    X = rng.standard_normal((200, 2))
+    y = rng.gamma(4, size=200) if family == "gamma" else rng.integers(2, size=200)
+    model, offset = fg.GLM(family, link), slope * X[:, 0]
+    expected = model.fit(X, y).coef_ - [slope, 0]
+    assert_allclose(model.fit(X, y, offset=offset).coef_, expected, atol=1e-4)
+    assert_allclose(
+        fg.fit_groups(model, X, y, np.zeros(200, int), offset=offset).coef_[0], expected, atol=1e-4
+    )

@@ -95,7 +95,7 @@ cdef class GroupNewton:
                 for j in range(self.size):
                     self.theta[j] = self.step[j] = 0
                 self.n_iter = self.n_null = 0
-                outcome = self.descend(self.begin(weight))
+                outcome = self.descend(self.begin(weight), weight)
                 for k in range(self.width):
                     theta = self.theta + k * rows.size
                     self.shorten(theta)
@@ -127,12 +127,28 @@ cdef class GroupNewton:
             store(self.trial + i * LANES, vec_exp(load(self.rows.offset + i * LANES)))
         return log(mean * weight / dot(self.rows.weights, self.trial, n))
 
-    cdef int descend(self, double value) noexcept nogil:
+    cdef double null_value(self, double first_value, double weight) noexcept nogil:
+        """The loss of the best constant. With an offset or no intercept, the start's may be far larger."""
+        cdef Loss loss = self.rows.batch.loss
+        cdef Py_ssize_t i
+        cdef Terms terms
+        if self.width > 1 or (self.rows.fit_intercept and not self.rows.batch.offset):
+            return fabs(first_value)
+        cdef double mean = dot(self.rows.weights, self.rows.y, self.rows.n_vectors * LANES) / weight
+        if not self.rule.lowest_mean < mean < self.rule.highest_mean:
+            return min(fabs(first_value), weight)
+        cdef vec z = splat(rough_predictor(loss.link, mean)), losses = splat(0)
+        for i in range(self.rows.n_vectors):
+            terms = loss_terms(&loss, load(self.rows.y + i * LANES), z)
+            losses += load(self.rows.weights + i * LANES) * terms.loss
+        return min(fabs(first_value), fabs(total(losses)))
+
+    cdef int descend(self, double value, double weight) noexcept nogil:
         cdef GroupRule rule = self.rule
         cdef bint is_logistic = self.rows.batch.loss.family == BINOMIAL and self.rows.batch.loss.link == LOGIT
         cdef Py_ssize_t j, size = self.size
         cdef double goal, decrement, share = rule.tol * min(rule.many_rows / self.rows.n_rows, 1.0)
-        cdef double null_value = fabs(value)
+        cdef double null_value = self.null_value(value, weight)
         if not value < INFINITY:
             return UNSETTLED
         for j in range(size):
