@@ -96,6 +96,8 @@ def improve_subset(solver: ProximalNewton, alpha: float, best: Outcome) -> Outco
     for _ in range(MOST_ROUNDS):
         theta = best.theta
         point, second = problem.evaluate(theta, gram_order(problem.n_outputs))
+        if not kernels.all_finite(second):  # a row has jammed on the edge of its domain
+            break
         value = solver.penalized(alpha, point).value
         slack = SLACK * value
         for start in _promising_starts(solver, alpha, point, hessian(problem, second), slack):
